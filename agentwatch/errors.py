@@ -1,0 +1,290 @@
+"""The catalogue of errors. Each has a stable code, an exit status, a meaning and a next step."""
+
+from typing import ClassVar
+
+FAILED = 1
+USAGE = 2
+DAMAGED = 65
+BUSY = 75
+INTERRUPTED = 130
+
+CATALOGUE: dict[str, type["AgentwatchError"]] = {}
+
+
+class AgentwatchError(Exception):
+    """Anything that a user can cause or mend. The message says what happened, the hint what to do."""
+
+    code: ClassVar[str]
+    status: ClassVar[int]
+    hint: str
+
+    def __init_subclass__(cls, code: str, status: int = FAILED) -> None:
+        cls.code, cls.status = code, status
+        CATALOGUE[code] = cls
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        if hint:
+            self.hint = hint
+
+    def to_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "hint": self.hint}
+
+
+# The command line
+
+
+class Usage(AgentwatchError, code="usage", status=USAGE):
+    """A command, flag or value is not valid."""
+
+    hint = "Add --help to see how the command is used."
+
+
+class NoAgent(AgentwatchError, code="no_agent", status=USAGE):
+    """Nothing says which agent runs the command."""
+
+    hint = "agentwatch agent list shows the agents of this machine."
+
+
+class BadText(AgentwatchError, code="bad_text", status=USAGE):
+    """A text is empty, unreadable or not valid UTF-8."""
+
+    hint = "Give a UTF-8 text with --text TEXT or --text-file FILE (- is stdin)."
+
+
+class WrongRole(AgentwatchError, code="wrong_role"):
+    """The command is not for this kind of machine."""
+
+    hint = "agentwatch --help lists the commands that run here."
+
+
+class MissingExtra(AgentwatchError, code="missing_extra"):
+    """The provisioner's packages are not installed."""
+
+    hint = "In a checkout of agentwatch, run: pip install '.[server]'"
+
+
+class Timeout(AgentwatchError, code="timeout"):
+    """A wait ended at its time limit."""
+
+    hint = "Run the command again to go on waiting."
+
+
+class Interrupted(AgentwatchError, code="interrupted", status=INTERRUPTED):
+    """Ctrl-C stopped the command."""
+
+    hint = "Nothing is half-written. agentwatch mail history shows whether a send was made."
+
+
+# Files
+
+
+class Damaged(AgentwatchError, code="damaged_file", status=DAMAGED):
+    """A state file cannot be used. It was left as it is."""
+
+    hint = "Restore the file from a backup, or move it away."
+
+
+class NewerFormat(AgentwatchError, code="newer_format", status=DAMAGED):
+    """A database was written by a newer build. It was left as it is."""
+
+    hint = "Update agentwatch."
+
+
+class LockBusy(AgentwatchError, code="lock_busy", status=BUSY):
+    """Another command held the machine's lock for the whole wait."""
+
+    hint = "Try again. If the holder is stuck, end it: that loses nothing."
+
+
+class DiskFull(AgentwatchError, code="disk_full"):
+    """There is no room to write. Nothing was half-written."""
+
+    hint = "Free some space, then run the command again."
+
+
+class FileFailed(AgentwatchError, code="file_error"):
+    """The system refused to read or write a file."""
+
+    hint = "Check the path, its owner and its mode, then run the command again."
+
+
+class OutputFailed(AgentwatchError, code="output_failed"):
+    """Standard output could not be written."""
+
+    hint = "No mail was marked read, but any other work is done. Check where the output goes."
+
+
+# Registration
+
+
+class NotRegistered(AgentwatchError, code="not_registered"):
+    """The machine has no approved key at its provisioner."""
+
+    hint = "Run: agentwatch register --name NAME"
+
+
+class NotReserved(AgentwatchError, code="not_reserved"):
+    """The operator has not reserved that machine name."""
+
+    hint = "Ask the operator to run: agentwatch provisioner reserve NAME"
+
+
+class AlreadyRegistered(AgentwatchError, code="already_registered"):
+    """The name or the key already belongs to a machine."""
+
+    hint = "Choose another name, or revoke the machine first."
+
+
+class Revoked(AgentwatchError, code="revoked"):
+    """The operator revoked or replaced a machine's key."""
+
+    hint = "Ask the operator. To start again, move ~/.config/agentwatch/tokens away and register anew."
+
+
+class UnknownCode(AgentwatchError, code="unknown_code"):
+    """No registration waits under that code."""
+
+    hint = "Codes last 10 minutes. Run agentwatch register on the machine to see its code."
+
+
+class WrongFingerprint(AgentwatchError, code="wrong_fingerprint"):
+    """The fingerprint given is not that of the key."""
+
+    hint = "Check it for typing errors. If it still differs, the key is someone else's: do not go on."
+
+
+# The provisioner
+
+
+class Unreachable(AgentwatchError, code="unreachable"):
+    """The provisioner gave no usable answer."""
+
+    hint = "Check the network and the provisioner's address, then try again."
+
+
+class CannotListen(AgentwatchError, code="cannot_listen"):
+    """The provisioner cannot listen on its address."""
+
+    hint = "Stop what uses the port, or choose another with --listen HOST:PORT."
+
+
+class Malformed(AgentwatchError, code="malformed"):
+    """A request or an item does not follow the protocol."""
+
+    hint = "Update agentwatch; for another client, see docs/protocol.md."
+
+
+class BadSignature(AgentwatchError, code="bad_signature"):
+    """A request's signature does not match it."""
+
+    hint = "Check that no proxy changes the path, the headers or the body."
+
+
+class ClockSkew(AgentwatchError, code="clock_skew"):
+    """A request's time is too far from the provisioner's."""
+
+    hint = "Try again: the provisioner's time corrects the machine's."
+
+
+class RateLimited(AgentwatchError, code="rate_limited"):
+    """Too many offers or registrations in a short time."""
+
+    hint = "Wait, then try again."
+
+
+class UnknownMachine(AgentwatchError, code="unknown_machine"):
+    """The provisioner has no such machine."""
+
+    hint = "Check the name. The operator sees all names with: agentwatch provisioner machines"
+
+
+class UnknownDoorbell(AgentwatchError, code="unknown_doorbell"):
+    """The agent has no doorbell."""
+
+    hint = "agentwatch provisioner doorbell list shows those that are set."
+
+
+# Mail
+
+
+class OwnAgent(AgentwatchError, code="own_agent"):
+    """The recipient is an agent of this machine."""
+
+    hint = "Talk to your own agents with your platform's own agent messaging."
+
+
+class UnknownAgent(AgentwatchError, code="unknown_agent"):
+    """The machine has no agent of that name."""
+
+    hint = "Check the spelling. An agent exists once it has registered, pulled or sent on its machine."
+
+
+class UnknownId(AgentwatchError, code="unknown_id"):
+    """No message, thread or offer here has that id."""
+
+    hint = "agentwatch mail history lists an agent's messages."
+
+
+class AmbiguousId(AgentwatchError, code="ambiguous_id", status=USAGE):
+    """Several ids start with that prefix."""
+
+    hint = "Give the whole id."
+
+
+class UnknownThread(AgentwatchError, code="unknown_thread", status=USAGE):
+    """The agent neither wrote nor got mail in the thread that --thread names."""
+
+    hint = "Leave out --thread to start a new one."
+
+
+class NotAnswerable(AgentwatchError, code="not_answerable"):
+    """The message is a notice, a copy or the agent's own."""
+
+    hint = "Write with agentwatch mail send instead."
+
+
+class TooLarge(AgentwatchError, code="too_large"):
+    """A text, a request, a thread or the list of agents is past its limit."""
+
+    hint = "Send less at a time."
+
+
+class BoxFull(AgentwatchError, code="box_full"):
+    """The recipient's box, or the sender's own, is full."""
+
+    hint = "Entries leave a box after 7 days. The operator can raise the limit: agentwatch provisioner limits"
+
+
+class KeyConflict(AgentwatchError, code="key_conflict"):
+    """The --key was used before for a different message."""
+
+    hint = "Repeat the first send exactly, or use a new key."
+
+
+class Refused(AgentwatchError, code="refused"):
+    """The provisioner refused for a reason that has no code of its own in this build."""
+
+    hint = "Ask the operator, or update agentwatch."
+
+
+# Links
+
+
+class NoLink(AgentwatchError, code="no_link"):
+    """No link stands with that machine."""
+
+    hint = "agentwatch link list shows the links; agentwatch link offer MACHINE starts one."
+
+
+class AlreadyLinked(AgentwatchError, code="already_linked"):
+    """A link with that machine stands, or its offer waits here."""
+
+    hint = "agentwatch link list shows the links."
+
+
+class KeyChanged(AgentwatchError, code="key_changed"):
+    """The other machine's key is not the one pinned here."""
+
+    hint = "Get its fingerprint from its operator, then: agentwatch link offer MACHINE --fingerprint FP"

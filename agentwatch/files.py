@@ -1,0 +1,82 @@
+"""Files: written whole or not at all, read as editors save them, and named when they fail."""
+
+import codecs
+import errno
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy
+
+
+def make_private_folder(folder: Path) -> None:
+    """Create the folder, and whichever of its parents are missing, with mode 0700."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        _sync(folder.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield an empty file of mode 0600 that takes the place of `path`, durably, if the block succeeds.
+
+    The draft has a fixed name, so that kills leave one at most. The caller holds a lock.
+    """
+    make_private_folder(path.parent)
+    draft = path.with_name(path.name + ".new")
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(mode=0o600, exist_ok=False)
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    except OSError as error:
+        raise explain(error, path) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_private(path: Path, data: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or UTF-16 after a byte order mark. The mark is dropped and line ends are kept."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    return data.decode("utf-8").removeprefix("\ufeff")  # Unlike utf-8-sig, this reports true offsets.
+
+
+def explain(error: OSError, path: Path | None = None) -> AgentwatchError:
+    where = path or error.filename or "a file"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFull(f"The disk is full: cannot write {where}.")
+    return FileFailed(f"Cannot use {where}: {error.strerror or error}.")
+
+
+def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> AgentwatchError | None:
+    """None for an error that can only be a bug. Python 3.10 gives no error codes, only SQLite's words."""
+    words = str(error)
+    if type(error) is sqlite3.DatabaseError or words.startswith(("no such ", "Could not decode", "unsupported")):
+        return Damaged(f"{path} is damaged: {words.partition(' with text')[0]}.", way_out)
+    if not isinstance(error, sqlite3.OperationalError):
+        return None
+    if "disk is full" in words:
+        return explain(OSError(errno.ENOSPC, words), path)
+    if "locked" in words:
+        return LockBusy(f"Another program keeps {path} locked.")
+    return FileFailed(f"Cannot use {path}: {words}.")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

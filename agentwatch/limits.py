@@ -1,0 +1,68 @@
+"""Every limit, with its reason. Durations are in milliseconds."""
+
+from typing import NamedTuple
+
+from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# Items
+TEXT_BYTES = 256 * KIB  # More than a model should be handed in one piece.
+ITEM_BYTES = TEXT_BYTES + 64 * KIB  # A full text, with room for its route, header and seal.
+ROUTE_BYTES = 16 * KIB  # Fits a receipt that names RECEIPT_IDS.
+RECEIPT_IDS = 500  # A backlog of 10,000 is confirmed in 20 items.
+PARTICIPANTS = 32  # Each message costs one copy for each participant.
+HOLD = 7 * DAY  # A machine may stay frozen for a week and miss nothing.
+CLOCK_SKEW = 5 * MINUTE  # How far two clocks may differ before one of them counts as wrong.
+
+# Exchanges
+BATCH_ITEMS = 500  # Items in one request or reply: bounds a transaction on either side.
+BATCH_BYTES = 1 * MIB  # Crosses a line of 1 Mbit/s within REQUEST_DEADLINE.
+BODY_BYTES = 4 * MIB  # A full batch in base64, with room to spare.
+LOOKUPS = 20  # Questions that ride on one exchange.
+LONG_POLL = 50 * SECOND  # Under the 60 s after which most proxies cut a silent connection.
+POLL_FALLBACK = 15 * SECOND  # The longest pause between tries where long polls do not get through.
+
+# A machine's patience
+CONNECT_TIMEOUT = 4 * SECOND  # Allows two lost SYN packets.
+ANSWER_TIMEOUT = 10 * SECOND  # Silence from a provisioner that took the connection.
+REQUEST_DEADLINE = 20 * SECOND  # One request in all, however steadily its bytes drip.
+SYNC_DEADLINE = 45 * SECOND  # A run of exchanges in all: ends well inside another command's LOCK_WAIT.
+LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.
+MAIL_WAIT = 10 * MINUTE  # `wait mail` by default.
+
+# A machine's records
+AGENTS = 1000  # All their names travel in each exchange.
+CONVERSATIONS = 100  # Hosts make a new id for each chat and never say when one is over.
+MESSAGING_CHARS = 400  # One line of a refusal.
+SET_ASIDE = 200  # Bad items kept for another try; bounds what a hostile provisioner can leave on disk.
+
+# Output
+ROWS = 50  # Agents pay for every line.
+PAGE_BYTES = 20_000  # Agents' shell tools cut longer output.
+
+# Registration
+CODE_LIFE = 10 * MINUTE  # Long enough to walk to another screen.
+CODES_PER_NAME = 10  # Anyone may ask for a code, so the open ones are bounded.
+
+# Doorbells
+RING_MERGE = 60 * SECOND  # A run that was just started will find the later mail too.
+RING_HOLD = 60 * SECOND  # The time that an agent in `wait mail` has to read before a ring starts a second run.
+RING_REMINDERS = (15 * MINUTE, HOUR, DAY)  # A run may die before it reads. The last step repeats.
+RING_RETRY_FIRST = 2 * SECOND  # Most failures are a receiver that is restarting.
+RING_RETRY_LAST = 900 * SECOND  # A repaired receiver hears within a quarter of an hour.
+RING_RETRY_AFTER = DAY  # The longest Retry-After that is honoured: platforms have daily quotas.
+RING_DEADLINE = 10 * SECOND  # A receiver should answer first and work afterwards.
+RING_BYTES = 19_000  # Standard Webhooks asks for bodies under 20 kB.
+
+
+class Quotas(NamedTuple):
+    """The limits that the operator of a provisioner can change."""
+
+    box_entries: int = 100_000  # Bounds a read from the start. One sender may fill half.
+    box_bytes: int = 1024 * MIB  # Bounds the disk that one machine costs. One sender may fill half.
+    posts_per_minute: int = 1200  # Far above conversation, far below a runaway loop.
+    offers_per_hour: int = 30  # Offers need no link, so they are the one way to pester a stranger.
+    rings_per_hour: int = 30  # Each ring costs a model run.
+    rings_per_day: int = 200

@@ -1,0 +1,21 @@
+"""Times and durations are whole milliseconds; a time counts from 1970, in UTC."""
+
+import time
+from collections.abc import Callable
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+LAST_TIME = 253_402_300_799_999  # The end of the year 9999, past which RFC 3339 has no spelling.
+
+Clock = Callable[[], int]
+
+
+def system_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def rfc3339(moment: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment // SECOND))

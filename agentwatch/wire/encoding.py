@@ -1,0 +1,51 @@
+"""One encoding for each thing: JSON for records, base64url for bytes, base32 for what people type."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from agentwatch.errors import Malformed
+
+Json = dict[str, object]
+Purpose = Literal["fingerprint", "seed", "id", "item", "request", "nonce", "digest", "notice"]
+
+# Crockford's alphabet, which leaves out the letters that look like digits.
+BASE32 = "0123456789abcdefghjkmnpqrstvwxyz"
+_BASE64 = re.compile(r"[A-Za-z0-9_-]*")
+
+
+def labelled(purpose: Purpose, data: bytes) -> bytes:
+    """Whatever is signed or hashed starts with its purpose, so that it is good for no other."""
+    return f"agentwatch/1 {purpose}\n".encode() + data
+
+
+def hashed(purpose: Purpose, data: bytes) -> bytes:
+    return hashlib.sha256(labelled(purpose, data)).digest()
+
+
+def base32(data: bytes, length: int) -> str:
+    """The first `5 * length` bits."""
+    bits, size = int.from_bytes(data, "big"), 8 * len(data)
+    return "".join(BASE32[bits >> (size - 5 * place) & 31] for place in range(1, length + 1))
+
+
+def to_base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def from_base64(text: str, size: int | None = None) -> bytes:
+    if not _BASE64.fullmatch(text) or len(text) % 4 == 1:
+        raise Malformed("a value is not base64url")
+    data = base64.urlsafe_b64decode(text + "==")
+    if size is not None and len(data) != size:
+        raise Malformed(f"a value has {len(data)} bytes where {size} are expected")
+    return data
+
+
+def to_json(record: Mapping[str, object]) -> bytes:
+    """One line of ASCII. Fields that are None are left out."""
+    present = {name: value for name, value in record.items() if value is not None}
+    return json.dumps(present, separators=(",", ":")).encode()

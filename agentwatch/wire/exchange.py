@@ -1,0 +1,183 @@
+"""The exchange: one request that carries a machine's outbox, and one reply that carries its box."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import Json, to_base64
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.ids import ID
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import AGENT, MACHINE
+from agentwatch.wire.reasons import Reason
+
+TAG = re.compile(r"[0-9a-f]{1,32}")
+_VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
+_DETAIL = re.compile(r"[ -~]{0,200}")
+
+# Verdicts
+HELD = "held"
+REFUSED = "refused"
+LATER = "later"
+
+
+class Cursor(NamedTuple):
+    """An entry's place. After a restore the number is given out again, but never the tag."""
+
+    number: int
+    tag: str
+
+    def to_json(self) -> Json:
+        return {"number": self.number, "tag": self.tag}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Cursor":
+        return cls(fields.number("number"), fields.text("tag", TAG))
+
+
+class Wake(NamedTuple):
+    """What the provisioner will do to bring the recipient to its mail."""
+
+    state: str
+    detail: str
+
+    def to_json(self) -> Json:
+        return {"state": self.state, "detail": self.detail}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Wake":
+        return cls(fields.text("state", WORD), fields.text("detail", _DETAIL))
+
+
+class Post(NamedTuple):
+    item: bytes
+    after: str | None = None  # Take it only if this post is held: a copy goes only if its mail went.
+    again: bool = False  # It was held once, before the provisioner lost it.
+
+    def to_json(self) -> Json:
+        return {"item": to_base64(self.item), "after": self.after, "again": self.again}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Post":
+        return cls(fields.blob("item"), fields.optional_text("after", ID), fields.flag("again"))
+
+
+class Verdict(NamedTuple):
+    state: str
+    reason: Reason | None = None
+    wake: Wake | None = None
+
+    def to_json(self) -> Json:
+        return {
+            "state": self.state,
+            "reason": self.reason and self.reason.to_json(),
+            "wake": self.wake and self.wake.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Verdict":
+        state = fields.text("state", WORD)
+        reason = None if state == HELD else Reason.from_json(fields.child("reason"))
+        return cls(state, reason, Wake.from_json(fields.child("wake")) if "wake" in fields else None)
+
+
+class Bounce(NamedTuple):
+    """The provisioner's word that mail which it held can no longer be delivered."""
+
+    id: str
+    reason: Reason
+
+
+class Entry(NamedTuple):
+    """An item or a bounce. An entry with neither only moves the cursor."""
+
+    cursor: Cursor
+    item: bytes | None = None  # Not parsed here, so that a bad item spoils only itself.
+    bounce: Bounce | None = None
+    unread: bool = False  # The provisioner has no read receipt for this mail, and rings for it.
+
+    def to_json(self) -> Json:
+        if self.bounce:
+            return self.cursor.to_json() | {"bounce": {"id": self.bounce.id} | self.bounce.reason.to_json()}
+        return self.cursor.to_json() | {"item": to_base64(self.item) if self.item else None, "unread": self.unread}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Entry":
+        cursor = Cursor.from_json(fields)
+        if "bounce" in fields:
+            bounce = fields.child("bounce")
+            return cls(cursor, bounce=Bounce(bounce.text("id", ID), Reason.from_json(bounce)))
+        return cls(cursor, fields.blob("item") if "item" in fields else None, unread=fields.flag("unread"))
+
+
+@dataclass(frozen=True)
+class Ask:
+    version: str
+    cursor: Cursor | None = None
+    posts: tuple[Post, ...] = ()
+    agents: tuple[str, ...] = ()
+    retired: tuple[str, ...] = ()  # Named, because a copy of the machine may know only some of its agents.
+    keys_of: tuple[str, ...] = ()  # Machines whose keys are wanted, to make an offer.
+    wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
+
+    def to_json(self) -> Json:
+        return {
+            "version": self.version,
+            "cursor": self.cursor and self.cursor.to_json(),
+            "posts": [post.to_json() for post in self.posts],
+            "agents": self.agents,
+            "retired": self.retired,
+            "keys_of": self.keys_of,
+            "wakes_of": self.wakes_of,
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Ask":
+        return cls(
+            version=fields.text("version", _VERSION),
+            cursor=Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None,
+            posts=tuple(map(Post.from_json, fields.children("posts", limits.BATCH_ITEMS))),
+            agents=fields.texts("agents", AGENT, limits.AGENTS),
+            retired=fields.texts("retired", AGENT, limits.AGENTS),
+            keys_of=fields.texts("keys_of", MACHINE, limits.LOOKUPS),
+            wakes_of=fields.texts("wakes_of", ID, limits.LOOKUPS),
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    verdicts: tuple[Verdict, ...] = ()  # One for each post, in order.
+    entries: tuple[Entry, ...] = ()
+    more: bool = False
+    rewound: bool = False  # The cursor is unknown: no post was taken, and the entries are from the start.
+    keys: dict[str, PublicKeys] = field(default_factory=dict)
+    wakes: dict[str, Wake] = field(default_factory=dict)
+
+    def to_json(self) -> Json:
+        return {
+            "verdicts": [verdict.to_json() for verdict in self.verdicts],
+            "entries": [entry.to_json() for entry in self.entries],
+            "more": self.more,
+            "rewound": self.rewound,
+            "keys": [{"machine": name, "keys": str(keys)} for name, keys in self.keys.items()],
+            "wakes": [{"id": id} | wake.to_json() for id, wake in self.wakes.items()],
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields, ask: Ask) -> "Reply":
+        fields.require("entries")
+        reply = cls(
+            verdicts=tuple(map(Verdict.from_json, fields.children("verdicts"))),
+            entries=tuple(map(Entry.from_json, fields.children("entries"))),
+            more=fields.flag("more"),
+            rewound=fields.flag("rewound"),
+            keys={f.text("machine", MACHINE): PublicKeys.parse(f.text("keys")) for f in fields.children("keys")},
+            wakes={f.text("id", ID): Wake.from_json(f) for f in fields.children("wakes")},
+        )
+        if len(reply.verdicts) != (0 if reply.rewound else len(ask.posts)):
+            raise Malformed("the verdicts do not match the posts")
+        if (reply.more and not reply.entries) or (reply.rewound and ask.cursor is None):
+            raise Malformed("the reply leads nowhere")
+        return reply

@@ -1,0 +1,159 @@
+"""Links: what offers and statements add up to.
+
+An offer is the offering side's first statement, and its id is the link's. Each later statement signs the
+offer's hash. The highest number wins and removal is final, so replaying any of them changes nothing.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.items import Item, Party
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import AGENT, Address
+from agentwatch.wire.routes import OFFER, REMOVED
+
+MAIL_GRANT = "mail.sessions"
+_MOST_GRANTS = 32
+
+
+@dataclass(frozen=True)
+class Side:
+    """What one machine says of its end of a link."""
+
+    number: int = 1
+    grants: tuple[str, ...] = (MAIL_GRANT,)
+    user: str | None = None  # Mailbox machines have no users.
+
+    def to_json(self) -> Json:
+        return {"number": self.number, "grants": list(self.grants), "user": self.user}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Side":
+        grants = fields.texts("grants", WORD, _MOST_GRANTS)
+        return cls(fields.number("number"), grants, fields.optional_text("user", AGENT))
+
+
+@dataclass(frozen=True)
+class Link:
+    id: str
+    machine: str  # The other one, as are `keys`.
+    keys: PublicKeys
+    own_key: str  # The fingerprint that this machine had. A link does not survive either key.
+    offer_hash: str
+    offer_expires_at: int
+    mine: Side | None = None
+    theirs: Side | None = None
+    pinned_at: int | None = None  # When this machine first signed, and so vouched for `keys`.
+    removed_at: int | None = None
+    declined: bool = False
+
+    @property
+    def joined(self) -> bool:
+        """Both sides have signed, whatever happened afterwards."""
+        return self.mine is not None and self.theirs is not None
+
+    @property
+    def user(self) -> str | None:
+        return self.theirs.user if self.theirs else None
+
+    @property
+    def gives(self) -> tuple[str, ...]:
+        return self.mine.grants if self.mine else ()
+
+    @property
+    def holds(self) -> tuple[str, ...]:
+        return self.theirs.grants if self.theirs else ()
+
+    def party(self, agent: str = "") -> Party:
+        return Party(Address(self.machine, agent), self.keys)
+
+
+class Links:
+    """Every link and offer that one machine knows. Removed links stay, as pins and against replays."""
+
+    def __init__(self, own_key: str, links: Iterable[Link] = ()) -> None:
+        self._own_key = own_key
+        self._links = {link.id: link for link in links}
+
+    def __iter__(self) -> Iterator[Link]:
+        return iter(self._links.values())
+
+    def get(self, id: str | None) -> Link | None:
+        """A link of the machine's present key."""
+        link = self._links.get(id or "")
+        return link if link and link.own_key == self._own_key else None
+
+    def pin(self, machine: str) -> Link | None:
+        """The link that fixes which key goes by that name: the last that this machine signed."""
+        return max(self._signed(machine), key=lambda link: link.pinned_at or 0, default=None)
+
+    def key_changed(self, machine: str, keys: PublicKeys) -> bool:
+        pin = self.pin(machine)
+        return pin is not None and pin.keys != keys
+
+    def ended_at(self, link: Link) -> int | None:
+        """When the link was removed, or another key was pinned for its machine."""
+        ends = [link.removed_at] + [
+            other.pinned_at
+            for other in self._signed(link.machine)
+            if other.keys != link.keys and (other.pinned_at or 0) > (link.pinned_at or 0)
+        ]
+        return min((end for end in ends if end is not None), default=None)
+
+    def standing(self, machine: str | None = None) -> list[Link]:
+        return [link for link in self._current(machine) if link.joined and self.ended_at(link) is None]
+
+    def offers_received(self, now: int, machine: str | None = None) -> list[Link]:
+        return [link for link in self._open(now, machine) if link.mine is None and not link.declined]
+
+    def offers_made(self, now: int, machine: str | None = None) -> list[Link]:
+        return [link for link in self._open(now, machine) if link.theirs is None and self.ended_at(link) is None]
+
+    def apply(self, item: Item) -> None:
+        """Take in an offer or a statement, from either side, whose signature has been checked."""
+        route = item.route
+        ours = route.sender_key == self._own_key
+        peer = Party(route.recipient, item.recipient_keys) if ours else Party(route.sender, item.sender_keys)
+        link = self.get(route.link)
+        if link is None and route.type == OFFER:
+            link = Link(route.id, peer.address.machine, peer.keys, self._own_key, item.hash, route.expires_at)
+        if link is None or link.party() != peer:
+            raise Malformed("the statement is for no link with its sender")
+        if link.offer_hash != (item.hash if route.type == OFFER else item.body.text("offer")):
+            raise Malformed("the statement is for another offer")
+
+        side, known = Side.from_json(item.body), link.mine if ours else link.theirs
+        if known is None and item.sent_at > link.offer_expires_at + limits.CLOCK_SKEW:
+            raise Malformed("the offer had expired when it was accepted")
+        if known is None or side.number > known.number:
+            link = replace(link, mine=side) if ours else replace(link, theirs=side)
+        if ours and link.pinned_at is None:
+            link = replace(link, pinned_at=item.sent_at)
+        if route.state == REMOVED and link.removed_at is None:
+            link = replace(link, removed_at=item.sent_at)
+        self._links[link.id] = link
+
+    def decline(self, link: Link) -> None:
+        self._links[link.id] = replace(link, declined=True)
+
+    def abandon(self, id: str | None, now: int) -> None:
+        """End a link on this side alone, because the other will never get this side's statement."""
+        link = self.get(id)
+        if link and link.removed_at is None:
+            self._links[link.id] = replace(link, removed_at=now)
+
+    def forget_lapsed_offers(self, now: int) -> None:
+        self._links = {link.id: link for link in self if link.mine or link.offer_expires_at > now}
+
+    def _signed(self, machine: str) -> list[Link]:
+        return [link for link in self if link.machine == machine and link.mine]
+
+    def _current(self, machine: str | None) -> list[Link]:
+        return [link for link in self if link.own_key == self._own_key and machine in (None, link.machine)]
+
+    def _open(self, now: int, machine: str | None) -> list[Link]:
+        return [link for link in self._current(machine) if link.removed_at is None and now < link.offer_expires_at]

@@ -1,0 +1,60 @@
+"""Names of machines and agents: strict on the wire, forgiving where people type them."""
+
+import re
+from typing import NamedTuple
+
+from agentwatch.errors import Usage
+
+MACHINE = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")  # No leading dash: it starts an argument.
+AGENT = re.compile(r"[a-z0-9-]{1,32}")
+AGENT_ADDRESS = re.compile(f"{MACHINE.pattern}/{AGENT.pattern}")
+ADDRESS = re.compile(f"{MACHINE.pattern}(/{AGENT.pattern})?")
+
+ASSISTANT = "assistant"
+NOTICES = "agentwatch"
+RESERVED = (ASSISTANT, NOTICES)  # Mail from these names is trusted differently, so no machine may take them.
+
+# What clings to a word that was pasted out of JSON, Markdown or a sentence.
+_WRAPPING = " \t\r\n\u00a0\ufeff\u200b\"'`\u2018\u2019\u201c\u201d,.;[]<>()"
+
+
+class Address(NamedTuple):
+    machine: str
+    agent: str = ""  # Empty for the machine itself.
+
+    def __str__(self) -> str:
+        return f"{self.machine}/{self.agent}" if self.agent else self.machine
+
+    @classmethod
+    def of(cls, text: str) -> "Address":
+        """Split an address that is known to be valid."""
+        return cls(*text.split("/"))
+
+
+def tidy(typed: str) -> str:
+    return typed.strip(_WRAPPING).lower()
+
+
+def machine_name(typed: str) -> str:
+    if not MACHINE.fullmatch(name := tidy(typed)):
+        raise Usage(
+            f"{typed!r} is not a machine name.",
+            "Use 1 to 32 characters of a-z, 0-9 and -, and do not start with -.",
+        )
+    return name
+
+
+def agent_name(typed: str) -> str:
+    if not AGENT.fullmatch(name := tidy(typed)):
+        raise Usage(f"{typed!r} is not an agent name.", "Use 1 to 32 characters of a-z, 0-9 and -.")
+    return name
+
+
+def agent_address(typed: str, home: str | None = None) -> Address:
+    """Read MACHINE/AGENT. A bare name is an agent of the machine `home`, if there is one."""
+    machine, slash, agent = tidy(typed).partition("/")
+    if slash:
+        return Address(machine_name(machine), agent_name(agent))
+    if home is None:
+        raise Usage(f"{typed!r} is not an agent's address.", "Write it as MACHINE/AGENT.")
+    return Address(ASSISTANT, "chat") if machine == ASSISTANT else Address(home, agent_name(machine))

@@ -1,0 +1,86 @@
+"""The route: an item's first line, and the only part of it that the provisioner can read."""
+
+from dataclasses import dataclass
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.ids import FINGERPRINT, ID
+from agentwatch.wire.names import ADDRESS, AGENT_ADDRESS, Address
+
+MAIL = "mail"
+COPY = "copy"
+RECEIPT = "receipt"
+OFFER = "offer"
+STATEMENT = "statement"
+
+LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
+LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They outlive the hold.
+
+# The `state` of a receipt, and of a statement.
+DELIVERED = "delivered"
+READ = "read"
+REFUSED = "refused"
+REMOVED = "removed"
+
+
+@dataclass(frozen=True)
+class Route:
+    type: str
+    id: str
+    sender: Address
+    sender_key: str  # A fingerprint, as is recipient_key.
+    recipient: Address
+    recipient_key: str
+    expires_at: int
+    link: str | None = None  # None when a machine addresses itself.
+    state: str | None = None
+    ids: tuple[str, ...] = ()  # The mail that a receipt is for.
+    digest: str | None = None  # Tells the repeat of a keyed send from a conflict.
+
+    def line(self) -> bytes:
+        return to_json(
+            {
+                "type": self.type,
+                "id": self.id,
+                "from": str(self.sender),
+                "from_key": self.sender_key,
+                "to": str(self.recipient),
+                "to_key": self.recipient_key,
+                "expires_at": self.expires_at,
+                "link": self.link,
+                "state": self.state,
+                "ids": self.ids or None,
+                "digest": self.digest,
+            }
+        )
+
+    @classmethod
+    def of(cls, item: bytes) -> "Route":
+        """Read the route of an item, sealed or not."""
+        end = item.find(b"\n", 0, limits.ROUTE_BYTES + 1)
+        if end < 0:
+            raise Malformed("the item has no route")
+        fields = Fields.parse(item[:end])
+        kind = fields.text("type", WORD)
+        address = AGENT_ADDRESS if kind in LETTERS else ADDRESS
+        route = cls(
+            type=kind,
+            id=fields.text("id", ID),
+            sender=Address.of(fields.text("from", address)),
+            sender_key=fields.text("from_key", FINGERPRINT),
+            recipient=Address.of(fields.text("to", address)),
+            recipient_key=fields.text("to_key", FINGERPRINT),
+            expires_at=fields.number("expires_at"),
+            link=fields.optional_text("link", ID),
+            state=fields.optional_text("state", WORD),
+            ids=fields.texts("ids", ID, limits.RECEIPT_IDS),
+            digest=fields.optional_text("digest", ID),
+        )
+        to_itself = route.sender_key == route.recipient_key
+        if to_itself != (route.link is None) or (to_itself and kind in LINK_ITEMS):
+            raise Malformed("an item names a link if, and only if, it goes to another machine")
+        if kind == OFFER and route.link != route.id:
+            raise Malformed("an offer's id is not its link's")
+        return route

@@ -1,0 +1,98 @@
+"""Letters, which mail and copies carry, and the threads that they belong to.
+
+A thread's id is its first message's id, and the provisioner sees it. Its secret is the seed that this id
+is a hash of, which travels only inside seals. So a secret proves itself, even to a machine that has never
+heard of the thread, and an outsider can neither join a thread nor take its id first.
+"""
+
+from dataclasses import dataclass, replace
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import Json, to_base64
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.ids import ID, NONCE_BYTES, id_of, seed_of
+from agentwatch.wire.items import Item
+from agentwatch.wire.names import AGENT_ADDRESS, Address
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a letter stands in a conversation."""
+
+    secret: bytes
+    participants: tuple[Address, ...]
+    reply_to: str | None = None
+
+    @property
+    def thread(self) -> str:
+        return id_of(self.secret)
+
+    def to_json(self) -> Json:
+        return {
+            "thread": self.thread,
+            "thread_secret": to_base64(self.secret),
+            "participants": [str(address) for address in self.participants],
+            "reply_to": self.reply_to,
+        }
+
+    @classmethod
+    def proven_by(cls, body: Fields) -> "Place | None":
+        if "thread_secret" not in body:
+            return None
+        participants = body.texts("participants", AGENT_ADDRESS, limits.PARTICIPANTS)
+        place = cls(
+            body.blob("thread_secret", 32), tuple(map(Address.of, participants)), body.optional_text("reply_to", ID)
+        )
+        return place if place.thread == body.text("thread", ID) else None
+
+
+@dataclass(frozen=True)
+class Letter:
+    id: str
+    nonce: bytes
+    sender: Address
+    recipient: Address
+    sent_at: int
+    place: Place
+    text: str
+    forwarded_by: Address | None = None  # Set when all of the above is only this agent's word.
+
+
+def read_mail(item: Item) -> Letter:
+    """Mail that shows no thread's secret starts a thread of its own."""
+    route = item.route
+    place = Place.proven_by(item.body) or Place(item.seed, (route.sender, route.recipient))
+    return Letter(route.id, item.nonce, route.sender, route.recipient, item.sent_at, place, item.text)
+
+
+def copy_body(letter: Letter) -> Json:
+    original = {
+        "id": letter.id,
+        "nonce": to_base64(letter.nonce),
+        "from": str(letter.sender),
+        "to": str(letter.recipient),
+        "sent_at": letter.sent_at,
+    }
+    return letter.place.to_json() | {"original": original}
+
+
+def read_copy(item: Item) -> Letter:
+    """A copy is proven only when it comes from the machine that wrote the original."""
+    place = Place.proven_by(item.body)
+    if place is None:
+        raise Malformed("the copy lacks its thread's secret")
+    original = item.body.child("original")
+    letter = Letter(
+        id=original.text("id", ID),
+        nonce=original.blob("nonce", NONCE_BYTES),
+        sender=Address.of(original.text("from", AGENT_ADDRESS)),
+        recipient=Address.of(original.text("to", AGENT_ADDRESS)),
+        sent_at=original.number("sent_at"),
+        place=place,
+        text=item.text,
+    )
+    own_id = letter.id == id_of(seed_of(item.sender_keys.raw, letter.nonce))
+    if own_id and letter.sender.machine == item.route.sender.machine:
+        return letter
+    return replace(letter, forwarded_by=item.route.sender)
