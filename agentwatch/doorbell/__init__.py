@@ -1,0 +1,1 @@
+"""When a doorbell rings, and what a ring looks like."""
