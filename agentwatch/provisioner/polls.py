@@ -1,0 +1,34 @@
+"""Long polls that are parked in this process."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Polls:
+    def __init__(self) -> None:
+        self._parked: dict[str, set[asyncio.Event]] = {}
+        self._closed = False
+
+    @contextmanager
+    def parked(self, box: str) -> Iterator[asyncio.Event]:
+        """An event that is set when the box grows. Park first and look afterwards, or a post slips between."""
+        event = asyncio.Event()
+        if self._closed:
+            event.set()
+        self._parked.setdefault(box, set()).add(event)
+        try:
+            yield event
+        finally:
+            self._parked[box].remove(event)
+            if not self._parked[box]:
+                del self._parked[box]
+
+    def wake(self, boxes: Iterable[str]) -> None:
+        for box in boxes:
+            for event in self._parked.get(box, ()):
+                event.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self.wake(self._parked)

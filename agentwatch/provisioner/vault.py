@@ -1,0 +1,33 @@
+"""Doorbell secrets at rest. The key is a file beside the database, so a leaked dump rings no doorbell."""
+
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from agentwatch import files
+from agentwatch.errors import Damaged
+
+_WAY_OUT = "Restore the file from a backup, or move it away and set each doorbell again."
+
+
+class Vault:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "vault.key"
+
+    def lock(self, secret: str) -> str:
+        """Call inside a writing transaction, which keeps two first uses from making two keys."""
+        if not self._path.exists():
+            files.write_private(self._path, Fernet.generate_key() + b"\n")
+        return self._fernet().encrypt(secret.encode()).decode()
+
+    def unlock(self, locked: str) -> str:
+        try:
+            return self._fernet().decrypt(locked).decode()
+        except InvalidToken as error:
+            raise Damaged(f"{self._path} is not the key of this doorbell's secret.", _WAY_OUT) from error
+
+    def _fernet(self) -> Fernet:
+        try:
+            return Fernet(files.decode(self._path.read_bytes()).strip())
+        except (OSError, ValueError) as error:
+            raise Damaged(f"{self._path} is missing or is not a key.", _WAY_OUT) from error
