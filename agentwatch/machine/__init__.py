@@ -1,0 +1,1 @@
+"""What any machine keeps and does. Operations return values and print nothing."""

@@ -1,0 +1,131 @@
+"""The agents of this machine, and which of them a shell belongs to."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.errors import TooLarge, UnknownAgent, Usage
+from agentwatch.machine import statefile
+from agentwatch.times import MINUTE
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.names import AGENT, agent_name
+
+HOST_VARIABLES = ("CURSOR_CONVERSATION_ID", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
+
+_HOST_ID = re.compile(r"[A-Za-z0-9-]{8,128}")
+_SHELL_ID = re.compile(rf"{_HOST_ID.pattern}(\+{_HOST_ID.pattern})*")
+_IF_MOVED = "no mail is lost, but each agent has to run agentwatch agent register again"
+
+
+class Found(NamedTuple):
+    name: str
+    source: str  # env or conversation
+
+
+class Conversation(NamedTuple):
+    agent: str
+    registered_at: int
+
+
+def shell_id(environ: Mapping[str, str]) -> str:
+    """Hosts leak their variables into what they start, so only all of them together identify a shell."""
+    ids = {name: value for name in HOST_VARIABLES if (value := environ.get(name, "").strip())}
+    otherwise = "In a shell with no conversation id, set AGENTWATCH_AGENT=NAME for each command."
+    if not ids:
+        raise Usage(f"This shell has no conversation id: none of {', '.join(HOST_VARIABLES)} is set.", otherwise)
+    for name, value in ids.items():
+        if not _HOST_ID.fullmatch(value):
+            raise Usage(f"{name} is not an id of 8 to 128 characters of A-Z, a-z, 0-9 and -.", otherwise)
+    return "+".join(ids.values())
+
+
+def optional_shell_id(environ: Mapping[str, str]) -> str | None:
+    try:
+        return shell_id(environ)
+    except Usage:
+        return None
+
+
+class Agents:
+    """`agents.json`. Changes reach the file with `save`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.last_active: dict[str, int | None] = {}  # To the minute. None if mail is all that named the agent.
+        self.conversations: dict[str, Conversation] = {}  # The one unused longest comes first.
+        self.retired: list[str] = []
+        statefile.read(path, self._load, _IF_MOVED)
+        self._saved = self._to_json()
+
+    def find(self, environ: Mapping[str, str]) -> Found | None:
+        if typed := environ.get("AGENTWATCH_AGENT", "").strip():
+            try:
+                return Found(agent_name(typed), "env")
+            except Usage as error:
+                raise Usage(f"AGENTWATCH_AGENT: {error.message}", error.hint) from None
+        conversation = self.conversations.get(optional_shell_id(environ) or "")
+        return Found(conversation.agent, "conversation") if conversation else None
+
+    def act_as(self, name: str, now: int, shell: str | None = None) -> None:
+        if name not in self.last_active and len(self.last_active) >= limits.AGENTS:
+            raise TooLarge(
+                f"This machine has {limits.AGENTS:,} agents, which is the limit.",
+                "Retire one with: agentwatch agent remove NAME",
+            )
+        self.last_active[name] = now - now % MINUTE
+        self.retired = [retired for retired in self.retired if retired != name]
+        if shell in self.conversations:
+            self.conversations[shell] = self.conversations.pop(shell)
+
+    def note_mail_for(self, name: str) -> None:
+        if name not in self.retired and len(self.last_active) < limits.AGENTS:
+            self.last_active.setdefault(name, None)
+
+    def register(self, shell: str, name: str, now: int) -> str | None:
+        """Return the name that the shell had before."""
+        self.act_as(name, now)
+        before = self.conversations.pop(shell, None)
+        self.conversations[shell] = Conversation(name, now)
+        if len(self.conversations) > limits.CONVERSATIONS:
+            owners = [conversation.agent for conversation in self.conversations.values()]
+            ids = list(self.conversations)[:-1]
+            spare = (id for id in ids if owners.count(self.conversations[id].agent) > 1)
+            del self.conversations[next(spare, ids[0])]
+        return before.agent if before else None
+
+    def remove(self, name: str) -> None:
+        if name not in self.last_active and name not in self.retired:
+            raise UnknownAgent(f"This machine has no agent named {name}.", "agentwatch agent list shows its agents.")
+        self.last_active.pop(name, None)
+        self.conversations = {id: found for id, found in self.conversations.items() if found.agent != name}
+        self.retired = list(dict.fromkeys([*self.retired, name]))[-limits.AGENTS :]
+
+    def newest_conversation(self, name: str) -> str | None:
+        """The id that the agent registered last. Of a shell with several, the first host's."""
+        shells = [(found.registered_at, id) for id, found in self.conversations.items() if found.agent == name]
+        return max(shells)[1].partition("+")[0] if shells else None
+
+    def save(self) -> None:
+        state = self._to_json()
+        if state != self._saved:
+            statefile.write(self._path, state)
+            self._saved = state
+
+    def _load(self, fields: Fields) -> None:
+        fields.require("agents", "conversations")
+        for agent in fields.children("agents", limits.AGENTS):
+            self.last_active[agent.text("name", AGENT)] = agent.optional_number("last_active")
+        for shell in fields.children("conversations"):
+            conversation = Conversation(shell.text("agent", AGENT), shell.number("registered_at"))
+            self.conversations[shell.text("id", _SHELL_ID)] = conversation
+        self.retired = list(fields.texts("retired", AGENT, limits.AGENTS))
+
+    def _to_json(self) -> Json:
+        return {
+            "agents": [{"name": name, "last_active": at} for name, at in self.last_active.items()],
+            "conversations": [{"id": id, **found._asdict()} for id, found in self.conversations.items()],
+            "retired": list(self.retired),
+        }

@@ -1,0 +1,84 @@
+"""The provisioner's routes as a machine calls them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from agentwatch import errors
+from agentwatch.machine.clock import CorrectedClock
+from agentwatch.machine.transport import Response, Transport
+from agentwatch.wire import requests
+from agentwatch.wire.encoding import Json, to_json
+from agentwatch.wire.exchange import Ask, Cursor, Reply
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.ids import ID
+from agentwatch.wire.keys import SecretKeys
+from agentwatch.wire.registration import Standing
+
+T = TypeVar("T")
+
+_RETRY_PAUSES = (0.1, 0.4)  # Seconds. Enough for a dropped connection or a proxy's hiccup.
+_RETRY_WINDOW = 2  # Seconds. A failure that took longer is not tried again.
+
+# These say something about the machine. After any other error the provisioner merely counts as down.
+_REFUSALS = {
+    kind.code: kind for kind in (errors.NotRegistered, errors.NotReserved, errors.Revoked, errors.AlreadyRegistered)
+}
+
+
+class Client:
+    def __init__(self, transport: Transport, keys: SecretKeys, clock: CorrectedClock, provisioner_id: str = "") -> None:
+        self._transport, self._keys, self._clock = transport, keys, clock
+        self.provisioner_id = provisioner_id
+
+    def hello(self) -> None:
+        """Learn which provisioner this is, and its time."""
+        self.provisioner_id = self._call("/v1/provisioner", None, lambda fields: fields.text("id", ID))
+
+    def register(self, machine: str, role: str) -> Standing:
+        return self._call("/v1/register", {"machine": machine, "role": role}, Standing.from_json)
+
+    def exchange(self, ask: Ask) -> Reply:
+        return self._call("/v1/exchange", ask.to_json(), partial(Reply.from_json, ask=ask))
+
+    def wait(self, cursor: Cursor | None, agent: str, hold: int) -> bool:
+        """A long poll. Return whether an exchange is due."""
+        body: Json = {"cursor": cursor and cursor.to_json(), "agent": agent, "timeout": hold}
+        return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold)
+
+    def _call(self, path: str, body: Json | None, parse: Callable[[Fields], T], hold: int = 0) -> T:
+        """Every request is safe to repeat."""
+        request = requests.Request("GET", path) if body is None else requests.Request("POST", path, to_json(body))
+        pauses, give_up = list(_RETRY_PAUSES), time.monotonic() + _RETRY_WINDOW
+        is_corrected = False
+        while True:
+            headers = requests.sign(request, self._keys, self.provisioner_id, self._clock())
+            try:
+                return self._read(self._transport.send(request, headers, hold), parse)
+            except errors.ClockSkew as error:
+                if is_corrected:
+                    raise self._unusable("keeps rejecting this machine's time") from error
+                is_corrected = True
+            except errors.Unreachable:
+                if not pauses or time.monotonic() > give_up:
+                    raise
+                time.sleep(pauses.pop(0))
+
+    def _read(self, response: Response, parse: Callable[[Fields], T]) -> T:
+        try:
+            fields = Fields.parse(response.body)
+            self._clock.correct(fields.number("time"))
+            if response.status == 200:
+                return parse(fields)
+            code, message = fields.child("error").text("code", WORD), fields.child("error").text("message")[:200]
+        except errors.Malformed as error:
+            raise self._unusable(f"answered {response.status} with something other than agentwatch's reply") from error
+        if code == errors.ClockSkew.code:
+            raise errors.ClockSkew(message)
+        if code in _REFUSALS:
+            raise _REFUSALS[code](message)
+        raise self._unusable(f"answered {response.status} ({code})")
+
+    def _unusable(self, what: str) -> errors.Unreachable:
+        return errors.Unreachable(f"The provisioner at {self._transport.url} {what}.")

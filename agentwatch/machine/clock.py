@@ -1,0 +1,29 @@
+"""The machine's time. After a freeze its own clock may be wrong by days, so the provisioner's corrects it."""
+
+from pathlib import Path
+
+from agentwatch.machine import statefile
+from agentwatch.times import LAST_TIME, SECOND, Clock
+
+_TOLERANCE = 2 * SECOND  # More than an answer takes to arrive, so a good clock is left alone.
+
+
+class CorrectedClock:
+    def __init__(self, path: Path, system: Clock) -> None:
+        self._path, self._system = path, system
+        saved = statefile.read(path, lambda f: f.number("offset_ms", -LAST_TIME), "the next exchange makes it again")
+        self._offset = self._saved = saved or 0
+
+    def __call__(self) -> int:
+        return max(0, self._system() + self._offset)
+
+    def correct(self, provisioners_time: int) -> None:
+        offset = provisioners_time - self._system()
+        if abs(offset - self._offset) > _TOLERANCE:
+            self._offset = offset if abs(offset) > _TOLERANCE else 0
+
+    def save(self) -> None:
+        """Call with the lock held."""
+        if self._offset != self._saved:
+            statefile.write(self._path, {"offset_ms": self._offset})
+            self._saved = self._offset

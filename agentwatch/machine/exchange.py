@@ -1,0 +1,102 @@
+"""The machine's half of the exchange: post the outbox, pull the box, and commit each reply whole."""
+
+import time
+from dataclasses import dataclass, field
+
+from agentwatch import limits
+from agentwatch.errors import Unreachable
+from agentwatch.machine import entries, intake, outbox, receipts, status
+from agentwatch.machine.client import Client
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.outbox import Queued
+from agentwatch.times import SECOND
+from agentwatch.version import VERSION
+from agentwatch.wire.exchange import LATER, REFUSED, Ask, Post, Reply
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.routes import LINK_ITEMS
+
+
+@dataclass
+class Findings:
+    """What a command's exchanges brought, besides what is in the store."""
+
+    tried: set[str] = field(default_factory=set)
+    refused: dict[Queued, Reason] = field(default_factory=dict)
+    deferred: dict[str, Reason] = field(default_factory=dict)
+    set_aside: list[str] = field(default_factory=list)
+    keys: dict[str, PublicKeys] = field(default_factory=dict)
+
+
+def is_owed(machine: Machine, findings: Findings) -> bool:
+    """Whether there is something to send that this command has not tried yet."""
+    untried = any(queued.id not in findings.tried for queued in outbox.pending(machine.store))
+    return untried or receipts.are_owed(machine.store)
+
+
+def sync(
+    machine: Machine, client: Client, findings: Findings, keys_of: tuple[str, ...] = (), wakes_of: tuple[str, ...] = ()
+) -> None:
+    """Exchange until the box is read and each post has been tried. That is once, unless there is a backlog."""
+    store, agents = machine.store, machine.agents
+    deadline = time.monotonic() + limits.SYNC_DEADLINE / SECOND
+    tried: set[str] = set()
+    stalled: set[str | None] = set()
+    if not _is_rereading(machine) and receipts.are_owed(store):
+        with machine.transaction():
+            for draft in receipts.drafts(store, machine.party(), machine.links):
+                intake.post(machine, draft)
+
+    while True:
+        # While the box is read anew, nobody knows yet which posts it lacks.
+        batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
+        names = tuple(agents.last_active), tuple(agents.retired)
+        reply = client.exchange(Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of))
+        verdicts = dict(zip(batch, reply.verdicts, strict=False))  # None at all, if the reply is `rewound`.
+        with machine.transaction():
+            _commit(machine, batch, reply, findings)
+        tried.update(queued.id for queued in verdicts)
+        stalled.update(queued.link for queued, verdict in verdicts.items() if verdict.state == LATER)
+
+        if not reply.more and not outbox.batch(store, tried, stalled):
+            findings.tried.update(queued.id for queued in outbox.pending(store))
+            return
+        if time.monotonic() > deadline:
+            raise Unreachable(f"The exchange with {machine.settings.provisioner} is not finished; the next goes on.")
+
+
+def _commit(machine: Machine, batch: dict[Queued, Post], reply: Reply, findings: Findings) -> None:
+    store, now = machine.store, machine.clock()
+    if reply.rewound:
+        status.requeue_all(store)
+        store.put("rereading", "yes")
+        machine.cursor = None
+
+    for queued, verdict in zip(batch, reply.verdicts, strict=False):
+        if verdict.wake:
+            status.set_wake(store, queued.id, verdict.wake)
+        if verdict.reason and verdict.state == REFUSED:
+            status.fail(store, queued.id, verdict.reason, now)
+            findings.refused[queued] = verdict.reason
+            if queued.type in LINK_ITEMS and not batch[queued].again:
+                machine.links.abandon(queued.link, now)
+        elif verdict.reason:
+            findings.deferred[queued.id] = verdict.reason
+    for id, wake in reply.wakes.items():
+        status.set_wake(store, id, wake)
+    findings.keys.update(reply.keys)
+
+    findings.set_aside += filter(None, (entries.take(machine, entry) for entry in reply.entries))
+    if reply.entries:
+        machine.cursor = reply.entries[-1].cursor
+
+    if not reply.more:
+        store.put("rereading", "no")
+        entries.retry_set_aside(machine)
+        status.expire(store, now)
+        outbox.drop_expired(store, machine.links, now)
+        machine.links.forget_lapsed_offers(now)
+
+
+def _is_rereading(machine: Machine) -> bool:
+    return machine.store.get("rereading") == "yes"

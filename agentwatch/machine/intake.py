@@ -1,0 +1,90 @@
+"""What a believed item does to the store and the links.
+
+An item that this machine sends passes through here too, and again when it comes back in the box. So sending,
+receiving and reading the box anew are one code path, and every step is safe to repeat.
+"""
+
+from dataclasses import replace
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.machine import messages, outbox, receipts, status
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.messages import Filing
+from agentwatch.wire import routes
+from agentwatch.wire.admission import kind_of
+from agentwatch.wire.items import Draft, Item, compose, seal
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.threads import Letter, read_copy, read_mail
+
+
+def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
+    """Seal an item into the outbox, in the caller's transaction, together with what it changes here."""
+    item = compose(draft, machine.party(), machine.clock())
+    outbox.add(machine.store, item.route, seal(item, machine.keys), pending=True, after=after)
+    apply(machine, item)
+    return item
+
+
+def apply(machine: Machine, item: Item, *, rings: bool = False) -> None:
+    """Raise `Malformed` before changing anything. `rings` says that the provisioner thinks the mail unread."""
+    route = item.route
+    is_ours, is_for_us = (key == machine.fingerprint for key in (route.sender_key, route.recipient_key))
+    if route.type in routes.LINK_ITEMS:
+        machine.links.apply(item)
+    elif route.type == routes.RECEIPT:
+        if route.state not in (routes.DELIVERED, routes.READ, routes.REFUSED):
+            raise Malformed("this build knows no receipt of that state")
+        (_own_receipt if is_ours else _receipt)(machine, item)
+    elif route.type == routes.COPY:
+        if is_for_us:
+            _keep(machine, item, read_copy(item), messages.COPY, "copy")
+    else:
+        letter = read_mail(item)
+        if is_for_us:
+            _mail(machine, item, letter, rings)
+        if is_ours:
+            filing = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link)
+            messages.keep(machine.store, letter, filing._replace(digest=route.digest))
+
+
+def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
+    is_new = _keep(machine, item, letter, messages.IN, routes.DELIVERED)
+    if is_new or rings:  # If it rings for mail that is here already, it has lost our receipt.
+        kept = messages.one(machine.store, letter.id, letter.recipient.agent)
+        is_read = kept is not None and kept.state == routes.READ
+        receipts.owe(machine.store, letter.id, item.route.link, routes.READ if is_read else routes.DELIVERED)
+
+
+def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str) -> bool:
+    route, now = item.route, machine.clock()
+    agent = route.recipient.agent
+    machine.agents.note_mail_for(agent)
+
+    sent_at = letter.sent_at if letter.sent_at <= now + limits.CLOCK_SKEW else now
+    if answered := messages.one(machine.store, letter.place.reply_to or "", agent):
+        sent_at = max(sent_at, answered.sent_at)
+    kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
+    filing = Filing(agent, folder, kind, state, route.expires_at, route.link)
+    return messages.keep(machine.store, replace(letter, sent_at=sent_at), filing)
+
+
+def _receipt(machine: Machine, item: Item) -> None:
+    route = item.route
+    refusal = Reason.from_json(item.body.child("reason")) if route.state == routes.REFUSED else None
+    for id in route.ids:
+        mail = messages.sent(machine.store, id)
+        if mail is None or mail.link != route.link:
+            continue  # A machine speaks only of mail that went to it.
+        if refusal:
+            status.fail(machine.store, id, refusal, machine.clock())
+        else:
+            status.confirm(machine.store, mail, route.state or "")
+
+
+def _own_receipt(machine: Machine, item: Item) -> None:
+    """The machine's own receipt is its read mark, which a new store finds in the box."""
+    for id in item.route.ids:
+        receipts.settled(machine.store, id, item.route.state or "")
+        if item.route.state == routes.READ:
+            messages.mark_read(machine.store, id, item.sent_at)

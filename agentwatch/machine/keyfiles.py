@@ -1,0 +1,40 @@
+"""The machine's secret keys on disk. A key file is made once and never replaced."""
+
+import secrets
+from pathlib import Path
+
+from agentwatch import files
+from agentwatch.errors import Damaged, Malformed, NotRegistered
+from agentwatch.machine.home import Home
+from agentwatch.wire.encoding import from_base64, to_base64
+from agentwatch.wire.keys import KEY_BYTES, SecretKeys
+
+
+def load(home: Home, machine: str) -> SecretKeys:
+    return SecretKeys(_read(home.identity_key, machine), _read(home.mail_key, machine))
+
+
+def load_or_create(home: Home, machine: str) -> SecretKeys:
+    paths = (home.identity_key, home.mail_key)
+    for path in filter(Path.exists, paths):
+        _read(path, machine)  # Nothing is made while the other file is in doubt.
+    for path in paths:
+        if not path.exists() and not path.is_symlink():
+            files.write_private(path, to_base64(secrets.token_bytes(KEY_BYTES)).encode() + b"\n")
+    return load(home, machine)
+
+
+def _read(path: Path, machine: str) -> bytes:
+    again = f"agentwatch register --name {machine}"
+    try:
+        key = from_base64(files.decode(path.read_bytes()).strip(), KEY_BYTES)
+    except (Malformed, UnicodeDecodeError, OSError) as error:
+        if isinstance(error, FileNotFoundError) and not path.is_symlink():
+            hint = f"Restore it from a backup, or run {again} for a new key; each link must then be made again."
+            raise NotRegistered(f"The key {path} is lost.", hint) from error
+        hint = f"Restore it from a backup, or move it away and run {again}; each link must then be made again."
+        raise Damaged(f"{path} cannot be used as a key.", hint) from error
+    for private, mode in ((path, 0o600), (path.parent, 0o700)):
+        if private.stat().st_mode & 0o077:  # A restore from an archive can lose the modes.
+            private.chmod(mode)
+    return key

@@ -1,0 +1,88 @@
+"""A registered machine with its files open. It lives no longer than one hold of the lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agentwatch.errors import NotRegistered
+from agentwatch.machine import keyfiles, linkfile, messages, outbox, status
+from agentwatch.machine.agents import Agents
+from agentwatch.machine.clock import CorrectedClock
+from agentwatch.machine.home import Home
+from agentwatch.machine.settings import Registration, Settings
+from agentwatch.machine.store import Store
+from agentwatch.times import Clock
+from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.items import Party
+from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import Reason
+
+_UNKNOWN_CURSOR = Cursor(0, "0")  # No entry has it, so the provisioner answers from the start.
+
+
+class Machine:
+    def __init__(self, home: Home, system_clock: Clock) -> None:
+        self.home = home
+        self.settings = Settings.require(home)
+        self.name = self.settings.machine
+        self.keys = keyfiles.load(home, self.name)
+        self.fingerprint = self.keys.public.fingerprint
+        registration = Registration.read(home)
+        if not (registration and registration.approved and registration.fingerprint == self.fingerprint):
+            raise NotRegistered(
+                f"The registration of {self.name} is not finished.", f"Run: agentwatch register --name {self.name}"
+            )
+        self.provisioner_id = registration.provisioner_id
+        self.clock = CorrectedClock(home.clock, system_clock)
+        self.agents = Agents(home.agents)
+        self.links = linkfile.read(home.links, self.fingerprint)
+        self._links_on_disk = linkfile.digest(self.links)
+        self.store = Store(home.store)
+        self._reconcile()
+
+    def close(self) -> None:
+        self.store.close()
+
+    def party(self, agent: str = "") -> Party:
+        return Party(Address(self.name, agent), self.keys.public)
+
+    @property
+    def cursor(self) -> Cursor | None:
+        number, _, tag = (self.store.get("cursor") or "").partition(" ")
+        return Cursor(int(number), tag) if tag else None
+
+    @cursor.setter
+    def cursor(self, cursor: Cursor | None) -> None:
+        self.store.put("cursor", f"{cursor.number} {cursor.tag}" if cursor else "")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Commit the store, the agents and the links as one, as far as a crash can tell.
+
+        The store records what `links.json` should hold, and commits first: a statement must never be in
+        that file without being in the outbox. If the file then stays behind, `_reconcile` notices.
+        """
+        try:
+            with self.store.transaction():
+                yield
+                self.agents.save()
+                self.clock.save()
+                links = linkfile.digest(self.links)
+                self.store.put("links", links)
+                self.store.put("key", self.fingerprint)
+        except BaseException:
+            self.links = linkfile.read(self.home.links, self.fingerprint)
+            raise
+        if links != self._links_on_disk:
+            linkfile.write(self.home.links, self.links)
+            self._links_on_disk = links
+
+    def _reconcile(self) -> None:
+        """Bring the store in line with a key that is new, or a `links.json` that is missing or older."""
+        has_new_key = self.store.get("key") not in (None, self.fingerprint)
+        if has_new_key or self.store.get("links") not in (None, self._links_on_disk):
+            with self.transaction():
+                self.cursor = _UNKNOWN_CURSOR
+                if has_new_key:
+                    for mail in messages.select(self.store, "state = 'queued'"):
+                        status.fail(self.store, mail.id, Reason("own_key_changed"), self.clock())
+                    outbox.drop_all(self.store)

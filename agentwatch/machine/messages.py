@@ -1,0 +1,162 @@
+"""Messages in the store: keeping each once, and finding them again."""
+
+import sqlite3
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agentwatch.machine.store import Store
+from agentwatch.wire.exchange import Wake
+from agentwatch.wire.ids import complete
+from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.threads import Letter, Place
+
+# Folders
+IN = "in"
+OUT = "out"
+COPY = "copy"
+
+UNREAD = "folder = 'in' AND state = 'delivered'"  # Spelled as in its index, or SQLite would not use that.
+
+
+class Filing(NamedTuple):
+    """How one agent of this machine comes to hold a letter."""
+
+    agent: str
+    folder: str
+    kind: str
+    state: str
+    expires_at: int
+    link: str | None = None
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    seq: int
+    id: str
+    agent: str
+    folder: str
+    kind: str
+    sender: Address
+    recipient: Address
+    forwarded_by: Address | None
+    link: str | None
+    nonce: bytes
+    place: Place
+    thread: str
+    sent_at: int
+    size: int
+    digest: str | None
+    state: str
+    reason: Reason | None
+    wake: Wake | None
+    read_at: int | None
+
+    @property
+    def is_unread(self) -> bool:
+        return self.folder == IN and self.state == "delivered"
+
+
+class Page(NamedTuple):
+    messages: list[Message]
+    more: int = 0
+
+
+def keep(store: Store, letter: Letter, filing: Filing) -> bool:
+    """Store the letter unless the agent has it already on as good authority. Return whether it was new."""
+    known = one(store, letter.id, filing.agent)
+    if known:
+        if _authority(known.folder, known.forwarded_by) >= _authority(filing.folder, letter.forwarded_by):
+            return False
+        forget(store, known)  # A copy, which anyone in the thread can invent, never keeps the real thing out.
+    row = filing._asdict() | {
+        "id": letter.id,
+        "sender": str(letter.sender),
+        "recipient": str(letter.recipient),
+        "forwarded_by": letter.forwarded_by and str(letter.forwarded_by),
+        "nonce": letter.nonce,
+        "thread": letter.place.thread,
+        "thread_secret": letter.place.secret,
+        "participants": " ".join(map(str, letter.place.participants)),
+        "reply_to": letter.place.reply_to,
+        "sent_at": letter.sent_at,
+        "bytes": len(letter.text.encode()),
+    }
+    store.change(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
+    store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", letter.text)
+    return True
+
+
+def forget(store: Store, message: Message) -> None:
+    store.change("DELETE FROM messages WHERE seq = ?", message.seq)
+
+
+def mark_read(store: Store, id: str, now: int) -> bool:
+    """Return whether it was unread."""
+    return store.change(f"UPDATE messages SET state = 'read', read_at = ? WHERE id = ? AND {UNREAD}", now, id) > 0
+
+
+def select(store: Store, where: str, *values: object) -> list[Message]:
+    return [_message(row) for row in store.rows(f"SELECT * FROM messages WHERE {where}", *values)]
+
+
+def page(store: Store, where: str, *values: object, limit: int, newest: bool = False) -> Page:
+    """The oldest or the newest `limit` messages, in the order of their arrival."""
+    found = select(store, f"{where} ORDER BY seq {'DESC' if newest else 'ASC'} LIMIT ?", *values, limit)
+    total = store.value(f"SELECT count(*) FROM messages WHERE {where}", *values) if len(found) == limit else len(found)
+    return Page(sorted(found, key=lambda message: message.seq), total - len(found))
+
+
+def one(store: Store, id: str, agent: str) -> Message | None:
+    return next(iter(select(store, "id = ? AND agent = ?", id, agent)), None)
+
+
+def sent(store: Store, id: str) -> Message | None:
+    return next(iter(select(store, "id = ? AND folder = 'out'", id)), None)
+
+
+def find(store: Store, prefix: str) -> Message | None:
+    """The message that an id names, for any agent: as received, else as sent, else as a copy."""
+    found = select(store, "id >= ? AND id < ?", prefix, prefix + "~")
+    complete(prefix, (message.id for message in found))
+    return max(found, key=lambda m: (m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None)
+
+
+def text_of(store: Store, message: Message) -> str:
+    text: str = store.value("SELECT text FROM texts WHERE seq = ?", message.seq)
+    return text
+
+
+def letter_of(store: Store, message: Message) -> Letter:
+    text = text_of(store, message)
+    return Letter(message.id, message.nonce, message.sender, message.recipient, message.sent_at, message.place, text)
+
+
+def _authority(folder: str, forwarded_by: Address | None) -> int:
+    return 0 if forwarded_by else 1 if folder == COPY else 2
+
+
+def _message(row: sqlite3.Row) -> Message:
+    participants = tuple(map(Address.of, row["participants"].split()))
+    return Message(
+        seq=row["seq"],
+        id=row["id"],
+        agent=row["agent"],
+        folder=row["folder"],
+        kind=row["kind"],
+        sender=Address.of(row["sender"]),
+        recipient=Address.of(row["recipient"]),
+        forwarded_by=Address.of(row["forwarded_by"]) if row["forwarded_by"] else None,
+        link=row["link"],
+        nonce=row["nonce"],
+        place=Place(row["thread_secret"], participants, row["reply_to"]),
+        thread=row["thread"],
+        sent_at=row["sent_at"],
+        size=row["bytes"],
+        digest=row["digest"],
+        state=row["state"],
+        reason=Reason(row["reason"], row["reason_limit"]) if row["reason"] else None,
+        wake=Wake(row["wake"], row["wake_detail"]) if row["wake"] else None,
+        read_at=row["read_at"],
+    )

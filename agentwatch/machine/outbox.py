@@ -1,0 +1,76 @@
+"""The outbox, and the posts that have left it but may have to go again."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.machine.store import Store
+from agentwatch.wire.exchange import Post
+from agentwatch.wire.links import Links
+from agentwatch.wire.names import Address
+from agentwatch.wire.routes import LINK_ITEMS, Route
+
+
+class Queued(NamedTuple):
+    id: str
+    type: str
+    recipient: Address
+    link: str | None
+    expires_at: int
+    size: int
+
+
+def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str | None = None) -> None:
+    values = (route.id, route.type, str(route.recipient), route.link, after, pending, not pending, route.expires_at)
+    store.change("INSERT OR IGNORE INTO posts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values, sealed)
+
+
+def came_back(store: Store, route: Route, sealed: bytes) -> None:
+    """The post is in the machine's own box, so from now on the cursor vouches for it."""
+    add(store, route, sealed, pending=False)
+    store.change("UPDATE posts SET pending = 0, was_held = 1, after = NULL WHERE id = ? AND pending", route.id)
+    store.change("UPDATE posts SET after = NULL WHERE after = ?", route.id)
+
+
+def pending(store: Store) -> list[Queued]:
+    """In the order in which they go: copies last, so that they never hold back mail or receipts."""
+    rows = store.rows(
+        "SELECT id, type, recipient, link, expires_at, length(item) FROM posts"
+        " WHERE pending ORDER BY type = 'copy', seq"
+    )
+    return [Queued(id, type, Address.of(to), *rest) for id, type, to, *rest in rows]
+
+
+def batch(store: Store, tried: Container[str], stalled: Container[str | None]) -> dict[Queued, Post]:
+    """The next posts that fit into one exchange, leaving out those tried and those on stalled links."""
+    posts: dict[Queued, Post] = {}
+    size = 0
+    for queued in pending(store):
+        if len(posts) == limits.BATCH_ITEMS or size >= limits.BATCH_BYTES:
+            break
+        if queued.id not in tried and queued.link not in stalled:
+            ((item, after, was_held),) = store.rows("SELECT item, after, was_held FROM posts WHERE id = ?", queued.id)
+            posts[queued] = Post(item, after, bool(was_held))
+            size += queued.size
+    return posts
+
+
+def drop(store: Store, id: str) -> None:
+    """Give up the post, and the copies that still wait for it."""
+    store.change("DELETE FROM posts WHERE id = ? OR after = ?", id, id)
+
+
+def requeue_all(store: Store) -> None:
+    store.change("UPDATE posts SET pending = 1 WHERE NOT pending")
+
+
+def drop_all(store: Store) -> None:
+    store.change("DELETE FROM posts")
+
+
+def drop_expired(store: Store, links: Links, now: int) -> None:
+    """The offer and statements of a link that both sides signed never expire."""
+    for id, type, link_id in store.rows("SELECT id, type, link FROM posts WHERE expires_at <= ?", now):
+        link = links.get(link_id)
+        if not (type in LINK_ITEMS and link and link.joined):
+            drop(store, id)

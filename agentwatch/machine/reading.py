@@ -1,0 +1,60 @@
+"""Reading mail. Listing changes nothing; showing is `hold`, then the output, then `mark_read`."""
+
+from collections.abc import Iterable
+
+from agentwatch.errors import UnknownId
+from agentwatch.machine import messages, receipts
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.messages import UNREAD, Message, Page
+from agentwatch.wire.routes import READ
+
+
+def inbox(machine: Machine, agent: str, limit: int) -> Page:
+    return messages.page(machine.store, f"agent = ? AND {UNREAD}", agent, limit=limit)
+
+
+def count_unread(machine: Machine, agent: str) -> int:
+    return inbox(machine, agent, limit=0).more
+
+
+def history(machine: Machine, agent: str, limit: int) -> Page:
+    return messages.page(machine.store, "agent = ? AND folder != 'copy'", agent, limit=limit, newest=True)
+
+
+def unannounced(machine: Machine, agent: str, limit: int) -> Page:
+    return messages.page(machine.store, f"agent = ? AND {UNREAD} AND NOT announced", agent, limit=limit)
+
+
+def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int) -> Page:
+    """Mail that a `mail get` held and never finished showing, and with `read_since` what was read since."""
+    held = f"{UNREAD} AND held_at IS NOT NULL"
+    if read_since is None:
+        return messages.page(machine.store, f"agent = ? AND {held}", agent, limit=limit)
+    return messages.page(machine.store, f"agent = ? AND ({held} OR read_at >= ?)", agent, read_since, limit=limit)
+
+
+def unknown(ids: Iterable[str], reader: str | None) -> UnknownId:
+    ids = list(ids)
+    where = f"{reader}'s mailbox" if reader else "any agent's mailbox on this machine"
+    return UnknownId(f"{', '.join(ids)} {'is' if len(ids) == 1 else 'are'} not waiting in {where}.")
+
+
+def hold(machine: Machine, shown: Iterable[Message]) -> None:
+    with machine.transaction():
+        for message in shown:
+            machine.store.change(
+                f"UPDATE messages SET held_at = ? WHERE seq = ? AND {UNREAD}", machine.clock(), message.seq
+            )
+
+
+def mark_read(machine: Machine, shown: Iterable[Message]) -> None:
+    with machine.transaction():
+        for message in shown:
+            if message.is_unread and messages.mark_read(machine.store, message.id, machine.clock()):
+                receipts.owe(machine.store, message.id, message.link, READ)
+
+
+def mark_announced(machine: Machine, printed: Iterable[Message]) -> None:
+    with machine.transaction():
+        for message in printed:
+            machine.store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)

@@ -1,0 +1,46 @@
+"""Receipts that this machine owes. They gather in the store and leave in batches."""
+
+from collections import defaultdict
+
+from agentwatch import limits
+from agentwatch.machine.store import Store
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.items import Draft, Party
+from agentwatch.wire.links import Links
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.routes import READ, RECEIPT, REFUSED
+
+
+def owe(store: Store, id: str, link: str | None, state: str) -> None:
+    store.change("REPLACE INTO owed_receipts VALUES (?, ?, ?)", id, link, state)
+
+
+def settled(store: Store, id: str, state: str) -> None:
+    """A receipt of the machine's own says this much already."""
+    store.change("DELETE FROM owed_receipts WHERE id = ? AND (state = ? OR ?)", id, state, state == READ)
+
+
+def are_owed(store: Store) -> bool:
+    return store.value("SELECT 1 FROM owed_receipts LIMIT 1") is not None
+
+
+def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
+    """Turn all that is owed into receipts. The caller posts them in the same transaction."""
+    owed: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+    for id, link_id, state in store.rows("SELECT id, link, state FROM owed_receipts ORDER BY rowid"):
+        owed[link_id, state].append(id)
+    if owed:
+        store.change("DELETE FROM owed_receipts")
+
+    found = []
+    for (link_id, state), ids in owed.items():
+        link = links.get(link_id)
+        if link_id and not link:
+            continue  # It belonged to a key that this machine has lost.
+        # A notice has no link. Its receipt goes to the machine itself, and serves only as a read mark.
+        to = link.party() if link else me
+        body: Json = {"reason": Reason("no_link").to_json()} if state == REFUSED else {}
+        for start in range(0, len(ids), limits.RECEIPT_IDS):
+            named = tuple(ids[start : start + limits.RECEIPT_IDS])
+            found.append(Draft(RECEIPT, to, link=link_id, state=state, ids=named, body=body))
+    return found

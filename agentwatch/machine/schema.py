@@ -1,0 +1,81 @@
+"""The store's schema, as numbered steps. A released step never changes; a change is a new step.
+
+After `update --rollback` an older build meets a newer store. So a step only adds, and one that cannot
+raises `oldest_reader` in `meta` to its own number, which makes older builds refuse the store.
+"""
+
+APPLICATION_ID = 0x61776D31  # "awm1"
+
+STEPS = (
+    """
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    INSERT INTO meta VALUES ('oldest_reader', '1');
+
+    -- One row for each agent of this machine that holds the message.
+    CREATE TABLE messages (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        folder TEXT NOT NULL,                  -- in, out or copy
+        kind TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        recipient TEXT NOT NULL,
+        forwarded_by TEXT,
+        link TEXT,
+        nonce BLOB NOT NULL,
+        thread TEXT NOT NULL,
+        thread_secret BLOB NOT NULL,
+        participants TEXT NOT NULL,            -- addresses, separated by spaces
+        reply_to TEXT,
+        sent_at INTEGER NOT NULL,
+        expires_at INTEGER NOT NULL,
+        bytes INTEGER NOT NULL,
+        digest TEXT,
+        state TEXT NOT NULL,                   -- of mail that came in: delivered or read
+        reason TEXT,
+        reason_limit INTEGER,
+        wake TEXT,
+        wake_detail TEXT,
+        held_at INTEGER,                       -- a `mail get` began to show it
+        read_at INTEGER,
+        announced INTEGER NOT NULL DEFAULT 0,  -- a `wait mail` printed it
+        UNIQUE (id, agent)
+    );
+    CREATE INDEX unread ON messages (agent, seq) WHERE folder = 'in' AND state = 'delivered';
+    CREATE INDEX history ON messages (agent, seq) WHERE folder != 'copy';
+    CREATE INDEX threads ON messages (agent, thread);
+    CREATE INDEX unconfirmed ON messages (expires_at) WHERE state IN ('queued', 'held');
+
+    -- Apart from its message, so that a listing or a change of state never touches a long text.
+    CREATE TABLE texts (seq INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE, text TEXT NOT NULL);
+
+    -- What this machine has sealed. The pending ones are the outbox; the rest are kept in case the
+    -- provisioner loses them.
+    CREATE TABLE posts (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        type TEXT NOT NULL,
+        recipient TEXT NOT NULL,
+        link TEXT,
+        after TEXT,
+        pending INTEGER NOT NULL,
+        was_held INTEGER NOT NULL,
+        expires_at INTEGER NOT NULL,
+        item BLOB NOT NULL
+    );
+    CREATE INDEX outbox ON posts (type = 'copy', seq) WHERE pending;
+    CREATE INDEX posts_by_expiry ON posts (expires_at);
+    CREATE INDEX posts_by_mail ON posts (after) WHERE after IS NOT NULL;
+
+    CREATE TABLE owed_receipts (id TEXT PRIMARY KEY, link TEXT, state TEXT NOT NULL);
+
+    CREATE TABLE set_aside (
+        seq INTEGER PRIMARY KEY,
+        hash BLOB NOT NULL UNIQUE,
+        fault TEXT NOT NULL,
+        tried_with TEXT NOT NULL,              -- the build and the links that found the fault
+        at INTEGER NOT NULL,
+        item BLOB NOT NULL
+    );
+    """,
+)

@@ -1,0 +1,79 @@
+"""`mailbox.json`, which marks a mailbox machine, and `registration.json`, which says how far it has come."""
+
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.errors import Malformed, NotRegistered, Usage
+from agentwatch.machine import statefile
+from agentwatch.machine.home import Home
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.ids import FINGERPRINT, ID
+from agentwatch.wire.names import machine_name
+from agentwatch.wire.urls import provisioner_url
+
+_REGISTER_AGAIN = "agentwatch register makes it again, and keeps the key, the links and the mail"
+
+
+class Settings(NamedTuple):
+    machine: str
+    provisioner: str
+    agent_messaging: str | None = None
+
+    @classmethod
+    def read(cls, home: Home) -> "Settings | None":
+        return statefile.read(home.mailbox, cls._from_json, _REGISTER_AGAIN)
+
+    @classmethod
+    def require(cls, home: Home) -> "Settings":
+        settings = cls.read(home)
+        if settings is None:
+            raise NotRegistered(
+                f"This machine is not registered: there is no {home.mailbox}.",
+                "Run: agentwatch register --name NAME --provisioner URL",
+            )
+        return settings
+
+    def write(self, home: Home) -> None:
+        statefile.write(home.mailbox, self._asdict())
+
+    @classmethod
+    def _from_json(cls, fields: Fields) -> "Settings":
+        try:
+            messaging = messaging_line(fields.text("agent_messaging"))
+        except (Malformed, Usage):
+            messaging = None  # It only words a refusal, which is no reason to stop the mail.
+        return cls(machine_name(fields.text("machine")), provisioner_url(fields.text("provisioner")), messaging)
+
+
+class Registration(NamedTuple):
+    provisioner_id: str
+    fingerprint: str
+    approved: bool
+
+    @classmethod
+    def read(cls, home: Home) -> "Registration | None":
+        return statefile.read(home.registration, cls._from_json, _REGISTER_AGAIN)
+
+    def write(self, home: Home) -> None:
+        statefile.write(home.registration, self._asdict())
+
+    @classmethod
+    def _from_json(cls, fields: Fields) -> "Registration":
+        return cls(fields.text("provisioner_id", ID), fields.text("fingerprint", FINGERPRINT), fields.flag("approved"))
+
+
+def messaging_line(typed: str) -> str:
+    line = typed.strip()
+    if not 1 <= len(line) <= limits.MESSAGING_CHARS or not line.isprintable():
+        raise Usage(
+            f"The messaging tool's name is one line of 1 to {limits.MESSAGING_CHARS} characters.",
+            "For example: --set 'SendToAgent with target_id={conversation}'",
+        )
+    return line
+
+
+def installers_provisioner(home: Home) -> str | None:
+    def parse(fields: Fields) -> str | None:
+        return provisioner_url(fields.text("provisioner")) if "provisioner" in fields else None
+
+    return statefile.read(home.install, parse, "the installer makes it again")
