@@ -1,0 +1,63 @@
+"""`agent register`, `list`, `remove` and `messaging`."""
+
+from agentwatch.cli.console import counted, row
+from agentwatch.cli.lifecycle import Run
+from agentwatch.errors import Usage
+from agentwatch.machine import reading
+from agentwatch.machine.agents import optional_shell_id, shell_id
+from agentwatch.machine.settings import messaging_line
+from agentwatch.times import rfc3339
+
+_NEXT_COMMAND = "The provisioner learns of this from the next command that pulls or sends."
+
+
+def register(run: Run) -> None:
+    name, shell = run.args.name, shell_id(run.environ)
+    with run.visit() as machine:
+        previous = machine.agents.register(shell, name, machine.clock())
+        machine.agents.save()
+        run.sync(machine)
+        address = f"{machine.name}/{name}"
+    run.tell_outage(_NEXT_COMMAND)
+    if run.environ.get("AGENTWATCH_AGENT", "").strip().lower() not in ("", name):
+        run.console.note("AGENTWATCH_AGENT is set in this shell and comes first. Unset it to act as this agent.")
+    record = {"agent": name, "address": address, "conversation": shell, "previous": previous, "synced": run.synced}
+    before = f" It was {previous} before." if previous not in (None, name) else ""
+    run.console.show(record, [f"This shell acts as {address}.{before}"])
+
+
+def listing(run: Run) -> None:
+    with run.visit() as machine:
+        agents = machine.agents
+    shell = optional_shell_id(run.environ)
+    records, lines = [], []
+    for name, at in sorted(agents.last_active.items()):
+        ids = [id for id, conversation in agents.conversations.items() if conversation.agent == name]
+        conversations = [{"id": id, "this_shell": id == shell} for id in ids]
+        records.append({"name": name, "last_active": at and rfc3339(at), "conversations": conversations})
+        lines += [row(name, id, id == shell and "this shell") for id in ids] or [row(name, "no conversation id")]
+    run.console.show({"agents": records}, lines or ["No agents. Run: agentwatch agent register --name NAME"])
+
+
+def remove(run: Run) -> None:
+    name = run.args.name
+    with run.visit() as machine:
+        machine.agents.remove(name)
+        machine.agents.save()
+        run.sync(machine)
+        unread = reading.count_unread(machine, name)
+    run.tell_outage(_NEXT_COMMAND)
+    kept = f" It leaves {counted(unread, 'unread message')}, which stay in the store." if unread else ""
+    run.console.show({"agent": name, "unread": unread, "synced": run.synced}, [f"{name} is retired.{kept}"])
+
+
+def messaging(run: Run) -> None:
+    if run.args.set is not None and run.args.clear:
+        raise Usage("--set and --clear contradict each other.", "Give one of them.")
+    tool = None if run.args.set is None else messaging_line(run.args.set)
+    with run.visit() as machine:
+        if tool or run.args.clear:
+            machine.settings._replace(agent_messaging=tool).write(run.home)
+        else:
+            tool = machine.settings.agent_messaging
+    run.console.show({"agent_messaging": tool}, [tool or "No messaging tool is named."])

@@ -1,0 +1,60 @@
+"""Messages without their text: one line each, or one JSON object."""
+
+from agentwatch.cli.console import counted, row
+from agentwatch.cli.lifecycle import Run
+from agentwatch.machine.messages import COPY, OUT, Message, Page
+from agentwatch.times import rfc3339
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.exchange import Wake
+
+_KIND_NAMES = {"assistant": "your assistant"}
+
+
+def to_json(message: Message) -> Json:
+    return {
+        "id": message.id,
+        "from": str(message.sender),
+        "to": str(message.recipient),
+        "kind": message.kind,
+        "thread": message.thread,
+        "sent_at": rfc3339(message.sent_at),
+        "bytes": message.size,
+        "state": message.state,
+        "reply_to": message.place.reply_to,
+        "forwarded_by": str(message.forwarded_by) if message.forwarded_by else None,
+    }
+
+
+def line(message: Message, *remarks: str | None) -> str:
+    forwarded = f"forwarded by {message.forwarded_by}, not proven" if message.forwarded_by else None
+    return row(
+        message.id,
+        f"from {message.sender}",
+        f"to {message.recipient}",
+        forwarded or _KIND_NAMES.get(message.kind, message.kind),
+        rfc3339(message.sent_at),
+        counted(message.size, "byte"),
+        message.thread != message.id and f"thread {message.thread}",
+        *remarks,
+    )
+
+
+def state(message: Message) -> str:
+    return "unread" if message.is_unread else message.state
+
+
+def wake(message: Message) -> Wake:
+    """The last that is known of what brings the recipient to a mail."""
+    if message.folder == OUT and message.state == "queued":
+        return Wake("none", "the provisioner does not hold the mail yet")
+    if message.folder != COPY and message.wake and message.state in ("held", "delivered"):
+        return message.wake
+    return Wake("none", "")
+
+
+def show_listing(run: Run, page: Page, if_empty: str, *, with_state: bool = False) -> None:
+    lines = [line(message, state(message) if with_state else None) for message in page.messages]
+    if page.more:
+        lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} lists all")
+    record = {"messages": [to_json(message) for message in page.messages], "more": page.more, "synced": run.synced}
+    run.console.show(record, lines or [if_empty])

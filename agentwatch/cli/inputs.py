@@ -1,0 +1,79 @@
+"""Texts that come from a flag, a file or stdin."""
+
+import os
+import select
+import sys
+from pathlib import Path
+from typing import IO
+
+from agentwatch import files, limits
+from agentwatch.errors import BadText, TooLarge, Usage
+
+_MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16 with its byte order mark.
+
+
+def mail_text(text: str | None, file: str | None) -> str:
+    if text is not None and file is None:
+        content = _argument(text)
+    elif file is not None and text is None:
+        content = read_text(file)
+    else:
+        raise Usage("Give the text once: with --text TEXT, or with --text-file FILE.", "--text-file - reads stdin.")
+    if not content.strip():
+        raise BadText("The text is empty.")
+    if len(content.encode()) > limits.TEXT_BYTES:
+        raise _too_large()
+    return content
+
+
+def read_text(file: str) -> str:
+    """The text of a file, or of stdin for `-`. Endless input is cut off, and refused."""
+    if file == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise BadText("Nothing is piped into stdin.", "Pipe the text in, or use a here-document: <<'EOF'")
+        return _decoded(_read(sys.stdin.buffer), "stdin")
+    try:
+        with Path(os.path.expanduser(file)).open("rb") as stream:  # noqa: PTH111 (pathlib's can raise)
+            return _decoded(_read(stream), file)
+    except OSError as error:
+        raise BadText(f"Cannot read {file}: {error.strerror}.", "Check the file's name.") from error
+
+
+def _read(stream: IO[bytes]) -> bytes:
+    data = bytearray()
+    while len(data) <= _MOST_INPUT:
+        try:
+            chunk = os.read(stream.fileno(), 64 * limits.KIB)
+        except BlockingIOError:  # On a pipe that does not block, a pause is not the end.
+            select.select([stream], [], [])
+            continue
+        if not chunk:
+            return bytes(data)
+        data += chunk
+    raise _too_large()
+
+
+def _argument(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # Python kept the bytes that the locale could not read.
+        return _decoded(os.fsencode(text), "--text")
+    return text
+
+
+def _decoded(data: bytes, source: str) -> str:
+    try:
+        return files.decode(data)
+    except UnicodeDecodeError as error:
+        encoding = "UTF-8" if error.encoding == "utf-8" else "UTF-16"
+        raise BadText(
+            f"{source} is not valid {encoding}: the byte at offset {error.start} is 0x{data[error.start]:02x}.",
+            "Convert it, for example with iconv -f latin1 -t utf-8; send binary data as base64.",
+        ) from error
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(
+        f"The text is longer than the limit of 256 KiB ({limits.TEXT_BYTES:,} bytes of UTF-8).",
+        "Mail takes no attachments: split the text, or say where the file can be fetched.",
+    )

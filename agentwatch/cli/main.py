@@ -1,0 +1,76 @@
+"""From the command line to an exit status. No error that a user can cause gets past here as a traceback."""
+
+import importlib
+from collections.abc import Sequence
+
+from agentwatch import errors
+from agentwatch.cli import parsing
+from agentwatch.cli.call import Call
+from agentwatch.cli.console import Console
+from agentwatch.cli.spec import Need
+from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
+from agentwatch.times import Clock, system_clock
+from agentwatch.version import VERSION
+
+_SERVER_PACKAGES = ("alembic", "sqlalchemy", "starlette", "uvicorn")
+
+
+def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
+    line = parsing.split(argv)
+    console = Console(as_json="--json" in line.flags)
+    try:
+        _dispatch(line, console, clock)
+    except (Exception, KeyboardInterrupt) as exception:
+        error = _explained(exception)
+        if error is None:
+            raise
+        console.fail(error)
+        return error.status
+    console.flush_notes()
+    return 0
+
+
+def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
+    if line.flags & {"--help", "-h"} and "--text" not in line.rest:  # A send must never seem to succeed.
+        from agentwatch.cli.help import help_for
+
+        if lines := help_for(line.words):
+            return console.show({"help": "\n".join(lines)}, lines)
+    if "--version" in line.flags and not line.words:
+        return console.show({"version": VERSION}, [f"agentwatch {VERSION}"])
+
+    command = COMMANDS.get(line.words)
+    if command is None:
+        if line.words.partition(" ")[0] in GATEWAY_NOUNS:
+            from agentwatch.cli.roles import refuse_on_mailbox_machine
+
+            refuse_on_mailbox_machine(line.words)
+        raise parsing.unknown_command(line.words, line.rest)
+
+    args = parsing.parse(command, line.rest)
+    if Need.HOME in command.needs:
+        from agentwatch.cli.lifecycle import Run
+
+        call: Call = Run(command, args, console, clock)
+    else:
+        call = Call(command, args, console, clock)
+    module, function = command.handler.split(".")
+    try:
+        getattr(importlib.import_module(f"agentwatch.cli.{module}"), function)(call)
+    finally:
+        call.finish()
+    return None
+
+
+def _explained(exception: BaseException) -> errors.AgentwatchError | None:
+    if isinstance(exception, errors.AgentwatchError):
+        return exception
+    if isinstance(exception, KeyboardInterrupt):
+        return errors.Interrupted("Interrupted.")
+    if isinstance(exception, ModuleNotFoundError) and exception.name in _SERVER_PACKAGES:
+        return errors.MissingExtra(f"The provisioner needs {exception.name}, which is not installed.")
+    if isinstance(exception, OSError):
+        from agentwatch import files
+
+        return files.explain(exception)
+    return None

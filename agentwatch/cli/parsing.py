@@ -1,0 +1,95 @@
+"""From a command line to a command and its arguments. Only the parser in hand is built."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from agentwatch.cli.spec import Arg, Command
+from agentwatch.cli.table import COMMANDS
+from agentwatch.errors import Usage
+
+_ANYWHERE = ("--json", "--help", "-h")
+
+
+class Line(NamedTuple):
+    words: str  # The command's name, or as much of a name as was given.
+    rest: list[str]
+    flags: set[str]  # Those that work anywhere on the line.
+
+
+def split(argv: Sequence[str]) -> Line:
+    options = argv[: argv.index("--")] if "--" in argv else argv
+    words: list[str] = []
+    rest = list(argv)
+    while rest and " ".join(words) not in COMMANDS and (rest[0] in _ANYWHERE or not rest[0].startswith("-")):
+        if (word := rest.pop(0)) not in _ANYWHERE:
+            words.append(word.strip().lower())
+    flags = {flag for flag in (*_ANYWHERE, "--version") if flag in options}
+    return Line(" ".join(words), rest, flags)
+
+
+def unknown_command(words: str, rest: Sequence[str]) -> Usage:
+    import difflib
+
+    noun = words.partition(" ")[0]
+    verbs = [name.removeprefix(f"{noun} ") for name in COMMANDS if name.startswith(f"{noun} ")]
+    close = difflib.get_close_matches(" ".join(words.split()[:3]), COMMANDS, n=1, cutoff=0.75)
+    if verbs:
+        hint = f"After agentwatch {noun} comes one of: {', '.join(verbs)}."
+    else:
+        hint = f"Did you mean agentwatch {close[0]}?" if close else "agentwatch --help lists the commands."
+    if not words:
+        return Usage(f"{rest[0]} cannot come before the command." if rest else "Name a command.", hint)
+    return Usage(f"agentwatch {' '.join(words.split()[:3])} is not a command.", hint)
+
+
+def parse(command: Command, rest: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(add_help=False, allow_abbrev=False, usage=command.usage, argument_default=argparse.SUPPRESS)
+    # Left to argparse, not stripped beforehand: `--text --json hi` must not become `--text hi`.
+    parser.add_argument("--json", action="store_true")
+    for arg in command.args:
+        _add(parser, arg)
+    given = vars(parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest))
+    return argparse.Namespace(**{_key(arg): _value(arg, given.get(_key(arg))) for arg in command.args})
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message == "argument --text: expected one argument":
+            raise Usage("--text needs a text after it.", "If the text starts with a dash, write --text=TEXT.")
+        raise Usage(f"{message[:1].upper()}{message[1:300]}.", f"Usage: {self.usage}")
+
+
+def _add(parser: argparse.ArgumentParser, arg: Arg) -> None:
+    name, _, value = arg.name.strip("[]").partition(" ")
+    if not name.startswith("--"):
+        parser.add_argument(_key(arg), metavar=name, nargs="*" if _is_list(arg) else None)
+    elif value:
+        parser.add_argument(name, action="append", required=not arg.name.startswith("["))
+    else:
+        parser.add_argument(name, action="store_true")
+
+
+def _value(arg: Arg, given: Any) -> object:
+    if _is_list(arg):
+        return [arg.read(typed) for typed in given or ()]
+    name, _, value = arg.name.strip("[]").partition(" ")
+    if not name.startswith("--"):
+        return arg.read(given)
+    if not value:
+        return bool(given)
+    if given and len(given) > 1:
+        raise Usage(f"{name} is given {len(given)} times.", "Give it once.")
+    typed = given[0] if given else arg.default
+    if typed == []:  # Before Python 3.13, argparse turns the value "--" into this.
+        typed = "--"
+    return None if typed is None else arg.read(typed)
+
+
+def _is_list(arg: Arg) -> bool:
+    return arg.name.endswith("...]")
+
+
+def _key(arg: Arg) -> str:
+    """`[--text-file FILE]` is `text_file`, and `MACHINE/AGENT` is `machine_agent`."""
+    return arg.name.strip("[].-").split()[0].lower().translate(str.maketrans("-/=", "___"))

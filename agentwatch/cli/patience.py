@@ -1,0 +1,33 @@
+"""A time limit for a command that waits, on a clock that cannot jump."""
+
+import time
+
+from agentwatch import limits
+from agentwatch.times import SECOND
+
+_FIRST_PAUSE = SECOND // 4
+
+
+class Patience:
+    def __init__(self, limit: int) -> None:
+        self._deadline = time.monotonic() + limit / SECOND
+        self._pause = _FIRST_PAUSE
+
+    @property
+    def left(self) -> int:
+        return max(0, round((self._deadline - time.monotonic()) * SECOND))
+
+    @property
+    def is_over(self) -> bool:
+        return self.left == 0
+
+    def sleep(self, pause: int) -> None:
+        time.sleep(min(pause, self.left) / SECOND)
+
+    def back_off(self) -> None:
+        """Sleep, and twice as long the next time."""
+        self.sleep(self._pause)
+        self._pause = min(2 * self._pause, limits.POLL_FALLBACK)
+
+    def recover(self) -> None:
+        self._pause = _FIRST_PAUSE

@@ -1,0 +1,146 @@
+"""The commands that print texts: `mail get`, `mail recover` and `mail thread`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from agentwatch import errors, limits
+from agentwatch.cli import envelopes, transcript
+from agentwatch.cli.call import command_line
+from agentwatch.cli.console import counted, row
+from agentwatch.cli.lifecycle import Run
+from agentwatch.cli.transcript import Transcript
+from agentwatch.machine import messages, reading, threads
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.messages import IN, Message, Page
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.ids import complete
+
+_FOOTER_BYTES = 1000  # The commands that go on, and the end mark.
+
+
+class _Output(NamedTuple):
+    """Prepared under the lock, and printed without it."""
+
+    finished: Sequence[Message]
+    record: Json
+    lines: list[str]
+
+
+def get(run: Run) -> None:
+    args = run.args
+    if args.raw and (len(args.id) != 1 or run.console.as_json or args.page > 1):
+        raise errors.Usage("--raw prints the whole text of one mail.", "Give one id, and neither --json nor --page.")
+    with run.visit(settle=False) as machine:
+        found = {prefix: messages.find(machine.store, prefix) for prefix in args.id}
+        missing = [prefix for prefix, message in found.items() if message is None]
+        failure = reading.unknown(missing, run.named_agent) if missing else None
+        if failure and len(missing) == len(found):
+            raise failure
+        named = list(dict.fromkeys(filter(None, found.values())))
+        page = Page(named) if named else reading.inbox(machine, run.agent, args.limit)
+        if args.raw:
+            output = _Output(named, {}, [messages.text_of(machine.store, named[0])])
+        else:
+            output = _prepare(run, machine, page, args.page, by_id=bool(named))
+        reading.hold(machine, output.finished)
+
+    if args.raw:
+        run.console.raw(output.lines[0])
+        if named[0].folder == IN and not named[0].is_unread:
+            run.console.note(f"{named[0].id} was read before.")
+    else:
+        record = output.record | ({"error": failure.to_json()} if failure else {})
+        run.console.show(record, output.lines or ["No unread mail."])
+    _mark_read(run, output)
+    if failure:
+        raise failure
+
+
+def recover(run: Run) -> None:
+    with run.visit(settle=False) as machine:
+        since = None if run.args.since is None else machine.clock() - run.args.since
+        page = reading.interrupted(machine, run.agent, since, run.args.limit)
+        output = _prepare(run, machine, page, 1, by_id=True)
+    run.console.show(output.record, output.lines or ["Nothing to recover."])
+    _mark_read(run, output)
+
+
+def thread(run: Run) -> None:
+    with run.visit() as machine:
+        found = threads.find(machine.store, run.agent, run.args.thread)
+        if found is None:
+            raise errors.UnknownId(f"{run.agent} holds no thread {run.args.thread}.")
+        ids = [message.id for message in found.messages]
+        start = complete(run.args.start, ids) if run.args.start else ids[0]
+        if start is None:
+            raise errors.UnknownId(f"{run.args.start} is not in the thread {found.id}.", "Leave out --start.")
+        wanted = found.messages[ids.index(start) :]
+        page = Page(wanted[: run.args.limit], len(wanted[run.args.limit :]))
+        participants = [str(address) for address in found.participants]
+        record = {"thread": found.id, "participants": participants} | _record(run, machine, page)
+
+        header = [row(f"thread {found.id}", participants and f"participants {', '.join(participants)}")]
+        shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
+        lines = header + shown.lines
+        if rest := wanted[len(shown.finished) :]:
+            words = ("mail", "thread", found.id, "--start", rest[0].id, *_page_flag(shown))
+            lines.append(f"next: {command_line(*words, agent=run.agent)}")
+    run.console.show(record, [*lines, _end(shown, len(rest))])
+
+
+def _prepare(run: Run, machine: Machine, page: Page, page_number: int, *, by_id: bool) -> _Output:
+    record = _record(run, machine, page)
+    if run.console.as_json or not page.messages:
+        return _Output(page.messages, record, [])
+    ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
+    shown = _fit(machine, page, _mail_frame, page_number, ids_bytes)
+    lines, agent = shown.lines, page.messages[0].agent
+    if shown.rest and (by_id or shown.next_page > 1):
+        ids = [message.id for message in (shown.rest if by_id else shown.rest[:1])]
+        lines.append(f"next: {command_line('mail', 'get', *ids, *_page_flag(shown))}")
+    elif unread := reading.count_unread(machine, agent) - sum(m.is_unread and m.agent == agent for m in shown.finished):
+        lines.append(f"next ({unread} unread): {command_line('mail', 'get', agent=agent)}")
+    if by_id and page.more:
+        lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
+    return _Output(shown.finished, record, [*lines, _end(shown, len(shown.rest) + page.more)])
+
+
+def _fit(machine: Machine, page: Page, frame: transcript.Frame, number: int, reserved: int) -> Transcript:
+    room = limits.PAGE_BYTES - _FOOTER_BYTES - reserved
+    return transcript.fit(page.messages, partial(messages.text_of, machine.store), frame, number, room)
+
+
+def _record(run: Run, machine: Machine, page: Page) -> Json:
+    wanted = page.messages if run.console.as_json else []
+    full = [envelopes.to_json(message) | {"text": messages.text_of(machine.store, message)} for message in wanted]
+    return {"messages": full, "more": page.more, "synced": run.synced}
+
+
+def _mark_read(run: Run, output: _Output) -> None:
+    with run.revisit() as machine:
+        reading.mark_read(machine, output.finished)
+
+
+def _mail_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
+    remark = message.state if message.folder != IN else None if message.is_unread else "read before"
+    lines = [envelopes.line(message, remark, page), *quoted]
+    if message.folder == IN and message.kind in ("agent", "assistant"):
+        lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT')}")
+    if message.kind != "notice":
+        lines.append(f"thread: {command_line('mail', 'thread', message.thread, agent=message.agent)}")
+    return lines
+
+
+def _thread_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
+    return [envelopes.line(message, envelopes.state(message), page), *quoted]
+
+
+def _page_flag(shown: Transcript) -> tuple[object, ...]:
+    return ("--page", shown.next_page) if shown.next_page > 1 else ()
+
+
+def _end(shown: Transcript, more: int) -> str:
+    if shown.next_page > 1:
+        return row("end", "the message goes on")
+    return row("end", counted(len(shown.finished), "message"), more and f"{more} more")

@@ -1,0 +1,115 @@
+"""`mail send`, `mail reply` and `mail outbox`."""
+
+from agentwatch import errors
+from agentwatch.cli import envelopes, inputs
+from agentwatch.cli.console import counted, row
+from agentwatch.cli.lifecycle import Run
+from agentwatch.cli.patience import Patience
+from agentwatch.limits import ROWS
+from agentwatch.machine import messages, reading, sending
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.messages import Message
+from agentwatch.machine.outbox import Queued, pending
+from agentwatch.machine.sending import Outgoing, Sent
+from agentwatch.times import rfc3339
+from agentwatch.wire.names import agent_address
+from agentwatch.wire.routes import COPY
+
+QUEUED = "Nothing sends it until another agentwatch command runs; agentwatch mail outbox --flush keeps trying."
+
+
+def send(run: Run) -> None:
+    args = run.args
+    text = inputs.mail_text(args.text, args.text_file)
+    with run.visit() as machine:
+        to = agent_address(args.to, home=machine.name)
+        if to.machine == machine.name and machine.links.standing(to.agent):
+            run.console.note(f"To write to an agent on the machine {to.agent}, name both: {to.agent}/AGENT.")
+        sending.refuse_own_agent(machine.settings, machine.agents, to)
+        run.sync(machine)
+        thread = sending.joined_thread(machine, run.agent, args.thread) if args.thread else None
+        mail, sent = _post(run, machine, Outgoing(run.agent, to, text, thread, key=args.key))
+    _show(run, mail, sent)
+
+
+def reply(run: Run) -> None:
+    text = inputs.mail_text(run.args.text, run.args.text_file)
+    with run.visit() as machine:
+        if (known := messages.find(machine.store, run.args.id)) and known.folder == messages.IN:
+            sending.refuse_own_agent(machine.settings, machine.agents, known.sender)
+        run.sync(machine)
+        message = messages.find(machine.store, run.args.id)
+        if message is None:
+            raise reading.unknown([run.args.id], run.named_agent)
+        mail, sent = _post(run, machine, sending.answer(machine, message, text, run.args.key))
+    _show(run, mail, sent)
+
+
+def outbox(run: Run) -> None:
+    patience = Patience(run.args.timeout if run.args.flush else 0)
+    while True:
+        with run.visit() as machine:
+            run.settle(machine)
+            queued = pending(machine.store)
+        if not queued or patience.is_over:
+            break
+        run.tell_outage("Still trying.")
+        run.console.flush_notes()
+        patience.back_off()
+
+    items = [
+        {"id": item.id, "type": item.type, "to": str(item.recipient), "bytes": item.size}
+        | {"expires_at": rfc3339(item.expires_at), "reason": _why_queued(run, item)}
+        for item in queued
+    ]
+    lines = [row(item.id, item.type, f"to {item.recipient}", _why_queued(run, item)) for item in queued[:ROWS]]
+    if queued[ROWS:]:
+        lines.append(f"{len(queued) - ROWS} more; --json lists all")
+    if queued and run.args.flush:
+        failure = errors.Timeout(f"The outbox still holds {counted(len(queued), 'item')}.")
+        run.console.show({"items": items, "error": failure.to_json()}, lines)
+        raise failure
+    run.console.show({"items": items}, lines or ["The outbox is empty."])
+
+
+def _post(run: Run, machine: Machine, outgoing: Outgoing) -> tuple[Message, Sent]:
+    sent = sending.send(machine, outgoing)
+    run.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
+    mail = messages.sent(machine.store, sent.id)
+    assert mail is not None
+    if mail.reason:
+        run.take_refusal(mail.id)
+        if not sent.is_repeat:
+            sending.take_back(machine, mail)
+        raise mail.reason.error(mail.recipient)
+    return mail, sent
+
+
+def _show(run: Run, mail: Message, sent: Sent) -> None:
+    if mail.state == "queued":
+        run.tell_outage(f"The mail is queued. {QUEUED}")
+        if reason := run.findings.deferred.get(mail.id):
+            run.console.note(f"The mail is queued: {reason.words(mail.recipient)}. {QUEUED}")
+    for address in sent.unlinked:
+        run.console.note(
+            f"{address} gets no copy: there is no link with {address.machine}. "
+            f"To make one: agentwatch link offer {address.machine}"
+        )
+    refused = [queued.recipient for queued in run.findings.refused if queued.type == COPY]
+    wake = envelopes.wake(mail)
+    record = {"id": mail.id, "thread": mail.thread, "to": str(mail.recipient), "state": mail.state}
+    uncopied = [str(address) for address in dict.fromkeys([*sent.unlinked, *refused])]
+    line = row(
+        mail.id,
+        f"to {mail.recipient}",
+        mail.thread != mail.id and f"thread {mail.thread}",
+        mail.state,
+        mail.state != "queued" and wake.detail and f"{wake.state}: {wake.detail}",
+        sent.is_repeat and "sent before with this key",
+    )
+    run.console.show(record | {"wake": wake.to_json(), "repeat": sent.is_repeat, "uncopied": uncopied}, [line])
+
+
+def _why_queued(run: Run, item: Queued) -> str | None:
+    reason = run.findings.deferred.get(item.id)
+    return reason.words(item.recipient) if reason else None

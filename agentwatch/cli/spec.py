@@ -1,0 +1,37 @@
+"""What a command declares about itself."""
+
+from collections.abc import Callable
+from enum import Flag, auto
+from typing import NamedTuple
+
+
+class Need(Flag):
+    NOTHING = 0
+    HOME = auto()  # It belongs to the machine: it takes the lock, and sends what the outbox holds.
+    MAILBOX = auto()  # It is refused on a tunnel machine.
+    ANY_AGENT = auto()  # It acts for the shell's agent, if there is one.
+    AGENT = auto()  # It is refused unless the shell has an agent.
+    PULL = auto()  # It makes an exchange before its work.
+    STANDING = auto()  # It fails if the provisioner rejects the machine's key, rather than use the store.
+
+
+class Arg(NamedTuple):
+    """`name` is as it stands in the usage line: `TO`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`."""
+
+    name: str
+    help: str
+    read: Callable[[str], object] = str
+    default: str | None = None
+
+
+class Command(NamedTuple):
+    name: str
+    handler: str  # `module.function` in this package. Only the command in hand is imported.
+    needs: Need
+    summary: str
+    args: tuple[Arg, ...] = ()
+    json: str = ""
+
+    @property
+    def usage(self) -> str:
+        return " ".join(("agentwatch", self.name, *(arg.name for arg in self.args)))

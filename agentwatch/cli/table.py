@@ -1,0 +1,310 @@
+"""Every command. The allowlist, the parsers, `--help` and docs/commands.md all come from this table."""
+
+from agentwatch import limits
+from agentwatch.cli import values
+from agentwatch.cli.spec import Arg, Command, Need
+from agentwatch.times import SECOND
+from agentwatch.wire.ids import typed_code, typed_fingerprint, typed_id
+from agentwatch.wire.names import agent_address, agent_name, machine_name, tidy
+
+_LOCAL = Need.HOME | Need.ANY_AGENT
+_ARCHIVE = _LOCAL | Need.PULL  # What is in the store stays readable, even on a revoked machine.
+_ONLINE = _ARCHIVE | Need.STANDING
+_OWN_PULL = _LOCAL | Need.STANDING  # The command has a check to make, or a question to ask, first.
+_AGENTS = Need.HOME | Need.MAILBOX
+
+_ID = Arg("ID", "a message's id, or its first 8 or more characters", typed_id)
+_OFFER = Arg("OFFER_ID", "an id from `link offers`", typed_id)
+_LIMIT = Arg("[--limit N]", "the most messages to give", values.count, str(limits.ROWS))
+_PAGE = Arg("[--page N]", "which page of the first message, if it is long", values.count, "1")
+_CHECK = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
+_TEXT = (
+    Arg("[--text TEXT]", "the text; write --text=TEXT if it starts with a dash"),
+    Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
+    Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery", values.send_key),
+)
+_DATA = (
+    Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA"),
+    Arg("[--database URL]", "a sqlite:/// URL, if the database is not in that folder"),
+)
+_DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
+
+_SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS]}'
+_LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
+_TEXTS = '{"messages": [ENVELOPE with "text"], "more", "synced"}'
+_LINK = '{"id", "machine", "user", "fingerprint", "gives", "holds"}'
+
+_MAIL = (
+    Command(
+        "mail send",
+        "send.send",
+        _OWN_PULL | Need.AGENT,
+        "Send mail to an agent on a linked machine.",
+        (Arg("TO", "MACHINE/AGENT"), *_TEXT, Arg("[--thread THREAD]", "post into a thread and bring TO in", typed_id)),
+        _SENT,
+    ),
+    Command("mail reply", "send.reply", _OWN_PULL, "Answer a mail, as the agent it went to.", (_ID, *_TEXT), _SENT),
+    Command(
+        "mail get",
+        "read.get",
+        _ARCHIVE,
+        "Print mail and mark it read. With no id: what waits, oldest first.",
+        (_ID._replace(name="[ID...]"), Arg("[--raw]", "print one mail's text alone, exactly"), _PAGE, _LIMIT),
+        _TEXTS,
+    ),
+    Command("mail inbox", "mail.inbox", _ONLINE | Need.AGENT, "List unread mail.", (_LIMIT,), _LISTING),
+    Command(
+        "mail history", "mail.history", _ARCHIVE | Need.AGENT, "List the latest mail, in and out.", (_LIMIT,), _LISTING
+    ),
+    Command(
+        "mail thread",
+        "read.thread",
+        _ARCHIVE | Need.AGENT,
+        "Print a thread, oldest first. Marks nothing read.",
+        (
+            Arg("THREAD", "the id of the thread, or of a message in it", typed_id),
+            Arg("[--start ID]", "begin at this message", typed_id),
+            _PAGE,
+            _LIMIT,
+        ),
+        '{"thread", "participants": [ADDRESS], ' + _TEXTS[1:],
+    ),
+    Command(
+        "mail recover",
+        "read.recover",
+        _ARCHIVE | Need.AGENT,
+        "Print mail that a `mail get` began to show and never finished.",
+        (Arg("[--since DURATION]", "also what was read in that time, such as 30m", values.duration), _LIMIT),
+        _TEXTS,
+    ),
+    Command(
+        "mail status",
+        "mail.status",
+        _ARCHIVE,
+        "Say what became of a mail.",
+        (_ID,),
+        '{"id", "state", "reason", "reason_code", "wake": {"state", "detail"}, "synced"}',
+    ),
+    Command(
+        "mail outbox",
+        "send.outbox",
+        _LOCAL,
+        "Try the outbox, and list what is still in it.",
+        (
+            Arg("[--flush]", "keep trying until it is empty"),
+            Arg("[--timeout S]", "seconds after which --flush gives up, with exit 1", values.seconds, "60"),
+        ),
+        '{"items": [{"id", "type", "to", "bytes", "expires_at", "reason"}]}',
+    ),
+    Command("mail rules", "mail.rules", _LOCAL, "Say how far to trust each kind of mail.", (), '{"rules", "kinds"}'),
+    Command(
+        "wait mail",
+        "wait.mail",
+        _ONLINE | Need.AGENT | Need.MAILBOX,
+        "Wait for unread mail that no earlier wait listed, and list it.",
+        (
+            Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.MAIL_WAIT // SECOND)),
+            _LIMIT,
+        ),
+        _LISTING,
+    ),
+)
+
+_MACHINE = (
+    Command(
+        "register",
+        "register.register",
+        Need.HOME,
+        "Register this machine under a reserved name. Run again, it resumes.",
+        (
+            Arg("--name NAME", "the name that the operator reserved", machine_name),
+            Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it"),
+            Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
+        ),
+        '{"machine", "state": "waiting"|"registered", "code", "fingerprint"}',
+    ),
+    Command(
+        "whoami",
+        "register.whoami",
+        _LOCAL,
+        "Say which machine and agent this shell is.",
+        (),
+        '{"machine", "agent", "agent_source", "agent_messaging", "fingerprint", "provisioner"}',
+    ),
+    Command(
+        "agent register",
+        "agent.register",
+        _AGENTS | Need.STANDING,
+        "Name the agent of this shell, and make it reachable.",
+        (Arg("--name NAME", "1 to 32 characters of a-z, 0-9 and -", agent_name),),
+        '{"agent", "address", "conversation", "previous", "synced"}',
+    ),
+    Command(
+        "agent list",
+        "agent.listing",
+        _AGENTS,
+        "List this machine's agents and their conversation ids.",
+        (),
+        '{"agents": [{"name", "last_active", "conversations": [{"id", "this_shell"}]}]}',
+    ),
+    Command(
+        "agent remove",
+        "agent.remove",
+        _AGENTS | Need.STANDING,
+        "Retire an agent, so that mail to it is refused.",
+        (Arg("NAME", "the agent", agent_name),),
+        '{"agent", "unread", "synced"}',
+    ),
+    Command(
+        "agent messaging",
+        "agent.messaging",
+        _AGENTS,
+        "Show or name the tool that this machine's agents use among themselves.",
+        (
+            Arg("[--set TEXT]", "one line; {agent} and {conversation} in it are filled in"),
+            Arg("[--clear]", "go back to the generic words"),
+        ),
+        '{"agent_messaging"}',
+    ),
+)
+
+_LINKS = (
+    Command(
+        "link offer",
+        "link.offer",
+        _OWN_PULL,
+        "Offer a link to another machine.",
+        (Arg("MACHINE", "its name", machine_name), _CHECK),
+        '{"id", "to", "fingerprint", "state"}',
+    ),
+    Command(
+        "link offers",
+        "link.offers",
+        _ONLINE | Need.MAILBOX,
+        "List the offers that wait here.",
+        (),
+        '{"offers": [{"id", "from", "fingerprint", "grants", "expires_at", "key_changed"}], "synced"}',
+    ),
+    Command(
+        "link accept",
+        "link.accept",
+        _ONLINE | Need.MAILBOX,
+        "Accept an offer. Do so only when the operator asks.",
+        (_OFFER, _CHECK),
+        _LINK[:-1] + ', "state"}',
+    ),
+    Command(
+        "link decline",
+        "link.decline",
+        _ARCHIVE | Need.MAILBOX,
+        "Drop an offer. Nothing is sent.",
+        (_OFFER,),
+        '{"id", "from"}',
+    ),
+    Command(
+        "link list",
+        "link.listing",
+        _ARCHIVE,
+        "List the links, and this machine's open offers.",
+        (),
+        f'{{"links": [{_LINK}], "offered": [{{"id", "to", "fingerprint", "expires_at"}}], "requests": [], "synced"}}',
+    ),
+    Command(
+        "link remove",
+        "link.remove",
+        _ARCHIVE,
+        "End a link for good, or withdraw an offer.",
+        (Arg("LINK", "the other machine's name, or the link's id", tidy),),
+        '{"machine", "removed": [ID], "state"}',
+    ),
+    Command(
+        "link identity",
+        "link.identity",
+        _LOCAL,
+        "Print this machine's name and fingerprint.",
+        (),
+        '{"machine", "fingerprint"}',
+    ),
+)
+
+
+def _provisioner(name: str, handler: str, summary: str, args: tuple[Arg, ...], json: str) -> Command:
+    return Command(f"provisioner {name}", f"provisioner.{handler}", Need.NOTHING, summary, args + _DATA, json)
+
+
+_PROVISIONER = (
+    _provisioner(
+        "serve",
+        "serve",
+        "Run the provisioner. It sets itself up on first start.",
+        (
+            Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8750"),
+            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered"),
+        ),
+        '{"listening", "url", "data"}',
+    ),
+    _provisioner(
+        "reserve",
+        "reserve",
+        "Reserve a machine's name.",
+        (Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name), Arg("[--tunnel]", "for a tunnel machine")),
+        '{"machine", "role"}',
+    ),
+    _provisioner(
+        "approve",
+        "approve",
+        "Approve a machine's key. A key that it had before is replaced.",
+        (
+            Arg("CODE", "the code that `register` printed", typed_code),
+            Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint),
+        ),
+        '{"machine", "fingerprint", "replaced"}',
+    ),
+    _provisioner(
+        "machines",
+        "listing",
+        "List the machines.",
+        (),
+        '{"machines": [{"name", "role", "state", "fingerprint", "agents", "unread", "last_seen", "version"}]}',
+    ),
+    _provisioner(
+        "revoke",
+        "revoke",
+        "End a machine. What is held for it is refused, and its senders are told.",
+        (Arg("NAME", "the machine", machine_name),),
+        '{"machine", "refused"}',
+    ),
+    _provisioner(
+        "limits",
+        "quotas",
+        "Show the provisioner's limits, or change some.",
+        (Arg("[NAME=N...]", "a limit and its new value", values.quota),),
+        '{"limits": {NAME: N}}',
+    ),
+    _provisioner(
+        "doorbell set",
+        "set_doorbell",
+        "Set the webhook that rings when an agent has mail.",
+        (
+            _DOORBELL,
+            Arg("--url URL", "where rings are posted"),
+            Arg("[--kind KIND]", "the format of a ring", values.doorbell_kind, "webhook"),
+            Arg("[--secret-file FILE]", "the whsec_ secret; - is stdin. Without it, one is made and printed once"),
+        ),
+        '{"agent", "kind", "secret"}',
+    ),
+    _provisioner(
+        "doorbell list",
+        "list_doorbells",
+        "List the doorbells and their last answers.",
+        (),
+        '{"doorbells": [{"agent", "kind", "host", "state", "answer"}]}',
+    ),
+    _provisioner("doorbell remove", "remove_doorbell", "Remove a doorbell.", (_DOORBELL,), '{"agent"}'),
+)
+
+SECTIONS = {"Mail": _MAIL, "Machine and agents": _MACHINE, "Links": _LINKS, "Provisioner": _PROVISIONER}
+COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
+
+# A mailbox machine has no daemon, so it refuses these by name rather than call them unknown.
+GATEWAY_NOUNS = ("gateway", "health", "restart", "session")

@@ -1,0 +1,56 @@
+"""Readers for the values of flags. Each raises `Usage` with the form that it expects."""
+
+import re
+
+from agentwatch.errors import Usage
+from agentwatch.limits import Quotas
+from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+
+_UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
+
+
+def count(typed: str) -> int:
+    digits = typed.strip().replace(",", "").replace("_", "")
+    if not re.fullmatch(r"[0-9]{1,15}", digits) or int(digits) == 0:
+        raise Usage(f"{typed!r} is not a count.", "Give a whole number from 1 up.")
+    return int(digits)
+
+
+def duration(typed: str) -> int:
+    match = re.fullmatch(rf"({_NUMBER}) ?([a-z]+)", typed.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise Usage(f"{typed!r} is not a duration.", "Give a number and a unit, such as 90s, 30m, 2h or 1d.")
+    return round(float(match[1]) * _UNITS[match[2]])
+
+
+def seconds(typed: str) -> int:
+    """In milliseconds. The unit may be left out."""
+    return duration(typed.strip() + "s" if re.fullmatch(_NUMBER, typed.strip()) else typed)
+
+
+def send_key(typed: str) -> str:
+    if not typed.strip():  # Most likely an unset shell variable, which would make all sends one.
+        raise Usage("The --key is empty.", "Give a word that names this message, or leave out --key.")
+    return typed.strip()
+
+
+def listen_address(typed: str) -> tuple[str, int]:
+    match = re.fullmatch(r"\[?([^\s/]*?)\]?:([0-9]{1,5})", typed.strip())
+    if not match or int(match[2]) > 65535:
+        raise Usage(f"{typed!r} is not an address to listen on.", "Write it as HOST:PORT, such as 127.0.0.1:8750.")
+    return match[1] or "127.0.0.1", int(match[2])
+
+
+def quota(typed: str) -> tuple[str, int]:
+    name, _, value = typed.partition("=")
+    name = name.strip().lower().replace("-", "_")
+    if name not in Quotas._fields:
+        raise Usage(f"{name!r} is not a limit.", f"Write NAME=N, with one of: {', '.join(Quotas._fields)}.")
+    return name, count(value)
+
+
+def doorbell_kind(typed: str) -> str:
+    if typed.strip().lower() != "webhook":
+        raise Usage(f"{typed!r} is not a kind of doorbell.", "This build has one kind: webhook.")
+    return "webhook"

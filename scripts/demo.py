@@ -1,0 +1,129 @@
+"""`make demo`: a provisioner, two machines and a doorbell in a throwaway folder, driven through the real CLI."""
+
+import json
+import queue
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+PROGRAM = Path(sys.executable).with_name("agentwatch")
+PATIENCE = 30  # Seconds.
+
+
+class Shell:
+    """A shell on one machine. It inherits no variable, so the demo cannot reach a real home or agent."""
+
+    def __init__(self, label: str, **variables: str) -> None:
+        self.label, self.variables = label, variables
+
+    def start(self, *words: str) -> "subprocess.Popen[str]":
+        print(f"\n{self.label}$ {shlex.join(('agentwatch', *words))}")
+        pipe = subprocess.PIPE
+        return subprocess.Popen([PROGRAM, *words], env=self.variables, stdout=pipe, stderr=subprocess.STDOUT, text=True)
+
+    def run(self, *words: str) -> str:
+        process = self.start(*words)
+        output, _ = process.communicate(timeout=PATIENCE)
+        print(output, end="")
+        if process.returncode:
+            sys.exit(f"The demo stopped: that command exited {process.returncode}.")
+        return output
+
+    def prefix(self) -> str:
+        return shlex.join(("env", *(f"{name}={value}" for name, value in self.variables.items()), str(PROGRAM)))
+
+
+def doorbell(rings: "queue.Queue[str]") -> str:
+    """Start a stand-in for a platform's webhook trigger, and return its URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            rings.put(self.rfile.read(int(self.headers["content-length"])).decode())
+            self.send_response(204)
+            self.end_headers()
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}/ring"
+
+
+def found(pattern: str, output: str) -> str:
+    match = re.search(pattern, output)
+    if match is None:
+        sys.exit(f"The demo stopped: it expected {pattern!r} in: {output}")
+    return match[1]
+
+
+def step(title: str) -> None:
+    print(f"\n\n# {title}")
+
+
+def set_up(operator: Shell, url: str, home: Path, agent: str) -> Shell:
+    name = home.name
+    shell = Shell(name, HOME=str(home), CURSOR_CONVERSATION_ID=f"demo-chat-{agent}")
+    operator.run("provisioner", "reserve", name)
+    waiting = shell.run("register", "--name", name, "--provisioner", url, "--no-wait")
+    code, fingerprint = found(r"code: (\S+)", waiting), found(r"fingerprint: (\S+)", waiting)
+    operator.run("provisioner", "approve", code, "--fingerprint", fingerprint)
+    shell.run("register", "--name", name)
+    shell.run("agent", "register", "--name", agent)
+    return shell
+
+
+def play(folder: Path, operator: Shell, url: str) -> None:
+    step("Register two machines, with one agent each")
+    alpha = set_up(operator, url, folder / "alpha", "sol")
+    beta = set_up(operator, url, folder / "beta", "manager")
+
+    step("Link them, and give beta/manager a doorbell")
+    beta.run(*found(r"agentwatch (link accept .*)", alpha.run("link", "offer", "beta")).split())
+    rings: queue.Queue[str] = queue.Queue()
+    operator.run("provisioner", "doorbell", "set", "beta/manager", "--url", doorbell(rings))
+
+    step("The loop: send, ring, read, reply")
+    sent = found(r"^(\w+)", alpha.run("mail", "send", "beta/manager", "--text", "Is the release branch green?"))
+    ring = rings.get(timeout=PATIENCE)
+    print(f"\nThe doorbell rings: {ring}")
+    woken = Shell("beta, in a run that names no agent", HOME=beta.variables["HOME"])
+    for id in json.loads(ring)["ids"]:
+        woken.run("mail", "get", id)
+        woken.run("mail", "reply", id, "--text", "Yes. Go ahead and tag it.")
+    alpha.run("mail", "status", sent)
+    found(r"(Go ahead)", alpha.run("mail", "get"))
+
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return
+    step("Carry on in another terminal. Rings show up here, and Ctrl-C removes everything.")
+    for name, shell in (("alpha", alpha), ("beta", beta), ("operator", operator)):
+        print(f'{name}() {{ {shell.prefix()} "$@"; }}')
+    print("alpha mail send beta/manager --text 'One more thing'\nbeta mail get")
+    while True:
+        print(f"\nThe doorbell rings: {rings.get()}")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="agentwatch-demo-") as temporary, suppress(KeyboardInterrupt):
+        folder = Path(temporary)
+        operator = Shell("operator", HOME=temporary, AGENTWATCH_PROVISIONER_DATA=str(folder / "provisioner"))
+        step("Start a provisioner")
+        with operator.start("provisioner", "serve", "--listen", "127.0.0.1:0") as provisioner:
+            try:
+                assert provisioner.stdout is not None
+                print(started := provisioner.stdout.readline(), end="")
+                threading.Thread(target=provisioner.stdout.read, daemon=True).start()  # Its log must not fill the pipe.
+                play(folder, operator, found(r"(http://[\d.:]+)", started))
+            finally:
+                provisioner.terminate()
+
+
+if __name__ == "__main__":
+    main()
