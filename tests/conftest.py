@@ -1,0 +1,69 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.servers import Proxy, Receiver  # noqa: E402
+from tests.support.world import Provisioner, link  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that would skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"Skips are forbidden here: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_real_home(tmp_path_factory):
+    os.environ["HOME"] = str(tmp_path_factory.mktemp("not-the-real-home"))
+
+
+@pytest.fixture
+def provisioner(tmp_path):
+    provisioner = Provisioner(tmp_path)
+    provisioner.start()
+    yield provisioner
+    provisioner.close()
+    assert "Traceback" not in provisioner.log.read_text()
+
+
+@pytest.fixture
+def alpha(provisioner):
+    return provisioner.machine("alpha", "sol")
+
+
+@pytest.fixture
+def beta(provisioner, alpha):
+    """Linked with alpha."""
+    return link(alpha, provisioner.machine("beta", "manager"))
+
+
+@pytest.fixture
+def gamma(provisioner):
+    """Linked with nobody."""
+    return provisioner.machine("gamma", "scout")
+
+
+@pytest.fixture
+def proxy(provisioner):
+    with Proxy(provisioner.url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def doorbell(provisioner, beta):
+    """The receiver of beta/manager's rings."""
+    with Receiver() as receiver:
+        receiver.secret = provisioner.json("doorbell", "set", "beta/manager", "--url", receiver.url)["secret"]
+        yield receiver

@@ -1,0 +1,160 @@
+"""A provisioner process, and machines that are registered with it."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from agentwatch.machine import exchange, sending
+from agentwatch.machine.client import Client
+from agentwatch.machine.home import Home
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.transport import HttpTransport
+from agentwatch.times import system_clock
+from agentwatch.wire.names import Address
+from tests.support.shell import PATIENCE, Shell
+
+
+def query(path, sql, *values):
+    with closing(sqlite3.connect(path, timeout=PATIENCE)) as db, db:
+        return db.execute(sql, values).fetchall()
+
+
+class Provisioner(Shell):
+    def __init__(self, folder):
+        self.folder, self.data, self.log = folder, folder / "provisioner", folder / "provisioner.log"
+        super().__init__(folder / "operator", AGENTWATCH_PROVISIONER_DATA=str(self.data))
+        self.database = self.data / "provisioner.sqlite3"
+        self.url, self.process, self.hosts = "http://127.0.0.1:0", None, []
+        self._offset = 0
+        self.clock = lambda: system_clock() + self._offset
+        self.advance(0)
+        self.ok("limits")  # Creates the database here, where Alembic is imported already.
+
+    def run(self, *words, **options):
+        return super().run("provisioner", *words, **options)
+
+    def start(self):
+        shifted = [sys.executable, Path(__file__).with_name("shifted.py"), self.folder / "offset"]
+        serve = ["provisioner", "serve", "--json", "--listen", self.url.removeprefix("http://")]
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen([*shifted, *serve], env=self.env, stdout=subprocess.PIPE, stderr=log)
+        self.children.append(self.process)
+        with self.process.stdout as output:
+            self.url = json.loads(output.readline())["listening"]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def down(self):
+        self.kill()
+        yield
+        self.start()
+
+    def advance(self, milliseconds):
+        self._offset += milliseconds
+        draft = self.folder / "offset.new"
+        draft.write_text(str(self._offset))
+        draft.replace(self.folder / "offset")
+
+    def query(self, sql, *values):
+        return query(self.database, sql, *values)
+
+    def back_up(self):
+        self.query("VACUUM INTO ?", str(self.folder / "backup"))
+
+    def restore(self):
+        with self.down():
+            for path in self.data.glob("provisioner.sqlite3*"):
+                path.unlink()
+            shutil.copy(self.folder / "backup", self.database)
+
+    def host(self, name, agent=None):
+        """A machine that has not registered. Its home has a space and an accent in it, as real ones do."""
+        host = Host(self.folder / f"{name} hôme", name, agent)
+        self.hosts.append(host)
+        return host
+
+    def admit(self, host):
+        waiting = host.json("register", "--name", host.name, "--provisioner", self.url, "--no-wait")
+        self.ok("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])
+        host.fingerprint = host.json("register", "--name", host.name)["fingerprint"]
+
+    def machine(self, name, agent):
+        host = self.host(name, agent)
+        self.ok("reserve", name)
+        self.admit(host)
+        host.ok("agent", "register", "--name", agent)
+        return host
+
+    def close(self):
+        for host in self.hosts:
+            host.close()
+        super().close()
+
+
+class Host(Shell):
+    """A mailbox machine, seen from the shell of its first agent."""
+
+    def __init__(self, home, name, agent):
+        super().__init__(home, CURSOR_CONVERSATION_ID=f"chat-of-{agent}")
+        self.name, self.agent, self.address, self.paths = name, agent, f"{name}/{agent}", Home(home)
+        self.fingerprint = None
+
+    def send(self, to, text="hello", *flags, **env):
+        return self.json("mail", "send", to, f"--text={text}", *flags, **env)["id"]
+
+    def inbox(self, **env):
+        return [message["id"] for message in self.json("mail", "inbox", "--limit", 10_000, **env)["messages"]]
+
+    def get(self, *ids, **env):
+        return self.json("mail", "get", *ids, **env)["messages"]
+
+    def state(self, id):
+        return self.json("mail", "status", id)["state"]
+
+    def links(self):
+        return [link["machine"] for link in self.json("link", "list")["links"]]
+
+    def add_agent(self, name):
+        self.ok("mail", "inbox", AGENTWATCH_AGENT=name)
+
+    def query(self, sql, *values):
+        return query(self.paths.store, sql, *values)
+
+    def point_at(self, url):
+        settings = json.loads(self.paths.mailbox.read_text())
+        self.paths.mailbox.write_text(json.dumps(settings | {"provisioner": url}))
+
+    def lose_key(self, provisioner):
+        self.paths.identity_key.unlink()
+        provisioner.admit(self)
+
+    @contextmanager
+    def opened(self):
+        with closing(Machine(self.paths, self.clock)) as machine:
+            yield machine
+
+    def client(self):
+        with self.opened() as machine:
+            transport = HttpTransport(machine.settings.provisioner)
+            return Client(transport, machine.keys, machine.clock, machine.provisioner_id)
+
+    def send_many(self, to, texts):
+        """Queue them all, then post them in as few exchanges as they fit into."""
+        with self.opened() as machine:
+            mails = (sending.Outgoing(self.agent, Address.of(to), text) for text in texts)
+            ids = [sending.send(machine, mail).id for mail in mails]
+            exchange.sync(machine, self.client(), exchange.Findings())
+        return ids
+
+
+def link(offering, accepting):
+    accepting.ok("link", "accept", offering.json("link", "offer", accepting.name)["id"])
+    assert accepting.name in offering.links()
+    return accepting
