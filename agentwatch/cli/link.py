@@ -125,7 +125,7 @@ def _post(run: Run, machine: Machine, link: Link) -> str:
     if not unsent():
         return "held"
     run.tell_outage(f"{link.machine} has not been told yet. {QUEUED}")
-    if reason := run.findings.deferred.get(unsent()[0]):
+    if reason := run.findings.stalled.get(link.id):
         run.console.note(f"{link.machine} has not been told yet: {reason.words(Address(link.machine))}. {QUEUED}")
     return "queued"
 

@@ -42,7 +42,7 @@ def status(run: Run) -> None:
         if mail.folder == messages.OUT and mail.state in ("held", "delivered"):
             run.sync(machine, wakes_of=(mail.id,))
             mail = messages.sent(machine.store, mail.id) or mail
-    cause = mail.reason or (run.findings.deferred.get(mail.id) if mail.state == "queued" else None)
+    cause = mail.reason or (run.findings.stalled.get(mail.link) if mail.state == "queued" else None)
     reason, wake = cause and cause.words(mail.recipient), envelopes.wake(mail)
     record = {"id": mail.id, "state": mail.state, "reason": reason, "reason_code": cause and cause.code}
     line = row(mail.id, f"to {mail.recipient}", mail.state, reason or (wake.detail and f"{wake.state}: {wake.detail}"))

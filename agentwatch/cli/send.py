@@ -88,7 +88,7 @@ def _post(run: Run, machine: Machine, outgoing: Outgoing) -> tuple[Message, Sent
 def _show(run: Run, mail: Message, sent: Sent) -> None:
     if mail.state == "queued":
         run.tell_outage(f"The mail is queued. {QUEUED}")
-        if reason := run.findings.deferred.get(mail.id):
+        if reason := run.findings.stalled.get(mail.link):
             run.console.note(f"The mail is queued: {reason.words(mail.recipient)}. {QUEUED}")
     for address in sent.unlinked:
         run.console.note(
@@ -111,5 +111,5 @@ def _show(run: Run, mail: Message, sent: Sent) -> None:
 
 
 def _why_queued(run: Run, item: Queued) -> str | None:
-    reason = run.findings.deferred.get(item.id)
+    reason = run.findings.stalled.get(item.link)
     return reason.words(item.recipient) if reason else None

@@ -68,13 +68,16 @@ class Client:
     def _read(self, response: Response, parse: Callable[[Fields], T]) -> T:
         try:
             fields = Fields.parse(response.body)
-            self._clock.correct(fields.number("time"))
+            now = fields.number("time")
             if response.status == 200:
-                return parse(fields)
+                answer = parse(fields)
+                self._clock.correct(now)  # Only now is it clear that a provisioner gave this time.
+                return answer
             code, message = fields.child("error").text("code", WORD), fields.child("error").text("message")[:200]
         except errors.Malformed as error:
             raise self._unusable(f"answered {response.status} with something other than agentwatch's reply") from error
         if code == errors.ClockSkew.code:
+            self._clock.correct(now)
             raise errors.ClockSkew(message)
         if code in _REFUSALS:
             raise _REFUSALS[code](message)

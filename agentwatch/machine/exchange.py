@@ -11,7 +11,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.outbox import Queued
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
-from agentwatch.wire.exchange import LATER, REFUSED, Ask, Post, Reply
+from agentwatch.wire.exchange import REFUSED, Ask, Post, Reply
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import LINK_ITEMS
@@ -23,7 +23,7 @@ class Findings:
 
     tried: set[str] = field(default_factory=set)
     refused: dict[Queued, Reason] = field(default_factory=dict)
-    deferred: dict[str, Reason] = field(default_factory=dict)
+    stalled: dict[str | None, Reason] = field(default_factory=dict)  # By link: why its posts have to wait.
     set_aside: list[str] = field(default_factory=list)
     keys: dict[str, PublicKeys] = field(default_factory=dict)
 
@@ -41,7 +41,8 @@ def sync(
     store, agents = machine.store, machine.agents
     deadline = time.monotonic() + limits.SYNC_DEADLINE / SECOND
     tried: set[str] = set()
-    stalled: set[str | None] = set()
+    stalled, rewinds = findings.stalled, 0
+    stalled.clear()
     if not _is_rereading(machine) and receipts.are_owed(store):
         with machine.transaction():
             for draft in receipts.drafts(store, machine.party(), machine.links):
@@ -52,16 +53,17 @@ def sync(
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
         names = tuple(agents.last_active), tuple(agents.retired)
         reply = client.exchange(Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of))
-        verdicts = dict(zip(batch, reply.verdicts, strict=False))  # None at all, if the reply is `rewound`.
         with machine.transaction():
             _commit(machine, batch, reply, findings)
-        tried.update(queued.id for queued in verdicts)
-        stalled.update(queued.link for queued, verdict in verdicts.items() if verdict.state == LATER)
+        if reply.rewound:
+            rewinds += 1
+        else:
+            tried.update(queued.id for queued in batch)
 
         if not reply.more and not outbox.batch(store, tried, stalled):
             findings.tried.update(queued.id for queued in outbox.pending(store))
             return
-        if time.monotonic() > deadline:
+        if rewinds > 1 or time.monotonic() > deadline:
             raise Unreachable(f"The exchange with {machine.settings.provisioner} is not finished; the next goes on.")
 
 
@@ -72,7 +74,7 @@ def _commit(machine: Machine, batch: dict[Queued, Post], reply: Reply, findings:
         store.put("rereading", "yes")
         machine.cursor = None
 
-    for queued, verdict in zip(batch, reply.verdicts, strict=False):
+    for queued, verdict in zip(batch, reply.verdicts, strict=False):  # A `rewound` reply has none.
         if verdict.wake:
             status.set_wake(store, queued.id, verdict.wake)
         if verdict.reason and verdict.state == REFUSED:
@@ -81,7 +83,7 @@ def _commit(machine: Machine, batch: dict[Queued, Post], reply: Reply, findings:
             if queued.type in LINK_ITEMS and not batch[queued].again:
                 machine.links.abandon(queued.link, now)
         elif verdict.reason:
-            findings.deferred[queued.id] = verdict.reason
+            findings.stalled.setdefault(queued.link, verdict.reason)
     for id, wake in reply.wakes.items():
         status.set_wake(store, id, wake)
     findings.keys.update(reply.keys)

@@ -41,7 +41,8 @@ STEPS = (
         announced INTEGER NOT NULL DEFAULT 0,  -- a `wait mail` printed it
         UNIQUE (id, agent)
     );
-    CREATE INDEX unread ON messages (agent, seq) WHERE folder = 'in' AND state = 'delivered';
+    -- Its constant columns make SQLite prefer it to `history`, which grows with all the mail ever read.
+    CREATE INDEX unread ON messages (agent, folder, state, seq) WHERE folder = 'in' AND state = 'delivered';
     CREATE INDEX history ON messages (agent, seq) WHERE folder != 'copy';
     CREATE INDEX threads ON messages (agent, thread);
     CREATE INDEX unconfirmed ON messages (expires_at) WHERE state IN ('queued', 'held');

@@ -1,0 +1,158 @@
+"""What holds for every command: usage errors, --json, --help, the allowlist, and what gets imported."""
+
+import re
+import subprocess
+import sys
+import tarfile
+from io import BytesIO
+
+import pytest
+
+from agentwatch.cli.spec import Need
+from agentwatch.cli.table import COMMANDS
+from tests.support.shell import REPOSITORY, Shell, finish, need
+
+SERVER = {"alembic", "sqlalchemy", "starlette", "uvicorn", "cryptography", "platformdirs"}
+ID = "0" * 20
+SAMPLES = {"ID": ID, "OFFER_ID": ID, "THREAD": ID, "TO": "b/x"}
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return Shell(tmp_path, CURSOR_CONVERSATION_ID="chat-of-sol")
+
+
+def complete_line(command):
+    required = (word for arg in command.args if arg.name[0] != "[" for word in arg.name.split())
+    text = ["--text", "hi"] if "--text" in command.usage else []
+    return [*command.name.split(), *(word if word[0] == "-" else SAMPLES.get(word, "x") for word in required), *text]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "",
+        "mail",
+        "mail snd b/x",
+        "bogus",
+        "--limit 5 mail inbox",
+        "mail inbox --lim 5",
+        "mail inbox --limit 0",
+        "mail inbox --limit many",
+        "mail inbox extra",
+        "mail status",
+        "mail status short",
+        "mail send b/x",
+        "mail send b/x --text",
+        "mail send b/x --text -h",
+        "mail send b/x --text --help",
+        "mail send b/x --text --json hi",
+        "mail send b/x --text a --text b",
+        "mail send b/x --text a --text-file b",
+        "mail send b/x --txt hi",
+        "mail send b/x --text hi --key=",
+        f"mail get {ID} {ID} --raw",
+        "mail recover --since 30",
+        "wait mail --timeout nan",
+        "wait mail --timeout=-1",
+        "agent messaging --set x --clear",
+        "register --name a_b",
+        "provisioner serve --listen 8750",
+        "provisioner limits hold=3",
+        "provisioner machines --database mysql://db",
+        "provisioner doorbell set manager --url https://example.org",
+        "provisioner doorbell set b/x --url https://example.org --kind carrier-pigeon",
+    ],
+)
+def test_usage_errors_exit_2_and_touch_nothing(shell, words):
+    as_json = shell.run("--json", *words.split())
+    assert (as_json.status, as_json.json["error"]["code"], as_json.err) == (2, "usage", "")
+    if "--json" not in words:
+        as_text = shell.run(*words.split())
+        assert (as_text.status, as_text.out, as_text.err.count("\n")) == (2, "", 2)
+    assert list(shell.home.iterdir()) == []
+
+
+def test_json_works_anywhere_on_the_line(alpha):
+    for place in range(4):
+        words = ["mail", "inbox", "--limit=1"]
+        words.insert(place, "--json")
+        assert alpha.run(*words).json == {"messages": [], "more": 0, "synced": True}
+
+
+@pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
+def test_every_command_has_help(shell, command):
+    lines = shell.ok(*command.name.split(), "--help").splitlines()
+    assert lines[:2] == [command.usage, command.summary]
+    assert len(lines) == 3 + len(command.args)
+    assert f"  {command.name} " in shell.json("-h")["help"]
+
+
+@pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if Need.HOME in command.needs])
+def test_before_registration_a_command_says_to_register(shell, name):
+    result = shell.run(*complete_line(COMMANDS[name]))
+    assert result.status == {"mail rules": 0, "register": 2}.get(name, 1)
+    assert ("--provisioner URL" in result.err) == (name != "mail rules")
+
+
+@pytest.mark.parametrize("words", ["restart", "health", "session start x", "gateway serve"])
+def test_a_mailbox_machine_refuses_gateway_commands_naming_its_file(alpha, words):
+    error = alpha.error(*words.split())
+    assert (error["code"], str(alpha.paths.mailbox) in error["message"]) == ("wrong_role", True)
+    assert "tunnel" not in error["hint"]
+    alpha.paths.api_token.touch()
+    assert "looks like a tunnel machine" in alpha.error(*words.split())["hint"]
+
+
+@pytest.mark.parametrize("words", ["agent list", "agent register --name x", "wait mail", "link offers"])
+def test_a_tunnel_machine_refuses_mailbox_commands(shell, words):
+    token = shell.home / ".config/agentwatch/tokens/api-token"
+    token.parent.mkdir(parents=True)
+    token.touch()
+    assert shell.error(*words.split())["code"] == "wrong_role"
+
+
+def test_a_home_that_cannot_be_used_is_named(shell):
+    (shell.home / ".local").write_text("a file")
+    error = shell.error("whoami")
+    assert (error["code"], str(shell.home) in error["message"]) == ("file_error", True)
+
+
+def test_a_command_imports_only_what_it_needs(provisioner, alpha):
+    def imports(*words):
+        result = alpha.spawn(*words, PYTHONPROFILEIMPORTTIME="1")
+        assert result.status == 0
+        return set(re.findall(r"\| +([\w.]+)$", result.err, re.MULTILINE))
+
+    assert {name for name in imports("--version") if name.startswith("agentwatch.")} <= {
+        "agentwatch.__main__",
+        "agentwatch.version",
+    }
+    assert not imports("--help") & {"nacl", "sqlite3", "httpx", *SERVER}
+    assert not imports("whoami") & {"httpx", "ssl", *SERVER}
+    online = imports("mail", "inbox")
+    assert (online & SERVER, "httpx" in online) == (set(), True)
+    assert not imports("provisioner", "machines", "--data", provisioner.data) & {"alembic", "httpx", "uvicorn"}
+
+
+def test_without_the_server_extra_the_provisioner_says_how_to_get_it(shell):
+    script = "import sys; sys.modules['sqlalchemy'] = None; from agentwatch.__main__ import main; sys.exit(main())"
+    result = finish(shell.launch([sys.executable, "-c", script, "provisioner", "machines"]))
+    assert (result.status, ".[server]" in result.err) == (1, True)
+
+
+def test_a_release_knows_its_commit(shell, tmp_path):
+    def git(*words):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        return subprocess.check_output([need("git"), *identity, *words], cwd=tmp_path)
+
+    (tmp_path / "agentwatch").mkdir()
+    for name in (".gitattributes", "agentwatch/__init__.py", "agentwatch/__main__.py", "agentwatch/version.py"):
+        (tmp_path / name).write_bytes((REPOSITORY / name).read_bytes())
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "release"]):
+        git(*words)
+    with tarfile.open(fileobj=BytesIO(git("archive", "HEAD"))) as release:
+        (tmp_path / "agentwatch/version.py").write_bytes(release.extractfile("agentwatch/version.py").read())
+    version = subprocess.check_output([sys.executable, "-m", "agentwatch", "--version"], cwd=tmp_path, text=True)
+    assert version == f"agentwatch 0.1.0+{git('rev-parse', 'HEAD').decode()[:7]}\n"
+    assert shell.json("--version")["version"].startswith("0.1.0")

@@ -1,0 +1,180 @@
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentwatch import limits
+from agentwatch.cli.console import escaped
+from agentwatch.cli.transcript import paginate, size
+from agentwatch.machine import exchange, reading
+from agentwatch.times import HOUR
+
+NOBODY = {"CURSOR_CONVERSATION_ID": None}
+UNKNOWN = "0" * 20
+
+
+def follow(host, first):
+    """Run each `next:` command as printed, and return all the outputs."""
+    outputs = [first]
+    while step := re.search(r"(?m)^next[^:]*: (.*)", outputs[-1]):
+        outputs.append(host.sh(step[1]).out)
+    for output in outputs:
+        assert len(output.encode()) <= limits.PAGE_BYTES
+        assert output.splitlines()[-1].startswith("end · ")
+    return outputs
+
+
+def unquoted(lines):
+    return "".join(line[2:] if line.startswith("|+") else "\n" + line[2:] for line in lines if line[0] == "|")[1:]
+
+
+def test_get_prints_the_envelope_the_text_and_commands_that_run_anywhere(alpha, beta):
+    id = alpha.send("beta/manager", "one\n\ntwo\n")
+    envelope, *text, reply, thread, end = beta.ok("mail", "get", id, **NOBODY).splitlines()
+    assert re.fullmatch(
+        rf"{id} · from alpha/sol · to beta/manager · agent · [\d-]{{10}}T[\d:]{{8}}Z · 9 bytes", envelope
+    )
+    assert (text, end) == (["| one", "| ", "| two"], "end · 1 message")
+    assert f" · thread {id} · " in beta.sh(reply.removeprefix("reply: ")).out
+    assert beta.sh(thread.removeprefix("thread: ")).out.endswith("| TEXT\nend · 2 messages\n")
+
+
+def test_read_mail_is_printed_again_and_marked_so(alpha, beta):
+    id = alpha.send("beta/manager")
+    assert ["read before" in beta.ok("mail", "get", id) for _ in range(2)] == [False, True]
+    assert beta.run("mail", "get", id, "--raw")[1:] == ("hello", f"agentwatch: {id} was read before.\n")
+
+
+def test_an_id_names_its_agent(alpha, beta):
+    for number in range(25):
+        beta.add_agent(f"agent-{number}")
+    id = alpha.send("beta/agent-0")
+    assert beta.json("mail", "status", id, **NOBODY)["state"] == "delivered"
+    assert beta.get(f' "{id[:8].upper()}", ')[0]["to"] == "beta/agent-0"
+    assert alpha.json("mail", "status", id, **NOBODY)["state"] == "read"
+
+
+def test_an_unknown_id(beta):
+    for verb in (["get"], ["status"], ["reply", "--text=hi"]):
+        error = beta.error("mail", *verb, UNKNOWN, **NOBODY)
+        assert error["message"] == f"{UNKNOWN} is not waiting in any agent's mailbox on this machine."
+    assert beta.error("mail", "get", UNKNOWN)["message"] == f"{UNKNOWN} is not waiting in manager's mailbox."
+
+
+def test_an_unknown_id_among_known_ones(alpha, beta):
+    a, c, d = (alpha.send("beta/manager", text) for text in "acd")
+    result = beta.run("mail", "get", a, UNKNOWN, c)
+    assert (result.status, re.findall(r"(?m)^\| (.)", result.out), UNKNOWN in result.err) == (1, ["a", "c"], True)
+    assert beta.inbox() == [d]
+    result = beta.run("mail", "get", UNKNOWN, "--json", d)
+    assert (result.status, result.json["error"]["code"], result.json["messages"][0]["id"]) == (1, "unknown_id", d)
+    assert beta.inbox() == []
+
+
+def test_get_without_an_id_reads_the_agents_own_mail_oldest_first(alpha, beta):
+    beta.add_agent("coder")
+    first, theirs, second = (alpha.send(f"beta/{agent}") for agent in ("manager", "coder", "manager"))
+    page = beta.json("mail", "get", "--limit", 1)
+    assert ([message["id"] for message in page["messages"]], page["more"]) == ([first], 1)
+    assert [message["id"] for message in beta.get()] == [second]
+    assert (beta.ok("mail", "get"), beta.inbox(AGENTWATCH_AGENT="coder")) == ("No unread mail.\n", [theirs])
+
+
+def test_output_stops_between_messages_and_leaves_the_rest_unread(alpha, beta):
+    ids = alpha.send_many("beta/manager", [f"{n}" * 7000 for n in range(5)])
+    first = beta.ok("mail", "get")
+    assert beta.inbox() == ids[2:]
+    assert re.findall(r"(?m)^\| (\d)", "".join(follow(beta, first))) == list("01234")
+    assert beta.inbox() == []
+    assert re.findall(r"(?m)^\| (\d)", "".join(follow(beta, beta.ok("mail", "get", *ids[::-1])))) == list("43210")
+
+
+def test_a_long_message_comes_in_pages_and_is_read_with_the_last(alpha, beta):
+    text = "a short line\n" * 1000 + "é" * 20_000
+    id = alpha.send("beta/manager", text)
+    first = beta.ok("mail", "get", id)
+    assert (" · page 1 of 4\n" in first, beta.inbox()) == (True, [id])
+    assert unquoted("".join(follow(beta, first)).splitlines()) == text
+    assert alpha.state(id) == "read"
+    assert beta.run("mail", "get", id, "--page", 5).status == 2
+
+
+def test_a_long_thread_comes_in_pages(alpha, beta):
+    texts = ["a" * 9000, "b" * 9000, "c" * 20_000, "d"]
+    thread = alpha.send("beta/manager", texts[0])
+    for text in texts[1:]:
+        alpha.send("beta/manager", text, "--thread", thread)
+    assert unquoted("".join(follow(beta, beta.ok("mail", "thread", thread))).splitlines()) == "\n".join(texts)
+    assert len(beta.inbox()) == 4
+    assert beta.json("mail", "thread", thread, "--limit", 3)["more"] == 1
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.text(st.characters(exclude_characters="\r\n"), max_size=3), st.integers(1, 6000)), max_size=5)
+)
+def test_pages_are_bounded_and_lose_nothing(runs):
+    lines = [piece * times for piece, times in runs] + ["last"]
+    pages = paginate("\n".join(lines))
+    assert all(0 < size(page) < limits.PAGE_BYTES for page in pages)
+    assert unquoted(line for page in pages for line in page) == "\n".join(map(escaped, lines))
+
+
+def test_recover_since_gives_back_what_was_read(provisioner, alpha, beta):
+    beta.get(alpha.send("beta/manager", "long ago"))
+    provisioner.advance(HOUR)
+    beta.get(alpha.send("beta/manager", "just now"))
+    unread = alpha.send("beta/manager")
+    assert beta.ok("mail", "recover") == "Nothing to recover.\n"
+    assert [message["text"] for message in beta.json("mail", "recover", "--since", "30m")["messages"]] == ["just now"]
+    assert beta.inbox() == [unread]
+
+
+def test_history_lists_the_latest_in_and_out(alpha, beta):
+    ids = [alpha.send("beta/manager"), beta.send("alpha/sol"), alpha.send("beta/manager")]
+    *rows, more = alpha.ok("mail", "history", "--limit", 2).splitlines()
+    assert [(row.split()[0], row.split()[-1]) for row in rows] == [(ids[1], "unread"), (ids[2], "held")]
+    assert more == "1 more; --limit 3 lists all"
+
+
+def test_the_inbox_lists_50_and_its_work_does_not_grow_with_read_mail(alpha, beta):
+    def add(state, count):
+        beta.query(
+            """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?2)
+            INSERT INTO messages (id, agent, folder, kind, sender, recipient, nonce, thread, thread_secret,
+                participants, sent_at, expires_at, bytes, state)
+            SELECT ?1 || i, agent, folder, kind, sender, recipient, nonce, ?1 || i, thread_secret,
+                participants, sent_at, expires_at, bytes, ?1 FROM n, messages WHERE seq = 1""",
+            state,
+            count,
+        )
+
+    def steps():
+        """SQLite's count of instructions: exact, where a time would depend on the machine."""
+        counted = []
+        with beta.opened() as machine:
+            machine.store._db.set_progress_handler(lambda: counted.append(1), 1)
+            exchange.sync(machine, beta.client(), exchange.Findings())
+            reading.inbox(machine, "manager", limits.ROWS)
+        return len(counted)
+
+    alpha.send("beta/manager")
+    beta.inbox()
+    add("delivered", 1999)
+    with_none = steps()
+    add("read", 20_000)
+    assert steps() <= with_none + 10
+    *rows, more = beta.ok("mail", "inbox").splitlines()
+    assert (len(rows), more) == (50, "1950 more; --limit 2000 lists all")
+
+
+def test_a_backlog_larger_than_one_exchange_arrives_whole_and_in_order(alpha, beta):
+    ids = alpha.send_many("beta/manager", ["small"] * (limits.BATCH_ITEMS + 1) + ["x" * limits.TEXT_BYTES] * 6)
+    assert beta.inbox() == ids
+    assert {message["state"] for message in alpha.json("mail", "history", "--limit", 1000)["messages"]} == {"delivered"}
+
+
+def test_rules_name_every_kind_and_the_platforms_tool(beta):
+    beta.ok("agent", "messaging", "--set", "SendToAgent")
+    assert list(beta.json("mail", "rules")["kinds"]) == ["agent", "assistant", "board", "notice"]
+    assert beta.ok("mail", "rules").endswith("own messaging: SendToAgent\n")

@@ -1,0 +1,159 @@
+"""The provisioner against a client that keeps none of the CLI's own rules."""
+
+import httpx
+import pytest
+
+from agentwatch import errors, limits
+from agentwatch.machine.client import Client
+from agentwatch.machine.clock import CorrectedClock
+from agentwatch.machine.transport import HttpTransport
+from agentwatch.times import DAY, MINUTE
+from agentwatch.wire import requests
+from agentwatch.wire.exchange import Ask, Cursor, Post
+from agentwatch.wire.items import seal
+from tests.support.parties import Peer
+from tests.support.shell import until
+from tests.support.world import link
+
+
+@pytest.fixture
+def post(provisioner):
+    """Post items as a machine, and return each verdict as its reason, or as `held`."""
+
+    def post(host, *items, cursor=None):
+        sealed = [item if isinstance(item, bytes) else seal(item, Peer.of(host).keys) for item in items]
+        reply = host.client().exchange(Ask("0", cursor, tuple(map(Post, sealed))))
+        return [verdict.reason.code if verdict.reason else verdict.state for verdict in reply.verdicts]
+
+    return post
+
+
+def mail(sender, to, over=None, **fields):
+    link_id = (over or sender).json("link", "list")["links"][0]["id"]
+    item = {"agent": "x", "link": link_id, "text": "hi"} | fields
+    with sender.opened() as machine:
+        return Peer.of(sender).item(item.pop("type", "mail"), Peer.of(to).party(to.agent), machine.clock(), **item)
+
+
+def stranger(provisioner, name):
+    clock = CorrectedClock(provisioner.folder / "no-clock.json", provisioner.clock)
+    client = Client(HttpTransport(provisioner.url), Peer(name).keys, clock)
+    client.hello()
+    return client
+
+
+def test_only_healthz_and_hello_answer_without_a_signature(provisioner):
+    with httpx.Client(base_url=provisioner.url, trust_env=False) as client:
+        assert [client.get(path).status_code for path in ("/healthz", "/v1/provisioner")] == [200, 200]
+        for path in ("/v1/register", "/v1/exchange", "/v1/wait"):
+            response = client.post(path, json={})
+            assert (response.status_code, response.json()["error"]["code"]) == (401, "bad_signature")
+        assert client.post("/v1/exchange", content=bytes(limits.BODY_BYTES + 1)).status_code == 413
+
+
+@pytest.mark.parametrize("path", ["/v1/register", "/v1/exchange", "/v1/wait"])
+def test_a_signed_body_that_is_malformed_is_a_400(provisioner, alpha, path):
+    for body in (b"", b"[]", b"{}", b'{"version": "1", "posts": [7], "timeout": -1}'):
+        request = requests.Request("POST", path, body)
+        headers = requests.sign(request, Peer.of(alpha).keys, alpha.client().provisioner_id, provisioner.clock())
+        response = httpx.post(provisioner.url + path, content=body, headers=headers, trust_env=False)
+        assert (response.status_code, response.json()["error"]["code"]) == (400, "malformed")
+
+
+def test_an_unknown_key_gets_nothing_but_a_bounded_number_of_codes(provisioner):
+    with pytest.raises(errors.NotRegistered):
+        stranger(provisioner, "x").exchange(Ask("0"))
+    with pytest.raises(errors.NotRegistered):
+        stranger(provisioner, "x").wait(None, "x", 0)
+    provisioner.ok("reserve", "wanted")
+    for number in range(limits.CODES_PER_NAME):
+        assert stranger(provisioner, f"x{number}").register("wanted", "mailbox").code
+    with pytest.raises(errors.Unreachable, match="429"):
+        stranger(provisioner, "x").register("wanted", "mailbox")
+
+
+def test_mail_goes_only_from_the_signer_and_over_a_standing_link(alpha, beta, gamma, post):
+    genuine = mail(alpha, beta)
+    assert post(gamma, b"junk", seal(genuine, Peer.of(alpha).keys)) == ["malformed", "malformed"]
+    assert post(gamma, mail(gamma, beta, over=alpha)) == ["link_unknown"]
+    assert post(alpha, seal(genuine, Peer.of(alpha).keys) + bytes(limits.ITEM_BYTES)) == ["too_large"]
+    later = mail(alpha, beta)
+    assert post(alpha, genuine, genuine) == ["held", "held"]
+    beta.ok("link", "remove", "alpha")
+    assert post(alpha, later) == ["no_link"]
+    assert beta.inbox() == [genuine.route.id]
+
+
+def test_a_third_machine_can_neither_take_an_id_nor_silence_a_ring(provisioner, alpha, beta, gamma, post):
+    link(beta, gamma)
+    genuine = mail(alpha, beta)
+    decoy = mail(gamma, beta)
+    squatter = seal(decoy, Peer.of(gamma).keys).replace(decoy.route.id.encode(), genuine.route.id.encode())
+    assert post(gamma, squatter) + post(alpha, genuine) == ["held", "held"]
+    assert post(gamma, mail(gamma, beta, type="receipt", state="read", ids=(genuine.route.id,))) == ["held"]
+    assert provisioner.query("SELECT sender FROM unread ORDER BY number") == [("gamma/x",), ("alpha/x",)]
+    assert beta.inbox() == [genuine.route.id]
+
+
+def test_an_unknown_cursor_accepts_no_posts(alpha, beta, post):
+    assert post(alpha, mail(alpha, beta), cursor=Cursor(1, "ab")) == []
+    assert beta.inbox() == []
+
+
+def test_entries_stay_for_the_hold_and_the_newest_tag_outlives_them(provisioner, alpha, beta):
+    def items(cursor=None):
+        reply = beta.client().exchange(Ask("0", cursor))
+        return sum(entry.item is not None for entry in reply.entries), reply.rewound
+
+    beta.get(alpha.send("beta/manager"))
+    with beta.opened() as machine:
+        newest = machine.cursor
+    provisioner.advance(7 * DAY - MINUTE)
+    assert items() == (4, False)
+    provisioner.advance(2 * MINUTE)
+    assert items() == (2, False)  # The offer and its acceptance.
+    with provisioner.down():
+        pass
+    until(lambda: provisioner.query("SELECT entries FROM boxes") == [(2,), (2,)])
+    assert provisioner.query("SELECT sum(size) FROM entries") == provisioner.query("SELECT sum(bytes) FROM shares")
+    assert items(newest) == (0, False)
+    assert alpha.state(alpha.send("beta/manager")) == "held"
+    assert len(beta.inbox()) == 1
+
+
+def test_one_sender_may_fill_half_a_box_and_receipts_and_removals_always_have_room(provisioner, alpha, beta, gamma):
+    link(gamma, beta)
+    provisioner.ok("limits", "box-entries=8")
+    ids = [alpha.send("beta/manager") for _ in range(3)]  # And its offer.
+    error = alpha.error("mail", "send", "beta/manager", "--text", "one more")
+    assert (error["code"], "limit: 8 entries" in error["message"]) == ("box_full", True)
+    gamma.send("beta/manager")
+    assert gamma.error("mail", "send", "beta/manager", "--text", "one more")["code"] == "box_full"
+    beta.get()
+    assert alpha.state(ids[0]) == "read"
+    assert beta.json("link", "remove", "alpha")["state"] == "held"
+
+
+def test_a_box_has_a_limit_of_bytes(provisioner, alpha, beta):
+    provisioner.ok("limits", "box_bytes=100,000")
+    assert "100,000 bytes" in alpha.error("mail", "send", "beta/manager", "--text", "x" * 50_000)["message"]
+
+
+def test_past_the_rate_posts_wait_in_order(provisioner, alpha, beta):
+    provisioner.advance(2 * MINUTE)
+    provisioner.ok("limits", "posts_per_minute=2")
+    ids = alpha.send_many("beta/manager", "abc")
+    result = alpha.run("mail", "send", "beta/manager", "--text", "d", "--json")
+    assert (result.json["state"], "limit of 2 posts a minute" in result.err) == ("queued", True)
+    assert beta.inbox() == ids[:2]
+    provisioner.advance(MINUTE)
+    assert alpha.json("mail", "outbox")["items"] == []
+    assert beta.inbox() == [*ids, result.json["id"]]
+
+
+def test_offers_are_rate_limited(provisioner, alpha, beta, gamma):
+    provisioner.ok("limits", "offers_per_hour=1")
+    error = alpha.error("link", "offer", "gamma")
+    assert (error["code"], alpha.json("link", "list")["offered"]) == ("rate_limited", [])
+    provisioner.advance(DAY)
+    link(alpha, gamma)

@@ -1,0 +1,119 @@
+import asyncio
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from agentwatch.provisioner import settings, tables
+from agentwatch.provisioner.database import Database
+from agentwatch.provisioner.writer import Writer
+from tests.support.shell import Shell
+from tests.support.world import query
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path / 'db'}")) as database:
+        yield database
+
+
+def test_machines_lists_each_state(provisioner, alpha, beta):
+    assert provisioner.ok("reserve", "Later").endswith(f"register --name later --provisioner {provisioner.url}\n")
+    provisioner.ok("reserve", "laptop", "--tunnel")
+    alpha.send("beta/manager")
+    listed = {machine["name"]: machine for machine in provisioner.json("machines")["machines"]}
+    assert [(name, machine["role"], machine["state"]) for name, machine in listed.items()] == [
+        ("alpha", "mailbox", "registered"),
+        ("beta", "mailbox", "registered"),
+        ("laptop", "tunnel", "reserved"),
+        ("later", "mailbox", "reserved"),
+    ]
+    assert [listed["beta"][field] for field in ("fingerprint", "agents", "unread")] == [
+        beta.fingerprint,
+        ["manager"],
+        1,
+    ]
+
+
+def test_names_that_cannot_be_reserved(provisioner, alpha):
+    assert provisioner.error("reserve", "alpha")["code"] == "already_registered"
+    assert [provisioner.run("reserve", name).status for name in ("assistant", "agentwatch")] == [2, 2]
+    for words in (["revoke", "nobody"], ["doorbell", "set", "nobody/x", "--url", provisioner.url]):
+        assert provisioner.error(*words)["code"] == "unknown_machine"
+
+
+def test_revoking_refuses_what_was_held_and_tells_its_senders(provisioner, alpha, beta):
+    read = alpha.send("beta/manager")
+    beta.get(read)
+    held = alpha.send("beta/manager")
+    assert provisioner.json("revoke", "beta")["refused"] == 1
+    assert (alpha.state(read), alpha.json("mail", "status", held)["reason"]) == ("read", "the operator revoked beta")
+    assert [message["kind"] for message in alpha.get()] == ["notice"]
+    assert "revoked beta" in alpha.error("mail", "send", "beta/manager", "--text", "hi")["message"]
+
+    for words in ("mail inbox", "mail send alpha/sol --text hi", "wait mail", "register --name beta"):
+        assert beta.error(*words.split())["code"] == "revoked"
+    archive = beta.run("mail", "get", read)
+    assert (archive.status, "| hello" in archive.out, "revoked" in archive.err) == (0, True, True)
+    provisioner.ok("reserve", "beta")
+    beta.lose_key(provisioner)
+    assert beta.inbox() == []
+
+
+def test_a_port_in_use_is_a_clear_error(provisioner):
+    assert provisioner.error("serve", "--listen", provisioner.url.removeprefix("http://"))["code"] == "cannot_listen"
+
+
+def test_where_the_data_goes(tmp_path):
+    shell = Shell(tmp_path)
+    shell.ok("provisioner", "reserve", "a")
+    (default,) = tmp_path.rglob("provisioner.sqlite3")
+    assert default.parent.name == "agentwatch-provisioner"
+    shell.ok("provisioner", "reserve", "b", "--data", tmp_path / "100% é?")
+    shell.ok("provisioner", "reserve", "c", "--database", f"sqlite:///{tmp_path / 'elsewhere'}")
+    paths = (default, tmp_path / "100% é?/provisioner.sqlite3", tmp_path / "elsewhere")
+    assert [query(path, "SELECT name FROM machines") for path in paths] == [[("a",)], [("b",)], [("c",)]]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged_file"),
+        (lambda path: query(path, "DROP TABLE alembic_version"), "damaged_file"),
+        (lambda path: query(path, "UPDATE alembic_version SET version_num = '9999'"), "newer_format"),
+    ],
+)
+def test_a_database_that_cannot_be_used_is_named_and_left_alone(tmp_path, spoil, code):
+    shell, path = Shell(tmp_path, AGENTWATCH_PROVISIONER_DATA=str(tmp_path)), tmp_path / "provisioner.sqlite3"
+    shell.ok("provisioner", "machines")
+    spoil(path)
+    before = path.read_bytes()
+    error = shell.error("provisioner", "serve", "--listen", "127.0.0.1:0", status=65)
+    assert (error["code"], str(path) in error["message"], path.read_bytes() == before) == (code, True, True)
+
+
+def test_the_migrations_make_todays_tables(database):
+    with database.reading() as db:
+        context = MigrationContext.configure(db)
+        assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
+
+
+def test_a_job_that_fails_takes_no_other_with_it(database):
+    def job(name):
+        def work(db):
+            settings.put(db, name, "written")
+            return 1 / len(name)
+
+        return work
+
+    async def write_together():
+        writer = Writer(database)
+        with database.writing():  # Holds the writer up, so that the jobs gather into one group.
+            jobs = [asyncio.ensure_future(writer.write(job(name))) for name in ("a", "bb", "", "cccc")]
+            await asyncio.sleep(0)
+        return await asyncio.gather(*jobs, return_exceptions=True)
+
+    a, b, failure, c = asyncio.run(write_together())
+    assert (a, b, type(failure), c) == (1, 0.5, ZeroDivisionError, 0.25)
+    assert query(database.path, "SELECT name FROM settings ORDER BY name") == [("a",), ("bb",), ("cccc",)]

@@ -1,0 +1,169 @@
+"""Doorbells against a real receiver. The provisioner's clock is moved instead of waited for."""
+
+import threading
+
+import pytest
+import standardwebhooks
+
+from agentwatch.doorbell.webhook import new_secret
+from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+from tests.support.servers import Answer, Receiver
+from tests.support.shell import PATIENCE, until
+
+
+@pytest.fixture
+def rung(provisioner, doorbell):
+    """Wait until the provisioner has recorded the n-th ring, and return it with the time to the next, if any."""
+
+    def rung(number):
+        until(lambda: len(provisioner.query("SELECT * FROM rings")) >= number)
+        ((due, last),) = provisioner.query("SELECT due_at, (SELECT max(at) FROM rings) FROM doorbells")
+        return doorbell.ring(number), due and due - last
+
+    return rung
+
+
+def wake(host, id):
+    return host.json("mail", "status", id)["wake"]
+
+
+def test_a_burst_of_200_is_two_rings(provisioner, alpha, beta, doorbell, rung):
+    ids = [alpha.send("beta/manager")]
+    rung(1)
+    ids += alpha.send_many("beta/manager", ["more"] * 199)
+    assert (wake(alpha, ids[-1])["state"], rung(1)[1]) == ("delayed", MINUTE)
+    provisioner.advance(MINUTE)
+    second, reminder_in = rung(2)
+    assert (doorbell.ring(1).json["ids"], second.json["count"], second.json["ids"]) == (ids[:1], 200, ids)
+    assert (len(second.body) < 20_000, reminder_in, len(doorbell.requests)) == (True, 15 * MINUTE, 2)
+
+
+def test_a_ring_that_cannot_name_all_names_new_mail_and_gives_the_count(provisioner, alpha, beta, rung):
+    old = alpha.send_many("beta/manager", ["more"] * 300)
+    first = rung(1)[0].json
+    assert (first["count"], first["ids"], len(first["ids"]) < 300) == (300, old[: len(first["ids"])], True)
+    new = alpha.send("beta/manager")
+    provisioner.advance(MINUTE)
+    assert rung(2)[0].json["ids"][-1] == new
+
+
+def test_a_ring_follows_reading_not_pulling(provisioner, alpha, beta, rung):
+    id = alpha.send("beta/manager")
+    beta.add_agent("coder")  # Pulls for every agent.
+    for number, pause in enumerate((15 * MINUTE, HOUR, DAY, DAY), start=1):
+        ring, next_in = rung(number)
+        assert (ring.json["ids"], next_in) == ([id], pause)
+        provisioner.advance(pause)
+    rung(5)
+    beta.get(id)
+    assert rung(5)[1] is None
+    sent = alpha.json("mail", "send", "beta/manager", "--text", "new")
+    assert (sent["wake"]["state"], rung(6)[0].json["ids"]) == ("ringing", [sent["id"]])
+
+
+def test_a_failed_ring_is_retried_under_its_id_across_a_restart(provisioner, alpha, beta, doorbell, rung):
+    doorbell.answer = lambda request: Answer(429, b"secret words", (("retry-after", "3600"),))
+    id = alpha.send("beta/manager")
+    first, retry_in = rung(1)
+    assert (retry_in, wake(alpha, id)["state"]) == (HOUR, "failing")
+    assert alpha.json("mail", "send", "beta/manager", "--text", "x")["wake"]["detail"].startswith(
+        "the webhook answered 429;"
+    )
+    assert provisioner.ok("doorbell", "list").endswith(" · failing · the webhook answered 429\n")
+    with provisioner.down():
+        doorbell.answer = lambda request: Answer(204)
+        provisioner.advance(HOUR)
+    retry, next_in = rung(2)
+    assert (retry.headers["webhook-id"], retry.json["count"]) == (first.headers["webhook-id"], 2)
+    assert (wake(alpha, id)["state"], next_in) == ("ringing", MINUTE)
+
+
+def test_mail_that_is_read_before_the_retry_does_not_ring(provisioner, alpha, beta, doorbell, rung):
+    doorbell.answer = lambda request: Answer(503, headers=(("retry-after", "600"),))
+    id = alpha.send("beta/manager")
+    first, _ = rung(1)
+    beta.get(id)
+    assert rung(1)[1] is None
+    provisioner.advance(HOUR)
+    new = alpha.send("beta/manager")
+    assert rung(2)[0].json["ids"] == [new]
+    assert rung(2)[0].headers["webhook-id"] != first.headers["webhook-id"]
+
+
+def test_a_ring_cut_off_by_a_crash_goes_again(provisioner, alpha, beta, doorbell):
+    doorbell.answer = lambda request: provisioner.kill()
+    alpha.send("beta/manager")
+    first = doorbell.ring(1)
+    doorbell.answer = lambda request: Answer()
+    provisioner.advance(MINUTE)
+    provisioner.start()
+    assert doorbell.ring(2).headers["webhook-id"] == first.headers["webhook-id"]
+
+
+def test_410_turns_the_doorbell_off_until_it_is_set_again(provisioner, alpha, beta, doorbell, rung):
+    doorbell.answer = lambda request: Answer(410)
+    id = alpha.send("beta/manager")
+    assert (rung(1)[1], wake(alpha, id)["state"]) == (None, "declined")
+    provisioner.ok("doorbell", "set", "beta/manager", "--url", doorbell.url)
+    assert doorbell.ring(2).json["ids"] == [id]
+    provisioner.ok("doorbell", "remove", "beta/manager")
+    assert wake(alpha, id)["state"] == "none"
+    assert provisioner.error("doorbell", "remove", "beta/manager")["code"] == "unknown_doorbell"
+
+
+def test_a_redirect_is_not_followed(alpha, beta, doorbell, rung):
+    doorbell.answer = lambda request: Answer(307, headers=(("location", "/elsewhere"), ("retry-after", "600")))
+    id = alpha.send("beta/manager")
+    rung(1)
+    assert ([request.path for request in doorbell.requests], wake(alpha, id)["state"]) == (["/"], "failing")
+
+
+def test_an_open_wait_holds_the_ring(provisioner, alpha, beta, rung):
+    beta.start("wait", "mail")
+    until(lambda: provisioner.query("SELECT * FROM listeners"))
+    before = provisioner.clock()
+    id = alpha.send("beta/manager")
+    assert provisioner.query("SELECT due_at FROM doorbells")[0][0] >= before + 60 * SECOND
+    provisioner.advance(MINUTE)
+    assert rung(1)[0].json["ids"] == [id]
+
+
+def test_past_the_budget_rings_merge_and_wait(provisioner, alpha, beta, rung):
+    provisioner.ok("limits", "rings_per_hour=1")
+    id = alpha.send("beta/manager")
+    rung(1)
+    beta.get(id)
+    ids = [alpha.send("beta/manager") for _ in range(2)]
+    assert (wake(alpha, ids[0])["state"], rung(1)[1]) == ("delayed", HOUR)
+    provisioner.advance(HOUR)
+    assert rung(2)[0].json["ids"] == ids
+
+
+def test_a_clock_that_goes_back_blocks_no_ring(provisioner, alpha, beta, rung):
+    alpha.send("beta/manager")
+    rung(1)
+    provisioner.advance(-3 * DAY)
+    assert rung(2)[0].json["count"] == 1
+
+
+def test_a_slow_webhook_delays_no_other(provisioner, alpha, beta, doorbell):
+    arrived, release = threading.Event(), threading.Event()
+    doorbell.answer = lambda request: (arrived.set(), release.wait(PATIENCE), Answer())[-1]
+    alpha.send("beta/manager")
+    assert arrived.wait(PATIENCE)
+    secret = new_secret()
+    with Receiver() as quick:
+        as_saved = f"\ufeff{secret}\r\n".encode()
+        set_up = ["doorbell", "set", "alpha/sol", "--url", quick.url, "--secret-file", "-"]
+        assert provisioner.json(*set_up, stdin=as_saved)["secret"] is None
+        id = beta.send("alpha/sol")
+        assert standardwebhooks.Webhook(secret).verify(quick.ring(1).body, quick.ring(1).headers)["ids"] == [id]
+    assert provisioner.query("SELECT * FROM rings WHERE agent = 'manager'") == []
+    release.set()
+
+
+def test_a_lost_vault_key_fails_the_ring_and_is_named_in_the_log(provisioner, alpha, beta, doorbell):
+    (provisioner.data / "vault.key").unlink()
+    id = alpha.send("beta/manager")
+    until(lambda: wake(alpha, id)["state"] == "failing")
+    assert ("vault.key" in provisioner.log.read_text(), doorbell.requests) == (True, [])
