@@ -23,6 +23,10 @@ class Arg(NamedTuple):
     read: Callable[[str], object] = str
     default: str | None = None
 
+    @property
+    def explained(self) -> str:
+        return f"{self.help} (default: {self.default})" if self.default else self.help
+
 
 class Command(NamedTuple):
     name: str

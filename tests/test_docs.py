@@ -1,0 +1,52 @@
+"""The manual says what the code does."""
+
+import re
+
+import pytest
+
+from agentwatch.cli.table import COMMANDS
+from agentwatch.limits import Quotas
+from agentwatch.wire import reasons
+from scripts import write_docs
+from tests.support.shell import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(write_docs.DOCS.glob("*.md"))]
+
+
+def text_of(path):
+    return path.read_text(encoding="utf-8")
+
+
+def test_the_reference_pages_are_current():
+    for path, text in write_docs.pages().items():
+        assert text_of(path) == text, "Run: make docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(page)):
+        headings = re.findall(r"(?m)^#+ (.*)", text_of(page.parent / target))
+        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+
+
+def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
+    sources = [*PAGES, *(REPOSITORY / "agentwatch").rglob("*.py")]
+    nouns = "|".join({name.split()[0] for name in COMMANDS})
+    command_line = rf"agentwatch ((?:{nouns})\b(?!:| is for)[^`;,#\n\"]*)"
+    shown = {line for path in sources for line in re.findall(command_line, text_of(path))}
+    assert len(shown) > 80
+    for line in shown:
+        (command,) = (command for name, command in COMMANDS.items() if re.match(rf"{name}\b", line))
+        assert set(re.findall(r"--[a-z-]+", line)) <= set(re.findall(r"--[a-z-]+", command.usage)), line
+
+
+def test_each_promise_names_its_tests():
+    named = re.findall(r"\*Tests:\* `(\w+)`", text_of(write_docs.DOCS / "reliability.md"))
+    assert named == re.findall(r"(?m)^class (\w+)", text_of(REPOSITORY / "tests/scenarios/test_promises.py"))
+    assert len(named) == 7
+
+
+def test_each_limit_and_each_reason_is_documented():
+    assert all(f"`{name}`" in text_of(write_docs.DOCS / "provisioner.md") for name in Quotas._fields)
+    undocumented = {code for code in reasons._WORDS if f"`{code}`" not in text_of(write_docs.DOCS / "protocol.md")}
+    assert undocumented == {"own_key_changed"}  # It never travels.
