@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs lock
 
-demo: .venv/server-installed
+demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
 
-test: .venv/dev-installed
+test: .venv/dev-installed .venv/wheels/fetched
 	$(BIN)/pytest --numprocesses auto $(PYTEST_FLAGS)
 
 lint: .venv/dev-installed
@@ -15,10 +15,18 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	shellcheck .ci/run
+	shellcheck .ci/run install-agentwatch.sh
 
 docs: .venv/dev-installed
 	$(BIN)/python scripts/write_docs.py
+
+lock: .venv/dev-installed
+	$(BIN)/python scripts/lock.py
+
+# The wheels that a release serves, fetched once for the demo and the tests.
+.venv/wheels/fetched: releases/requirements.txt | .venv/server-installed
+	$(BIN)/python scripts/fetch_wheels.py $(@D)
+	@touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -29,4 +37,4 @@ $(BIN)/pip:
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[server,dev]'
-	@touch $@
+	@touch $@ .venv/server-installed

@@ -206,6 +206,33 @@ class UnknownDoorbell(AgentwatchError, code="unknown_doorbell"):
     hint = "agentwatch provisioner doorbell list shows those that are set."
 
 
+# Releases and updates
+
+
+class NotInstalled(AgentwatchError, code="not_installed"):
+    """The installer did not install this copy, so it does not update itself."""
+
+    hint = "Update it the way it was installed, or run the provisioner's install-agentwatch.sh."
+
+
+class UpdateFailed(AgentwatchError, code="update_failed"):
+    """A check, an update or a rollback failed. The current version stays."""
+
+    hint = "Try again later, or tell the operator. Running the installer again repairs an install."
+
+
+class BadReleaseKey(AgentwatchError, code="bad_release_key"):
+    """The release key is missing, in the wrong place, or not the one that machines trust."""
+
+    hint = "Give the file that agentwatch release keygen or agentwatch provisioner init made."
+
+
+class PublishFailed(AgentwatchError, code="publish_failed"):
+    """A release could not be built or renewed. What was published before stays."""
+
+    hint = "Check that pip reaches the package index, or give --wheels DIR, or publish with --no-wheels."
+
+
 # Mail
 
 

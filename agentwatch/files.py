@@ -16,7 +16,7 @@ def make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _sync(folder.parent)
+        sync(folder.parent)
 
 
 @contextmanager
@@ -31,9 +31,9 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600, exist_ok=False)
         yield draft
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     except OSError as error:
         raise explain(error, path) from error
     finally:
@@ -74,7 +74,7 @@ def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> Agentwatch
     return FileFailed(f"Cannot use {path}: {words}.")
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -56,6 +56,20 @@ RING_RETRY_AFTER = DAY  # The longest Retry-After that is honoured: platforms ha
 RING_DEADLINE = 10 * SECOND  # A receiver should answer first and work afterwards.
 RING_BYTES = 19_000  # Standard Webhooks asks for bodies under 20 kB.
 
+# Updates
+UPDATE_INTERVAL = 5 * MINUTE  # A fix reaches an active machine quickly, and few commands pay for the check.
+UPDATE_RETRY = 6 * HOUR  # For a build that failed. A newer one is tried at once.
+UPDATE_BUDGET = 3 * SECOND  # What one command may spend on the network for an update it did not ask for.
+UPDATE_PROGRESS = 16 * KIB  # A download that gets this far within the budget goes on with the very next command.
+UPDATE_PATIENCE = 10 * MINUTE  # `agentwatch update` and the installer, which were asked for.
+INDEX_BUDGET = 30 * SECOND  # pip or uv in an update nobody asked for. They cannot resume, so it has to be enough.
+TRIAL_DEADLINE = 30 * SECOND  # A first start compiles every module, perhaps on a starved VM.
+MANIFEST_BYTES = 256 * KIB  # Room for a thousand handovers.
+TARBALL_BYTES = 32 * MIB  # A hundred times a release, packed or not.
+TARBALL_FILES = 5000
+MANIFEST_LIFE = 365 * DAY  # Bounds how long a server can hide newer releases unnoticed.
+MANIFEST_WARNING = 60 * DAY  # Operators look in rarely.
+
 
 class Quotas(NamedTuple):
     """The limits that the operator of a provisioner can change."""

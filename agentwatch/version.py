@@ -2,7 +2,7 @@
 
 RELEASE = "0.1.0"
 
-# `git archive` writes the commit here (see .gitattributes). In a checkout the placeholder stays.
-_COMMIT = "$Format:%H$"
+# `release publish` writes the commit here, and so does `git archive`. In a checkout the placeholder stays.
+_BUILD = "$Format:%h$"
 
-VERSION = RELEASE if _COMMIT.startswith("$") else f"{RELEASE}+{_COMMIT[:7]}"
+VERSION = RELEASE if _BUILD.startswith("$") else f"{RELEASE}+{_BUILD}"

@@ -1,4 +1,4 @@
-"""`make demo`: a provisioner, two machines and a doorbell in a throwaway folder, driven through the real CLI."""
+"""`make demo`: a provisioner, two installed machines and a doorbell in a throwaway folder, run through the real CLI."""
 
 import json
 import queue
@@ -8,35 +8,44 @@ import subprocess
 import sys
 import tempfile
 import threading
+import urllib.request
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 PROGRAM = Path(sys.executable).with_name("agentwatch")
-PATIENCE = 30  # Seconds.
+WHEELS = Path(sys.prefix) / "wheels"  # The Makefile fetched them.
+PATH = f"{PROGRAM.parent}:/usr/bin:/bin"  # For the installer to find a Python.
+PATIENCE = 120  # Seconds.
 
 
 class Shell:
-    """A shell on one machine. It inherits no variable, so the demo cannot reach a real home or agent."""
+    """A shell on one machine. It has its own home, so the demo cannot reach a real machine or agent."""
 
-    def __init__(self, label: str, **variables: str) -> None:
-        self.label, self.variables = label, variables
+    def __init__(self, label: str, program: Path, **variables: str) -> None:
+        self.label, self.program, self.variables = label, program, variables
 
-    def start(self, *words: str) -> "subprocess.Popen[str]":
-        print(f"\n{self.label}$ {shlex.join(('agentwatch', *words))}")
-        pipe = subprocess.PIPE
-        return subprocess.Popen([PROGRAM, *words], env=self.variables, stdout=pipe, stderr=subprocess.STDOUT, text=True)
+    def start(self, *command: str) -> "subprocess.Popen[str]":
+        print(f"\n{self.label}$ {shlex.join(command)}")
+        words = [self.program if command[0] == "agentwatch" else command[0], *command[1:]]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(
+            words, env=self.variables | {"PATH": PATH}, cwd=self.variables["HOME"], text=True, **streams
+        )
 
-    def run(self, *words: str) -> str:
-        process = self.start(*words)
+    def sh(self, *command: str) -> str:
+        process = self.start(*command)
         output, _ = process.communicate(timeout=PATIENCE)
         print(output, end="")
         if process.returncode:
             sys.exit(f"The demo stopped: that command exited {process.returncode}.")
         return output
 
+    def run(self, *words: str) -> str:
+        return self.sh("agentwatch", *words)
+
     def prefix(self) -> str:
-        return shlex.join(("env", *(f"{name}={value}" for name, value in self.variables.items()), str(PROGRAM)))
+        return shlex.join(("env", *(f"{name}={value}" for name, value in self.variables.items()), str(self.program)))
 
 
 def doorbell(rings: "queue.Queue[str]") -> str:
@@ -69,9 +78,14 @@ def step(title: str) -> None:
 
 def set_up(operator: Shell, url: str, home: Path, agent: str) -> Shell:
     name = home.name
-    shell = Shell(name, HOME=str(home), CURSOR_CONVERSATION_ID=f"demo-chat-{agent}")
+    shell = Shell(name, home / ".local/bin/agentwatch", HOME=str(home), CURSOR_CONVERSATION_ID=f"demo-chat-{agent}")
+    home.mkdir()
+    print(f"\n{name} downloads {url}/stable as install-agentwatch.sh")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/stable") as installer:
+        (home / "install-agentwatch.sh").write_bytes(installer.read())
+    shell.sh("bash", "install-agentwatch.sh", "--mailbox")
     operator.run("provisioner", "reserve", name)
-    waiting = shell.run("register", "--name", name, "--provisioner", url, "--no-wait")
+    waiting = shell.run("register", "--name", name, "--no-wait")
     code, fingerprint = found(r"code: (\S+)", waiting), found(r"fingerprint: (\S+)", waiting)
     operator.run("provisioner", "approve", code, "--fingerprint", fingerprint)
     shell.run("register", "--name", name)
@@ -80,7 +94,9 @@ def set_up(operator: Shell, url: str, home: Path, agent: str) -> Shell:
 
 
 def play(folder: Path, operator: Shell, url: str) -> None:
-    step("Register two machines, with one agent each")
+    operator.run("provisioner", "init", "--url", url, "--wheels", str(WHEELS))
+
+    step("Install and register two machines, with one agent each")
     alpha = set_up(operator, url, folder / "alpha", "sol")
     beta = set_up(operator, url, folder / "beta", "manager")
 
@@ -93,7 +109,7 @@ def play(folder: Path, operator: Shell, url: str) -> None:
     sent = found(r"^(\w+)", alpha.run("mail", "send", "beta/manager", "--text", "Is the release branch green?"))
     ring = rings.get(timeout=PATIENCE)
     print(f"\nThe doorbell rings: {ring}")
-    woken = Shell("beta, in a run that names no agent", HOME=beta.variables["HOME"])
+    woken = Shell("beta, in a run that names no agent", beta.program, HOME=beta.variables["HOME"])
     for id in json.loads(ring)["ids"]:
         woken.run("mail", "get", id)
         woken.run("mail", "reply", id, "--text", "Yes. Go ahead and tag it.")
@@ -113,9 +129,9 @@ def play(folder: Path, operator: Shell, url: str) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="agentwatch-demo-") as temporary, suppress(KeyboardInterrupt):
         folder = Path(temporary)
-        operator = Shell("operator", HOME=temporary, AGENTWATCH_PROVISIONER_DATA=str(folder / "provisioner"))
+        operator = Shell("operator", PROGRAM, HOME=temporary, AGENTWATCH_PROVISIONER_DATA=str(folder / "provisioner"))
         step("Start a provisioner")
-        with operator.start("provisioner", "serve", "--listen", "127.0.0.1:0") as provisioner:
+        with operator.start("agentwatch", "provisioner", "serve", "--listen", "127.0.0.1:0") as provisioner:
             try:
                 assert provisioner.stdout is not None
                 print(started := provisioner.stdout.readline(), end="")

@@ -20,9 +20,16 @@ class Call:
         """Called after the handler, whether or not it failed."""
 
 
+def is_installed() -> bool:
+    """Whether an installed build's bootstrap started this process."""
+    return Path(sys.argv[0]).name == "agentwatch.py"
+
+
 def command_line(*words: object, agent: str | None = None) -> str:
     """A command of this program that runs as it stands in any shell, whatever its PATH and its agent."""
-    script = Path(sys.argv[0])
-    program = [str(script.absolute())] if script.name == "agentwatch" else [sys.executable, "-m", "agentwatch"]
+    script = Path(sys.argv[0]).absolute()
+    if is_installed():  # The launcher, since this build's own path goes away with an update.
+        script = Path.home() / ".local/bin/agentwatch"
+    program = [str(script)] if script.name == "agentwatch" else [sys.executable, "-m", "agentwatch"]
     line = shlex.join([*program, *map(str, words)])
     return f"AGENTWATCH_AGENT={agent} {line}" if agent else line

@@ -3,10 +3,10 @@
 import os
 import select
 import sys
-from pathlib import Path
 from typing import IO
 
 from agentwatch import files, limits
+from agentwatch.cli import values
 from agentwatch.errors import BadText, TooLarge, Usage
 
 _MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16 with its byte order mark.
@@ -33,7 +33,7 @@ def read_text(file: str) -> str:
             raise BadText("Nothing is piped into stdin.", "Pipe the text in, or use a here-document: <<'EOF'")
         return _decoded(_read(sys.stdin.buffer), "stdin")
     try:
-        with Path(os.path.expanduser(file)).open("rb") as stream:  # noqa: PTH111 (pathlib's can raise)
+        with values.path(file).open("rb") as stream:
             return _decoded(_read(stream), file)
     except OSError as error:
         raise BadText(f"Cannot read {file}: {error.strerror}.", "Check the file's name.") from error

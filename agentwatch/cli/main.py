@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agentwatch import errors
 from agentwatch.cli import parsing
-from agentwatch.cli.call import Call
+from agentwatch.cli.call import Call, is_installed
 from agentwatch.cli.console import Console
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
@@ -19,6 +19,10 @@ def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
     line = parsing.split(argv)
     console = Console(as_json="--json" in line.flags)
     try:
+        if is_installed() and line.words not in ("", "update") and not line.wants_help:
+            from agentwatch.cli import self_update
+
+            self_update.before_command(argv, console, clock)
         _dispatch(line, console, clock)
     except (Exception, KeyboardInterrupt) as exception:
         error = _explained(exception)
@@ -31,7 +35,7 @@ def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
 
 
 def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
-    if line.flags & {"--help", "-h"} and "--text" not in line.rest:  # A send must never seem to succeed.
+    if line.wants_help:
         from agentwatch.cli.help import help_for
 
         if lines := help_for(line.words):

@@ -16,6 +16,10 @@ class Line(NamedTuple):
     rest: list[str]
     flags: set[str]  # Those that work anywhere on the line.
 
+    @property
+    def wants_help(self) -> bool:
+        return bool(self.flags & {"--help", "-h"}) and "--text" not in self.rest  # A send must never seem to succeed.
+
 
 def split(argv: Sequence[str]) -> Line:
     options = argv[: argv.index("--")] if "--" in argv else argv

@@ -13,26 +13,29 @@ from agentwatch.cli.call import Call
 from agentwatch.cli.console import row
 from agentwatch.doorbell import webhook
 from agentwatch.provisioner import doorbells, machines, presence, settings
-from agentwatch.provisioner.folder import Folder, open_folder
+from agentwatch.provisioner.database import Database
+from agentwatch.provisioner.places import Places, places
+from agentwatch.provisioner.vault import Vault
+from agentwatch.release.shelf import Shelf
 from agentwatch.times import rfc3339
 from agentwatch.wire.names import Address
-from agentwatch.wire.urls import is_loopback, provisioner_url, web_url
+from agentwatch.wire.urls import is_loopback, web_url
 
 
 def serve(call: Call) -> None:
     from agentwatch.provisioner import server  # The web stack, which the other commands do without.
 
-    public = provisioner_url(call.args.url) if call.args.url is not None else None
-    folder = _folder(call)
+    where = _places(call)
+    database = Database(where.database)
     host, port = call.args.listen
     listener = server.listen(host, port)
     local = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    with folder.database.writing() as db:
+    with database.writing() as db:
         settings.put(db, "listening", local)
-        if public:
-            settings.put(db, "url", public)
-        url = _url(db)
-    service = server.Service(folder, call.clock)
+        if call.args.url:
+            settings.put(db, "url", call.args.url)
+        url = settings.url(db) or local
+    service = server.Service(where, database, url, call.clock)
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped cleanly.
         signal.signal(stop, service.handle_exit)
 
@@ -42,23 +45,23 @@ def serve(call: Call) -> None:
         call.console.note(
             "Machines on other hosts need HTTPS. Put a TLS proxy in front, and give its address as --url."
         )
-    record = {"listening": local, "url": url, "data": str(folder.path)}
-    call.console.show(record, [f"The provisioner listens on {local}, with its data in {folder.path}."])
+    record = {"listening": local, "url": url, "data": str(where.folder)}
+    call.console.show(record, [f"The provisioner listens on {local}, with its data in {where.folder}."])
     call.console.flush_notes()
     service.run([listener])
 
 
 def reserve(call: Call) -> None:
     name, role = call.args.name, "tunnel" if call.args.tunnel else "mailbox"
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         machines.reserve(db, name, role)
-        url = _url(db)
+        url = settings.url(db) or "URL"
     step = f" On that machine, run: agentwatch register --name {name} --provisioner {url}" if role == "mailbox" else ""
     call.console.show({"machine": name, "role": role}, [f"Reserved {name}.{step}"])
 
 
 def approve(call: Call) -> None:
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         name, replaced = machines.approve(db, call.args.code, call.args.fingerprint, call.clock())
     warning = f" This replaces its key {replaced}; each of its links must be made again." if replaced else ""
     record = {"machine": name, "fingerprint": call.args.fingerprint, "replaced": replaced}
@@ -66,7 +69,7 @@ def approve(call: Call) -> None:
 
 
 def listing(call: Call) -> None:
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         summaries = machines.summaries(db, call.clock())
     records, lines = [], []
     for machine, agents, unread in summaries:
@@ -82,14 +85,14 @@ def listing(call: Call) -> None:
 
 def revoke(call: Call) -> None:
     name = call.args.name
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         refused = machines.revoke(db, name, call.clock())
     told = f" Unread mail that was refused: {refused}." if refused else ""
     call.console.show({"machine": name, "refused": refused}, [f"Revoked {name}.{told}"])
 
 
 def quotas(call: Call) -> None:
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         for name, value in call.args.name_n:
             settings.put(db, name, str(value))
         current = settings.quotas(db)._asdict()
@@ -103,9 +106,9 @@ def set_doorbell(call: Call) -> None:
     given = inputs.read_text(call.args.secret_file).strip() if call.args.secret_file is not None else None
     secret = webhook.new_secret() if given is None else given
     webhook.signing_key(secret)
-    with _writing(call) as (db, folder):
+    with _writing(call) as db:
         machines.require(db, agent.machine)
-        doorbells.put(db, agent, call.args.kind, url, folder.vault.lock(secret), call.clock())
+        doorbells.put(db, agent, call.args.kind, url, Vault(_places(call).folder).lock(secret), call.clock())
         if not presence.exists(db, agent):
             call.console.note(f"{agent.machine} has no agent named {agent.agent} yet. Check the spelling.")
     lines = [f"Set the doorbell of {agent}."]
@@ -115,7 +118,7 @@ def set_doorbell(call: Call) -> None:
 
 
 def list_doorbells(call: Call) -> None:
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         found = doorbells.every(db)
     records = [
         {
@@ -132,21 +135,19 @@ def list_doorbells(call: Call) -> None:
 
 def remove_doorbell(call: Call) -> None:
     agent = call.args.machine_agent
-    with _writing(call) as (db, _):
+    with _writing(call) as db:
         doorbells.remove(db, agent)
     call.console.show({"agent": str(agent)}, [f"Removed the doorbell of {agent}."])
 
 
-def _folder(call: Call) -> Folder:
-    return open_folder(call.args.data, call.args.database)
+def _places(call: Call) -> Places:
+    return places(call.args.data, call.args.database)
 
 
 @contextmanager
-def _writing(call: Call) -> Iterator[tuple[Connection, Folder]]:
-    folder = _folder(call)
-    with closing(folder.database), folder.database.writing() as db:
-        yield db, folder
-
-
-def _url(db: Connection) -> str:
-    return settings.get(db, "url") or settings.get(db, "listening") or "URL"
+def _writing(call: Call) -> Iterator[Connection]:
+    where = _places(call)
+    with closing(Database(where.database)) as database, database.writing() as db:
+        yield db
+    for warning in Shelf(where.releases).warnings(call.clock()):
+        call.console.note(warning)

@@ -10,14 +10,12 @@ from agentwatch.machine.registration import Application
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND
 from agentwatch.wire.registration import Standing
-from agentwatch.wire.urls import provisioner_url
 
 _SOURCES = {"env": "from AGENTWATCH_AGENT", "conversation": "from this shell's conversation id"}
 
 
 def register(run: Run) -> None:
-    name = run.args.name
-    url = provisioner_url(run.args.provisioner) if run.args.provisioner is not None else None
+    name, url = run.args.name, run.args.provisioner
     with run.locked():
         application = Application(run.home, name, url, HttpTransport, run.clock)
         standing = application.ask()

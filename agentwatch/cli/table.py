@@ -3,9 +3,10 @@
 from agentwatch import limits
 from agentwatch.cli import values
 from agentwatch.cli.spec import Arg, Command, Need
-from agentwatch.times import SECOND
+from agentwatch.times import DAY, SECOND
 from agentwatch.wire.ids import typed_code, typed_fingerprint, typed_id
 from agentwatch.wire.names import agent_address, agent_name, machine_name, tidy
+from agentwatch.wire.urls import provisioner_url
 
 _LOCAL = Need.HOME | Need.ANY_AGENT
 _ARCHIVE = _LOCAL | Need.PULL  # What is in the store stays readable, even on a revoked machine.
@@ -24,7 +25,7 @@ _TEXT = (
     Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery", values.send_key),
 )
 _DATA = (
-    Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA"),
+    Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA", values.path),
     Arg("[--database URL]", "a sqlite:/// URL, if the database is not in that folder"),
 )
 _DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
@@ -118,7 +119,7 @@ _MACHINE = (
         "Register this machine under a reserved name. Run again, it resumes.",
         (
             Arg("--name NAME", "the name that the operator reserved", machine_name),
-            Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it"),
+            Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
             Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
         ),
         '{"machine", "state": "waiting"|"registered", "code", "fingerprint"}',
@@ -130,6 +131,14 @@ _MACHINE = (
         "Say which machine and agent this shell is.",
         (),
         '{"machine", "agent", "agent_source", "agent_messaging", "fingerprint", "provisioner"}',
+    ),
+    Command(
+        "update",
+        "update.update",
+        Need.NOTHING,
+        "Check for a new build now, and switch to it.",
+        (Arg("[--rollback]", "go back to the build before the last update, until there is a newer one"),),
+        '{"state": "current"|"updated"|"rolled_back", "version", "previous"}',
     ),
     Command(
         "agent register",
@@ -232,14 +241,73 @@ def _provisioner(name: str, handler: str, summary: str, args: tuple[Arg, ...], j
     return Command(f"provisioner {name}", f"provisioner.{handler}", Need.NOTHING, summary, args + _DATA, json)
 
 
+_KEY = Arg("--key FILE", "the private release key", values.path)
+_WHEELS = (
+    Arg("[--wheels DIR]", "take wheels from here before asking the package index", values.path),
+    Arg("[--no-wheels]", "serve no wheels; machines then use the package index"),
+)
+_SIGNING = (
+    Arg("[--expires-in DURATION]", "how long the manifest lasts", values.duration, f"{limits.MANIFEST_LIFE // DAY}d"),
+    Arg("[--out DIR]", "use this folder, to be copied to `releases` in the server's data folder", values.path),
+    Arg("[--url PUBLIC_URL]", "with --out, the provisioner's address, for the installer's hash", provisioner_url),
+    *_DATA,
+)
+_RELEASE = '{"version", "channel", "sequence", "expires_at", "key", "installer_sha256"}'
+
+_RELEASES = (
+    Command(
+        "release keygen",
+        "release.keygen",
+        Need.NOTHING,
+        "Make a release key.",
+        (_KEY, Arg("[--succeeds FILE]", "the key that hands over to the new one", values.path)),
+        '{"key", "file"}',
+    ),
+    Command(
+        "release publish",
+        "release.publish",
+        Need.NOTHING,
+        "Build and sign a release, and put it where the provisioner serves it.",
+        (
+            _KEY,
+            Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable"),
+            Arg("[--source DIR]", "a checkout to build, in place of the running package", values.path),
+            *_WHEELS,
+            *_SIGNING,
+        ),
+        _RELEASE,
+    ),
+    Command(
+        "release renew",
+        "release.renew",
+        Need.NOTHING,
+        "Sign what is published again, with a new expiry.",
+        (_KEY, *_SIGNING),
+        f'{{"releases": [{_RELEASE}]}}',
+    ),
+)
+
 _PROVISIONER = (
+    Command(
+        "provisioner init",
+        "release.init",
+        Need.NOTHING,
+        "Make a release key and publish a first release, so that the installer works.",
+        (
+            Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
+            Arg("[--key FILE]", "where the release key goes", values.path, "~/agentwatch-release.key"),
+            *_WHEELS,
+            *_DATA,
+        ),
+        _RELEASE[:-1] + ', "url", "key_file"}',
+    ),
     _provisioner(
         "serve",
         "serve",
         "Run the provisioner. It sets itself up on first start.",
         (
             Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8750"),
-            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered"),
+            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered", provisioner_url),
         ),
         '{"listening", "url", "data"}',
     ),
@@ -303,7 +371,13 @@ _PROVISIONER = (
     _provisioner("doorbell remove", "remove_doorbell", "Remove a doorbell.", (_DOORBELL,), '{"agent"}'),
 )
 
-SECTIONS = {"Mail": _MAIL, "Machine and agents": _MACHINE, "Links": _LINKS, "Provisioner": _PROVISIONER}
+SECTIONS = {
+    "Mail": _MAIL,
+    "Machine and agents": _MACHINE,
+    "Links": _LINKS,
+    "Provisioner": _PROVISIONER,
+    "Releases": _RELEASES,
+}
 COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
 
 # A mailbox machine has no daemon, so it refuses these by name rather than call them unknown.

@@ -1,10 +1,13 @@
 """Readers for the values of flags. Each raises `Usage` with the form that it expects."""
 
+import os
 import re
+from pathlib import Path
 
 from agentwatch.errors import Usage
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+from agentwatch.wire.releases import CHANNELS
 
 _UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
@@ -27,6 +30,18 @@ def duration(typed: str) -> int:
 def seconds(typed: str) -> int:
     """In milliseconds. The unit may be left out."""
     return duration(typed.strip() + "s" if re.fullmatch(_NUMBER, typed.strip()) else typed)
+
+
+def path(typed: str) -> Path:
+    if not typed.strip():
+        raise Usage("A path is empty.", "Check for a shell variable that is not set.")
+    return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
+
+
+def channel(typed: str) -> str:
+    if (name := typed.strip().lower()) not in CHANNELS:
+        raise Usage(f"{typed!r} is not a channel.", f"Give one of: {', '.join(CHANNELS)}.")
+    return name
 
 
 def send_key(typed: str) -> str:

@@ -2,7 +2,8 @@
 
 import queue
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from agentwatch import limits
@@ -33,27 +34,47 @@ class HttpTransport:
         self._client: httpx.Client | None = None
 
     def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
-        # httpx limits each read, not their sum, and cannot limit a name lookup. A thread that can be
-        # abandoned bounds them all.
-        outcome: queue.SimpleQueue[Response | Exception] = queue.SimpleQueue()
+        deadline = time.monotonic() + (hold + limits.REQUEST_DEADLINE) / SECOND
+        pieces = list(self.stream(request, headers, deadline, limits.BODY_BYTES, hold))
+        body = b"".join(piece.body for piece in pieces)
+        if len(body) > limits.BODY_BYTES:
+            raise self._unreachable("its answer is past the size limit")
+        return Response(pieces[0].status, body)
 
-        def attempt() -> None:
+    def stream(
+        self, request: Request, headers: Mapping[str, str], deadline: float, most: int, hold: int = 0
+    ) -> Iterator[Response]:
+        """The answer in pieces, the first of them empty. It stops soon after `most` bytes.
+
+        httpx limits each read but not their sum, and cannot limit a name lookup. So the request runs in a
+        thread, which is abandoned at the deadline.
+        """
+        pieces: queue.SimpleQueue[Response | Exception | None] = queue.SimpleQueue()
+        abandoned = threading.Event()
+
+        def receive() -> None:
             try:
-                outcome.put(self._send(request, headers, hold))
+                for piece in self._receive(request, headers, most, hold):
+                    if abandoned.is_set():
+                        break
+                    pieces.put(piece)
             except Exception as error:
-                outcome.put(error)
+                pieces.put(error)
+            pieces.put(None)
 
-        threading.Thread(target=attempt, daemon=True).start()
+        threading.Thread(target=receive, daemon=True).start()
         try:
-            result = outcome.get(timeout=(hold + limits.REQUEST_DEADLINE) / SECOND)
+            while piece := pieces.get(timeout=max(0, deadline - time.monotonic())):
+                if isinstance(piece, Exception):
+                    raise piece
+                yield piece
         except queue.Empty:
             self._client = None  # The abandoned thread keeps its connection.
             raise self._unreachable("its answer took too long") from None
-        if isinstance(result, Exception):
-            raise result
-        return result
+        finally:
+            abandoned.set()
 
-    def _send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
+    def _receive(self, request: Request, headers: Mapping[str, str], most: int, hold: int) -> Iterator[Response]:
         import httpx  # The slowest import by far, so only commands that reach the network pay for it.
 
         timeout = httpx.Timeout((hold + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
@@ -61,12 +82,11 @@ class HttpTransport:
             with self._connected().stream(
                 request.method, self.url + request.target, content=request.body, headers=headers, timeout=timeout
             ) as response:
-                body = bytearray()
+                yield Response(response.status_code, b"")
                 for chunk in response.iter_raw():
-                    body += chunk
-                    if len(body) > limits.BODY_BYTES:
-                        raise self._unreachable("its answer is past the size limit")
-                return Response(response.status_code, bytes(body))
+                    yield Response(response.status_code, chunk)
+                    if response.num_bytes_downloaded > most:
+                        return
         except httpx.TimeoutException as error:
             raise self._unreachable("it did not answer in time") from error
         except (httpx.HTTPError, httpx.InvalidURL) as error:

@@ -12,11 +12,15 @@ from starlette.applications import Starlette
 from agentwatch.errors import CannotListen
 from agentwatch.provisioner import boxes, presence, rings, settings
 from agentwatch.provisioner.api import Api
-from agentwatch.provisioner.folder import Folder
+from agentwatch.provisioner.database import Database
+from agentwatch.provisioner.downloads import Downloads
+from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.polls import Polls
 from agentwatch.provisioner.ringer import Ringer
+from agentwatch.provisioner.vault import Vault
 from agentwatch.provisioner.writer import Writer
-from agentwatch.times import Clock
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import DAY, SECOND, Clock
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +40,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Service(uvicorn.Server):
-    def __init__(self, folder: Folder, clock: Clock) -> None:
-        with folder.database.writing() as db:
+    def __init__(self, where: Places, database: Database, url: str, clock: Clock) -> None:
+        with database.writing() as db:
             identity = settings.identity(db)
-        self._folder, self._clock = folder, clock
-        self._writer, self._polls = Writer(folder.database), Polls()
-        self._ringer = Ringer(self._writer, folder.vault, clock)
+        self._database, self._shelf, self._clock = database, Shelf(where.releases), clock
+        self._writer, self._polls = Writer(database), Polls()
+        self._ringer = Ringer(self._writer, Vault(where.folder), clock)
         self._chores: list[asyncio.Task[None]] = []
-        app = Starlette(routes=Api(identity, self._writer, self._polls, self._ringer, clock).routes())
+        api = Api(identity, self._writer, self._polls, self._ringer, clock)
+        app = Starlette(routes=api.routes() + Downloads(self._shelf, url).routes())
         super().__init__(
             uvicorn.Config(
                 app,
@@ -58,7 +63,7 @@ class Service(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._chores = [asyncio.create_task(_forever(step)) for step in (self._ringer.step, self._sweep)]
+        self._chores = [asyncio.create_task(_forever(step)) for step in (self._ringer.step, self._sweep, self._warn)]
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._polls.close()  # Or the stop would wait for each of them.
@@ -66,11 +71,16 @@ class Service(uvicorn.Server):
         for chore in self._chores:
             chore.cancel()
         await self._ringer.drain()
-        self._folder.database.close()
+        self._database.close()
 
     async def _sweep(self) -> None:
         if not await self._writer.write(lambda db: sweep(db, self._clock())):
             await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _warn(self) -> None:
+        for warning in self._shelf.warnings(self._clock()):
+            log.warning("%s", warning)
+        await asyncio.sleep(DAY / SECOND)
 
 
 def sweep(db: Connection, now: int) -> bool:

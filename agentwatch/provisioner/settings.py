@@ -27,6 +27,11 @@ def identity(db: Connection) -> str:
     return id
 
 
+def url(db: Connection) -> str | None:
+    """Where machines find the provisioner: the operator's word, or else where it last listened."""
+    return get(db, "url") or get(db, "listening")
+
+
 def quotas(db: Connection) -> Quotas:
     changed = db.execute(select(settings).where(settings.c.name.in_(Quotas._fields)))
     return Quotas(**{row.name: int(row.value) for row in changed})

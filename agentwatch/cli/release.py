@@ -1,0 +1,111 @@
+"""`release keygen`, `release publish`, `release renew`, and `provisioner init`, which does the first two."""
+
+import hashlib
+from contextlib import closing
+from pathlib import Path
+
+from agentwatch import errors, limits
+from agentwatch.cli.call import Call
+from agentwatch.provisioner.places import Places, places
+from agentwatch.release import keyfile, source
+from agentwatch.release import publish as publishing
+from agentwatch.release.publish import Signer
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import rfc3339
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.manifests import Manifest
+from agentwatch.wire.releases import CHANNELS
+
+_WHY_APART = (
+    "Whoever has it can run code on every machine, and the provisioner never needs it. "
+    "Keep it off the server, so that a break-in there cannot push an update."
+)
+
+
+def keygen(call: Call) -> None:
+    path, predecessor = call.args.key, call.args.succeeds
+    key = keyfile.create(path, keyfile.read(predecessor) if predecessor else None)
+    lines = [f"Made the release key {key.public} in {path}.", _WHY_APART]
+    if predecessor:
+        lines.append(f"To hand over, run agentwatch release renew --key {path}. Then destroy {predecessor}.")
+    call.console.show({"key": key.public, "file": str(path)}, lines)
+
+
+def publish(call: Call) -> None:
+    args, (shelf, url, signer) = call.args, _setting(call)
+    built = source.build(args.source)
+    manifest = publishing.publish(shelf, built, args.channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
+    record, lines = _report(shelf, manifest, url)
+    call.console.show(record, [f"Published {manifest.version} in {shelf.folder}.", *lines])
+
+
+def renew(call: Call) -> None:
+    shelf, url, signer = _setting(call)
+    reports = [_report(shelf, manifest, url) for manifest in publishing.renew(shelf, signer)]
+    call.console.show({"releases": [record for record, _ in reports]}, [line for _, lines in reports for line in lines])
+
+
+def init(call: Call) -> None:
+    from agentwatch.provisioner import settings
+    from agentwatch.provisioner.database import Database
+
+    args = call.args
+    where = places(args.data, args.database)
+    shelf = Shelf(where.releases)
+    keyfile.keep_apart(args.key, where.folder)
+    if shelf.manifests():
+        raise errors.PublishFailed(
+            f"{where.folder} has releases already.",
+            "For a new one, run agentwatch release publish --key FILE; "
+            "for a new address, agentwatch provisioner serve --url URL",
+        )
+    with closing(Database(where.database)) as database, database.writing() as db:
+        settings.put(db, "url", args.url)
+    key = keyfile.read(args.key) if args.key.exists() else keyfile.create(args.key)
+    signer, built = Signer(key, call.clock(), limits.MANIFEST_LIFE), source.build(None)
+    stable, _ = (
+        publishing.publish(shelf, built, channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
+        for channel in CHANNELS
+    )
+    record, lines = _report(shelf, stable, args.url)
+    lines = [
+        f"Published {stable.version} on both channels.",
+        *lines,
+        f"The release key is in {args.key}. Move it to another computer. {_WHY_APART}",
+        "Start the provisioner with agentwatch provisioner serve. Then, on each machine:",
+        f"  curl -fsSL {args.url} -o install-agentwatch.sh",
+        "  bash install-agentwatch.sh --mailbox",
+    ]
+    call.console.show(record | {"url": args.url, "key_file": str(args.key)}, lines)
+
+
+def _setting(call: Call) -> tuple[Shelf, str | None, Signer]:
+    args = call.args
+    where = places(args.data, args.database)
+    folder: Path = args.out or where.releases
+    keyfile.keep_apart(args.key, args.out or where.folder)
+    signer = Signer(keyfile.read(args.key), call.clock(), args.expires_in)
+    return Shelf(folder), args.url or (None if args.out else _provisioners_url(where)), signer
+
+
+def _provisioners_url(where: Places) -> str | None:
+    from agentwatch.provisioner import settings  # Only here, so that --out needs no server package.
+    from agentwatch.provisioner.database import Database
+
+    with closing(Database(where.database)) as database, database.reading() as db:
+        return settings.url(db)
+
+
+def _report(shelf: Shelf, manifest: Manifest, url: str | None) -> tuple[Json, list[str]]:
+    installer = shelf.installer(manifest.channel, url) if url else None
+    sha256 = hashlib.sha256(installer).hexdigest() if installer else None
+    expires_at = rfc3339(manifest.expires_at)
+    record: Json = {"version": manifest.version, "channel": manifest.channel, "sequence": manifest.sequence}
+    record |= {"expires_at": expires_at, "key": manifest.key, "installer_sha256": sha256}
+    lines = [
+        f"The {manifest.channel} channel has {manifest.version}, signed until {expires_at}.",
+        f"SHA-256 of the installer at {url}/{manifest.channel}: {sha256}"
+        if sha256
+        else "Add --url to see the installer's SHA-256, which depends on the provisioner's address.",
+    ]
+    return record, lines

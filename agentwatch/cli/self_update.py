@@ -1,0 +1,52 @@
+"""The check that comes before every command of an installed build.
+
+It comes before stdin is read and before any work is done, so the new version can start the command afresh:
+a piped text is still there, and a send goes once.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch.cli.console import Console
+from agentwatch.errors import BUSY, LockBusy
+from agentwatch.machine import lock
+from agentwatch.times import Clock
+from agentwatch.update import records
+from agentwatch.update.layout import LAUNCHER, Layout
+from agentwatch.version import VERSION
+
+
+def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
+    """Return to run the command on this version. After an update, the new version takes over the process."""
+    layout = Layout(Path.home())
+    if os.environ.get("AGENTWATCH_NO_UPDATE", "").strip() not in ("", "0") or not layout.is_running():
+        return
+    if records.is_check_due(layout, clock()):
+        # Another command is checking, or the cache cannot be written: either way, this one has its work to do.
+        with suppress(LockBusy, OSError), lock.held(layout.lock, "update check", patience=0):
+            if records.is_check_due(layout, clock()):
+                _check(layout, argv, console, clock)
+        console.flush_notes()
+
+
+def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) -> None:
+    from agentwatch.update import updater  # Brings in `cryptography`, which most commands never need.
+
+    state, version, failure = updater.Check(layout, clock, is_asked=False).run()
+    reason = failure and failure.message
+    if state == "updated":
+        console.note(f"updated {VERSION} -> {version}; running your command on the new version.")
+        console.flush_notes()
+        launcher = str(layout.current / LAUNCHER)
+        try:
+            os.execv(launcher, [launcher, *argv])  # This also frees the lock.
+        except OSError as error:
+            reason = f"The new version cannot be started: {error.strerror}."
+        if not updater.undo(layout, reason, clock()):
+            console.note(f"updated to {version}; run the command again.")
+            console.flush_notes()
+            raise SystemExit(BUSY)
+    if reason:
+        console.note(f"update to {version} failed ({reason[0].lower()}{reason[1:].rstrip('.')}); running {VERSION}.")

@@ -1,0 +1,34 @@
+"""`update`."""
+
+from pathlib import Path
+
+from agentwatch import limits
+from agentwatch.cli.call import Call
+from agentwatch.errors import NotInstalled, UpdateFailed
+from agentwatch.machine import lock
+from agentwatch.update import updater
+from agentwatch.update.layout import Layout
+from agentwatch.version import VERSION
+
+
+def update(call: Call) -> None:
+    layout = Layout(Path.home())
+    if not layout.is_running():
+        raise NotInstalled("This copy of agentwatch did not come from the installer, so it does not update itself.")
+    with lock.held(layout.lock, "update", limits.LOCK_WAIT):
+        state, version, line = _roll_back(layout) if call.args.rollback else _check(layout, call)
+    call.console.show({"state": state, "version": version, "previous": VERSION}, [line])
+
+
+def _check(layout: Layout, call: Call) -> tuple[str, str, str]:
+    state, version, failure = updater.Check(layout, call.clock, is_asked=True).run()
+    if failure:
+        raise UpdateFailed(f"The update to {version} failed. {failure.message}", failure.hint)
+    if state == "rolled_back":
+        return state, VERSION, f"Staying on {VERSION}: {version} was rolled back, and there is no newer build."
+    return state, version, f"Updated {VERSION} -> {version}." if state == "updated" else f"{version} is current."
+
+
+def _roll_back(layout: Layout) -> tuple[str, str, str]:
+    left, version = updater.roll_back(layout)
+    return "rolled_back", version, f"Rolled back {left} -> {version}. It stays until there is a newer build."

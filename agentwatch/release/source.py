@@ -1,0 +1,77 @@
+"""From the package's files to a release's tarball. The same files always give the same bytes."""
+
+import gzip
+import hashlib
+import io
+import re
+import subprocess
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+from agentwatch.errors import PublishFailed
+from agentwatch.update.layout import BOOTSTRAP, REQUIREMENTS
+
+_RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
+_BUILD = re.compile(r'^_BUILD = "(.*)"', re.MULTILINE)
+_EXTRAS = {BOOTSTRAP: "release/bootstrap.py.txt", REQUIREMENTS: "release/requirements.txt"}
+_INSTALLER = "release/install-agentwatch.sh"
+
+
+class Built(NamedTuple):
+    version: str
+    tarball: bytes
+    requirements: bytes
+    installer: bytes  # Not yet filled in.
+
+
+def build(checkout: Path | None) -> Built:
+    """From a checkout, or from the package that is running."""
+    package = checkout / "agentwatch" if checkout else Path(__file__).parents[1]
+    content = {
+        path.relative_to(package).as_posix(): path.read_bytes()
+        for path in package.rglob("*")
+        if path.is_file() and (path.suffix in (".py", ".sh", ".txt") and not path.name.startswith("."))
+    }
+    source = content.get("version.py", b"").decode(errors="replace")
+    release, stamp = _RELEASE.search(source), _BUILD.search(source)
+    if not (release and stamp and {*_EXTRAS.values(), _INSTALLER} <= content.keys()):
+        raise PublishFailed(f"{package.parent} is not a checkout of agentwatch.", "Give its top folder as --source.")
+
+    build = _identify(package, content) if stamp[1].startswith("$") else stamp[1]
+    content["version.py"] = _BUILD.sub(f'_BUILD = "{build}"', source).encode()
+    members = {f"lib/agentwatch/{name}": data for name, data in content.items()}
+    members |= {name: content[origin] for name, origin in _EXTRAS.items()}
+    return Built(f"{release[1]}+{build}", pack(members), members[REQUIREMENTS], content[_INSTALLER])
+
+
+def pack(members: dict[str, bytes]) -> bytes:
+    """Sorted, and with no time, owner or mode of this computer."""
+    buffer = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.USTAR_FORMAT) as archive,
+    ):
+        for name, data in sorted(members.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _identify(package: Path, content: dict[str, bytes]) -> str:
+    """The commit; the commit and a hash of the files if they differ from it; that hash alone if there is none."""
+    digest = hashlib.sha256(repr(sorted(content.items())).encode()).hexdigest()[:7]
+    if not _git(package, "ls-files", "version.py"):  # A virtual environment may lie inside some other repository.
+        return digest
+    commit = _git(package, "rev-parse", "HEAD")[:7]
+    is_changed = _git(package, "status", "--porcelain", "--", ".", "../releases", "../install-agentwatch.sh")
+    return f"{commit}.{digest}" if commit and is_changed else commit or digest
+
+
+def _git(folder: Path, *words: str) -> str:
+    try:
+        done = subprocess.run(["git", *words], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError:
+        return ""
+    return "" if done.returncode else done.stdout.decode(errors="replace").strip()

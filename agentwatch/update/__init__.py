@@ -1,0 +1,1 @@
+"""The installed CLI keeps itself current: check, download, try, switch."""

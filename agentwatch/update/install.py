@@ -1,0 +1,54 @@
+"""The second half of install-agentwatch.sh, which calls `main` once it has verified this very release."""
+
+import secrets
+import sys
+from pathlib import Path
+
+from agentwatch import files, limits
+from agentwatch.errors import AgentwatchError
+from agentwatch.machine import lock
+from agentwatch.times import system_clock
+from agentwatch.update import builds, records
+from agentwatch.update.fetch import Fetcher
+from agentwatch.update.layout import LAUNCHER, MANIFEST, Layout
+from agentwatch.update.records import Install
+from agentwatch.wire.manifests import Manifest
+from agentwatch.wire.urls import provisioner_url
+
+
+def main(work: Path, url: str, role: str) -> int:
+    """`work` holds the manifest, the tarball and any wheels. Older installers call this too, so it stays as it is."""
+    layout, manifest = Layout(Path.home()), Manifest.parse((work / MANIFEST).read_bytes())
+    try:
+        install = Install(role, manifest.channel, provisioner_url(url), manifest.key, manifest.sequence)
+        with lock.held(layout.lock, "installer", limits.UPDATE_PATIENCE):
+            _install(layout, manifest, install, work)
+    except (AgentwatchError, OSError) as cause:
+        error = files.explain(cause) if isinstance(cause, OSError) else cause
+        sys.stderr.write(f"Nothing was installed. {error.message}\n")
+        return error.status
+    sys.stdout.write(f"Installed {layout.program} on the {manifest.channel} channel. Release key: {manifest.key}\n")
+    return 0
+
+
+def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -> None:
+    for folder in (layout.builds, layout.program.parent):
+        files.make_private_folder(folder)
+    for link in (layout.current, layout.backup):
+        if link.exists() and not link.is_symlink():  # A copy of the home turned the link into a folder.
+            link.rename(layout.builds / f"copy-{secrets.token_hex(3)}")
+    try:
+        layout.tidy()
+        # Nothing of the current build is reused: this run may be meant to repair it.
+        fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
+        build = builds.prepare(layout, manifest, builds.Supply(fetcher, limits.UPDATE_PATIENCE, nearby=work))
+        install.write(layout.root)
+        current = builds.manifest_of(layout.build_at(layout.current))
+        if current and current.tarball == manifest.tarball:
+            layout.point(layout.current, build)  # A repair keeps the backup.
+        else:
+            builds.activate(layout, build, manifest.version)
+        layout.point(layout.program, layout.current / LAUNCHER)
+        records.note_check(layout, system_clock())
+    finally:
+        layout.tidy()

@@ -1,0 +1,93 @@
+"""Where the installed program is, and how one build takes another's place.
+
+    ~/.local/bin/agentwatch            link to the current build's launcher
+    ~/.local/share/agentwatch          link to the current build
+    ~/.local/share/agentwatch.backup   link to the build before it
+    ~/.local/share/agentwatch.new      a build that is being unpacked and tried
+    ~/.local/share/agentwatch.builds/  the builds, and the sets of packages that they share
+
+A switch is one rename of a link, so there is a whole build behind that link at every moment.
+"""
+
+import fcntl
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch import files
+
+# Inside a build. releases/bootstrap.py knows these names too, and an older build unpacks a newer: they stay.
+BOOTSTRAP = "agentwatch.py"
+LAUNCHER = "agentwatch"
+MANIFEST = "manifest.json"
+REQUIREMENTS = "requirements.txt"
+PACKAGES = f"packages-{sys.implementation.cache_tag}"  # Compiled packages fit only one version of Python.
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.program = root / ".local/bin/agentwatch"
+        self.current = root / ".local/share/agentwatch"
+        self.backup = self.current.with_suffix(".backup")
+        self.new = self.current.with_suffix(".new")
+        self.builds = self.current.with_suffix(".builds")
+
+        cache = root / ".cache/agentwatch"
+        self.last_check = cache / "update-check.json"
+        self.last_attempt = cache / "update-attempt.json"
+        self.lock = cache / "update.lock"
+        self.downloads = cache / "downloads"
+
+    def is_running(self) -> bool:
+        """Whether this very process is a build that the installer put here."""
+        with suppress(OSError, IndexError):
+            return Path(__file__).parents[4].samefile(self.builds)
+        return False
+
+    def build_at(self, link: Path) -> Path | None:
+        build = self.builds / link.readlink().name if link.is_symlink() else None
+        return build if build and build.is_dir() else None
+
+    def switch(self, current: Path, backup: Path | None) -> None:
+        """The backup moves first: a kill between the two steps then leaves the CLI as it was."""
+        if backup:
+            self.point(self.backup, backup)
+        else:
+            self.backup.unlink(missing_ok=True)
+        self.point(self.current, current)
+
+    def point(self, link: Path, target: Path) -> None:
+        draft = link.with_name(f".{link.name}.link")
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(target)
+        draft.replace(link)
+        files.sync(link.parent)
+
+    def tidy(self) -> None:
+        """Remove all that neither link leads to and no process runs from. Call with the update lock held."""
+        shutil.rmtree(self.new, ignore_errors=True)
+        linked = (self.build_at(self.current), self.build_at(self.backup))
+        folders = list(self.builds.iterdir())
+        builds = [folder for folder in folders if folder in linked or _is_in_use(folder)]
+        packages = {link.resolve() for build in builds for link in build.glob("packages-*")}
+        for folder in folders:
+            if folder not in builds and folder.resolve() not in packages:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_in_use(build: Path) -> bool:
+    """Each process holds a shared lock on its build's bootstrap."""
+    try:
+        descriptor = os.open(build / BOOTSTRAP, os.O_RDWR)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

@@ -1,0 +1,48 @@
+"""Installing a build's dependencies. Whichever way they come, each is held to the hash that the release signs."""
+
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch.errors import UpdateFailed
+from agentwatch.update import programs
+
+LIB = "lib"
+WHEELS = "wheels"  # Kept, so that an update fetches only those that changed.
+
+
+def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: str | None, patience: int) -> None:
+    """From the wheels if there are any, and otherwise from the package index."""
+    (folder / WHEELS).mkdir(parents=True)
+    for name, data in wheels.items():
+        (folder / WHEELS / name).write_bytes(data)
+    flags: list[str | Path] = ["--quiet", "--no-deps", "--require-hashes", "--only-binary", ":all:"]
+    flags += ["--target", folder / LIB, "--requirement", requirements]
+
+    if uv:
+        offline: list[str | Path] = ["--no-config", "--no-cache", "--no-index", "--find-links", folder / WHEELS]
+        command = [uv, "pip", "install", "--python", sys.executable, "--link-mode", "copy", *flags]
+        with suppress(UpdateFailed):  # A uv that is broken or too old must not end all updates.
+            return _run([*command, *(offline if wheels else ())], folder, patience)
+        shutil.rmtree(folder / LIB, ignore_errors=True)
+    if not wheels:
+        return _run([sys.executable, "-m", "pip", "install", *flags], folder, patience)
+    for name in wheels:  # These wheels need nothing but unzipping, and many systems' Python has no pip.
+        with zipfile.ZipFile(folder / WHEELS / name) as wheel:
+            wheel.extractall(folder / LIB)
+    return None
+
+
+def find_uv(root: Path) -> str | None:
+    """An agent's PATH seldom has ~/.local/bin, where uv installs itself."""
+    return shutil.which("uv") or shutil.which("uv", path=root / ".local/bin")
+
+
+def _run(command: list[str | Path], folder: Path, patience: int) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # Nothing is written outside the home.
+        programs.output_of(command, os.environ | {"TMPDIR": scratch}, patience, "Its packages cannot be installed")

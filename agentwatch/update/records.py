@@ -1,0 +1,71 @@
+"""What the updater remembers: the install, the last check, and the last build that failed."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.errors import Damaged, UpdateFailed
+from agentwatch.machine import statefile
+from agentwatch.machine.home import Home
+from agentwatch.update.layout import Layout
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.releases import CHANNEL, KEY, SHA256
+from agentwatch.wire.urls import provisioner_url
+
+
+class Install(NamedTuple):
+    """`install.json`."""
+
+    role: str
+    channel: str
+    provisioner: str
+    release_key: str
+    sequence: int  # The highest that this machine has seen on its channel.
+    rolled_back: str | None = None  # The SHA-256 of a build that is not to come back.
+
+    @classmethod
+    def read(cls, root: Path) -> "Install":
+        path = Home(root).install
+        install = statefile.read(path, cls._from_json, "the installer makes it again")
+        if install is None:
+            raise UpdateFailed(f"{path} is missing.", "Run the installer again.")
+        return install
+
+    def write(self, root: Path) -> None:
+        statefile.write(Home(root).install, self._asdict())
+
+    @classmethod
+    def _from_json(cls, fields: Fields) -> "Install":
+        return cls(
+            role=fields.text("role", WORD),
+            channel=fields.text("channel", CHANNEL),
+            provisioner=provisioner_url(fields.text("provisioner")),
+            release_key=fields.text("release_key", KEY),
+            sequence=fields.number("sequence"),
+            rolled_back=fields.optional_text("rolled_back", SHA256),
+        )
+
+
+def is_check_due(layout: Layout, now: int) -> bool:
+    return not _is_recent(layout.last_check, limits.UPDATE_INTERVAL, now)
+
+
+def note_check(layout: Layout, now: int) -> None:
+    statefile.write(layout.last_check, {"at": now})
+
+
+def failed_lately(layout: Layout, sha256: str, now: int) -> bool:
+    return _is_recent(layout.last_attempt, limits.UPDATE_RETRY, now, sha256)
+
+
+def note_failure(layout: Layout, version: str, sha256: str, reason: str, now: int) -> None:
+    statefile.write(layout.last_attempt, {"at": now, "version": version, "sha256": sha256, "reason": reason})
+
+
+def _is_recent(path: Path, period: int, now: int, sha256: str | None = None) -> bool:
+    """These files only hold off a try. One that is damaged, or dated in the future, holds off nothing."""
+    try:
+        found = statefile.read(path, lambda fields: (fields.number("at"), fields.optional_text("sha256")), "")
+    except (Damaged, OSError):
+        return False
+    return found is not None and found[0] <= now < found[0] + period and found[1] == sha256

@@ -1,0 +1,122 @@
+"""One check for an update, and a rollback. Call both with the update lock held."""
+
+import shutil
+from contextlib import suppress
+from typing import NamedTuple
+
+from agentwatch import files, limits
+from agentwatch.errors import AgentwatchError, Malformed, Unreachable, UpdateFailed
+from agentwatch.machine.clock import CorrectedClock
+from agentwatch.machine.home import Home
+from agentwatch.times import Clock, rfc3339
+from agentwatch.update import builds, packages, records
+from agentwatch.update.fetch import Fetcher
+from agentwatch.update.layout import PACKAGES, Layout
+from agentwatch.update.records import Install
+from agentwatch.wire.manifests import Manifest, verified
+from agentwatch.wire.releases import CHANNELS
+
+
+class Outcome(NamedTuple):
+    state: str  # current, updated, rolled_back or failed
+    version: str  # The channel's; or the channel's name, if the check did not get far enough to learn it.
+    failure: AgentwatchError | None = None
+
+
+class Check:
+    def __init__(self, layout: Layout, clock: Clock, *, is_asked: bool) -> None:
+        """An update that `is_asked` for takes its time, and tries even a build that failed a moment ago."""
+        self._layout, self._clock, self._is_asked = layout, clock, is_asked
+        self._target = "latest"
+
+    def run(self) -> Outcome:
+        try:
+            return Outcome(self._update(), self._target)
+        except OSError as error:
+            return Outcome("failed", self._target, files.explain(error))
+        except AgentwatchError as error:
+            return Outcome("failed", self._target, error)
+        finally:
+            with suppress(OSError):
+                self._layout.tidy()
+
+    def _update(self) -> str:
+        layout = self._layout
+        records.note_check(layout, self._clock())  # First, so that a check that hangs or is killed counts too.
+        install = Install.read(layout.root)
+        budget = limits.UPDATE_PATIENCE if self._is_asked else limits.UPDATE_BUDGET
+        fetcher = Fetcher(install.provisioner, layout.downloads, budget)
+        manifest = self._believed_manifest(install, fetcher)
+
+        sha256, current = manifest.tarball.sha256, builds.manifest_of(layout.build_at(layout.current))
+        if current and current.tarball.sha256 == sha256:
+            return "current"
+        if install.rolled_back == sha256:
+            return "rolled_back"
+        if not self._is_asked and records.failed_lately(layout, sha256, self._clock()):
+            return "failed"
+        try:
+            self._switch_to(manifest, fetcher)
+        except Unreachable:
+            if fetcher.progress >= limits.UPDATE_PROGRESS:
+                layout.last_check.unlink()
+            raise
+        except UpdateFailed as error:
+            records.note_failure(layout, manifest.version, sha256, error.message, self._clock())
+            raise
+        return "updated"
+
+    def _believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
+        self._target, name = install.channel, CHANNELS[install.channel]
+        data, signature = fetcher.small(name), fetcher.small(f"{name}.sig")
+        try:
+            self._target = Manifest.parse(data).version
+            manifest = verified(data, signature, install.release_key, install.channel)
+        except Malformed as error:
+            raise UpdateFailed(f"The manifest is refused: {error.message}.") from error
+        if manifest.sequence < install.sequence:
+            raise UpdateFailed("The manifest is older than one that this machine has seen.")
+        if manifest.expires_at <= CorrectedClock(Home(self._layout.root).clock, self._clock)():
+            raise UpdateFailed(f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it.")
+        seen = install._replace(release_key=manifest.key, sequence=manifest.sequence)
+        if seen != install:
+            seen.write(self._layout.root)
+        return manifest
+
+    def _switch_to(self, manifest: Manifest, fetcher: Fetcher) -> None:
+        layout = self._layout
+        layout.tidy()
+        patience = limits.UPDATE_PATIENCE if self._is_asked else limits.INDEX_BUDGET
+        wheels = layout.current / PACKAGES / packages.WHEELS
+        supply = builds.Supply(fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
+        builds.activate(layout, builds.prepare(layout, manifest, supply), manifest.version)
+        shutil.rmtree(layout.downloads, ignore_errors=True)
+
+
+def roll_back(layout: Layout) -> tuple[str, str]:
+    """Swap the current build with the backup, and keep it from coming back. Return the two versions."""
+    install = Install.read(layout.root)
+    current, backup = layout.build_at(layout.current), layout.build_at(layout.backup)
+    leaving, returning = builds.manifest_of(current), builds.manifest_of(backup)
+    if not (backup and leaving and returning) or returning.tarball.sha256 in (
+        leaving.tarball.sha256,
+        install.rolled_back,
+    ):
+        raise UpdateFailed("There is no earlier build to go back to.", "Only the one before the last update is kept.")
+    builds.check(backup, returning.version)
+    install._replace(rolled_back=leaving.tarball.sha256).write(layout.root)
+    layout.point(layout.current, backup)
+    assert current is not None
+    layout.point(layout.backup, current)
+    return leaving.version, returning.version
+
+
+def undo(layout: Layout, reason: str, now: int) -> bool:
+    """Put the backup back after an update whose build could not be run. Return whether that worked."""
+    with suppress(AgentwatchError, OSError):
+        failed, backup = builds.manifest_of(layout.build_at(layout.current)), layout.build_at(layout.backup)
+        if failed and backup:
+            records.note_failure(layout, failed.version, failed.tarball.sha256, reason, now)
+            layout.switch(backup, backup=None)
+            return True
+    return False

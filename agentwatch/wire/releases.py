@@ -1,0 +1,26 @@
+"""The names in a release. Apart from `manifests`, so that knowing them does not import `cryptography`."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+CHANNELS = {"stable": "latest.json", "unstable": "unstable.json"}  # With the names of their manifests.
+
+CHANNEL = re.compile("|".join(CHANNELS))
+KEY = re.compile(r"[0-9a-f]{64}")  # In hex, which cannot start with a dash: people pass it as an argument.
+SHA256 = re.compile(r"[0-9a-f]{64}")
+VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
+FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,199}")
+
+
+class Download(NamedTuple):
+    name: str
+    length: int
+    sha256: str
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "Download":
+        return cls(name, len(data), hashlib.sha256(data).hexdigest())
+
+    def matches(self, data: bytes) -> bool:
+        return self == Download.of(self.name, data)

@@ -1,0 +1,152 @@
+#!/usr/bin/env bash
+# Installs agentwatch for this user. It needs Python 3.10 or later and no root, and writes only under $HOME.
+# Run again, it updates, repairs or changes the channel. It keeps keys, links and mail.
+{ # These braces make a download that was cut short a syntax error, so that none of it runs.
+set -euo pipefail
+
+# The provisioner fills in these three when it serves this file.
+PROVISIONER=
+RELEASE_KEY=
+UNSTABLE=${UNSTABLE:-0}
+
+# Checking a signature takes the cryptography package. This pins the list of hashes that it is checked against.
+REQUIREMENTS_SHA256=b749996ec58424ddca65d106f1bc4e5c2bea20f67efb864293f8af4b1e62d633
+
+usage="Usage: bash install-agentwatch.sh ROLE [--provisioner URL] [--release-key KEY]
+       bash install-agentwatch.sh --uninstall
+Name this machine's role:
+  --mailbox          it runs agents and no daemon, and may be frozen at any time
+Options:
+  --provisioner URL  where releases come from, if that is not filled in
+  --release-key KEY  trust this release key, in place of one that the machine has pinned
+  --uninstall        remove the program, and keep keys, links and mail
+  UNSTABLE=1         in the environment: follow the unstable channel"
+fail() { printf '%s\n' "$2" >&2; exit "$1"; }
+
+role='' new_key=''
+while [ $# -gt 0 ]; do
+  case $1 in
+    --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
+    --mailbox | --uninstall) role=${1#--} ;;
+    --provisioner) [ -n "${2:-}" ] || fail 2 "$usage"; PROVISIONER=$2; shift ;;
+    --release-key) [ -n "${2:-}" ] || fail 2 "$usage"; new_key=$2; shift ;;
+    --help | -h) printf '%s\n' "$usage"; exit 0 ;;
+    *) fail 2 "Unknown argument: $1"$'\n'"$usage" ;;
+  esac
+  shift
+done
+[ -n "$role" ] || fail 2 "$usage"
+[ -d "${HOME:-}" ] || fail 1 "HOME does not name a folder. Set it, and run the installer again."
+program=$HOME/.local/bin/agentwatch share=$HOME/.local/share/agentwatch
+
+if [ -e "$program" ] && ! grep -qs '^# The launcher of agentwatch' "$program"; then
+  fail 1 "$program did not come from this installer. Remove it, and run the installer again."
+fi
+if [ "$role" = uninstall ]; then
+  rm -rf "$program" "$share" "$share".{new,backup,builds} "$HOME/.cache/agentwatch"
+  echo "Removed the program. Keys, links and mail stay in ~/.config/agentwatch and ~/.local/state/agentwatch."
+  exit 0
+fi
+[ -n "$PROVISIONER" ] || fail 2 "This copy does not know its provisioner. Add --provisioner URL."
+
+uv=$(PATH=$PATH:$HOME/.local/bin command -v uv || true) python=''
+for candidate in python3 python3.{15..10} "$([ -z "$uv" ] || "$uv" python find '>=3.10' 2>/dev/null)"; do
+  if "$candidate" -I -c 'import sqlite3, ssl, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+    python=$candidate; break
+  fi
+done
+[ -n "$python" ] || fail 1 "agentwatch needs Python 3.10 or later. Install it (with uv: uv python install), then run this again."
+
+umask 077
+mkdir -p "$HOME/.cache/agentwatch"
+work=$(mktemp -d "$HOME/.cache/agentwatch/install.XXXXXX")
+trap 'rm -rf "$work"' EXIT
+
+TMPDIR=$work "$python" -I -B -c '
+import base64, hashlib, io, json, os, platform, re, subprocess, sys, sysconfig, tarfile, urllib.request, zipfile
+from pathlib import Path
+
+url, unstable, embedded_key, new_key, requirements_sha256, uv, role, work = sys.argv[1:]
+url, work, new_key = url.strip().rstrip("/"), Path(work), new_key.strip().lower()
+channel, name = ("unstable", "unstable.json") if unstable == "1" else ("stable", "latest.json")
+sys.excepthook = lambda kind, error, trace: print(f"Nothing was installed: {error}", file=sys.stderr)
+
+def require(condition, otherwise):
+    if not condition:
+        raise RuntimeError(otherwise)
+
+def fetch(path, sha256=None, most=1 << 20):
+    direct = [urllib.request.ProxyHandler({})] if url.lower().startswith("http:") else []
+    try:
+        data = urllib.request.build_opener(*direct).open(f"{url}/releases/{path}", timeout=30).read(most + 1)
+    except Exception as error:
+        raise RuntimeError(f"cannot fetch {url}/releases/{path} ({error}). Check the network and the address.")
+    require(len(data) <= most and sha256 in (None, hashlib.sha256(data).hexdigest()), f"{path} has the wrong hash or length.")
+    return data
+
+require(re.match(r"(?i)https://|http://(localhost|127[.\d]+|\[::1\])([:/]|$)", url), f"{url} is neither HTTPS nor loopback.")
+data, signature = fetch(name), fetch(name + ".sig")
+require(data.startswith(b"{"), f"{url} gave no manifest. Check the address, and any proxy or captive portal.")
+manifest = json.loads(data)
+
+# 1. The packages, each pinned by hash: from the provisioner if it has them for this platform, else from the index.
+requirements, tools = work / "requirements.txt", work / "tools"
+requirements.write_bytes(fetch(f"requirements-{requirements_sha256}.txt", requirements_sha256))
+libc, libc_version = platform.libc_ver()
+usual = libc == "glibc" and [*map(int, libc_version.split("."))] >= [2, 28] and sys.maxsize > 2**32
+usual = usual and not sysconfig.get_config_var("Py_GIL_DISABLED") and manifest["wheels"]
+here = f"{sys.implementation.cache_tag}-{platform.machine()}"
+wheels = [line.split()[2:5] for line in requirements.read_text().splitlines() if usual and here in line.split()]
+for wheel, length, sha256 in wheels:
+    (work / wheel).write_bytes(fetch(f"wheels/{wheel}", sha256, int(length)))
+    zipfile.ZipFile(work / wheel).extractall(tools)
+if not wheels:
+    pip = [uv, "pip", "install", "--python", sys.executable] if uv else [sys.executable, "-m", "pip", "install"]
+    flags = ["-q", "--no-deps", "--require-hashes", "--only-binary", ":all:", "--target", tools, "-r", requirements]
+    require(subprocess.call(pip + flags) == 0, "on this platform the packages come from the package index, by uv or pip, and that failed.")
+sys.path.insert(0, str(tools))
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+def signed(key, data, signature):
+    try:
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(base64.urlsafe_b64decode(signature + b"=="), data)
+    except Exception:
+        return False
+    return True
+
+# 2. The signature, by the key that this machine has pinned, or by one that it handed over to.
+record, before = Path.home() / ".config/agentwatch/install.json", {}
+if record.exists():
+    try:
+        before = json.loads(record.read_bytes())
+        require(before["release_key"] and before["sequence"] >= 0, "no key")
+    except Exception:
+        print(f"{record} is damaged. Restore it, or move it away and lose the pinned key.", file=sys.stderr)
+        sys.exit(65)
+key = new_key or before.get("release_key") or embedded_key or manifest["key"]
+for step in manifest["handovers"]:
+    if signed(key, b"agentwatch/1 handover\n" + step["new"].encode(), step["signature"].encode()):
+        key = step["new"]
+require(key == manifest["key"], "the release is signed with another key than this machine trusts. If its operator gives you a new one, add --release-key KEY.")
+require(signed(key, data, signature.strip()), "the signature of the manifest does not match. If a release was just published, try again.")
+require((manifest["product"], manifest["channel"]) == ("agentwatch", channel), "the manifest is for another product or channel.")
+require(new_key or before.get("channel") != channel or before["sequence"] <= manifest["sequence"], "the release is older than one that this machine has seen. The operator can run: agentwatch release renew")
+
+# 3. The tarball. Only now does any of the release run: it tries itself, and switches itself in.
+file = manifest["tarball"]
+tarball = fetch(file["name"], file["sha256"], file["length"])
+(work / file["name"]).write_bytes(tarball)
+(work / "manifest.json").write_bytes(data)
+with tarfile.open(fileobj=io.BytesIO(tarball)) as archive, zipfile.ZipFile(work / "release.zip", "w") as release:
+    for member in filter(tarfile.TarInfo.isreg, archive):
+        release.writestr(member.name, archive.extractfile(member).read())
+sys.path.insert(0, str(work / "release.zip/lib"))
+from agentwatch.update.install import main
+sys.exit(main(work, url, role))
+' "$PROVISIONER" "$UNSTABLE" "$RELEASE_KEY" "$new_key" "$REQUIREMENTS_SHA256" "$uv" "$role" "$work" </dev/null
+
+env -i "$program" --version
+if [ ! -e "$HOME/.config/agentwatch/mailbox.json" ]; then
+  echo "Next, with a name that the operator has reserved: ~/.local/bin/agentwatch register --name NAME"
+fi
+}
