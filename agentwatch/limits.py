@@ -11,6 +11,7 @@ MIB = 1024 * KIB
 TEXT_BYTES = 256 * KIB  # More than a model should be handed in one piece.
 ITEM_BYTES = TEXT_BYTES + 64 * KIB  # A full text, with room for its route, header and seal.
 ROUTE_BYTES = 16 * KIB  # Fits a receipt that names RECEIPT_IDS.
+TEXTLESS_BYTES = ROUTE_BYTES + 4 * KIB  # A receipt, an offer or a statement: these get room more easily.
 RECEIPT_IDS = 500  # A backlog of 10,000 is confirmed in 20 items.
 PARTICIPANTS = 32  # Each message costs one copy for each participant.
 HOLD = 7 * DAY  # A machine may stay frozen for a week and miss nothing.

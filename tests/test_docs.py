@@ -32,7 +32,7 @@ def test_links_lead_somewhere(page):
 def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
     sources = [*PAGES, *(REPOSITORY / "agentwatch").rglob("*.py")]
     nouns = "|".join({name.split()[0] for name in COMMANDS})
-    command_line = rf"agentwatch ((?:{nouns})\b(?!:| is for)[^`;,#\n\"]*)"
+    command_line = rf"agentwatch ((?:{nouns})\b(?!:| is for| check)[^`;,#\n\"]*)"
     shown = {line for path in sources for line in re.findall(command_line, text_of(path))}
     assert len(shown) > 80
     for line in shown:

@@ -20,7 +20,7 @@ def register(run: Run) -> None:
         address = f"{machine.name}/{name}"
     run.tell_outage(_NEXT_COMMAND)
     if run.environ.get("AGENTWATCH_AGENT", "").strip().lower() not in ("", name):
-        run.console.note("AGENTWATCH_AGENT is set in this shell and comes first. Unset it to act as this agent.")
+        run.console.note("This takes effect only once AGENTWATCH_AGENT is unset: that variable comes first.")
     record = {"agent": name, "address": address, "conversation": shell, "previous": previous, "synced": run.synced}
     before = f" It was {previous} before." if previous not in (None, name) else ""
     run.console.show(record, [f"This shell acts as {address}.{before}"])
@@ -47,7 +47,7 @@ def remove(run: Run) -> None:
         run.sync(machine)
         unread = reading.count_unread(machine, name)
     run.tell_outage(_NEXT_COMMAND)
-    kept = f" It leaves {counted(unread, 'unread message')}, which stay in the store." if unread else ""
+    kept = f" The store keeps its {counted(unread, 'unread message')}." if unread else ""
     run.console.show({"agent": name, "unread": unread, "synced": run.synced}, [f"{name} is retired.{kept}"])
 
 

@@ -29,6 +29,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def with_rest(rows: list[str], more: int) -> list[str]:
+    return [*rows, f"{more} more; --limit {len(rows) + more} lists all"] if more else rows
+
+
 class Console:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json

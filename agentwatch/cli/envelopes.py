@@ -1,6 +1,6 @@
 """Messages without their text: one line each, or one JSON object."""
 
-from agentwatch.cli.console import counted, row
+from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
 from agentwatch.machine.messages import COPY, OUT, Message, Page
 from agentwatch.times import rfc3339
@@ -52,9 +52,11 @@ def wake(message: Message) -> Wake:
     return Wake("none", "")
 
 
+def wake_words(wake: Wake) -> str:
+    return wake.detail if wake.state == "none" else f"{wake.state}: {wake.detail}"
+
+
 def show_listing(run: Run, page: Page, if_empty: str, *, with_state: bool = False) -> None:
     lines = [line(message, state(message) if with_state else None) for message in page.messages]
-    if page.more:
-        lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} lists all")
     record = {"messages": [to_json(message) for message in page.messages], "more": page.more, "synced": run.synced}
-    run.console.show(record, lines or [if_empty])
+    run.console.show(record, with_rest(lines, page.more) or [if_empty])

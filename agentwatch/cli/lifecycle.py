@@ -129,6 +129,16 @@ class Run(Call):
             self._outage_is_told = True
             raise errors.Unreachable(self.outage)
 
+    def unknown(self, ids: list[str]) -> errors.AgentwatchError:
+        """The error for ids that the store lacks."""
+        subject = f"{', '.join(ids)} {'is' if len(ids) == 1 else 'are'}"
+        if self.outage:
+            self._outage_is_told = True
+            hint = "The mail may be waiting at the provisioner. Run the command again in a while."
+            return errors.Unreachable(f"{subject} not on this machine yet. {self.outage}", hint)
+        where = f"{self.found.name}'s mailbox" if self.found else "any agent's mailbox on this machine"
+        return errors.UnknownId(f"{subject} not waiting in {where}.")
+
     def take_refusal(self, id: str | None) -> Reason | None:
         """Why a post was refused, for a command that reports this as its own failure and not as a note."""
         queued = next((queued for queued in self.findings.refused if queued.id == id), None)
@@ -147,6 +157,10 @@ class Run(Call):
             return
         self.found = agents.find(self.environ)
         if self.found or Need.AGENT in self.command.needs:
+            # It may be a typing error, which an empty inbox would hide.
+            if Need.PULL in self.command.needs and agents.active and self.agent not in agents.last_active:
+                others = ", ".join(agents.active[:10])
+                self.console.note(f"{self.agent} is a new agent on this machine, beside {others}.")
             agents.act_as(self.agent, now, optional_shell_id(self.environ))
             agents.save()
 

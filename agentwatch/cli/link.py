@@ -1,7 +1,7 @@
 """`link offer`, `offers`, `accept`, `decline`, `list`, `remove` and `identity`."""
 
 from agentwatch import errors
-from agentwatch.cli.console import row
+from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.send import QUEUED
 from agentwatch.machine import linking, outbox
@@ -34,8 +34,9 @@ def offer(run: Run) -> None:
 
 def offers(run: Run) -> None:
     with run.visit() as machine:
-        links = machine.links
-        waiting = {link: links.key_changed(link.machine, link.keys) for link in links.offers_received(machine.clock())}
+        received = machine.links.offers_received(machine.clock())
+        waiting = {link: machine.links.key_changed(link.machine, link.keys) for link in received[: run.args.limit]}
+    more = len(received) - len(waiting)
     records = [
         {"id": link.id, "from": link.machine, "fingerprint": link.keys.fingerprint, "grants": link.holds}
         | {"expires_at": rfc3339(link.offer_expires_at), "key_changed": changed}
@@ -52,8 +53,9 @@ def offers(run: Run) -> None:
         )
         for link, changed in waiting.items()
     ]
-    rule = "Only if the operator asks for it: agentwatch link accept OFFER_ID"
-    run.console.show({"offers": records, "synced": run.synced}, [*lines, rule] if lines else ["No offers."])
+    rule = "Only if the operator asks for it: agentwatch link accept OFFER_ID [--fingerprint FP]"
+    record = {"offers": records, "more": more, "synced": run.synced}
+    run.console.show(record, [*with_rest(lines, more), rule] if lines else ["No offers."])
 
 
 def accept(run: Run) -> None:
@@ -73,6 +75,7 @@ def decline(run: Run) -> None:
 def listing(run: Run) -> None:
     with run.visit() as machine:
         links, offered = machine.links.standing(), machine.links.offers_made(machine.clock())
+        received = len(machine.links.offers_received(machine.clock()))
     record = {
         "links": [_to_json(link) for link in links],
         "offered": [
@@ -93,7 +96,9 @@ def listing(run: Run) -> None:
         for link in links
     ]
     lines += [row(link.machine, link.keys.fingerprint, f"offer {link.id} waits there") for link in offered]
-    run.console.show(record, lines or ["No links. agentwatch link offers lists the offers that wait here."])
+    if received:
+        lines.append(f"{counted(received, 'offer')} waiting here: agentwatch link offers")
+    run.console.show(record, lines or ["No links."])
 
 
 def remove(run: Run) -> None:

@@ -38,14 +38,14 @@ def status(run: Run) -> None:
     with run.visit() as machine:
         mail = messages.find(machine.store, run.args.id)
         if mail is None:
-            raise reading.unknown([run.args.id], run.named_agent)
+            raise run.unknown([run.args.id])
         if mail.folder == messages.OUT and mail.state in ("held", "delivered"):
             run.sync(machine, wakes_of=(mail.id,))
-            mail = messages.sent(machine.store, mail.id) or mail
+            mail = messages.refreshed(machine.store, mail)
     cause = mail.reason or (run.findings.stalled.get(mail.link) if mail.state == "queued" else None)
     reason, wake = cause and cause.words(mail.recipient), envelopes.wake(mail)
     record = {"id": mail.id, "state": mail.state, "reason": reason, "reason_code": cause and cause.code}
-    line = row(mail.id, f"to {mail.recipient}", mail.state, reason or (wake.detail and f"{wake.state}: {wake.detail}"))
+    line = row(mail.id, f"to {mail.recipient}", mail.state, reason or envelopes.wake_words(wake))
     run.console.show(record | {"wake": wake.to_json(), "synced": run.synced}, [line])
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
 from agentwatch.cli.spec import Arg, Command
@@ -53,6 +54,8 @@ def parse(command: Command, rest: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true")
     for arg in command.args:
         _add(parser, arg)
+    if ("--text", "-") in pairwise(rest):
+        raise Usage("--text - would send a dash.", "To read stdin, write --text-file -. For a dash, write --text=-.")
     given = vars(parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest))
     return argparse.Namespace(**{_key(arg): _value(arg, given.get(_key(arg))) for arg in command.args})
 

@@ -148,6 +148,10 @@ def _places(call: Call) -> Places:
 def _writing(call: Call) -> Iterator[Connection]:
     where = _places(call)
     with closing(Database(where.database)) as database, database.writing() as db:
+        if database.is_new:
+            call.console.note(
+                f"There was no provisioner, so {database.path} is new. If yours is elsewhere, give --data."
+            )
         yield db
     for warning in Shelf(where.releases).warnings(call.clock()):
         call.console.note(warning)

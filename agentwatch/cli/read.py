@@ -25,6 +25,7 @@ class _Output(NamedTuple):
     finished: Sequence[Message]
     record: Json
     lines: list[str]
+    paged: Message | None = None  # A long message of which this is one page, and not its end.
 
 
 def get(run: Run) -> None:
@@ -34,7 +35,7 @@ def get(run: Run) -> None:
     with run.visit(settle=False) as machine:
         found = {prefix: messages.find(machine.store, prefix) for prefix in args.id}
         missing = [prefix for prefix, message in found.items() if message is None]
-        failure = reading.unknown(missing, run.named_agent) if missing else None
+        failure = run.unknown(missing) if missing else None
         if failure and len(missing) == len(found):
             raise failure
         named = list(dict.fromkeys(filter(None, found.values())))
@@ -43,7 +44,7 @@ def get(run: Run) -> None:
             output = _Output(named, {}, [messages.text_of(machine.store, named[0])])
         else:
             output = _prepare(run, machine, page, args.page, by_id=bool(named))
-        reading.hold(machine, output.finished)
+        reading.hold(machine, [output.paged] if output.paged else output.finished)
 
     if args.raw:
         run.console.raw(output.lines[0])
@@ -52,7 +53,7 @@ def get(run: Run) -> None:
     else:
         record = output.record | ({"error": failure.to_json()} if failure else {})
         run.console.show(record, output.lines or ["No unread mail."])
-    _mark_read(run, output)
+    _mark_read(run, output, args.page)
     if failure:
         raise failure
 
@@ -63,7 +64,7 @@ def recover(run: Run) -> None:
         page = reading.interrupted(machine, run.agent, since, run.args.limit)
         output = _prepare(run, machine, page, 1, by_id=True)
     run.console.show(output.record, output.lines or ["Nothing to recover."])
-    _mark_read(run, output)
+    _mark_read(run, output, page=1)
 
 
 def thread(run: Run) -> None:
@@ -95,15 +96,24 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int, *, by_id:
         return _Output(page.messages, record, [])
     ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
     shown = _fit(machine, page, _mail_frame, page_number, ids_bytes)
-    lines, agent = shown.lines, page.messages[0].agent
-    if shown.rest and (by_id or shown.next_page > 1):
+    lines, first = shown.lines, page.messages[0]
+    if first.is_unread and first.pages_shown < page_number - 1:  # Pages were skipped, so it stays unread.
+        shown = Transcript(lines, (), page.messages, first.pages_shown + 1)
+    if shown.rest and (by_id or not shown.finished):
         ids = [message.id for message in (shown.rest if by_id else shown.rest[:1])]
         lines.append(f"next: {command_line('mail', 'get', *ids, *_page_flag(shown))}")
-    elif unread := reading.count_unread(machine, agent) - sum(m.is_unread and m.agent == agent for m in shown.finished):
-        lines.append(f"next ({unread} unread): {command_line('mail', 'get', agent=agent)}")
+    elif unread := _still_unread(machine, first.agent, shown):
+        lines.append(f"next ({unread} unread): {command_line('mail', 'get', agent=first.agent)}")
     if by_id and page.more:
         lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
-    return _Output(shown.finished, record, [*lines, _end(shown, len(shown.rest) + page.more)])
+    lines.append(_end(shown, len(shown.rest) + page.more))
+    return _Output(shown.finished, record, lines, paged=None if shown.finished else first)
+
+
+def _still_unread(machine: Machine, agent: str, shown: Transcript) -> int:
+    if agent in machine.agents.retired:  # A command under its name would bring it back.
+        return 0
+    return reading.count_unread(machine, agent) - sum(m.is_unread and m.agent == agent for m in shown.finished)
 
 
 def _fit(machine: Machine, page: Page, frame: transcript.Frame, number: int, reserved: int) -> Transcript:
@@ -117,8 +127,10 @@ def _record(run: Run, machine: Machine, page: Page) -> Json:
     return {"messages": full, "more": page.more, "synced": run.synced}
 
 
-def _mark_read(run: Run, output: _Output) -> None:
+def _mark_read(run: Run, output: _Output, page: int) -> None:
     with run.revisit() as machine:
+        if output.paged:
+            reading.mark_page(machine, output.paged, page)
         reading.mark_read(machine, output.finished)
 
 
@@ -141,6 +153,6 @@ def _page_flag(shown: Transcript) -> tuple[object, ...]:
 
 
 def _end(shown: Transcript, more: int) -> str:
-    if shown.next_page > 1:
+    if not shown.finished:
         return row("end", "the message goes on")
     return row("end", counted(len(shown.finished), "message"), more and f"{more} more")

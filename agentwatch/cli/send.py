@@ -2,11 +2,10 @@
 
 from agentwatch import errors
 from agentwatch.cli import envelopes, inputs
-from agentwatch.cli.console import counted, row
+from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.patience import Patience
-from agentwatch.limits import ROWS
-from agentwatch.machine import messages, reading, sending
+from agentwatch.machine import messages, sending
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.outbox import Queued, pending
@@ -23,8 +22,9 @@ def send(run: Run) -> None:
     text = inputs.mail_text(args.text, args.text_file)
     with run.visit() as machine:
         to = agent_address(args.to, home=machine.name)
-        if to.machine == machine.name and machine.links.standing(to.agent):
-            run.console.note(f"To write to an agent on the machine {to.agent}, name both: {to.agent}/AGENT.")
+        if to.machine == machine.name and "/" not in args.to and to.agent not in machine.agents.last_active:
+            meant = f"{to.agent}/AGENT" if machine.links.standing(to.agent) else f"MACHINE/{to.agent}"
+            run.console.note(f"A bare name means an agent of this machine. For one elsewhere, write {meant}.")
         sending.refuse_own_agent(machine.settings, machine.agents, to)
         run.sync(machine)
         thread = sending.joined_thread(machine, run.agent, args.thread) if args.thread else None
@@ -35,12 +35,13 @@ def send(run: Run) -> None:
 def reply(run: Run) -> None:
     text = inputs.mail_text(run.args.text, run.args.text_file)
     with run.visit() as machine:
+        # As in `send`, this refusal comes before anything is pulled.
         if (known := messages.find(machine.store, run.args.id)) and known.folder == messages.IN:
             sending.refuse_own_agent(machine.settings, machine.agents, known.sender)
         run.sync(machine)
         message = messages.find(machine.store, run.args.id)
         if message is None:
-            raise reading.unknown([run.args.id], run.named_agent)
+            raise run.unknown([run.args.id])
         mail, sent = _post(run, machine, sending.answer(machine, message, text, run.args.key))
     _show(run, mail, sent)
 
@@ -57,28 +58,29 @@ def outbox(run: Run) -> None:
         run.console.flush_notes()
         patience.back_off()
 
+    listed, more = queued[: run.args.limit], len(queued[run.args.limit :])
     items = [
         {"id": item.id, "type": item.type, "to": str(item.recipient), "bytes": item.size}
         | {"expires_at": rfc3339(item.expires_at), "reason": _why_queued(run, item)}
-        for item in queued
+        for item in listed
     ]
-    lines = [row(item.id, item.type, f"to {item.recipient}", _why_queued(run, item)) for item in queued[:ROWS]]
-    if queued[ROWS:]:
-        lines.append(f"{len(queued) - ROWS} more; --json lists all")
+    record = {"items": items, "more": more, "synced": run.synced}
+    lines = [row(item.id, item.type, f"to {item.recipient}", _why_queued(run, item)) for item in listed]
     if queued and run.args.flush:
         failure = errors.Timeout(f"The outbox still holds {counted(len(queued), 'item')}.")
-        run.console.show({"items": items, "error": failure.to_json()}, lines)
+        run.console.show(record | {"error": failure.to_json()}, with_rest(lines, more))
         raise failure
-    run.console.show({"items": items}, lines or ["The outbox is empty."])
+    run.console.show(record, with_rest(lines, more) or ["The outbox is empty."])
 
 
 def _post(run: Run, machine: Machine, outgoing: Outgoing) -> tuple[Message, Sent]:
     sent = sending.send(machine, outgoing)
-    run.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
     mail = messages.sent(machine.store, sent.id)
     assert mail is not None
+    run.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
+    mail = messages.refreshed(machine.store, mail)
     if mail.reason:
-        run.take_refusal(mail.id)
+        run.take_refusal(sent.id)
         if not sent.is_repeat:
             sending.take_back(machine, mail)
         raise mail.reason.error(mail.recipient)
@@ -104,7 +106,7 @@ def _show(run: Run, mail: Message, sent: Sent) -> None:
         f"to {mail.recipient}",
         mail.thread != mail.id and f"thread {mail.thread}",
         mail.state,
-        mail.state != "queued" and wake.detail and f"{wake.state}: {wake.detail}",
+        mail.state != "queued" and envelopes.wake_words(wake),
         sent.is_repeat and "sent before with this key",
     )
     run.console.show(record | {"wake": wake.to_json(), "repeat": sent.is_repeat, "uncopied": uncopied}, [line])

@@ -16,7 +16,7 @@ _AGENTS = Need.HOME | Need.MAILBOX
 
 _ID = Arg("ID", "a message's id, or its first 8 or more characters", typed_id)
 _OFFER = Arg("OFFER_ID", "an id from `link offers`", typed_id)
-_LIMIT = Arg("[--limit N]", "the most messages to give", values.count, str(limits.ROWS))
+_LIMIT = Arg("[--limit N]", "the most to list", values.count, str(limits.ROWS))
 _PAGE = Arg("[--page N]", "which page of the first message, if it is long", values.count, "1")
 _CHECK = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
 _TEXT = (
@@ -89,13 +89,14 @@ _MAIL = (
     Command(
         "mail outbox",
         "send.outbox",
-        _LOCAL,
+        _ARCHIVE,
         "Try the outbox, and list what is still in it.",
         (
             Arg("[--flush]", "keep trying until it is empty"),
             Arg("[--timeout S]", "seconds after which --flush gives up, with exit 1", values.seconds, "60"),
+            _LIMIT,
         ),
-        '{"items": [{"id", "type", "to", "bytes", "expires_at", "reason"}]}',
+        '{"items": [{"id", "type", "to", "bytes", "expires_at", "reason"}], "more", "synced"}',
     ),
     Command("mail rules", "mail.rules", _LOCAL, "Say how far to trust each kind of mail.", (), '{"rules", "kinds"}'),
     Command(
@@ -191,8 +192,8 @@ _LINKS = (
         "link.offers",
         _ONLINE | Need.MAILBOX,
         "List the offers that wait here.",
-        (),
-        '{"offers": [{"id", "from", "fingerprint", "grants", "expires_at", "key_changed"}], "synced"}',
+        (_LIMIT,),
+        '{"offers": [{"id", "from", "fingerprint", "grants", "expires_at", "key_changed"}], "more", "synced"}',
     ),
     Command(
         "link accept",
@@ -356,7 +357,7 @@ _PROVISIONER = (
         (
             _DOORBELL,
             Arg("--url URL", "where rings are posted"),
-            Arg("[--kind KIND]", "the format of a ring", values.doorbell_kind, "webhook"),
+            Arg("[--kind KIND]", "the format of a ring; `webhook` is the only one", values.doorbell_kind, "webhook"),
             Arg("[--secret-file FILE]", "the whsec_ secret; - is stdin. Without it, one is made and printed once"),
         ),
         '{"agent", "kind", "secret"}',

@@ -60,6 +60,11 @@ class Agents:
         statefile.read(path, self._load, _IF_MOVED)
         self._saved = self._to_json()
 
+    @property
+    def active(self) -> tuple[str, ...]:
+        """Those that have run a command. Mail from elsewhere cannot make an agent reachable."""
+        return tuple(name for name, at in self.last_active.items() if at is not None)
+
     def find(self, environ: Mapping[str, str]) -> Found | None:
         if typed := environ.get("AGENTWATCH_AGENT", "").strip():
             try:
@@ -70,6 +75,8 @@ class Agents:
         return Found(conversation.agent, "conversation") if conversation else None
 
     def act_as(self, name: str, now: int, shell: str | None = None) -> None:
+        if name not in self.last_active and len(self.last_active) >= limits.AGENTS:
+            self.last_active = {name: self.last_active[name] for name in self.active}
         if name not in self.last_active and len(self.last_active) >= limits.AGENTS:
             raise TooLarge(
                 f"This machine has {limits.AGENTS:,} agents, which is the limit.",

@@ -15,7 +15,7 @@ class CorrectedClock:
         self._offset = self._saved = saved or 0
 
     def __call__(self) -> int:
-        return max(0, self._system() + self._offset)
+        return max(0, min(self._system() + self._offset, LAST_TIME // 2))  # Whatever it is told, a storable time.
 
     def correct(self, provisioners_time: int) -> None:
         offset = provisioners_time - self._system()

@@ -46,10 +46,10 @@ def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
         if route.type == routes.MAIL:
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
-    intake.apply(machine, item, rings=rings)
+    intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)
     if route.sender_key == machine.fingerprint:
         outbox.came_back(machine.store, route, sealed)
-        status.held(machine.store, route.id)
+        status.held(machine.store, route.id, machine.clock())
 
 
 def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 
 from agentwatch import limits
 from agentwatch.errors import Unreachable
-from agentwatch.machine import entries, intake, outbox, receipts, status
+from agentwatch.machine import entries, intake, linking, outbox, receipts, status
 from agentwatch.machine.client import Client
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.outbox import Queued
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
-from agentwatch.wire.exchange import REFUSED, Ask, Post, Reply
+from agentwatch.wire.exchange import REFUSED, Ask, Reply, Wake
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import LINK_ITEMS
+
+_NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 
 
 @dataclass
@@ -51,10 +53,11 @@ def sync(
     while True:
         # While the box is read anew, nobody knows yet which posts it lacks.
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
-        names = tuple(agents.last_active), tuple(agents.retired)
-        reply = client.exchange(Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of))
+        names = agents.active, tuple(agents.retired)
+        ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of)
+        reply = client.exchange(ask)
         with machine.transaction():
-            _commit(machine, batch, reply, findings)
+            _commit(machine, list(batch), ask, reply, findings)
         if reply.rewound:
             rewinds += 1
         else:
@@ -67,25 +70,25 @@ def sync(
             raise Unreachable(f"The exchange with {machine.settings.provisioner} is not finished; the next goes on.")
 
 
-def _commit(machine: Machine, batch: dict[Queued, Post], reply: Reply, findings: Findings) -> None:
+def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findings: Findings) -> None:
     store, now = machine.store, machine.clock()
     if reply.rewound:
         status.requeue_all(store)
         store.put("rereading", "yes")
         machine.cursor = None
 
-    for queued, verdict in zip(batch, reply.verdicts, strict=False):  # A `rewound` reply has none.
+    for queued, post, verdict in zip(batch, ask.posts, reply.verdicts, strict=False):  # A `rewound` reply has none.
         if verdict.wake:
             status.set_wake(store, queued.id, verdict.wake)
         if verdict.reason and verdict.state == REFUSED:
             status.fail(store, queued.id, verdict.reason, now)
             findings.refused[queued] = verdict.reason
-            if queued.type in LINK_ITEMS and not batch[queued].again:
+            if queued.type in LINK_ITEMS and not post.again:
                 machine.links.abandon(queued.link, now)
         elif verdict.reason:
             findings.stalled.setdefault(queued.link, verdict.reason)
-    for id, wake in reply.wakes.items():
-        status.set_wake(store, id, wake)
+    for id in ask.wakes_of:
+        status.set_wake(store, id, reply.wakes.get(id, _NOTHING_RINGS))
     findings.keys.update(reply.keys)
 
     findings.set_aside += filter(None, (entries.take(machine, entry) for entry in reply.entries))
@@ -95,8 +98,9 @@ def _commit(machine: Machine, batch: dict[Queued, Post], reply: Reply, findings:
     if not reply.more:
         store.put("rereading", "no")
         entries.retry_set_aside(machine)
+        linking.sign_again_what_was_lost(machine)
         status.expire(store, now)
-        outbox.drop_expired(store, machine.links, now)
+        outbox.drop_expired(store, machine.links, findings.stalled, now)
         machine.links.forget_lapsed_offers(now)
 
 

@@ -11,6 +11,7 @@ from agentwatch.errors import Malformed
 from agentwatch.machine import messages, outbox, receipts, status
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Filing
+from agentwatch.times import LAST_TIME
 from agentwatch.wire import routes
 from agentwatch.wire.admission import kind_of
 from agentwatch.wire.items import Draft, Item, compose, seal
@@ -22,18 +23,24 @@ def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
     """Seal an item into the outbox, in the caller's transaction, together with what it changes here."""
     item = compose(draft, machine.party(), machine.clock())
     outbox.add(machine.store, item.route, seal(item, machine.keys), pending=True, after=after)
-    apply(machine, item)
+    if draft.type != routes.COPY:  # A copy for an agent of this machine counts once its mail is known to have gone.
+        apply(machine, item, LAST_TIME)
     return item
 
 
-def apply(machine: Machine, item: Item, *, rings: bool = False) -> None:
-    """Raise `Malformed` before changing anything. `rings` says that the provisioner thinks the mail unread."""
+def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> None:
+    """Raise `Malformed` before changing anything.
+
+    `latest` is the latest date that can be true. `rings` says that the provisioner thinks the mail unread.
+    """
     route = item.route
     is_ours, is_for_us = (key == machine.fingerprint for key in (route.sender_key, route.recipient_key))
     if route.type in routes.LINK_ITEMS:
-        machine.links.apply(item)
+        machine.links.apply(item, latest)
+        if is_ours:
+            outbox.note_signed(machine.store, route.link, item.body.number("number"))
     elif route.type == routes.RECEIPT:
-        if route.state not in (routes.DELIVERED, routes.READ, routes.REFUSED):
+        if route.state not in routes.RECEIPT_STATES:
             raise Malformed("this build knows no receipt of that state")
         (_own_receipt if is_ours else _receipt)(machine, item)
     elif route.type == routes.COPY:
@@ -44,8 +51,15 @@ def apply(machine: Machine, item: Item, *, rings: bool = False) -> None:
         if is_for_us:
             _mail(machine, item, letter, rings)
         if is_ours:
-            filing = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link)
-            messages.keep(machine.store, letter, filing._replace(digest=route.digest))
+            _own_mail(machine, item, letter)
+
+
+def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
+    route = item.route
+    if (known := messages.sent(machine.store, route.id)) and known.digest != route.digest:
+        status.fail(machine.store, route.id, Reason("key_conflict"), machine.clock())
+    filing = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link, route.digest)
+    messages.keep(machine.store, letter, filing)
 
 
 def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from agentwatch import errors
-from agentwatch.machine import intake
+from agentwatch.machine import intake, outbox
 from agentwatch.machine.machine import Machine
 from agentwatch.wire.ids import PREFIX_LENGTH, complete
 from agentwatch.wire.items import Draft, Party
@@ -70,10 +70,30 @@ def remove(machine: Machine, name: str) -> list[Link]:
     return ended
 
 
-def _state(machine: Machine, link: Link, side: Side, state: str | None = None) -> None:
+def sign_again_what_was_lost(machine: Machine) -> None:
+    """Once a new store has read the whole box: a statement that only `links.json` knows died in an old outbox."""
+    store = machine.store
+    if store.get("statements_checked") == "yes":
+        return
+    store.put("statements_checked", "yes")
+    for link in list(machine.links):
+        if not (link.mine and machine.links.get(link.id)) or outbox.signed(store, link.id) >= link.mine.number:
+            continue
+        if not link.joined:
+            machine.links.abandon(link.id, machine.clock())
+        elif link.removed_at:
+            _state(machine, link, link.mine, REMOVED)
+        else:
+            outbox.move_to_front(store, _state(machine, link, link.mine))  # Queued mail may be waiting for it.
+
+
+def _state(machine: Machine, link: Link, side: Side, state: str | None = None) -> str:
     body = side.to_json() | {"offer": link.offer_hash}
-    after_pin = _after_pin(machine, link.machine)
-    intake.post(machine, Draft(STATEMENT, link.party(), link=link.id, state=state, body=body, not_before=after_pin))
+    # A removal that a slow clock dated before the link's last mail would disown that mail.
+    last_mail = machine.store.value("SELECT max(sent_at) FROM messages WHERE link = ?", link.id) if state else 0
+    not_before = max(_after_pin(machine, link.machine), last_mail or 0)
+    draft = Draft(STATEMENT, link.party(), link=link.id, state=state, body=body, not_before=not_before)
+    return intake.post(machine, draft).route.id
 
 
 def _offer(machine: Machine, prefix: str) -> Link:
@@ -89,10 +109,10 @@ def _offer(machine: Machine, prefix: str) -> Link:
 
 def _check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | None, command: str) -> None:
     if fingerprint not in (None, keys.fingerprint):
-        raise errors.WrongFingerprint(f"The key given for {name} has another fingerprint: {keys.fingerprint}.")
+        raise errors.WrongFingerprint(f"That is not the fingerprint of the key that goes by {name}.")
     if fingerprint is None and machine.links.key_changed(name, keys):
         raise errors.KeyChanged(
-            f"The key given for {name} is not the one that this machine knows it by.",
+            f"{name} has another key than the one that this machine has pinned.",
             f"Have its operator run agentwatch link identity there, then run: {command} --fingerprint FP",
         )
 

@@ -82,6 +82,7 @@ class Machine:
         if has_new_key or self.store.get("links") not in (None, self._links_on_disk):
             with self.transaction():
                 self.cursor = _UNKNOWN_CURSOR
+                self.store.put("statements_checked", "no")
                 if has_new_key:
                     for mail in messages.select(self.store, "state = 'queued'"):
                         status.fail(self.store, mail.id, Reason("own_key_changed"), self.clock())

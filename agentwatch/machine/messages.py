@@ -51,7 +51,8 @@ class Message:
     state: str
     reason: Reason | None
     wake: Wake | None
-    read_at: int | None
+    was_held: bool
+    pages_shown: int
 
     @property
     def is_unread(self) -> bool:
@@ -108,6 +109,10 @@ def page(store: Store, where: str, *values: object, limit: int, newest: bool = F
     return Page(sorted(found, key=lambda message: message.seq), total - len(found))
 
 
+def refreshed(store: Store, message: Message) -> Message:
+    return select(store, "seq = ?", message.seq)[0]
+
+
 def one(store: Store, id: str, agent: str) -> Message | None:
     return next(iter(select(store, "id = ? AND agent = ?", id, agent)), None)
 
@@ -128,9 +133,8 @@ def text_of(store: Store, message: Message) -> str:
     return text
 
 
-def letter_of(store: Store, message: Message) -> Letter:
-    text = text_of(store, message)
-    return Letter(message.id, message.nonce, message.sender, message.recipient, message.sent_at, message.place, text)
+def letter_of(store: Store, m: Message) -> Letter:
+    return Letter(m.id, m.nonce, m.sender, m.recipient, m.sent_at, m.place, text_of(store, m), m.forwarded_by)
 
 
 def _authority(folder: str, forwarded_by: Address | None) -> int:
@@ -158,5 +162,6 @@ def _message(row: sqlite3.Row) -> Message:
         state=row["state"],
         reason=Reason(row["reason"], row["reason_limit"]) if row["reason"] else None,
         wake=Wake(row["wake"], row["wake_detail"]) if row["wake"] else None,
-        read_at=row["read_at"],
+        was_held=bool(row["was_held"]),
+        pages_shown=row["pages_shown"],
     )

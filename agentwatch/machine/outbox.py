@@ -32,6 +32,19 @@ def came_back(store: Store, route: Route, sealed: bytes) -> None:
     store.change("UPDATE posts SET after = NULL WHERE after = ?", route.id)
 
 
+def move_to_front(store: Store, id: str) -> None:
+    store.change("UPDATE posts SET seq = (SELECT min(seq) - 1 FROM posts) WHERE id = ?", id)
+
+
+def note_signed(store: Store, link: str | None, number: int) -> None:
+    store.put(f"signed {link}", str(max(number, signed(store, link))))
+
+
+def signed(store: Store, link: str | None) -> int:
+    """The highest number among the machine's own statements for the link that this store has seen."""
+    return int(store.get(f"signed {link}") or 0)
+
+
 def pending(store: Store) -> list[Queued]:
     """In the order in which they go: copies last, so that they never hold back mail or receipts."""
     rows = store.rows(
@@ -68,9 +81,9 @@ def drop_all(store: Store) -> None:
     store.change("DELETE FROM posts")
 
 
-def drop_expired(store: Store, links: Links, now: int) -> None:
-    """The offer and statements of a link that both sides signed never expire."""
+def drop_expired(store: Store, links: Links, stalled: Container[str | None], now: int) -> None:
+    """The items of a link that both sides signed never expire, unless it is removed and they cannot be posted."""
     for id, type, link_id in store.rows("SELECT id, type, link FROM posts WHERE expires_at <= ?", now):
         link = links.get(link_id)
-        if not (type in LINK_ITEMS and link and link.joined):
+        if not (type in LINK_ITEMS and link and link.joined) or (link.removed_at and link_id in stalled):
             drop(store, id)

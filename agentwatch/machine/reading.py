@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from agentwatch.errors import UnknownId
 from agentwatch.machine import messages, receipts
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import UNREAD, Message, Page
@@ -33,12 +32,6 @@ def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int
     return messages.page(machine.store, f"agent = ? AND ({held} OR read_at >= ?)", agent, read_since, limit=limit)
 
 
-def unknown(ids: Iterable[str], reader: str | None) -> UnknownId:
-    ids = list(ids)
-    where = f"{reader}'s mailbox" if reader else "any agent's mailbox on this machine"
-    return UnknownId(f"{', '.join(ids)} {'is' if len(ids) == 1 else 'are'} not waiting in {where}.")
-
-
 def hold(machine: Machine, shown: Iterable[Message]) -> None:
     with machine.transaction():
         for message in shown:
@@ -52,6 +45,16 @@ def mark_read(machine: Machine, shown: Iterable[Message]) -> None:
         for message in shown:
             if message.is_unread and messages.mark_read(machine.store, message.id, machine.clock()):
                 receipts.owe(machine.store, message.id, message.link, READ)
+
+
+def mark_page(machine: Machine, message: Message, page: int) -> None:
+    """Pages count in order, so that skipping to the last does not make the mail read."""
+    with machine.transaction():
+        machine.store.change(
+            "UPDATE messages SET pages_shown = ?1 WHERE id = ?2 AND folder = 'in' AND pages_shown = ?1 - 1",
+            page,
+            message.id,
+        )
 
 
 def mark_announced(machine: Machine, printed: Iterable[Message]) -> None:

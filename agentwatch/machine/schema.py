@@ -36,7 +36,9 @@ STEPS = (
         reason_limit INTEGER,
         wake TEXT,
         wake_detail TEXT,
+        was_held INTEGER NOT NULL DEFAULT 0,   -- the provisioner took it, whatever became of it
         held_at INTEGER,                       -- a `mail get` began to show it
+        pages_shown INTEGER NOT NULL DEFAULT 0,
         read_at INTEGER,
         announced INTEGER NOT NULL DEFAULT 0,  -- a `wait mail` printed it
         UNIQUE (id, agent)

@@ -60,7 +60,7 @@ def answer(machine: Machine, message: Message, text: str, key: str | None) -> Ou
         raise errors.NotAnswerable(f"{message.id} is a notice from agentwatch itself.", "It needs no reply.")
     if message.folder != messages.IN:
         is_own = message.folder == messages.OUT
-        other = message.recipient if is_own else message.sender
+        other = message.recipient if is_own else message.forwarded_by or message.sender
         raise errors.NotAnswerable(
             f"{message.id} is {'mail that this machine sent' if is_own else 'a copy of mail to someone else'}.",
             f"To write in its thread: agentwatch mail send {other} --thread {message.thread} --text TEXT",
@@ -74,7 +74,10 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
     """Commit the mail to the outbox. The next exchange posts it."""
     nonce, digest = _nonce_and_digest(machine, mail)
     seed = seed_of(machine.keys.public.raw, nonce)
-    if earlier := messages.sent(machine.store, id_of(seed)):
+    earlier = messages.sent(machine.store, id_of(seed))
+    if earlier and earlier.reason and not earlier.was_held:  # It never got anywhere, so its key is still free.
+        take_back(machine, earlier)
+    elif earlier:
         if earlier.digest != digest:
             raise errors.KeyConflict(f"That --key was used for a different message, {earlier.id}.")
         return Sent(earlier.id, is_repeat=True)
@@ -151,6 +154,8 @@ def _no_link(machine: Machine, name: str) -> errors.NoLink:
         hint = f"Its offer waits here. If the operator asks for the link: agentwatch link accept {offers[0].id}"
     elif offers := machine.links.offers_made(now, name):
         hint = f"This machine's offer waits for {name} to run: agentwatch link accept {offers[0].id}"
+    elif machine.links.pin(name):
+        hint = f"The link with it has ended. If the operator asks for a new one: agentwatch link offer {name}"
     else:
         hint = (
             f"Check the name with agentwatch link list. If the operator asks for a link: agentwatch link offer {name}"

@@ -4,6 +4,7 @@ queued -> held -> delivered -> read, or refused or expired on the way. Only a si
 delivered or read, and it does so from any earlier state: the recipient knows best.
 """
 
+from agentwatch import limits
 from agentwatch.machine import messages, outbox
 from agentwatch.machine.messages import Filing, Message
 from agentwatch.machine.store import Store
@@ -19,8 +20,14 @@ from agentwatch.wire.threads import Letter, Place
 _UNCONFIRMED = "state IN ('queued', 'held')"  # Spelled as in its index.
 
 
-def held(store: Store, id: str) -> None:
-    store.change("UPDATE messages SET state = 'held' WHERE id = ? AND state = 'queued'", id)
+def held(store: Store, id: str, now: int) -> None:
+    """The provisioner keeps mail for one hold from now, even if a fast clock dated it later."""
+    store.change(
+        "UPDATE messages SET state = 'held', was_held = 1, expires_at = min(expires_at, ?)"
+        " WHERE id = ? AND state = 'queued'",
+        now + limits.HOLD,
+        id,
+    )
 
 
 def requeue_all(store: Store) -> None:
@@ -53,12 +60,15 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
         return
     state = "expired" if reason.code == "expired" else "refused"
     store.change("UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?", state, *reason, mail.seq)
+    seed, kept_as = _notice_seed(mail), id
+    if reason.code == "key_conflict":  # The id belongs to the first mail with that key, and so do its receipts.
+        kept_as = id_of(seed + b"conflict")
+        store.change("UPDATE messages SET id = ? WHERE seq = ?", kept_as, mail.seq)
     outcome = "expired" if state == "expired" else "was refused"
     text = (
         f"Your mail {id} to {mail.recipient}, sent {rfc3339(mail.sent_at)}, {outcome}: "
-        f"{reason.words(mail.recipient)}.\nTo see its text: agentwatch mail get {id}"
+        f"{reason.words(mail.recipient)}.\nTo see its text: agentwatch mail get {kept_as}"
     )
-    seed = _notice_seed(mail)
     notice = Letter(id_of(seed), b"", Address(NOTICES), mail.sender, now, Place(seed, (), reply_to=id), text)
     messages.keep(store, notice, Filing(mail.agent, messages.IN, "notice", "delivered", LAST_TIME))
 
@@ -78,4 +88,4 @@ def withdraw_notice(store: Store, mail: Message) -> None:
 def _notice_seed(mail: Message) -> bytes:
     # The same in every copy of the store, so that a notice's read mark finds it again; and from the nonce,
     # so that the provisioner cannot work it out.
-    return hashed("notice", mail.nonce)
+    return hashed("notice", mail.nonce + (mail.digest or "").encode())

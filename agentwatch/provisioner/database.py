@@ -23,7 +23,8 @@ class Database:
     def __init__(self, url: str) -> None:
         self.path = _sqlite_path(url)
         files.make_private_folder(self.path.parent)
-        if not self.path.exists():
+        self.is_new = not self.path.exists()
+        if self.is_new:
             self.path.touch(mode=0o600)  # SQLite gives its other files the same mode.
         self._engine = sqlalchemy.create_engine(
             sqlalchemy.URL.create("sqlite", database=str(self.path)),

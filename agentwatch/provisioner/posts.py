@@ -1,6 +1,6 @@
 """The provisioner's verdict on each post, reached from its route alone."""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
@@ -54,8 +54,9 @@ class Desk:
     def _hold(self, post: Post, route: Route) -> None:
         db, now = self._db, self._now
         is_link_item = route.type in routes.LINK_ITEMS
-        if len(post.item) > limits.ITEM_BYTES:
-            raise _NotTaken(REFUSED, "too_large", limits.ITEM_BYTES)
+        largest = limits.TEXTLESS_BYTES if is_link_item or route.type == routes.RECEIPT else limits.ITEM_BYTES
+        if len(post.item) > largest:
+            raise _NotTaken(REFUSED, "too_large", largest)
         if route.expires_at <= now and not is_link_item:
             raise _NotTaken(REFUSED, "expired")
         if route.link in self._stalled or (post.after and not boxes.posted(db, route.sender_key, post.after, now)):
@@ -63,16 +64,12 @@ class Desk:
         if not self._spend("posts_per_minute", MINUTE):
             raise _NotTaken(LATER, "posts_per_minute", self._quotas.posts_per_minute)
 
-        targets = self._targets(route)
-        signed = self._sides(route)
-        if is_link_item:
-            self._check_link_item(post, route, signed)
-        elif route.link is not None:
-            self._check_link(route, signed)
-        # After a restore, the list of agents may be older than the mail.
-        if route.type in routes.LETTERS and not post.again and not presence.exists(db, route.recipient):
-            raise _NotTaken(REFUSED, "unknown_agent")
-        if not self._always_has_room(route, signed):
+        targets, signed = self._targets(route), self._sides(route)
+        if not self._is_owed(route, signed):
+            self._check_link(post, route, signed)
+            # After a restore, the list of agents may be older than the mail.
+            if route.type in routes.LETTERS and not post.again and not presence.exists(db, route.recipient):
+                raise _NotTaken(REFUSED, "unknown_agent")
             for box in targets:
                 if full := boxes.lack_of_room(db, box, route.sender_key, len(post.item), self._quotas):
                     # A statement waits for room: its sender already counts on it.
@@ -89,7 +86,8 @@ class Desk:
             raise _NotTaken(LATER, "link_unknown")
         if recipient.machine != route.recipient.machine:
             raise _NotTaken(REFUSED, "malformed")
-        if recipient.ended and route.type != routes.RECEIPT and route.state != routes.REMOVED:
+        is_removal = route.type == routes.STATEMENT and route.state == routes.REMOVED
+        if recipient.ended and route.type != routes.RECEIPT and not is_removal:
             raise _NotTaken(REFUSED, recipient.ended)
         # A read mark or a removal matters to its sender even when nobody is left to hear of it.
         return [own] if recipient.ended or route.link is None else [recipient, own]
@@ -100,22 +98,32 @@ class Desk:
         query = select(sides).where(sides.c.link == route.link, sides.c.signer.in_(pair), sides.c.peer.in_(pair))
         return {side.signer: side.removed for side in self._db.execute(query)}
 
-    def _check_link(self, route: Route, signed: dict[str, bool]) -> None:
-        if any(signed.values()) and route.type != routes.RECEIPT:
-            raise _NotTaken(REFUSED, "no_link")
-        if len(signed) < 2:  # After a restore, the other side has yet to post its statement again.
-            raise _NotTaken(LATER, "link_unknown")
+    def _is_owed(self, route: Route, signed: dict[str, bool]) -> bool:
+        """Whether the post answers something of its recipient's, which it can do only once. It always has room.
 
-    def _check_link_item(self, post: Post, route: Route, signed: dict[str, bool]) -> None:
-        # Until the recipient has signed too, any link item comes from a stranger.
-        if route.recipient_key not in signed and not self._spend("offers_per_hour", HOUR):
+        So a full box still learns what was read, and can end the link that filled it.
+        """
+        if route.type == routes.RECEIPT:
+            unconfirmed = (~unread.c.delivered,) if route.state == routes.DELIVERED else ()
+            news = select(unread).where(*_mail_named_by(route), *unconfirmed).limit(1)
+            return route.state in routes.RECEIPT_STATES and self._db.execute(news).first() is not None
+        if route.type != routes.STATEMENT or route.recipient_key not in signed:
+            return False
+        return route.sender_key not in signed or (route.state == routes.REMOVED and not signed[route.sender_key])
+
+    def _check_link(self, post: Post, route: Route, signed: dict[str, bool]) -> None:
+        if route.link is None:
+            return
+        is_link_item, is_removed = route.type in routes.LINK_ITEMS, any(signed.values())
+        is_first_word = is_link_item and route.sender_key not in signed
+        if is_removed and route.type != routes.RECEIPT and not is_first_word:
+            raise _NotTaken(REFUSED, "no_link")
+        if len(signed) < 2 and not is_link_item:  # After a restore, the other side has yet to post its statement.
+            raise _NotTaken(LATER, "link_unknown")
+        # What needs no standing link, or is kept for ever, is rationed.
+        if (is_link_item or is_removed) and not self._spend("offers_per_hour", HOUR):
             is_new_offer = route.type == routes.OFFER and not post.again
             raise _NotTaken(REFUSED if is_new_offer else LATER, "offers_per_hour", self._quotas.offers_per_hour)
-
-    def _always_has_room(self, route: Route, signed: dict[str, bool]) -> bool:
-        """A full box must still learn what was read, and be able to end the link that filled it."""
-        is_first_removal = route.state == routes.REMOVED and len(signed) == 2 and not signed[route.sender_key]
-        return route.type == routes.RECEIPT or (route.type == routes.STATEMENT and is_first_removal)
 
     def _append(self, post: Post, route: Route, targets: list[Record]) -> None:
         is_link_item = route.type in routes.LINK_ITEMS
@@ -126,9 +134,10 @@ class Desk:
         self.touched.update(box.fingerprint for box in targets)
         if route.type == routes.MAIL:
             rings.add(self._db, route, numbers[0], keep_until, self._now)
-        elif route.type == routes.RECEIPT and route.state in (routes.READ, routes.REFUSED):
-            sent_to_reader = (unread.c.sender_key == route.recipient_key, unread.c.machine == route.sender.machine)
-            rings.settle(self._db, self._now, *sent_to_reader, unread.c.id.in_(route.ids))
+        elif route.type == routes.RECEIPT and route.state == routes.DELIVERED:
+            self._db.execute(update(unread).where(*_mail_named_by(route)).values(delivered=True))
+        elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:
+            rings.settle(self._db, self._now, *_mail_named_by(route))
 
     def _sign(self, route: Route, signed: dict[str, bool]) -> None:
         side = {"link": route.link, "signer": route.sender_key, "peer": route.recipient_key}
@@ -151,3 +160,12 @@ class Desk:
             return False
         self._db.execute(update(rates).filter_by(**key).values(used=rate.used + 1))
         return True
+
+
+def _mail_named_by(receipt: Route) -> tuple[ColumnElement[bool], ...]:
+    """Only mail that went from the receipt's recipient to its sender."""
+    return (
+        unread.c.sender_key == receipt.recipient_key,
+        unread.c.machine == receipt.sender.machine,
+        unread.c.id.in_(receipt.ids),
+    )

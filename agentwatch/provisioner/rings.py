@@ -31,7 +31,7 @@ class Ring(NamedTuple):
 def add(db: Connection, route: Route, number: int, expires_at: int, now: int) -> None:
     may_ring_at = policy.may_ring_at(now, presence.is_listening(db, route.recipient, now))
     mail = {"id": route.id, "number": number, "sender": str(route.sender), "sender_key": route.sender_key}
-    timing = {"may_ring_at": may_ring_at, "rung": False, "expires_at": expires_at}
+    timing = {"may_ring_at": may_ring_at, "expires_at": expires_at, "delivered": False, "rung": False, "named": False}
     db.execute(insert(unread).values(**route.recipient._asdict(), **mail, **timing))
     doorbells.plan(db, route.recipient, now)
 
@@ -40,6 +40,7 @@ def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record
     """Stop ringing for some mail, and return it in the order in which it came."""
     settled = db.execute(delete(unread).where(*which).returning(unread)).all()
     for agent in {Address(mail.machine, mail.agent) for mail in settled}:
+        _ring_next_for_the_unnamed(db, agent)
         doorbells.plan(db, agent, now)
     return sorted(settled, key=lambda mail: mail.number)
 
@@ -83,6 +84,7 @@ def finish(db: Connection, ring: Ring, outcome: webhook.Outcome, now: int) -> No
         fresh = update(unread).filter_by(rung=False, **agent._asdict())
         brought_news = db.execute(fresh.where(unread.c.number <= doorbell.ring_through).values(rung=True)).rowcount
         reminders = 0 if brought_news else doorbell.reminders + 1
+        _ring_next_for_the_unnamed(db, agent)
         doorbells.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
     else:
         failures = doorbell.failures + 1
@@ -93,6 +95,13 @@ def finish(db: Connection, ring: Ring, outcome: webhook.Outcome, now: int) -> No
 def sweep(db: Connection, now: int) -> None:
     settle(db, now, unread.c.expires_at <= now)
     db.execute(delete(rings).where(rings.c.at < now - _HISTORY))
+
+
+def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
+    """Once all that rings have named is read, mail that they only counted is new again."""
+    named = select(unread).filter_by(rung=True, named=True, **agent._asdict())
+    if db.execute(named.limit(1)).first() is None:
+        db.execute(update(unread).filter_by(rung=True, **agent._asdict()).values(rung=False))
 
 
 def _lease(db: Connection, agent: Address, now: int) -> Ring:
@@ -110,4 +119,6 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     new_mail_first = select(unread).filter_by(**agent._asdict()).order_by(unread.c.rung, unread.c.number)
     mail = {webhook.Waiting(row.id, row.sender): row.number for row in db.execute(new_mail_first.limit(_MOST_NAMED))}
     named = sorted(list(mail)[: webhook.fitting(agent, list(mail))], key=mail.__getitem__)
+    numbers = [mail[waiting] for waiting in named]
+    db.execute(update(unread).where(unread.c.machine == agent.machine, unread.c.number.in_(numbers)).values(named=True))
     return Ring(id, agent, doorbell.url, doorbell.secret, webhook.body(agent, named, count))

@@ -115,7 +115,9 @@ unread = Table(
     Column("sender", Text, nullable=False),  # MACHINE/AGENT
     Column("sender_key", Text, nullable=False),
     Column("may_ring_at", BigInteger, nullable=False),
+    Column("delivered", Boolean, nullable=False),  # A receipt has said so.
     Column("rung", Boolean, nullable=False),
+    Column("named", Boolean, nullable=False),  # A ring has named it, and not only counted it.
     Column("expires_at", BigInteger, nullable=False),
     Index("unread_by_agent", "machine", "agent", "rung", "may_ring_at"),
     Index("unread_by_id", "sender_key", "id"),

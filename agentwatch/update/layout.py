@@ -13,7 +13,6 @@ import fcntl
 import os
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import files
@@ -43,9 +42,7 @@ class Layout:
 
     def is_running(self) -> bool:
         """Whether this very process is a build that the installer put here."""
-        with suppress(OSError, IndexError):
-            return Path(__file__).parents[4].samefile(self.builds)
-        return False
+        return Path(sys.argv[0]).resolve().parent.parent == self.builds.resolve()
 
     def build_at(self, link: Path) -> Path | None:
         build = self.builds / link.readlink().name if link.is_symlink() else None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
+from agentwatch.times import LAST_TIME
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.items import Item, Party
@@ -113,8 +114,11 @@ class Links:
     def offers_made(self, now: int, machine: str | None = None) -> list[Link]:
         return [link for link in self._open(now, machine) if link.theirs is None and self.ended_at(link) is None]
 
-    def apply(self, item: Item) -> None:
-        """Take in an offer or a statement, from either side, whose signature has been checked."""
+    def apply(self, item: Item, latest: int = LAST_TIME) -> None:
+        """Take in an offer or a statement, from either side, whose signature has been checked.
+
+        A removal counts from `latest` at the latest, whatever it is dated.
+        """
         route = item.route
         ours = route.sender_key == self._own_key
         peer = Party(route.recipient, item.recipient_keys) if ours else Party(route.sender, item.sender_keys)
@@ -130,11 +134,12 @@ class Links:
         if known is None and item.sent_at > link.offer_expires_at + limits.CLOCK_SKEW:
             raise Malformed("the offer had expired when it was accepted")
         if known is None or side.number > known.number:
+            side = replace(side, user=known.user) if known else side  # Who it is with was settled at the start.
             link = replace(link, mine=side) if ours else replace(link, theirs=side)
         if ours and link.pinned_at is None:
             link = replace(link, pinned_at=item.sent_at)
-        if route.state == REMOVED and link.removed_at is None:
-            link = replace(link, removed_at=item.sent_at)
+        if route.state == REMOVED:
+            link = replace(link, removed_at=min(link.removed_at or item.sent_at, latest))
         self._links[link.id] = link
 
     def decline(self, link: Link) -> None:

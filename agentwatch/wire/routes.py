@@ -24,6 +24,8 @@ READ = "read"
 REFUSED = "refused"
 REMOVED = "removed"
 
+RECEIPT_STATES = (DELIVERED, READ, REFUSED)
+
 
 @dataclass(frozen=True)
 class Route:
@@ -81,6 +83,8 @@ class Route:
         to_itself = route.sender_key == route.recipient_key
         if to_itself != (route.link is None) or (to_itself and kind in LINK_ITEMS):
             raise Malformed("an item names a link if, and only if, it goes to another machine")
+        if kind in LETTERS and (route.state or route.ids):
+            raise Malformed("mail has no state and names no ids")
         if kind == OFFER and route.link != route.id:
             raise Malformed("an offer's id is not its link's")
         return route

@@ -69,7 +69,8 @@ def read_mail(item: Item) -> Letter:
 def copy_body(letter: Letter) -> Json:
     original = {
         "id": letter.id,
-        "nonce": to_base64(letter.nonce),
+        # The nonce is what vouches. A letter that was only forwarded may have been invented under our own id.
+        "nonce": None if letter.forwarded_by else to_base64(letter.nonce),
         "from": str(letter.sender),
         "to": str(letter.recipient),
         "sent_at": letter.sent_at,
@@ -85,14 +86,14 @@ def read_copy(item: Item) -> Letter:
     original = item.body.child("original")
     letter = Letter(
         id=original.text("id", ID),
-        nonce=original.blob("nonce", NONCE_BYTES),
+        nonce=original.blob("nonce", NONCE_BYTES) if "nonce" in original else b"",
         sender=Address.of(original.text("from", AGENT_ADDRESS)),
         recipient=Address.of(original.text("to", AGENT_ADDRESS)),
         sent_at=original.number("sent_at"),
         place=place,
         text=item.text,
     )
-    own_id = letter.id == id_of(seed_of(item.sender_keys.raw, letter.nonce))
+    own_id = letter.nonce and letter.id == id_of(seed_of(item.sender_keys.raw, letter.nonce))
     if own_id and letter.sender.machine == item.route.sender.machine:
         return letter
     return replace(letter, forwarded_by=item.route.sender)

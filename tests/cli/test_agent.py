@@ -57,6 +57,7 @@ def test_register_again_renames_and_list_marks_this_shell(alpha):
 def test_a_removed_agent_is_unreachable_until_it_is_used_again(provisioner, alpha, beta):
     id = alpha.send("beta/manager")
     assert beta.json("agent", "remove", "manager")["unread"] == 1
+    assert alpha.json("mail", "status", id)["wake"] == {"state": "none", "detail": "nothing rings for it any more"}
     assert (who(beta), provisioner.query("SELECT * FROM unread")) == ((None, None), [])
     beta.paths.store.unlink()
     assert beta.get(id)[0]["text"] == "hello"

@@ -1,16 +1,13 @@
 """What holds for every command: usage errors, --json, --help, the allowlist, and what gets imported."""
 
 import re
-import subprocess
 import sys
-import tarfile
-from io import BytesIO
 
 import pytest
 
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
-from tests.support.shell import REPOSITORY, Shell, finish, need
+from tests.support.shell import Shell, finish
 
 SERVER = {"alembic", "sqlalchemy", "starlette", "uvicorn", "cryptography", "platformdirs"}
 ID = "0" * 20
@@ -44,6 +41,7 @@ def complete_line(command):
         "mail status short",
         "mail send b/x",
         "mail send b/x --text",
+        "mail send b/x --text -",
         "mail send b/x --text -h",
         "mail send b/x --text --help",
         "mail send b/x --text --json hi",
@@ -141,18 +139,5 @@ def test_without_the_server_extra_the_provisioner_says_how_to_get_it(shell):
     assert (result.status, ".[server]" in result.err) == (1, True)
 
 
-def test_a_release_knows_its_commit(shell, tmp_path):
-    def git(*words):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-        return subprocess.check_output([need("git"), *identity, *words], cwd=tmp_path)
-
-    (tmp_path / "agentwatch").mkdir()
-    for name in (".gitattributes", "agentwatch/__init__.py", "agentwatch/__main__.py", "agentwatch/version.py"):
-        (tmp_path / name).write_bytes((REPOSITORY / name).read_bytes())
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "release"]):
-        git(*words)
-    with tarfile.open(fileobj=BytesIO(git("archive", "HEAD"))) as release:
-        (tmp_path / "agentwatch/version.py").write_bytes(release.extractfile("agentwatch/version.py").read())
-    version = subprocess.check_output([sys.executable, "-m", "agentwatch", "--version"], cwd=tmp_path, text=True)
-    assert version == f"agentwatch 0.1.0+{git('rev-parse', 'HEAD').decode()[:7]}\n"
-    assert shell.json("--version")["version"].startswith("0.1.0")
+def test_version(shell):
+    assert shell.spawn("--version").out == f"agentwatch {shell.json('--version')['version']}\n" == "agentwatch 0.1.0\n"

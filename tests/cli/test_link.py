@@ -100,3 +100,13 @@ def test_an_offer_from_a_key_that_is_gone_makes_no_link(provisioner, alpha, gamm
 def test_a_link_with_a_revoked_machine_can_be_removed(provisioner, alpha, beta):
     provisioner.ok("revoke", "beta")
     assert (alpha.json("link", "remove", "beta")["state"], alpha.links()) == ("held", [])
+
+
+def test_a_removed_link_that_the_provisioner_has_forgotten_leaves_the_outbox(provisioner, alpha):
+    provisioner.back_up()
+    link(alpha, provisioner.machine("beta", "manager"))
+    provisioner.restore()
+    assert alpha.json("link", "remove", "beta")["state"] == "queued"
+    assert alpha.json("mail", "outbox", "--limit", 1)["more"] == 1
+    provisioner.advance(8 * DAY)
+    assert alpha.json("mail", "outbox")["items"] == []

@@ -178,3 +178,18 @@ def test_rules_name_every_kind_and_the_platforms_tool(beta):
     beta.ok("agent", "messaging", "--set", "SendToAgent")
     assert list(beta.json("mail", "rules")["kinds"]) == ["agent", "assistant", "board", "notice"]
     assert beta.ok("mail", "rules").endswith("own messaging: SendToAgent\n")
+
+
+def test_skipping_pages_does_not_make_a_mail_read(alpha, beta):
+    id = alpha.send("beta/manager", "line of text\n" * 3000)
+    beta.ok("mail", "get", id)
+    skipped = beta.ok("mail", "get", id, "--page", 3)
+    assert (f"mail get {id} --page 2\n" in skipped, beta.inbox()) == (True, [id])
+    assert " · page 1 of 3\n" in beta.ok("mail", "recover")
+    follow(beta, skipped)
+    assert alpha.state(id) == "read"
+
+
+def test_a_mistyped_agent_is_pointed_out_once(beta):
+    notes = [beta.run("mail", "get", AGENTWATCH_AGENT="mangaer").err for _ in range(2)]
+    assert notes == ["agentwatch: mangaer is a new agent on this machine, beside manager.\n", ""]

@@ -122,3 +122,4 @@ class TestOwnAgents:
 
     def test_a_machines_name_alone_gets_a_pointer(self, alpha, beta):
         assert "beta/AGENT" in alpha.run("mail", "send", "beta", "--text", "hi").err
+        assert "MACHINE/manager" in alpha.run("mail", "send", "manager", "--text", "hi").err

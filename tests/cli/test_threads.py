@@ -23,7 +23,8 @@ def test_someone_brought_in_gets_the_story_with_third_parties_marked_as_forwarde
     assert " · forwarded by alpha/sol, not proven · " in gamma.ok("mail", "thread", thread)
     for host in (alpha, beta, gamma):
         assert host.json("mail", "thread", invitation)["participants"] == ["alpha/sol", "beta/manager", "gamma/scout"]
-    assert gamma.error("mail", "reply", thread, "--text", "to a copy")["code"] == "not_answerable"
+    forwarded = gamma.json("mail", "thread", thread)["messages"][1]["id"]
+    assert "mail send alpha/sol --thread" in gamma.error("mail", "reply", forwarded, "--text", "to a copy")["hint"]
 
 
 def test_a_copy_is_silent(provisioner, alpha, beta, gamma):
@@ -85,6 +86,14 @@ def test_mail_that_is_refused_brings_nobody_in_and_is_copied_to_nobody(provision
     assert alpha.json("mail", "outbox")["items"] == []
     assert story(beta, thread) == [("alpha/sol", "first", None)]
     assert alpha.json("mail", "thread", thread)["participants"] == ["alpha/sol", "beta/manager"]
+
+
+def test_nor_to_the_machines_own_agents(alpha, beta):
+    beta.add_agent("coder")
+    thread = alpha.send("beta/manager", "first")
+    alpha.send("beta/coder", "second", "--thread", thread)
+    assert beta.error("mail", "send", "alpha/typo", "--thread", thread, "--text", "unsent")["code"] == "unknown_agent"
+    assert [text for _, text, _ in story(beta, thread, AGENTWATCH_AGENT="coder")] == ["first", "second"]
 
 
 def test_copies_go_last_in_the_outbox(provisioner, alpha, beta, gamma):

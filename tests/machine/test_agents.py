@@ -35,9 +35,12 @@ def test_when_each_agent_has_one_id_the_oldest_goes(agents):
     assert list(agents.conversations) == [f"chat-{number:03}" for number in range(1, 101)]
 
 
-def test_the_number_of_agents_is_bounded(agents):
+def test_the_number_of_agents_is_bounded_and_mail_cannot_use_it_up(agents):
     for number in range(limits.AGENTS + 5):
-        agents.note_mail_for(f"agent-{number}")
+        agents.note_mail_for(f"named-by-mail-{number}")
+    assert (len(agents.last_active), agents.active) == (limits.AGENTS, ())
+    for number in range(limits.AGENTS):
+        agents.act_as(f"agent-{number}", 0)
     with pytest.raises(TooLarge, match="1,000 agents"):
         agents.act_as("one-more", 0)
     assert len(agents.last_active) == limits.AGENTS

@@ -7,10 +7,12 @@ from agentwatch import errors, limits
 from agentwatch.machine.client import Client
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.transport import HttpTransport
-from agentwatch.times import DAY, MINUTE
+from agentwatch.times import DAY, MINUTE, system_clock
 from agentwatch.wire import requests
 from agentwatch.wire.exchange import Ask, Cursor, Post
 from agentwatch.wire.items import seal
+from agentwatch.wire.names import Address
+from agentwatch.wire.threads import Place
 from tests.support.parties import Peer
 from tests.support.shell import until
 from tests.support.world import link
@@ -157,3 +159,40 @@ def test_offers_are_rate_limited(provisioner, alpha, beta, gamma):
     assert (error["code"], alpha.json("link", "list")["offered"]) == ("rate_limited", [])
     provisioner.advance(DAY)
     link(alpha, gamma)
+
+
+def test_only_a_receipt_with_news_gets_past_a_full_box(provisioner, alpha, beta, post):
+    id = alpha.send("beta/manager")
+    provisioner.ok("limits", "box_entries=2")
+    receipts = [
+        mail(beta, alpha, over=alpha, type="receipt", state="read", ids=(id,), text=text)
+        for text in ("x" * 30_000, "", "")
+    ]
+    assert post(beta, *receipts) == ["too_large", "held", "box_entries"]
+
+
+def test_a_removed_machine_cannot_go_on_filling_the_box(provisioner, alpha, beta, post):
+    statement = mail(alpha, beta, type="statement")
+    receipts = [mail(alpha, beta, type="receipt", state="read") for _ in range(2)]
+    beta.ok("link", "remove", "alpha")
+    provisioner.ok("limits", "offers_per_hour=2")  # Its offer was one.
+    assert post(alpha, statement, *receipts) == ["no_link", "held", "offers_per_hour"]
+
+
+def test_mail_cannot_pose_as_a_removal_to_reach_a_key_that_ended(provisioner, alpha, beta, post):
+    sealed = seal(mail(alpha, beta), Peer.of(alpha).keys).replace(b'{"type"', b'{"state":"removed","type"')
+    beta.lose_key(provisioner)
+    assert (post(alpha, sealed), provisioner.query("SELECT * FROM unread")) == (["malformed"], [])
+
+
+def test_another_machine_cannot_make_an_agent_reachable(alpha, beta):
+    link_id = alpha.json("link", "list")["links"][0]["id"]
+    body = Place(bytes(32), (Address("beta", "ghost"),)).to_json()
+    sender, now = Peer.of(alpha), system_clock()
+    items = [
+        sender.item("mail", Peer.of(beta).party(to), now, agent="x", link=link_id, body=body)
+        for to in ("ghost", "manager")
+    ]
+    alpha.client().exchange(Ask("0", None, tuple(Post(seal(item, sender.keys), again=True) for item in items)))
+    assert beta.json("mail", "reply", items[1].route.id, "--text", "hi")["uncopied"] == ["beta/ghost"]
+    assert alpha.error("mail", "send", "beta/ghost", "--text", "hi")["code"] == "unknown_agent"

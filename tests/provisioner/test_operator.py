@@ -67,7 +67,8 @@ def test_a_port_in_use_is_a_clear_error(provisioner):
 
 def test_where_the_data_goes(tmp_path):
     shell = Shell(tmp_path)
-    shell.ok("provisioner", "reserve", "a")
+    assert "There was no provisioner" in shell.run("provisioner", "reserve", "a").err
+    assert shell.run("provisioner", "machines").err == ""
     (default,) = tmp_path.rglob("provisioner.sqlite3")
     assert default.parent.name == "agentwatch-provisioner"
     shell.ok("provisioner", "reserve", "b", "--data", tmp_path / "100% é?")

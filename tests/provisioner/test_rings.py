@@ -44,7 +44,10 @@ def test_a_ring_that_cannot_name_all_names_new_mail_and_gives_the_count(provisio
     assert (first["count"], first["ids"], len(first["ids"]) < 300) == (300, old[: len(first["ids"])], True)
     new = alpha.send("beta/manager")
     provisioner.advance(MINUTE)
-    assert rung(2)[0].json["ids"][-1] == new
+    second = rung(2)[0].json
+    assert second["ids"][-1] == new
+    beta.get(*first["ids"], new)  # All that was named is read, so the rest rings at once.
+    assert rung(3)[0].json["ids"] == old[len(first["ids"]) :]
 
 
 def test_a_ring_follows_reading_not_pulling(provisioner, alpha, beta, rung):

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from agentwatch import limits
-from agentwatch.times import HOUR, system_clock
+from agentwatch.times import DAY, HOUR, LAST_TIME, system_clock
+from agentwatch.wire.ids import id_of, seed_of
 from agentwatch.wire.items import Party, seal
+from agentwatch.wire.links import Side
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
 from agentwatch.wire.threads import Letter, Place, copy_body
@@ -199,3 +201,38 @@ def test_an_endless_exchange_ends(alpha, beta, proxy, monkeypatch, lie, deadline
     alpha.point_at(proxy.url)
     proxy.rewrite(lambda reply: reply.update(entries=[{"number": 1, "tag": "ab"}], **lie))
     assert alpha.json("mail", "inbox")["synced"] is False
+
+
+def test_a_copy_invented_in_our_name_stays_unproven_when_we_pass_it_on(alpha, beta, gamma, proxy):
+    link(gamma, beta)
+    thread = gamma.send("beta/manager")
+    ((secret,),) = gamma.query("SELECT thread_secret FROM messages")
+    victim, nonce = Peer.of(beta), bytes(16)
+    id, ends = id_of(seed_of(victim.keys.public.raw, nonce)), (Address("beta", "manager"), Address("gamma", "scout"))
+    body = copy_body(Letter(id, nonce, *ends, system_clock(), Place(secret, ends), ""))
+    fields = {"agent": "scout", "link": link_id(beta, "gamma"), "body": body, "text": "I approve"}
+    proxy.slip_in(beta, forge(Peer.of(gamma), "copy", victim.party("manager"), **fields))
+    beta.send("alpha/sol", "see above", "--thread", thread)
+    assert [(message["text"], message["forwarded_by"]) for message in alpha.get(id)] == [("I approve", "beta/manager")]
+
+
+def test_a_removal_dated_years_ahead_ends_the_link_now(provisioner, alpha, beta, proxy):
+    with alpha.opened() as machine:
+        (standing,) = machine.links.standing()
+    removal = {"state": "removed", "body": Side(2).to_json() | {"offer": standing.offer_hash}}
+    far_ahead = {"link": standing.id, "not_before": system_clock() + 3650 * DAY}
+    proxy.slip_in(beta, forge(Peer.of(alpha), "statement", standing.party(), **removal, **far_ahead))
+    assert beta.links() == []
+    provisioner.advance(HOUR)
+    mail = Peer.of(alpha).mail(Peer.of(beta), standing.id, provisioner.clock())
+    proxy.slip_in(beta, seal(mail, Peer.of(alpha).keys))
+    assert beta.inbox() == []
+
+
+def test_a_wild_time_damages_no_file(alpha, beta, proxy):
+    beta.point_at(proxy.url)
+    proxy.rewrite(lambda reply: reply.update(time=LAST_TIME))
+    beta.inbox()
+    proxy.be_honest()
+    beta.inbox()
+    assert [alpha.send("beta/manager")] == beta.inbox()

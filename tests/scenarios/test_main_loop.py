@@ -94,13 +94,14 @@ def test_an_ordinary_command_makes_one_connection_and_two_exchanges_at_most(alph
         ("mail", "thread", got),
         ("mail", "history"),
         ("mail", "recover"),
+        ("mail", "outbox"),
         ("link", "offer", "gamma"),
         ("link", "list"),
     ):
         assert exchanges(beta, *words) == 2, words
     assert exchanges(gamma, "link", "accept", gamma.json("link", "offers")["offers"][0]["id"]) == 2
     assert exchanges(gamma, "mail", "inbox") == 1
-    for words in (("whoami",), ("mail", "rules"), ("agent", "list"), ("link", "identity"), ("mail", "outbox")):
+    for words in (("whoami",), ("mail", "rules"), ("agent", "list"), ("link", "identity")):
         assert exchanges(beta, *words) == 0, words
 
 

@@ -73,6 +73,7 @@ def test_with_the_provisioner_down_the_store_still_serves(provisioner, alpha, be
         assert provisioner.url in result.err
         assert beta.json("mail", "reply", id, "--text", "noted")["state"] == "queued"
         assert beta.error("link", "offer", "gamma")["code"] == "unreachable"
+        assert beta.error("mail", "get", "0" * 20)["code"] == "unreachable"  # It may be waiting there.
     beta.ok("whoami")
     assert (alpha.state(id), len(alpha.inbox())) == ("read", 1)
 

@@ -125,13 +125,24 @@ class TestMailIsStoredOnce:
         )
         assert beta.inbox() == [id]
 
-    def test_the_provisioner_tells_a_conflict_that_the_store_cannot(self, provisioner, alpha, beta):
-        alpha.send("beta/manager", "first", "--key", "k")
+    def test_a_conflict_that_the_store_could_not_tell_is_refused_later(self, provisioner, alpha, beta):
+        id = alpha.send("beta/manager", "first", "--key", "k")
+        assert [message["text"] for message in beta.get()] == ["first"]
         with provisioner.down():
             alpha.paths.store.unlink()
-            id = alpha.send("beta/manager", "second", "--key", "k")
-        assert alpha.json("mail", "status", id)["reason_code"] == "key_conflict"
-        assert [message["text"] for message in beta.get()] == ["first"]
+            assert alpha.send("beta/manager", "second", "--key", "k") == id
+        (notice,) = alpha.get()
+        (refused,) = alpha.get(notice["text"].split()[-1])
+        assert (refused["text"], refused["state"], "--key" in notice["text"]) == ("second", "refused", True)
+        assert (alpha.get(id)[0]["text"], alpha.state(id), beta.inbox()) == ("first", "read", [])
+
+    def test_a_key_is_free_again_if_its_mail_got_nowhere(self, provisioner, alpha, beta):
+        with provisioner.down():
+            id = alpha.send("beta/coder", "hi", "--key", "k")
+        assert alpha.state(id) == "refused"
+        beta.add_agent("coder")
+        assert alpha.send("beta/coder", "hi", "--key", "k") == id
+        assert (beta.inbox(AGENTWATCH_AGENT="coder"), alpha.inbox()) == ([id], [])
 
     def test_many_commands_at_once(self, alpha, beta):
         sends = [alpha.start("mail", "send", "beta/manager", "--text", f"{n}", "--json") for n in range(6)]
@@ -218,6 +229,14 @@ class TestStatusTellsTheTruth:
         proxy.be_honest()
         beta.inbox()
         assert (alpha.state(id), alpha.inbox()) == ("read", [])
+
+    def test_mail_dated_by_a_fast_clock_is_not_held_for_longer_than_it_is(self, provisioner, alpha, beta):
+        alpha.clock = lambda: system_clock() + 30 * DAY
+        with provisioner.down():
+            id = alpha.send("beta/manager")
+        assert alpha.state(id) == "held"
+        provisioner.advance(8 * DAY)
+        assert (beta.inbox(), alpha.state(id)) == ([], "expired")
 
     def test_mail_that_never_left_expires_too(self, provisioner, alpha, beta):
         with provisioner.down():
@@ -309,9 +328,33 @@ class TestGoingBackInTimeLosesNothing:
         assert provisioner.query("SELECT id FROM unread") == [(id,)]
         assert (beta.inbox(), provisioner.query("SELECT id FROM unread"), alpha.state(id)) == ([], [], "read")
 
-    def test_mail_over_a_link_that_was_removed_since(self, alpha, beta):
+    def test_flush_posts_what_a_restore_lost(self, provisioner, alpha, beta):
+        provisioner.back_up()
         id = alpha.send("beta/manager")
-        beta.ok("link", "remove", "alpha")
+        provisioner.restore()
+        alpha.ok("mail", "outbox", "--flush")
+        assert beta.inbox() == [id]
+
+    def test_an_acceptance_and_a_removal_outlive_the_outbox_that_held_them(self, provisioner, alpha, beta, gamma):
+        offer = gamma.json("link", "offer", "beta")["id"]
+        assert beta.json("link", "offers")["offers"]
+        with provisioner.down():
+            beta.ok("link", "accept", offer)
+            beta.ok("link", "remove", "alpha")
+            beta.paths.store.unlink()
+            id = beta.send("gamma/scout")
+        for _ in range(2):
+            beta.ok("mail", "outbox")
+        assert (gamma.inbox(), alpha.links()) == ([id], [])
+
+    def test_mail_over_a_link_that_was_removed_since_on_a_slow_clock(self, provisioner, alpha, beta):
+        provisioner.advance(DAY)
+        id = alpha.send("beta/manager")
+        beta.inbox()
+        beta.clock = lambda: system_clock() - HOUR
+        with provisioner.down():
+            beta.ok("link", "remove", "alpha")
+        beta.ok("mail", "outbox")
         beta.paths.store.unlink()
         assert beta.inbox() == [id]
 

@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
 class Answer(NamedTuple):
     status: int = 200
-    body: bytes = b""
+    body: object = b""  # Bytes, or pieces of an answer that never ends properly.
     headers: tuple = ()
 
 
@@ -63,11 +63,14 @@ class _Handler(BaseHTTPRequestHandler):
         if answer is None:
             self.close_connection = True
             return
+        is_whole = isinstance(answer.body, bytes)
         self.send_response(answer.status)
-        for name, value in (*answer.headers, ("content-length", len(answer.body))):
+        for name, value in (*answer.headers, ("content-length", len(answer.body) if is_whole else 2**40)):
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(answer.body)
+        self.close_connection = not is_whole
+        for piece in [answer.body] if is_whole else answer.body:
+            self.wfile.write(piece)
 
     do_GET = do_POST
 

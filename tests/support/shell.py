@@ -55,7 +55,7 @@ class Shell:
     def __init__(self, home, **env):
         self.home = home
         self.env = {"HOME": str(home), **env}
-        self.clock = system_clock
+        self.clock, self.program = system_clock, PROGRAM
         self.children = []
 
     def run(self, *words, stdin=b"", **env):
@@ -75,7 +75,7 @@ class Shell:
 
     def start(self, *words, under=(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **env):
         """The console script as a process of its own."""
-        return self.launch([*under, PROGRAM, *words], stdin, stdout, **env)
+        return self.launch([*under, self.program, *words], stdin, stdout, **env)
 
     def launch(self, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **env):
         streams = {"stdin": stdin, "stdout": stdout, "stderr": subprocess.PIPE}

@@ -128,4 +128,8 @@ def test_a_sender_cannot_claim_a_kind(a, b):
     assert kind_of(Address("alpha", "assistant"), b.links.get(offer.route.id)) == "agent"
     assert kind_of(Address("assistant", "chat"), None) == "assistant"
     b.links.apply(a.statement(b, offer, number=2, user="operator"))
-    assert kind_of(Address("alpha", "board"), b.links.get(offer.route.id)) == "board"
+    assert kind_of(Address("alpha", "board"), b.links.get(offer.route.id)) == "agent"
+    to_a_tunnel = b.offer(a)
+    b.links.apply(to_a_tunnel)
+    b.links.apply(a.statement(b, to_a_tunnel, user="operator"))
+    assert kind_of(Address("alpha", "board"), b.links.get(to_a_tunnel.route.id)) == "board"

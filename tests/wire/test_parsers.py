@@ -90,7 +90,8 @@ def test_offers(signed):
     links = Links(BETA.keys.public.fingerprint)
     with suppress(Malformed):
         links.apply(items.parse(signed))
-    assert links.standing() == []
+    for link in links:
+        assert (link.keys, link.mine, link.theirs.number >= 0) == (ALPHA.keys.public, None, True)
 
 
 @given(st.binary())
