@@ -1,0 +1,198 @@
+"""install-agentwatch.sh, run by bash against a real provisioner, with whole releases and the real wheels."""
+
+import hashlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import system_clock
+from tests.support.releases import WHEELS, Installed
+from tests.support.shell import REPOSITORY, Shell, finish, need
+from tests.support.world import Host, link
+
+UNFILLED = (REPOSITORY / "install-agentwatch.sh").read_bytes()
+
+
+class Operator(Shell):
+    def __init__(self, provisioner):
+        super().__init__(provisioner.home, AGENTWATCH_PROVISIONER_DATA=str(provisioner.data))
+        self.url, self.shelf = provisioner.url, Shelf(provisioner.data / "releases")
+        self.key = provisioner.home / "agentwatch-release.key"
+        self.first = provisioner.json("init", "--url", self.url, "--wheels", WHEELS)
+
+    def script(self, path="/stable"):
+        return httpx.get(self.url + path, trust_env=False).raise_for_status().content
+
+    def publish(self, *flags, key=None):
+        return self.json("release", "publish", "--key", key or self.key, "--wheels", WHEELS, *flags)
+
+
+@pytest.fixture
+def operator(provisioner):
+    return Operator(provisioner)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Installed(tmp_path / "it's my hôme")
+
+
+def record(machine):
+    return json.loads((machine.home / ".config/agentwatch/install.json").read_text())
+
+
+def test_from_an_empty_server_to_mail_and_through_an_update(provisioner, operator, alpha, machine, checkout, tmp_path):
+    script, trace = operator.script(), tmp_path / "trace"
+    assert hashlib.sha256(script).hexdigest() == operator.first["installer_sha256"]
+    machine.home.mkdir()
+    tracing = [need("strace"), "-f", "-z", "-o", trace, "-e", "trace=/^(open|creat|mkdir|rename|symlink|link|connect)"]
+    path = f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
+    result = finish(machine.launch([*tracing, "/bin/bash", "-s", "--", "--mailbox"], PATH=path), script)
+    *_, version, next_step = result.out.splitlines()
+    assert (result.status, result.err, version) == (0, "", f"agentwatch {operator.first['version']}")
+    assert next_step.endswith("~/.local/bin/agentwatch register --name NAME")
+    writes = [
+        line for line in trace.read_text().splitlines() if any(mark in line for mark in ("O_CREAT", "mkdir", "link"))
+    ]
+    outside = [line for line in writes if "it's my h" not in line and '"/' in line and '"/dev/null"' not in line]
+    assert (outside, len(writes) > 100) == ([], True)
+
+    provisioner.ok("reserve", "beta")
+    waiting = machine.json("register", "--name", "beta", "--no-wait")
+    provisioner.ok("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])
+    machine.ok("register", "--name", "beta")
+    machine.env["AGENTWATCH_AGENT"] = "manager"
+    machine.ok("link", "accept", alpha.json("link", "offer", "beta")["id"])
+    id = alpha.send("beta/manager")
+
+    new = operator.publish("--source", checkout)["version"]
+    updated = machine.checking("mail", "get", id, "--raw")
+    assert (updated.out, f" -> {new}; running your command" in updated.err, alpha.state(id)) == ("hello", True, "read")
+    packages = [path.name for path in machine.layout.builds.iterdir() if path.name.startswith("packages")]
+    assert len(packages) == 1
+
+
+def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, operator, alpha, machine):
+    assert machine.installer(operator.script(), "--mailbox").status == 0
+    beta = Host(machine.home, "beta", "manager")
+    provisioner.ok("reserve", "beta")
+    provisioner.admit(beta)
+    link(alpha, beta).add_agent("manager")
+    id = alpha.send("beta/manager")
+
+    launcher = machine.layout.current / "agentwatch"
+    launcher.write_text(launcher.read_text().replace("python=", "python=/gone"))  # A VM replacement took it.
+    gone = machine.run("mail", "get", id)
+    assert (gone.status, "Run the installer again" in gone.err) == (1, True)
+    again = machine.installer(operator.script("/unstable"), "--mailbox")
+    assert (again.status, "register" in again.out, record(machine)["channel"]) == (0, False, "unstable")
+    assert (machine.ok("mail", "get", id, "--raw"), len(list(machine.layout.builds.iterdir()))) == ("hello", 2)
+
+    assert machine.installer(UNFILLED, "--uninstall").status == 0
+    assert [list((machine.home / ".local" / folder).iterdir()) for folder in ("bin", "share")] == [[], []]
+    assert beta.get(id)[0]["text"] == "hello"
+
+
+def test_a_pinned_key_is_replaced_only_by_a_handover_or_on_request(operator, machine, tmp_path):
+    assert machine.installer(UNFILLED, "--mailbox", f"--provisioner={operator.url.upper()}/").status == 0
+    assert (record(machine)["release_key"], record(machine)["provisioner"]) == (operator.first["key"], operator.url)
+
+    heir = operator.json("release", "keygen", "--key", tmp_path / "heir", "--succeeds", operator.key)["key"]
+    operator.ok("release", "renew", "--key", tmp_path / "heir")
+    assert (machine.installer(operator.script(), "--mailbox").status, record(machine)["release_key"]) == (0, heir)
+
+    shutil.rmtree(operator.shelf.folder)
+    stranger = operator.json("release", "keygen", "--key", tmp_path / "stranger")["key"]
+    operator.publish(key=tmp_path / "stranger")
+    refused = machine.installer(operator.script(), "--mailbox")
+    assert (refused.status, "--release-key" in refused.err, record(machine)["release_key"]) == (1, True, heir)
+    assert machine.installer(operator.script(), "--mailbox", "--release-key", stranger).status == 0
+    assert record(machine)["release_key"] == stranger
+
+
+def test_nothing_that_fails_a_check_is_run_or_installed(operator, machine):
+    script, folder = operator.script(), operator.shelf.folder
+    (tarball,), (requirements,) = folder.glob("*.tar.gz"), folder.glob("*.txt")
+    for path, spoiled, reason in (
+        (folder / "latest.json.sig", (folder / "unstable.json.sig").read_bytes(), "signature"),
+        (folder / "latest.json", b"<html>", "no manifest"),
+        (tarball, tarball.read_bytes()[::-1], "wrong hash"),
+        (requirements, requirements.read_bytes() + b"\nevil", "wrong hash"),
+        (next(folder.glob("wheels/httpx-*")), b"evil", "wrong hash"),
+    ):
+        whole = path.read_bytes()
+        path.write_bytes(spoiled)
+        result = machine.installer(script, "--mailbox")
+        assert (result.status, result.err.count("\n"), reason in result.err) == (1, 1, True), result
+        assert [path for path in machine.home.rglob("*") if not path.is_dir()] == []
+        path.write_bytes(whole)
+
+
+def test_an_older_release_is_refused_and_an_expired_one_is_not(operator, machine):
+    operator.clock = lambda: system_clock() - 1000
+    operator.publish("--expires-in", "0s")
+    assert machine.installer(operator.script(), "--mailbox").status == 0
+    assert "expired" in machine.error("update")["message"]
+    path = machine.home / ".config/agentwatch/install.json"
+    path.write_text(json.dumps(record(machine) | {"sequence": record(machine)["sequence"] + 1}))
+    assert "older than" in machine.installer(operator.script(), "--mailbox").err
+    path.write_text("[]")
+    assert (machine.installer(operator.script(), "--mailbox").status, path.read_text()) == (65, "[]")
+
+
+@pytest.mark.parametrize("tool", ["uv", "pip"])
+def test_without_served_wheels_the_packages_come_from_the_index(operator, machine, tool):
+    shutil.rmtree(operator.shelf.wheels)
+    operator.publish("--no-wheels")
+    if tool == "uv":
+        machine.layout.program.parent.mkdir(parents=True)
+        (machine.layout.program.parent / "uv").symlink_to(Path(sys.executable).with_name("uv"))
+    index = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS), "UV_OFFLINE": "1", "UV_FIND_LINKS": str(WHEELS)}
+    assert machine.installer(operator.script(), "--mailbox", **index).status == 0
+    (by,) = machine.layout.builds.glob("packages-*/lib/httpx-*/INSTALLER")
+    assert by.read_text().strip() == tool
+
+
+def test_a_download_cut_anywhere_runs_nothing(machine):
+    machine.layout.builds.mkdir(parents=True)
+    line_ends = [place for place, byte in enumerate(UNFILLED) if byte == 10][:-1]
+    for length in (*line_ends, *range(7, len(UNFILLED) - 2, 97)):
+        assert machine.installer(UNFILLED[:length], "--uninstall").out == ""
+    assert machine.layout.builds.exists()
+    assert (machine.installer(UNFILLED, "--uninstall").status, machine.layout.builds.exists()) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ([], 2, "--mailbox  "),
+        (["--gateway"], 2, "Unknown argument"),
+        (["--mailbox"], 2, "--provisioner URL"),
+        (["--mailbox", "--provisioner"], 2, "Usage"),
+        (["--mailbox", "--provisioner", "http://example.invalid"], 1, "neither HTTPS nor loopback"),
+    ],
+)
+def test_usage(machine, words, status, said):
+    result = machine.installer(UNFILLED, *words)
+    assert (result.status, said in result.err) == (status, True)
+
+
+def test_it_says_when_there_is_no_python_and_spares_another_agentwatch(machine, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/grep").symlink_to(need("grep"))
+    words = ("--mailbox", "--provisioner", "http://127.0.0.1")
+    assert "needs Python 3.10" in machine.installer(UNFILLED, *words, PATH=str(tmp_path / "bin")).err
+    machine.layout.program.parent.mkdir(parents=True)
+    machine.layout.program.write_text("from pip")
+    assert "did not come from this installer" in machine.installer(UNFILLED, "--uninstall").err
+    assert machine.layout.program.read_text() == "from pip"
+
+
+def test_it_pins_todays_requirements():
+    sha256 = hashlib.sha256((REPOSITORY / "releases/requirements.txt").read_bytes()).hexdigest()
+    assert f"\nREQUIREMENTS_SHA256={sha256}\n".encode() in UNFILLED, "Run: make lock"

@@ -1,0 +1,123 @@
+"""Releases for the tests: a server that can lie, and small builds that install in a moment."""
+
+import hashlib
+import io
+import json
+import sys
+import sysconfig
+import tempfile
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+from agentwatch import limits
+from agentwatch.release import publish, source
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import system_clock
+from agentwatch.update import install, requirements
+from agentwatch.update.layout import Layout
+from agentwatch.wire.manifests import ReleaseKey
+from tests.support.servers import Answer, Server
+from tests.support.shell import REPOSITORY, Shell, finish
+
+WHEELS = Path(sys.prefix) / "wheels"  # `make test` fetches them.
+KEY, OTHER_KEY = ReleaseKey(b"k" * 32), ReleaseKey(b"o" * 32)
+
+# The real code, borrowed from the checkout and its environment, so that a build is four files and not hundreds.
+BORROW = f"""
+import sys
+__path__.append({str(REPOSITORY / "agentwatch")!r})
+sys.path.append({sysconfig.get_path("purelib")!r})
+"""
+
+
+def wheel(name, version):
+    info, buffer = f"{name}-{version}.dist-info", io.BytesIO()
+    content = {
+        f"{name}.py": f"VERSION = {version}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, text in content.items():
+            archive.writestr(zipfile.ZipInfo(path), text)
+    return f"{name}-{version}-py3-none-any.whl", buffer.getvalue()
+
+
+class ReleaseServer(Server):
+    """Serves a shelf. Tests change its files, or replace `answer`."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.shelf, self.answer = Shelf(folder), self.serve
+
+    def serve(self, request):
+        path = self.shelf.folder / request.path.removeprefix("/releases/")
+        if not path.is_file():
+            return Answer(404)
+        start = int(request.headers.get("range", "bytes=0-")[6:-1])
+        return Answer(206 if start else 200, path.read_bytes()[start:])
+
+    def fetched(self, ending):
+        return [request.path.rpartition("/")[2] for request in self.requests if request.path.endswith(ending)]
+
+    def members(self, version, packages=(("first", 1), ("second", 1))):
+        lines = []
+        for package in packages:
+            name, data = wheel(*package)
+            self.shelf.wheels.mkdir(parents=True, exist_ok=True)
+            (self.shelf.wheels / name).write_bytes(data)
+            sha256 = hashlib.sha256(data).hexdigest()
+            lines.append(f"# wheel: {name} {len(data)} {sha256} {requirements.this_platform()}")
+            lines.append(f"{package[0]}=={package[1]} --hash=sha256:{sha256}")
+        return {
+            "agentwatch.py": (REPOSITORY / "releases/bootstrap.py").read_bytes(),
+            "requirements.txt": "\n".join(lines).encode(),
+            "lib/agentwatch/__init__.py": BORROW.encode(),
+            "lib/agentwatch/version.py": f"VERSION = {version!r}".encode(),
+        }
+
+    def publish(self, version, members=None, *, tarball=None, channel="stable", key=KEY, now=None, with_wheels=True):
+        members = members or self.members(version)
+        built = source.Built(version, tarball or source.pack(members), members["requirements.txt"], b"")
+        signer = publish.Signer(key, now or system_clock(), limits.MANIFEST_LIFE)
+        return publish.publish(self.shelf, built, channel, signer, with_wheels=with_wheels)
+
+    def sign(self, signer=KEY, **changes):
+        """Sign the stable manifest again, with changes that `publish` would never make."""
+        path = self.shelf.manifest_path("stable")
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+        self.shelf.signature_path("stable").write_text(signer.sign(path.read_bytes()))
+
+
+class Installed(Shell):
+    """A shell that runs the installed CLI, always as a process."""
+
+    def __init__(self, home, **env):
+        super().__init__(home, **env)
+        self.layout = Layout(home)
+        self.program = str(self.layout.program)
+
+    def run(self, *words, **options):
+        return self.spawn(*map(str, words), **options)
+
+    def install_small(self, server):
+        """The installer's second half alone, for builds that `ReleaseServer` made."""
+        with tempfile.TemporaryDirectory() as work, mock.patch.dict("os.environ", self.env, clear=True):
+            Path(work, "manifest.json").write_bytes(server.shelf.manifest_path("stable").read_bytes())
+            with mock.patch("shutil.which", return_value=None):
+                assert install.main(Path(work), server.url, "mailbox") == 0
+
+    def installer(self, script, *words, **env):
+        self.home.mkdir(exist_ok=True)
+        path = env.pop("PATH", f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin")
+        return finish(self.launch(["/bin/bash", "-s", "--", *words], PATH=path, **env), script)
+
+    def version(self):
+        return self.ok("--version").split()[1]
+
+    def checking(self, *words, **options):
+        """Run a command, by default one that needs no registration, once the last check is long ago."""
+        self.layout.last_check.unlink(missing_ok=True)
+        return self.run(*words or ("mail", "rules", "--json"), **options)
