@@ -8,7 +8,7 @@ demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
 
 test: .venv/dev-installed .venv/wheels/fetched
-	$(BIN)/pytest --numprocesses auto $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -32,11 +32,12 @@ def test_links_lead_somewhere(page):
 def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
     sources = [*PAGES, *(REPOSITORY / "agentwatch").rglob("*.py")]
     nouns = "|".join({name.split()[0] for name in COMMANDS})
-    command_line = rf"agentwatch ((?:{nouns})\b(?!:| is for| check)[^`;,#\n\"]*)"
+    command_line = rf"agentwatch ((?:{nouns})\b(?![:.]| is for| check)[^`;,#\n\"]*)"
     shown = {line for path in sources for line in re.findall(command_line, text_of(path))}
     assert len(shown) > 80
     for line in shown:
-        (command,) = (command for name, command in COMMANDS.items() if re.match(rf"{name}\b", line))
+        command = next((command for name, command in COMMANDS.items() if re.match(rf"{name}\b", line)), None)
+        assert command, line
         assert set(re.findall(r"--[a-z-]+", line)) <= set(re.findall(r"--[a-z-]+", command.usage)), line
 
 

@@ -190,7 +190,7 @@ def test_another_machine_cannot_make_an_agent_reachable(alpha, beta):
     body = Place(bytes(32), (Address("beta", "ghost"),)).to_json()
     sender, now = Peer.of(alpha), system_clock()
     items = [
-        sender.item("mail", Peer.of(beta).party(to), now, agent="x", link=link_id, body=body)
+        sender.item("mail", Peer.of(beta).party(to), now, agent="sol", link=link_id, body=body)
         for to in ("ghost", "manager")
     ]
     alpha.client().exchange(Ask("0", None, tuple(Post(seal(item, sender.keys), again=True) for item in items)))

@@ -233,9 +233,11 @@ def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, 
 
 # Every call that changes the file system. A kill at a call that only reads leaves what one at the next change does.
 CHANGES = "/^(mkdir|rmdir|rename|symlink|link|unlink|chmod|fchmod|write|pwrite|ftruncate|fsync|utimens)(at2?|64)?$"
+SHARES = 4  # So that several workers can take this long test.
 
 
-def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server, machine, tmp_path):
+@pytest.mark.parametrize("share", range(SHARES))
+def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server, machine, tmp_path, share):
     server.publish("2.0")
     machine.ok("update")  # So that there is a backup to replace.
     quick_trial = "import os; os.environ.pop('AGENTWATCH_TRIAL', None)"  # It runs some hundred times here.
@@ -250,7 +252,7 @@ def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server
     assert update().status == 0
     calls = [line.partition("(")[0] for line in trace.read_text().splitlines() if line[0].isalpha()]
     versions = set()
-    for place, call in enumerate(calls):
+    for place, call in list(enumerate(calls))[share::SHARES]:
         assert update("-e", f"inject={call}:signal=KILL:when={calls[: place + 1].count(call)}").status == -9
         versions.add(machine.json("update", PATH="")["previous"])  # It starts, and finishes the job.
         assert (backup(machine), machine.layout.new.exists()) == ("2.0", False), (place, call)
