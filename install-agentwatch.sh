@@ -50,7 +50,7 @@ fi
 [ -n "$PROVISIONER" ] || fail 2 "This copy does not know its provisioner. Add --provisioner URL."
 
 uv=$(PATH=$PATH:$HOME/.local/bin command -v uv || true) python=''
-for candidate in python3 python3.{15..10} "$([ -z "$uv" ] || "$uv" python find '>=3.10' 2>/dev/null)"; do
+for candidate in python3 python3.{15..10} "$([ -z "$uv" ] || "$uv" python find --system --no-project '>=3.10' 2>/dev/null)"; do
   if "$candidate" -I -c 'import sqlite3, ssl, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
     python=$candidate; break
   fi
@@ -80,7 +80,7 @@ def fetch(path, sha256=None, most=1 << 20):
     try:
         data = urllib.request.build_opener(*direct).open(f"{url}/releases/{path}", timeout=30).read(most + 1)
     except Exception as error:
-        raise RuntimeError(f"cannot fetch {url}/releases/{path} ({error}). Check the network and the address.")
+        raise RuntimeError(f"cannot fetch {url}/releases/{path} ({error}). Check the network and the address, or fetch this installer again.")
     require(len(data) <= most and sha256 in (None, hashlib.sha256(data).hexdigest()), f"{path} has the wrong hash or length.")
     return data
 
@@ -101,9 +101,9 @@ for wheel, length, sha256 in wheels:
     (work / wheel).write_bytes(fetch(f"wheels/{wheel}", sha256, int(length)))
     zipfile.ZipFile(work / wheel).extractall(tools)
 if not wheels:
-    pip = [uv, "pip", "install", "--python", sys.executable] if uv else [sys.executable, "-m", "pip", "install"]
+    pips = [[uv, "pip", "install", "--python", sys.executable]] * bool(uv) + [[sys.executable, "-I", "-m", "pip", "install"]]
     flags = ["-q", "--no-deps", "--require-hashes", "--only-binary", ":all:", "--target", tools, "-r", requirements]
-    require(subprocess.call(pip + flags) == 0, "on this platform the packages come from the package index, by uv or pip, and that failed.")
+    require(any(subprocess.call(pip + flags) == 0 for pip in pips), "on this platform the packages come from the package index, by uv or pip, and that failed.")
 sys.path.insert(0, str(tools))
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -115,22 +115,23 @@ def signed(key, data, signature):
     return True
 
 # 2. The signature, by the key that this machine has pinned, or by one that it handed over to.
-record, before = Path.home() / ".config/agentwatch/install.json", {}
+record, pinned, seen = Path.home() / ".config/agentwatch/install.json", None, 0
 if record.exists():
     try:
         before = json.loads(record.read_bytes())
-        require(before["release_key"] and before["sequence"] >= 0, "no key")
+        pinned, seen = before["release_key"], before["sequences"].get(channel, 0)
+        require(pinned and seen >= 0, "no key")
     except Exception:
         print(f"{record} is damaged. Restore it, or move it away and lose the pinned key.", file=sys.stderr)
         sys.exit(65)
-key = new_key or before.get("release_key") or embedded_key or manifest["key"]
+key = new_key or pinned or embedded_key or manifest["key"]
 for step in manifest["handovers"]:
     if signed(key, b"agentwatch/1 handover\n" + step["new"].encode(), step["signature"].encode()):
         key = step["new"]
 require(key == manifest["key"], "the release is signed with another key than this machine trusts. If its operator gives you a new one, add --release-key KEY.")
 require(signed(key, data, signature.strip()), "the signature of the manifest does not match. If a release was just published, try again.")
 require((manifest["product"], manifest["channel"]) == ("agentwatch", channel), "the manifest is for another product or channel.")
-require(new_key or before.get("channel") != channel or before["sequence"] <= manifest["sequence"], "the release is older than one that this machine has seen. The operator can run: agentwatch release renew")
+require(new_key or seen <= manifest["sequence"], "the release is older than one that this machine has seen. Ask the operator to publish again.")
 
 # 3. The tarball. Only now does any of the release run: it tries itself, and switches itself in.
 file = manifest["tarball"]

@@ -60,7 +60,7 @@ RING_BYTES = 19_000  # Standard Webhooks asks for bodies under 20 kB.
 # Updates
 UPDATE_INTERVAL = 5 * MINUTE  # A fix reaches an active machine quickly, and few commands pay for the check.
 UPDATE_RETRY = 6 * HOUR  # For a build that failed. A newer one is tried at once.
-UPDATE_BUDGET = 3 * SECOND  # What one command may spend on the network for an update it did not ask for.
+UPDATE_BUDGET = 3 * SECOND  # For the manifest, and again for the download, in a command that did not ask for an update.
 UPDATE_PROGRESS = 16 * KIB  # A download that gets this far within the budget goes on with the very next command.
 UPDATE_PATIENCE = 10 * MINUTE  # `agentwatch update` and the installer, which were asked for.
 INDEX_BUDGET = 30 * SECOND  # pip or uv in an update nobody asked for. They cannot resume, so it has to be enough.

@@ -73,6 +73,8 @@ def _explained(exception: BaseException) -> errors.AgentwatchError | None:
         return errors.Interrupted("Interrupted.")
     if isinstance(exception, ModuleNotFoundError) and exception.name in _SERVER_PACKAGES:
         return errors.MissingExtra(f"The provisioner needs {exception.name}, which is not installed.")
+    if isinstance(exception, ImportError) and is_installed():
+        return errors.Damaged(f"A part of the program cannot be loaded: {exception}.", "Run the installer again.")
     if isinstance(exception, OSError):
         from agentwatch import files
 

@@ -27,7 +27,7 @@ def keygen(call: Call) -> None:
     key = keyfile.create(path, keyfile.read(predecessor) if predecessor else None)
     lines = [f"Made the release key {key.public} in {path}.", _WHY_APART]
     if predecessor:
-        lines.append(f"To hand over, run agentwatch release renew --key {path}. Then destroy {predecessor}.")
+        lines.append(f"To hand over, run agentwatch release renew --key {path} --handover. Then destroy {predecessor}.")
     call.console.show({"key": key.public, "file": str(path)}, lines)
 
 
@@ -41,7 +41,8 @@ def publish(call: Call) -> None:
 
 def renew(call: Call) -> None:
     shelf, url, signer = _setting(call)
-    reports = [_report(shelf, manifest, url) for manifest in publishing.renew(shelf, signer)]
+    renewed = publishing.renew(shelf, signer, is_handover=call.args.handover)
+    reports = [_report(shelf, manifest, url) for manifest in renewed]
     call.console.show({"releases": [record for record, _ in reports]}, [line for _, lines in reports for line in lines])
 
 

@@ -27,15 +27,23 @@ def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
         # Another command is checking, or the cache cannot be written: either way, this one has its work to do.
         with suppress(LockBusy, OSError), lock.held(layout.lock, "update check", patience=0):
             if records.is_check_due(layout, clock()):
+                records.note_check(layout, clock())  # First, so that a check that hangs or is killed counts too.
                 _check(layout, argv, console, clock)
         console.flush_notes()
 
 
 def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) -> None:
-    from agentwatch.update import updater  # Brings in `cryptography`, which most commands never need.
+    try:
+        from agentwatch.update import updater  # Brings in `cryptography`, which most commands never need.
 
-    state, version, failure = updater.Check(layout, clock, is_asked=False).run()
-    reason = failure and failure.message
+        state, version, failure = updater.Check(layout, clock, is_asked=False).run()
+        reason = failure and failure.message
+    except Exception as error:  # Not even a bug or a damaged package may stop the command.
+        state, version, reason = (
+            "failed",
+            "latest",
+            f"The updater is broken, so run the installer again: {error!r:.200}",
+        )
     if state == "updated":
         console.note(f"updated {VERSION} -> {version}; running your command on the new version.")
         console.flush_notes()

@@ -283,7 +283,7 @@ _RELEASES = (
         "release.renew",
         Need.NOTHING,
         "Sign what is published again, with a new expiry.",
-        (_KEY, *_SIGNING),
+        (_KEY, Arg("[--handover]", "take over releases that the key's predecessor signed"), *_SIGNING),
         f'{{"releases": [{_RELEASE}]}}',
     ),
 )

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from agentwatch import limits
 from agentwatch.cli.call import Call
-from agentwatch.errors import NotInstalled, UpdateFailed
+from agentwatch.errors import Damaged, NotInstalled, UpdateFailed
 from agentwatch.machine import lock
-from agentwatch.update import updater
+from agentwatch.update import records, updater
 from agentwatch.update.layout import Layout
 from agentwatch.version import VERSION
 
@@ -21,7 +21,10 @@ def update(call: Call) -> None:
 
 
 def _check(layout: Layout, call: Call) -> tuple[str, str, str]:
+    records.note_check(layout, call.clock())
     state, version, failure = updater.Check(layout, call.clock, is_asked=True).run()
+    if isinstance(failure, Damaged):
+        raise failure
     if failure:
         raise UpdateFailed(f"The update to {version} failed. {failure.message}", failure.hint)
     if state == "rolled_back":

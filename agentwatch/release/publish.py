@@ -1,6 +1,10 @@
-"""Putting a signed release on the shelf. The manifest goes last, so all that it names is there before it."""
+"""Putting a signed release on the shelf. The manifest goes last, so all that it names is there before it.
+
+The shelf may have been on a server that was broken into, so nothing is taken over from it unless it is signed.
+"""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,29 +30,49 @@ def publish(
     _check_lineage(shelf, signer.key)
     if with_wheels:
         wheels.gather(built.requirements.decode(), shelf.wheels, spare)
-    sha256 = hashlib.sha256(built.tarball).hexdigest()
-    tarball = Download.of(f"agentwatch-{built.version}-{sha256[:8]}.tar.gz", built.tarball)
-    requirements = f"requirements-{hashlib.sha256(built.requirements).hexdigest()}.txt"
+    tarball = Download.of(f"agentwatch-{built.version}-{_sha256(built.tarball)[:8]}.tar.gz", built.tarball)
     files.write_private(shelf.folder / tarball.name, built.tarball)
-    files.write_private(shelf.folder / requirements, built.requirements)
+    files.write_private(shelf.folder / f"requirements-{_sha256(built.requirements)}.txt", built.requirements)
     files.write_private(shelf.installer_path(channel), built.installer)
-    return _sign(shelf, Manifest(channel, built.version, 0, 0, tarball, with_wheels, ""), signer)
+
+    sequence = signer.now  # From the clock, so that it rises even when the folder is new or was restored.
+    with suppress(FileNotFoundError, Malformed):
+        sequence = max(sequence, _signed_by(signer.key.public, shelf, channel).sequence + 1)
+    release = Manifest(channel, built.version, sequence, 0, tarball, with_wheels, _sha256(built.installer), "")
+    return _sign(shelf, release, signer)
 
 
-def renew(shelf: Shelf, signer: Signer) -> list[Manifest]:
-    """Sign each channel's release again, with a new expiry and this key."""
+def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Manifest]:
+    """Sign each channel's release again, with a new expiry and this key.
+
+    A release keeps its sequence number. So renewing a stale folder cannot take a machine back to an older one.
+    """
     _check_lineage(shelf, signer.key)
     manifests = shelf.manifests()
     if not manifests:
         raise PublishFailed(f"Nothing is published in {shelf.folder}.", "Run: agentwatch release publish --key FILE")
     for channel, claimed in manifests.items():
-        # The folder may have been on the server. What was not signed before must not be signed now.
-        path = shelf.manifest_path(channel)
+        if claimed.key != signer.key.public and not is_handover:
+            raise BadReleaseKey(
+                f"The {channel} channel is signed with an earlier key, {claimed.key}.",
+                "If you are changing the key now, add --handover. If you changed it before, the folder is stale or "
+                "someone else has the earlier key: publish the channel again.",
+            )
         try:
-            verified(path.read_bytes(), shelf.signature_path(channel).read_bytes(), claimed.key, channel)
+            release = _signed_by(claimed.key, shelf, channel)
+            if _sha256(shelf.installer_path(channel).read_bytes()) != release.installer:
+                raise Malformed("its installer is not the one that was published")
         except Malformed as error:
-            raise PublishFailed(f"{path} is refused: {error.message}.", "Publish the channel again.") from error
+            raise PublishFailed(f"The {channel} release is refused: {error.message}.", "Publish it again.") from error
     return [_sign(shelf, manifest, signer) for manifest in manifests.values()]
+
+
+def _signed_by(key: str, shelf: Shelf, channel: str) -> Manifest:
+    return verified(shelf.manifest_path(channel).read_bytes(), shelf.signature_path(channel).read_bytes(), key, channel)
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _check_lineage(shelf: Shelf, key: ReleaseKey) -> None:
@@ -62,14 +86,8 @@ def _check_lineage(shelf: Shelf, key: ReleaseKey) -> None:
 
 
 def _sign(shelf: Shelf, release: Manifest, signer: Signer) -> Manifest:
-    earlier = shelf.manifest(release.channel)
-    manifest = release._replace(
-        # From the clock, so that it rises even when the folder is new or was restored from a backup.
-        sequence=max(signer.now, earlier.sequence + 1 if earlier else 0),
-        expires_at=min(signer.now + signer.life, LAST_TIME),
-        key=signer.key.public,
-        handovers=signer.key.handovers,
-    )
+    expires_at = min(signer.now + signer.life, LAST_TIME)
+    manifest = release._replace(expires_at=expires_at, key=signer.key.public, handovers=signer.key.handovers)
     data = manifest.to_bytes()
     files.write_private(shelf.signature_path(manifest.channel), signer.key.sign(data).encode() + b"\n")
     files.write_private(shelf.manifest_path(manifest.channel), data)

@@ -14,6 +14,7 @@ from agentwatch.update.layout import BOOTSTRAP, REQUIREMENTS
 
 _RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
 _BUILD = re.compile(r'^_BUILD = "(.*)"', re.MULTILINE)
+_LITTER = re.compile(r"(^|/)(\.|__pycache__/)|(~|\.pyc|\.orig)$")
 _EXTRAS = {BOOTSTRAP: "release/bootstrap.py.txt", REQUIREMENTS: "release/requirements.txt"}
 _INSTALLER = "release/install-agentwatch.sh"
 
@@ -28,15 +29,14 @@ class Built(NamedTuple):
 def build(checkout: Path | None) -> Built:
     """From a checkout, or from the package that is running."""
     package = checkout / "agentwatch" if checkout else Path(__file__).parents[1]
-    content = {
-        path.relative_to(package).as_posix(): path.read_bytes()
-        for path in package.rglob("*")
-        if path.is_file() and (path.suffix in (".py", ".sh", ".txt") and not path.name.startswith("."))
-    }
+    found = {path.relative_to(package).as_posix(): path for path in package.rglob("*") if path.is_file()}
+    content = {name: path.read_bytes() for name, path in found.items() if not _LITTER.search(name)}
     source = content.get("version.py", b"").decode(errors="replace")
     release, stamp = _RELEASE.search(source), _BUILD.search(source)
     if not (release and stamp and {*_EXTRAS.values(), _INSTALLER} <= content.keys()):
         raise PublishFailed(f"{package.parent} is not a checkout of agentwatch.", "Give its top folder as --source.")
+    if hashlib.sha256(content[_EXTRAS[REQUIREMENTS]]).hexdigest().encode() not in content[_INSTALLER]:
+        raise PublishFailed("The installer pins other requirements than the release has.", "Run: make lock")
 
     build = _identify(package, content) if stamp[1].startswith("$") else stamp[1]
     content["version.py"] = _BUILD.sub(f'_BUILD = "{build}"', source).encode()

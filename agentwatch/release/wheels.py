@@ -1,7 +1,6 @@
 """Fetching the wheels that a provisioner serves. pip does it, since it knows the operator's index and proxy."""
 
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from agentwatch import files
 from agentwatch.errors import PublishFailed
 from agentwatch.update import requirements
+from agentwatch.update.packages import PIP
 from agentwatch.wire.releases import Download
 
 
@@ -26,7 +26,7 @@ def gather(locked: str, folder: Path, spare: Path | None = None) -> None:
 def download(pins: Iterable[str], platform: str, folder: Path) -> None:
     _, python, machine = platform.split("-")
     glibc = "_".join(map(str, requirements.OLDEST_GLIBC))
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+    command = [*PIP, "download", "--quiet", "--no-deps", "--only-binary=:all:"]
     command += [f"--python-version={python}", f"--dest={folder}", "--disable-pip-version-check", "--no-input"]
     command += [f"--platform={tag}_{machine}" for tag in (f"manylinux_{glibc}", "manylinux2014")]
     pip = subprocess.run([*command, *pins], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")

@@ -1,4 +1,4 @@
-"""From a believed manifest to a build that starts, and from there to the current one."""
+"""From a believed manifest to a build that starts."""
 
 import secrets
 import shlex
@@ -20,7 +20,7 @@ python={python}
 bootstrap={bootstrap}
 if [ ! -x "$python" ] || [ ! -f "$bootstrap" ]; then
   echo "agentwatch: the Python that it was installed with is gone, or its home has moved." >&2
-  echo "Run the installer again; keys, links and mail are kept: bash install-agentwatch.sh --mailbox" >&2
+  echo "Run the installer again, fresh from the provisioner, with --mailbox. Keys, links and mail are kept." >&2
   exit 1
 fi
 exec "$python" -I -S "$bootstrap" "$@"
@@ -55,19 +55,8 @@ def prepare(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
     _try([python, "-I", "-S", new / BOOTSTRAP], manifest.version)
     new.rename(build)
     files.sync(layout.builds)
+    check(build, manifest.version)  # The launcher works only from here.
     return build
-
-
-def activate(layout: Layout, build: Path, version: str) -> None:
-    """Switch the build in, and out again if it does not start from there."""
-    before = layout.build_at(layout.current), layout.build_at(layout.backup)
-    layout.switch(build, backup=before[0])
-    try:
-        check(layout.current, version)
-    except UpdateFailed:
-        if before[0]:
-            layout.switch(before[0], backup=before[1])
-        raise
 
 
 def check(build: Path, version: str) -> None:

@@ -13,12 +13,15 @@ from agentwatch.wire.requests import Request
 
 
 class Fetcher:
-    """All its requests share one budget of time. A download that runs out of it is resumed by the next fetcher."""
+    """Its requests share a budget of time. A download that runs out of it is resumed by the next fetcher."""
 
     def __init__(self, url: str, downloads: Path, budget: int) -> None:
-        self._transport, self._downloads = HttpTransport(url), downloads
-        self._deadline = time.monotonic() + budget / SECOND
+        self._transport, self._downloads, self._budget = HttpTransport(url), downloads, budget
         self.progress = 0  # Bytes that were added to downloads.
+        self.renew_budget()
+
+    def renew_budget(self) -> None:
+        self._deadline = time.monotonic() + self._budget / SECOND
 
     def small(self, name: str) -> bytes:
         request = Request("GET", f"/releases/{name}")

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import files, limits
@@ -17,11 +18,15 @@ from agentwatch.wire.urls import provisioner_url
 
 
 def main(work: Path, url: str, role: str) -> int:
-    """`work` holds the manifest, the tarball and any wheels. Older installers call this too, so it stays as it is."""
+    """`work` holds the manifest, the tarball and any wheels.
+
+    Older installers call this too, with the packages of their own day. So its arguments stay as they are.
+    """
     layout, manifest = Layout(Path.home()), Manifest.parse((work / MANIFEST).read_bytes())
     try:
-        install = Install(role, manifest.channel, provisioner_url(url), manifest.key, manifest.sequence)
         with lock.held(layout.lock, "installer", limits.UPDATE_PATIENCE):
+            sequences = _sequences_seen(layout, manifest) | {manifest.channel: manifest.sequence}
+            install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
             _install(layout, manifest, install, work)
     except (AgentwatchError, OSError) as cause:
         error = files.explain(cause) if isinstance(cause, OSError) else cause
@@ -37,18 +42,25 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     for link in (layout.current, layout.backup):
         if link.exists() and not link.is_symlink():  # A copy of the home turned the link into a folder.
             link.rename(layout.builds / f"copy-{secrets.token_hex(3)}")
-    try:
-        layout.tidy()
-        # Nothing of the current build is reused: this run may be meant to repair it.
-        fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
-        build = builds.prepare(layout, manifest, builds.Supply(fetcher, limits.UPDATE_PATIENCE, nearby=work))
-        install.write(layout.root)
-        current = builds.manifest_of(layout.build_at(layout.current))
-        if current and current.tarball == manifest.tarball:
-            layout.point(layout.current, build)  # A repair keeps the backup.
-        else:
-            builds.activate(layout, build, manifest.version)
-        layout.point(layout.program, layout.current / LAUNCHER)
-        records.note_check(layout, system_clock())
-    finally:
-        layout.tidy()
+    layout.tidy()  # The build that this run replaces is left to the next check: a command may be just starting it.
+
+    # Nothing of the current build is reused: this run may be meant to repair it.
+    fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
+    build = builds.prepare(layout, manifest, builds.Supply(fetcher, limits.UPDATE_PATIENCE, nearby=work))
+    install.write(layout.root)
+    current = builds.manifest_of(layout.build_at(layout.current))
+    if current and current.tarball == manifest.tarball:
+        layout.point(layout.current, build)  # A repair keeps the backup.
+    else:
+        layout.switch(build)
+    layout.point(layout.program, layout.current / LAUNCHER)
+    records.note_check(layout, system_clock())
+
+
+def _sequences_seen(layout: Layout, manifest: Manifest) -> dict[str, int]:
+    """Those of a key that was replaced, and not handed over, count for nothing."""
+    with suppress(AgentwatchError):
+        before = Install.read(layout.root)
+        if before.release_key in manifest.lineage:
+            return before.sequences
+    return {}

@@ -48,13 +48,11 @@ class Layout:
         build = self.builds / link.readlink().name if link.is_symlink() else None
         return build if build and build.is_dir() else None
 
-    def switch(self, current: Path, backup: Path | None) -> None:
+    def switch(self, build: Path) -> None:
         """The backup moves first: a kill between the two steps then leaves the CLI as it was."""
-        if backup:
-            self.point(self.backup, backup)
-        else:
-            self.backup.unlink(missing_ok=True)
-        self.point(self.current, current)
+        if leaving := self.build_at(self.current):
+            self.point(self.backup, leaving)
+        self.point(self.current, build)
 
     def point(self, link: Path, target: Path) -> None:
         draft = link.with_name(f".{link.name}.link")

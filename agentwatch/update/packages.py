@@ -4,16 +4,18 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from agentwatch.errors import UpdateFailed
+from agentwatch.times import SECOND
 from agentwatch.update import programs
 
 LIB = "lib"
 WHEELS = "wheels"  # Kept, so that an update fetches only those that changed.
+PIP = (sys.executable, "-I", "-m", "pip")  # Without -I, a pip.py in the current folder would run.
 
 
 def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: str | None, patience: int) -> None:
@@ -23,15 +25,19 @@ def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: s
         (folder / WHEELS / name).write_bytes(data)
     flags: list[str | Path] = ["--quiet", "--no-deps", "--require-hashes", "--only-binary", ":all:"]
     flags += ["--target", folder / LIB, "--requirement", requirements]
+    deadline = time.monotonic() + patience / SECOND
 
+    uv_said = ""
     if uv:
         offline: list[str | Path] = ["--no-config", "--no-cache", "--no-index", "--find-links", folder / WHEELS]
         command = [uv, "pip", "install", "--python", sys.executable, "--link-mode", "copy", *flags]
-        with suppress(UpdateFailed):  # A uv that is broken or too old must not end all updates.
-            return _run([*command, *(offline if wheels else ())], folder, patience)
-        shutil.rmtree(folder / LIB, ignore_errors=True)
+        try:
+            return _run([*command, *(offline if wheels else ())], folder, deadline, "With uv")
+        except UpdateFailed as error:  # A uv that is broken or too old must not end all updates.
+            uv_said = f"{error.message} "
+            shutil.rmtree(folder / LIB, ignore_errors=True)
     if not wheels:
-        return _run([sys.executable, "-m", "pip", "install", *flags], folder, patience)
+        return _run([*PIP, "install", *flags], folder, deadline, f"Its packages cannot be installed. {uv_said}With pip")
     for name in wheels:  # These wheels need nothing but unzipping, and many systems' Python has no pip.
         with zipfile.ZipFile(folder / WHEELS / name) as wheel:
             wheel.extractall(folder / LIB)
@@ -43,6 +49,7 @@ def find_uv(root: Path) -> str | None:
     return shutil.which("uv") or shutil.which("uv", path=root / ".local/bin")
 
 
-def _run(command: list[str | Path], folder: Path, patience: int) -> None:
+def _run(command: list[str | Path], folder: Path, deadline: float, failure: str) -> None:
+    patience = max(0, int((deadline - time.monotonic()) * SECOND))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # Nothing is written outside the home.
-        programs.output_of(command, os.environ | {"TMPDIR": scratch}, patience, "Its packages cannot be installed")
+        programs.output_of(command, os.environ | {"TMPDIR": scratch}, patience, failure)

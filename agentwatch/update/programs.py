@@ -15,7 +15,7 @@ def output_of(command: Sequence[str | Path], environ: Mapping[str, str], patienc
             command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=patience / SECOND
         )
     except subprocess.TimeoutExpired:
-        raise UpdateFailed(f"{failure}: it took more than {patience // SECOND} s.") from None
+        raise UpdateFailed(f"{failure}: it took too long.") from None
     except OSError as error:
         raise UpdateFailed(f"{failure}: {error.strerror}.") from error
     if done.returncode:

@@ -20,7 +20,7 @@ class Install(NamedTuple):
     channel: str
     provisioner: str
     release_key: str
-    sequence: int  # The highest that this machine has seen on its channel.
+    sequences: dict[str, int]  # By channel, the highest that this machine has seen.
     rolled_back: str | None = None  # The SHA-256 of a build that is not to come back.
 
     @classmethod
@@ -36,12 +36,13 @@ class Install(NamedTuple):
 
     @classmethod
     def _from_json(cls, fields: Fields) -> "Install":
+        sequences = fields.child("sequences")
         return cls(
             role=fields.text("role", WORD),
             channel=fields.text("channel", CHANNEL),
             provisioner=provisioner_url(fields.text("provisioner")),
             release_key=fields.text("release_key", KEY),
-            sequence=fields.number("sequence"),
+            sequences={channel: sequences.number(channel) for channel in sequences},
             rolled_back=fields.optional_text("rolled_back", SHA256),
         )
 

@@ -42,7 +42,6 @@ class Check:
 
     def _update(self) -> str:
         layout = self._layout
-        records.note_check(layout, self._clock())  # First, so that a check that hangs or is killed counts too.
         install = Install.read(layout.root)
         budget = limits.UPDATE_PATIENCE if self._is_asked else limits.UPDATE_BUDGET
         fetcher = Fetcher(install.provisioner, layout.downloads, budget)
@@ -55,15 +54,18 @@ class Check:
             return "rolled_back"
         if not self._is_asked and records.failed_lately(layout, sha256, self._clock()):
             return "failed"
+        fetcher.renew_budget()  # Or a line that is slow to answer would spend it all on the manifest, every time.
         try:
             self._switch_to(manifest, fetcher)
         except Unreachable:
             if fetcher.progress >= limits.UPDATE_PROGRESS:
-                layout.last_check.unlink()
+                layout.last_check.unlink(missing_ok=True)
             raise
         except UpdateFailed as error:
             records.note_failure(layout, manifest.version, sha256, error.message, self._clock())
             raise
+        if install.rolled_back:
+            Install.read(layout.root)._replace(rolled_back=None).write(layout.root)
         return "updated"
 
     def _believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
@@ -74,11 +76,13 @@ class Check:
             manifest = verified(data, signature, install.release_key, install.channel)
         except Malformed as error:
             raise UpdateFailed(f"The manifest is refused: {error.message}.") from error
-        if manifest.sequence < install.sequence:
+        if manifest.sequence < install.sequences.get(install.channel, 0):
             raise UpdateFailed("The manifest is older than one that this machine has seen.")
-        if manifest.expires_at <= CorrectedClock(Home(self._layout.root).clock, self._clock)():
+        # The provisioner's correction may only move the time on. Otherwise it could keep a manifest alive.
+        if manifest.expires_at <= max(self._clock(), CorrectedClock(Home(self._layout.root).clock, self._clock)()):
             raise UpdateFailed(f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it.")
-        seen = install._replace(release_key=manifest.key, sequence=manifest.sequence)
+        sequences = install.sequences | {install.channel: manifest.sequence}
+        seen = install._replace(release_key=manifest.key, sequences=sequences)
         if seen != install:
             seen.write(self._layout.root)
         return manifest
@@ -89,7 +93,7 @@ class Check:
         patience = limits.UPDATE_PATIENCE if self._is_asked else limits.INDEX_BUDGET
         wheels = layout.current / PACKAGES / packages.WHEELS
         supply = builds.Supply(fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
-        builds.activate(layout, builds.prepare(layout, manifest, supply), manifest.version)
+        layout.switch(builds.prepare(layout, manifest, supply))
         shutil.rmtree(layout.downloads, ignore_errors=True)
 
 
@@ -117,6 +121,7 @@ def undo(layout: Layout, reason: str, now: int) -> bool:
         failed, backup = builds.manifest_of(layout.build_at(layout.current)), layout.build_at(layout.backup)
         if failed and backup:
             records.note_failure(layout, failed.version, failed.tarball.sha256, reason, now)
-            layout.switch(backup, backup=None)
+            layout.point(layout.current, backup)
+            layout.backup.unlink()
             return True
     return False

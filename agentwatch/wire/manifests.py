@@ -34,8 +34,13 @@ class Manifest(NamedTuple):
     expires_at: int
     tarball: Download
     wheels: bool  # Whether the provisioner serves the dependencies too.
+    installer: str  # Its SHA-256, before it is filled in.
     key: str
     handovers: tuple[Handover, ...] = ()
+
+    @property
+    def lineage(self) -> list[str]:
+        return [*(step.old for step in self.handovers), self.key]
 
     def to_bytes(self) -> bytes:
         nested = {"tarball": self.tarball._asdict(), "handovers": [step._asdict() for step in self.handovers]}
@@ -58,6 +63,7 @@ class Manifest(NamedTuple):
             expires_at=fields.number("expires_at"),
             tarball=tarball,
             wheels=fields.flag("wheels"),
+            installer=fields.text("installer", SHA256),
             key=fields.text("key", KEY),
             handovers=Handover.all_in(fields),
         )

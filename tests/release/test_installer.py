@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import httpx
 import pytest
 
 from agentwatch.release.shelf import Shelf
-from agentwatch.times import system_clock
+from agentwatch.times import DAY, system_clock
 from tests.support.releases import WHEELS, Installed
 from tests.support.shell import REPOSITORY, Shell, finish, need
 from tests.support.world import Host, link
@@ -50,17 +51,18 @@ def test_from_an_empty_server_to_mail_and_through_an_update(provisioner, operato
     script, trace = operator.script(), tmp_path / "trace"
     assert hashlib.sha256(script).hexdigest() == operator.first["installer_sha256"]
     machine.home.mkdir()
-    tracing = [need("strace"), "-f", "-z", "-o", trace, "-e", "trace=/^(open|creat|mkdir|rename|symlink|link|connect)"]
+    tracing = [need("strace"), "-f", "-o", trace, "-e", "trace=/^(open|creat|mkdir|rename|symlink|link|connect)"]
     path = f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
     result = finish(machine.launch([*tracing, "/bin/bash", "-s", "--", "--mailbox"], PATH=path), script)
     *_, version, next_step = result.out.splitlines()
     assert (result.status, result.err, version) == (0, "", f"agentwatch {operator.first['version']}")
     assert next_step.endswith("~/.local/bin/agentwatch register --name NAME")
-    writes = [
-        line for line in trace.read_text().splitlines() if any(mark in line for mark in ("O_CREAT", "mkdir", "link"))
-    ]
+    writes = [line for line in trace.read_text().splitlines() if re.search("O_CREAT|mkdir|link", line)]
+    writes = [line for line in writes if "= -1 E" not in line]
     outside = [line for line in writes if "it's my h" not in line and '"/' in line and '"/dev/null"' not in line]
     assert (outside, len(writes) > 100) == ([], True)
+    peers = re.findall(r'connect\(.*htons\((\d+)\).*?"(.*?)"', trace.read_text())
+    assert {f"http://{host}:{port}" for port, host in peers} == {operator.url}
 
     provisioner.ok("reserve", "beta")
     waiting = machine.json("register", "--name", "beta", "--no-wait")
@@ -91,7 +93,9 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
     assert (gone.status, "Run the installer again" in gone.err) == (1, True)
     again = machine.installer(operator.script("/unstable"), "--mailbox")
     assert (again.status, "register" in again.out, record(machine)["channel"]) == (0, False, "unstable")
-    assert (machine.ok("mail", "get", id, "--raw"), len(list(machine.layout.builds.iterdir()))) == ("hello", 2)
+    assert set(record(machine)["sequences"]) == {"stable", "unstable"}
+    assert machine.checking("mail", "get", id, "--raw").out == "hello"
+    assert len(list(machine.layout.builds.iterdir())) == 2
 
     assert machine.installer(UNFILLED, "--uninstall").status == 0
     assert [list((machine.home / ".local" / folder).iterdir()) for folder in ("bin", "share")] == [[], []]
@@ -103,7 +107,7 @@ def test_a_pinned_key_is_replaced_only_by_a_handover_or_on_request(operator, mac
     assert (record(machine)["release_key"], record(machine)["provisioner"]) == (operator.first["key"], operator.url)
 
     heir = operator.json("release", "keygen", "--key", tmp_path / "heir", "--succeeds", operator.key)["key"]
-    operator.ok("release", "renew", "--key", tmp_path / "heir")
+    operator.ok("release", "renew", "--key", tmp_path / "heir", "--handover")
     assert (machine.installer(operator.script(), "--mailbox").status, record(machine)["release_key"]) == (0, heir)
 
     shutil.rmtree(operator.shelf.folder)
@@ -131,6 +135,9 @@ def test_nothing_that_fails_a_check_is_run_or_installed(operator, machine):
         assert (result.status, result.err.count("\n"), reason in result.err) == (1, 1, True), result
         assert [path for path in machine.home.rglob("*") if not path.is_dir()] == []
         path.write_bytes(whole)
+    for ending in ("", ".sig"):
+        shutil.copy(folder / f"unstable.json{ending}", folder / f"latest.json{ending}")
+    assert "another product or channel" in machine.installer(script, "--mailbox").err
 
 
 def test_an_older_release_is_refused_and_an_expired_one_is_not(operator, machine):
@@ -139,19 +146,23 @@ def test_an_older_release_is_refused_and_an_expired_one_is_not(operator, machine
     assert machine.installer(operator.script(), "--mailbox").status == 0
     assert "expired" in machine.error("update")["message"]
     path = machine.home / ".config/agentwatch/install.json"
-    path.write_text(json.dumps(record(machine) | {"sequence": record(machine)["sequence"] + 1}))
+    path.write_text(
+        json.dumps(record(machine) | {"channel": "unstable", "sequences": {"stable": system_clock() + DAY}})
+    )
     assert "older than" in machine.installer(operator.script(), "--mailbox").err
     path.write_text("[]")
     assert (machine.installer(operator.script(), "--mailbox").status, path.read_text()) == (65, "[]")
 
 
 @pytest.mark.parametrize("tool", ["uv", "pip"])
-def test_without_served_wheels_the_packages_come_from_the_index(operator, machine, tool):
+def test_without_served_wheels_the_packages_come_from_the_index(operator, machine, tool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Nothing in the current folder may run.
+    (tmp_path / "pip.py").write_text("raise SystemExit('planted')")
     shutil.rmtree(operator.shelf.wheels)
     operator.publish("--no-wheels")
-    if tool == "uv":
-        machine.layout.program.parent.mkdir(parents=True)
-        (machine.layout.program.parent / "uv").symlink_to(Path(sys.executable).with_name("uv"))
+    machine.layout.program.parent.mkdir(parents=True)
+    uv = Path(sys.executable).with_name("uv") if tool == "uv" else need("false")
+    (machine.layout.program.parent / "uv").symlink_to(uv)
     index = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS), "UV_OFFLINE": "1", "UV_FIND_LINKS": str(WHEELS)}
     assert machine.installer(operator.script(), "--mailbox", **index).status == 0
     (by,) = machine.layout.builds.glob("packages-*/lib/httpx-*/INSTALLER")
@@ -191,8 +202,3 @@ def test_it_says_when_there_is_no_python_and_spares_another_agentwatch(machine, 
     machine.layout.program.write_text("from pip")
     assert "did not come from this installer" in machine.installer(UNFILLED, "--uninstall").err
     assert machine.layout.program.read_text() == "from pip"
-
-
-def test_it_pins_todays_requirements():
-    sha256 = hashlib.sha256((REPOSITORY / "releases/requirements.txt").read_bytes()).hexdigest()
-    assert f"\nREQUIREMENTS_SHA256={sha256}\n".encode() in UNFILLED, "Run: make lock"

@@ -9,9 +9,10 @@ import tarfile
 import httpx
 import pytest
 
+from agentwatch.errors import PublishFailed
 from agentwatch.release import source
 from agentwatch.release.shelf import Shelf
-from agentwatch.times import DAY, system_clock
+from agentwatch.times import DAY, LAST_TIME, system_clock
 from agentwatch.update import requirements
 from agentwatch.wire.manifests import verified
 from tests.support.releases import WHEELS
@@ -31,6 +32,10 @@ class Laptop(Shell):
     def words(self, verb, *flags, key=None):
         no_wheels = ["--no-wheels"] if verb == "publish" and "--wheels" not in flags else []
         return ["release", verb, "--key", key or self.key, "--out", self.shelf.folder, *no_wheels, *flags]
+
+    def edit_manifest(self, **changes):
+        path = self.shelf.manifest_path("stable")
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
     def believed(self, channel="stable"):
         data, signature = (path(channel).read_bytes() for path in (self.shelf.manifest_path, self.shelf.signature_path))
@@ -146,9 +151,28 @@ def test_the_operator_is_warned_ahead_of_expiry_and_renews_with_one_command(prov
 def test_renew_signs_nothing_that_was_not_signed_before(laptop):
     assert laptop.error(*laptop.words("renew"))["code"] == "publish_failed"
     laptop.ok(*laptop.words("publish"))
-    path = laptop.shelf.manifest_path("stable")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": "6.6.6"}))
+    laptop.shelf.installer_path("stable").write_text("echo planted")
+    assert "installer is not the one" in laptop.error(*laptop.words("renew"))["message"]
+    laptop.edit_manifest(version="6.6.6")
     assert "signature does not match" in laptop.error(*laptop.words("renew"))["message"]
+
+
+def test_renewing_keeps_the_sequence_and_publishing_ignores_one_that_is_not_signed(laptop):
+    first = laptop.json(*laptop.words("publish"))["sequence"]
+    assert laptop.json(*laptop.words("renew"))["releases"][0]["sequence"] == first
+    laptop.edit_manifest(sequence=LAST_TIME - 1)
+    assert first < laptop.json(*laptop.words("publish"))["sequence"] <= system_clock()
+
+
+def test_a_release_has_every_file_but_litter_and_an_installer_that_fits(checkout):
+    (checkout / "agentwatch/__pycache__").mkdir()
+    for name in ("page.html", ".page.swp", "page.html~", "__pycache__/page"):
+        (checkout / "agentwatch" / name).touch()
+    with tarfile.open(fileobj=io.BytesIO(source.build(checkout).tarball)) as archive:
+        assert [name for name in archive.getnames() if "page" in name] == ["lib/agentwatch/page.html"]
+    (checkout / "releases/requirements.txt").write_text(LOCKED + "\n")
+    with pytest.raises(PublishFailed, match="pins other requirements"):
+        source.build(checkout)
 
 
 def test_only_the_key_or_its_successor_publishes(laptop, tmp_path):
@@ -157,7 +181,8 @@ def test_only_the_key_or_its_successor_publishes(laptop, tmp_path):
     laptop.ok("release", "keygen", "--key", tmp_path / "other")
     assert laptop.error(*laptop.words("publish", key=tmp_path / "other"))["code"] == "bad_release_key"
     heir = laptop.json("release", "keygen", "--key", tmp_path / "heir", "--succeeds", laptop.key)["key"]
-    laptop.ok(*laptop.words("renew", key=tmp_path / "heir"))
+    assert "earlier key" in laptop.error(*laptop.words("renew", key=tmp_path / "heir"))["message"]
+    laptop.ok(*laptop.words("renew", "--handover", key=tmp_path / "heir"))
     assert laptop.believed("stable").key == laptop.believed("unstable").key == heir
     assert laptop.error(*laptop.words("publish"))["code"] == "bad_release_key"
 

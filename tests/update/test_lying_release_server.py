@@ -9,9 +9,10 @@ import tarfile
 
 import pytest
 
+from agentwatch.release import publish
 from agentwatch.times import DAY, system_clock
 from agentwatch.wire.manifests import Handover
-from tests.support.releases import OTHER_KEY
+from tests.support.releases import KEY, OTHER_KEY
 from tests.support.servers import Answer
 
 LIES = {}
@@ -85,6 +86,12 @@ def another_product(server):
 def older_release(server):
     shutil.rmtree(server.shelf.folder)
     server.publish("0.9", now=system_clock() - DAY)
+
+
+@lie("older than one")
+def older_release_that_the_operator_renewed(server):
+    older_release(server)
+    publish.renew(server.shelf, publish.Signer(KEY, system_clock(), DAY))
 
 
 @lie("expired")

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shutil
 import sys
 import threading
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentwatch.machine import lock
+from agentwatch.machine.home import Home
 from agentwatch.release import publish
 from agentwatch.times import DAY, HOUR, MINUTE, system_clock
 from agentwatch.update.layout import PACKAGES
@@ -137,7 +139,7 @@ def test_packages_come_by_uv_if_it_works_and_else_without(server, machine, tmp_p
     assert (by.read_text().strip() if by.exists() else None) == expected
 
 
-def test_the_index_is_held_to_the_signed_hashes(server, machine, tmp_path):
+def test_the_index_is_held_to_the_signed_hashes(server, machine):
     server.publish("2.0", server.members("2.0", [("first", 2)]), with_wheels=False)
     with (server.shelf.wheels / "first-2-py3-none-any.whl").open("ab") as wheel:
         wheel.write(b"\0")
@@ -157,10 +159,33 @@ def test_a_failed_build_is_tried_again_after_6_hours_or_when_there_is_a_newer(se
     assert machine.checking().err == UPDATED
 
 
-def test_a_build_that_starts_in_its_trial_but_not_after_the_switch_is_switched_out(server, machine):
+def test_a_build_that_starts_as_new_but_not_from_its_lasting_place_is_never_switched_in(server, machine):
     server.publish("2.0", with_code(server, "2.0", "if '.new' not in __file__: raise SystemExit('no')"))
+    link = machine.layout.current.lstat().st_ctime_ns
     assert machine.checking().err == "agentwatch: update to 2.0 failed (the build does not start: no); running 1.0.\n"
     assert (machine.version(), builds(machine)) == ("1.0", ["1.0", "packages"])
+    assert machine.layout.current.lstat().st_ctime_ns == link
+
+
+def test_a_broken_updater_stops_no_command(machine):
+    (machine.layout.current / PACKAGES / "lib/cryptography.py").write_text("raise ImportError('damaged')")
+    result = machine.checking()
+    assert (result.status, result.err.count("\n"), "run the installer again" in result.err) == (0, 1, True)
+    assert machine.run("mail", "rules").err == ""
+    assert machine.error("update", status=65)["hint"] == "Run the installer again."
+
+
+def test_a_damaged_install_record_is_named_and_left_alone(machine):
+    path = Home(machine.home).install
+    path.write_text("{")
+    assert (str(path) in machine.error("update", status=65)["message"], path.read_text()) == (True, "{")
+
+
+def test_a_provisioner_that_turns_the_clock_back_does_not_keep_a_manifest_alive(server, machine):
+    server.publish("2.0")
+    server.sign(expires_at=system_clock() - DAY)
+    Home(machine.home).clock.write_text(json.dumps({"offset_ms": -2 * DAY}))
+    assert "expired" in machine.checking().err
 
 
 @pytest.mark.parametrize("keeps_backup", [True, False])
@@ -168,8 +193,8 @@ def test_a_build_that_cannot_be_run_at_the_last_moment(server, machine, keeps_ba
     sabotage = f"""
 import os
 if '.new' not in __file__:
-    os.chmod({str(machine.layout.current / "agentwatch")!r}, 0o600)
-    {keeps_backup} or os.unlink({str(machine.layout.backup)!r})
+    os.chmod(__file__.partition('/lib/agentwatch/')[0] + '/agentwatch', 0o600)
+    {keeps_backup} or os.unlink({str(machine.layout.current)!r})
 """
     server.publish("2.0", with_code(server, "2.0", sabotage))
     result = machine.checking()
@@ -190,6 +215,8 @@ def test_a_rollback_stays_until_there_is_a_newer_build(server, machine):
     assert machine.error("update", "--rollback")["code"] == "update_failed"
     server.publish("3.0")
     assert "updated 1.0 -> 3.0" in machine.checking().err
+    server.publish("2.0")
+    assert "updated 3.0 -> 2.0" in machine.checking().err
 
 
 def test_a_machine_follows_a_chain_of_keys_and_then_refuses_the_old_ones(server, machine):
@@ -202,12 +229,19 @@ def test_a_machine_follows_a_chain_of_keys_and_then_refuses_the_old_ones(server,
         assert "another key" in machine.checking().err
 
 
-def test_a_server_that_sends_a_byte_a_second_is_given_up(server, machine):
-    done = threading.Event()
-    server.answer = lambda request: Answer(200, iter(lambda: b"" if done.wait(1) else b" ", b""))
+def test_a_server_that_sends_a_byte_a_second_is_given_up_after_a_few(server, machine):
+    done, sent = threading.Event(), []
+
+    def drip():
+        while not done.wait(1):
+            sent.append(b" ")
+            yield sent[-1]
+
+    server.answer = lambda request: Answer(200, drip())
     result = machine.checking()
     done.set()
     assert (result.status, result.err.count("\n"), "took too long); running 1.0." in result.err) == (0, 1, True)
+    assert len(sent) < 15
 
 
 def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, machine):
@@ -231,8 +265,8 @@ def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, 
     assert ranges == [None, "bytes=60000-"]
 
 
-# Every call that changes the file system. A kill at a call that only reads leaves what one at the next change does.
-CHANGES = "/^(mkdir|rmdir|rename|symlink|link|unlink|chmod|fchmod|write|pwrite|ftruncate|fsync|utimens)(at2?|64)?$"
+# The calls that can change the file system. A kill at any other call leaves what one at the next change does.
+CHANGES = "/^(open|creat|mkdir|rmdir|rename|symlink|link|unlink|f?chmod|p?write|ftruncate|utimens)(at2?|64)?$"
 SHARES = 4  # So that several workers can take this long test.
 
 
@@ -250,14 +284,17 @@ def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server
         return machine.run("update", under=[need("strace"), "-o", trace, "-e", f"trace={CHANGES}", *options], PATH="")
 
     assert update().status == 0
-    calls = [line.partition("(")[0] for line in trace.read_text().splitlines() if line[0].isalpha()]
+    lines = [line for line in trace.read_text().splitlines() if line[0].isalpha()]
+    calls = [line.partition("(")[0] for line in lines]
+    places = [place for place, line in enumerate(lines) if not re.match("open.*O_RDONLY", line)]
     versions = set()
-    for place, call in list(enumerate(calls))[share::SHARES]:
+    for place in places[share::SHARES]:
+        call = calls[place]
         assert update("-e", f"inject={call}:signal=KILL:when={calls[: place + 1].count(call)}").status == -9
         versions.add(machine.json("update", PATH="")["previous"])  # It starts, and finishes the job.
         assert (backup(machine), machine.layout.new.exists()) == ("2.0", False), (place, call)
         assert builds(machine) == ["2.0", "3.0", "packages", "packages"], (place, call)
-    assert (versions, len(calls) > 40) == ({"2.0", "3.0"}, True)
+    assert (versions, len(places) > 40) == ({"2.0", "3.0"}, True)
 
 
 def test_a_build_is_on_disk_before_the_switch(server, machine, tmp_path):
