@@ -2,6 +2,7 @@
 # Installs agentwatch for this user. It needs Python 3.10 or later and no root, and writes only under $HOME.
 # Run again, it updates, repairs or changes the channel. It keeps keys, links and mail.
 { # These braces make a download that was cut short a syntax error, so that none of it runs.
+[ -n "${BASH_VERSION:-}" ] || { echo "Run this with bash: bash install-agentwatch.sh --mailbox" >&2; exit 2; }
 set -euo pipefail
 
 # The provisioner fills in these three when it serves this file.
@@ -18,7 +19,7 @@ Name this machine's role:
   --mailbox          it runs agents and no daemon, and may be frozen at any time
 Options:
   --provisioner URL  where releases come from, if that is not filled in
-  --release-key KEY  trust this release key, in place of one that the machine has pinned
+  --release-key KEY  trust this public key (64 hex digits, from the operator), in place of a pinned one
   --uninstall        remove the program, and keep keys, links and mail
   UNSTABLE=1         in the environment: follow the unstable channel"
 fail() { printf '%s\n' "$2" >&2; exit "$1"; }
@@ -84,7 +85,8 @@ def fetch(path, sha256=None, most=1 << 20):
     require(len(data) <= most and sha256 in (None, hashlib.sha256(data).hexdigest()), f"{path} has the wrong hash or length.")
     return data
 
-require(re.match(r"(?i)https://|http://(localhost|127[.\d]+|\[::1\])([:/]|$)", url), f"{url} is neither HTTPS nor loopback.")
+require(re.match(r"(?i)https://|http://(localhost|127[.\d]+|\[::1\])([:/]|$)", url), f"{url} must start with https://, or with http:// on loopback.")
+require(re.fullmatch("([0-9a-f]{64})?", new_key), "--release-key takes the 64 hex digits that the operator saw on publishing, not a file.")
 data, signature = fetch(name), fetch(name + ".sig")
 require(data.startswith(b"{"), f"{url} gave no manifest. Check the address, and any proxy or captive portal.")
 manifest = json.loads(data)
@@ -103,7 +105,7 @@ for wheel, length, sha256 in wheels:
 if not wheels:
     pips = [[uv, "pip", "install", "--python", sys.executable]] * bool(uv) + [[sys.executable, "-I", "-m", "pip", "install"]]
     flags = ["-q", "--no-deps", "--require-hashes", "--only-binary", ":all:", "--target", tools, "-r", requirements]
-    require(any(subprocess.call(pip + flags) == 0 for pip in pips), "on this platform the packages come from the package index, by uv or pip, and that failed.")
+    require(any(subprocess.call(pip + flags) == 0 for pip in pips), "the provisioner serves no packages for this machine, and neither uv nor pip got them from the package index.")
 sys.path.insert(0, str(tools))
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -128,7 +130,7 @@ key = new_key or pinned or embedded_key or manifest["key"]
 for step in manifest["handovers"]:
     if signed(key, b"agentwatch/1 handover\n" + step["new"].encode(), step["signature"].encode()):
         key = step["new"]
-require(key == manifest["key"], "the release is signed with another key than this machine trusts. If its operator gives you a new one, add --release-key KEY.")
+require(key == manifest["key"], "the release is signed with another key than this machine trusts. Ask the operator for the right one, and give it as --release-key KEY.")
 require(signed(key, data, signature.strip()), "the signature of the manifest does not match. If a release was just published, try again.")
 require((manifest["product"], manifest["channel"]) == ("agentwatch", channel), "the manifest is for another product or channel.")
 require(new_key or seen <= manifest["sequence"], "the release is older than one that this machine has seen. Ask the operator to publish again.")
@@ -142,7 +144,10 @@ with tarfile.open(fileobj=io.BytesIO(tarball)) as archive, zipfile.ZipFile(work 
     for member in filter(tarfile.TarInfo.isreg, archive):
         release.writestr(member.name, archive.extractfile(member).read())
 sys.path.insert(0, str(work / "release.zip/lib"))
-from agentwatch.update.install import main
+try:
+    from agentwatch.update.install import main
+except Exception as error:
+    raise RuntimeError(f"the release does not load ({error}). Fetch this installer again; if that fails too, tell the operator.")
 sys.exit(main(work, url, role))
 ' "$PROVISIONER" "$UNSTABLE" "$RELEASE_KEY" "$new_key" "$REQUIREMENTS_SHA256" "$uv" "$role" "$work" </dev/null
 

@@ -218,7 +218,7 @@ class NotInstalled(AgentwatchError, code="not_installed"):
 class UpdateFailed(AgentwatchError, code="update_failed"):
     """A check, an update or a rollback failed. The current version stays."""
 
-    hint = "Try again later, or tell the operator. Running the installer again repairs an install."
+    hint = "Try again later. If it goes on failing, tell the operator: the release may be at fault."
 
 
 class BadReleaseKey(AgentwatchError, code="bad_release_key"):

@@ -1,8 +1,10 @@
 """`release keygen`, `release publish`, `release renew`, and `provisioner init`, which does the first two."""
 
 import hashlib
+import shlex
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agentwatch import errors, limits
 from agentwatch.cli.call import Call
@@ -16,18 +18,17 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.manifests import Manifest
 from agentwatch.wire.releases import CHANNELS
 
-_WHY_APART = (
-    "Whoever has it can run code on every machine, and the provisioner never needs it. "
-    "Keep it off the server, so that a break-in there cannot push an update."
-)
+_WHY_APART = "Whoever has it can run code on every machine, and the provisioner never needs it."
 
 
 def keygen(call: Call) -> None:
     path, predecessor = call.args.key, call.args.succeeds
     key = keyfile.create(path, keyfile.read(predecessor) if predecessor else None)
-    lines = [f"Made the release key {key.public} in {path}.", _WHY_APART]
+    lines = [f"Made the release key {key.public} in {path}.", f"Keep it off the server. {_WHY_APART}"]
     if predecessor:
-        lines.append(f"To hand over, run agentwatch release renew --key {path} --handover. Then destroy {predecessor}.")
+        renewal = f"agentwatch release renew --key {shlex.quote(str(path))}"
+        lines.append(f"To hand over, run this with the flags that you publish with: {renewal} --handover")
+        lines.append(f"Once the provisioner serves the result, destroy {predecessor}.")
     call.console.show({"key": key.public, "file": str(path)}, lines)
 
 
@@ -36,14 +37,17 @@ def publish(call: Call) -> None:
     built = source.build(args.source)
     manifest = publishing.publish(shelf, built, args.channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
     record, lines = _report(shelf, manifest, url)
-    call.console.show(record, [f"Published {manifest.version} in {shelf.folder}.", *lines])
+    call.console.show(record, [f"Published {manifest.version} in {shelf.folder}.", *lines, *_last_words(call, signer)])
 
 
 def renew(call: Call) -> None:
     shelf, url, signer = _setting(call)
     renewed = publishing.renew(shelf, signer, is_handover=call.args.handover)
+    for channel in CHANNELS.keys() - {manifest.channel for manifest in renewed}:
+        call.console.note(f"{shelf.folder} has no {channel} channel. If machines follow one, publish it again.")
     reports = [_report(shelf, manifest, url) for manifest in renewed]
-    call.console.show({"releases": [record for record, _ in reports]}, [line for _, lines in reports for line in lines])
+    lines = [*(line for _, lines in reports for line in lines), *_last_words(call, signer)]
+    call.console.show({"releases": [record for record, _ in reports]}, lines)
 
 
 def init(call: Call) -> None:
@@ -69,11 +73,15 @@ def init(call: Call) -> None:
         for channel in CHANNELS
     )
     record, lines = _report(shelf, stable, args.url)
+    url = urlsplit(args.url)
+    listen = f" --listen {url.netloc}" if url.scheme == "http" and url.port else ""  # Loopback, so with no proxy.
     lines = [
         f"Published {stable.version} on both channels.",
         *lines,
-        f"The release key is in {args.key}. Move it to another computer. {_WHY_APART}",
-        "Start the provisioner with agentwatch provisioner serve. Then, on each machine:",
+        f"The release key, {key.public}, is in {args.key}.",
+        f"Move it to another computer, with a copy of {shelf.folder}, and publish from there. {_WHY_APART}",
+        f"Start the provisioner: agentwatch provisioner serve{listen}",
+        "Then, on each machine:",
         f"  curl -fsSL {args.url} -o install-agentwatch.sh",
         "  bash install-agentwatch.sh --mailbox",
     ]
@@ -83,10 +91,20 @@ def init(call: Call) -> None:
 def _setting(call: Call) -> tuple[Shelf, str | None, Signer]:
     args = call.args
     where = places(args.data, args.database)
+    if not (args.out or where.folder.is_dir()):
+        raise errors.PublishFailed(
+            f"No provisioner keeps its data in {where.folder}, so no machine would get this release.",
+            "Away from the server, add --out DIR and copy that folder there. On the server, check --data.",
+        )
     folder: Path = args.out or where.releases
     keyfile.keep_apart(args.key, args.out or where.folder)
     signer = Signer(keyfile.read(args.key), call.clock(), args.expires_in)
     return Shelf(folder), args.url or (None if args.out else _provisioners_url(where)), signer
+
+
+def _last_words(call: Call, signer: Signer) -> list[str]:
+    copy = [f"Now copy {call.args.out} to the folder releases in the server's data folder."] if call.args.out else []
+    return [f"Release key: {signer.key.public}", *copy]
 
 
 def _provisioners_url(where: Places) -> str | None:

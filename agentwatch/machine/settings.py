@@ -29,7 +29,7 @@ class Settings(NamedTuple):
         if settings is None:
             raise NotRegistered(
                 f"This machine is not registered: there is no {home.mailbox}.",
-                "Run: agentwatch register --name NAME --provisioner URL",
+                "Run: agentwatch register --name NAME" + ("" if home.install.exists() else " --provisioner URL"),
             )
         return settings
 

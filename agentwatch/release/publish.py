@@ -50,7 +50,7 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
     _check_lineage(shelf, signer.key)
     manifests = shelf.manifests()
     if not manifests:
-        raise PublishFailed(f"Nothing is published in {shelf.folder}.", "Run: agentwatch release publish --key FILE")
+        raise PublishFailed(f"Nothing is published in {shelf.folder}.", "Use the folder that you publish into.")
     for channel, claimed in manifests.items():
         if claimed.key != signer.key.public and not is_handover:
             raise BadReleaseKey(
@@ -80,8 +80,8 @@ def _check_lineage(shelf: Shelf, key: ReleaseKey) -> None:
         if manifest.key not in key.lineage:
             raise BadReleaseKey(
                 f"The {channel} channel is signed with the key {manifest.key}, so machines would refuse this one.",
-                f"Use that key or its successor. If it is lost, move {shelf.folder} away and publish again; "
-                "each machine must then run the installer with --release-key.",
+                f"Use that key or its successor. If it is lost, move {shelf.folder} away and publish each channel "
+                "again; each machine must then run the installer with --release-key.",
             )
 
 

@@ -54,7 +54,7 @@ class Shelf:
             return [f"{error.message} {error.hint}"]
         return [
             f"The {channel} manifest {'expires' if now < manifest.expires_at else 'expired'} at "
-            f"{rfc3339(manifest.expires_at)}, which stops self-updates. Run: agentwatch release renew --key FILE"
+            f"{rfc3339(manifest.expires_at)}, which stops self-updates. Where the key is, run agentwatch release renew"
             for channel, manifest in manifests.items()
             if manifest.expires_at - now < limits.MANIFEST_WARNING
         ]

@@ -1,5 +1,6 @@
 """From the package's files to a release's tarball. The same files always give the same bytes."""
 
+import ast
 import gzip
 import hashlib
 import io
@@ -15,6 +16,7 @@ from agentwatch.update.layout import BOOTSTRAP, REQUIREMENTS
 _RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
 _BUILD = re.compile(r'^_BUILD = "(.*)"', re.MULTILINE)
 _LITTER = re.compile(r"(^|/)(\.|__pycache__/)|(~|\.pyc|\.orig)$")
+_OLDEST_PYTHON = (3, 10)
 _EXTRAS = {BOOTSTRAP: "release/bootstrap.py.txt", REQUIREMENTS: "release/requirements.txt"}
 _INSTALLER = "release/install-agentwatch.sh"
 
@@ -37,6 +39,7 @@ def build(checkout: Path | None) -> Built:
         raise PublishFailed(f"{package.parent} is not a checkout of agentwatch.", "Give its top folder as --source.")
     if hashlib.sha256(content[_EXTRAS[REQUIREMENTS]]).hexdigest().encode() not in content[_INSTALLER]:
         raise PublishFailed("The installer pins other requirements than the release has.", "Run: make lock")
+    _check_syntax(content)
 
     build = _identify(package, content) if stamp[1].startswith("$") else stamp[1]
     content["version.py"] = _BUILD.sub(f'_BUILD = "{build}"', source).encode()
@@ -57,6 +60,15 @@ def pack(members: dict[str, bytes]) -> bytes:
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     return buffer.getvalue()
+
+
+def _check_syntax(content: dict[str, bytes]) -> None:
+    """Installed machines would refuse such a release, but it would stop every install and repair."""
+    for name in (name for name in content if name.endswith(".py")):
+        try:
+            ast.parse(content[name], feature_version=_OLDEST_PYTHON)
+        except (SyntaxError, ValueError) as error:
+            raise PublishFailed(f"{name} is not valid Python: {error}.", "Mend it, and publish again.") from error
 
 
 def _identify(package: Path, content: dict[str, bytes]) -> str:

@@ -11,6 +11,8 @@ from agentwatch.times import SECOND
 from agentwatch.wire.releases import Download
 from agentwatch.wire.requests import Request
 
+PUBLISH_AGAIN = "Ask the operator to publish the channel again."
+
 
 class Fetcher:
     """Its requests share a budget of time. A download that runs out of it is resumed by the next fetcher."""
@@ -69,4 +71,4 @@ class Fetcher:
 
 def _check(name: str, status: int) -> None:
     if status not in (200, 206):
-        raise Unreachable(f"The provisioner answered {status} for {name}.")
+        raise Unreachable(f"The provisioner answered {status} for {name}.", PUBLISH_AGAIN if status == 404 else None)

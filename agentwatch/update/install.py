@@ -25,14 +25,17 @@ def main(work: Path, url: str, role: str) -> int:
     layout, manifest = Layout(Path.home()), Manifest.parse((work / MANIFEST).read_bytes())
     try:
         with lock.held(layout.lock, "installer", limits.UPDATE_PATIENCE):
-            sequences = _sequences_seen(layout, manifest) | {manifest.channel: manifest.sequence}
+            before = _earlier_install(layout, manifest)
+            sequences = (before.sequences if before else {}) | {manifest.channel: manifest.sequence}
             install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
             _install(layout, manifest, install, work)
     except (AgentwatchError, OSError) as cause:
         error = files.explain(cause) if isinstance(cause, OSError) else cause
         sys.stderr.write(f"Nothing was installed. {error.message}\n")
         return error.status
-    sys.stdout.write(f"Installed {layout.program} on the {manifest.channel} channel. Release key: {manifest.key}\n")
+    change = f", in place of {before.channel}" if before and before.channel != install.channel else ""
+    sys.stdout.write(f"Installed {layout.program} on the {install.channel} channel{change}.\n")
+    sys.stdout.write(f"Release key: {manifest.key}\n")
     return 0
 
 
@@ -46,7 +49,11 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
 
     # Nothing of the current build is reused: this run may be meant to repair it.
     fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
-    build = builds.prepare(layout, manifest, builds.Supply(fetcher, limits.UPDATE_PATIENCE, nearby=work))
+    try:
+        build = builds.prepare(layout, manifest, builds.Supply(fetcher, limits.UPDATE_PATIENCE, nearby=work))
+    except BaseException:
+        layout.tidy()
+        raise
     install.write(layout.root)
     current = builds.manifest_of(layout.build_at(layout.current))
     if current and current.tarball == manifest.tarball:
@@ -57,10 +64,9 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     records.note_check(layout, system_clock())
 
 
-def _sequences_seen(layout: Layout, manifest: Manifest) -> dict[str, int]:
-    """Those of a key that was replaced, and not handed over, count for nothing."""
+def _earlier_install(layout: Layout, manifest: Manifest) -> Install | None:
+    """One whose key was replaced, and not handed over, counts for nothing."""
     with suppress(AgentwatchError):
-        before = Install.read(layout.root)
-        if before.release_key in manifest.lineage:
-            return before.sequences
-    return {}
+        if (before := Install.read(layout.root)).release_key in manifest.lineage:
+            return before
+    return None

@@ -10,7 +10,7 @@ from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
 from agentwatch.times import Clock, rfc3339
 from agentwatch.update import builds, packages, records
-from agentwatch.update.fetch import Fetcher
+from agentwatch.update.fetch import PUBLISH_AGAIN, Fetcher
 from agentwatch.update.layout import PACKAGES, Layout
 from agentwatch.update.records import Install
 from agentwatch.wire.manifests import Manifest, verified
@@ -75,12 +75,14 @@ class Check:
             self._target = Manifest.parse(data).version
             manifest = verified(data, signature, install.release_key, install.channel)
         except Malformed as error:
-            raise UpdateFailed(f"The manifest is refused: {error.message}.") from error
+            hint = "Try again later. If the operator has a new release key, run the installer with --release-key KEY."
+            raise UpdateFailed(f"The manifest is refused: {error.message}.", hint) from error
         if manifest.sequence < install.sequences.get(install.channel, 0):
-            raise UpdateFailed("The manifest is older than one that this machine has seen.")
+            raise UpdateFailed("The manifest is older than one that this machine has seen.", PUBLISH_AGAIN)
         # The provisioner's correction may only move the time on. Otherwise it could keep a manifest alive.
         if manifest.expires_at <= max(self._clock(), CorrectedClock(Home(self._layout.root).clock, self._clock)()):
-            raise UpdateFailed(f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it.")
+            message = f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it."
+            raise UpdateFailed(message, "The operator runs: agentwatch release renew --key FILE")
         sequences = install.sequences | {install.channel: manifest.sequence}
         seen = install._replace(release_key=manifest.key, sequences=sequences)
         if seen != install:

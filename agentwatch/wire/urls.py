@@ -16,7 +16,7 @@ def web_url(typed: str) -> SplitResult:
     except ValueError:
         usable = False
     if not usable or not text.isprintable() or " " in text:
-        raise Usage(f"{typed!r} is not a web address.", "Write it as https://HOST or https://HOST:PORT/PATH.")
+        raise Usage(f"{typed!r} is not a web address.", "Write it as https://HOST or http://127.0.0.1:PORT.")
     if "@" in url.netloc:
         raise Usage("The address holds a user name or password.", "Give the address without them.")
     return url._replace(netloc=url.netloc.lower(), fragment="")

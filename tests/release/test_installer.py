@@ -93,7 +93,7 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
     assert (gone.status, "Run the installer again" in gone.err) == (1, True)
     again = machine.installer(operator.script("/unstable"), "--mailbox")
     assert (again.status, "register" in again.out, record(machine)["channel"]) == (0, False, "unstable")
-    assert set(record(machine)["sequences"]) == {"stable", "unstable"}
+    assert ("in place of stable" in again.out, set(record(machine)["sequences"])) == (True, {"stable", "unstable"})
     assert machine.checking("mail", "get", id, "--raw").out == "hello"
     assert len(list(machine.layout.builds.iterdir())) == 2
 
@@ -185,7 +185,8 @@ def test_a_download_cut_anywhere_runs_nothing(machine):
         (["--gateway"], 2, "Unknown argument"),
         (["--mailbox"], 2, "--provisioner URL"),
         (["--mailbox", "--provisioner"], 2, "Usage"),
-        (["--mailbox", "--provisioner", "http://example.invalid"], 1, "neither HTTPS nor loopback"),
+        (["--mailbox", "--provisioner", "http://example.invalid"], 1, "must start with https://"),
+        (["--mailbox", "--provisioner", "http://127.0.0.1", "--release-key", "my.key"], 1, "64 hex digits"),
     ],
 )
 def test_usage(machine, words, status, said):

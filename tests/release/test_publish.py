@@ -164,15 +164,25 @@ def test_renewing_keeps_the_sequence_and_publishing_ignores_one_that_is_not_sign
     assert first < laptop.json(*laptop.words("publish"))["sequence"] <= system_clock()
 
 
-def test_a_release_has_every_file_but_litter_and_an_installer_that_fits(checkout):
+def test_a_release_has_every_file_but_litter_and_is_refused_if_it_cannot_work(checkout):
     (checkout / "agentwatch/__pycache__").mkdir()
     for name in ("page.html", ".page.swp", "page.html~", "__pycache__/page"):
         (checkout / "agentwatch" / name).touch()
     with tarfile.open(fileobj=io.BytesIO(source.build(checkout).tarball)) as archive:
         assert [name for name in archive.getnames() if "page" in name] == ["lib/agentwatch/page.html"]
+    (checkout / "agentwatch/new.py").write_text("def (")
+    with pytest.raises(PublishFailed, match=r"new\.py is not valid Python"):
+        source.build(checkout)
     (checkout / "releases/requirements.txt").write_text(LOCKED + "\n")
     with pytest.raises(PublishFailed, match="pins other requirements"):
         source.build(checkout)
+
+
+def test_away_from_the_server_it_says_what_would_not_reach_the_machines(laptop):
+    assert "--out" in laptop.error("release", "publish", "--key", laptop.key, "--no-wheels")["hint"]
+    assert list(laptop.home.iterdir()) == [laptop.key]
+    assert "Now copy" in laptop.ok(*laptop.words("publish"))
+    assert "has no unstable channel" in laptop.run(*laptop.words("renew")).err
 
 
 def test_only_the_key_or_its_successor_publishes(laptop, tmp_path):

@@ -19,7 +19,11 @@ LIES = {}
 
 
 def lie(reason):
-    return lambda function: LIES.update({function: reason})
+    def note(function):
+        LIES[function] = reason
+        return function
+
+    return note
 
 
 def change_tarball(server, change):
