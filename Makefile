@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint docs lock
+.PHONY: demo test test-oldest lint docs lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
 
 test: .venv/dev-installed .venv/wheels/fetched
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
+
+# The provisioner's tests, on the lowest version of each dependency that pyproject.toml allows.
+test-oldest: .venv/oldest/installed
+	.venv/oldest/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS) tests/provisioner
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -30,6 +34,13 @@ lock: .venv/dev-installed
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	grep -oE '[a-z]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/lowest.txt
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint $(@D)/lowest.txt \
+		--editable '.[server]' hypothesis pytest-xdist standardwebhooks
+	@touch $@
 
 .venv/server-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[server]'

@@ -107,7 +107,8 @@ def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
 def _lease(db: Connection, agent: Address, now: int) -> Ring:
     doorbell = doorbells.find(db, agent)
     assert doorbell is not None
-    span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number)).filter_by(**agent._asdict())
+    span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number))
+    span = span.select_from(unread).filter_by(**agent._asdict())
     count, first, last = db.execute(span).one()
 
     # A receiver may drop a retry as a repeat. So mail that came after the first try is named in it, but
