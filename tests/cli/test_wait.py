@@ -1,5 +1,4 @@
 import json
-import signal
 
 from tests.support.servers import Answer
 from tests.support.shell import PATIENCE, finish, until
@@ -42,8 +41,9 @@ def test_a_killed_wait_stops_listening(provisioner, alpha, beta):
 
 def test_a_clean_stop_releases_the_poll_and_the_wait_outlasts_it(provisioner, alpha, beta):
     waiting = listening(provisioner, beta)
-    provisioner.process.send_signal(signal.SIGTERM)
-    assert (provisioner.process.wait(PATIENCE), provisioner.query("SELECT * FROM listeners")) == (0, [])
+    provisioner.process.terminate()
+    provisioner.process.join(PATIENCE)
+    assert (provisioner.process.exitcode, provisioner.query("SELECT * FROM listeners")) == (0, [])
     assert b"Still waiting" in waiting.stderr.readline()
     provisioner.start()
     id = alpha.send("beta/manager")

@@ -26,6 +26,7 @@ KEY, OTHER_KEY = ReleaseKey(b"k" * 32), ReleaseKey(b"o" * 32)
 # The real code, borrowed from the checkout and its environment, so that a build is four files and not hundreds.
 BORROW = f"""
 import sys
+sys.modules['rich'] = None  # A machine has none, and httpx would spend a tenth of a second on it.
 __path__.append({str(REPOSITORY / "agentwatch")!r})
 sys.path.append({sysconfig.get_path("purelib")!r})
 """

@@ -1,14 +1,34 @@
-"""agentwatch on a clock that a test can move: `shifted.py OFFSET_FILE COMMAND...`.
+"""agentwatch as a process, on a clock that a test can move.
 
 Only the provisioner needs it. Machines take their time from the provisioner.
 """
 
+import multiprocessing
+import os
 import sys
-from pathlib import Path
 
 from agentwatch.cli.main import run
 from agentwatch.times import system_clock
 
-if __name__ == "__main__":
-    offset = Path(sys.argv[1])
-    sys.exit(run(sys.argv[2:], lambda: system_clock() + int(offset.read_text())))
+# Hundreds of provisioners start in one run. Each is forked from a process that has done the imports.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([__name__, "agentwatch.cli.provisioner", "agentwatch.provisioner.server"])
+
+
+def start(words, env, offset_file, log_file):
+    """Return the process, and the first line that it prints."""
+    reading, writing = _FORKS.Pipe(duplex=False)
+    process = _FORKS.Process(target=_main, args=(words, env, offset_file, log_file, writing), daemon=True)
+    with writing:
+        process.start()
+    with reading, open(reading.fileno(), closefd=False) as output:
+        return process, output.readline()
+
+
+def _main(words, env, offset_file, log_file, output):
+    os.environ.clear()
+    os.environ.update(env)
+    os.dup2(output.fileno(), 1)
+    with log_file.open("a") as log:
+        os.dup2(log.fileno(), 2)
+    sys.exit(run(words, lambda: system_clock() + int(offset_file.read_text())))

@@ -3,10 +3,7 @@
 import json
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from agentwatch.machine import exchange, sending
 from agentwatch.machine.client import Client
@@ -15,6 +12,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import system_clock
 from agentwatch.wire.names import Address
+from tests.support import shifted
 from tests.support.shell import PATIENCE, Shell
 
 
@@ -38,17 +36,13 @@ class Provisioner(Shell):
         return super().run("provisioner", *words, **options)
 
     def start(self):
-        shifted = [sys.executable, Path(__file__).with_name("shifted.py"), self.folder / "offset"]
         serve = ["provisioner", "serve", "--json", "--listen", self.url.removeprefix("http://")]
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen([*shifted, *serve], env=self.env, stdout=subprocess.PIPE, stderr=log)
-        self.children.append(self.process)
-        with self.process.stdout as output:
-            self.url = json.loads(output.readline())["listening"]
+        self.process, line = shifted.start(serve, self.env, self.folder / "offset", self.log)
+        self.url = json.loads(line)["listening"]
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.join()
 
     @contextmanager
     def down(self):
@@ -95,6 +89,8 @@ class Provisioner(Shell):
     def close(self):
         for host in self.hosts:
             host.close()
+        if self.process:
+            self.kill()
         super().close()
 
 
