@@ -3,7 +3,6 @@
 The versions are those of constraints.txt, so a release has what the tests ran with.
 """
 
-import hashlib
 import re
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from agentwatch.release import wheels
-from agentwatch.wire.releases import Download
+from agentwatch.wire.releases import Download, sha256_of
 
 ROOT = Path(__file__).parents[1]
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
@@ -43,7 +42,7 @@ def main() -> None:
     text = "\n".join(["# Written by `make lock`.", *lines, locked]).encode()
     (ROOT / "releases/requirements.txt").write_bytes(text)
     installer = ROOT / "install-agentwatch.sh"
-    pin = f"REQUIREMENTS_SHA256={hashlib.sha256(text).hexdigest()}"
+    pin = f"REQUIREMENTS_SHA256={sha256_of(text)}"
     installer.write_text(re.sub(r"REQUIREMENTS_SHA256=\w*", pin, installer.read_text(), count=1))
 
 

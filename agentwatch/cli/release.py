@@ -1,6 +1,5 @@
 """`release keygen`, `release publish`, `release renew`, and `provisioner init`, which does the first two."""
 
-import hashlib
 import shlex
 from contextlib import closing
 from pathlib import Path
@@ -16,7 +15,7 @@ from agentwatch.release.shelf import Shelf
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.manifests import Manifest
-from agentwatch.wire.releases import CHANNELS
+from agentwatch.wire.releases import CHANNELS, sha256_of
 
 _WHY_APART = "Whoever has it can run code on every machine, and the provisioner never needs it."
 
@@ -117,7 +116,7 @@ def _provisioners_url(where: Places) -> str | None:
 
 def _report(shelf: Shelf, manifest: Manifest, url: str | None) -> tuple[Json, list[str]]:
     installer = shelf.installer(manifest.channel, url) if url else None
-    sha256 = hashlib.sha256(installer).hexdigest() if installer else None
+    sha256 = sha256_of(installer) if installer else None
     expires_at = rfc3339(manifest.expires_at)
     record: Json = {"version": manifest.version, "channel": manifest.channel, "sequence": manifest.sequence}
     record |= {"expires_at": expires_at, "key": manifest.key, "installer_sha256": sha256}

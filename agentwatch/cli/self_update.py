@@ -37,24 +37,27 @@ def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) 
         from agentwatch.update import updater  # Brings in `cryptography`, which most commands never need.
 
         state, version, failure = updater.Check(layout, clock, is_asked=False).run()
-        reason = failure and failure.message
     except Exception as error:  # Not even a bug or a damaged package may stop the command.
-        state, version, reason = (
-            "failed",
-            "latest",
-            f"The updater is broken, so run the installer again: {error!r:.200}",
-        )
-    if state == "updated":
-        console.note(f"updated {VERSION} -> {version}; running your command on the new version.")
+        _tell_failure(console, "latest", f"The updater is broken, so run the installer again: {error!r:.200}")
+        return
+    if failure:
+        _tell_failure(console, version, failure.message)
+    if state != "updated":
+        return
+
+    console.note(f"updated {VERSION} -> {version}; running your command on the new version.")
+    console.flush_notes()
+    launcher = str(layout.current / LAUNCHER)
+    try:
+        os.execv(launcher, [launcher, *argv])  # This also frees the lock.
+    except OSError as error:
+        reason = f"The new version cannot be started: {error.strerror}."
+    if not updater.undo(layout, reason, clock()):
+        console.note(f"updated to {version}; run the command again.")
         console.flush_notes()
-        launcher = str(layout.current / LAUNCHER)
-        try:
-            os.execv(launcher, [launcher, *argv])  # This also frees the lock.
-        except OSError as error:
-            reason = f"The new version cannot be started: {error.strerror}."
-        if not updater.undo(layout, reason, clock()):
-            console.note(f"updated to {version}; run the command again.")
-            console.flush_notes()
-            raise SystemExit(BUSY)
-    if reason:
-        console.note(f"update to {version} failed ({reason[0].lower()}{reason[1:].rstrip('.')}); running {VERSION}.")
+        raise SystemExit(BUSY)
+    _tell_failure(console, version, reason)
+
+
+def _tell_failure(console: Console, version: str, reason: str) -> None:
+    console.note(f"update to {version} failed ({reason[0].lower()}{reason[1:].rstrip('.')}); running {VERSION}.")

@@ -3,7 +3,6 @@
 The shelf may have been on a server that was broken into, so nothing is taken over from it unless it is signed.
 """
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from agentwatch.release.shelf import Shelf
 from agentwatch.release.source import Built
 from agentwatch.times import LAST_TIME
 from agentwatch.wire.manifests import Manifest, ReleaseKey, verified
-from agentwatch.wire.releases import Download
+from agentwatch.wire.releases import Download, sha256_of
 
 
 class Signer(NamedTuple):
@@ -30,15 +29,15 @@ def publish(
     _check_lineage(shelf, signer.key)
     if with_wheels:
         wheels.gather(built.requirements.decode(), shelf.wheels, spare)
-    tarball = Download.of(f"agentwatch-{built.version}-{_sha256(built.tarball)[:8]}.tar.gz", built.tarball)
+    tarball = Download.of(f"agentwatch-{built.version}-{sha256_of(built.tarball)[:8]}.tar.gz", built.tarball)
     files.write_private(shelf.folder / tarball.name, built.tarball)
-    files.write_private(shelf.folder / f"requirements-{_sha256(built.requirements)}.txt", built.requirements)
+    files.write_private(shelf.folder / f"requirements-{sha256_of(built.requirements)}.txt", built.requirements)
     files.write_private(shelf.installer_path(channel), built.installer)
 
     sequence = signer.now  # From the clock, so that it rises even when the folder is new or was restored.
     with suppress(FileNotFoundError, Malformed):
         sequence = max(sequence, _signed_by(signer.key.public, shelf, channel).sequence + 1)
-    release = Manifest(channel, built.version, sequence, 0, tarball, with_wheels, _sha256(built.installer), "")
+    release = Manifest(channel, built.version, sequence, 0, tarball, with_wheels, sha256_of(built.installer), "")
     return _sign(shelf, release, signer)
 
 
@@ -60,7 +59,7 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
             )
         try:
             release = _signed_by(claimed.key, shelf, channel)
-            if _sha256(shelf.installer_path(channel).read_bytes()) != release.installer:
+            if sha256_of(shelf.installer_path(channel).read_bytes()) != release.installer:
                 raise Malformed("its installer is not the one that was published")
         except Malformed as error:
             raise PublishFailed(f"The {channel} release is refused: {error.message}.", "Publish it again.") from error
@@ -69,10 +68,6 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
 
 def _signed_by(key: str, shelf: Shelf, channel: str) -> Manifest:
     return verified(shelf.manifest_path(channel).read_bytes(), shelf.signature_path(channel).read_bytes(), key, channel)
-
-
-def _sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def _check_lineage(shelf: Shelf, key: ReleaseKey) -> None:

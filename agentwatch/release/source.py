@@ -2,7 +2,6 @@
 
 import ast
 import gzip
-import hashlib
 import io
 import re
 import subprocess
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from agentwatch.errors import PublishFailed
 from agentwatch.update.layout import BOOTSTRAP, REQUIREMENTS
+from agentwatch.wire.releases import sha256_of
 
 _RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
 _BUILD = re.compile(r'^_BUILD = "(.*)"', re.MULTILINE)
@@ -37,7 +37,7 @@ def build(checkout: Path | None) -> Built:
     release, stamp = _RELEASE.search(source), _BUILD.search(source)
     if not (release and stamp and {*_EXTRAS.values(), _INSTALLER} <= content.keys()):
         raise PublishFailed(f"{package.parent} is not a checkout of agentwatch.", "Give its top folder as --source.")
-    if hashlib.sha256(content[_EXTRAS[REQUIREMENTS]]).hexdigest().encode() not in content[_INSTALLER]:
+    if sha256_of(content[_EXTRAS[REQUIREMENTS]]).encode() not in content[_INSTALLER]:
         raise PublishFailed("The installer pins other requirements than the release has.", "Run: make lock")
     _check_syntax(content)
 
@@ -73,7 +73,7 @@ def _check_syntax(content: dict[str, bytes]) -> None:
 
 def _identify(package: Path, content: dict[str, bytes]) -> str:
     """The commit; the commit and a hash of the files if they differ from it; that hash alone if there is none."""
-    digest = hashlib.sha256(repr(sorted(content.items())).encode()).hexdigest()[:7]
+    digest = sha256_of(repr(sorted(content.items())).encode())[:7]
     if not _git(package, "ls-files", "version.py"):  # A virtual environment may lie inside some other repository.
         return digest
     commit = _git(package, "rev-parse", "HEAD")[:7]

@@ -13,6 +13,10 @@ VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
 FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,199}")
 
 
+def sha256_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 class Download(NamedTuple):
     name: str
     length: int
@@ -20,7 +24,7 @@ class Download(NamedTuple):
 
     @classmethod
     def of(cls, name: str, data: bytes) -> "Download":
-        return cls(name, len(data), hashlib.sha256(data).hexdigest())
+        return cls(name, len(data), sha256_of(data))
 
     def matches(self, data: bytes) -> bool:
         return self == Download.of(self.name, data)
