@@ -37,9 +37,9 @@ $(BIN)/pip:
 
 .venv/oldest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
-	grep -oE '[a-z]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/lowest.txt
+	sed 's/\[binary\]//' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > $(@D)/lowest.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint $(@D)/lowest.txt \
-		--editable '.[server]' hypothesis pytest-xdist standardwebhooks
+		--editable '.[server,postgres]' hypothesis pytest-xdist standardwebhooks trustme
 	@touch $@
 
 .venv/server-installed: pyproject.toml constraints.txt | $(BIN)/pip
@@ -47,5 +47,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[server,dev]'
+	$(INSTALL) --editable '.[server,postgres,dev]'
 	@touch $@ .venv/server-installed

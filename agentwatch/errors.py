@@ -62,7 +62,7 @@ class WrongRole(AgentwatchError, code="wrong_role"):
 class MissingExtra(AgentwatchError, code="missing_extra"):
     """The provisioner's packages are not installed."""
 
-    hint = "In a checkout of agentwatch, run: pip install '.[server]'"
+    hint = "In a checkout of agentwatch, run: pip install '.[server]'; for PostgreSQL, '.[server,postgres]'"
 
 
 class Timeout(AgentwatchError, code="timeout"):
@@ -149,6 +149,12 @@ class UnknownCode(AgentwatchError, code="unknown_code"):
     hint = "Codes last 10 minutes. Run agentwatch register on the machine to see its code."
 
 
+class BadInvite(AgentwatchError, code="bad_invite"):
+    """An invite is not one, was used, has expired or is for another name."""
+
+    hint = "Ask the operator for a new one: agentwatch provisioner invite NAME"
+
+
 class WrongFingerprint(AgentwatchError, code="wrong_fingerprint"):
     """The fingerprint given is not that of the key."""
 
@@ -165,9 +171,33 @@ class Unreachable(AgentwatchError, code="unreachable"):
 
 
 class CannotListen(AgentwatchError, code="cannot_listen"):
-    """The provisioner cannot listen on its address."""
+    """The provisioner or a doorbell's listener cannot listen on its address."""
 
     hint = "Stop what uses the port, or choose another with --listen HOST:PORT."
+
+
+class BadCertificate(AgentwatchError, code="bad_certificate"):
+    """The TLS certificate or its key cannot be used."""
+
+    hint = "Give PEM files: the certificate with its chain, and its key with no passphrase."
+
+
+class DatabaseFailed(AgentwatchError, code="database_error"):
+    """PostgreSQL cannot be reached, or refuses."""
+
+    hint = "Check that it runs, that the database exists, and that this user may log in and create tables in it."
+
+
+class NotEmpty(AgentwatchError, code="not_empty"):
+    """What a copy or a backup would write to holds something else. It was left as it is."""
+
+    hint = "Choose another place."
+
+
+class BadBackup(AgentwatchError, code="bad_backup"):
+    """The file is not a whole backup of a provisioner. Nothing was restored."""
+
+    hint = "Give a file that agentwatch provisioner backup made."
 
 
 class Malformed(AgentwatchError, code="malformed"):
@@ -189,7 +219,7 @@ class ClockSkew(AgentwatchError, code="clock_skew"):
 
 
 class RateLimited(AgentwatchError, code="rate_limited"):
-    """Too many offers or registrations in a short time."""
+    """Too many offers, registrations, requests or wrong passwords in a short time."""
 
     hint = "Wait, then try again."
 
@@ -201,9 +231,21 @@ class UnknownMachine(AgentwatchError, code="unknown_machine"):
 
 
 class UnknownDoorbell(AgentwatchError, code="unknown_doorbell"):
-    """The agent has no doorbell."""
+    """The agent has no doorbell, or no alert webhook is set."""
 
     hint = "agentwatch provisioner doorbell list shows those that are set."
+
+
+class PrivateAddress(AgentwatchError, code="private_address"):
+    """A doorbell or the alert webhook is at a loopback, private or link-local address."""
+
+    hint = "Use a public address, or start the service with: agentwatch provisioner serve --allow-private-doorbells"
+
+
+class RingFailed(AgentwatchError, code="ring_failed"):
+    """A test ring or a test alert was not taken."""
+
+    hint = "Check the address and the secret, and that the routine is not paused."
 
 
 # Releases and updates

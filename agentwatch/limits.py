@@ -46,6 +46,7 @@ PAGE_BYTES = 20_000  # Agents' shell tools cut longer output.
 # Registration
 CODE_LIFE = 10 * MINUTE  # Long enough to walk to another screen.
 CODES_PER_NAME = 10  # Anyone may ask for a code, so the open ones are bounded.
+INVITE_LIFE = DAY  # By default. A script runs soon, and the file tends to stay behind.
 
 # Doorbells
 RING_MERGE = 60 * SECOND  # A run that was just started will find the later mail too.
@@ -56,6 +57,46 @@ RING_RETRY_LAST = 900 * SECOND  # A repaired receiver hears within a quarter of 
 RING_RETRY_AFTER = DAY  # The longest Retry-After that is honoured: platforms have daily quotas.
 RING_DEADLINE = 10 * SECOND  # A receiver should answer first and work afterwards.
 RING_BYTES = 19_000  # Standard Webhooks asks for bodies under 20 kB.
+RING_ANSWER_BYTES = 4 * KIB  # Enough of an answer to tell one 400 from another.
+RINGS_AT_ONCE = 200  # In one process. Each is a connection.
+RING_HANDOVER = 5 * SECOND  # How long a process that cannot open a doorbell's secret leaves its ring to one that can.
+
+# `doorbell listen`
+LISTENER_CONNECTIONS = 32  # Each is a thread, for RING_DEADLINE at most.
+LISTENER_MEMORY = 10_000  # Ids of rings, to know a repeat: weeks of the wake budget.
+LISTENER_IDS = 2000  # In one run. Linux allows a variable 128 KiB.
+
+# The provisioner's service
+REQUEST_ARRIVAL = 30 * SECOND  # From a request's first byte to its last. Longer than a machine's REQUEST_DEADLINE.
+ANSWER_STALL = 60 * SECOND  # For a client that stops reading.
+IDLE_CONNECTION = 75 * SECOND  # Longer than a proxy's, so that the proxy is the one to close.
+SMALL_BODY = 64 * KIB  # Any form, and all that is read from a key that is not registered.
+LARGE_BODIES = 4  # At once for one key. A machine's lock allows it one, and it may have copies.
+CLIENTS = 50_000  # Addresses that are counted apart in one minute. The rest share one count.
+STOP_GRACE = 5 * SECOND  # For work in hand when a process is told to stop.
+DATABASE_READERS = 6  # Threads in one process, each with a connection.
+DATABASE_WAIT = 30 * SECOND  # For a turn at writing.
+DATABASE_STALL = 20 * SECOND  # After this, PostgreSQL takes the locks from a process that froze: within DATABASE_WAIT.
+
+# The dashboard
+PASSWORD_CHARS = 12  # At least. It is the only factor.
+FREE_GUESSES = 5  # Wrong passwords from one address before it has to wait.
+GUESS_WAIT = 30 * SECOND  # Doubles with each further one,
+GUESS_WAIT_LAST = HOUR  # up to this.
+SESSION_LIFE = 7 * DAY
+SETUP_LIFE = DAY  # The link stays in the service's log.
+AUDIT_ROWS = 5000  # For each actor, so that no machine can push out what another did.
+
+# What needs the operator's attention
+LONG_UNREAD = 12 * HOUR  # Three rings have gone unheeded by then.
+EXPIRY_WARNING = DAY
+UPDATE_GRACE = HOUR  # A machine that ran commands this long after a release should have it.
+ALERT_FAILURES = 5  # Failed rings in a row before an alert: more than a receiver's restart explains.
+ALERT_CHECK = 5 * MINUTE  # Also the least time between two alerts.
+ALERT_REMINDER = DAY
+
+# A provisioner's new address
+MOVE_RETRY = HOUR  # A machine that cannot reach it loses a few seconds on each try.
 
 # Updates
 UPDATE_INTERVAL = 5 * MINUTE  # A fix reaches an active machine quickly, and few commands pay for the check.
@@ -81,3 +122,4 @@ class Quotas(NamedTuple):
     offers_per_hour: int = 30  # Offers need no link, so they are the one way to pester a stranger.
     rings_per_hour: int = 30  # Each ring costs a model run.
     rings_per_day: int = 200
+    unsigned_per_minute: int = 1200  # From one address to one process. An install makes about 20 such requests.

@@ -19,3 +19,12 @@ def system_clock() -> int:
 
 def rfc3339(moment: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment // SECOND))
+
+
+def in_words(duration: int) -> str:
+    """Rounded down, to a unit of which there are at least two."""
+    units = (("day", DAY), ("hour", HOUR), ("minute", MINUTE))
+    for name, unit in units:
+        if duration >= 2 * unit:
+            return f"{duration // unit} {name}s"
+    return "a minute" if duration >= MINUTE else "under a minute"

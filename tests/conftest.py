@@ -1,10 +1,12 @@
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.postgres import Cluster  # noqa: E402
 from tests.support.servers import Proxy, Receiver  # noqa: E402
 from tests.support.world import Provisioner, link  # noqa: E402
 
@@ -29,9 +31,26 @@ def no_real_home(tmp_path_factory):
     os.environ["HOME"] = str(tmp_path_factory.mktemp("not-the-real-home"))
 
 
+@pytest.fixture(scope="session")
+def running_cluster():
+    with closing(Cluster()) as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def provisioner(tmp_path):
-    provisioner = Provisioner(tmp_path)
+def cluster(running_cluster):
+    yield running_cluster
+    running_cluster.drop_databases()
+
+
+@pytest.fixture
+def postgres():
+    """The URL of the provisioner's database, or None for SQLite. tests/provisioner has both."""
+
+
+@pytest.fixture
+def provisioner(tmp_path, postgres):
+    provisioner = Provisioner(tmp_path, postgres)
     provisioner.start()
     yield provisioner
     provisioner.close()

@@ -59,11 +59,14 @@ class Console:
 
     def note(self, text: str) -> None:
         """Kept until `flush_notes`: stderr can block, and the machine's lock may be held now."""
-        self._notes.append(f"agentwatch: {text}")
+        self._notes.append(text)
+
+    def take_notes(self) -> list[str]:
+        notes, self._notes = list(dict.fromkeys(self._notes)), []
+        return notes
 
     def flush_notes(self) -> None:
-        self._to_stderr(dict.fromkeys(self._notes))
-        self._notes.clear()
+        self._to_stderr(f"agentwatch: {note}" for note in self.take_notes())
 
     def fail(self, error: AgentwatchError) -> None:
         self.flush_notes()

@@ -39,6 +39,20 @@ def read_text(file: str) -> str:
         raise BadText(f"Cannot read {file}: {error.strerror}.", "Check the file's name.") from error
 
 
+def read_secret(file: str) -> str:
+    """As `read_text`. Its errors do not quote `file`, where a hasty hand puts the secret itself."""
+    if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise BadText("Nothing is piped into stdin.", 'To keep it out of the history: read -rs S; echo "$S" | ...')
+    if file != "-" and not os.path.exists(values.path(file)):  # noqa: PTH110 (pathlib's raises for a long name)
+        raise BadText(
+            "There is no file of that name.", "Give the name of a file that holds the secret, or - for stdin."
+        )
+    try:
+        return read_text(file)
+    except TooLarge:
+        raise BadText("The file is far too long to be a secret.", "Check the file's name.") from None
+
+
 def _read(stream: IO[bytes]) -> bytes:
     data = bytearray()
     while len(data) <= _MOST_INPUT:

@@ -109,13 +109,19 @@ class Run(Call):
             if is_first and (Need.STANDING in self.command.needs or not is_rejection):
                 raise
             self.outage = f"{error.message} {error.hint}"
+        if self.findings.moved_to and not self.outage:
+            from agentwatch.cli import moving
+
+            if note := moving.follow(machine, self.findings.moved_to):
+                self.console.note(note)
 
     def settle(self, machine: Machine) -> None:
         if self._exchanges < _MOST_EXCHANGES and exchange.is_owed(machine, self.findings):
             self.sync(machine)
 
     def client(self, machine: Machine) -> Client:
-        self._transport = self._transport or HttpTransport(machine.settings.provisioner)
+        if self._transport is None or self._transport.url != machine.settings.provisioner:
+            self._transport = HttpTransport(machine.settings.provisioner)
         return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)
 
     def tell_outage(self, consequence: str) -> None:

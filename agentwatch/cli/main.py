@@ -12,7 +12,7 @@ from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 
-_SERVER_PACKAGES = ("alembic", "sqlalchemy", "starlette", "uvicorn")
+_SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn")
 
 
 def run(argv: Sequence[str], clock: Clock = system_clock) -> int:

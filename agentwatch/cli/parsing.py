@@ -49,15 +49,24 @@ def unknown_command(words: str, rest: Sequence[str]) -> Usage:
 
 
 def parse(command: Command, rest: Sequence[str]) -> argparse.Namespace:
+    if not (command.args and command.args[-1].name.startswith("-- ")):
+        return argparse.Namespace(**_parsed(command, command.args, rest))
+    if "--" not in rest[:-1]:
+        raise Usage("The command to run is missing: it comes last, after --.", f"Usage: {command.usage}")
+    cut = rest.index("--")
+    return argparse.Namespace(**_parsed(command, command.args[:-1], rest[:cut]), command=list(rest[cut + 1 :]))
+
+
+def _parsed(command: Command, args: Sequence[Arg], rest: Sequence[str]) -> dict[str, object]:
     parser = _Parser(add_help=False, allow_abbrev=False, usage=command.usage, argument_default=argparse.SUPPRESS)
     # Left to argparse, not stripped beforehand: `--text --json hi` must not become `--text hi`.
     parser.add_argument("--json", action="store_true")
-    for arg in command.args:
+    for arg in args:
         _add(parser, arg)
     if ("--text", "-") in pairwise(rest):
         raise Usage("--text - would send a dash.", "To read stdin, write --text-file -. For a dash, write --text=-.")
     given = vars(parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest))
-    return argparse.Namespace(**{_key(arg): _value(arg, given.get(_key(arg))) for arg in command.args})
+    return {_key(arg): _value(arg, given.get(_key(arg))) for arg in args}
 
 
 class _Parser(argparse.ArgumentParser):

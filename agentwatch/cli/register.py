@@ -3,22 +3,27 @@
 from contextlib import suppress
 
 from agentwatch import errors, limits
+from agentwatch.cli import inputs
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.mail import own_agents_rule
 from agentwatch.cli.patience import Patience
 from agentwatch.machine.registration import Application
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND
-from agentwatch.wire.registration import Standing
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.registration import Invite, Standing
 
 _SOURCES = {"env": "from AGENTWATCH_AGENT", "conversation": "from this shell's conversation id"}
 
 
 def register(run: Run) -> None:
-    name, url = run.args.name, run.args.provisioner
+    invite = _invite(run)
+    name, url = invite.machine if invite else run.args.name, run.args.provisioner or (invite and invite.provisioner)
+    if name is None:
+        raise errors.Usage("Give the machine's --name, or an --invite-file.", f"Usage: {run.command.usage}")
     with run.locked():
         application = Application(run.home, name, url, HttpTransport, run.clock)
-        standing = application.ask()
+        standing = application.ask(invite.token if invite else None)
         application.record(standing)
 
     code, fingerprint = standing.code, application.fingerprint
@@ -27,7 +32,8 @@ def register(run: Run) -> None:
         lines = [
             f"code: {code}",
             f"fingerprint: {fingerprint}",
-            f"Within 10 minutes, the operator runs: agentwatch provisioner approve {code} --fingerprint {fingerprint}",
+            "Within 10 minutes, the operator approves it on the dashboard, or runs:",
+            f"  agentwatch provisioner approve {code} --fingerprint {fingerprint}",
         ]
         if run.args.no_wait:
             return run.console.show(record, [*lines, f"Then run agentwatch register --name {name} again."])
@@ -63,6 +69,21 @@ def whoami(run: Run) -> None:
         own_agents_rule(settings.agent_messaging),
     ]
     run.console.show(record, lines)
+
+
+def _invite(run: Run) -> Invite | None:
+    file = run.args.invite_file
+    if file is None:
+        return None
+    try:
+        invite = Invite.from_json(Fields.parse(inputs.read_secret(file)))
+    except (errors.Malformed, errors.Usage) as error:
+        raise errors.BadInvite(
+            f"{'Stdin' if file == '-' else file} is not an invite: {error.message.rstrip('.')}."
+        ) from error
+    if run.args.name not in (None, invite.machine):
+        raise errors.BadInvite(f"The invite is for {invite.machine}, not for {run.args.name}.", "Leave out --name.")
+    return invite
 
 
 def _approval(application: Application, waiting: Standing, name: str) -> Standing:

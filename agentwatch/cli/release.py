@@ -1,4 +1,4 @@
-"""`release keygen`, `release publish`, `release renew`, and `provisioner init`, which does the first two."""
+"""`release keygen`, `release publish`, `release renew`, and `provisioner init`, which does the first two as well."""
 
 import shlex
 from contextlib import closing
@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agentwatch import errors, limits
+from agentwatch.cli import inputs
 from agentwatch.cli.call import Call
 from agentwatch.provisioner.places import Places, places
 from agentwatch.release import keyfile, source
@@ -50,8 +51,10 @@ def renew(call: Call) -> None:
 
 
 def init(call: Call) -> None:
-    from agentwatch.provisioner import settings
-    from agentwatch.provisioner.database import Database
+    from agentwatch.cli.operating import operator
+    from agentwatch.provisioner import logins, settings
+    from agentwatch.provisioner.storage.opening import open_database
+    from agentwatch.web import passwords
 
     args = call.args
     where = places(args.data, args.database)
@@ -63,14 +66,21 @@ def init(call: Call) -> None:
             "For a new one, run agentwatch release publish --key FILE; "
             "for a new address, agentwatch provisioner serve --url URL",
         )
-    with closing(Database(where.database)) as database, database.writing() as db:
-        settings.put(db, "url", args.url)
-    key = keyfile.read(args.key) if args.key.exists() else keyfile.create(args.key)
-    signer, built = Signer(key, call.clock(), limits.MANIFEST_LIFE), source.build(None)
-    stable, _ = (
-        publishing.publish(shelf, built, channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
-        for channel in CHANNELS
-    )
+    is_given = args.password_file is not None
+    password = inputs.read_secret(args.password_file) if is_given else passwords.new()
+    hashed = passwords.hashed(password)
+    with closing(open_database(where.database)) as database:
+        key = keyfile.read(args.key) if args.key.exists() else keyfile.create(args.key)
+        signer, built = Signer(key, call.clock(), limits.MANIFEST_LIFE), source.build(None)
+        stable, _ = (
+            publishing.publish(shelf, built, channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
+            for channel in CHANNELS
+        )
+        with database.writing() as db:  # Last: a password that is set has to be printed.
+            settings.set_url(db, args.url, operator(call))
+            is_made = not is_given and logins.password_hash(db) is None
+            if is_given or is_made:
+                logins.set_password(db, hashed, operator(call))
     record, lines = _report(shelf, stable, args.url)
     url = urlsplit(args.url)
     listen = f" --listen {url.netloc}" if url.scheme == "http" and url.port else ""  # Loopback, so with no proxy.
@@ -80,11 +90,13 @@ def init(call: Call) -> None:
         f"The release key, {key.public}, is in {args.key}.",
         f"Move it to another computer, with a copy of {shelf.folder}, and publish from there. {_WHY_APART}",
         f"Start the provisioner: agentwatch provisioner serve{listen}",
+        f"Its dashboard is at {args.url}/" + (f" with this password, shown only now: {password}" if is_made else ""),
         "Then, on each machine:",
         f"  curl -fsSL {args.url} -o install-agentwatch.sh",
         "  bash install-agentwatch.sh --mailbox",
     ]
-    call.console.show(record | {"url": args.url, "key_file": str(args.key)}, lines)
+    record |= {"url": args.url, "key_file": str(args.key), "password": password if is_made else None}
+    call.console.show(record, lines)
 
 
 def _setting(call: Call) -> tuple[Shelf, str | None, Signer]:
@@ -108,9 +120,9 @@ def _last_words(call: Call, signer: Signer) -> list[str]:
 
 def _provisioners_url(where: Places) -> str | None:
     from agentwatch.provisioner import settings  # Only here, so that --out needs no server package.
-    from agentwatch.provisioner.database import Database
+    from agentwatch.provisioner.storage.opening import open_database
 
-    with closing(Database(where.database)) as database, database.reading() as db:
+    with closing(open_database(where.database)) as database, database.reading() as db:
         return settings.url(db)
 
 

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from enum import Flag, auto
 from typing import NamedTuple
 
+from agentwatch import limits
+from agentwatch.cli import values
+
 
 class Need(Flag):
     NOTHING = 0
@@ -16,7 +19,10 @@ class Need(Flag):
 
 
 class Arg(NamedTuple):
-    """`name` is as it stands in the usage line: `TO`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`."""
+    """`name` is as it stands in the usage line: `TO`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`.
+
+    `-- COMMAND...` takes all that follows the first `--`, as it is.
+    """
 
     name: str
     help: str
@@ -39,3 +45,6 @@ class Command(NamedTuple):
     @property
     def usage(self) -> str:
         return " ".join(("agentwatch", self.name, *(arg.name for arg in self.args)))
+
+
+LIMIT = Arg("[--limit N]", "the most to list", values.count, str(limits.ROWS))

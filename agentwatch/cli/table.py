@@ -1,11 +1,14 @@
-"""Every command. The allowlist, the parsers, `--help` and docs/commands.md all come from this table."""
+"""Every command. The allowlist, the parsers, `--help` and docs/commands.md all come from this table.
+
+The operator's rows are in `operator_table`.
+"""
 
 from agentwatch import limits
-from agentwatch.cli import values
-from agentwatch.cli.spec import Arg, Command, Need
-from agentwatch.times import DAY, SECOND
-from agentwatch.wire.ids import typed_code, typed_fingerprint, typed_id
-from agentwatch.wire.names import agent_address, agent_name, machine_name, tidy
+from agentwatch.cli import operator_table, values
+from agentwatch.cli.spec import LIMIT, Arg, Command, Need
+from agentwatch.times import SECOND
+from agentwatch.wire.ids import typed_fingerprint, typed_id
+from agentwatch.wire.names import agent_name, machine_name, tidy
 from agentwatch.wire.urls import provisioner_url
 
 _LOCAL = Need.HOME | Need.ANY_AGENT
@@ -16,7 +19,6 @@ _AGENTS = Need.HOME | Need.MAILBOX
 
 _ID = Arg("ID", "a message's id, or its first 8 or more characters", typed_id)
 _OFFER = Arg("OFFER_ID", "an id from `link offers`", typed_id)
-_LIMIT = Arg("[--limit N]", "the most to list", values.count, str(limits.ROWS))
 _PAGE = Arg("[--page N]", "which page of the first message, if it is long", values.count, "1")
 _CHECK = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
 _TEXT = (
@@ -24,11 +26,6 @@ _TEXT = (
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
     Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery", values.send_key),
 )
-_DATA = (
-    Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA", values.path),
-    Arg("[--database URL]", "a sqlite:/// URL, if the database is not in that folder"),
-)
-_DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
 
 _SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS]}'
 _LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
@@ -50,12 +47,12 @@ _MAIL = (
         "read.get",
         _ARCHIVE,
         "Print mail and mark it read. With no id: what waits, oldest first.",
-        (_ID._replace(name="[ID...]"), Arg("[--raw]", "print one mail's text alone, exactly"), _PAGE, _LIMIT),
+        (_ID._replace(name="[ID...]"), Arg("[--raw]", "print one mail's text alone, exactly"), _PAGE, LIMIT),
         _TEXTS,
     ),
-    Command("mail inbox", "mail.inbox", _ONLINE | Need.AGENT, "List unread mail.", (_LIMIT,), _LISTING),
+    Command("mail inbox", "mail.inbox", _ONLINE | Need.AGENT, "List unread mail.", (LIMIT,), _LISTING),
     Command(
-        "mail history", "mail.history", _ARCHIVE | Need.AGENT, "List the latest mail, in and out.", (_LIMIT,), _LISTING
+        "mail history", "mail.history", _ARCHIVE | Need.AGENT, "List the latest mail, in and out.", (LIMIT,), _LISTING
     ),
     Command(
         "mail thread",
@@ -66,7 +63,7 @@ _MAIL = (
             Arg("THREAD", "the id of the thread, or of a message in it", typed_id),
             Arg("[--start ID]", "begin at this message", typed_id),
             _PAGE,
-            _LIMIT,
+            LIMIT,
         ),
         '{"thread", "participants": [ADDRESS], ' + _TEXTS[1:],
     ),
@@ -75,7 +72,7 @@ _MAIL = (
         "read.recover",
         _ARCHIVE | Need.AGENT,
         "Print mail that a `mail get` began to show and never finished.",
-        (Arg("[--since DURATION]", "also what was read in that time, such as 30m", values.duration), _LIMIT),
+        (Arg("[--since DURATION]", "also what was read in that time, such as 30m", values.duration), LIMIT),
         _TEXTS,
     ),
     Command(
@@ -94,7 +91,7 @@ _MAIL = (
         (
             Arg("[--flush]", "keep trying until it is empty"),
             Arg("[--timeout S]", "seconds after which --flush gives up, with exit 1", values.seconds, "60"),
-            _LIMIT,
+            LIMIT,
         ),
         '{"items": [{"id", "type", "to", "bytes", "expires_at", "reason"}], "more", "synced"}',
     ),
@@ -106,7 +103,7 @@ _MAIL = (
         "Wait for unread mail that no earlier wait listed, and list it.",
         (
             Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.MAIL_WAIT // SECOND)),
-            _LIMIT,
+            LIMIT,
         ),
         _LISTING,
     ),
@@ -119,7 +116,8 @@ _MACHINE = (
         Need.HOME,
         "Register this machine under a reserved name. Run again, it resumes.",
         (
-            Arg("--name NAME", "the name that the operator reserved", machine_name),
+            Arg("[--name NAME]", "the name that the operator reserved; needed without an invite", machine_name),
+            Arg("[--invite-file FILE]", "the operator's invite, which needs no approval; - is stdin"),
             Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
             Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
         ),
@@ -176,6 +174,19 @@ _MACHINE = (
         ),
         '{"agent_messaging"}',
     ),
+    Command(
+        "doorbell listen",
+        "listen.listen",
+        Need.NOTHING,
+        "Take an agent's rings over HTTP, and run a command for them, one run at a time.",
+        (
+            Arg("--agent NAME", "whose rings", agent_name),
+            Arg("--secret-file FILE", "the doorbell's whsec_ secret; - is stdin"),
+            Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8751"),
+            Arg("-- COMMAND...", "gets the ids in AGENTWATCH_MAIL_IDS, with spaces between them"),
+        ),
+        '{"listening", "agent"}',
+    ),
 )
 
 _LINKS = (
@@ -192,7 +203,7 @@ _LINKS = (
         "link.offers",
         _ONLINE | Need.MAILBOX,
         "List the offers that wait here.",
-        (_LIMIT,),
+        (LIMIT,),
         '{"offers": [{"id", "from", "fingerprint", "grants", "expires_at", "key_changed"}], "more", "synced"}',
     ),
     Command(
@@ -238,146 +249,11 @@ _LINKS = (
 )
 
 
-def _provisioner(name: str, handler: str, summary: str, args: tuple[Arg, ...], json: str) -> Command:
-    return Command(f"provisioner {name}", f"provisioner.{handler}", Need.NOTHING, summary, args + _DATA, json)
-
-
-_KEY = Arg("--key FILE", "the private release key", values.path)
-_WHEELS = (
-    Arg("[--wheels DIR]", "take wheels from here before asking the package index", values.path),
-    Arg("[--no-wheels]", "serve no wheels; machines then use the package index"),
-)
-_SIGNING = (
-    Arg("[--expires-in DURATION]", "how long the manifest lasts", values.duration, f"{limits.MANIFEST_LIFE // DAY}d"),
-    Arg("[--out DIR]", "use this folder, to be copied to `releases` in the server's data folder", values.path),
-    Arg("[--url PUBLIC_URL]", "with --out, the provisioner's address, for the installer's hash", provisioner_url),
-    *_DATA,
-)
-_RELEASE = '{"version", "channel", "sequence", "expires_at", "key", "installer_sha256"}'
-
-_RELEASES = (
-    Command(
-        "release keygen",
-        "release.keygen",
-        Need.NOTHING,
-        "Make a release key.",
-        (_KEY, Arg("[--succeeds FILE]", "the key that hands over to the new one", values.path)),
-        '{"key", "file"}',
-    ),
-    Command(
-        "release publish",
-        "release.publish",
-        Need.NOTHING,
-        "Build and sign a release, and put it where the provisioner serves it.",
-        (
-            _KEY,
-            Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable"),
-            Arg("[--source DIR]", "a checkout to build, in place of the running package", values.path),
-            *_WHEELS,
-            *_SIGNING,
-        ),
-        _RELEASE,
-    ),
-    Command(
-        "release renew",
-        "release.renew",
-        Need.NOTHING,
-        "Sign what is published again, with a new expiry.",
-        (_KEY, Arg("[--handover]", "take over releases that the key's predecessor signed"), *_SIGNING),
-        f'{{"releases": [{_RELEASE}]}}',
-    ),
-)
-
-_PROVISIONER = (
-    Command(
-        "provisioner init",
-        "release.init",
-        Need.NOTHING,
-        "Make a release key and publish a first release, so that the installer works.",
-        (
-            Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
-            Arg("[--key FILE]", "where the release key goes", values.path, "~/agentwatch-release.key"),
-            *_WHEELS,
-            *_DATA,
-        ),
-        _RELEASE[:-1] + ', "url", "key_file"}',
-    ),
-    _provisioner(
-        "serve",
-        "serve",
-        "Run the provisioner. It sets itself up on first start.",
-        (
-            Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8750"),
-            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered", provisioner_url),
-        ),
-        '{"listening", "url", "data"}',
-    ),
-    _provisioner(
-        "reserve",
-        "reserve",
-        "Reserve a machine's name.",
-        (Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name), Arg("[--tunnel]", "for a tunnel machine")),
-        '{"machine", "role"}',
-    ),
-    _provisioner(
-        "approve",
-        "approve",
-        "Approve a machine's key. A key that it had before is replaced.",
-        (
-            Arg("CODE", "the code that `register` printed", typed_code),
-            Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint),
-        ),
-        '{"machine", "fingerprint", "replaced"}',
-    ),
-    _provisioner(
-        "machines",
-        "listing",
-        "List the machines.",
-        (),
-        '{"machines": [{"name", "role", "state", "fingerprint", "agents", "unread", "last_seen", "version"}]}',
-    ),
-    _provisioner(
-        "revoke",
-        "revoke",
-        "End a machine. What is held for it is refused, and its senders are told.",
-        (Arg("NAME", "the machine", machine_name),),
-        '{"machine", "refused"}',
-    ),
-    _provisioner(
-        "limits",
-        "quotas",
-        "Show the provisioner's limits, or change some.",
-        (Arg("[NAME=N...]", "a limit and its new value", values.quota),),
-        '{"limits": {NAME: N}}',
-    ),
-    _provisioner(
-        "doorbell set",
-        "set_doorbell",
-        "Set the webhook that rings when an agent has mail.",
-        (
-            _DOORBELL,
-            Arg("--url URL", "where rings are posted"),
-            Arg("[--kind KIND]", "the format of a ring; `webhook` is the only one", values.doorbell_kind, "webhook"),
-            Arg("[--secret-file FILE]", "the whsec_ secret; - is stdin. Without it, one is made and printed once"),
-        ),
-        '{"agent", "kind", "secret"}',
-    ),
-    _provisioner(
-        "doorbell list",
-        "list_doorbells",
-        "List the doorbells and their last answers.",
-        (),
-        '{"doorbells": [{"agent", "kind", "host", "state", "answer"}]}',
-    ),
-    _provisioner("doorbell remove", "remove_doorbell", "Remove a doorbell.", (_DOORBELL,), '{"agent"}'),
-)
-
 SECTIONS = {
     "Mail": _MAIL,
     "Machine and agents": _MACHINE,
     "Links": _LINKS,
-    "Provisioner": _PROVISIONER,
-    "Releases": _RELEASES,
+    **operator_table.SECTIONS,
 }
 COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
 

@@ -1,5 +1,6 @@
 """Readers for the values of flags. Each raises `Usage` with the form that it expects."""
 
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ from agentwatch.wire.releases import CHANNELS
 
 _UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
+_MOST_WORKERS = 256  # Catches a port that was typed in the wrong place.
 
 
 def count(typed: str) -> int:
@@ -65,7 +67,21 @@ def quota(typed: str) -> tuple[str, int]:
     return name, count(value)
 
 
+def workers(typed: str) -> int:
+    if (number := count(typed)) > _MOST_WORKERS:
+        raise Usage(f"{number:,} workers are more than one host can use.", "Give one for each core at most.")
+    return number
+
+
+def networks(typed: str) -> list[str]:
+    try:
+        found = [ipaddress.ip_network(word, strict=False) for word in typed.replace(",", " ").split()]
+    except ValueError:
+        raise Usage(f"{typed!r} is not a list of IP addresses.", "Write it as 10.0.0.5,10.1.0.0/16.") from None
+    return [str(network) for network in found]
+
+
 def doorbell_kind(typed: str) -> str:
-    if typed.strip().lower() != "webhook":
-        raise Usage(f"{typed!r} is not a kind of doorbell.", "This build has one kind: webhook.")
-    return "webhook"
+    from agentwatch.doorbell import kinds  # Every command imports this module, and few need that one.
+
+    return kinds.typed_kind(typed)

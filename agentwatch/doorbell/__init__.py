@@ -1,1 +1,1 @@
-"""When a doorbell rings, and what a ring looks like."""
+"""When a doorbell rings, what a ring looks like, where it may go, and the listener that takes one."""

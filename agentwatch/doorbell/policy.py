@@ -1,7 +1,7 @@
 """When to ring: pure functions of one agent's state and the time.
 
-A stored time that lies further ahead than any rule could have put it means that the clock went back.
-It is disregarded, so that it blocks nothing.
+A stored time that lies further ahead than any rule or another host's clock could have put it means that the clock
+went back. It is disregarded, so that it blocks nothing.
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,13 @@ from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, HOUR, rfc3339
 from agentwatch.wire.exchange import Wake
+
+# A doorbell's state: what its last try came to.
+READY = "ready"
+FAILING = "failing"
+LIMITED = "limited"  # The platform said "later".
+PAUSED = "paused"  # The routine's owner paused it. Nobody tells us when that ends, so tries go on, slowly.
+OFF = "off"  # The receiver said "never again".
 
 NO_DOORBELL = Wake("none", "the agent has no doorbell and sees the mail when it next looks")
 LISTENING = Wake("listening", "the agent is waiting for mail")
@@ -21,10 +28,9 @@ class Bell:
     rung_unread: bool = False  # Some mail has rung and is still unread.
     rings: tuple[int, ...] = ()  # The good rings of at least the last day, oldest first.
     reminders: int = 0  # How many of the latest of them brought no new mail.
-    failures: int = 0  # Failed tries since the last good ring.
+    state: str = READY
+    answer: str = ""  # The last try, in words.
     retry_at: int | None = None
-    declined: bool = False  # The receiver turned the doorbell off.
-    answer: str = ""  # What the last try came to.
 
 
 def may_ring_at(arrived_at: int, listening: bool) -> int:
@@ -33,15 +39,15 @@ def may_ring_at(arrived_at: int, listening: bool) -> int:
 
 def next_ring(bell: Bell, quotas: Quotas, now: int) -> int | None:
     """The time of the next ring, which is `now` if one is due, or None if none is needed."""
-    rings = [at for at in bell.rings if at <= now]
+    rings = [at for at in bell.rings if at <= now + limits.CLOCK_SKEW]
     last = rings[-1] if rings else 0
     wanted = []
     if bell.fresh_at is not None:
-        fresh_at = bell.fresh_at if bell.fresh_at <= now + limits.RING_HOLD else now
+        fresh_at = bell.fresh_at if bell.fresh_at <= now + limits.RING_HOLD + limits.CLOCK_SKEW else now
         wanted.append(max(fresh_at, last + limits.RING_MERGE) if bell.rung_unread else fresh_at)
     if bell.rung_unread:
         wanted.append(last + limits.RING_REMINDERS[min(bell.reminders, len(limits.RING_REMINDERS) - 1)])
-    if bell.declined or not wanted:
+    if bell.state == OFF or not wanted:
         return None
 
     earliest = [now, min(wanted)]
@@ -53,9 +59,9 @@ def next_ring(bell: Bell, quotas: Quotas, now: int) -> int | None:
     return max(earliest)
 
 
-def retry_delay(failures: int, retry_after: int | None) -> int:
+def retry_delay(state: str, failures: int, retry_after: int | None) -> int:
     """How long to wait after the given number of failures in a row."""
-    doubled = limits.RING_RETRY_FIRST << min(failures - 1, 16)
+    doubled = limits.RING_RETRY_LAST if state == PAUSED else limits.RING_RETRY_FIRST << min(failures - 1, 16)
     return max(min(doubled, limits.RING_RETRY_LAST), min(retry_after or 0, limits.RING_RETRY_AFTER))
 
 
@@ -64,10 +70,13 @@ def forecast(bell: Bell, quotas: Quotas, now: int, *, rung: bool = False) -> Wak
     due = next_ring(bell, quotas, now)
     if due is None:
         return Wake("declined", f"the doorbell is off: {bell.answer}")
-    if bell.failures:
-        return Wake("failing", f"{bell.answer}; the next try is at {rfc3339(due)}")
+    next_try = f"{bell.answer}; the next try is at {rfc3339(due)}"
+    if bell.state in (FAILING, PAUSED):
+        return Wake("failing" if bell.state == FAILING else "declined", next_try)
     if rung:
         return Wake("ringing", "the doorbell rang")
+    if bell.state == LIMITED and due > now:
+        return Wake("delayed", next_try)
     if due > now:
         return Wake("delayed", f"the doorbell rings at {rfc3339(due)}")
     return Wake("ringing", "the doorbell rings now")

@@ -23,7 +23,8 @@ _RETRY_WINDOW = 2  # Seconds. A failure that took longer is not tried again.
 
 # These say something about the machine. After any other error the provisioner merely counts as down.
 _REFUSALS = {
-    kind.code: kind for kind in (errors.NotRegistered, errors.NotReserved, errors.Revoked, errors.AlreadyRegistered)
+    kind.code: kind
+    for kind in (errors.NotRegistered, errors.NotReserved, errors.Revoked, errors.AlreadyRegistered, errors.BadInvite)
 }
 
 
@@ -36,8 +37,8 @@ class Client:
         """Learn which provisioner this is, and its time."""
         self.provisioner_id = self._call("/v1/provisioner", None, lambda fields: fields.text("id", ID))
 
-    def register(self, machine: str, role: str) -> Standing:
-        return self._call("/v1/register", {"machine": machine, "role": role}, Standing.from_json)
+    def register(self, machine: str, role: str, invite: str | None = None) -> Standing:
+        return self._call("/v1/register", {"machine": machine, "role": role, "invite": invite}, Standing.from_json)
 
     def exchange(self, ask: Ask) -> Reply:
         return self._call("/v1/exchange", ask.to_json(), partial(Reply.from_json, ask=ask))

@@ -28,6 +28,7 @@ class Findings:
     stalled: dict[str | None, Reason] = field(default_factory=dict)  # By link: why its posts have to wait.
     set_aside: list[str] = field(default_factory=list)
     keys: dict[str, PublicKeys] = field(default_factory=dict)
+    moved_to: str | None = None
 
 
 def is_owed(machine: Machine, findings: Findings) -> bool:
@@ -40,7 +41,7 @@ def sync(
     machine: Machine, client: Client, findings: Findings, keys_of: tuple[str, ...] = (), wakes_of: tuple[str, ...] = ()
 ) -> None:
     """Exchange until the box is read and each post has been tried. That is once, unless there is a backlog."""
-    store, agents = machine.store, machine.agents
+    store, agents, address = machine.store, machine.agents, machine.settings.provisioner
     deadline = time.monotonic() + limits.SYNC_DEADLINE / SECOND
     tried: set[str] = set()
     stalled, rewinds = findings.stalled, 0
@@ -54,7 +55,7 @@ def sync(
         # While the box is read anew, nobody knows yet which posts it lacks.
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
         names = agents.active, tuple(agents.retired)
-        ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of)
+        ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of, address)
         reply = client.exchange(ask)
         with machine.transaction():
             _commit(machine, list(batch), ask, reply, findings)
@@ -67,7 +68,7 @@ def sync(
             findings.tried.update(queued.id for queued in outbox.pending(store))
             return
         if rewinds > 1 or time.monotonic() > deadline:
-            raise Unreachable(f"The exchange with {machine.settings.provisioner} is not finished; the next goes on.")
+            raise Unreachable(f"The exchange with {address} is not finished; the next goes on.")
 
 
 def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findings: Findings) -> None:
@@ -90,6 +91,7 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
     for id in ask.wakes_of:
         status.set_wake(store, id, reply.wakes.get(id, _NOTHING_RINGS))
     findings.keys.update(reply.keys)
+    findings.moved_to = reply.moved_to
 
     findings.set_aside += filter(None, (entries.take(machine, entry) for entry in reply.entries))
     if reply.entries:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 class Home:
     def __init__(self, root: Path) -> None:
+        self.root = root
         config = root / ".config/agentwatch"
         self.mailbox = config / "mailbox.json"
         self.install = config / "install.json"

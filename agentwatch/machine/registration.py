@@ -44,12 +44,12 @@ class Application:
                     f"To give that up, move {home.identity_key} away and run register again.",
                 )
 
-    def ask(self) -> Standing:
+    def ask(self, invite: str | None = None) -> Standing:
         name = self._settings.machine
         try:
-            return self._client.register(name, "mailbox")
-        except errors.NotReserved as error:
-            raise errors.NotReserved(error.message, error.hint.replace("NAME", name)) from None
+            return self._client.register(name, "mailbox", invite)
+        except (errors.NotReserved, errors.BadInvite) as error:
+            raise type(error)(error.message, error.hint.replace("NAME", name)) from None
 
     def record(self, standing: Standing) -> None:
         self.clock.save()

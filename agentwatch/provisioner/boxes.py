@@ -1,15 +1,17 @@
 """Boxes: for each key, a numbered log of entries that stay for the whole hold, pulled or not."""
 
 import secrets
+from bisect import bisect_left
 from collections import Counter
+from itertools import accumulate
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, delete, insert, select, tuple_, update
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
-from agentwatch.provisioner.database import Record
-from agentwatch.provisioner.tables import boxes, entries, shares, unread
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import boxes, entries, shares, unread
 from agentwatch.wire.exchange import Bounce, Cursor, Entry
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import Reason
@@ -18,13 +20,47 @@ _SWEEP_ROWS = 2000  # Keeps the sweep from holding up the writer.
 
 
 class Content(NamedTuple):
-    sender: str
     item_id: str
     keep_until: int
     item: bytes | None = None
     digest: str | None = None
     link: str | None = None
     bounce: str | None = None
+
+
+class Slot:
+    """One sender's way into one box, for one transaction, whose scope has the box's machine.
+
+    So no other writer gives out numbers meanwhile, and they commit in order. The totals are written by `close`.
+    """
+
+    def __init__(self, db: Connection, box: Record, sender: str) -> None:
+        self._db, self.box, self._sender = db, box, sender
+        self._share = db.execute(select(shares).filter_by(box=box.fingerprint, sender=sender)).first()
+        self._last = Cursor(box.last_number, box.last_tag)
+        self.added = Counter[str]()  # Entries and bytes.
+
+    def lack_of_room(self, size: int, quotas: Quotas) -> Reason | None:
+        whose = "own_" if self.box.fingerprint == self._sender else ""
+        for measure, wanted, limit in (("entries", 1, quotas.box_entries), ("bytes", size, quotas.box_bytes)):
+            more = self.added[measure] + wanted
+            if getattr(self.box, measure) + more > limit or 2 * (getattr(self._share, measure, 0) + more) > limit:
+                return Reason(f"{whose}box_{measure}", limit)
+        return None
+
+    def append(self, content: Content) -> int:
+        """Add an entry and return its number."""
+        self._last, size = Cursor(self._last.number + 1, secrets.token_hex(8)), len(content.item or b"")
+        place = {"box": self.box.fingerprint, "sender": self._sender, "size": size} | self._last._asdict()
+        self._db.execute(insert(entries), place | content._asdict())
+        self.added.update(entries=1, bytes=size)
+        return self._last.number
+
+    def close(self) -> None:
+        if self.added:
+            box, last = self.box.fingerprint, {"last_number": self._last.number, "last_tag": self._last.tag}
+            self._db.execute(update(boxes).filter_by(fingerprint=box).values(**last))
+            _count(self._db, box, self._sender, self.added["entries"], self.added["bytes"])
 
 
 def create(db: Connection, machine: str, keys: PublicKeys) -> None:
@@ -36,31 +72,12 @@ def find(db: Connection, fingerprint: str) -> Record | None:
     return db.execute(select(boxes).where(boxes.c.fingerprint == fingerprint)).first()
 
 
-def append(db: Connection, box: str, content: Content) -> int:
-    """Add an entry and return its number. The update locks the box's row, so numbers commit in order."""
-    tag, size = secrets.token_hex(8), len(content.item or b"")
-    numbered = update(boxes).where(boxes.c.fingerprint == box).values(last_number=boxes.c.last_number + 1, last_tag=tag)
-    number: int = db.execute(numbered.returning(boxes.c.last_number)).scalar_one()
-    db.execute(insert(entries).values(box=box, number=number, tag=tag, size=size, **content._asdict()))
-    _count(db, box, content.sender, 1, size)
-    return number
-
-
 def posted(db: Connection, sender: str, item_id: str, now: int) -> Record | None:
     """The entry of a post in its sender's own box."""
     query = select(entries.c.digest).where(
         entries.c.box == sender, entries.c.sender == sender, entries.c.item_id == item_id, entries.c.keep_until > now
     )
     return db.execute(query).first()
-
-
-def lack_of_room(db: Connection, box: Record, sender: str, size: int, quotas: Quotas) -> Reason | None:
-    share = db.execute(select(shares).where(shares.c.box == box.fingerprint, shares.c.sender == sender)).first()
-    whose = "own_" if box.fingerprint == sender else ""
-    for measure, added, limit in (("entries", 1, quotas.box_entries), ("bytes", size, quotas.box_bytes)):
-        if getattr(box, measure) + added > limit or 2 * (getattr(share, measure, 0) + added) > limit:
-            return Reason(f"{whose}box_{measure}", limit)
-    return None
 
 
 def knows(db: Connection, box: Record, cursor: Cursor | None) -> bool:
@@ -79,23 +96,21 @@ def has_news(db: Connection, box: Record, cursor: Cursor | None) -> bool:
 
 def page(db: Connection, box: Record, cursor: Cursor | None, now: int) -> tuple[tuple[Entry, ...], bool]:
     """One batch of the entries after the cursor, and whether more follow."""
+    # The sizes come first, on their own: PostgreSQL's driver would load every item that the query could return.
+    sizes = select(entries.c.size).where(*_after(box, cursor)).order_by(entries.c.number)
+    totals = list(accumulate(db.scalars(sizes.limit(limits.BATCH_ITEMS + 1))))
+    if not totals:
+        return (), False
+    count = min(bisect_left(totals, limits.BATCH_BYTES) + 1, limits.BATCH_ITEMS)
     is_unread = and_(unread.c.machine == box.machine, unread.c.number == entries.c.number)
     query = (
         select(entries, unread.c.id.label("unread"))
         .outerjoin_from(entries, unread, is_unread)
         .where(*_after(box, cursor))
         .order_by(entries.c.number)
-        .limit(limits.BATCH_ITEMS + 1)
+        .limit(count)
     )
-    found: list[Entry] = []
-    size = 0
-    with db.execute(query) as rows:
-        for row in rows:
-            if len(found) == limits.BATCH_ITEMS or size >= limits.BATCH_BYTES:
-                return tuple(found), True
-            found.append(_entry(row, now))
-            size += row.size
-    return tuple(found), False
+    return tuple(_entry(row, now) for row in db.execute(query)), len(totals) > count
 
 
 def sweep(db: Connection, now: int) -> bool:

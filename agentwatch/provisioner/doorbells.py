@@ -1,64 +1,101 @@
-"""Doorbells as the operator sets them, and their state as the policy sees it."""
+"""What the operator does with doorbells: set, test, list and remove them."""
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import errors
-from agentwatch.doorbell import policy
-from agentwatch.provisioner import settings
-from agentwatch.provisioner.database import Record
-from agentwatch.provisioner.tables import doorbells, rings, unread
+from agentwatch.doorbell import kinds, policy, ring, webhook
+from agentwatch.provisioner import audit, bells, machines, rings, settings, targets
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import doorbells, unread
+from agentwatch.provisioner.targets import Call
+from agentwatch.provisioner.vault import Vault
 from agentwatch.wire.names import Address
 
+# In the words that senders are told.
+STATES = {
+    policy.READY: "ready",
+    policy.FAILING: "failing",
+    policy.LIMITED: "delayed",
+    policy.PAUSED: "declined",
+    policy.OFF: "declined",
+}
 
-def put(db: Connection, agent: Address, kind: str, url: str, locked_secret: str, now: int) -> None:
+
+class Typed(NamedTuple):
+    """A doorbell as the operator gave it."""
+
+    url: str
+    kind: str | None = None  # Guessed from the URL.
+    secret: str | None = None  # A webhook gets a new one.
+
+
+class Outcome(NamedTuple):
+    kind: str
+    new_secret: str | None
+
+
+def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Outcome:
     """Set the doorbell with a clean record. Mail that is unread rings it at once."""
+    kind = typed.kind or kinds.guess(targets.url_of(typed.url))
+    url = targets.admitted(db, kind, typed.url)
+    made = webhook.new_secret() if kind == kinds.WEBHOOK and typed.secret is None else None
+    secret = made or kinds.typed_secret(kind, typed.secret or "")
+    machines.require(db, agent.machine)
+
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
-    clean = {"declined": False, "answer": "", "failures": 0, "reminders": 0, "planned_at": now}
-    db.execute(insert(doorbells).values(kind=kind, url=url, secret=locked_secret, **clean, **agent._asdict()))
+    clean = {"state": policy.READY, "answer": "", "failures": 0, "reminders": 0, "planned_at": by.now}
+    db.execute(insert(doorbells).values(kind=kind, url=url, secret=vault.lock(secret), **clean, **agent._asdict()))
     db.execute(update(unread).filter_by(**agent._asdict()).values(rung=False))
-    plan(db, agent, now)
+    bells.plan(db, agent, by.now)
+    detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
+    audit.record(db, by, "doorbell.set", agent.machine, detail)
+    return Outcome(kind, made)
 
 
-def remove(db: Connection, agent: Address) -> None:
-    if not db.execute(delete(doorbells).filter_by(**agent._asdict())).rowcount:
-        raise errors.UnknownDoorbell(f"{agent} has no doorbell.")
+def remove(db: Connection, agent: Address, by: Actor) -> None:
+    _require(db, agent)
+    db.execute(delete(doorbells).filter_by(**agent._asdict()))
+    audit.record(db, by, "doorbell.removed", agent.machine, f"removed the doorbell of {agent}")
 
 
-def find(db: Connection, agent: Address) -> Record | None:
-    return db.execute(select(doorbells).filter_by(**agent._asdict())).first()
+def every(db: Connection, machine: str | None = None) -> list[Record]:
+    query = select(doorbells).order_by(doorbells.c.machine, doorbells.c.agent)
+    return list(db.execute(query.filter_by(machine=machine) if machine else query))
 
 
-def every(db: Connection) -> list[Record]:
-    return list(db.execute(select(doorbells).order_by(doorbells.c.machine, doorbells.c.agent)))
+def can_all_be_opened(db: Connection, vault: Vault) -> bool:
+    return all(vault.opens(doorbell.secret) for doorbell in every(db))
 
 
-def change(db: Connection, agent: Address, **values: object) -> None:
-    db.execute(update(doorbells).filter_by(**agent._asdict()).values(**values))
+def plan_all(db: Connection, now: int) -> None:
+    """After a change to the wake budget."""
+    for doorbell in every(db):
+        bells.plan(db, Address(doorbell.machine, doorbell.agent), now)
 
 
-def bell(db: Connection, agent: Address) -> policy.Bell | None:
-    doorbell = find(db, agent)
+def trial(db: Connection, agent: Address) -> Call:
+    doorbell = _require(db, agent)
+    target = (doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db))
+    return Call(*target, webhook.new_id(), ring.trial_body(agent))
+
+
+def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outcome, now: int) -> None:
+    """A good test ring ends a pause or a wait for the next try, so mail that is unread rings at once."""
+    rings.note(db, agent, call.id, outcome, now, is_test=True)
+    doorbell = bells.find(db, agent)
+    if doorbell is None or doorbell.secret != call.locked_secret:
+        return  # The operator changed the doorbell meanwhile.
+    bells.change(db, agent, state=outcome.state, answer=outcome.answer)
+    if outcome.ok:
+        bells.change(db, agent, failures=0, retry_at=None)
+    bells.plan(db, agent, now)
+
+
+def _require(db: Connection, agent: Address) -> Record:
+    doorbell = bells.find(db, agent)
     if doorbell is None:
-        return None
-    first_unread = select(func.min(unread.c.may_ring_at)).filter_by(**agent._asdict())
-    good = db.scalars(select(rings.c.at).filter_by(ok=True, **agent._asdict()).order_by(rings.c.at)).all()
-    return policy.Bell(
-        fresh_at=db.scalar(first_unread.filter_by(rung=False)),
-        rung_unread=db.scalar(first_unread.filter_by(rung=True)) is not None,
-        rings=tuple(good),
-        reminders=doorbell.reminders,
-        failures=doorbell.failures,
-        retry_at=doorbell.retry_at,
-        declined=doorbell.declined,
-        answer=doorbell.answer,
-    )
-
-
-def plan(db: Connection, agent: Address, now: int) -> int | None:
-    """Ask the policy when to ring, and commit the answer with whatever made it necessary."""
-    state = bell(db, agent)
-    if state is None:
-        return None
-    due = policy.next_ring(state, settings.quotas(db), now)
-    change(db, agent, due_at=due, planned_at=now)
-    return due
+        raise errors.UnknownDoorbell(f"{agent} has no doorbell.")
+    return doorbell

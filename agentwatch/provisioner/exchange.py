@@ -1,37 +1,41 @@
 """The provisioner's half of an exchange: `take` what the machine brings, then `answer` with its box."""
 
-from typing import NamedTuple
+from contextlib import suppress
 
 from sqlalchemy import Connection
 
-from agentwatch.provisioner import boxes, machines, presence, rings
-from agentwatch.provisioner.posts import Desk
-from agentwatch.provisioner.tables import unread
-from agentwatch.wire.exchange import Ask, Reply, Verdict
+from agentwatch.errors import Malformed
+from agentwatch.provisioner import boxes, machines, posts, presence, rings, settings
+from agentwatch.provisioner.posts import Taken
+from agentwatch.provisioner.storage.tables import unread
+from agentwatch.wire.exchange import Ask, Reply
 from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.routes import Route
 
 
-class Taken(NamedTuple):
-    verdicts: tuple[Verdict, ...] = ()
-    touched: frozenset[str] = frozenset()  # Boxes with new entries.
+def scope(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> set[str]:
+    """The machines whose rows `take` may change; none if it has nothing to do.
 
-
-def needs_writing(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> bool:
-    """Also turns unknown keys away before they reach the writer."""
+    This also turns unknown keys away before they reach the writer.
+    """
     box = machines.box_of(db, keys)
-    return bool(ask.posts) or presence.news(db, box.machine, ask, now) is not None
+    if not ask.posts and presence.news(db, box.machine, ask, now) is None:
+        return set()
+    names = {box.machine}
+    for post in ask.posts:
+        with suppress(Malformed):
+            names.add(Route.of(post.item).recipient.machine)
+    return names
 
 
 def take(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> Taken:
     box = machines.box_of(db, keys)
     if news := presence.news(db, box.machine, ask, now):
-        presence.record(db, box.machine, news, ask.version, now)
+        presence.record(db, box.machine, news, ask, now)
         rings.settle(db, now, unread.c.machine == box.machine, unread.c.agent.in_(news.retired))
     if not boxes.knows(db, box, ask.cursor):
         return Taken()  # These posts would overtake earlier ones that this database has lost.
-    desk = Desk(db, box, now)
-    verdicts = tuple(desk.take(post) for post in ask.posts)
-    return Taken(verdicts, frozenset(desk.touched))
+    return posts.take(db, box, ask.posts, now)
 
 
 def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -> Reply:
@@ -40,5 +44,6 @@ def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -
     # since replaced its tag.
     rewound = not taken.verdicts and not boxes.knows(db, box, ask.cursor)
     entries, more = boxes.page(db, box, None if rewound else ask.cursor, now)
-    wakes = {id: wake for id in ask.wakes_of if (wake := rings.wake(db, box.fingerprint, id, now))}
-    return Reply(taken.verdicts, entries, more, rewound, machines.keys_of(db, ask.keys_of), wakes)
+    wakes = rings.wakes(db, box.fingerprint, ask.wakes_of, now)
+    moved_to = settings.url(db) if ask.address in settings.former_urls(db) else None
+    return Reply(taken.verdicts, entries, more, rewound, machines.keys_of(db, ask.keys_of), wakes, moved_to)

@@ -9,8 +9,9 @@ import platformdirs
 
 class Places(NamedTuple):
     folder: Path
-    database: str  # A URL.
+    database: str  # A URL, which may hold a password.
     releases: Path
+    vault_key: Path
 
 
 def places(data: Path | None, database_url: str | None) -> Places:
@@ -19,4 +20,7 @@ def places(data: Path | None, database_url: str | None) -> Places:
         data or os.environ.get("AGENTWATCH_PROVISIONER_DATA") or platformdirs.user_data_dir("agentwatch-provisioner")
     )
     folder = Path(chosen).absolute()
-    return Places(folder, database_url or f"sqlite:///{folder / 'provisioner.sqlite3'}", folder / "releases")
+    url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
+    return Places(
+        folder, url or f"sqlite:///{folder / 'provisioner.sqlite3'}", folder / "releases", folder / "vault.key"
+    )

@@ -1,15 +1,22 @@
 """The provisioner's verdict on each post, reached from its route alone."""
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.provisioner import boxes, presence, rings, settings
-from agentwatch.provisioner.database import Record
-from agentwatch.provisioner.tables import entries, rates, sides, unread
+from agentwatch.provisioner import audit, bells, boxes, presence, rings, settings, traffic
+from agentwatch.provisioner.rates import Rate
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import entries, sides, unread
 from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
 from agentwatch.wire.exchange import HELD, LATER, REFUSED, Post, Verdict
+from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import Route
 
@@ -19,29 +26,60 @@ class _NotTaken(Exception):
         self.verdict = Verdict(state, Reason(code, limit))
 
 
-class Desk:
-    """Takes the posts of one exchange, in order."""
+class Taken(NamedTuple):
+    verdicts: tuple[Verdict, ...] = ()
+    touched: frozenset[str] = frozenset()  # Boxes with new entries.
+
+
+def take(db: Connection, sender: Record, posts: Sequence[Post], now: int) -> Taken:
+    return _Desk(db, sender, now).take_all(posts) if posts else Taken()
+
+
+class _Desk:
+    """Takes the posts of one exchange, in order.
+
+    An exchange may bring hundreds, and each question to the database costs a round trip. So what they have in
+    common is asked once, and totals are written at the end.
+    """
 
     def __init__(self, db: Connection, sender: Record, now: int) -> None:
         self._db, self._sender, self._now = db, sender, now
         self._quotas = settings.quotas(db)
         self._stalled: set[str | None] = set()  # Links with a post that waits. Nothing overtakes it.
-        self.touched: set[str] = set()  # Boxes with new entries.
+        self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
+        self._rates: dict[str, Rate] = {}
+        self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
+        self._exists = cache(partial(presence.exists, db))
+        self._is_listening = cache(partial(presence.is_listening, db, now=now))
+        self._mailed = Counter[Address]()
 
-    def take(self, post: Post) -> Verdict:
+    def take_all(self, posts: Sequence[Post]) -> Taken:
+        outcomes = [self._take(post) for post in posts]
+        for slot in self._slots.values():
+            slot.close()
+        for rate in self._rates.values():
+            rate.close()
+        for agent, mails in self._mailed.items():
+            traffic.count_mail(self._db, agent.machine, mails, self._now)
+            bells.plan(self._db, agent, self._now)
+        wakes = rings.wakes(self._db, self._sender.fingerprint, [id for _, id in outcomes if id], self._now)
+        verdicts = tuple(verdict._replace(wake=wakes.get(id or "")) for verdict, id in outcomes)
+        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added))
+
+    def _take(self, post: Post) -> tuple[Verdict, str | None]:
+        """The verdict, and the post's id if it is mail that is held."""
         try:
             route = Route.of(post.item)
         except Malformed:
-            return Verdict(REFUSED, Reason("malformed"))
+            return Verdict(REFUSED, Reason("malformed")), None
         try:
             if not self._is_repeat(route):
                 self._hold(post, route)
         except _NotTaken as refusal:
             if refusal.verdict.state == LATER:
                 self._stalled.add(route.link)
-            return refusal.verdict
-        is_mail = route.type == routes.MAIL
-        return Verdict(HELD, wake=rings.wake(self._db, route.sender_key, route.id, self._now) if is_mail else None)
+            return refusal.verdict, None
+        return Verdict(HELD), route.id if route.type == routes.MAIL else None
 
     def _is_repeat(self, route: Route) -> bool:
         if (route.sender.machine, route.sender_key) != (self._sender.machine, self._sender.fingerprint):
@@ -68,35 +106,40 @@ class Desk:
         if not self._is_owed(route, signed):
             self._check_link(post, route, signed)
             # After a restore, the list of agents may be older than the mail.
-            if route.type in routes.LETTERS and not post.again and not presence.exists(db, route.recipient):
+            if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
                 raise _NotTaken(REFUSED, "unknown_agent")
-            for box in targets:
-                if full := boxes.lack_of_room(db, box, route.sender_key, len(post.item), self._quotas):
+            for slot in targets:
+                if full := slot.lack_of_room(len(post.item), self._quotas):
                     # A statement waits for room: its sender already counts on it.
                     raise _NotTaken(LATER if route.type == routes.STATEMENT else REFUSED, *full)
         self._append(post, route, targets)
         if is_link_item:
             self._sign(route, signed)
 
-    def _targets(self, route: Route) -> list[Record]:
+    def _targets(self, route: Route) -> list[boxes.Slot]:
         """The boxes that get the post: the recipient's, then the sender's own."""
-        recipient, own = boxes.find(self._db, route.recipient_key), boxes.find(self._db, route.sender_key)
-        assert own is not None
-        if recipient is None:  # It may have registered after the backup that this database comes from.
-            raise _NotTaken(LATER, "link_unknown")
+        if route.recipient_key not in self._slots:
+            box = boxes.find(self._db, route.recipient_key)
+            if box is None:  # It may have registered after the backup that this database comes from.
+                raise _NotTaken(LATER, "link_unknown")
+            self._slots[route.recipient_key] = boxes.Slot(self._db, box, route.sender_key)
+        theirs, own = self._slots[route.recipient_key], self._slots[route.sender_key]
+        recipient = theirs.box
         if recipient.machine != route.recipient.machine:
             raise _NotTaken(REFUSED, "malformed")
         is_removal = route.type == routes.STATEMENT and route.state == routes.REMOVED
         if recipient.ended and route.type != routes.RECEIPT and not is_removal:
             raise _NotTaken(REFUSED, recipient.ended)
         # A read mark or a removal matters to its sender even when nobody is left to hear of it.
-        return [own] if recipient.ended or route.link is None else [recipient, own]
+        return [own] if recipient.ended or route.link is None else [theirs, own]
 
     def _sides(self, route: Route) -> dict[str, bool]:
         """For each of the two keys that has signed the link, whether it removed it."""
-        pair = (route.sender_key, route.recipient_key)
-        query = select(sides).where(sides.c.link == route.link, sides.c.signer.in_(pair), sides.c.peer.in_(pair))
-        return {side.signer: side.removed for side in self._db.execute(query)}
+        if (key := (route.link, route.recipient_key)) not in self._signed:
+            pair = (route.sender_key, route.recipient_key)
+            query = select(sides).where(sides.c.link == route.link, sides.c.signer.in_(pair), sides.c.peer.in_(pair))
+            self._signed[key] = {side.signer: side.removed for side in self._db.execute(query)}
+        return self._signed[key]
 
     def _is_owed(self, route: Route, signed: dict[str, bool]) -> bool:
         """Whether the post answers something of its recipient's, which it can do only once. It always has room.
@@ -125,15 +168,15 @@ class Desk:
             is_new_offer = route.type == routes.OFFER and not post.again
             raise _NotTaken(REFUSED if is_new_offer else LATER, "offers_per_hour", self._quotas.offers_per_hour)
 
-    def _append(self, post: Post, route: Route, targets: list[Record]) -> None:
+    def _append(self, post: Post, route: Route, targets: list[boxes.Slot]) -> None:
         is_link_item = route.type in routes.LINK_ITEMS
         keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
         link = route.link if is_link_item else None
-        content = boxes.Content(route.sender_key, route.id, keep_until, post.item, route.digest, link)
-        numbers = [boxes.append(self._db, box.fingerprint, content) for box in targets]
-        self.touched.update(box.fingerprint for box in targets)
+        content = boxes.Content(route.id, keep_until, post.item, route.digest, link)
+        numbers = [slot.append(content) for slot in targets]
         if route.type == routes.MAIL:
-            rings.add(self._db, route, numbers[0], keep_until, self._now)
+            rings.add(self._db, route, numbers[0], keep_until, self._is_listening(route.recipient), self._now)
+            self._mailed[route.recipient] += 1
         elif route.type == routes.RECEIPT and route.state == routes.DELIVERED:
             self._db.execute(update(unread).where(*_mail_named_by(route)).values(delivered=True))
         elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:
@@ -148,18 +191,18 @@ class Desk:
             pair = (route.sender_key, route.recipient_key)
             kept = update(entries).where(entries.c.link == route.link, entries.c.box.in_(pair))
             self._db.execute(kept.where(entries.c.sender.in_(pair)).values(keep_until=LAST_TIME))
+        if removed != signed.get(route.sender_key):
+            verb = "removed" if removed else "offered" if route.type == routes.OFFER else "accepted"
+            detail = f"{verb} a link with {route.recipient.machine}"
+            by = audit.machine(self._sender.machine, self._now)
+            audit.record(self._db, by, f"link.{verb}", self._sender.machine, detail)
+        signed[route.sender_key] = removed
 
     def _spend(self, quota: str, period: int) -> bool:
-        key = {"box": self._sender.fingerprint, "quota": quota}
-        rate = self._db.execute(select(rates).filter_by(**key)).first()
-        if rate is None or not rate.since <= self._now < rate.since + period:
-            self._db.execute(delete(rates).filter_by(**key))
-            self._db.execute(insert(rates).values(since=self._now, used=1, **key))
-            return True
-        if rate.used >= getattr(self._quotas, quota):
-            return False
-        self._db.execute(update(rates).filter_by(**key).values(used=rate.used + 1))
-        return True
+        if quota not in self._rates:
+            limit = getattr(self._quotas, quota)
+            self._rates[quota] = Rate(self._db, self._sender.fingerprint, quota, limit, period, self._now)
+        return self._rates[quota].spend()
 
 
 def _mail_named_by(receipt: Route) -> tuple[ColumnElement[bool], ...]:

@@ -5,17 +5,20 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import limits
-from agentwatch.provisioner.tables import agents, listeners, machines
+from agentwatch.provisioner import audit
+from agentwatch.provisioner.storage.tables import agents, listeners, machines
 from agentwatch.times import MINUTE
 from agentwatch.wire.exchange import Ask
 from agentwatch.wire.names import Address
 
 _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write nothing.
+_MOST_LISTED = 10  # Names in one entry of the audit log.
 
 
 class News(NamedTuple):
     added: list[str]
     retired: set[str]
+    version_before: str | None
 
 
 def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
@@ -25,15 +28,25 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     room = limits.AGENTS - len(known - retired)
     added = sorted(set(ask.agents) - known - set(ask.retired))[:room]
     seen = db.execute(select(machines).where(machines.c.name == machine)).one()
-    is_fresh = seen.version == ask.version and abs(now - seen.last_seen) < _SEEN_PRECISION
-    return None if is_fresh and not added and not retired else News(added, retired)
+    is_fresh = (seen.version, seen.address) == (ask.version, ask.address) and abs(
+        now - seen.last_seen
+    ) < _SEEN_PRECISION
+    return None if is_fresh and not added and not retired else News(added, retired, seen.version)
 
 
-def record(db: Connection, machine: str, news: News, version: str, now: int) -> None:
-    db.execute(update(machines).where(machines.c.name == machine).values(last_seen=now, version=version))
+def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
+    seen = {"last_seen": now, "version": ask.version, "address": ask.address}
+    db.execute(update(machines).where(machines.c.name == machine).values(**seen))
     db.execute(delete(agents).where(agents.c.machine == machine, agents.c.name.in_(news.retired)))
     for name in news.added:
         db.execute(insert(agents).values(machine=machine, name=name))
+
+    by = audit.machine(machine, now)
+    for verb, names in (("added", news.added), ("retired", sorted(news.retired))):
+        if names:
+            audit.record(db, by, f"agent.{verb}", machine, f"{verb} {_listed(names)}")
+    if news.version_before not in (None, ask.version):
+        audit.record(db, by, "machine.updated", machine, f"went from {news.version_before} to {ask.version}")
 
 
 def exists(db: Connection, agent: Address) -> bool:
@@ -57,3 +70,9 @@ def is_listening(db: Connection, agent: Address, now: int) -> bool:
 def sweep(db: Connection, now: int) -> None:
     """Forget the polls of a process that died."""
     db.execute(delete(listeners).where(listeners.c.until < now))
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > _MOST_LISTED:
+        return f"{len(names)} agents"
+    return f"the agent{'s' if len(names) > 1 else ''} {', '.join(names)}"

@@ -1,39 +1,41 @@
 """Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
 
-import secrets
+from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
 from agentwatch import limits
-from agentwatch.doorbell import policy, webhook
-from agentwatch.provisioner import doorbells, presence, settings, tables
-from agentwatch.provisioner.database import Record
-from agentwatch.provisioner.tables import rings, unread
+from agentwatch.doorbell import kinds, policy, webhook
+from agentwatch.doorbell.ring import Waiting, body, fitting
+from agentwatch.provisioner import bells, presence, settings
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import doorbells, rings, unread
+from agentwatch.provisioner.targets import Call
+from agentwatch.provisioner.vault import Vault
 from agentwatch.times import DAY
 from agentwatch.wire.exchange import Wake
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
 
-_LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
-_HISTORY = 2 * DAY  # The policy looks back one day.
+LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
+_HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
 
 
 class Ring(NamedTuple):
-    id: str
     agent: Address
-    url: str
-    locked_secret: str
-    body: bytes
+    call: Call
 
 
-def add(db: Connection, route: Route, number: int, expires_at: int, now: int) -> None:
-    may_ring_at = policy.may_ring_at(now, presence.is_listening(db, route.recipient, now))
+def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> None:
+    """The caller plans the doorbell afterwards, once for all the mail that it adds."""
+    may_ring_at = policy.may_ring_at(now, is_listening)
     mail = {"id": route.id, "number": number, "sender": str(route.sender), "sender_key": route.sender_key}
-    timing = {"may_ring_at": may_ring_at, "expires_at": expires_at, "delivered": False, "rung": False, "named": False}
-    db.execute(insert(unread).values(**route.recipient._asdict(), **mail, **timing))
-    doorbells.plan(db, route.recipient, now)
+    timing = {"arrived_at": now, "may_ring_at": may_ring_at, "expires_at": expires_at}
+    marks = {"delivered": False, "rung": False, "named": False}
+    db.execute(insert(unread), route.recipient._asdict() | mail | timing | marks)
 
 
 def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record]:
@@ -41,55 +43,70 @@ def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record
     settled = db.execute(delete(unread).where(*which).returning(unread)).all()
     for agent in {Address(mail.machine, mail.agent) for mail in settled}:
         _ring_next_for_the_unnamed(db, agent)
-        doorbells.plan(db, agent, now)
+        bells.plan(db, agent, now)
     return sorted(settled, key=lambda mail: mail.number)
 
 
-def wake(db: Connection, sender_key: str, id: str, now: int) -> Wake | None:
-    """What will bring its recipient to a mail, if it is still unread."""
-    mail = db.execute(select(unread).filter_by(sender_key=sender_key, id=id)).first()
-    if mail is None:
-        return None
-    agent = Address(mail.machine, mail.agent)
-    if presence.is_listening(db, agent, now):
-        return policy.LISTENING
-    bell = doorbells.bell(db, agent)
-    return policy.forecast(bell, settings.quotas(db), now, rung=mail.rung) if bell else policy.NO_DOORBELL
+def wakes(db: Connection, sender_key: str, ids: Collection[str], now: int) -> dict[str, Wake]:
+    """For each of a sender's mails that is still unread, what will bring its recipient to it."""
+
+    @cache
+    def wake(agent: Address, rung: bool) -> Wake:
+        if presence.is_listening(db, agent, now):
+            return policy.LISTENING
+        bell = bells.bell(db, agent, now)
+        return policy.forecast(bell, settings.quotas(db), now, rung=rung) if bell else policy.NO_DOORBELL
+
+    if not ids:
+        return {}
+    found = db.execute(select(unread).where(unread.c.sender_key == sender_key, unread.c.id.in_(ids))).all()
+    return {mail.id: wake(Address(mail.machine, mail.agent), mail.rung) for mail in found}
 
 
-def due(db: Connection, now: int) -> list[Address]:
-    """The doorbells that may be due and that no live process is ringing."""
-    bells = tables.doorbells.c
-    query = select(bells.machine, bells.agent).where(
-        or_(bells.due_at <= now, bells.planned_at > now + limits.CLOCK_SKEW),  # Or the clock went back.
-        or_(bells.leased_at.is_(None), ~bells.leased_at.between(now - _LEASE, now + _LEASE)),
+def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
+    """Doorbells that may be due, that no live process is ringing, and that are this process's to ring."""
+    query = select(doorbells).where(
+        or_(doorbells.c.due_at <= now, doorbells.c.planned_at > now + limits.CLOCK_SKEW),  # Or the clock went back.
+        or_(doorbells.c.leased_at.is_(None), ~doorbells.c.leased_at.between(now - LEASE, now + LEASE)),
     )
-    return [Address(*row) for row in db.execute(query)]
+    return [
+        Address(doorbell.machine, doorbell.agent)
+        for doorbell in db.execute(query.order_by(doorbells.c.due_at).limit(most))
+        # A host that lacks the key steps back for a while. If no other steps in, the ring fails, and that shows.
+        if abs(now - (doorbell.due_at or 0)) > limits.RING_HANDOVER or vault.opens(doorbell.secret)
+    ]
 
 
-def claim(db: Connection, now: int) -> list[Ring]:
-    """Lease each ring that is due."""
-    settle(db, now, unread.c.expires_at <= now)
-    return [_lease(db, agent, now) for agent in due(db, now) if doorbells.plan(db, agent, now) == now]
+def claim(db: Connection, vault: Vault, now: int, wanted: Collection[Address]) -> list[Ring]:
+    """Lease each of these rings that is still due. Only their machines' rows change."""
+    settle(db, now, unread.c.machine.in_({agent.machine for agent in wanted}), unread.c.expires_at <= now)
+    free = [agent for agent in due(db, vault, now, limits.RINGS_AT_ONCE) if agent in wanted]
+    return [_lease(db, agent, now) for agent in free if bells.plan(db, agent, now) == now]
 
 
-def finish(db: Connection, ring: Ring, outcome: webhook.Outcome, now: int) -> None:
+def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None:
     agent = ring.agent
-    db.execute(insert(rings).values(id=ring.id, at=now, ok=outcome.ok, answer=outcome.answer, **agent._asdict()))
-    doorbell = doorbells.find(db, agent)
-    if doorbell is None or doorbell.ring_id != ring.id:
-        return  # The operator changed the doorbell meanwhile.
-    doorbells.change(db, agent, leased_at=None, answer=outcome.answer, declined=outcome.declined)
+    doorbell = bells.find(db, agent)
+    if doorbell is None or doorbell.ring_id != ring.call.id or doorbell.leased_at is None:
+        return  # The operator changed the doorbell meanwhile, or this try is recorded already.
+    note(db, agent, ring.call.id, outcome, now, is_test=False)
+    bells.change(db, agent, leased_at=None, state=outcome.state, answer=outcome.answer)
     if outcome.ok:
         fresh = update(unread).filter_by(rung=False, **agent._asdict())
         brought_news = db.execute(fresh.where(unread.c.number <= doorbell.ring_through).values(rung=True)).rowcount
         reminders = 0 if brought_news else doorbell.reminders + 1
         _ring_next_for_the_unnamed(db, agent)
-        doorbells.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
+        bells.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
     else:
         failures = doorbell.failures + 1
-        doorbells.change(db, agent, failures=failures, retry_at=now + policy.retry_delay(failures, outcome.retry_after))
-    doorbells.plan(db, agent, now)
+        delay = policy.retry_delay(outcome.state, failures, outcome.retry_after)
+        bells.change(db, agent, failures=failures, retry_at=now + delay)
+    bells.plan(db, agent, now)
+
+
+def note(db: Connection, agent: Address, id: str, outcome: kinds.Outcome, now: int, *, is_test: bool) -> None:
+    result = {"ok": outcome.ok, "answer": outcome.answer, "is_test": is_test}
+    db.execute(insert(rings).values(id=id, at=now, **result, **agent._asdict()))
 
 
 def sweep(db: Connection, now: int) -> None:
@@ -105,7 +122,7 @@ def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
 
 
 def _lease(db: Connection, agent: Address, now: int) -> Ring:
-    doorbell = doorbells.find(db, agent)
+    doorbell = bells.find(db, agent)
     assert doorbell is not None
     span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number))
     span = span.select_from(unread).filter_by(**agent._asdict())
@@ -114,12 +131,13 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     # A receiver may drop a retry as a repeat. So mail that came after the first try is named in it, but
     # does not count as rung; and once the mail of the first try has been read, the ring is a new one.
     is_retry = doorbell.ring_id is not None and first <= doorbell.ring_through
-    id, through = (doorbell.ring_id, doorbell.ring_through) if is_retry else (f"msg_{secrets.token_hex(12)}", last)
-    doorbells.change(db, agent, ring_id=id, ring_through=through, leased_at=now)
+    id, through = (doorbell.ring_id, doorbell.ring_through) if is_retry else (webhook.new_id(), last)
+    bells.change(db, agent, ring_id=id, ring_through=through, leased_at=now)
 
     new_mail_first = select(unread).filter_by(**agent._asdict()).order_by(unread.c.rung, unread.c.number)
-    mail = {webhook.Waiting(row.id, row.sender): row.number for row in db.execute(new_mail_first.limit(_MOST_NAMED))}
-    named = sorted(list(mail)[: webhook.fitting(agent, list(mail))], key=mail.__getitem__)
+    mail = {Waiting(row.id, row.sender): row.number for row in db.execute(new_mail_first.limit(_MOST_NAMED))}
+    named = sorted(list(mail)[: fitting(agent, list(mail))], key=mail.__getitem__)
     numbers = [mail[waiting] for waiting in named]
     db.execute(update(unread).where(unread.c.machine == agent.machine, unread.c.number.in_(numbers)).values(named=True))
-    return Ring(id, agent, doorbell.url, doorbell.secret, webhook.body(agent, named, count))
+    target = (doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db))
+    return Ring(agent, Call(*target, id, body(agent, named, count)))

@@ -1,12 +1,16 @@
-"""What the provisioner knows of itself: its identity, its public address and its quotas."""
+"""What the provisioner knows of itself: its identity, its addresses and its quotas."""
 
 import secrets
+from urllib.parse import urlsplit
 
 from sqlalchemy import Connection, delete, insert, select
 
 from agentwatch.limits import Quotas
-from agentwatch.provisioner.tables import settings
+from agentwatch.provisioner import audit
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage.tables import settings
 from agentwatch.wire.ids import id_of
+from agentwatch.wire.urls import is_loopback
 
 
 def get(db: Connection, name: str) -> str | None:
@@ -14,9 +18,10 @@ def get(db: Connection, name: str) -> str | None:
     return value
 
 
-def put(db: Connection, name: str, value: str) -> None:
+def put(db: Connection, name: str, value: str | None) -> None:
     db.execute(delete(settings).where(settings.c.name == name))
-    db.execute(insert(settings).values(name=name, value=value))
+    if value is not None:
+        db.execute(insert(settings).values(name=name, value=value))
 
 
 def identity(db: Connection) -> str:
@@ -32,6 +37,36 @@ def url(db: Connection) -> str | None:
     return get(db, "url") or get(db, "listening")
 
 
+def set_url(db: Connection, new: str, by: Actor) -> None:
+    old = get(db, "url")
+    if old != new:
+        put(db, "former_urls", " ".join(sorted({*former_urls(db), old or new} - {new})) or None)
+        put(db, "url", new)
+        audit.record(db, by, "url.set", None, f"set the provisioner's address to {new}")
+
+
+def former_urls(db: Connection) -> list[str]:
+    return (get(db, "former_urls") or "").split()
+
+
+def allows_private(db: Connection) -> bool:
+    """Whether doorbells may be at private addresses. With no address yet, the provisioner's own is loopback."""
+    own = url(db)
+    return get(db, "allow_private") is not None or own is None or is_loopback(urlsplit(own).hostname or "")
+
+
+def set_allow_private(db: Connection, allow: bool, by: Actor) -> None:
+    if allow != (get(db, "allow_private") is not None):
+        put(db, "allow_private", "yes" if allow else None)
+        detail = f"started the provisioner {'with' if allow else 'without'} --allow-private-doorbells"
+        audit.record(db, by, "private_doorbells.set", None, detail)
+
+
 def quotas(db: Connection) -> Quotas:
     changed = db.execute(select(settings).where(settings.c.name.in_(Quotas._fields)))
     return Quotas(**{row.name: int(row.value) for row in changed})
+
+
+def set_quota(db: Connection, name: str, value: int, by: Actor) -> None:
+    put(db, name, str(value))
+    audit.record(db, by, "limit.set", None, f"set {name} to {value:,}")

@@ -1,4 +1,4 @@
-"""Doorbell secrets at rest. The key is a file beside the database, so a leaked dump rings no doorbell."""
+"""Secrets at rest. The key is a file outside the database, so a leaked dump rings no doorbell."""
 
 from pathlib import Path
 
@@ -7,12 +7,12 @@ from cryptography.fernet import Fernet, InvalidToken
 from agentwatch import files
 from agentwatch.errors import Damaged
 
-_WAY_OUT = "Restore the file from a backup, or move it away and set each doorbell again."
+_WAY_OUT = "Copy the file from another host or a backup, or move it away and set each doorbell again."
 
 
 class Vault:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "vault.key"
+    def __init__(self, key_file: Path) -> None:
+        self._path = key_file
 
     def lock(self, secret: str) -> str:
         """Call inside a writing transaction, which keeps two first uses from making two keys."""
@@ -24,7 +24,14 @@ class Vault:
         try:
             return self._fernet().decrypt(locked).decode()
         except InvalidToken as error:
-            raise Damaged(f"{self._path} is not the key of this doorbell's secret.", _WAY_OUT) from error
+            raise Damaged(f"{self._path} is not the key of a stored secret.", _WAY_OUT) from error
+
+    def opens(self, locked: str) -> bool:
+        try:
+            self.unlock(locked)
+        except Damaged:
+            return False
+        return True
 
     def _fernet(self) -> Fernet:
         try:

@@ -37,6 +37,10 @@ class Shelf:
     def manifests(self) -> dict[str, Manifest]:
         return {channel: manifest for channel in CHANNELS if (manifest := self.manifest(channel))}
 
+    def published_at(self, channel: str) -> int:
+        """When the channel's manifest came to this folder."""
+        return self.manifest_path(channel).stat().st_mtime_ns // 1_000_000
+
     def installer(self, channel: str, url: str) -> bytes | None:
         """The installer as it is served: with the address, the key and the channel filled in."""
         manifest, path = self.manifest(channel), self.installer_path(channel)

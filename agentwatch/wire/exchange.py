@@ -15,6 +15,7 @@ from agentwatch.wire.reasons import Reason
 
 TAG = re.compile(r"[0-9a-f]{1,32}")
 _VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
+_URL = re.compile(r"[^\x00-\x20\x7f\ud800-\udfff]{1,2000}")
 _DETAIL = re.compile(r"[ -~]{0,200}")
 
 # Verdicts
@@ -121,6 +122,7 @@ class Ask:
     retired: tuple[str, ...] = ()  # Named, because a copy of the machine may know only some of its agents.
     keys_of: tuple[str, ...] = ()  # Machines whose keys are wanted, to make an offer.
     wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
+    address: str | None = None  # The provisioner's URL, as the machine has it.
 
     def to_json(self) -> Json:
         return {
@@ -131,6 +133,7 @@ class Ask:
             "retired": self.retired,
             "keys_of": self.keys_of,
             "wakes_of": self.wakes_of,
+            "address": self.address,
         }
 
     @classmethod
@@ -143,6 +146,7 @@ class Ask:
             retired=fields.texts("retired", AGENT, limits.AGENTS),
             keys_of=fields.texts("keys_of", MACHINE, limits.LOOKUPS),
             wakes_of=fields.texts("wakes_of", ID, limits.LOOKUPS),
+            address=fields.optional_text("address", _URL),
         )
 
 
@@ -154,6 +158,7 @@ class Reply:
     rewound: bool = False  # The cursor is unknown: no post was taken, and the entries are from the start.
     keys: dict[str, PublicKeys] = field(default_factory=dict)
     wakes: dict[str, Wake] = field(default_factory=dict)
+    moved_to: str | None = None  # The provisioner's URL, if the machine has one that it gave up.
 
     def to_json(self) -> Json:
         return {
@@ -163,6 +168,7 @@ class Reply:
             "rewound": self.rewound,
             "keys": [{"machine": name, "keys": str(keys)} for name, keys in self.keys.items()],
             "wakes": [{"id": id} | wake.to_json() for id, wake in self.wakes.items()],
+            "moved_to": self.moved_to,
         }
 
     @classmethod
@@ -175,6 +181,7 @@ class Reply:
             rewound=fields.flag("rewound"),
             keys={f.text("machine", MACHINE): PublicKeys.parse(f.text("keys")) for f in fields.children("keys")},
             wakes={f.text("id", ID): Wake.from_json(f) for f in fields.children("wakes")},
+            moved_to=fields.optional_text("moved_to", _URL),
         )
         if len(reply.verdicts) != (0 if reply.rewound else len(ask.posts)):
             raise Malformed("the verdicts do not match the posts")

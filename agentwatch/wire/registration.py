@@ -1,11 +1,16 @@
-"""The provisioner's answer to a key that asks for a name."""
+"""Registration: the provisioner's answer to a key that asks for a name, and the invite that spares it a code."""
 
+import re
 from typing import NamedTuple
 
 from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import CODE
+from agentwatch.wire.names import machine_name
+from agentwatch.wire.urls import provisioner_url
+
+TOKEN = re.compile(r"[0-9a-f]{64}")
 
 
 class Standing(NamedTuple):
@@ -25,3 +30,19 @@ class Standing(NamedTuple):
         if standing.state != fields.text("state"):
             raise Malformed("the state does not match the code")
         return standing
+
+
+class Invite(NamedTuple):
+    """What an invite's file holds."""
+
+    machine: str
+    provisioner: str
+    token: str
+
+    def to_json(self) -> Json:
+        return {"machine": self.machine, "provisioner": self.provisioner, "invite": self.token}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Invite":
+        token = fields.text("invite", TOKEN)
+        return cls(machine_name(fields.text("machine")), provisioner_url(fields.text("provisioner")), token)

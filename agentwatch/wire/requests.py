@@ -26,6 +26,15 @@ def sign(request: Request, keys: SecretKeys, provisioner: str, now: int) -> dict
     return dict(zip(_HEADERS, (*claims, to_base64(signature)), strict=True))
 
 
+def claimed(headers: Mapping[str, str]) -> tuple[PublicKeys, str]:
+    """The keys that a request says it is from, and the provisioner that it says it is for. Nothing is proven yet."""
+    signer, audience = (headers.get(name, "") for name in _HEADERS[:2])
+    try:
+        return PublicKeys.parse(signer), audience
+    except Malformed as error:
+        raise BadSignature("The request is not signed.") from error
+
+
 def verify(request: Request, headers: Mapping[str, str], provisioner: str, now: int) -> PublicKeys:
     """The keys that signed the request. Whether they are registered is another question."""
     signer, audience, time, signature = (headers.get(name, "") for name in _HEADERS)

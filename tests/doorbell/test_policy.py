@@ -2,7 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentwatch.doorbell.policy import Bell, forecast, may_ring_at, next_ring, retry_delay
+from agentwatch.doorbell.policy import (
+    FAILING,
+    LIMITED,
+    OFF,
+    PAUSED,
+    Bell,
+    forecast,
+    may_ring_at,
+    next_ring,
+    retry_delay,
+)
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
 
@@ -24,12 +34,16 @@ DAYS_BUDGET = tuple(NOW - 20 * HOUR + n for n in range(200))
         pytest.param(Bell(None, True, (NOW,), reminders=1), HOUR, id="second reminder"),
         pytest.param(Bell(None, True, (NOW,), reminders=2), DAY, id="third reminder"),
         pytest.param(Bell(None, True, (NOW,), reminders=6), DAY, id="then daily"),
-        pytest.param(Bell(NOW, failures=3, retry_at=NOW + 8 * SECOND), 8 * SECOND, id="new mail waits for the retry"),
-        pytest.param(Bell(failures=3, retry_at=NOW), None, id="no retry once it is read"),
+        pytest.param(
+            Bell(NOW, state=FAILING, retry_at=NOW + 8 * SECOND), 8 * SECOND, id="new mail waits for the retry"
+        ),
+        pytest.param(Bell(state=FAILING, retry_at=NOW), None, id="no retry once it is read"),
         pytest.param(Bell(NOW, rings=HOURS_BUDGET[1:]), 0, id="inside the budget"),
         pytest.param(Bell(NOW, rings=HOURS_BUDGET), 20 * MINUTE, id="the hour's budget"),
         pytest.param(Bell(NOW, rings=DAYS_BUDGET), 4 * HOUR, id="the day's budget"),
-        pytest.param(Bell(NOW, declined=True), None, id="turned off"),
+        pytest.param(Bell(NOW, state=OFF), None, id="turned off"),
+        pytest.param(Bell(NOW, True, (NOW + SECOND,)), 61 * SECOND, id="a host whose clock is ahead rang"),
+        pytest.param(Bell(NOW + 61 * SECOND), 61 * SECOND, id="a host whose clock is ahead held the ring"),
         pytest.param(Bell(NOW + 9 * DAY, True, (NOW + 9 * DAY,), retry_at=NOW + 9 * DAY), 0, id="the clock went back"),
     ],
 )
@@ -50,8 +64,9 @@ def test_the_budget_holds_and_drops_no_ring(gaps, hourly, daily):
 
 
 def test_the_retry_delay_doubles_up_to_900_seconds_and_honours_retry_after():
-    assert [retry_delay(n, None) // SECOND for n in (1, 2, 3, 9, 10, 10_000)] == [2, 4, 8, 512, 900, 900]
-    assert [retry_delay(1, after) for after in (-5, HOUR, 400 * DAY)] == [2 * SECOND, HOUR, DAY]
+    assert [retry_delay(FAILING, n, None) // SECOND for n in (1, 2, 3, 9, 10, 10_000)] == [2, 4, 8, 512, 900, 900]
+    assert [retry_delay(FAILING, 1, after) for after in (-5, HOUR, 400 * DAY)] == [2 * SECOND, HOUR, DAY]
+    assert retry_delay(PAUSED, 1, None) == 900 * SECOND
 
 
 @pytest.mark.parametrize(
@@ -59,8 +74,11 @@ def test_the_retry_delay_doubles_up_to_900_seconds_and_honours_retry_after():
     [
         (Bell(NOW), "ringing"),
         (Bell(NOW, True, JUST_RANG), "delayed"),
-        (Bell(NOW, failures=1, retry_at=NOW + SECOND), "failing"),
-        (Bell(NOW, failures=1, declined=True), "declined"),
+        (Bell(NOW, state=FAILING, retry_at=NOW + SECOND), "failing"),
+        (Bell(NOW, state=OFF), "declined"),
+        (Bell(NOW, state=PAUSED, retry_at=NOW + SECOND), "declined"),
+        (Bell(NOW, state=LIMITED, retry_at=NOW + SECOND), "delayed"),
+        (Bell(NOW, state=LIMITED, retry_at=NOW - HOUR), "ringing"),
     ],
 )
 def test_what_the_sender_is_told(bell, state):

@@ -136,6 +136,18 @@ def test_one_sender_may_fill_half_a_box_and_receipts_and_removals_always_have_ro
     assert beta.json("link", "remove", "alpha")["state"] == "held"
 
 
+def test_limits_hold_within_one_exchange(provisioner, alpha, beta, post):
+    provisioner.ok("limits", "box_entries=8")  # Of alpha's half, its offer is one.
+    assert post(alpha, *(mail(alpha, beta) for _ in range(5))) == ["held"] * 3 + ["box_entries"] * 2
+    totals = "SELECT count(*), sum(size), max(number) FROM entries GROUP BY box ORDER BY box"
+    assert provisioner.query(totals) == provisioner.query(
+        "SELECT entries, bytes, last_number FROM boxes ORDER BY fingerprint"
+    )
+    provisioner.ok("limits", "box_entries=80")
+    removal = mail(alpha, beta, type="statement", state="removed")
+    assert post(alpha, mail(alpha, beta), removal, mail(alpha, beta)) == ["held", "held", "no_link"]
+
+
 def test_a_box_has_a_limit_of_bytes(provisioner, alpha, beta):
     provisioner.ok("limits", "box_bytes=100,000")
     assert "100,000 bytes" in alpha.error("mail", "send", "beta/manager", "--text", "x" * 50_000)["message"]

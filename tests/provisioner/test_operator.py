@@ -1,20 +1,23 @@
 import asyncio
+import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from agentwatch.provisioner import settings, tables
-from agentwatch.provisioner.database import Database
-from agentwatch.provisioner.writer import Writer
+from agentwatch.provisioner import settings
+from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.opening import open_database
+from agentwatch.provisioner.storage.writer import Writer
 from tests.support.shell import Shell
 from tests.support.world import query
 
 
 @pytest.fixture
-def database(tmp_path):
-    with closing(Database(f"sqlite:///{tmp_path / 'db'}")) as database:
+def database(tmp_path, postgres):
+    with closing(open_database(postgres or f"sqlite:///{tmp_path / 'db'}")) as database:
         yield database
 
 
@@ -22,6 +25,7 @@ def test_machines_lists_each_state(provisioner, alpha, beta):
     assert provisioner.ok("reserve", "Later").endswith(f"register --name later --provisioner {provisioner.url}\n")
     provisioner.ok("reserve", "laptop", "--tunnel")
     alpha.send("beta/manager")
+    assert provisioner.ok("machines", "--limit", "3").endswith("1 more; --limit 4 lists all\n")
     listed = {machine["name"]: machine for machine in provisioner.json("machines")["machines"]}
     assert [(name, machine["role"], machine["state"]) for name, machine in listed.items()] == [
         ("alpha", "mailbox", "registered"),
@@ -100,6 +104,39 @@ def test_the_migrations_make_todays_tables(database):
         assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
 
 
+def test_a_database_of_the_first_schema_opens_whole(tmp_path):
+    path = tmp_path / "provisioner.sqlite3"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(Path(__file__).with_name("schema-0001.sql").read_text())
+    before = query(path, "SELECT * FROM entries"), query(path, "SELECT id, may_ring_at FROM unread")
+    doorbells = Shell(tmp_path).json("provisioner", "doorbell", "list", "--data", tmp_path)["doorbells"]
+    assert [doorbell["state"] for doorbell in doorbells] == ["ready", "failing", "declined"]
+    assert (query(path, "SELECT * FROM entries"), query(path, "SELECT id, arrived_at FROM unread")) == before
+    assert len(before[1]) == 2
+
+
+@pytest.mark.parametrize(
+    ("url", "status", "code"),
+    [
+        ("postgresql://me:hunter2@/none?host=FOLDER", 1, "database_error"),
+        ("postgres://me:hun@ter2@/none", 2, "usage"),
+        ("postgresql://me:hunter2%zz@/none?host=FOLDER", 2, "usage"),
+        ("mysql://me:hunter2@/none", 2, "usage"),
+    ],
+)
+def test_a_database_url_that_does_not_work_is_named_without_its_password(tmp_path, url, status, code):
+    url = url.replace("FOLDER", str(tmp_path))
+    error = Shell(tmp_path).error("provisioner", "machines", "--database", url, status=status)
+    assert (error["code"], "ter2" in str(error)) == (code, False)
+
+
+def test_another_programs_database_is_left_alone(tmp_path, cluster):
+    url = cluster.new_database()
+    cluster.query(url, "CREATE TABLE alembic_version (version_num text)")
+    assert Shell(tmp_path).error("provisioner", "machines", "--database", url, status=65)["code"] == "damaged_file"
+    assert cluster.query(url, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == [(1,)]
+
+
 def test_a_job_that_fails_takes_no_other_with_it(database):
     def job(name):
         def work(db):
@@ -117,4 +154,5 @@ def test_a_job_that_fails_takes_no_other_with_it(database):
 
     a, b, failure, c = asyncio.run(write_together())
     assert (a, b, type(failure), c) == (1, 0.5, ZeroDivisionError, 0.25)
-    assert query(database.path, "SELECT name FROM settings ORDER BY name") == [("a",), ("bb",), ("cccc",)]
+    with database.reading() as db:
+        assert [settings.get(db, name) for name in ("a", "bb", "", "cccc")] == ["written", "written", None, "written"]

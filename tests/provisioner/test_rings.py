@@ -7,6 +7,7 @@ import standardwebhooks
 
 from agentwatch.doorbell.webhook import new_secret
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+from tests.support.browser import Browser
 from tests.support.servers import Answer, Receiver
 from tests.support.shell import PATIENCE, until
 
@@ -114,6 +115,22 @@ def test_410_turns_the_doorbell_off_until_it_is_set_again(provisioner, alpha, be
     assert provisioner.error("doorbell", "remove", "beta/manager")["code"] == "unknown_doorbell"
 
 
+def test_an_hour_of_401_is_failing_all_along(provisioner, alpha, beta, doorbell, rung):
+    doorbell.answer = lambda request: Answer(401)
+    id, start = alpha.send("beta/manager"), provisioner.clock()
+    for number in range(1, 5):
+        rung(number)
+        assert wake(alpha, id)["state"] == "failing"
+        provisioner.advance(15 * MINUTE)
+    sent = alpha.json("mail", "send", "beta/manager", "--text", "x")["wake"]
+    assert (sent["state"], "answered 401" in sent["detail"], provisioner.clock() - start >= HOUR) == (
+        "failing",
+        True,
+        True,
+    )
+    assert "the webhook answered 401" in Browser.logged_in(provisioner).get("/machines/beta").text
+
+
 def test_a_redirect_is_not_followed(alpha, beta, doorbell, rung):
     doorbell.answer = lambda request: Answer(307, headers=(("location", "/elsewhere"), ("retry-after", "600")))
     id = alpha.send("beta/manager")
@@ -165,8 +182,10 @@ def test_a_slow_webhook_delays_no_other(provisioner, alpha, beta, doorbell):
     release.set()
 
 
-def test_a_lost_vault_key_fails_the_ring_and_is_named_in_the_log(provisioner, alpha, beta, doorbell):
+def test_a_lost_vault_key_fails_the_ring_and_is_named(provisioner, alpha, beta, doorbell):
     (provisioner.data / "vault.key").unlink()
     id = alpha.send("beta/manager")
+    provisioner.advance(MINUTE)  # No other host steps in.
     until(lambda: wake(alpha, id)["state"] == "failing")
     assert ("vault.key" in provisioner.log.read_text(), doorbell.requests) == (True, [])
+    assert "vault.key" in provisioner.error("doorbell", "test", "beta/manager", status=65)["message"]

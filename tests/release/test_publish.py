@@ -74,7 +74,7 @@ def test_a_folder_published_elsewhere_is_served_without_the_key(provisioner, lap
         assert hashlib.sha256(installer.content).hexdigest() == published["installer_sha256"]
         assert f"\nPROVISIONER={provisioner.url}\nRELEASE_KEY={laptop.public}\n" in installer.text
         assert (web.get("/stable").text, web.get("/unstable").status_code) == (installer.text, 404)
-        assert web.get("/").text == f"This is an agentwatch provisioner. Its installer is at {provisioner.url}/stable\n"
+        assert web.get("/").headers["location"] == "./login"
 
         data, signature = (web.get(f"/releases/latest.json{ending}").content for ending in ("", ".sig"))
         tarball = verified(data, signature, laptop.public, "stable").tarball

@@ -1,7 +1,9 @@
-"""Real HTTP servers on loopback: a receiver for rings, and a proxy that can break or lie."""
+"""Real HTTP servers on loopback: a receiver for rings, a proxy for HTTPS, and one that can break or lie."""
 
 import http.client
 import json
+import select
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -30,8 +32,8 @@ class Answer(NamedTuple):
 class Server(ThreadingHTTPServer):
     """Subclasses say how to `answer`. None hangs up without a word."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.connections = [], 0
 
@@ -88,6 +90,25 @@ class Receiver(Server):
         """Wait for the first, second, ... ring."""
         until(lambda: len(self.requests) >= number)
         return self.requests[number - 1]
+
+
+class Tunnel(Server):
+    """What HTTPS_PROXY names. Whatever a client asks for, it is connected to the one loopback port."""
+
+    def __init__(self, port):
+        super().__init__(_TunnelHandler)
+        self.port, self.asked_for = port, []
+
+
+class _TunnelHandler(_Handler):
+    def do_CONNECT(self):
+        self.server.asked_for.append(self.path)
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", self.server.port)) as upstream:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other_end = {self.connection: upstream, upstream: self.connection}
+            while data := (ready := select.select(other_end, [], [])[0][0]).recv(65536):
+                other_end[ready].sendall(data)
 
 
 class Proxy(Server):

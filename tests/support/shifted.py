@@ -6,29 +6,36 @@ Only the provisioner needs it. Machines take their time from the provisioner.
 import multiprocessing
 import os
 import sys
+from functools import partial
 
+from agentwatch import limits
 from agentwatch.cli.main import run
 from agentwatch.times import system_clock
 
 # Hundreds of provisioners start in one run. Each is forked from a process that has done the imports.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "agentwatch.cli.provisioner", "agentwatch.provisioner.server"])
+_FORKS.set_forkserver_preload([__name__, "agentwatch.cli.serve", "agentwatch.provisioner.storage.postgres"])
 
 
-def start(words, env, offset_file, log_file):
-    """Return the process, and the first line that it prints."""
+def start(words, env, offset_file, log_file, shorter):
+    """Return the process, and the first line that it prints. `shorter` replaces limits that run on real time."""
     reading, writing = _FORKS.Pipe(duplex=False)
-    process = _FORKS.Process(target=_main, args=(words, env, offset_file, log_file, writing), daemon=True)
+    process = _FORKS.Process(target=_main, args=(words, env, offset_file, log_file, shorter, writing))
     with writing:
         process.start()
     with reading, open(reading.fileno(), closefd=False) as output:
         return process, output.readline()
 
 
-def _main(words, env, offset_file, log_file, output):
+def _main(words, env, offset_file, log_file, shorter, output):
     os.environ.clear()
     os.environ.update(env)
+    vars(limits).update(shorter)
     os.dup2(output.fileno(), 1)
     with log_file.open("a") as log:
         os.dup2(log.fileno(), 2)
-    sys.exit(run(words, lambda: system_clock() + int(offset_file.read_text())))
+    sys.exit(run(words, partial(_shifted_clock, offset_file)))
+
+
+def _shifted_clock(offset_file):
+    return system_clock() + int(offset_file.read_text())

@@ -1,7 +1,6 @@
 """A provisioner process, and machines that are registered with it."""
 
 import json
-import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -13,6 +12,7 @@ from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import system_clock
 from agentwatch.wire.names import Address
 from tests.support import shifted
+from tests.support.postgres import Cluster
 from tests.support.shell import PATIENCE, Shell
 
 
@@ -22,9 +22,13 @@ def query(path, sql, *values):
 
 
 class Provisioner(Shell):
-    def __init__(self, folder):
+    """On SQLite, unless it is given the URL of a PostgreSQL database."""
+
+    def __init__(self, folder, postgres=None):
+        folder.mkdir(exist_ok=True)
         self.folder, self.data, self.log = folder, folder / "provisioner", folder / "provisioner.log"
-        super().__init__(folder / "operator", AGENTWATCH_PROVISIONER_DATA=str(self.data))
+        places = {"AGENTWATCH_PROVISIONER_DATA": str(self.data), "AGENTWATCH_PROVISIONER_DATABASE": postgres}
+        super().__init__(folder / "operator", **{name: value for name, value in places.items() if value})
         self.database = self.data / "provisioner.sqlite3"
         self.url, self.process, self.hosts = "http://127.0.0.1:0", None, []
         self._offset = 0
@@ -32,13 +36,25 @@ class Provisioner(Shell):
         self.advance(0)
         self.ok("limits")  # Creates the database here, where Alembic is imported already.
 
+    @property
+    def postgres(self):
+        return self.env.get("AGENTWATCH_PROVISIONER_DATABASE")
+
     def run(self, *words, **options):
         return super().run("provisioner", *words, **options)
 
-    def start(self):
-        serve = ["provisioner", "serve", "--json", "--listen", self.url.removeprefix("http://")]
-        self.process, line = shifted.start(serve, self.env, self.folder / "offset", self.log)
-        self.url = json.loads(line)["listening"]
+    def start(self, *flags, **shorter):
+        serve = ["provisioner", "serve", "--json", "--listen", self.url.partition("://")[2], *map(str, flags)]
+        self.process, line = shifted.start(serve, self.env, self.folder / "offset", self.log, shorter)
+        self.url, self.setup_url = json.loads(line)["listening"], json.loads(line)["setup_url"]
+
+    def restart(self, *flags, **shorter):
+        self.kill()
+        self.start(*flags, **shorter)
+
+    def events(self, name):
+        lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
+        return [line for line in lines if line["event"] == name]
 
     def kill(self):
         self.process.kill()
@@ -57,16 +73,13 @@ class Provisioner(Shell):
         draft.replace(self.folder / "offset")
 
     def query(self, sql, *values):
-        return query(self.database, sql, *values)
+        return Cluster.query(self.postgres, sql, *values) if self.postgres else query(self.database, sql, *values)
 
     def back_up(self):
-        self.query("VACUUM INTO ?", str(self.folder / "backup"))
+        self.ok("backup", self.folder / "backup")
 
     def restore(self):
-        with self.down():
-            for path in self.data.glob("provisioner.sqlite3*"):
-                path.unlink()
-            shutil.copy(self.folder / "backup", self.database)
+        self.ok("restore", self.folder / "backup")
 
     def host(self, name, agent=None):
         """A machine that has not registered. Its home has a space and an accent in it, as real ones do."""

@@ -1,0 +1,42 @@
+"""`doorbell listen`."""
+
+import shutil
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+from agentwatch import errors, sockets
+from agentwatch.cli import inputs
+from agentwatch.cli.call import Call
+from agentwatch.doorbell import kinds
+from agentwatch.doorbell.listener import Door, Listener
+from agentwatch.doorbell.runs import Runs
+from agentwatch.machine.agents import HOST_VARIABLES
+from agentwatch.times import rfc3339
+
+
+def listen(call: Call) -> None:
+    agent, command, console = call.args.agent, call.args.command, call.console
+    secret = kinds.typed_secret(kinds.WEBHOOK, inputs.read_secret(call.args.secret_file))
+    if shutil.which(command[0]) is None:
+        raise errors.Usage(f"{command[0]!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
+    host, port = call.args.listen
+    bound = sockets.listen(host, port)
+    telling = threading.Lock()
+
+    def tell(words: str) -> None:
+        with telling:
+            console.note(f"{rfc3339(call.clock())} {words}")
+            console.flush_notes()
+
+    # A run that kept the id of the chat that started the listener would pass for that chat.
+    environ = {name: value for name, value in call.environ.items() if name not in HOST_VARIABLES}
+    stdout = sys.stderr if console.as_json else sys.stdout
+    runs = Runs(command, environ | {"AGENTWATCH_AGENT": agent}, stdout.fileno(), tell)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Listener(bound, Door(agent, secret, runs.add, call.clock), tell) as listener, suppress(KeyboardInterrupt):
+        url = sockets.url_of("http", host, bound)
+        console.show({"listening": url, "agent": agent}, [f"Listening for the rings of {agent} on {url}"])
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        runs.run_forever()

@@ -1,0 +1,40 @@
+"""Following the provisioner to a new address."""
+
+from agentwatch import errors, limits
+from agentwatch.machine import lock
+from agentwatch.machine.client import Client
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.settings import installers_provisioner
+from agentwatch.machine.transport import HttpTransport
+from agentwatch.update.layout import Layout
+from agentwatch.update.records import Install
+from agentwatch.wire.urls import provisioner_url
+
+
+def follow(machine: Machine, moved_to: str) -> str | None:
+    """Switch only once the same provisioner has answered there. Return a note for the user, if there is news."""
+    old, now = machine.settings.provisioner, machine.clock()
+    if abs(now - int(machine.store.get("move_tried_at") or 0)) < limits.MOVE_RETRY:
+        return None
+    machine.store.put("move_tried_at", str(now))
+    try:
+        new = provisioner_url(moved_to)
+        if old.startswith("https:") and not new.startswith("https:"):
+            raise errors.Unreachable("Its new address is on this very host.")
+        client = Client(HttpTransport(new), machine.keys, machine.clock)
+        client.hello()
+        if client.provisioner_id != machine.provisioner_id:
+            raise errors.Unreachable(f"Another provisioner answers at {new}.")
+        _move_updates(machine, old, new)
+        machine.settings._replace(provisioner=new).write(machine.home)
+    except errors.AgentwatchError as error:
+        return f"The provisioner is moving, but this machine stays with {old} for now. {error.message[:300]}"
+    return f"The provisioner has moved. From the next command on, this machine uses {new}."
+
+
+def _move_updates(machine: Machine, old: str, new: str) -> None:
+    """First, since a machine that has moved is not told again."""
+    if installers_provisioner(machine.home) == old:
+        layout = Layout(machine.home.root)
+        with lock.held(layout.lock, "move", patience=0):
+            Install.read(layout.root)._replace(provisioner=new).write(layout.root)

@@ -1,0 +1,61 @@
+"""What the operator's commands share. They work on the database directly, whether or not the service runs."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from sqlalchemy import Connection
+
+from agentwatch.cli.call import Call
+from agentwatch.provisioner import audit, settings
+from agentwatch.provisioner.places import Places, places
+from agentwatch.provisioner.storage.database import Database
+from agentwatch.provisioner.storage.opening import open_database
+from agentwatch.provisioner.vault import Vault
+from agentwatch.release.shelf import Shelf
+
+
+def where(call: Call) -> Places:
+    return places(call.args.data, call.args.database)
+
+
+def vault(call: Call) -> Vault:
+    return Vault(where(call).vault_key)
+
+
+def shelf(call: Call) -> Shelf:
+    return Shelf(where(call).releases)
+
+
+def operator(call: Call) -> audit.Actor:
+    return audit.operator(call.clock(), "command line")
+
+
+@contextmanager
+def opened(call: Call) -> Iterator[Database]:
+    """With a note if this may not be the provisioner that the operator means."""
+    with closing(open_database(where(call).database)) as database:
+        if database.is_new:
+            elsewhere = "If yours is elsewhere, give --data or --database."
+            call.console.note(f"There was no provisioner, so {database.name} is new. {elsewhere}")
+        with database.reading() as db:
+            note_copy(call, db)
+        yield database
+    for warning in shelf(call).warnings(call.clock()):
+        call.console.note(warning)
+
+
+@contextmanager
+def reading(call: Call) -> Iterator[Connection]:
+    with opened(call) as database, database.reading() as db:
+        yield db
+
+
+@contextmanager
+def writing(call: Call) -> Iterator[Connection]:
+    with opened(call) as database, database.writing() as db:
+        yield db
+
+
+def note_copy(call: Call, db: Connection) -> None:
+    if target := settings.get(db, "copied_to"):
+        call.console.note(f"This database was copied to {target}. If the provisioner runs there now, give --database.")

@@ -1,0 +1,236 @@
+"""The command table's rows for the operator: the provisioner and releases."""
+
+from agentwatch import limits
+from agentwatch.cli import values
+from agentwatch.cli.spec import LIMIT, Arg, Command, Need
+from agentwatch.times import DAY
+from agentwatch.wire.ids import typed_code, typed_fingerprint
+from agentwatch.wire.names import agent_address, machine_name
+from agentwatch.wire.urls import provisioner_url
+
+_DATA = (
+    Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA", values.path),
+    Arg("[--database URL]", "postgresql://… or sqlite:///…; also AGENTWATCH_PROVISIONER_DATABASE"),
+)
+_NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name)
+_DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
+_KEY = Arg("--key FILE", "the private release key", values.path)
+_WHEELS = (
+    Arg("[--wheels DIR]", "take wheels from here before asking the package index", values.path),
+    Arg("[--no-wheels]", "serve no wheels; machines then use the package index"),
+)
+_SIGNING = (
+    Arg("[--expires-in DURATION]", "how long the manifest lasts", values.duration, f"{limits.MANIFEST_LIFE // DAY}d"),
+    Arg("[--out DIR]", "use this folder, to be copied to `releases` in the server's data folder", values.path),
+    Arg("[--url PUBLIC_URL]", "with --out, the provisioner's address, for the installer's hash", provisioner_url),
+    *_DATA,
+)
+_RELEASE = '{"version", "channel", "sequence", "expires_at", "key", "installer_sha256"}'
+
+_RELEASES = (
+    Command(
+        "release keygen",
+        "release.keygen",
+        Need.NOTHING,
+        "Make a release key.",
+        (_KEY, Arg("[--succeeds FILE]", "the key that hands over to the new one", values.path)),
+        '{"key", "file"}',
+    ),
+    Command(
+        "release publish",
+        "release.publish",
+        Need.NOTHING,
+        "Build and sign a release, and put it where the provisioner serves it.",
+        (
+            _KEY,
+            Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable"),
+            Arg("[--source DIR]", "a checkout to build, in place of the running package", values.path),
+            *_WHEELS,
+            *_SIGNING,
+        ),
+        _RELEASE,
+    ),
+    Command(
+        "release renew",
+        "release.renew",
+        Need.NOTHING,
+        "Sign what is published again, with a new expiry.",
+        (_KEY, Arg("[--handover]", "take over releases that the key's predecessor signed"), *_SIGNING),
+        f'{{"releases": [{_RELEASE}]}}',
+    ),
+)
+
+
+def _provisioner(name: str, handler: str, summary: str, args: tuple[Arg, ...], json: str) -> Command:
+    return Command(f"provisioner {name}", handler, Need.NOTHING, summary, args + _DATA, json)
+
+
+_SERVICE = (
+    _provisioner(
+        "init",
+        "release.init",
+        "Set the dashboard's password, make a release key and publish a first release.",
+        (
+            Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
+            Arg("[--password-file FILE]", "- is stdin. Without it, a password is made and printed once"),
+            Arg("[--key FILE]", "where the release key goes", values.path, "~/agentwatch-release.key"),
+            *_WHEELS,
+        ),
+        _RELEASE[:-1] + ', "url", "key_file", "password"}',
+    ),
+    _provisioner(
+        "serve",
+        "serve.serve",
+        "Run the provisioner. It sets itself up on first start.",
+        (
+            Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8750"),
+            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered", provisioner_url),
+            Arg("[--workers N]", "processes; more than one need PostgreSQL", values.workers, "1"),
+            Arg("[--tls-cert FILE]", "speak TLS with this certificate chain, in PEM", values.path),
+            Arg("[--tls-key FILE]", "its key. Both are read again when they change", values.path),
+            Arg("[--trusted-proxy IPS]", "whose X-Forwarded-For is believed", values.networks, "127.0.0.1,::1"),
+            Arg("[--allow-private-doorbells]", "call loopback, private and link-local addresses too"),
+        ),
+        '{"listening", "url", "data", "setup_url"}',
+    ),
+    _provisioner("password", "upkeep.password", "Set the dashboard's password from stdin.", (), "{}"),
+    _provisioner(
+        "status",
+        "provisioner.status",
+        "Say what needs attention.",
+        (LIMIT,),
+        '{"concerns": [{"kind", "machine", "text"}], "more"}',
+    ),
+    _provisioner(
+        "audit",
+        "provisioner.audit_log",
+        "List who changed what, the newest first.",
+        (Arg("[--machine NAME]", "only what concerns this machine", machine_name), LIMIT),
+        '{"entries": [{"at", "actor", "via", "action", "machine", "detail"}], "more"}',
+    ),
+    _provisioner(
+        "limits",
+        "provisioner.quotas",
+        "Show the provisioner's limits, or change some.",
+        (Arg("[NAME=N...]", "a limit and its new value", values.quota),),
+        '{"limits": {NAME: N}}',
+    ),
+    _provisioner(
+        "metrics-token", "upkeep.metrics_token", "Print a new token for /metrics. The last one ends.", (), '{"token"}'
+    ),
+    _provisioner(
+        "backup",
+        "upkeep.backup",
+        "Write the database, the vault key and the releases to one file.",
+        (Arg("FILE", "a new file, or an earlier backup", values.path),),
+        '{"file", "bytes"}',
+    ),
+    _provisioner(
+        "restore",
+        "upkeep.restore",
+        "Put a backup in the place of what is here, which is kept in the data folder.",
+        (Arg("FILE", "the backup", values.path),),
+        '{"file", "previous"}',
+    ),
+    _provisioner(
+        "copy",
+        "upkeep.copy",
+        "Copy the database into an empty one, as from SQLite to PostgreSQL.",
+        (Arg("--to URL", "the empty database"),),
+        '{"to", "rows"}',
+    ),
+)
+
+_MACHINES = (
+    _provisioner(
+        "reserve",
+        "provisioner.reserve",
+        "Reserve a machine's name.",
+        (_NAME, Arg("[--tunnel]", "for a tunnel machine")),
+        '{"machine", "role"}',
+    ),
+    _provisioner(
+        "approve",
+        "provisioner.approve",
+        "Approve a machine's key. A key that it had before is replaced.",
+        (
+            Arg("CODE", "the code that `register` printed", typed_code),
+            Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint),
+        ),
+        '{"machine", "fingerprint", "replaced"}',
+    ),
+    _provisioner(
+        "invite",
+        "provisioner.invite",
+        "Reserve a name, and print an invite with which one machine registers without a code.",
+        (
+            _NAME,
+            Arg("[--out FILE]", "write it to this new file, with mode 0600", values.path),
+            Arg("[--expires-in DURATION]", "how long it works", values.duration, f"{limits.INVITE_LIFE // DAY}d"),
+        ),
+        '{"machine", "provisioner", "invite", "expires_at"}; with --out, {"machine", "file", "expires_at"}',
+    ),
+    _provisioner(
+        "machines",
+        "provisioner.listing",
+        "List the machines.",
+        (LIMIT,),
+        '{"machines": [{"name", "role", "state", "fingerprint", "agents", "unread", "last_seen", "version"}], "more"}',
+    ),
+    _provisioner(
+        "revoke",
+        "provisioner.revoke",
+        "End a machine. What is held for it is refused, and its senders are told.",
+        (Arg("NAME", "the machine", machine_name),),
+        '{"machine", "refused"}',
+    ),
+)
+
+_WEBHOOKS = (
+    _provisioner(
+        "doorbell set",
+        "webhooks.set_doorbell",
+        "Set the routine or webhook that is called when an agent has mail.",
+        (
+            _DOORBELL,
+            Arg("--url URL", "where rings are posted"),
+            Arg("[--kind KIND]", "grok, claude or webhook; guessed from the URL", values.doorbell_kind),
+            Arg("[--secret-file FILE]", "the routine's key; - is stdin. A webhook without one gets a new secret"),
+        ),
+        '{"agent", "kind", "secret"}',
+    ),
+    _provisioner(
+        "doorbell test",
+        "webhooks.ring_doorbell",
+        "Send a ring that names no mail.",
+        (_DOORBELL,),
+        '{"agent", "answer"}',
+    ),
+    _provisioner(
+        "doorbell list",
+        "webhooks.list_doorbells",
+        "List the doorbells and their last answers.",
+        (LIMIT,),
+        '{"doorbells": [{"agent", "kind", "host", "state", "answer"}], "more"}',
+    ),
+    _provisioner("doorbell remove", "webhooks.remove_doorbell", "Remove a doorbell.", (_DOORBELL,), '{"agent"}'),
+    _provisioner(
+        "alert set",
+        "webhooks.set_alert",
+        "Set the webhook that is told what needs attention.",
+        (
+            Arg("--url URL", "where alerts are posted"),
+            Arg("[--secret-file FILE]", "a whsec_ secret; - is stdin. Without it, one is made and printed once"),
+        ),
+        '{"secret"}',
+    ),
+    _provisioner("alert test", "webhooks.send_alert", "Send an alert now, marked as a test.", (), '{"answer"}'),
+    _provisioner("alert remove", "webhooks.remove_alert", "Remove the alert webhook.", (), "{}"),
+)
+
+SECTIONS = {
+    "Running the provisioner": _SERVICE,
+    "The provisioner's machines": _MACHINES,
+    "Doorbells and alerts": _WEBHOOKS,
+    "Releases": _RELEASES,
+}

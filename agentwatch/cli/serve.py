@@ -1,0 +1,66 @@
+"""`provisioner serve`."""
+
+from contextlib import closing
+
+from agentwatch import errors, sockets
+from agentwatch.cli import operating
+from agentwatch.cli.call import Call
+from agentwatch.provisioner import doorbells, logins, logs, settings
+from agentwatch.provisioner.service import server, workers
+from agentwatch.provisioner.service.tls import Certificate
+from agentwatch.provisioner.storage.opening import open_database, sqlite_path
+from agentwatch.wire.urls import is_loopback
+
+
+def serve(call: Call) -> None:
+    args, where, certificate = call.args, operating.where(call), _certificate(call)
+    if args.workers > 1 and sqlite_path(where.database):
+        raise errors.Usage(
+            "Several workers need PostgreSQL: on SQLite, they could not wake each other's long polls.",
+            "Leave out --workers, or move there with agentwatch provisioner copy --to URL",
+        )
+    host, port = args.listen
+    with closing(open_database(where.database)) as database:
+        listener = sockets.listen(host, port)
+        local = sockets.url_of("https" if certificate else "http", host, listener)
+        with database.writing() as db:
+            operating.note_copy(call, db)
+            settings.put(db, "copied_to", None)
+            settings.identity(db)
+            settings.put(db, "listening", local)
+            if args.url:
+                settings.set_url(db, args.url, operating.operator(call))
+            settings.set_allow_private(db, args.allow_private_doorbells, operating.operator(call))
+            url, token = settings.url(db) or local, logins.setup_token(db, call.clock())
+            has_url = settings.get(db, "url") is not None
+            has_vault_key = doorbells.can_all_be_opened(db, operating.vault(call))
+
+    if not has_url and not is_loopback(host):
+        how = "Give" if certificate else "Put a TLS proxy in front or add --tls-cert, and give"
+        call.console.note(f"Machines on other hosts need an HTTPS address. {how} that address as --url.")
+    if not has_vault_key:
+        call.console.note(f"{where.vault_key} does not open every doorbell's secret. Copy it from the host that does.")
+    setup_url = token and f"{url}/setup?token={token}"
+    lines = [f"The provisioner listens on {local}, with its data in {where.folder}."]
+    lines += [f"Choose the dashboard's password at {setup_url}" if token else f"The dashboard is at {url}/"]
+    call.console.show({"listening": local, "url": url, "data": str(where.folder), "setup_url": setup_url}, lines)
+
+    logs.start()
+    for note in call.console.take_notes():  # From here on, stderr is the log.
+        logs.warning("note", message=note)
+    options = server.Options(where, certificate, args.trusted_proxy, call.clock)
+    if args.workers > 1:
+        workers.supervise(args.workers, options, listener)
+    else:
+        server.serve(options, listener)
+
+
+def _certificate(call: Call) -> Certificate | None:
+    chain, key = call.args.tls_cert, call.args.tls_key
+    if not chain and not key:
+        return None
+    if not chain or not key:
+        raise errors.Usage("--tls-cert and --tls-key go together.", "Give both. They may be the same file.")
+    certificate = Certificate(chain, key)
+    certificate.check()
+    return certificate

@@ -1,0 +1,80 @@
+"""The operator's commands for the provisioner itself: its password and token, backups, and the move to PostgreSQL."""
+
+from contextlib import closing
+
+from agentwatch import errors
+from agentwatch.cli import inputs, operating
+from agentwatch.cli.call import Call
+from agentwatch.cli.operating import operator
+from agentwatch.provisioner import audit, backups, doorbells, logins, machines, passes, settings
+from agentwatch.provisioner.storage import copying
+from agentwatch.provisioner.storage.database import Database
+from agentwatch.provisioner.storage.opening import open_database
+from agentwatch.times import LAST_TIME
+from agentwatch.web import passwords
+
+
+def password(call: Call) -> None:
+    hashed = passwords.hashed(inputs.read_secret("-"))
+    with operating.writing(call) as db:
+        logins.set_password(db, hashed, operator(call))
+    call.console.show({}, ["Set the dashboard's password. Every browser is logged out."])
+
+
+def metrics_token(call: Call) -> None:
+    with operating.writing(call) as db:
+        passes.void_all(db, passes.METRICS)
+        token = passes.issue(db, passes.METRICS, LAST_TIME)
+        audit.record(db, operator(call), "metrics_token.made", None, "made a new token for /metrics")
+    call.console.show({"token": token}, [token])
+
+
+def backup(call: Call) -> None:
+    file, where = call.args.file, operating.where(call)
+    with operating.opened(call) as database:
+        _require_used(database)
+        with database.reading() as db:
+            if not doorbells.can_all_be_opened(db, operating.vault(call)):
+                call.console.note(f"{where.vault_key} does not open every doorbell's secret, so nor will the backup.")
+        backups.back_up(where, database, file)
+    size = file.stat().st_size
+    lines = [f"Wrote {file} ({size:,} bytes). Keep it private: it opens the doorbells' secrets."]
+    call.console.show({"file": str(file), "bytes": size}, lines)
+
+
+def restore(call: Call) -> None:
+    file = call.args.file
+    kept = backups.restore(operating.where(call), file, operator(call))
+    lines = [f"Restored {file}. Machines post again what it lacks, at their next command."]
+    lines += ["Repeat each approval, revocation and change of a doorbell or the password that came after it."]
+    lines += [f"What was here before is in {kept}."] if kept else []
+    if kept and kept.suffix != ".zip":
+        lines.append("That database could not be opened. If the service is running, restart it.")
+    call.console.show({"file": str(file), "previous": kept and str(kept)}, lines)
+
+
+def copy(call: Call) -> None:
+    with operating.opened(call) as source:
+        _require_used(source)
+        with closing(open_database(call.args.to.strip())) as target:
+            with source.reading() as old, target.writing() as new:
+                if machines.exist(new) or target.name == source.name:
+                    raise errors.NotEmpty(f"{target.name} holds a provisioner already.", "Give an empty database.")
+                rows = copying.replace_all(old, new)
+                settings.identity(new)
+                settings.put(new, "copied_to", None)
+                audit.record(new, operator(call), "copied", None, f"copied the database here from {source.name}")
+            with source.writing() as old:
+                settings.put(old, "copied_to", target.name)
+    lines = [
+        f"Copied {rows:,} rows to {target.name}. What the old database takes from now on stays there.",
+        "Start the service with that URL as --database, and with the same data folder.",
+    ]
+    call.console.show({"to": target.name, "rows": rows}, lines)
+
+
+def _require_used(database: Database) -> None:
+    """A job with a wrong --data would otherwise go on making empty backups for months."""
+    with database.reading() as db:
+        if not machines.exist(db) and settings.url(db) is None:
+            raise errors.Usage(f"{database.name} holds no provisioner.", "Check --data and --database.")

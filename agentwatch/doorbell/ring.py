@@ -1,0 +1,55 @@
+"""The body of a ring: facts, and never a mail's text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import Json, to_json
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.ids import ID
+from agentwatch.wire.names import AGENT, Address
+
+_MARKER = "agentwatch-mail"
+
+
+class Waiting(NamedTuple):
+    id: str
+    sender: str
+
+
+def body(to: Address, mail: Sequence[Waiting], count: int) -> bytes:
+    """`count` is all that is unread, which may be more than the ring names."""
+    return to_json(_facts(to, mail, count))
+
+
+def trial_body(to: Address) -> bytes:
+    """A test ring names no mail, so whatever it starts has nothing to do."""
+    return to_json(_facts(to, (), 0) | {"test": True})
+
+
+def fitting(to: Address, mail: Sequence[Waiting]) -> int:
+    """How many of the mail, from the first on, one ring can name."""
+    size = len(body(to, (), count=10**9))
+    for index, waiting in enumerate(mail):
+        size += len(to_json(_line(to, waiting))) + len(f'"{waiting.id}",,')
+        if size > limits.RING_BYTES:
+            return index
+    return len(mail)
+
+
+def parse(content: bytes) -> tuple[str, tuple[str, ...]]:
+    """The agent that a ring is for, and the ids that it names."""
+    fields = Fields.parse(content)
+    if fields.text("ring") != _MARKER:
+        raise Malformed("it is not a ring")
+    return fields.text("agent", AGENT), fields.texts("ids", ID, most=len(content))
+
+
+def _facts(to: Address, mail: Sequence[Waiting], count: int) -> Json:
+    ids, lines = [waiting.id for waiting in mail], [_line(to, waiting) for waiting in mail]
+    return {"ring": _MARKER, "agent": to.agent, "count": count, "ids": ids, "mail": lines}
+
+
+def _line(to: Address, waiting: Waiting) -> dict[str, str]:
+    return {"id": waiting.id, "from": waiting.sender, "to": str(to)}

@@ -1,0 +1,109 @@
+"""The alert webhook: it tells an operator who never looks what the dashboard's first page would."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from agentwatch import errors, limits
+from agentwatch.doorbell import kinds, webhook
+from agentwatch.provisioner import attention, audit, settings, targets
+from agentwatch.provisioner.attention import Concern
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import alert_hooks
+from agentwatch.provisioner.targets import Call
+from agentwatch.provisioner.vault import Vault
+from agentwatch.release.shelf import Shelf
+from agentwatch.wire.encoding import to_json
+
+_MOST_LISTED = 20  # Keeps the body under the 20 kB of Standard Webhooks.
+
+
+class Alert(NamedTuple):
+    call: Call
+    keys: frozenset[str] | None  # What the operator knows once it has arrived. None for a test.
+
+
+def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
+    """Return the secret, if it had to be made."""
+    url = targets.admitted(db, kinds.WEBHOOK, typed_url)
+    secret = webhook.new_secret() if typed_secret is None else kinds.typed_secret(kinds.WEBHOOK, typed_secret)
+    host, locked = targets.host_of(url), {"url": vault.lock(url), "secret": vault.lock(secret)}
+    db.execute(delete(alert_hooks))
+    db.execute(insert(alert_hooks).values(host=host, told="", is_failing=False, **locked))
+    audit.record(db, by, "alert.set", None, f"set the alert webhook to {host}")
+    return secret if typed_secret is None else None
+
+
+def remove(db: Connection, by: Actor) -> None:
+    _require(db)
+    db.execute(delete(alert_hooks))
+    audit.record(db, by, "alert.removed", None, "removed the alert webhook")
+
+
+def find(db: Connection) -> Record | None:
+    return db.execute(select(alert_hooks)).first()
+
+
+def is_check_due(db: Connection, vault: Vault, now: int) -> bool:
+    hook = find(db)
+    return hook is not None and not _is_within(limits.ALERT_CHECK, hook.checked_at, now) and vault.opens(hook.url)
+
+
+def claim_check(db: Connection, vault: Vault, now: int) -> bool:
+    """Of all the processes, one gets each check."""
+    return is_check_due(db, vault, now) and bool(db.execute(update(alert_hooks).values(checked_at=now)).rowcount)
+
+
+def news(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Alert | None:
+    """An alert goes when a concern is new, when the last one has ended, and daily in between."""
+    hook = find(db)
+    if hook is None:
+        return None
+    told = set(hook.told.splitlines())
+    found = attention.concerns(db, shelf, now)
+    serious = [concern for concern in found if not concern.may_pass or _key(concern) in told]
+    keys = frozenset(map(_key, serious))
+    is_reminder = bool(keys) and not _is_within(limits.ALERT_REMINDER, hook.told_at, now)
+    if keys - told or (told and not keys) or is_reminder:
+        return Alert(_call(db, vault, hook, serious, is_test=False), keys)
+    return None
+
+
+def trial(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Alert:
+    return Alert(_call(db, vault, _require(db), attention.concerns(db, shelf, now), is_test=True), None)
+
+
+def finish(db: Connection, alert: Alert, outcome: kinds.Outcome, now: int) -> None:
+    """One that failed is not recorded as told, so the next check sends it again."""
+    same_hook = update(alert_hooks).filter_by(secret=alert.call.locked_secret)
+    db.execute(same_hook.values(answer=outcome.answer, is_failing=not outcome.ok))
+    if outcome.ok and alert.keys is not None:
+        db.execute(same_hook.values(told="\n".join(sorted(alert.keys)), told_at=now))
+
+
+def _call(db: Connection, vault: Vault, hook: Record, concerns: list[Concern], is_test: bool) -> Call:
+    url, listed = settings.url(db), concerns[:_MOST_LISTED]
+    what = "needs attention:" if concerns else "needs no attention."
+    lines = [f"{'Test: ' * is_test}{f'The provisioner at {url}' if url else 'The provisioner'} {what}"]
+    lines += [f"- {concern.text}" for concern in listed]
+    lines += [f"- {len(concerns) - len(listed):,} more are on the dashboard."] if len(concerns) > len(listed) else []
+    body = {"alert": "agentwatch-provisioner", "text": "\n".join(lines), "url": url, "test": is_test or None}
+    body_json = to_json(body | {"count": len(concerns), "concerns": [concern.to_json() for concern in listed]})
+    target = (kinds.WEBHOOK, vault.unlock(hook.url), hook.secret, settings.allows_private(db))
+    return Call(*target, webhook.new_id(), body_json)
+
+
+def _key(concern: Concern) -> str:
+    return " ".join((concern.kind, *concern.subject.split()))
+
+
+def _is_within(period: int, moment: int | None, now: int) -> bool:
+    return moment is not None and abs(now - moment) < period  # Either way, since hosts' clocks differ.
+
+
+def _require(db: Connection) -> Record:
+    hook = find(db)
+    if hook is None:
+        raise errors.UnknownDoorbell("No alert webhook is set.", "Run: agentwatch provisioner alert set --url URL")
+    return hook

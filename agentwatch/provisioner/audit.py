@@ -1,0 +1,49 @@
+"""The audit log: who changed what. An entry commits with its change, and holds no secret and no mail."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from agentwatch import limits
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import audit
+
+
+class Actor(NamedTuple):
+    """Who acts, and when."""
+
+    name: str
+    now: int
+    via: str | None = None
+
+
+def operator(now: int, via: str) -> Actor:
+    return Actor("operator", now, via)
+
+
+def machine(name: str, now: int) -> Actor:
+    return Actor(f"machine:{name}", now)
+
+
+def anonymous(now: int, client: str) -> Actor:
+    return Actor("anonymous", now, client)
+
+
+def record(db: Connection, by: Actor, action: str, machine: str | None, detail: str) -> None:
+    """`detail` goes on from the actor's name, as in "reserved the name alpha"."""
+    db.execute(
+        insert(audit).values(at=by.now, actor=by.name, via=by.via, action=action, machine=machine, detail=detail)
+    )
+    own = audit.c.actor == by.name
+    too_old = select(audit.c.seq).where(own).order_by(audit.c.seq.desc()).offset(limits.AUDIT_ROWS).limit(1)
+    db.execute(delete(audit).where(own, audit.c.seq <= too_old.scalar_subquery()))
+
+
+def latest(
+    db: Connection, limit: int, machine: str | None = None, before: int | None = None
+) -> tuple[list[Record], int]:
+    """Entries, the newest first, and how many older ones there are."""
+    which = [audit.c.machine == machine] if machine else []
+    which += [audit.c.seq < before] if before else []
+    found = list(db.execute(select(audit).where(*which).order_by(audit.c.seq.desc()).limit(limit)))
+    return found, db.execute(select(func.count()).select_from(audit).where(*which)).scalar_one() - len(found)

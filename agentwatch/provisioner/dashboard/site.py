@@ -1,0 +1,99 @@
+"""The dashboard's routes, and what each request goes through before its page."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from agentwatch import errors
+from agentwatch.provisioner import logs, passes, settings
+from agentwatch.provisioner.dashboard import joining, machine, overview, preferences
+from agentwatch.provisioner.dashboard.entrance import Entrance
+from agentwatch.provisioner.parts import Parts
+from agentwatch.web.frame import Frame
+from agentwatch.web.visit import Visit
+
+Page = Callable[[Visit], Awaitable[Response]]
+
+_NAVIGATION = {"/": "Overview", "/audit": "Audit log", "/settings": "Settings"}
+_COOKIE = "agentwatch-dashboard"
+
+# Any other error that a page does not show in its own form is the provisioner's trouble.
+_STATUS: dict[type[errors.AgentwatchError], int] = {
+    errors.Usage: 400,
+    errors.BadSignature: 403,
+    errors.UnknownMachine: 404,
+    errors.UnknownDoorbell: 404,
+    errors.TooLarge: 413,
+}
+
+
+class Dashboard:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._frame = parts, Frame(Path(__file__).with_name("templates"), _NAVIGATION)
+        self._entrance = Entrance(parts)
+
+    def routes(self) -> list[Route]:
+        parts, entrance = self._parts, self._entrance
+        public: list[tuple[str, str, Page]] = [
+            ("GET", "/login", entrance.login_form),
+            ("POST", "/login", entrance.log_in),
+            ("GET", "/setup", entrance.setup_form),
+            ("POST", "/setup", entrance.set_up),
+        ]
+        private: list[tuple[str, str, Page]] = [
+            ("POST", "/logout", entrance.log_out),
+            ("GET", "/audit", partial(overview.audit_log, parts)),
+            ("GET", "/new", joining.name_form),
+            ("POST", "/new", partial(joining.reserve, parts)),
+            ("GET", "/approve", partial(joining.code_form, parts)),
+            ("POST", "/approve", partial(joining.approve, parts)),
+            ("GET", "/machines/{name}", partial(machine.show, parts)),
+            ("POST", "/machines/{name}/invite", partial(machine.invite, parts)),
+            ("POST", "/machines/{name}/revoke", partial(machine.revoke, parts)),
+            ("POST", "/machines/{name}/doorbells/{agent}", partial(machine.set_doorbell, parts)),
+            ("POST", "/machines/{name}/doorbells/{agent}/test", partial(machine.ring_doorbell, parts)),
+            ("POST", "/machines/{name}/doorbells/{agent}/remove", partial(machine.remove_doorbell, parts)),
+            ("GET", "/settings", partial(preferences.show, parts)),
+            ("POST", "/settings/alert", partial(preferences.set_alert, parts)),
+            ("POST", "/settings/alert/test", partial(preferences.send_alert, parts)),
+            ("POST", "/settings/alert/remove", partial(preferences.remove_alert, parts)),
+            ("POST", "/settings/password", partial(preferences.change_password, parts, entrance)),
+        ]
+        pages = public + [(method, path, partial(_if_logged_in, page)) for method, path, page in private]
+        return self._frame.routes() + [
+            Route(path, partial(self._respond, page), methods=[method]) for method, path, page in pages
+        ]
+
+    async def front_page(self, request: Request) -> Response:
+        """`/`, which is also where curl finds the installer."""
+        return await self._respond(partial(_if_logged_in, partial(overview.show, self._parts)), request)
+
+    async def _respond(self, page: Page, request: Request) -> Response:
+        writer, now = self._parts.writer, self._parts.clock()
+        visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=True)  # For an error that comes first.
+        try:
+            url = await writer.read(settings.url) or ""
+            visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=url.startswith("https:"))
+            visit.is_logged_in = await writer.read(lambda db: passes.holds(db, passes.SESSION, visit.token, now))
+            if request.method == "POST":
+                await visit.read_form()
+            return await page(visit)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except errors.AgentwatchError as error:
+            if type(error) in _STATUS:
+                return visit.page("error.html", error, _STATUS[type(error)])
+            logs.failure("dashboard", error)
+            vague = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
+            return visit.page("error.html", error if visit.is_logged_in else vague, 503)
+
+
+async def _if_logged_in(page: Page, visit: Visit) -> Response:
+    if visit.is_logged_in:
+        return await page(visit)
+    return visit.redirect("/login" if visit.form or visit.path == "/" else f"/login?next={quote(visit.path)}")

@@ -1,0 +1,63 @@
+"""The dashboard's password, the link that sets the first one, and the count of wrong guesses."""
+
+from sqlalchemy import Connection, delete, insert, select
+
+from agentwatch import errors, limits
+from agentwatch.provisioner import audit, passes, settings
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage.tables import guesses
+from agentwatch.times import DAY, SECOND, in_words
+from agentwatch.web import passwords
+
+
+def password_hash(db: Connection) -> str | None:
+    return settings.get(db, "password")
+
+
+def set_password(db: Connection, hashed: str, by: Actor) -> None:
+    """This logs everyone out, and lets in at once an operator who had to wait."""
+    settings.put(db, "password", hashed)
+    for purpose in (passes.SESSION, passes.SETUP):
+        passes.void_all(db, purpose)
+    db.execute(delete(guesses))
+    audit.record(db, by, "password.set", None, "set the dashboard's password")
+
+
+def setup_token(db: Connection, now: int) -> str | None:
+    """None once there is a password."""
+    return None if password_hash(db) else passes.issue(db, passes.SETUP, now + limits.SETUP_LIFE)
+
+
+def refuse_if_waiting(db: Connection, client: str, now: int) -> int:
+    """Return the client's wrong guesses so far."""
+    last = db.execute(select(guesses).filter_by(client=client)).first()
+    if last is None:
+        return 0
+    full_wait = passwords.wait_after(last.failures)
+    left = min(last.at - now, 0) + full_wait  # A request that began before the last one can arrive here after it.
+    if left > 0 and last.at <= now + limits.CLOCK_SKEW:
+        wait = in_words(left) if left >= 120 * SECOND else f"{left // SECOND + 1} seconds"
+        raise errors.RateLimited("Too many wrong passwords came from your address.", f"Try again in {wait}.")
+    return int(last.failures)
+
+
+def begin_guess(db: Connection, client: str, now: int) -> None:
+    """A guess counts as wrong before it is checked, so that many at once gain nothing."""
+    failures = refuse_if_waiting(db, client, now) + 1
+    forget_guesses(db, client)
+    db.execute(insert(guesses).values(client=client, failures=failures, at=now))
+    if failures == limits.FREE_GUESSES + 1:
+        audit.record(db, audit.anonymous(now, client), "login.throttled", None, "gave too many wrong passwords")
+
+
+def forget_guesses(db: Connection, client: str) -> None:
+    db.execute(delete(guesses).filter_by(client=client))
+
+
+def start_session(db: Connection, by: Actor) -> str:
+    audit.record(db, by, "login", None, "logged in")
+    return passes.issue(db, passes.SESSION, by.now + limits.SESSION_LIFE)
+
+
+def sweep(db: Connection, now: int) -> None:
+    db.execute(delete(guesses).where(guesses.c.at < now - DAY))

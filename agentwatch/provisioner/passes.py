@@ -1,0 +1,46 @@
+"""Tokens that let their holder in. Only their hashes are stored, so a leaked database lets nobody in."""
+
+import secrets
+
+from sqlalchemy import Connection, delete, insert, select
+
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import passes
+from agentwatch.wire.releases import sha256_of
+
+SESSION = "session"
+SETUP = "setup"
+INVITE = "invite"
+METRICS = "metrics"
+
+
+def issue(db: Connection, purpose: str, expires_at: int, subject: str = "") -> str:
+    token = secrets.token_hex(32)
+    db.execute(insert(passes).values(digest=_digest(token), purpose=purpose, subject=subject, expires_at=expires_at))
+    return token
+
+
+def holds(db: Connection, purpose: str, token: str, now: int, subject: str = "") -> bool:
+    query = select(passes).filter_by(digest=_digest(token), purpose=purpose, subject=subject)
+    return db.execute(query.where(passes.c.expires_at > now)).first() is not None
+
+
+def open_for(db: Connection, purpose: str, subject: str, now: int) -> Record | None:
+    query = select(passes).filter_by(purpose=purpose, subject=subject)
+    return db.execute(query.where(passes.c.expires_at > now)).first()
+
+
+def void(db: Connection, token: str) -> None:
+    db.execute(delete(passes).filter_by(digest=_digest(token)))
+
+
+def void_all(db: Connection, purpose: str, subject: str = "") -> None:
+    db.execute(delete(passes).filter_by(purpose=purpose, subject=subject))
+
+
+def sweep(db: Connection, now: int) -> None:
+    db.execute(delete(passes).where(passes.c.expires_at <= now))
+
+
+def _digest(token: str) -> str:
+    return sha256_of(token.encode())  # A token is 256 random bits, so a slow hash would add nothing.

@@ -1,0 +1,1 @@
+"""The running service: its HTTP routes, its background work and its processes."""

@@ -1,0 +1,175 @@
+"""The HTTP routes that machines call. docs/protocol.md describes them."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from sqlalchemy import Connection
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from agentwatch import errors, limits
+from agentwatch.provisioner import boxes, exchange, logs, machines, presence, registrations, settings
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.posts import Taken
+from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.service.ringer import Ringer
+from agentwatch.times import SECOND
+from agentwatch.version import VERSION
+from agentwatch.web import bodies
+from agentwatch.web.clients import client_of
+from agentwatch.wire import requests
+from agentwatch.wire.encoding import Json, to_json
+from agentwatch.wire.exchange import Ask, Cursor
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import AGENT, MACHINE, Address
+from agentwatch.wire.registration import TOKEN
+
+# Any other error is the provisioner's own trouble.
+_STATUS: dict[type[errors.AgentwatchError], int] = {
+    errors.Malformed: 400,
+    errors.BadSignature: 401,
+    errors.ClockSkew: 401,
+    errors.NotRegistered: 403,
+    errors.NotReserved: 403,
+    errors.Revoked: 403,
+    errors.BadInvite: 403,
+    errors.AlreadyRegistered: 409,
+    errors.TooLarge: 413,
+    errors.RateLimited: 429,
+}
+
+Handler = Callable[[Request], Awaitable[Json]]
+
+
+class Api:
+    def __init__(self, parts: Parts, polls: Polls, ringer: Ringer) -> None:
+        self._writer, self._clock, self._polls, self._ringer = parts.writer, parts.clock, polls, ringer
+        self._identity = ""
+        self._large_bodies: Counter[str] = Counter()  # Those that are being read, by fingerprint.
+
+    def routes(self) -> list[Route]:
+        table: list[tuple[str, str, Handler]] = [
+            ("GET", "/healthz", self._health),
+            ("GET", "/v1/provisioner", self._hello),
+            ("POST", "/v1/register", self._register),
+            ("POST", "/v1/exchange", self._exchange),
+            ("POST", "/v1/wait", self._wait),
+        ]
+        return [Route(path, partial(self._respond, handler), methods=[method]) for method, path, handler in table]
+
+    async def _health(self, request: Request) -> Json:
+        await self._writer.read(settings.quotas)
+        return {"ok": True}
+
+    async def _hello(self, request: Request) -> Json:
+        return {"id": await self._writer.read(settings.identity), "version": VERSION}
+
+    async def _register(self, request: Request) -> Json:
+        keys, fields = await self._signed(request)
+        name, role = fields.text("machine", MACHINE), fields.text("role", WORD)
+        claim, client = registrations.Claim(name, role, keys, fields.optional_text("invite", TOKEN)), client_of(request)
+        standing = await self._writer.read(lambda db: registrations.standing(db, claim, self._clock()))
+        standing = standing or await self._writer.write(
+            lambda db: registrations.advance(db, claim, self._clock(), client)
+        )
+        return standing.to_json()
+
+    async def _exchange(self, request: Request) -> Json:
+        keys, fields = await self._signed(request)
+        ask, taken = Ask.from_json(fields), Taken()
+
+        def take(db: Connection) -> Taken:
+            taken = exchange.take(db, keys, ask, self._clock())
+            self._writer.database.announce(db, taken.touched)
+            return taken
+
+        if scope := await self._writer.read(lambda db: exchange.scope(db, keys, ask, self._clock())):
+            taken = await self._writer.write(take, scope)
+            self._polls.wake(taken.touched)
+            self._ringer.nudge()
+        reply = await self._writer.read(lambda db: exchange.answer(db, keys, ask, taken, self._clock()))
+        return reply.to_json()
+
+    async def _wait(self, request: Request) -> Json:
+        keys, fields = await self._signed(request)
+        cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
+        patience, name = min(fields.number("timeout"), limits.LONG_POLL), fields.optional_text("agent", AGENT)
+        deadline = time.monotonic() + patience / SECOND
+
+        def is_due(db: Connection) -> bool:
+            return boxes.has_news(db, machines.box_of(db, keys), cursor)
+
+        with self._polls.parked(keys.fingerprint) as woken:
+            if await self._writer.read(is_due):
+                return {"due": True}
+            machine = (await self._writer.read(lambda db: machines.box_of(db, keys))).machine
+            listener, until = (Address(machine, name or ""), secrets.token_hex(8)), self._clock() + patience
+            await self._writer.write(lambda db: presence.start_listening(db, *listener, until), {machine})
+            try:
+                while not self._polls.is_closed and await _is_set_first(woken, _disconnect(request), deadline):
+                    woken.clear()
+                    if await self._writer.read(is_due):
+                        return {"due": True}
+            finally:
+                await self._writer.write(lambda db: presence.stop_listening(db, *listener), {machine})
+        return {"due": await self._writer.read(is_due)}
+
+    async def _signed(self, request: Request) -> tuple[PublicKeys, Fields]:
+        bodies.refuse_past(request, limits.BODY_BYTES)
+        keys, audience = requests.claimed(request.headers)
+        if audience != self._identity:  # This is the first request, or a restore has changed who we are.
+            self._identity = await self._writer.read(settings.identity)
+        query = request.scope["query_string"].decode("latin-1")
+        target = request.scope["path"] + (query and f"?{query}")
+        signed = requests.Request(request.method, target, await self._body(request, keys))
+        return requests.verify(signed, request.headers, self._identity, self._clock()), Fields.parse(signed.body)
+
+    async def _body(self, request: Request, keys: PublicKeys) -> bytes:
+        """A signature can be checked only after the whole body. So only a registered key may send a large one."""
+        if (size := bodies.declared_size(request)) is not None and size <= limits.SMALL_BODY:
+            return await bodies.read(request, limits.SMALL_BODY)
+        if not await self._writer.read(lambda db: boxes.find(db, keys.fingerprint)):
+            if size is None:  # A proxy sends it in chunks.
+                return await bodies.read(request, limits.SMALL_BODY)
+            raise errors.NotRegistered("The provisioner does not know this machine's key.")
+        if self._large_bodies[keys.fingerprint] >= limits.LARGE_BODIES:
+            raise errors.RateLimited(f"This key is sending {limits.LARGE_BODIES} large requests already.")
+        self._large_bodies[keys.fingerprint] += 1
+        try:
+            return await bodies.read(request, limits.BODY_BYTES)
+        finally:
+            self._large_bodies -= Counter([keys.fingerprint])
+
+    async def _respond(self, handler: Handler, request: Request) -> Response:
+        try:
+            status, answer = 200, await handler(request)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except errors.AgentwatchError as error:
+            status, answer = _STATUS.get(type(error), 503), {"error": error.to_json()}
+            if status == 503:
+                logs.failure(request.scope["path"], error)
+                answer = {"error": errors.Unreachable("The provisioner cannot use its database.").to_json()}
+        return Response(to_json(answer | {"time": self._clock()}), status, media_type="application/json")
+
+
+async def _disconnect(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _is_set_first(event: asyncio.Event, other: Awaitable[object], deadline: float) -> bool:
+    """Wait for the event, the other thing or the deadline, whichever comes first."""
+    tasks = [asyncio.ensure_future(event.wait()), asyncio.ensure_future(other)]
+    try:
+        done, _ = await asyncio.wait(tasks, timeout=deadline - time.monotonic(), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return done == {tasks[0]}

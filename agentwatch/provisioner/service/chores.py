@@ -1,0 +1,68 @@
+"""Background work. Every process does all of it, and the database keeps two from doing one thing twice."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from sqlalchemy import Connection
+
+from agentwatch.provisioner import alerts, boxes, logins, logs, passes, presence, rings, traffic
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.polls import Polls
+from agentwatch.times import DAY, SECOND
+
+_SWEEP_SECONDS = 60  # Only frees space: an expired entry is never served, swept or not.
+_LOOK_SECONDS = 1
+_RETRY_SECONDS = 1
+
+
+class Chores:
+    def __init__(self, parts: Parts, polls: Polls) -> None:
+        self._parts, self._polls = parts, polls
+
+    async def sweep(self) -> None:
+        if not await self._parts.writer.write(lambda db: sweep(db, self._parts.clock())):
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def warn(self) -> None:
+        for warning in self._parts.shelf.warnings(self._parts.clock()):
+            logs.warning("manifest", message=warning)
+        await asyncio.sleep(DAY / SECOND)
+
+    async def alert(self) -> None:
+        writer, vault, shelf, caller, clock = self._parts
+        is_due = await writer.read(lambda db: alerts.is_check_due(db, vault, clock()))
+        is_ours = is_due and await writer.write(lambda db: alerts.claim_check(db, vault, clock()))
+        if is_ours and (alert := await writer.read(lambda db: alerts.news(db, vault, shelf, clock()))):
+            outcome = await caller.make(alert.call)
+            (logs.info if outcome.ok else logs.warning)("alert", answer=outcome.answer)
+            await writer.write(lambda db: alerts.finish(db, alert, outcome, clock()))
+        await asyncio.sleep(_LOOK_SECONDS)
+
+    async def follow_others(self) -> None:
+        """Their word is a hint only: a poll that is woken looks for itself."""
+        async for box in self._parts.writer.database.announcements():
+            if box is None:
+                self._polls.wake_all()
+            else:
+                self._polls.wake([box])
+
+
+def sweep(db: Connection, now: int) -> bool:
+    """Delete what has expired. Return whether more may be left."""
+    for module in (presence, rings, traffic, passes, logins):
+        module.sweep(db, now)
+    return boxes.sweep(db, now)
+
+
+async def forever(step: Callable[[], Awaitable[None]]) -> None:
+    """A full disk or a database's restart passes. The service is left alone for months and has to outlast it."""
+    last_failure = None
+    while True:
+        try:
+            await step()
+            last_failure = None
+        except Exception as error:
+            if repr(error) != last_failure:
+                logs.failure(step.__qualname__, error)
+            last_failure = repr(error)
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,90 @@
+"""`/metrics`, for Prometheus. Gauges come from the database, so every process gives the same; counters are its own."""
+
+import os
+import socket
+from collections import Counter as Tally
+from collections.abc import Iterable, Mapping
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from sqlalchemy import Connection, func, select
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from agentwatch.errors import AgentwatchError
+from agentwatch.provisioner import attention, doorbells, passes
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.storage import tables
+from agentwatch.times import SECOND
+
+_NAMED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/register", "/v1/provisioner", "/healthz", "/metrics")
+_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self, parts: Parts, polls: Polls) -> None:
+        self._parts, self._process = parts, f"{socket.gethostname()}:{os.getpid()}"
+        self._own = own = CollectorRegistry()
+        labels = ("process", "route", "status")
+        self._requests = Counter("agentwatch_requests", "Requests answered.", labels, registry=own)
+        self._rings = Counter("agentwatch_rings", "Tries of a ring.", ("process", "state"), registry=own)
+        self._exchanges = Histogram(
+            "agentwatch_exchange_seconds", "Time to answer an exchange.", ["process"], registry=own, buckets=_BUCKETS
+        )
+        open_polls = Gauge("agentwatch_open_polls", "Long polls that wait.", ["process"], registry=own)
+        open_polls.labels(self._process).set_function(polls.count)
+
+    def routes(self) -> list[Route]:
+        return [Route("/metrics", self._scrape)]
+
+    def count_request(self, path: str, status: int, seconds: float) -> None:
+        self._requests.labels(self._process, path if path in _NAMED_ROUTES else "other", status).inc()
+        if path == "/v1/exchange":
+            self._exchanges.labels(self._process).observe(seconds)
+
+    def count_ring(self, state: str) -> None:
+        self._rings.labels(self._process, doorbells.STATES[state]).inc()
+
+    async def _scrape(self, request: Request) -> Response:
+        writer, clock = self._parts.writer, self._parts.clock
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        try:
+            if scheme.lower() != "bearer" or not await writer.read(
+                lambda db: passes.holds(db, passes.METRICS, token.strip(), clock())
+            ):
+                words = "This needs the bearer token from: agentwatch provisioner metrics-token\n"
+                return PlainTextResponse(words, 401, {"www-authenticate": "Bearer"})
+            shared = await writer.read(self._gauges)
+        except AgentwatchError:
+            return PlainTextResponse("The provisioner cannot use its database.\n", 503)
+        return Response(generate_latest(shared) + generate_latest(self._own), media_type=CONTENT_TYPE_LATEST)
+
+    def _gauges(self, db: Connection) -> CollectorRegistry:
+        registry, now = CollectorRegistry(), self._parts.clock()
+
+        def gauge(name: str, meaning: str, value: float | None) -> None:
+            Gauge(f"agentwatch_{name}", meaning, registry=registry).set(value or 0)
+
+        def tally(name: str, meaning: str, label: str, every: Iterable[str], counts: Mapping[str, int]) -> None:
+            family = Gauge(f"agentwatch_{name}", meaning, [label], registry=registry)
+            for value in every:
+                family.labels(value).set(counts[value])
+
+        states = Tally[str](db.scalars(select(tables.machines.c.state)))
+        tally("machines", "Machines.", "state", ("reserved", "registered", "revoked"), states)
+        bells = Tally(doorbells.STATES[state] for state in db.scalars(select(tables.doorbells.c.state)))
+        tally("doorbells", "Doorbells.", "state", doorbells.STATES.values(), bells)
+        concerns = Tally(concern.kind for concern in attention.concerns(db, self._parts.shelf, now))
+        tally("concerns", "What needs attention.", "kind", attention.KINDS, concerns)
+
+        unread, boxes = tables.unread.c, tables.boxes.c
+        mails, oldest = db.execute(
+            select(func.count(), func.min(unread.arrived_at)).where(unread.expires_at > now)
+        ).one()
+        gauge("unread_mails", "Mail with no read receipt.", mails)
+        gauge("oldest_unread_seconds", "Age of the oldest such mail.", oldest and (now - oldest) / SECOND)
+        entries, size = db.execute(select(func.sum(boxes.entries), func.sum(boxes.bytes))).one()
+        gauge("box_entries", "Entries in all boxes.", entries)
+        gauge("box_bytes", "Bytes in all boxes.", size)
+        return registry

@@ -1,0 +1,65 @@
+"""Ring delivery. Each ring is a task of its own, so a slow webhook delays no other."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from agentwatch import limits
+from agentwatch.doorbell.kinds import Outcome
+from agentwatch.errors import AgentwatchError
+from agentwatch.provisioner import logs, rings
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.metrics import Metrics
+from agentwatch.times import SECOND
+
+_TICK_SECONDS = 0.5  # How late a planned ring can be. New mail does not wait for a tick.
+
+
+class Ringer:
+    def __init__(self, parts: Parts, metrics: Metrics) -> None:
+        self._parts, self._metrics = parts, metrics
+        self._nudged = asyncio.Event()
+        self._ringing: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    async def step(self) -> None:
+        """Start the rings that are due, then wait until more may be."""
+        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
+        self._nudged.clear()
+        room = limits.RINGS_AT_ONCE - len(self._ringing)
+        if (due := await writer.read(lambda db: rings.due(db, vault, clock(), room))) and not self._is_closed:
+            scope = {agent.machine for agent in due}
+            for ring in await writer.write(lambda db: rings.claim(db, vault, clock(), due), scope):
+                task = asyncio.create_task(self._ring(ring))
+                self._ringing.add(task)
+                task.add_done_callback(self._ringing.discard)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._nudged.wait(), _TICK_SECONDS)
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    async def drain(self) -> None:
+        """Let the rings under way end, so that a clean stop repeats none."""
+        await asyncio.gather(*self._ringing, return_exceptions=True)
+
+    async def _ring(self, ring: rings.Ring) -> None:
+        give_up = time.monotonic() + rings.LEASE / SECOND
+        outcome = await self._parts.caller.make(ring.call)
+        facts = {"agent": str(ring.agent), "id": ring.call.id, "state": outcome.state, "answer": outcome.answer}
+        (logs.info if outcome.ok else logs.warning)("ring", **facts)
+        self._metrics.count_ring(outcome.state)
+        while not await self._record(ring, outcome) and time.monotonic() < give_up:
+            await asyncio.sleep(_TICK_SECONDS)  # A ring that is not recorded goes again, and costs a second run.
+        self.nudge()
+
+    async def _record(self, ring: rings.Ring, outcome: Outcome) -> bool:
+        writer, clock = self._parts.writer, self._parts.clock
+        try:
+            await writer.write(lambda db: rings.finish(db, ring, outcome, clock()), {ring.agent.machine})
+        except AgentwatchError:
+            return False
+        return True

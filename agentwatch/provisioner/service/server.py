@@ -1,0 +1,112 @@
+"""One process of the service: the routes and the background work, on one event loop."""
+
+import asyncio
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import NamedTuple
+
+import uvicorn
+from starlette.applications import Starlette
+
+from agentwatch import limits
+from agentwatch.provisioner import logs
+from agentwatch.provisioner.caller import Caller
+from agentwatch.provisioner.dashboard.site import Dashboard
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.places import Places
+from agentwatch.provisioner.service.api import Api
+from agentwatch.provisioner.service.chores import Chores, forever
+from agentwatch.provisioner.service.connections import ImpatientConnection
+from agentwatch.provisioner.service.downloads import Downloads
+from agentwatch.provisioner.service.gate import Gate
+from agentwatch.provisioner.service.metrics import Metrics
+from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.service.ringer import Ringer
+from agentwatch.provisioner.service.tls import Certificate
+from agentwatch.provisioner.storage.opening import open_database
+from agentwatch.provisioner.storage.writer import Writer
+from agentwatch.provisioner.vault import Vault
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import SECOND, Clock
+from agentwatch.version import VERSION
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Options(NamedTuple):
+    where: Places
+    certificate: Certificate | None
+    proxies: list[str]  # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
+    clock: Clock
+
+
+def serve(options: Options, listener: socket.socket) -> None:
+    """Return after a clean stop."""
+    with closing(open_database(options.where.database)) as database:
+        vault, shelf = Vault(options.where.vault_key), Shelf(options.where.releases)
+        service = _Service(Parts(Writer(database), vault, shelf, Caller(vault, options.clock), options.clock), options)
+        for stop in STOP_SIGNALS:  # uvicorn raises the signal again once it has stopped cleanly.
+            signal.signal(stop, service.handle_exit)
+        service.run([listener])
+
+
+class _Service(uvicorn.Server):
+    def __init__(self, parts: Parts, options: Options) -> None:
+        self._certificate = certificate = options.certificate
+        self._loaded = certificate and certificate.changed_at()
+        self._polls = Polls()
+        metrics, dashboard = Metrics(parts, self._polls), Dashboard(parts)
+        self._ringer, self._chores = Ringer(parts, metrics), Chores(parts, self._polls)
+        self._tasks: list[asyncio.Task[None]] = []
+        sites = (Api(parts, self._polls, self._ringer), Downloads(parts, dashboard.front_page), metrics, dashboard)
+        app = Starlette(routes=[route for site in sites for route in site.routes()])
+        app.router.redirect_slashes = False  # That redirect would be built from the Host header.
+        super().__init__(
+            uvicorn.Config(
+                Gate(app, parts, metrics),
+                http=ImpatientConnection,
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                forwarded_allow_ips=options.proxies,
+                ssl_certfile=certificate and str(certificate.chain),
+                ssl_keyfile=certificate and str(certificate.key),
+                ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",  # For TLS 1.2. Older uvicorns default to weak ones.
+                timeout_keep_alive=limits.IDLE_CONNECTION // SECOND,
+                timeout_graceful_shutdown=limits.STOP_GRACE // SECOND,
+            )
+        )
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # Name lookups run here. With a thread for each ring, one that hangs delays no other.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(limits.RINGS_AT_ONCE + 8))
+        await super().startup(sockets)
+        chores = self._chores
+        steps = [self._ringer.step, chores.sweep, chores.warn, chores.alert, chores.follow_others]
+        steps += [self._renew_certificate] if self._certificate else []
+        self._tasks = [asyncio.create_task(forever(step)) for step in steps]
+        logs.info("started", version=VERSION)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._polls.close()  # Or the stop would wait for each of them.
+        self._ringer.close()
+        await super().shutdown(sockets)
+        for task in self._tasks:
+            task.cancel()
+        await self._ringer.drain()
+        logs.info("stopped")
+
+    async def _renew_certificate(self) -> None:
+        """Certificates are renewed every few weeks, and nobody is there to restart the service."""
+        assert self._certificate is not None
+        assert self.config.ssl is not None
+        if (changed_at := self._certificate.changed_at()) != self._loaded:
+            self._certificate.check()
+            self._certificate.load_into(self.config.ssl)
+            self._loaded = changed_at
+            logs.info("certificate_loaded")
+        await asyncio.sleep(1)

@@ -1,0 +1,1 @@
+"""The database: its tables, SQLite and PostgreSQL behind one interface, and the one thread that writes."""

@@ -1,0 +1,92 @@
+"""What the provisioner asks of a database: transactions, an up-to-date schema, and word of other processes' posts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import Connection, Engine, Row, exc
+
+from agentwatch.errors import AgentwatchError, Damaged, NewerFormat
+from agentwatch.provisioner.storage import tables
+
+Record = Row[Any]
+
+# The machines whose rows a transaction may change. None is all of them, and the provisioner's own rows too.
+Scope = Collection[str] | None
+
+
+class Database(ABC):
+    way_out: str  # What to do if it is damaged.
+
+    def __init__(self, name: str, engine: Engine) -> None:
+        self.name, self._engine = name, engine  # The name is for messages, and holds no password.
+        try:
+            self.is_new = self._upgrade()
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One consistent view, which blocks no writer."""
+        with self._transaction() as db:
+            self._begin_reading(db)
+            yield db
+
+    @contextmanager
+    def writing(self, scope: Scope = None) -> Iterator[Connection]:
+        """A transaction that is on disk when the block ends. No other runs meanwhile whose scope overlaps."""
+        with self._transaction() as db:
+            self._begin_writing(db, scope)
+            yield db
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @abstractmethod
+    def announce(self, db: Connection, boxes: Collection[str]) -> None:
+        """Have the commit tell the other processes that these boxes grew."""
+
+    @abstractmethod
+    def announcements(self) -> AsyncIterator[str | None]:
+        """The boxes that other processes announce. None means that any may have been missed."""
+
+    @abstractmethod
+    def _begin_reading(self, db: Connection) -> None: ...
+
+    @abstractmethod
+    def _begin_writing(self, db: Connection, scope: Scope) -> None: ...
+
+    @abstractmethod
+    def _explain(self, error: BaseException | None) -> AgentwatchError | None:
+        """None for an error of the driver that can only be a bug."""
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as db:
+                yield db
+        except exc.DBAPIError as error:
+            if known := self._explain(error.orig):
+                raise known from error
+            raise
+
+    def _upgrade(self) -> bool:
+        """Return whether the database was empty."""
+        with self.reading() as db:
+            names = set(sqlalchemy.inspect(db).get_table_names())
+            if names and not names >= {"alembic_version", tables.boxes.name}:
+                raise Damaged(f"{self.name} is not a provisioner's database.", self.way_out)
+            found = db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one() if names else ""
+        if found > tables.REVISION:
+            raise NewerFormat(f"{self.name} has schema {found}; this build knows up to {tables.REVISION}.")
+        if found < tables.REVISION:
+            from alembic import command, config  # Slow to import, and rarely needed.
+
+            with self.writing() as db:  # Alembic looks again, so processes that start together migrate once.
+                alembic = config.Config(attributes={"connection": db})
+                alembic.set_main_option("script_location", f"{__package__}:migrations")
+                command.upgrade(alembic, "head")
+        return not names

@@ -1,0 +1,101 @@
+"""PostgreSQL: any number of processes, which take turns machine by machine.
+
+A writer first takes an advisory lock for each machine in its scope, in a fixed order. So no two deadlock, each sees
+all that came before it, and the code above is the same as on SQLite.
+"""
+
+import zlib
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+import psycopg
+import sqlalchemy
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import Connection, text
+
+from agentwatch import limits
+from agentwatch.errors import AgentwatchError, DatabaseFailed, Usage
+from agentwatch.provisioner.storage.database import Database, Scope
+
+_CHANNEL = "agentwatch_boxes"
+_LOCKS = 0x61677774  # "agwt": keeps our advisory locks apart from any other program's.
+_EVERYTHING = -1
+_STRIPES = 256  # Machines share locks, since PostgreSQL has room for a few thousand in all.
+
+# Unless the URL says otherwise. They turn a host that vanished into an error within half a minute.
+_PATIENCE = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+_PATIENCE |= {"tcp_user_timeout": limits.DATABASE_WAIT}
+
+_SESSION = f"""
+    SET lock_timeout = {limits.DATABASE_WAIT};
+    SET idle_in_transaction_session_timeout = {limits.DATABASE_STALL};
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+
+class Postgres(Database):
+    way_out = "Give the URL of an empty database, or of one that a provisioner has used."
+
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)  # libpq reads it, so it means what it means to psql.
+        except (psycopg.ProgrammingError, UnicodeError):
+            raise Usage(  # libpq's own words would quote the password.
+                "The database's URL cannot be read.",
+                "Write it as postgresql://USER@HOST/NAME, with any special character percent-encoded.",
+            ) from None
+        if "@" in f"{given.get('host')}{given.get('port')}{given.get('dbname')}":
+            raise Usage("The database's URL has a stray @.", "In a password, write @ as %40 and / as %2F.")
+        self._options: dict[str, Any] = {"application_name": "agentwatch"} | _PATIENCE | given
+        port = f":{given['port']}" if "port" in given else ""
+        name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        engine = sqlalchemy.create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            pool_pre_ping=True,  # After a restart of PostgreSQL, the first request already works.
+            pool_size=limits.DATABASE_READERS + 1,
+            use_native_hstore=False,
+            hide_parameters=True,
+        )
+        super().__init__(name, engine)
+
+    def announce(self, db: Connection, boxes: Collection[str]) -> None:
+        if boxes:
+            notify = text("SELECT pg_notify(:channel, box) FROM unnest(CAST(:boxes AS text[])) AS box")
+            db.execute(notify, {"channel": _CHANNEL, "boxes": list(boxes)})
+
+    async def announcements(self) -> AsyncIterator[str | None]:
+        try:
+            async with await psycopg.AsyncConnection.connect(autocommit=True, **self._options) as connection:
+                await connection.execute(f"LISTEN {_CHANNEL}")
+                yield None
+                async for notice in connection.notifies():
+                    yield notice.payload
+        except psycopg.Error as error:
+            raise self._explain(error) or error from None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(**self._options)
+        connection.execute(_SESSION)
+        connection.commit()
+        return connection
+
+    def _begin_reading(self, db: Connection) -> None:
+        db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    def _begin_writing(self, db: Connection, scope: Scope) -> None:
+        if scope is None:
+            db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCKS}, {_EVERYTHING})")
+            return
+        stripes = sorted({zlib.crc32(machine.encode()) % _STRIPES for machine in scope})
+        locks = [f"SELECT pg_advisory_xact_lock_shared({_LOCKS}, {_EVERYTHING})"]
+        locks += [f"SELECT pg_advisory_xact_lock({_LOCKS}, {stripe})" for stripe in stripes]
+        db.exec_driver_sql(";".join(locks))
+
+    def _explain(self, error: BaseException | None) -> AgentwatchError | None:
+        is_refusal = isinstance(error, psycopg.errors.InsufficientPrivilege | psycopg.errors.InvalidSchemaName)
+        if not is_refusal and not isinstance(error, psycopg.OperationalError | psycopg.InternalError):
+            return None
+        words = str(error).strip().partition("\n")[0].rstrip(".")
+        return DatabaseFailed(f"Cannot use {self.name}: {words}.")

@@ -1,0 +1,52 @@
+"""SQLite: one file, one writer at a time, and one process that serves."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Collection
+from pathlib import Path
+
+import sqlalchemy
+from sqlalchemy import Connection, event
+
+from agentwatch import files, limits
+from agentwatch.errors import AgentwatchError
+from agentwatch.provisioner.storage.database import Database, Scope
+from agentwatch.times import SECOND
+
+
+class Sqlite(Database):
+    way_out = "Stop the provisioner, and run agentwatch provisioner restore FILE; machines post again what it lacks."
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        files.make_private_folder(path.parent)
+        if not path.exists():
+            path.touch(mode=0o600)  # SQLite gives its other files the same mode.
+        engine = sqlalchemy.create_engine(
+            sqlalchemy.URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": limits.DATABASE_WAIT / SECOND},
+            hide_parameters=True,
+        )
+        event.listen(engine, "connect", _configure)
+        super().__init__(str(path), engine)
+
+    def announce(self, db: Connection, boxes: Collection[str]) -> None:
+        """There is no other process to tell."""
+
+    async def announcements(self) -> AsyncIterator[str | None]:
+        yield await asyncio.Future()  # None ever comes.
+
+    def _begin_reading(self, db: Connection) -> None:
+        db.exec_driver_sql("BEGIN")
+
+    def _begin_writing(self, db: Connection, scope: Scope) -> None:
+        db.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def _explain(self, error: BaseException | None) -> AgentwatchError | None:
+        return files.explain_sqlite(error, self.path, self.way_out) if isinstance(error, sqlite3.Error) else None
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # The driver would begin too late, and never for a read.
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")  # "Held" means on disk.

@@ -1,0 +1,232 @@
+"""The provisioner's tables as they are today. A change here needs a migration; a test compares the two."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0002"
+
+metadata = MetaData()
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+machines = Table(
+    "machines",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("state", Text, nullable=False),  # reserved, registered or revoked
+    Column("box", Text),
+    Column("last_seen", BigInteger),
+    Column("version", Text),
+    Column("address", Text),  # The URL at which it last reached the provisioner.
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("machine", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+)
+
+# Keys that wait for the operator's approval.
+registrations = Table(
+    "registrations",
+    metadata,
+    Column("code", Text, primary_key=True),
+    Column("machine", Text, nullable=False),
+    Column("public_keys", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+# One for each key that was ever approved, so that an ended key cannot come back.
+boxes = Table(
+    "boxes",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),
+    Column("machine", Text, nullable=False),
+    Column("public_keys", Text, nullable=False),
+    Column("ended", Text),  # key_changed or revoked
+    Column("last_number", BigInteger, nullable=False),
+    Column("last_tag", Text),
+    Column("entries", BigInteger, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+)
+
+# How much of a box one sender fills.
+shares = Table(
+    "shares",
+    metadata,
+    Column("box", Text, primary_key=True),
+    Column("sender", Text, primary_key=True),
+    Column("entries", BigInteger, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+)
+
+# How much of a quota a key has used since its period began.
+rates = Table(
+    "rates",
+    metadata,
+    Column("box", Text, primary_key=True),
+    Column("quota", Text, primary_key=True),
+    Column("since", BigInteger, nullable=False),
+    Column("used", Integer, nullable=False),
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("box", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("tag", Text, nullable=False),
+    Column("sender", Text, nullable=False),  # A fingerprint; for a bounce, that of the box that ended.
+    Column("item_id", Text, nullable=False),
+    Column("digest", Text),
+    Column("link", Text),  # Set on offers and statements only.
+    Column("bounce", Text),  # The reason's code, on an entry that has no item.
+    Column("size", Integer, nullable=False),
+    Column("keep_until", BigInteger, nullable=False),
+    Column("item", LargeBinary),
+    Index("entries_by_item", "box", "sender", "item_id"),
+    Index("entries_by_expiry", "keep_until"),
+    Index("entries_by_link", "link"),
+)
+
+# Which keys have signed which link, as far as the routes of their statements show.
+sides = Table(
+    "sides",
+    metadata,
+    Column("link", Text, primary_key=True),
+    Column("signer", Text, primary_key=True),
+    Column("peer", Text, primary_key=True),
+    Column("removed", Boolean, nullable=False),
+    Index("sides_by_signer", "signer"),
+)
+
+# Mail for which no read receipt has come.
+unread = Table(
+    "unread",
+    metadata,
+    Column("machine", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),  # Of its entry in the recipient's box.
+    Column("agent", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("sender", Text, nullable=False),  # MACHINE/AGENT
+    Column("sender_key", Text, nullable=False),
+    Column("arrived_at", BigInteger, nullable=False),
+    Column("may_ring_at", BigInteger, nullable=False),
+    Column("delivered", Boolean, nullable=False),  # A receipt has said so.
+    Column("rung", Boolean, nullable=False),
+    Column("named", Boolean, nullable=False),  # A ring has named it, and not only counted it.
+    Column("expires_at", BigInteger, nullable=False),
+    Index("unread_by_agent", "machine", "agent", "rung", "may_ring_at"),
+    Index("unread_by_id", "sender_key", "id"),
+    Index("unread_by_expiry", "expires_at"),
+)
+
+doorbells = Table(
+    "doorbells",
+    metadata,
+    Column("machine", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("url", Text, nullable=False),
+    Column("secret", Text, nullable=False),  # Encrypted by the vault.
+    Column("state", Text, nullable=False),  # One of the policy's.
+    Column("answer", Text, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("retry_at", BigInteger),
+    Column("reminders", Integer, nullable=False),
+    Column("due_at", BigInteger),  # What the policy said at `planned_at`.
+    Column("planned_at", BigInteger, nullable=False),
+    Column("ring_id", Text),  # The ring that is being tried, and the last entry that it is for.
+    Column("ring_through", BigInteger),
+    Column("leased_at", BigInteger),
+    Index("doorbells_by_due", "due_at"),
+    Index("doorbells_by_plan", "planned_at"),
+)
+
+# Every try of the last days.
+rings = Table(
+    "rings",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("machine", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("ok", Boolean, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("is_test", Boolean, nullable=False),
+    Index("rings_by_agent", "machine", "agent", "ok", "at"),
+    Index("rings_by_time", "at"),
+)
+
+# Open long polls of `wait mail`.
+listeners = Table(
+    "listeners",
+    metadata,
+    Column("machine", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("until", BigInteger, nullable=False),
+)
+
+# How much mail came for a machine in each hour of the last days.
+traffic = Table(
+    "traffic",
+    metadata,
+    Column("machine", Text, primary_key=True),
+    Column("hour", BigInteger, primary_key=True),  # Its start.
+    Column("mails", Integer, nullable=False),
+)
+
+# Tokens that let their holder in: sessions, set-up links, invites, and the one for /metrics.
+passes = Table(
+    "passes",
+    metadata,
+    Column("digest", Text, primary_key=True),  # Of the token, which is kept nowhere.
+    Column("purpose", Text, nullable=False),
+    Column("subject", Text, nullable=False),  # For an invite, the machine.
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+# Wrong passwords in a row, by the client's address.
+guesses = Table(
+    "guesses",
+    metadata,
+    Column("client", Text, primary_key=True),
+    Column("failures", Integer, nullable=False),
+    Column("at", BigInteger, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),  # operator, anonymous, or machine:NAME
+    Column("via", Text),
+    Column("action", Text, nullable=False),
+    Column("machine", Text),
+    Column("detail", Text, nullable=False),
+    Index("audit_by_actor", "actor", "seq"),
+    Index("audit_by_machine", "machine", "seq"),
+)
+
+# One row at most.
+alert_hooks = Table(
+    "alert_hooks",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("url", Text, nullable=False),  # Encrypted by the vault, as is the secret: for a chat's webhook it is one.
+    Column("secret", Text, nullable=False),
+    Column("checked_at", BigInteger),
+    Column("told", Text, nullable=False),  # The keys of the concerns that the operator knows of, one on each line.
+    Column("told_at", BigInteger),
+    Column("answer", Text),
+    Column("is_failing", Boolean, nullable=False),
+)

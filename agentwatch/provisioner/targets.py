@@ -1,0 +1,46 @@
+"""The addresses that the provisioner calls, for a ring or an alert."""
+
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sqlalchemy import Connection
+
+from agentwatch import errors
+from agentwatch.doorbell import addresses, kinds
+from agentwatch.provisioner import settings
+from agentwatch.wire.urls import web_url
+
+
+class Call(NamedTuple):
+    kind: str
+    url: str
+    locked_secret: str
+    may_be_private: bool
+    id: str
+    body: bytes
+
+
+def url_of(typed: str) -> str:
+    try:
+        return web_url(typed).geturl()
+    except errors.Usage:  # Its message quotes the text, which may be a secret that was pasted in the wrong place.
+        raise errors.Usage(
+            "The URL is not a web address.", "Write it as https://HOST/PATH, with no user name, password or space."
+        ) from None
+
+
+def admitted(db: Connection, kind: str, typed: str) -> str:
+    """The URL, unless it is plain already that no call may go there. Each call checks the address again."""
+    url = url_of(typed)
+    parts = urlsplit(url)
+    private = addresses.refusal_of_host(parts.hostname or "")
+    if private and not settings.allows_private(db):
+        raise errors.PrivateAddress(f"{parts.hostname} is a {private} address.")
+    if kind != kinds.WEBHOOK and parts.scheme == "http" and not private:
+        raise errors.Usage("Over plain HTTP, anyone on the way could read the routine's key.", "Use https://.")
+    return url
+
+
+def host_of(url: str) -> str:
+    """All of a URL that is ever shown. Its path is often a secret."""
+    return urlsplit(url).netloc

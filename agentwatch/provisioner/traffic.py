@@ -1,0 +1,43 @@
+"""How much mail came, and how many rings went, hour by hour."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from agentwatch.provisioner.storage.tables import rings, traffic
+from agentwatch.times import DAY, HOUR
+
+
+class Hour(NamedTuple):
+    start: int
+    mails: int
+    rings: int
+    failed_rings: int
+
+    @property
+    def tries(self) -> int:
+        return self.rings + self.failed_rings
+
+
+def count_mail(db: Connection, machine: str, mails: int, now: int) -> None:
+    key = {"machine": machine, "hour": now - now % HOUR}
+    if not db.execute(update(traffic).filter_by(**key).values(mails=traffic.c.mails + mails)).rowcount:
+        db.execute(insert(traffic).values(mails=mails, **key))
+
+
+def last_day(db: Connection, now: int, machine: str | None = None) -> list[Hour]:
+    """24 hours, of which the last is the present one."""
+    first = now - now % HOUR - 23 * HOUR
+    whose = {"machine": machine} if machine else {}
+    mail = select(traffic.c.hour, func.sum(traffic.c.mails)).select_from(traffic).filter_by(**whose)
+    mails = {hour: int(count) for hour, count in db.execute(mail.group_by(traffic.c.hour))}
+    hour_of_ring = (rings.c.at - rings.c.at % HOUR).label("start")
+    ring = select(hour_of_ring, rings.c.ok, func.count()).select_from(rings).filter_by(is_test=False, **whose)
+    ring = ring.where(rings.c.at >= first).group_by("start", rings.c.ok)
+    tries = Counter({(hour, ok): count for hour, ok, count in db.execute(ring)})
+    return [Hour(at, mails.get(at, 0), tries[at, True], tries[at, False]) for at in range(first, first + DAY, HOUR)]
+
+
+def sweep(db: Connection, now: int) -> None:
+    db.execute(delete(traffic).where(traffic.c.hour < now - DAY))

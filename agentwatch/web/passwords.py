@@ -1,0 +1,45 @@
+"""Passwords: Argon2id through libsodium, and how long to wait after wrong ones."""
+
+import secrets
+import unicodedata
+
+from nacl.exceptions import CryptoError
+from nacl.pwhash import argon2id
+
+from agentwatch import limits
+from agentwatch.errors import Usage
+from agentwatch.wire.encoding import base32
+
+_PASSES, _MEMORY = 3, 64 * limits.MIB  # RFC 9106's choice for hosts that cannot spare 2 GiB.
+
+
+def new() -> str:
+    digits = base32(secrets.token_bytes(13), 20)
+    return "-".join(digits[start : start + 5] for start in range(0, 20, 5))
+
+
+def hashed(typed: str) -> str:
+    password = _as_meant(typed)
+    if len(password) < limits.PASSWORD_CHARS or not password.isprintable():
+        raise Usage(
+            f"A password is one line of at least {limits.PASSWORD_CHARS} characters.", "A few words make a good one."
+        )
+    return argon2id.str(password.encode(), opslimit=_PASSES, memlimit=_MEMORY).decode()
+
+
+def matches(stored: str, typed: str) -> bool:
+    try:
+        return argon2id.verify(stored.encode(), _as_meant(typed).encode())
+    except CryptoError:
+        return False
+
+
+def wait_after(failures: int) -> int:
+    """How long a client has to wait after so many wrong passwords in a row."""
+    extra = failures - limits.FREE_GUESSES
+    return 0 if extra < 0 else min(limits.GUESS_WAIT << min(extra, 16), limits.GUESS_WAIT_LAST)
+
+
+def _as_meant(typed: str) -> str:
+    """A pipe adds a line end, a phone a space, and keyboards spell é in two ways."""
+    return unicodedata.normalize("NFKC", typed).strip()

@@ -1,0 +1,91 @@
+"""One request from a browser: its cookie, its form, and the answers that it can get."""
+
+import hmac
+import re
+import secrets
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from agentwatch import limits
+from agentwatch.errors import AgentwatchError, BadSignature
+from agentwatch.times import SECOND
+from agentwatch.web import bodies
+from agentwatch.web.clients import client_of
+from agentwatch.web.frame import HEADERS, Frame
+from agentwatch.wire.urls import is_loopback
+
+_TOKEN = re.compile(r"[0-9a-f]{64}")
+
+
+class Visit:
+    """Every visitor gets a random token as a cookie, and forms are tied to it. A login replaces it with a session's."""
+
+    def __init__(self, request: Request, frame: Frame, cookie: str, now: int, is_behind_tls: bool) -> None:
+        self._request, self._frame = request, frame
+        self.now, self.client = now, client_of(request)
+        self.path, self.query = request.scope["path"], request.query_params
+        self.path_params: dict[str, str] = request.path_params
+        self.form: dict[str, str] = {}
+        self.is_logged_in = False
+
+        # Plain HTTP to another host gets a Secure cookie too, which browsers drop: no login works over it.
+        self._is_secure = is_behind_tls or request.scope["scheme"] == "https" or not is_loopback(_host(request))
+        self._cookie = f"__Host-{cookie}" if self._is_secure else cookie
+        self._sent = request.cookies.get(self._cookie, "")
+        self.token = self._sent if _TOKEN.fullmatch(self._sent) else secrets.token_hex(32)
+
+    async def read_form(self) -> None:
+        """Refuse one that did not come from a page of ours."""
+        body = await bodies.read(self._request, limits.SMALL_BODY)
+        form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+        is_from_here = self._request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+        if not (is_from_here and hmac.compare_digest(form.get("csrf", "").encode(), self._csrf.encode())):
+            raise BadSignature(
+                "This form is out of date, or came from another site. Nothing was changed.",
+                "Load the page again. It needs cookies, and HTTPS unless it is on this computer.",
+            )
+        self.form = form
+
+    def field(self, name: str) -> str:
+        return self.form.get(name, "")
+
+    def page(
+        self, template: str, error: AgentwatchError | None = None, status: int | None = None, **values: object
+    ) -> Response:
+        common = {"root": self._root, "path": self.path, "csrf": self._csrf, "now": self.now, "form": self.form}
+        state = {"is_logged_in": self.is_logged_in, "error": error, "notice": None}
+        html = self._frame.render(template, common | state | values)
+        return self._sealed(HTMLResponse(html, status or (400 if error else 200)))
+
+    def redirect(self, path: str) -> Response:
+        return self._sealed(Response(status_code=303, headers={"location": self._root + path.removeprefix("/")}))
+
+    def download(self, name: str, content: bytes) -> Response:
+        headers = {"content-disposition": f'attachment; filename="{name}"'}
+        return self._sealed(Response(content, headers=headers, media_type="application/octet-stream"))
+
+    @property
+    def _csrf(self) -> str:
+        return hmac.digest(self.token.encode(), b"csrf", "sha256").hex()
+
+    @property
+    def _root(self) -> str:
+        """Links are relative, so that they work at any address, and under any path that a proxy adds."""
+        depth: int = self._request.scope["raw_path"].count(b"/") - 1
+        return "../" * depth or "./"
+
+    def _sealed(self, response: Response) -> Response:
+        response.headers.update(HEADERS)
+        if self._request.scope["scheme"] == "https" and not is_loopback(_host(self._request)):
+            response.headers["strict-transport-security"] = "max-age=31536000"
+        # A post from another site comes without the cookie. A new one would log the operator out.
+        if self.token != self._sent and (self._request.method != "POST" or self.form):
+            life = limits.SESSION_LIFE // SECOND
+            response.set_cookie(self._cookie, self.token, life, secure=self._is_secure, httponly=True, samesite="lax")
+        return response
+
+
+def _host(request: Request) -> str:
+    return re.sub(r":[0-9]*$", "", request.headers.get("host", "")).strip("[]").lower()

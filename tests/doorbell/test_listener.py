@@ -1,0 +1,127 @@
+"""`doorbell listen` as a process. Its command reports to a server of the test's, which decides when each run ends."""
+
+import json
+import os
+import queue
+import socket
+import sys
+
+import pytest
+
+from agentwatch.doorbell import ring, webhook
+from agentwatch.machine.agents import HOST_VARIABLES
+from agentwatch.times import HOUR, system_clock
+from agentwatch.wire.names import Address
+from tests.support.browser import web_client
+from tests.support.servers import Answer, Server
+from tests.support.shell import PATIENCE, PROGRAM, Shell, finish
+
+SECRET = webhook.new_secret()
+REPORT = """
+import http.client, json, os, sys
+server = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+server.request("POST", "/", json.dumps({"pid": os.getpid(), "words": sys.argv[2:], **os.environ}))
+print("the run's own output")
+sys.exit(server.getresponse().status - 200)
+"""
+
+
+class Runs(Server):
+    def __init__(self):
+        super().__init__()
+        self._started, self._statuses = queue.SimpleQueue(), queue.SimpleQueue()
+        self.end = self._statuses.put
+
+    def answer(self, request):
+        self._started.put(request.json)
+        return Answer(200 + self._statuses.get())
+
+    def next(self):
+        return self._started.get(timeout=PATIENCE)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    (tmp_path / "secret").write_bytes(f"\ufeff{SECRET}\r\n".encode())
+    shell = Shell(tmp_path, AGENTWATCH_AGENT="someone-else", **dict.fromkeys(HOST_VARIABLES, "the-starters-chat"))
+    yield shell
+    shell.close()
+
+
+@pytest.fixture
+def runs():
+    with Runs() as runs:
+        yield runs
+
+
+def listen(shell, *command):
+    flags = ["--json", "--agent", "Manager", "--secret-file", shell.home / "secret", "--listen", "127.0.0.1:0"]
+    process = shell.start("doorbell", "listen", *flags, "--", *map(str, command))
+    return process, json.loads(process.stdout.readline())["listening"]
+
+
+def post(url, id, *numbers, agent="manager", secret=SECRET, age=0, body=None):
+    body = body or ring.body(Address("beta", agent), [ring.Waiting(f"{n:020}", "a/b") for n in numbers], len(numbers))
+    with web_client(url) as client:
+        return client.post(
+            "/", content=body, headers=webhook.headers(id, body, secret, system_clock() - age)
+        ).status_code
+
+
+def numbers(run):
+    return [int(id) for id in run["AGENTWATCH_MAIL_IDS"].split(" ")]
+
+
+def test_one_run_at_a_time_and_rings_meanwhile_merge(shell, runs):
+    process, url = listen(shell, sys.executable, "-c", REPORT, runs.server_port, "--json", "--", "$(date)")
+    assert post(url, "a", 1) == 200
+    first = runs.next()
+    assert (numbers(first), first["AGENTWATCH_AGENT"], first["words"]) == ([1], "manager", ["--json", "--", "$(date)"])
+    assert (first.keys() & HOST_VARIABLES, first["HOME"]) == (set(), str(shell.home))
+    assert [post(url, "b", 2, 3), post(url, "a", 1), post(url, "c", 3, 4)] == [200, 200, 200]
+    runs.end(3)
+    second = runs.next()
+    assert numbers(second) == [2, 3, 4]
+
+    process.terminate()
+    result = finish(process)
+    assert (result.status, result.out, "ended with status 3" in result.err) == (0, "", True)
+    with pytest.raises(ProcessLookupError):
+        os.kill(second["pid"], 0)
+
+
+def test_only_a_fresh_signed_ring_for_its_agent_starts_a_run(shell, runs):
+    _, url = listen(shell, sys.executable, "-c", REPORT, runs.server_port)
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))), web_client(url) as client:  # Silent.
+        assert [
+            client.post("/", json={"ids": ["1" * 20]}).status_code,
+            post(url, "a", 1, secret=webhook.new_secret()),
+            post(url, "a", 2, age=HOUR),
+            post(url, "a", 3, agent="coder"),
+            post(url, "a", body=b'{"ring": "agentwatch-mail", "agent": "manager", "ids": ["; touch x"]}'),
+            post(url, "a", body=bytes(40_000)),
+            post(url, "test", body=ring.trial_body(Address("beta", "manager"))),
+            post(url, "a", 4),
+        ] == [401, 401, 401, 422, 400, 413, 200, 200]
+    assert numbers(runs.next()) == [4]
+
+
+def test_a_real_ring_has_the_mail_read(provisioner, alpha, beta):
+    (beta.home / "secret").write_text(SECRET)
+    process, url = listen(beta, "/bin/sh", "-c", f"'{PROGRAM}' mail get $AGENTWATCH_MAIL_IDS")
+    provisioner.ok("doorbell", "set", "beta/manager", "--url", url, "--secret-file", beta.home / "secret")
+    id = alpha.send("beta/manager")
+    assert any(b"ended with status 0" in line for line in process.stderr)
+    assert alpha.state(id) == "read"
+
+
+def test_mistakes_show_at_the_start(shell):
+    def refusal(secret, *rest):
+        result = shell.run("doorbell", "listen", "--agent", "a", "--secret-file", secret, *rest)
+        assert (result.status, SECRET in result.err) == (2, False)
+        return result.err
+
+    assert "after --" in refusal(shell.home / "secret", "/bin/true")
+    assert "after --" in refusal(shell.home / "secret", "--")
+    assert "is not a program" in refusal(shell.home / "secret", "--", "echo hi")
+    assert "no file of that name" in refusal(SECRET, "--", "/bin/true")

@@ -1,0 +1,141 @@
+"""The dashboard's guards, over plain HTTP. tests/scenarios/test_browser.py uses it as an operator does."""
+
+import re
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agentwatch import limits
+from agentwatch.provisioner.dashboard.site import Dashboard
+from agentwatch.provisioner.parts import Parts
+from agentwatch.times import DAY, HOUR, SECOND
+from agentwatch.wire.exchange import Ask
+from tests.support.browser import PASSWORD, Browser, words
+from tests.support.shell import until
+
+
+@pytest.fixture
+def browser(provisioner):
+    return Browser.logged_in(provisioner)
+
+
+def paths(method):
+    routes = Dashboard(Parts(*[None] * 5)).routes()
+    found = [route.path.format(name="alpha", agent="sol") for route in routes if method in route.methods]
+    return [path for path in found if not path.startswith("/static")]
+
+
+def test_the_set_up_link_works_once_and_only_the_first_start_prints_one(provisioner):
+    visitor, token = Browser(provisioner.url), provisioner.setup_url.partition("=")[2]
+    assert "no password yet" in words(visitor.get("/"))
+    assert visitor.get("/setup?token=" + "0" * 64).status_code == 403
+    form = {"csrf": visitor.csrf(provisioner.setup_url), "token": token}
+    for password, again in ((PASSWORD, "another long password"), ("short", "short")):
+        assert visitor.client.post("/setup", data=form | {"password": password, "again": again}).status_code == 400
+    Browser.logged_in(provisioner)
+    assert visitor.client.post("/setup", data=form | {"password": "x" * 20, "again": "x" * 20}).status_code == 403
+    assert provisioner.query("SELECT value FROM settings WHERE name = 'password'")[0][0].startswith("$argon2id$")
+    provisioner.restart()
+    assert (provisioner.setup_url, token in provisioner.log.read_text()) == (None, False)
+
+
+def test_every_page_needs_a_login_and_every_form_its_token(provisioner, alpha, browser):
+    visitor, before = Browser(provisioner.url), provisioner.ok("audit")
+    public, fields = {"/login", "/setup"}, {"name": "new", "confirm": "alpha", "url": "http://127.0.0.1:1"}
+    assert {visitor.get(path).url.path for path in {"/", *paths("GET")} - public} == {"/login"}
+    assert {visitor.submit(path, **fields).url.path for path in set(paths("POST")) - public} == {"/login"}
+    own, other = {"csrf": browser.csrf()}, {"csrf": visitor.csrf()}
+    for token, site in (({}, "same-origin"), (other, "same-origin"), (own, "same-site"), (own, "cross-site")):
+        posts = [
+            browser.client.post(path, data=fields | token, headers={"sec-fetch-site": site}) for path in paths("POST")
+        ]
+        assert ({response.status_code for response in posts}, len(posts) > 10) == ({403}, True)
+    assert (provisioner.ok("audit"), browser.is_logged_in()) == (before, True)
+
+
+def test_a_session_is_a_safe_cookie_that_ends(provisioner, browser):
+    def log_in(password=PASSWORD, **fields):
+        return browser.submit("/login", password=password, **fields)
+
+    stolen = Browser(provisioner.url, cookies=dict(browser.client.cookies))
+    assert stolen.is_logged_in()
+    browser.submit("/logout")
+    assert (browser.is_logged_in(), stolen.is_logged_in()) == (False, False)
+
+    planted = Browser(provisioner.url, cookies=dict(browser.client.cookies))
+    page = log_in(unicodedata.normalize("NFD", PASSWORD) + " ", next="//elsewhere.invalid")
+    assert (str(page.url), planted.is_logged_in()) == (f"{provisioner.url}/", False)
+    assert re.fullmatch(r"\S+; HttpOnly; Max-Age=604800; Path=/; SameSite=lax", page.history[0].headers["set-cookie"])
+    assert re.match(r"default-src 'none';(?!.*unsafe).*frame-ancestors 'none'", page.headers["content-security-policy"])
+    provisioner.advance(7 * DAY)
+    assert (browser.is_logged_in(), log_in(next="/audit").url.path) == (False, "/audit")
+
+    provisioner.ok("password", stdin=b"\xef\xbb\xbfa new password\r\n")
+    assert (browser.is_logged_in(), log_in().status_code, log_in("a new password").status_code) == (False, 403, 200)
+    change = {"password": PASSWORD, "again": PASSWORD}
+    assert browser.submit("/settings/password", current="a guess", **change).status_code == 400
+    assert "Changed the password" in words(browser.submit("/settings/password", current="a new password", **change))
+
+
+def test_wrong_passwords_are_throttled_by_address_even_all_at_once(provisioner, browser):
+    guesser = Browser(provisioner.url, headers={"x-forwarded-for": "192.0.2.1"})
+    form = {"csrf": guesser.csrf()}
+
+    def guess(password):
+        return guesser.client.post("/login", data=form | {"password": password}).status_code
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(guess, "abcdefgh")) == [403] * limits.FREE_GUESSES + [429] * 3
+    provisioner.restart()
+    assert guess(PASSWORD) == 429
+    assert Browser(provisioner.url).submit("/login", password=PASSWORD).status_code == 200
+    provisioner.advance(30 * SECOND)
+    assert guess("i") == 403
+    provisioner.advance(30 * SECOND)
+    assert guess(PASSWORD) == 429  # The wait has doubled.
+    provisioner.advance(30 * SECOND)
+    assert (guess(PASSWORD), "192.0.2.1 · gave too many wrong passwords" in provisioner.ok("audit")) == (200, True)
+
+
+def test_whatever_is_typed_stays_text(provisioner, alpha, browser):
+    typed = '"><script>alert(1)</script>\x00%_'
+    fields = dict.fromkeys(("name", "code", "fingerprint", "url", "kind", "secret", "confirm"), typed)
+    query = dict.fromkeys(("q", "code", "machine", "before", "agent", "done", "token", "next"), typed)
+    pages = [browser.get(path, params=query) for path in ("/", *paths("GET"))]
+    pages += [browser.get("/machines/%3Cscript%3Ea%00"), Browser(provisioner.url).get("/login", params=query)]
+    pages += [browser.submit(path, **fields) for path in paths("POST") if path != "/logout"]
+    assert [page.url for page in pages if "<script>a" in page.text or page.status_code >= 500] == []
+    assert sum("&lt;script&gt;a" in page.text for page in pages) > 5
+
+
+def test_a_machines_page_has_counts_ages_and_links_and_never_a_text(provisioner, alpha, beta, gamma, doorbell, browser):
+    gamma.ok("link", "offer", "beta")
+    alpha.send_many("beta/manager", ["a private text"] * 2)
+    until(lambda: provisioner.query("SELECT * FROM rings"))
+    provisioner.advance(3 * HOUR)
+    until(lambda: len(provisioner.query("SELECT * FROM rings")) == 2)
+    page = words(browser.get("/machines/beta"))
+    facts = ("Last seen3 hours ago", "Version0.1.0", "2, the oldest from 3 hours ago", f"alpha {alpha.fingerprint}")
+    assert [fact for fact in (*facts, "Mail: 2 Rings: 2 Failed tries: 0", beta.fingerprint) if fact not in page] == []
+    assert ("private" in page, "gamma" in page, "Mail: 0" in words(browser.get("/machines/alpha"))) == (
+        False,
+        False,
+        True,
+    )
+    alpha.ok("link", "remove", "beta")
+    assert alpha.fingerprint not in words(browser.get("/machines/beta"))
+
+
+def test_long_lists_are_cut_and_the_rest_can_be_reached(provisioner, alpha, browser):
+    alpha.client().exchange(Ask("0", agents=tuple(f"agent-{number:02}" for number in range(60))))
+    for number in range(limits.ROWS + 2):
+        provisioner.query(
+            "INSERT INTO machines (name, role, state) VALUES (?, 'mailbox', 'reserved')", f"m-{number:02}"
+        )
+    provisioner.ok("limits", *["box_entries=1000"] * limits.ROWS)
+    assert ("3 more" in words(browser.get("/")), "m-51" in words(browser.get("/?q=M-5"))) == (True, True)
+    pages = [words(browser.get(f"/machines/alpha{query}")) for query in ("", "?agent=agent-59")]
+    assert ["alpha/agent-59" in page for page in pages] == [False, True]
+    older = re.search(r'href="\./(audit\?[^"]*)"', browser.get("/audit").text)[1].replace("&amp;", "&")
+    assert "reserved the name alpha" in words(browser.get(older))

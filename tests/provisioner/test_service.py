@@ -1,0 +1,191 @@
+"""Running it: metrics, logs, limits on strangers, a clean stop, and TLS."""
+
+import select
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+import trustme
+from prometheus_client.parser import text_string_to_metric_families
+
+from agentwatch import limits
+from agentwatch.times import MINUTE
+from tests.support.browser import Browser, web_client
+from tests.support.parties import Peer
+from tests.support.servers import Tunnel
+from tests.support.shell import PATIENCE, until
+from tests.support.world import link
+
+
+def port_of(provisioner):
+    return int(provisioner.url.rpartition(":")[2])
+
+
+def connect(provisioner, sent=""):
+    connection = socket.create_connection(("127.0.0.1", port_of(provisioner)), PATIENCE)
+    connection.sendall(sent.encode())
+    return connection
+
+
+def head(keys, size):
+    return f"POST /v1/exchange HTTP/1.1\r\nhost: x\r\nagentwatch-keys: {keys.public}\r\ncontent-length: {size}\r\n\r\n"
+
+
+def test_metrics_need_the_token_and_count(provisioner, alpha, beta, doorbell):
+    alpha.send("beta/manager")
+    until(lambda: provisioner.events("ring"))
+    ended, token = (provisioner.ok("metrics-token").strip() for _ in range(2))
+    with web_client(provisioner.url) as web:
+        refused = [web.get("/metrics", headers={"authorization": header}) for header in ("", f"Bearer {ended}")]
+        assert [response.status_code for response in refused] == [401, 401]
+        text = web.get("/metrics", headers={"authorization": f"Bearer {token}"}).text
+    figures = {
+        " ".join((sample.name, *(value for name, value in sample.labels.items() if name != "process"))): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    expected = {"machines registered": 2, "unread_mails": 1, "box_entries": 6, "doorbells ready": 1}
+    expected |= {"rings_total ready": 1, "requests_total /metrics 401": 2, "concerns doorbell": 0}
+    assert {name: figures[f"agentwatch_{name}"] for name in expected} == expected
+
+
+def test_a_stop_releases_long_polls_and_the_log_is_json(provisioner, alpha):
+    with alpha.opened() as machine:
+        cursor = machine.cursor
+    with ThreadPoolExecutor() as pool:
+        poll = pool.submit(alpha.client().wait, cursor, "sol", limits.LONG_POLL)
+        until(lambda: provisioner.query("SELECT * FROM listeners"))
+        provisioner.process.terminate()
+        assert poll.result(PATIENCE) is False
+    provisioner.process.join()
+    assert (provisioner.process.exitcode, provisioner.query("SELECT * FROM listeners")) == (0, [])
+    assert [list(event)[:4] for event in provisioner.events("stopped")] == [["time", "level", "pid", "event"]]
+
+
+def test_a_large_body_is_refused_before_it_is_sent(provisioner, alpha):
+    def status(connection):
+        with connection:
+            return int(connection.recv(100).split()[1])
+
+    own = Peer.of(alpha).keys
+    assert status(connect(provisioner, head(own, limits.BODY_BYTES + 1))) == 413
+    assert status(connect(provisioner, head(Peer("stranger").keys, limits.SMALL_BODY + 1))) == 403
+    assert status(connect(provisioner, "POST /login HTTP/1.1\r\nhost: x\r\ncontent-length: 99999\r\n\r\n")) == 413
+    with ExitStack() as stack:
+        waiting = [stack.enter_context(connect(provisioner, head(own, limits.BODY_BYTES))) for _ in range(5)]
+        (refused,) = select.select(waiting, [], [], PATIENCE)[0]
+        assert status(refused) == 429
+    with web_client(provisioner.url) as web:
+        chunks = (bytes(1000) for _ in range(100))
+        headers = {"agentwatch-keys": str(Peer("stranger").keys.public)}
+        assert web.post("/v1/exchange", content=chunks, headers=headers).status_code == 413
+
+
+def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
+    (provisioner.data / "releases").mkdir(parents=True)
+    (provisioner.data / "releases/large.tar.gz").write_bytes(bytes(20 * limits.MIB))
+    provisioner.restart(REQUEST_ARRIVAL=500, ANSWER_STALL=200)
+    whole = "GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
+    unfinished = ("", "POST /login HT", head(Peer.of(alpha).keys, 10) + "{", whole + head(Peer.of(alpha).keys, 10))
+    stalled = [connect(provisioner, sent) for sent in (*unfinished, whole.replace("healthz", "releases/large.tar.gz"))]
+    with connect(provisioner, "GET /healthz HTTP/1.1\r\nx: ") as dripping, pytest.raises(ConnectionError):
+        until(lambda: not dripping.send(b"x"))
+    with alpha.opened() as machine:
+        cursor = machine.cursor
+    assert alpha.client().wait(cursor, "sol", 1000) is False
+    for connection in stalled:
+        received = 0
+        with connection, suppress(ConnectionResetError):
+            while data := connection.recv(limits.MIB):
+                received += len(data)
+        assert received < 20 * limits.MIB
+
+
+def test_strangers_are_rationed_by_address_and_mail_goes_on(provisioner, alpha, beta):
+    def statuses(client, *paths):
+        return [web.get(path, headers={"x-forwarded-for": client}).status_code for path in paths]
+
+    provisioner.ok("limits", "unsigned_per_minute=3")
+    provisioner.advance(MINUTE)
+    with web_client(provisioner.url) as web:
+        assert statuses("127.0.0.1", "/login", "/stable", "/v1/provisioner", "/login", "/healthz") == [
+            200,
+            404,
+            200,
+            429,
+            200,
+        ]
+        assert (web.post("/v1/register").json()["error"]["code"], int(web.get("/").headers["retry-after"]) <= 61) == (
+            "rate_limited",
+            True,
+        )
+        assert [statuses(f"2001:db8::{n}", "/login")[0] for n in range(4)] == [200, 200, 200, 429]
+        assert beta.get(alpha.send("beta/manager"))[0]["text"] == "hello"
+        provisioner.advance(MINUTE)
+        assert statuses("127.0.0.1", "/login") == [200]
+    provisioner.restart("--trusted-proxy", "192.0.2.0/24")
+    with web_client(provisioner.url) as web:
+        assert [statuses(f"192.0.2.{n}", "/login")[0] for n in range(4)] == [200, 200, 200, 429]
+
+
+@pytest.fixture
+def certify(tmp_path):
+    """Issue the provisioner's certificate from a new private authority, and return the authority's file."""
+
+    def certify(name):
+        authority = trustme.CA()
+        issued = authority.issue_cert("127.0.0.1", "provisioner.invalid")
+        issued.private_key_pem.write_to_path(tmp_path / "key.pem")
+        issued.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+        authority.cert_pem.write_to_path(tmp_path / name)
+        return str(tmp_path / name)
+
+    certify.flags = ["--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"]
+    return certify
+
+
+def test_the_cli_over_tls_with_a_private_authority_and_through_a_proxy(provisioner, alpha, certify):
+    authority = certify("authority.pem")
+    provisioner.restart(*certify.flags)
+    alpha.point_at(provisioner.url)
+    assert "CERTIFICATE_VERIFY_FAILED" in alpha.run("mail", "inbox").err
+    alpha.env["SSL_CERT_FILE"] = authority
+
+    with Tunnel(port_of(provisioner)) as tunnel:  # The only way to this name.
+        far = provisioner.host("far", "scout")
+        far.env |= {"SSL_CERT_FILE": authority, "HTTPS_PROXY": tunnel.url, "AGENTWATCH_AGENT": "scout"}
+        words = ["register", "--invite-file", "-", "--provisioner", "https://provisioner.invalid"]
+        assert far.spawn(*words, stdin=provisioner.ok("invite", "far").encode()).status == 0
+        link(alpha, far)
+        assert far.spawn("mail", "get", alpha.send("far/scout"), "--raw").out == "hello"
+    assert set(tunnel.asked_for) == {"provisioner.invalid:443"}
+    cookie = (
+        Browser(provisioner.url, verify=ssl.create_default_context(cafile=authority))
+        .get("/login")
+        .headers["set-cookie"]
+    )
+    assert (cookie.startswith("__Host-"), "; Secure" in cookie) == (True, True)
+
+
+def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(provisioner, certify, tmp_path):
+    def is_trusted_by(authority):
+        with (
+            suppress(httpx.ConnectError),
+            web_client(provisioner.url, verify=ssl.create_default_context(cafile=authority)) as web,
+        ):
+            return web.get("/healthz").is_success
+
+    first = certify("first.pem")
+    first_key = (tmp_path / "key.pem").read_bytes()
+    provisioner.restart(*certify.flags)
+    assert is_trusted_by(first)
+    second = certify("second.pem")
+    until(lambda: is_trusted_by(second))
+    (tmp_path / "key.pem").write_bytes(first_key)
+    until(lambda: any("do not belong together" in event["message"] for event in provisioner.events("failure")))
+    assert is_trusted_by(second)
+    assert provisioner.error("serve", *certify.flags)["code"] == "bad_certificate"
+    assert provisioner.error("serve", *certify.flags[:2], status=2)["code"] == "usage"

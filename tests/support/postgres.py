@@ -1,0 +1,71 @@
+"""A real PostgreSQL in a temporary folder, reached by a Unix socket there."""
+
+import itertools
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from agentwatch.provisioner.storage.opening import open_database
+
+
+def _programs():
+    found = [Path(path).resolve() for path in [shutil.which("initdb")] if path]
+    found += sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)  # Debian keeps it off the PATH.
+    return found[0].parent if found else pytest.skip("needs PostgreSQL's initdb")
+
+
+class Cluster:
+    def __init__(self):
+        self._programs, self._numbers = _programs(), itertools.count()
+        # Not under pytest's folder: that is closed to other users, and too deep for a socket's name.
+        self.folder, self._user = Path(tempfile.mkdtemp(prefix="agentwatch-pg-")), {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid}
+        self._run("initdb", "--username=tests", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        with (self.folder / "data/postgresql.conf").open("a") as settings:
+            # No test takes the operating system down, so none could tell that fsync is off.
+            settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\nfsync = off\n")
+        self.start()
+        self.query(self.url("postgres"), "CREATE DATABASE migrated")
+        open_database(self.url("migrated")).close()
+
+    def start(self):
+        self._run("pg_ctl", "start", "--log", self.folder / "log")
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def close(self):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def url(self, name):
+        return f"postgresql://tests@/{name}?host={self.folder}"
+
+    def new_database(self, template="template1"):
+        name = f"test{next(self._numbers)}"
+        self.query(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template}")
+        return self.url(name)
+
+    def drop_databases(self):
+        for (name,) in self.query(self.url("postgres"), "SELECT datname FROM pg_database WHERE datname ~ '^test'"):
+            self.query(self.url("postgres"), f"DROP DATABASE {name} WITH (FORCE)")
+
+    @staticmethod
+    def query(url, sql, *values):
+        with closing(psycopg.connect(url, autocommit=True)) as db:
+            cursor = db.execute(sql.replace("?", "%s"), values or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def _run(self, program, *words):
+        command, env = [self._programs / program, *words], {"PGDATA": str(self.folder / "data")}
+        subprocess.run(command, env=env, cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self._user)
