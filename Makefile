@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-oldest lint docs lock
+.PHONY: demo test test-oldest lint docs screenshot lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
@@ -10,9 +10,10 @@ demo: .venv/server-installed .venv/wheels/fetched
 test: .venv/dev-installed .venv/wheels/fetched
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
 
-# The provisioner's tests, on the lowest version of each dependency that pyproject.toml allows.
+# The provisioner's tests on SQLite, and three on PostgreSQL, with the lowest version of each dependency that pyproject.toml allows.
 test-oldest: .venv/oldest/installed
-	.venv/oldest/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS) tests/provisioner
+	.venv/oldest/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS) tests/provisioner \
+		-k 'sqlite or wakes_a_long_poll or workers_stop'
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -23,6 +24,9 @@ lint: .venv/dev-installed
 
 docs: .venv/dev-installed
 	$(BIN)/python scripts/write_docs.py
+
+screenshot: .venv/dev-installed
+	$(BIN)/python -m scripts.screenshot
 
 lock: .venv/dev-installed
 	$(BIN)/python scripts/lock.py

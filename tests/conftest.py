@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.postgres import Cluster  # noqa: E402
 from tests.support.servers import Proxy, Receiver  # noqa: E402
-from tests.support.world import Provisioner, link  # noqa: E402
+from tests.support.starts import Starts  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
@@ -43,29 +43,35 @@ def cluster(running_cluster):
     running_cluster.drop_databases()
 
 
+@pytest.fixture(scope="session")
+def starts(tmp_path_factory):
+    return Starts(tmp_path_factory.mktemp("starts"))
+
+
 @pytest.fixture
 def postgres():
-    """The URL of the provisioner's database, or None for SQLite. tests/provisioner has both."""
+    """The cluster that holds the provisioner's database, or None for SQLite. tests/provisioner has both."""
 
 
 @pytest.fixture
-def provisioner(tmp_path, postgres):
-    provisioner = Provisioner(tmp_path, postgres)
-    provisioner.start()
-    yield provisioner
-    provisioner.close()
+def provisioner(request, tmp_path, starts, postgres):
+    start = next((name for name in ("beta", "alpha") if name in request.fixturenames), "empty")
+    with closing(starts.copy(start, tmp_path, postgres)) as provisioner:
+        provisioner.start()
+        yield provisioner
     assert "Traceback" not in provisioner.log.read_text()
 
 
 @pytest.fixture
-def alpha(provisioner):
-    return provisioner.machine("alpha", "sol")
+def alpha(provisioner, starts):
+    """With the agent sol."""
+    return starts.host(provisioner, "alpha")
 
 
 @pytest.fixture
-def beta(provisioner, alpha):
-    """Linked with alpha."""
-    return link(alpha, provisioner.machine("beta", "manager"))
+def beta(provisioner, starts, alpha):
+    """With the agent manager, and linked with alpha."""
+    return starts.host(provisioner, "beta")
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from agentwatch.cli.table import COMMANDS
+from agentwatch.doorbell import prompts
 from agentwatch.limits import Quotas
 from agentwatch.wire import reasons
 from scripts import write_docs
@@ -25,7 +26,7 @@ def test_the_reference_pages_are_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(page)):
-        headings = re.findall(r"(?m)^#+ (.*)", text_of(page.parent / target))
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text("utf-8", errors="replace"))
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
 
 
@@ -39,6 +40,12 @@ def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
         command = next((command for name, command in COMMANDS.items() if re.match(rf"{name}\b", line)), None)
         assert command, line
         assert set(re.findall(r"--[a-z-]+", line)) <= set(re.findall(r"--[a-z-]+", command.usage)), line
+
+
+def test_the_manual_has_the_prompts_that_the_dashboard_has():
+    page = text_of(write_docs.DOCS / "doorbells.md")
+    lines = f"{prompts.answer_here()}\n{prompts.hand_to_chat('manager')}".splitlines()
+    assert [line for line in lines if f"    {line}\n" not in page] == []
 
 
 def test_each_promise_names_its_tests():

@@ -9,7 +9,17 @@ from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
 from tests.support.shell import Shell, finish
 
-SERVER = {"alembic", "sqlalchemy", "starlette", "uvicorn", "cryptography", "platformdirs"}
+SERVER = {
+    "jinja2",
+    "prometheus_client",
+    "psycopg",
+    "alembic",
+    "sqlalchemy",
+    "starlette",
+    "uvicorn",
+    "cryptography",
+    "platformdirs",
+}
 ID = "0" * 20
 SAMPLES = {"ID": ID, "OFFER_ID": ID, "THREAD": ID, "TO": "b/x"}
 

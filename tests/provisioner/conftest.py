@@ -4,4 +4,4 @@ import pytest
 @pytest.fixture(params=["sqlite", "postgres"])
 def postgres(request):
     """Every test here that has a provisioner runs on both databases."""
-    return request.getfixturevalue("cluster").new_database("migrated") if request.param == "postgres" else None
+    return request.getfixturevalue("cluster") if request.param == "postgres" else None

@@ -17,7 +17,7 @@ from tests.support.world import query
 
 @pytest.fixture
 def database(tmp_path, postgres):
-    with closing(open_database(postgres or f"sqlite:///{tmp_path / 'db'}")) as database:
+    with closing(open_database(postgres.new_database() if postgres else f"sqlite:///{tmp_path / 'db'}")) as database:
         yield database
 
 

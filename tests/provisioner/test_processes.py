@@ -24,7 +24,7 @@ from tests.support.world import Provisioner, link
 
 @pytest.fixture
 def postgres(cluster):
-    return cluster.new_database("migrated")
+    return cluster
 
 
 @pytest.fixture
@@ -202,6 +202,7 @@ def test_workers_share_a_port_are_replaced_and_end_with_their_supervisor(provisi
     def started():
         return [event["pid"] for event in provisioner.events("started")][1:]
 
+    until(lambda: provisioner.events("started"))
     provisioner.restart("--workers", 2)
     until(lambda: len(started()) == 2)
     os.kill(started()[0], signal.SIGKILL)

@@ -12,8 +12,6 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from agentwatch.provisioner.storage.opening import open_database
-
 
 def _programs():
     found = [Path(path).resolve() for path in [shutil.which("initdb")] if path]
@@ -35,8 +33,6 @@ class Cluster:
             # No test takes the operating system down, so none could tell that fsync is off.
             settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\nfsync = off\n")
         self.start()
-        self.query(self.url("postgres"), "CREATE DATABASE migrated")
-        open_database(self.url("migrated")).close()
 
     def start(self):
         self._run("pg_ctl", "start", "--log", self.folder / "log")
@@ -51,9 +47,11 @@ class Cluster:
     def url(self, name):
         return f"postgresql://tests@/{name}?host={self.folder}"
 
-    def new_database(self, template="template1"):
-        name = f"test{next(self._numbers)}"
+    def new_database(self, template="template1", name=None):
+        """One that is given a name outlasts the test."""
+        name = name or f"test{next(self._numbers)}"
         self.query(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template}")
+        self.query(self.url("postgres"), "CHECKPOINT")  # Or a crash would wind the copied sequences back.
         return self.url(name)
 
     def drop_databases(self):

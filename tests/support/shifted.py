@@ -3,6 +3,7 @@
 Only the provisioner needs it. Machines take their time from the provisioner.
 """
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -14,7 +15,8 @@ from agentwatch.times import system_clock
 
 # Hundreds of provisioners start in one run. Each is forked from a process that has done the imports.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "agentwatch.cli.serve", "agentwatch.provisioner.storage.postgres"])
+_DIALECTS = ["sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql"]
+_FORKS.set_forkserver_preload([__name__, "agentwatch.cli.serve", "agentwatch.provisioner.storage.postgres", *_DIALECTS])
 
 
 def start(words, env, offset_file, log_file, shorter):
@@ -28,6 +30,7 @@ def start(words, env, offset_file, log_file, shorter):
 
 
 def _main(words, env, offset_file, log_file, shorter, output):
+    gc.freeze()  # Or the first collection would copy every page that the fork shares.
     os.environ.clear()
     os.environ.update(env)
     vars(limits).update(shorter)

@@ -34,7 +34,8 @@ class Provisioner(Shell):
         self._offset = 0
         self.clock = lambda: system_clock() + self._offset
         self.advance(0)
-        self.ok("limits")  # Creates the database here, where Alembic is imported already.
+        if not postgres and not self.database.exists():
+            self.ok("limits")  # Creates the database here, where Alembic is imported already.
 
     @property
     def postgres(self):

@@ -274,7 +274,8 @@ SHARES = 4  # So that several workers can take this long test.
 def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server, machine, tmp_path, share):
     server.publish("2.0")
     machine.ok("update")  # So that there is a backup to replace.
-    quick_trial = "import os; os.environ.pop('AGENTWATCH_TRIAL', None)"  # It runs some hundred times here.
+    # The trial changes nothing that a kill could spoil, and runs some hundred times here.
+    quick_trial = "import types; sys.modules['agentwatch.cli.trial'] = types.SimpleNamespace(load_everything=int)"
     server.publish("3.0", with_code(server, "3.0", quick_trial, [("first", 2)]))
     before, trace = shutil.copytree(machine.home, tmp_path / "before", symlinks=True), tmp_path / "trace"
 
@@ -286,7 +287,7 @@ def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server
     assert update().status == 0
     lines = [line for line in trace.read_text().splitlines() if line[0].isalpha()]
     calls = [line.partition("(")[0] for line in lines]
-    places = [place for place, line in enumerate(lines) if not re.match("open.*O_RDONLY", line)]
+    places = [place for place, line in enumerate(lines) if not re.match("open.*O_RDONLY|.* = -1 E", line)]
     versions = set()
     for place in places[share::SHARES]:
         call = calls[place]

@@ -55,6 +55,7 @@ class Postgres(Database):
             creator=self._connect,
             pool_pre_ping=True,  # After a restart of PostgreSQL, the first request already works.
             pool_size=limits.DATABASE_READERS + 1,
+            max_overflow=0,
             use_native_hstore=False,
             hide_parameters=True,
         )
