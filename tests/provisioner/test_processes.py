@@ -59,10 +59,9 @@ def post_until_held(clients, item):
     """As a machine behind a balancer does: the same item again, at whichever process answers."""
 
     def is_held():
-        for client in clients:
-            with suppress(errors.Unreachable):
-                return client.exchange(Ask("0", posts=(Post(item),))).verdicts[0].state == "held"
-        return False
+        with suppress(errors.Unreachable):
+            return clients[0].exchange(Ask("0", posts=(Post(item),))).verdicts[0].state == "held"
+        return clients.reverse()
 
     until(is_held)
     return Route.of(item).id

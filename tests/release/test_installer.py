@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from agentwatch.doorbell.webhook import new_secret
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import DAY, system_clock
 from tests.support.releases import WHEELS, Installed
@@ -77,6 +78,13 @@ def test_from_an_empty_server_to_mail_and_through_an_update(provisioner, operato
     assert (updated.out, f" -> {new}; running your command" in updated.err, alpha.state(id)) == ("hello", True, "read")
     packages = [path.name for path in machine.layout.builds.iterdir() if path.name.startswith("packages")]
     assert len(packages) == 1
+
+    flags = ["--json", "--agent", "manager", "--secret-file", tmp_path / "secret", "--listen", "127.0.0.1:0"]
+    (tmp_path / "secret").write_text(new_secret())
+    listener = machine.start("doorbell", "listen", *flags, "--", "/bin/true")  # With the four packages alone.
+    url = json.loads(listener.stdout.readline())["listening"]
+    provisioner.ok("doorbell", "set", "beta/manager", "--url", url, "--secret-file", tmp_path / "secret")
+    assert provisioner.json("doorbell", "test", "beta/manager")["answer"] == "the webhook answered 200"
 
 
 def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, operator, alpha, machine):

@@ -15,6 +15,7 @@ from agentwatch.release.shelf import Shelf
 from agentwatch.times import DAY, LAST_TIME, system_clock
 from agentwatch.update import requirements
 from agentwatch.wire.manifests import verified
+from tests.support.browser import Browser
 from tests.support.releases import WHEELS
 from tests.support.shell import REPOSITORY, Shell, until
 
@@ -208,3 +209,11 @@ def test_a_key_is_private_never_overwritten_and_kept_out_of_what_is_served(lapto
     assert "is inside" in laptop.error(*init, "--key", tmp_path / "data/key")["message"]
     assert "Move it to another computer" in laptop.ok(*init)
     assert laptop.error(*init)["code"] == "publish_failed"
+
+
+@pytest.mark.parametrize("given", [None, "a password of my own"])
+def test_init_sets_the_password_and_prints_only_one_that_it_made(provisioner, given):
+    init = ["init", "--url", provisioner.url, "--no-wheels", *(["--password-file", "-"] if given else [])]
+    made = provisioner.json(*init, stdin=f"{given}\n".encode())["password"]
+    assert (made is None) == (given is not None)
+    assert Browser(provisioner.url).submit("/login", password=given or made).url.path == "/"
