@@ -5,7 +5,7 @@ from contextlib import closing
 from agentwatch import errors, sockets
 from agentwatch.cli import operating
 from agentwatch.cli.call import Call
-from agentwatch.provisioner import doorbells, logins, logs, settings
+from agentwatch.provisioner import logins, logs, settings
 from agentwatch.provisioner.service import server, workers
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database, sqlite_path
@@ -33,13 +33,13 @@ def serve(call: Call) -> None:
             settings.set_allow_private(db, args.allow_private_doorbells, operating.operator(call))
             url, token = settings.url(db) or local, logins.setup_token(db, call.clock())
             has_url = settings.get(db, "url") is not None
-            has_vault_key = doorbells.can_all_be_opened(db, operating.vault(call))
+            has_vault_key = operating.vault(call).fits(db)
 
     if not has_url and not is_loopback(host):
         how = "Give" if certificate else "Put a TLS proxy in front or add --tls-cert, and give"
         call.console.note(f"Machines on other hosts need an HTTPS address. {how} that address as --url.")
     if not has_vault_key:
-        call.console.note(f"{where.vault_key} does not open every doorbell's secret. Copy it from the host that does.")
+        call.console.note(f"{where.vault_key} does not open the stored secrets. Copy it from a host or a backup.")
     setup_url = token and f"{url}/setup?token={token}"
     lines = [f"The provisioner listens on {local}, with its data in {where.folder}."]
     lines += [f"Choose the dashboard's password at {setup_url}" if token else f"The dashboard is at {url}/"]

@@ -6,7 +6,7 @@ from agentwatch import errors
 from agentwatch.cli import inputs, operating
 from agentwatch.cli.call import Call
 from agentwatch.cli.operating import operator
-from agentwatch.provisioner import audit, backups, doorbells, logins, machines, passes, settings
+from agentwatch.provisioner import audit, backups, logins, machines, passes, settings
 from agentwatch.provisioner.storage import copying
 from agentwatch.provisioner.storage.database import Database
 from agentwatch.provisioner.storage.opening import open_database
@@ -34,8 +34,8 @@ def backup(call: Call) -> None:
     with operating.opened(call) as database:
         _require_used(database)
         with database.reading() as db:
-            if not doorbells.can_all_be_opened(db, operating.vault(call)):
-                call.console.note(f"{where.vault_key} does not open every doorbell's secret, so nor will the backup.")
+            if not operating.vault(call).fits(db):
+                call.console.note(f"{where.vault_key} does not open the stored secrets, so nor will the backup.")
         backups.back_up(where, database, file)
     size = file.stat().st_size
     lines = [f"Wrote {file} ({size:,} bytes). Keep it private: it opens the doorbells' secrets."]

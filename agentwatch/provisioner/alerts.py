@@ -28,8 +28,8 @@ def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, 
     """Return the secret, if it had to be made."""
     url = targets.admitted(db, kinds.WEBHOOK, typed_url)
     secret = webhook.new_secret() if typed_secret is None else kinds.typed_secret(kinds.WEBHOOK, typed_secret)
-    host, locked = targets.host_of(url), {"url": vault.lock(url), "secret": vault.lock(secret)}
     db.execute(delete(alert_hooks))
+    host, locked = targets.host_of(url), {"url": vault.lock(db, url), "secret": vault.lock(db, secret)}
     db.execute(insert(alert_hooks).values(host=host, told="", is_failing=False, **locked))
     audit.record(db, by, "alert.set", None, f"set the alert webhook to {host}")
     return secret if typed_secret is None else None

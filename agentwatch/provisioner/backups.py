@@ -48,7 +48,13 @@ def restore(where: Places, file: Path, by: Actor) -> Path | None:
     with _workshop(where) as work, closing(_unpack(file, work)) as backup:
         kept = _keep(where, by.now)
         with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
+            of_this_start = {name: settings.get(db, name) for name in ("listening", "allow_private")}
+            url = settings.get(db, "url")
             copying.replace_all(old, db)
+            for name, value in of_this_start.items():  # The service that runs keeps its flags.
+                settings.put(db, name, value)
+            if url:
+                settings.set_url(db, url, by)
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
             _put_files(work, where)  # Before the commit, so that no process finds a secret without its key.

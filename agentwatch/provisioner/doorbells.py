@@ -47,7 +47,7 @@ def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -
 
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
     clean = {"state": policy.READY, "answer": "", "failures": 0, "reminders": 0, "planned_at": by.now}
-    db.execute(insert(doorbells).values(kind=kind, url=url, secret=vault.lock(secret), **clean, **agent._asdict()))
+    db.execute(insert(doorbells).values(kind=kind, url=url, secret=vault.lock(db, secret), **clean, **agent._asdict()))
     db.execute(update(unread).filter_by(**agent._asdict()).values(rung=False))
     bells.plan(db, agent, by.now)
     detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
@@ -64,10 +64,6 @@ def remove(db: Connection, agent: Address, by: Actor) -> None:
 def every(db: Connection, machine: str | None = None) -> list[Record]:
     query = select(doorbells).order_by(doorbells.c.machine, doorbells.c.agent)
     return list(db.execute(query.filter_by(machine=machine) if machine else query))
-
-
-def can_all_be_opened(db: Connection, vault: Vault) -> bool:
-    return all(vault.opens(doorbell.secret) for doorbell in every(db))
 
 
 def plan_all(db: Connection, now: int) -> None:

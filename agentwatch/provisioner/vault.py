@@ -3,20 +3,27 @@
 from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
+from sqlalchemy import Connection, select
 
 from agentwatch import files
 from agentwatch.errors import Damaged
+from agentwatch.provisioner.storage.tables import alert_hooks, doorbells
 
-_WAY_OUT = "Copy the file from another host or a backup, or move it away and set each doorbell again."
+_WAY_OUT = (
+    "Copy the file from another host or a backup. "
+    "If it is lost, move it away, remove every doorbell and the alert webhook, and set them again."
+)
 
 
 class Vault:
     def __init__(self, key_file: Path) -> None:
         self._path = key_file
 
-    def lock(self, secret: str) -> str:
-        """Call inside a writing transaction, which keeps two first uses from making two keys."""
-        if not self._path.exists():
+    def lock(self, db: Connection, secret: str) -> str:
+        """`db` is a writing transaction. So however many hosts share it, its secrets are all under one key."""
+        if stored := _any_secret(db):
+            self.unlock(stored)
+        elif not self._path.exists():
             files.write_private(self._path, Fernet.generate_key() + b"\n")
         return self._fernet().encrypt(secret.encode()).decode()
 
@@ -24,7 +31,7 @@ class Vault:
         try:
             return self._fernet().decrypt(locked).decode()
         except InvalidToken as error:
-            raise Damaged(f"{self._path} is not the key of a stored secret.", _WAY_OUT) from error
+            raise Damaged(f"{self._path} is not the key of the stored secrets.", _WAY_OUT) from error
 
     def opens(self, locked: str) -> bool:
         try:
@@ -33,8 +40,17 @@ class Vault:
             return False
         return True
 
+    def fits(self, db: Connection) -> bool:
+        stored = _any_secret(db)
+        return stored is None or self.opens(stored)
+
     def _fernet(self) -> Fernet:
         try:
             return Fernet(files.decode(self._path.read_bytes()).strip())
         except (OSError, ValueError) as error:
             raise Damaged(f"{self._path} is missing or is not a key.", _WAY_OUT) from error
+
+
+def _any_secret(db: Connection) -> str | None:
+    found: str | None = db.scalar(select(doorbells.c.secret).limit(1)) or db.scalar(select(alert_hooks.c.secret))
+    return found

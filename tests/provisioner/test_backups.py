@@ -49,14 +49,16 @@ def test_a_backup_of_a_running_provisioner_brings_it_all_to_an_empty_server(
         assert browser.submit("/login", password=PASSWORD).url.path == "/"
 
 
-def test_a_restore_can_be_undone_and_keeps_a_later_release(provisioner, alpha):
+def test_a_restore_can_be_undone_and_keeps_a_later_release_and_address(provisioner, alpha):
     with ReleaseServer(provisioner.data / "releases") as releases:
         releases.publish("1.0")
         provisioner.back_up()
         releases.publish("2.0")
     provisioner.ok("reserve", "later")
+    provisioner.restart("--url", "https://moved.invalid")
     previous = provisioner.json("restore", provisioner.folder / "backup")["previous"]
     assert (names(provisioner), releases.shelf.manifest("stable").version) == (["alpha"], "2.0")
+    assert provisioner.ok("reserve", "b").endswith(" https://moved.invalid\n")
     provisioner.ok("restore", previous)
     assert names(provisioner) == ["alpha", "later"]
     assert not list(provisioner.data.glob("unfinished-*"))

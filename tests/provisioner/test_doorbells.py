@@ -4,12 +4,14 @@ import asyncio
 import json
 import socket
 import ssl
+from contextlib import closing
 
 import pytest
 import trustme
 
 from agentwatch.doorbell.webhook import new_secret
 from agentwatch.provisioner.caller import Caller
+from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.targets import Call
 from agentwatch.provisioner.vault import Vault
 from agentwatch.times import HOUR, MINUTE, system_clock
@@ -137,8 +139,11 @@ def test_a_name_is_looked_up_once_and_its_certificate_is_checked(tmp_path, monke
     receiver.socket = context.wrap_socket(receiver.socket, server_side=True)
     monkeypatch.setattr(socket, "getaddrinfo", lookup)
 
+    with closing(open_database(f"sqlite:///{tmp_path / 'db'}")) as database, database.writing() as db:
+        secret = vault.lock(db, new_secret())
+
     def answer(host):
-        call = Call("webhook", f"https://{host}:{receiver.server_port}/", vault.lock(new_secret()), True, "id", b"{}")
+        call = Call("webhook", f"https://{host}:{receiver.server_port}/", secret, True, "id", b"{}")
         return asyncio.run(Caller(vault, system_clock).make(call)).answer
 
     with receiver:

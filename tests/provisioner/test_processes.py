@@ -119,6 +119,7 @@ def test_each_ring_goes_once(provisioner, alpha, beta, doorbell, second):
 
 def test_a_ring_outlives_the_process_that_claimed_it(provisioner, alpha, beta, doorbell, second):
     doorbell.answer = lambda request: provisioner.kill()  # The second has no key yet, so the ring is the first's.
+    assert "vault.key" in second.error("doorbell", "set", "alpha/sol", "--url", doorbell.url, status=65)["message"]
     id = alpha.send("beta/manager")
     first = doorbell.ring(1)
     doorbell.answer = lambda request: Answer()
