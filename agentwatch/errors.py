@@ -194,6 +194,12 @@ class NotEmpty(AgentwatchError, code="not_empty"):
     hint = "Choose another place."
 
 
+class Copied(AgentwatchError, code="database_copied"):
+    """The default database was copied to another, so it is probably out of use."""
+
+    hint = "Give --database, or set AGENTWATCH_PROVISIONER_DATABASE, to say which one is meant."
+
+
 class BadBackup(AgentwatchError, code="bad_backup"):
     """The file is not a whole backup of a provisioner. Nothing was restored."""
 

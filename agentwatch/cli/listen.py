@@ -34,7 +34,9 @@ def listen(call: Call) -> None:
     environ = {name: value for name, value in call.environ.items() if name not in HOST_VARIABLES}
     stdout = sys.stderr if console.as_json else sys.stdout
     runs = Runs(command, environ | {"AGENTWATCH_AGENT": agent}, stdout.fileno(), tell)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(stop, signal.default_int_handler)
     with Listener(bound, Door(agent, secret, runs.add, call.clock), tell) as listener, suppress(KeyboardInterrupt):
         url = sockets.url_of("http", host, bound)
         console.show({"listening": url, "agent": agent}, [f"Listening for the rings of {agent} on {url}"])

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy import Connection
 
+from agentwatch import errors
 from agentwatch.cli.call import Call
 from agentwatch.provisioner import audit, settings
 from agentwatch.provisioner.places import Places, places
@@ -38,7 +39,8 @@ def opened(call: Call) -> Iterator[Database]:
             elsewhere = "If yours is elsewhere, give --data or --database."
             call.console.note(f"There was no provisioner, so {database.name} is new. {elsewhere}")
         with database.reading() as db:
-            note_copy(call, db)
+            if (target := settings.get(db, "copied_to")) and not where(call).is_database_named:
+                call.console.note(f"This database was copied to {target}. If that one is meant, give --database.")
         yield database
     for warning in shelf(call).warnings(call.clock()):
         call.console.note(warning)
@@ -56,6 +58,7 @@ def writing(call: Call) -> Iterator[Connection]:
         yield db
 
 
-def note_copy(call: Call, db: Connection) -> None:
-    if target := settings.get(db, "copied_to"):
-        call.console.note(f"This database was copied to {target}. If the provisioner runs there now, give --database.")
+def refuse_if_copied(call: Call, db: Connection) -> None:
+    """For what runs unattended. A unit or a crontab that was forgotten in the move must fail, and not go on."""
+    if (target := settings.get(db, "copied_to")) and not where(call).is_database_named:
+        raise errors.Copied(f"{where(call).database} was copied to {target}.")

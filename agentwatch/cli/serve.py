@@ -24,7 +24,7 @@ def serve(call: Call) -> None:
         listener = sockets.listen(host, port)
         local = sockets.url_of("https" if certificate else "http", host, listener)
         with database.writing() as db:
-            operating.note_copy(call, db)
+            operating.refuse_if_copied(call, db)
             settings.put(db, "copied_to", None)
             settings.identity(db)
             settings.put(db, "listening", local)

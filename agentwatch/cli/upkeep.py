@@ -34,6 +34,7 @@ def backup(call: Call) -> None:
     with operating.opened(call) as database:
         _require_used(database)
         with database.reading() as db:
+            operating.refuse_if_copied(call, db)
             if not operating.vault(call).fits(db):
                 call.console.note(f"{where.vault_key} does not open the stored secrets, so nor will the backup.")
         backups.back_up(where, database, file)
@@ -57,7 +58,7 @@ def copy(call: Call) -> None:
     with operating.opened(call) as source:
         _require_used(source)
         with closing(open_database(call.args.to.strip())) as target:
-            with source.reading() as old, target.writing() as new:
+            with target.writing() as new, source.reading() as old:
                 if machines.exist(new) or target.name == source.name:
                     raise errors.NotEmpty(f"{target.name} holds a provisioner already.", "Give an empty database.")
                 rows = copying.replace_all(old, new)
@@ -68,7 +69,7 @@ def copy(call: Call) -> None:
                 settings.put(old, "copied_to", target.name)
     lines = [
         f"Copied {rows:,} rows to {target.name}. What the old database takes from now on stays there.",
-        "Start the service with that URL as --database, and with the same data folder.",
+        "Give that URL as --database to the service and to its backups. The data folder stays the same.",
     ]
     call.console.show({"to": target.name, "rows": rows}, lines)
 

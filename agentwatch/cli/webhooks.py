@@ -68,9 +68,9 @@ def send_alert(call: Call) -> None:
     with operating.opened(call) as database:
         with database.reading() as db:
             alert = alerts.trial(db, vault(call), operating.shelf(call), call.clock())
-        outcome = _make(call, alert.call)
+        outcome = _make(call, alert)
         with database.writing() as db:
-            alerts.finish(db, alert, outcome, call.clock())
+            alerts.note(db, alert, outcome)
     if not outcome.ok:
         raise errors.RingFailed(f"The test alert failed: {outcome.answer}.", "Check the URL.")
     call.console.show({"answer": outcome.answer}, [f"Sent a test alert: {outcome.answer}."])

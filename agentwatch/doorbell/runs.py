@@ -1,8 +1,11 @@
 """Running a command for mail, one run at a time. Ids that come meanwhile merge into the next."""
 
+import os
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from agentwatch import limits
@@ -43,16 +46,20 @@ class Runs:
         """A failed run is not repeated here: mail that stays unread rings again."""
         environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids)}
         try:
-            self._child = subprocess.Popen(self._command, env=environ, stdin=subprocess.DEVNULL, stdout=self._stdout)
+            self._child = subprocess.Popen(
+                self._command, env=environ, stdin=subprocess.DEVNULL, stdout=self._stdout, start_new_session=True
+            )
         except OSError as error:
             self._tell(f"cannot run {self._command[0]}: {error.strerror}")
         else:
             self._tell(f"the run for {len(ids)} mail ended with status {self._child.wait()}")
 
     def _stop(self) -> None:
-        if self._child:
-            self._child.terminate()
-            try:
-                self._child.wait(limits.STOP_GRACE / SECOND)
-            except subprocess.TimeoutExpired:
-                self._child.kill()
+        """The whole group, since the command is often a shell with a pipeline."""
+        if self._child and self._child.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGTERM)
+                try:
+                    self._child.wait(limits.STOP_GRACE / SECOND)
+                except subprocess.TimeoutExpired:
+                    os.killpg(self._child.pid, signal.SIGKILL)

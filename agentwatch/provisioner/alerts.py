@@ -19,9 +19,9 @@ from agentwatch.wire.encoding import to_json
 _MOST_LISTED = 20  # Keeps the body under the 20 kB of Standard Webhooks.
 
 
-class Alert(NamedTuple):
-    call: Call
-    keys: frozenset[str] | None  # What the operator knows once it has arrived. None for a test.
+class Review(NamedTuple):
+    keys: frozenset[str]  # Of the concerns that the operator is to know of.
+    alert: Call | None  # None if they know enough already.
 
 
 def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
@@ -55,31 +55,32 @@ def claim_check(db: Connection, vault: Vault, now: int) -> bool:
     return is_check_due(db, vault, now) and bool(db.execute(update(alert_hooks).values(checked_at=now)).rowcount)
 
 
-def news(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Alert | None:
+def review(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Review:
     """An alert goes when a concern is new, when the last one has ended, and daily in between."""
-    hook = find(db)
-    if hook is None:
-        return None
+    hook = _require(db)
     told = set(hook.told.splitlines())
     found = attention.concerns(db, shelf, now)
     serious = [concern for concern in found if not concern.may_pass or _key(concern) in told]
     keys = frozenset(map(_key, serious))
     is_reminder = bool(keys) and not _is_within(limits.ALERT_REMINDER, hook.told_at, now)
-    if keys - told or (told and not keys) or is_reminder:
-        return Alert(_call(db, vault, hook, serious, is_test=False), keys)
-    return None
+    is_due = keys - told or (told and not keys) or is_reminder
+    return Review(keys, _call(db, vault, hook, serious, is_test=False) if is_due else None)
 
 
-def trial(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Alert:
-    return Alert(_call(db, vault, _require(db), attention.concerns(db, shelf, now), is_test=True), None)
+def settle(db: Connection, done: Review, now: int) -> None:
+    """Once its alert, if any, has arrived. A concern that ended is forgotten, so it is new if it comes back."""
+    db.execute(
+        update(alert_hooks).values(told="\n".join(sorted(done.keys)), **({"told_at": now} if done.alert else {}))
+    )
 
 
-def finish(db: Connection, alert: Alert, outcome: kinds.Outcome, now: int) -> None:
-    """One that failed is not recorded as told, so the next check sends it again."""
-    same_hook = update(alert_hooks).filter_by(secret=alert.call.locked_secret)
+def trial(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Call:
+    return _call(db, vault, _require(db), attention.concerns(db, shelf, now), is_test=True)
+
+
+def note(db: Connection, alert: Call, outcome: kinds.Outcome) -> None:
+    same_hook = update(alert_hooks).filter_by(secret=alert.locked_secret)
     db.execute(same_hook.values(answer=outcome.answer, is_failing=not outcome.ok))
-    if outcome.ok and alert.keys is not None:
-        db.execute(same_hook.values(told="\n".join(sorted(alert.keys)), told_at=now))
 
 
 def _call(db: Connection, vault: Vault, hook: Record, concerns: list[Concern], is_test: bool) -> Call:

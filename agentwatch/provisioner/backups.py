@@ -1,14 +1,16 @@
 """A whole provisioner in one file: a ZIP of its rows as a SQLite database, its vault key and its releases."""
 
+import fcntl
 import re
 import shutil
 import sqlite3
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from agentwatch import errors, files
 from agentwatch.provisioner import audit, passes, settings
@@ -29,36 +31,55 @@ _MEMBER = re.compile(rf"{re.escape(_ROWS)}|{re.escape(_KEY)}|releases/(wheels/)?
 
 def back_up(where: Places, database: Database, file: Path) -> None:
     """The rows are of one moment, and no writer waits for them. Only an earlier backup is written over."""
-    if file.is_dir() or (file.exists() and file.stat().st_size and not _is_backup(file)):
+    if file.exists() and not (file.is_file() and (file.stat().st_size == 0 or _is_backup(file))):
         raise errors.NotEmpty(f"{file} exists, and is not a backup.", "Choose another name for the file.")
     with _workshop(where) as work:
-        with closing(Sqlite(work / _ROWS)) as copy, database.reading() as source, copy.writing() as target:
-            copying.replace_all(source, target)
-            passes.void_all(target, passes.SESSION)  # Or a restore would undo a logout.
-        shelved = {path.relative_to(where.folder).as_posix(): path for path in where.releases.rglob("*")}
-        members = {_ROWS: work / _ROWS, _KEY: where.vault_key} | shelved
-        with files.replacing(file) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
-            for name, path in members.items():
-                if _MEMBER.fullmatch(name) and path.is_file():
-                    archive.write(path, name)
+        _pack(where, database, file.resolve(), work)
 
 
 def restore(where: Places, file: Path, by: Actor) -> Path | None:
     """Put the backup in the place of all that is there. Return where that was kept, if there was anything."""
-    with _workshop(where) as work, closing(_unpack(file, work)) as backup:
-        kept = _keep(where, by.now)
+    with _workshop(where) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
+        kept = _keep(where, work, by.now)
         with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
-            of_this_start = {name: settings.get(db, name) for name in ("listening", "allow_private")}
-            url = settings.get(db, "url")
-            copying.replace_all(old, db)
-            for name, value in of_this_start.items():  # The service that runs keeps its flags.
-                settings.put(db, name, value)
-            if url:
-                settings.set_url(db, url, by)
+            with _sparing_the_present(db, by):
+                copying.replace_all(old, db)
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
-            _put_files(work, where)  # Before the commit, so that no process finds a secret without its key.
+            if (unpacked / _KEY).exists():  # Before the commit, so that no process finds a secret without its key.
+                files.write_private(where.vault_key, (unpacked / _KEY).read_bytes())
+        saved = Shelf(unpacked / "releases")
+        if saved.folder.exists() and not _is_ahead(Shelf(where.releases), saved):
+            shutil.copytree(saved.folder, where.releases, dirs_exist_ok=True)
         return kept
+
+
+def _pack(where: Places, database: Database, file: Path, work: Path) -> None:
+    # The source's transaction ends first: PostgreSQL would not let it idle through the copy's commit.
+    with closing(Sqlite(work / _ROWS, is_scratch=True)) as copy, copy.writing() as target, database.reading() as source:
+        copying.replace_all(source, target)
+        passes.void_all(target, passes.SESSION)  # Or a restore would undo a logout.
+    shelved = {path.relative_to(where.folder).as_posix(): path for path in where.releases.rglob("*")}
+    members = {_ROWS: work / _ROWS, _KEY: where.vault_key} | shelved
+    with files.replacing(file) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+        for name, path in members.items():
+            if _MEMBER.fullmatch(name) and path.is_file():
+                archive.write(path, name)
+    (work / _ROWS).unlink()
+
+
+@contextmanager
+def _sparing_the_present(db: Connection, by: Actor) -> Iterator[None]:
+    """The service that runs keeps its flags and its address, and whatever scrapes it keeps its token."""
+    flags, url = {name: settings.get(db, name) for name in ("listening", "allow_private")}, settings.get(db, "url")
+    token = passes.open_for(db, passes.METRICS, "", by.now)
+    yield
+    for name, value in flags.items():
+        settings.put(db, name, value)
+    if url:
+        settings.set_url(db, url, by)
+    if token:
+        passes.reinstate(db, token)
 
 
 def _unpack(file: Path, work: Path) -> Database:
@@ -68,21 +89,21 @@ def _unpack(file: Path, work: Path) -> Database:
             if not archive.getinfo(_ROWS).file_size:  # SQLite would take it for a new database.
                 raise EOFError
             archive.extractall(work, [name for name in archive.namelist() if _MEMBER.fullmatch(name)])
-        return Sqlite(work / _ROWS)
+        return Sqlite(work / _ROWS, is_scratch=True)
     except errors.NewerFormat:
         raise errors.NewerFormat(f"{file} was made by a newer agentwatch.") from None
     except (zipfile.BadZipFile, KeyError, EOFError, RuntimeError, zlib.error, sqlite3.Error, errors.Damaged) as error:
         raise errors.BadBackup(f"{file} is damaged, or is not a provisioner's backup.") from error
 
 
-def _keep(where: Places, now: int) -> Path | None:
+def _keep(where: Places, work: Path, now: int) -> Path | None:
     """A restore asks no question, so it has to be one that can be undone."""
     stamp = re.sub(r"\W", "", rfc3339(now)) + f"-{now % 1000:03}"
     try:
         with closing(open_database(where.database)) as database:
             if database.is_new and not where.vault_key.exists() and not where.releases.exists():
                 return None
-            back_up(where, database, kept := where.folder / f"before-restore-{stamp}.zip")
+            _pack(where, database, kept := where.folder / f"before-restore-{stamp}.zip", work)
             return kept
     except (errors.Damaged, errors.NewerFormat):
         if (path := sqlite_path(where.database)) is None:
@@ -92,14 +113,6 @@ def _keep(where: Places, now: int) -> Path | None:
         if (part := Path(f"{path}{ending}")).exists():
             part.rename(f"{aside}{ending}")
     return aside
-
-
-def _put_files(work: Path, where: Places) -> None:
-    if (work / _KEY).exists():
-        files.write_private(where.vault_key, (work / _KEY).read_bytes())
-    saved = Shelf(work / "releases")
-    if saved.folder.exists() and not _is_ahead(Shelf(where.releases), saved):
-        shutil.copytree(saved.folder, where.releases, dirs_exist_ok=True)
 
 
 def _is_ahead(shelf: Shelf, saved: Shelf) -> bool:
@@ -126,7 +139,17 @@ def _is_backup(file: Path) -> bool:
 
 @contextmanager
 def _workshop(where: Places) -> Iterator[Path]:
-    """In the data folder: the system's temporary folder is often in memory, and too small."""
+    """A folder for one backup or restore at a time. The system's temporary one is often in memory, and too small."""
+    work = where.folder / "unfinished"
     files.make_private_folder(where.folder)
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=where.folder) as folder:
-        yield Path(folder)
+    with (where.folder / "backup.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise errors.LockBusy("Another backup or restore is running.", "Try again when it has ended.") from None
+        shutil.rmtree(work, ignore_errors=True)  # What a kill left.
+        work.mkdir(0o700)
+        try:
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

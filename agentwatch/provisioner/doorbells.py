@@ -84,7 +84,8 @@ def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outc
     doorbell = bells.find(db, agent)
     if doorbell is None or doorbell.secret != call.locked_secret:
         return  # The operator changed the doorbell meanwhile.
-    bells.change(db, agent, state=outcome.state, answer=outcome.answer)
+    state = policy.OFF if doorbell.state == policy.OFF and not outcome.ok else outcome.state
+    bells.change(db, agent, state=state, answer=outcome.answer)
     if outcome.ok:
         bells.change(db, agent, failures=0, retry_at=None)
     bells.plan(db, agent, now)

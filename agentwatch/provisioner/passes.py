@@ -30,6 +30,12 @@ def open_for(db: Connection, purpose: str, subject: str, now: int) -> Record | N
     return db.execute(query.where(passes.c.expires_at > now)).first()
 
 
+def reinstate(db: Connection, found: Record) -> None:
+    """Make it the only one of its kind."""
+    void_all(db, found.purpose, found.subject)
+    db.execute(insert(passes).values(found._asdict()))
+
+
 def void(db: Connection, token: str) -> None:
     db.execute(delete(passes).filter_by(digest=_digest(token)))
 

@@ -12,6 +12,7 @@ class Places(NamedTuple):
     database: str  # A URL, which may hold a password.
     releases: Path
     vault_key: Path
+    is_database_named: bool  # By the operator. Otherwise it is the default one.
 
 
 def places(data: Path | None, database_url: str | None) -> Places:
@@ -21,6 +22,5 @@ def places(data: Path | None, database_url: str | None) -> Places:
     )
     folder = Path(chosen).absolute()
     url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
-    return Places(
-        folder, url or f"sqlite:///{folder / 'provisioner.sqlite3'}", folder / "releases", folder / "vault.key"
-    )
+    default = f"sqlite:///{folder / 'provisioner.sqlite3'}"
+    return Places(folder, url or default, folder / "releases", folder / "vault.key", is_database_named=bool(url))

@@ -19,7 +19,7 @@ from agentwatch.wire.exchange import Wake
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
 
-LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
+_LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
 _HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
 
@@ -67,7 +67,7 @@ def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
     """Doorbells that may be due, that no live process is ringing, and that are this process's to ring."""
     query = select(doorbells).where(
         or_(doorbells.c.due_at <= now, doorbells.c.planned_at > now + limits.CLOCK_SKEW),  # Or the clock went back.
-        or_(doorbells.c.leased_at.is_(None), ~doorbells.c.leased_at.between(now - LEASE, now + LEASE)),
+        or_(doorbells.c.leased_at.is_(None), ~doorbells.c.leased_at.between(now - _LEASE, now + _LEASE)),
     )
     return [
         Address(doorbell.machine, doorbell.agent)

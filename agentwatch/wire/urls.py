@@ -5,13 +5,15 @@ from urllib.parse import SplitResult, urlsplit
 
 from agentwatch.errors import Usage
 
+_LONGEST_HOST = 253  # That DNS allows.
+
 
 def web_url(typed: str) -> SplitResult:
     """An http or https URL, with its scheme and host in lower case."""
     text = typed.strip().strip("\"'<>")
     try:
         url = urlsplit(text)
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        usable = url.scheme in ("http", "https") and 0 < len(url.hostname or "") <= _LONGEST_HOST and url.port != 0
         (url.hostname or "").encode("idna")
     except ValueError:
         usable = False

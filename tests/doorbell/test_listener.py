@@ -1,7 +1,6 @@
 """`doorbell listen` as a process. Its command reports to a server of the test's, which decides when each run ends."""
 
 import json
-import os
 import queue
 import socket
 import sys
@@ -20,7 +19,7 @@ SECRET = webhook.new_secret()
 REPORT = """
 import http.client, json, os, sys
 server = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
-server.request("POST", "/", json.dumps({"pid": os.getpid(), "words": sys.argv[2:], **os.environ}))
+server.request("POST", "/", json.dumps({"words": sys.argv[2:], **os.environ}))
 print("the run's own output")
 sys.exit(server.getresponse().status - 200)
 """
@@ -73,21 +72,20 @@ def numbers(run):
 
 
 def test_one_run_at_a_time_and_rings_meanwhile_merge(shell, runs):
-    process, url = listen(shell, sys.executable, "-c", REPORT, runs.server_port, "--json", "--", "$(date)")
+    pipeline = ["/bin/sh", "-c", '"$@" | /bin/cat; exit 3', "sh"]
+    process, url = listen(shell, *pipeline, sys.executable, "-c", REPORT, runs.server_port, "--json", "--", "$(date)")
     assert post(url, "a", 1) == 200
     first = runs.next()
     assert (numbers(first), first["AGENTWATCH_AGENT"], first["words"]) == ([1], "manager", ["--json", "--", "$(date)"])
     assert (first.keys() & HOST_VARIABLES, first["HOME"]) == (set(), str(shell.home))
     assert [post(url, "b", 2, 3), post(url, "a", 1), post(url, "c", 3, 4)] == [200, 200, 200]
-    runs.end(3)
+    runs.end(0)
     second = runs.next()
     assert numbers(second) == [2, 3, 4]
 
     process.terminate()
-    result = finish(process)
+    result = finish(process)  # Which waits for all that shares its stderr, and so for the whole pipeline.
     assert (result.status, result.out, "ended with status 3" in result.err) == (0, "", True)
-    with pytest.raises(ProcessLookupError):
-        os.kill(second["pid"], 0)
 
 
 def test_only_a_fresh_signed_ring_for_its_agent_starts_a_run(shell, runs):

@@ -50,26 +50,31 @@ def test_each_concern_shows_on_the_first_page_until_it_ends(provisioner, alpha, 
 
 
 def test_an_alert_goes_when_a_concern_is_new_then_daily_and_when_all_is_well(provisioner, alpha, beta, alerts):
-    def after(pause, number):
+    def after(pause, number, told):
+        """The alert of that number, once the provisioner has recorded how many concerns the operator knows of."""
         provisioner.advance(pause)
         until(lambda: len(provisioner.events("alert")) == number)
-        return alerts.ring(number)
+        until(lambda: len(provisioner.query("SELECT told FROM alert_hooks")[0][0].splitlines()) == told)
+        return alerts.ring(number).json
 
-    id = alpha.send("beta/manager")
+    for_beta, for_alpha = alpha.send("beta/manager"), beta.send("alpha/sol")
     alerts.answer = lambda request: Answer(500)
-    failed = after(13 * HOUR, 1)
-    assert failed.json["concerns"] == provisioner.json("status")["concerns"]
-    assert ("beta/manager has 1 unread mail" in failed.json["text"], failed.path) == (True, "/private-path")
+    failed = after(13 * HOUR, 1, told=0)
+    assert failed["concerns"] == provisioner.json("status")["concerns"]
+    assert ("beta/manager has 1 unread mail" in failed["text"], alerts.ring(1).path) == (True, "/private-path")
     browser = Browser.logged_in(provisioner)
     until(lambda: "alert webhook is failing" in words(browser.get("/")))
     alerts.answer = lambda request: Answer()
-    assert after(5 * MINUTE, 2).json["count"] == 1
+    assert after(5 * MINUTE, 2, told=2)["count"] == 2
 
-    provisioner.advance(HOUR)
-    until(lambda: provisioner.query("SELECT checked_at FROM alert_hooks")[0][0] > provisioner.clock() - HOUR)
-    assert after(23 * HOUR, 3).json["text"].count("waited 37 hours") == 1  # The check in between sent nothing.
-    beta.get(id)
-    assert after(5 * MINUTE, 4).json["text"].endswith("needs no attention.")
+    alpha.get(for_alpha)
+    after(5 * MINUTE, 2, told=1)  # One that ends is no news, but it is when it comes back.
+    for_alpha = beta.send("alpha/sol")
+    assert after(13 * HOUR, 3, told=2)["count"] == 2
+    alpha.get(for_alpha)
+    assert "waited 2 days" in after(DAY, 4, told=1)["text"]
+    beta.get(for_beta)
+    assert after(5 * MINUTE, 5, told=0)["text"].endswith("needs no attention.")
 
 
 def test_the_alert_webhook_is_signed_secret_and_removable(provisioner, alerts):

@@ -1,6 +1,8 @@
 """Backup, restore, the move to PostgreSQL, and the move to a new address."""
 
+import fcntl
 import json
+import os
 import zipfile
 from contextlib import closing
 
@@ -56,12 +58,16 @@ def test_a_restore_can_be_undone_and_keeps_a_later_release_and_address(provision
         releases.publish("2.0")
     provisioner.ok("reserve", "later")
     provisioner.restart("--url", "https://moved.invalid")
+    scraper = web_client(
+        provisioner.url, headers={"authorization": f"Bearer {provisioner.json('metrics-token')['token']}"}
+    )
+    (provisioner.data / "unfinished/of a kill").mkdir(parents=True)
     previous = provisioner.json("restore", provisioner.folder / "backup")["previous"]
     assert (names(provisioner), releases.shelf.manifest("stable").version) == (["alpha"], "2.0")
     assert provisioner.ok("reserve", "b").endswith(" https://moved.invalid\n")
     provisioner.ok("restore", previous)
     assert names(provisioner) == ["alpha", "later"]
-    assert not list(provisioner.data.glob("unfinished-*"))
+    assert ((provisioner.data / "unfinished").exists(), scraper.get("/metrics").status_code) == (False, 200)
 
 
 def test_a_bad_backup_changes_nothing_and_a_backup_replaces_only_a_backup(provisioner, tmp_path):
@@ -78,7 +84,11 @@ def test_a_bad_backup_changes_nothing_and_a_backup_replaces_only_a_backup(provis
         file.write_bytes(content)
         assert provisioner.error("restore", file)["code"] == "bad_backup"
     assert (provisioner.error("backup", file)["code"], file.read_bytes()) == ("not_empty", b"my notes")
-    assert names(provisioner) == ["a", "b"]
+    os.mkfifo(tmp_path / "pipe")
+    assert (provisioner.error("backup", tmp_path / "pipe")["code"], names(provisioner)) == ("not_empty", ["a", "b"])
+    with (provisioner.data / "backup.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert provisioner.error("backup", tmp_path / "new", status=75)["code"] == "lock_busy"
 
 
 def test_a_damaged_database_is_moved_aside_by_a_restore(tmp_path):
@@ -103,7 +113,10 @@ def test_no_machine_notices_a_copy_to_postgres(provisioner, alpha, beta, doorbel
     target = cluster.new_database()
     assert provisioner.json("copy", "--to", target)["rows"] == sum(counts.values())
     assert provisioner.error("copy", "--to", target)["code"] == "not_empty"
-    assert "was copied to postgresql://" in provisioner.run("machines").err
+    if not provisioner.postgres:
+        assert "was copied to postgresql://" in provisioner.run("machines").err
+        forgotten = (["serve", "--listen", "127.0.0.1:0"], ["backup", provisioner.folder / "backup"])
+        assert [provisioner.error(*words)["code"] for words in forgotten] == ["database_copied"] * 2
 
     provisioner.env["AGENTWATCH_PROVISIONER_DATABASE"] = target
     provisioner.start()

@@ -136,6 +136,7 @@ def test_a_ring_that_went_while_postgres_was_down_is_not_repeated(provisioner, a
     until(lambda: provisioner.events("ring"))
     with web_client(provisioner.url) as web:
         statuses = [web.get(path).status_code for path in ("/healthz", "/login", "/stable")]
+    provisioner.advance(MINUTE)  # Past the ring's lease.
     cluster.start()
     until(lambda: provisioner.query("SELECT ok FROM rings") == [(True,)])
     assert (statuses, len(doorbell.requests)) == ([503, 503, 503], 1)

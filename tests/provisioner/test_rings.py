@@ -108,8 +108,10 @@ def test_410_turns_the_doorbell_off_until_it_is_set_again(provisioner, alpha, be
     doorbell.answer = lambda request: Answer(410)
     id = alpha.send("beta/manager")
     assert (rung(1)[1], wake(alpha, id)["state"]) == (None, "declined")
+    doorbell.answer = lambda request: Answer(500)
+    assert (provisioner.run("doorbell", "test", "beta/manager").status, wake(alpha, id)["state"]) == (1, "declined")
     provisioner.ok("doorbell", "set", "beta/manager", "--url", doorbell.url)
-    assert doorbell.ring(2).json["ids"] == [id]
+    assert doorbell.ring(3).json["ids"] == [id]
     provisioner.ok("doorbell", "remove", "beta/manager")
     assert wake(alpha, id)["state"] == "none"
     assert provisioner.error("doorbell", "remove", "beta/manager")["code"] == "unknown_doorbell"

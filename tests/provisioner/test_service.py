@@ -12,7 +12,8 @@ import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentwatch import limits
-from agentwatch.times import MINUTE
+from agentwatch.times import MINUTE, system_clock
+from agentwatch.wire import requests
 from tests.support.browser import Browser, web_client
 from tests.support.parties import Peer
 from tests.support.servers import Tunnel
@@ -30,8 +31,12 @@ def connect(provisioner, sent=""):
     return connection
 
 
-def head(keys, size):
-    return f"POST /v1/exchange HTTP/1.1\r\nhost: x\r\nagentwatch-keys: {keys.public}\r\ncontent-length: {size}\r\n\r\n"
+def head(size, keys=None, provisioner_id=""):
+    """Of an exchange of that many zeros."""
+    request = requests.Request("POST", "/v1/exchange", bytes(size))
+    signed = requests.sign(request, keys, provisioner_id, system_clock()) if keys else {}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in signed.items())
+    return f"POST /v1/exchange HTTP/1.1\r\nhost: x\r\n{lines}content-length: {size}\r\n\r\n"
 
 
 def test_metrics_need_the_token_and_count(provisioner, alpha, beta, doorbell):
@@ -70,18 +75,24 @@ def test_a_large_body_is_refused_before_it_is_sent(provisioner, alpha):
         with connection:
             return int(connection.recv(100).split()[1])
 
-    own = Peer.of(alpha).keys
-    assert status(connect(provisioner, head(own, limits.BODY_BYTES + 1))) == 413
-    assert status(connect(provisioner, head(Peer("stranger").keys, limits.SMALL_BODY + 1))) == 403
-    assert status(connect(provisioner, "POST /login HTTP/1.1\r\nhost: x\r\ncontent-length: 99999\r\n\r\n")) == 413
+    own, stranger, id, large = Peer.of(alpha).keys, Peer("stranger").keys, alpha.client().provisioner_id, limits.MIB
+    refused = {
+        head(limits.BODY_BYTES + 1, own, id): 413,
+        head(large): 413,
+        head(large, stranger, id): 403,
+        head(large, stranger, id).replace(str(stranger.public), str(own.public)): 401,
+        head(large).replace("/v1/exchange", "/login"): 413,
+    }
+    assert [status(connect(provisioner, sent)) for sent in refused] == list(refused.values())
     with ExitStack() as stack:
-        waiting = [stack.enter_context(connect(provisioner, head(own, limits.BODY_BYTES))) for _ in range(5)]
-        (refused,) = select.select(waiting, [], [], PATIENCE)[0]
-        assert status(refused) == 429
+        waiting = [stack.enter_context(connect(provisioner, head(large, own, id))) for _ in range(5)]
+        (fifth,) = select.select(waiting, [], [], PATIENCE)[0]
+        assert status(fifth) == 429
+        other = next(connection for connection in waiting if connection is not fifth)
+        other.sendall(b"x" * large)  # Not the body that was signed.
+        assert status(other) == 401
     with web_client(provisioner.url) as web:
-        chunks = (bytes(1000) for _ in range(100))
-        headers = {"agentwatch-keys": str(Peer("stranger").keys.public)}
-        assert web.post("/v1/exchange", content=chunks, headers=headers).status_code == 413
+        assert web.post("/v1/exchange", content=(bytes(1000) for _ in range(100))).status_code == 413
 
 
 def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
@@ -89,7 +100,7 @@ def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
     (provisioner.data / "releases/large.tar.gz").write_bytes(bytes(20 * limits.MIB))
     provisioner.restart(REQUEST_ARRIVAL=500, ANSWER_STALL=200)
     whole = "GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
-    unfinished = ("", "POST /login HT", head(Peer.of(alpha).keys, 10) + "{", whole + head(Peer.of(alpha).keys, 10))
+    unfinished = ("", "POST /login HT", head(10) + "{", whole + head(10))
     stalled = [connect(provisioner, sent) for sent in (*unfinished, whole.replace("healthz", "releases/large.tar.gz"))]
     with connect(provisioner, "GET /healthz HTTP/1.1\r\nx: ") as dripping, pytest.raises(ConnectionError):
         until(lambda: not dripping.send(b"x"))
@@ -118,7 +129,7 @@ def test_strangers_are_rationed_by_address_and_mail_goes_on(provisioner, alpha, 
             429,
             200,
         ]
-        assert (web.post("/v1/register").json()["error"]["code"], int(web.get("/").headers["retry-after"]) <= 61) == (
+        assert (web.post("/v1/exchange").json()["error"]["code"], int(web.get("/").headers["retry-after"]) <= 61) == (
             "rate_limited",
             True,
         )

@@ -36,8 +36,8 @@ async def set_alert(parts: Parts, visit: Visit) -> Response:
 
 async def send_alert(parts: Parts, visit: Visit) -> Response:
     alert = await parts.writer.read(lambda db: alerts.trial(db, parts.vault, parts.shelf, visit.now))
-    outcome = await parts.caller.make(alert.call)
-    await parts.writer.write(lambda db: alerts.finish(db, alert, outcome, parts.clock()))
+    outcome = await parts.caller.make(alert)
+    await parts.writer.write(lambda db: alerts.note(db, alert, outcome))
     if outcome.ok:
         return visit.redirect("/settings?done=sent")
     return await show(parts, visit, errors.RingFailed(f"The test alert failed: {outcome.answer}.", "Check the URL."))

@@ -51,6 +51,7 @@ class Api:
     def __init__(self, parts: Parts, polls: Polls, ringer: Ringer) -> None:
         self._writer, self._clock, self._polls, self._ringer = parts.writer, parts.clock, polls, ringer
         self._identity = ""
+        self._asking: asyncio.Task[str] | None = None
         self._large_bodies: Counter[str] = Counter()  # Those that are being read, by fingerprint.
 
     def routes(self) -> list[Route]:
@@ -64,11 +65,11 @@ class Api:
         return [Route(path, partial(self._respond, handler), methods=[method]) for method, path, handler in table]
 
     async def _health(self, request: Request) -> Json:
-        await self._writer.read(settings.quotas)
+        await self._ask_who_we_are()
         return {"ok": True}
 
     async def _hello(self, request: Request) -> Json:
-        return {"id": await self._writer.read(settings.identity), "version": VERSION}
+        return {"id": await self._ask_who_we_are(), "version": VERSION}
 
     async def _register(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
@@ -121,23 +122,20 @@ class Api:
         return {"due": await self._writer.read(is_due)}
 
     async def _signed(self, request: Request) -> tuple[PublicKeys, Fields]:
-        bodies.refuse_past(request, limits.BODY_BYTES)
-        keys, audience = requests.claimed(request.headers)
-        if audience != self._identity:  # This is the first request, or a restore has changed who we are.
-            self._identity = await self._writer.read(settings.identity)
+        most = limits.BODY_BYTES if requests.DIGEST in request.headers else limits.SMALL_BODY
+        bodies.refuse_past(request, most)
+        if requests.audience(request.headers) not in (None, self._identity):
+            await self._ask_who_we_are()  # This is the first request, or a restore has changed the answer.
         query = request.scope["query_string"].decode("latin-1")
-        target = request.scope["path"] + (query and f"?{query}")
-        signed = requests.Request(request.method, target, await self._body(request, keys))
-        return requests.verify(signed, request.headers, self._identity, self._clock()), Fields.parse(signed.body)
+        head = requests.Request(request.method, request.scope["path"] + (query and f"?{query}"))
+        body = await (self._large_body(request, head) if most > limits.SMALL_BODY else bodies.read(request, most))
+        keys = requests.verify(head._replace(body=body), request.headers, self._identity, self._clock())
+        return keys, Fields.parse(body)
 
-    async def _body(self, request: Request, keys: PublicKeys) -> bytes:
-        """A signature can be checked only after the whole body. So only a registered key may send a large one."""
-        if (size := bodies.declared_size(request)) is not None and size <= limits.SMALL_BODY:
-            return await bodies.read(request, limits.SMALL_BODY)
-        if not await self._writer.read(lambda db: boxes.find(db, keys.fingerprint)):
-            if size is None:  # A proxy sends it in chunks.
-                return await bodies.read(request, limits.SMALL_BODY)
-            raise errors.NotRegistered("The provisioner does not know this machine's key.")
+    async def _large_body(self, request: Request, head: requests.Request) -> bytes:
+        """It is read only from a registered key, which has proven itself first."""
+        keys = requests.verify_head(head, request.headers, self._identity, self._clock())
+        await self._writer.read(lambda db: machines.box_of(db, keys))
         if self._large_bodies[keys.fingerprint] >= limits.LARGE_BODIES:
             raise errors.RateLimited(f"This key is sending {limits.LARGE_BODIES} large requests already.")
         self._large_bodies[keys.fingerprint] += 1
@@ -145,6 +143,13 @@ class Api:
             return await bodies.read(request, limits.BODY_BYTES)
         finally:
             self._large_bodies -= Counter([keys.fingerprint])
+
+    async def _ask_who_we_are(self) -> str:
+        """Anyone can cause this, so all who ask at one time share one read."""
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._writer.read(settings.identity))
+        self._identity = await asyncio.shield(self._asking)
+        return self._identity
 
     async def _respond(self, handler: Handler, request: Request) -> Response:
         try:

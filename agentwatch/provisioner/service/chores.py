@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 from agentwatch.provisioner import alerts, boxes, logins, logs, passes, presence, rings, traffic
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.targets import Call
 from agentwatch.times import DAY, SECOND
 
 _SWEEP_SECONDS = 60  # Only frees space: an expired entry is never served, swept or not.
-_LOOK_SECONDS = 1
+_LOOK_SECONDS = 0.5
 _RETRY_SECONDS = 1
 
 
@@ -29,14 +30,19 @@ class Chores:
         await asyncio.sleep(DAY / SECOND)
 
     async def alert(self) -> None:
-        writer, vault, shelf, caller, clock = self._parts
+        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
         is_due = await writer.read(lambda db: alerts.is_check_due(db, vault, clock()))
-        is_ours = is_due and await writer.write(lambda db: alerts.claim_check(db, vault, clock()))
-        if is_ours and (alert := await writer.read(lambda db: alerts.news(db, vault, shelf, clock()))):
-            outcome = await caller.make(alert.call)
-            (logs.info if outcome.ok else logs.warning)("alert", answer=outcome.answer)
-            await writer.write(lambda db: alerts.finish(db, alert, outcome, clock()))
+        if is_due and await writer.write(lambda db: alerts.claim_check(db, vault, clock())):
+            review = await writer.read(lambda db: alerts.review(db, vault, self._parts.shelf, clock()))
+            if review.alert is None or await self._arrives(review.alert):  # Or the next check sends it again.
+                await writer.write(lambda db: alerts.settle(db, review, clock()))
         await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _arrives(self, alert: Call) -> bool:
+        outcome = await self._parts.caller.make(alert)
+        (logs.info if outcome.ok else logs.warning)("alert", answer=outcome.answer)
+        await self._parts.writer.write(lambda db: alerts.note(db, alert, outcome))
+        return outcome.ok
 
     async def follow_others(self) -> None:
         """Their word is a hint only: a poll that is woken looks for itself."""

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -14,10 +15,12 @@ from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.times import MINUTE, SECOND
 from agentwatch.web.clients import client_of
+from agentwatch.wire import requests
 from agentwatch.wire.encoding import to_json
 
 # A stranger at the same address must not be able to stop a machine's mail, or make a balancer drop this process.
-_NOT_RATIONED = ("/v1/exchange", "/v1/wait", "/healthz")
+_SIGNED_ROUTES = ("/v1/exchange", "/v1/wait")
+_HEALTH = "/healthz"
 
 
 class Gate:
@@ -34,7 +37,8 @@ class Gate:
                 self._metrics.count_request(scope["path"], message["status"], time.monotonic() - started)
             await send(message)
 
-        is_let_in = scope["path"] in _NOT_RATIONED or await self._spend(client_of(scope))
+        is_mail = scope["path"] in _SIGNED_ROUTES and requests.audience(Headers(scope=scope)) is not None
+        is_let_in = is_mail or scope["path"] == _HEALTH or await self._spend(client_of(scope))
         await (self._app if is_let_in else self._refusal())(scope, receive, counting)
 
     async def _spend(self, client: str) -> bool:

@@ -1,7 +1,6 @@
 """Ring delivery. Each ring is a task of its own, so a slow webhook delays no other."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 from agentwatch import limits
@@ -10,7 +9,7 @@ from agentwatch.errors import AgentwatchError
 from agentwatch.provisioner import logs, rings
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.metrics import Metrics
-from agentwatch.times import SECOND
+from agentwatch.wire.names import Address
 
 _TICK_SECONDS = 0.5  # How late a planned ring can be. New mail does not wait for a tick.
 
@@ -19,7 +18,7 @@ class Ringer:
     def __init__(self, parts: Parts, metrics: Metrics) -> None:
         self._parts, self._metrics = parts, metrics
         self._nudged = asyncio.Event()
-        self._ringing: set[asyncio.Task[None]] = set()
+        self._ringing: dict[Address, asyncio.Task[None]] = {}
         self._is_closed = False
 
     def nudge(self) -> None:
@@ -30,12 +29,12 @@ class Ringer:
         writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
         self._nudged.clear()
         room = limits.RINGS_AT_ONCE - len(self._ringing)
-        if (due := await writer.read(lambda db: rings.due(db, vault, clock(), room))) and not self._is_closed:
+        found = await writer.read(lambda db: rings.due(db, vault, clock(), room))
+        # A lease may run out while the database is down, and the ring be ours still.
+        if (due := [agent for agent in found if agent not in self._ringing]) and not self._is_closed:
             scope = {agent.machine for agent in due}
             for ring in await writer.write(lambda db: rings.claim(db, vault, clock(), due), scope):
-                task = asyncio.create_task(self._ring(ring))
-                self._ringing.add(task)
-                task.add_done_callback(self._ringing.discard)
+                self._ringing[ring.agent] = asyncio.create_task(self._ring(ring))
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._nudged.wait(), _TICK_SECONDS)
 
@@ -44,16 +43,18 @@ class Ringer:
 
     async def drain(self) -> None:
         """Let the rings under way end, so that a clean stop repeats none."""
-        await asyncio.gather(*self._ringing, return_exceptions=True)
+        await asyncio.gather(*self._ringing.values(), return_exceptions=True)
 
     async def _ring(self, ring: rings.Ring) -> None:
-        give_up = time.monotonic() + rings.LEASE / SECOND
-        outcome = await self._parts.caller.make(ring.call)
-        facts = {"agent": str(ring.agent), "id": ring.call.id, "state": outcome.state, "answer": outcome.answer}
-        (logs.info if outcome.ok else logs.warning)("ring", **facts)
-        self._metrics.count_ring(outcome.state)
-        while not await self._record(ring, outcome) and time.monotonic() < give_up:
-            await asyncio.sleep(_TICK_SECONDS)  # A ring that is not recorded goes again, and costs a second run.
+        try:
+            outcome = await self._parts.caller.make(ring.call)
+            facts = {"agent": str(ring.agent), "id": ring.call.id, "state": outcome.state, "answer": outcome.answer}
+            (logs.info if outcome.ok else logs.warning)("ring", **facts)
+            self._metrics.count_ring(outcome.state)
+            while not await self._record(ring, outcome) and not self._is_closed:
+                await asyncio.sleep(_TICK_SECONDS)  # A ring that is not recorded goes again, and costs a second run.
+        finally:
+            del self._ringing[ring.agent]
         self.nudge()
 
     async def _record(self, ring: rings.Ring, outcome: Outcome) -> bool:

@@ -17,7 +17,8 @@ from agentwatch.times import SECOND
 class Sqlite(Database):
     way_out = "Stop the provisioner, and run agentwatch provisioner restore FILE; machines post again what it lacks."
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_scratch: bool = False) -> None:
+        """A scratch database has no journal, which would double its size."""
         self.path = path
         files.make_private_folder(path.parent)
         if not path.exists():
@@ -27,7 +28,7 @@ class Sqlite(Database):
             connect_args={"timeout": limits.DATABASE_WAIT / SECOND},
             hide_parameters=True,
         )
-        event.listen(engine, "connect", _configure)
+        event.listen(engine, "connect", _configure_scratch if is_scratch else _configure)
         super().__init__(str(path), engine)
 
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
@@ -50,3 +51,8 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # The driver would begin too late, and never for a read.
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")  # "Held" means on disk.
+
+
+def _configure_scratch(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None
+    connection.execute("PRAGMA journal_mode = OFF")
