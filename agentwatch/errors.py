@@ -251,7 +251,7 @@ class PrivateAddress(AgentwatchError, code="private_address"):
 class RingFailed(AgentwatchError, code="ring_failed"):
     """A test ring or a test alert was not taken."""
 
-    hint = "Check the address and the secret, and that the routine is not paused."
+    hint = "Check that the receiver runs, and the doorbell's address, kind and secret."
 
 
 # Releases and updates

@@ -18,7 +18,12 @@ from agentwatch.times import rfc3339
 
 def listen(call: Call) -> None:
     agent, command, console = call.args.agent, call.args.command, call.console
-    secret = kinds.typed_secret(kinds.WEBHOOK, inputs.read_secret(call.args.secret_file))
+    typed = inputs.read_secret(call.args.secret_file)
+    try:
+        secret = kinds.typed_secret(kinds.WEBHOOK, typed)
+    except errors.Usage as error:
+        hint = f"Put the secret that was shown when the doorbell was set, and nothing else, in {call.args.secret_file}."
+        raise errors.Usage(error.message, hint) from None
     if shutil.which(command[0]) is None:
         raise errors.Usage(f"{command[0]!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
     host, port = call.args.listen

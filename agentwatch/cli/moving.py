@@ -3,6 +3,7 @@
 from agentwatch import errors, limits
 from agentwatch.machine import lock
 from agentwatch.machine.client import Client
+from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.settings import installers_provisioner
 from agentwatch.machine.transport import HttpTransport
@@ -20,21 +21,20 @@ def follow(machine: Machine, moved_to: str) -> str | None:
     try:
         new = provisioner_url(moved_to)
         if old.startswith("https:") and not new.startswith("https:"):
-            raise errors.Unreachable("Its new address is on this very host.")
+            raise errors.Unreachable("It will not go from HTTPS to plain HTTP.")
         client = Client(HttpTransport(new), machine.keys, machine.clock)
         client.hello()
         if client.provisioner_id != machine.provisioner_id:
             raise errors.Unreachable(f"Another provisioner answers at {new}.")
-        _move_updates(machine, old, new)
+        move_updates(machine.home, old, new)  # First, since a machine that has moved is not told again.
         machine.settings._replace(provisioner=new).write(machine.home)
     except errors.AgentwatchError as error:
-        return f"The provisioner is moving, but this machine stays with {old} for now. {error.message[:300]}"
+        why = error.message[:400]
+        return f"The provisioner is moving, but this machine stays with {old} and tries again in an hour. {why}"
     return f"The provisioner has moved. From the next command on, this machine uses {new}."
 
 
-def _move_updates(machine: Machine, old: str, new: str) -> None:
-    """First, since a machine that has moved is not told again."""
-    if installers_provisioner(machine.home) == old:
-        layout = Layout(machine.home.root)
-        with lock.held(layout.lock, "move", patience=0):
-            Install.read(layout.root)._replace(provisioner=new).write(layout.root)
+def move_updates(home: Home, old: str, new: str) -> None:
+    if installers_provisioner(home) == old:
+        with lock.held(Layout(home.root).lock, "move", patience=0):
+            Install.read(home.root)._replace(provisioner=new).write(home.root)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from agentwatch import errors
 from agentwatch.cli.call import Call
-from agentwatch.provisioner import audit, settings
+from agentwatch.provisioner import audit, machines, settings
 from agentwatch.provisioner.places import Places, places
 from agentwatch.provisioner.storage.database import Database
 from agentwatch.provisioner.storage.opening import open_database
@@ -62,3 +62,11 @@ def refuse_if_copied(call: Call, db: Connection) -> None:
     """For what runs unattended. A unit or a crontab that was forgotten in the move must fail, and not go on."""
     if (target := settings.get(db, "copied_to")) and not where(call).is_database_named:
         raise errors.Copied(f"{where(call).database} was copied to {target}.")
+
+
+def require_used(call: Call, db: Connection) -> None:
+    """A job with the wrong user or --data would otherwise back up nothing, or report all well, for months."""
+    if not machines.exist(db) and settings.url(db) is None:
+        raise errors.Usage(
+            f"The database for {where(call).folder} holds no provisioner.", "Check the user, --data and --database."
+        )

@@ -80,6 +80,7 @@ def quotas(call: Call) -> None:
 
 def status(call: Call) -> None:
     with operating.reading(call) as db:
+        operating.require_used(call, db)
         found = attention.concerns(db, operating.shelf(call), call.clock())
     shown, more = found[: call.args.limit], len(found[call.args.limit :])
     lines = with_rest([concern.text for concern in shown], more) or ["Nothing needs attention."]

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from agentwatch import errors, limits
-from agentwatch.cli import inputs
+from agentwatch.cli import inputs, moving
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.mail import own_agents_rule
 from agentwatch.cli.patience import Patience
@@ -24,6 +24,8 @@ def register(run: Run) -> None:
     with run.locked():
         application = Application(run.home, name, url, HttpTransport, run.clock)
         standing = application.ask(invite.token if invite else None)
+        if application.move:
+            moving.move_updates(run.home, *application.move)
         application.record(standing)
 
     code, fingerprint = standing.code, application.fingerprint

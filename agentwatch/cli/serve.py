@@ -38,6 +38,8 @@ def serve(call: Call) -> None:
     if not has_url and not is_loopback(host):
         how = "Give" if certificate else "Put a TLS proxy in front or add --tls-cert, and give"
         call.console.note(f"Machines on other hosts need an HTTPS address. {how} that address as --url.")
+    if certificate and url.startswith("http:"):
+        call.console.note(f"Machines are told to use {url}, which is plain HTTP. Give the HTTPS address as --url.")
     if not has_vault_key:
         call.console.note(f"{where.vault_key} does not open the stored secrets. Copy it from a host or a backup.")
     setup_url = token and f"{url}/setup?token={token}"

@@ -8,7 +8,6 @@ from agentwatch.cli.call import Call
 from agentwatch.cli.operating import operator
 from agentwatch.provisioner import audit, backups, logins, machines, passes, settings
 from agentwatch.provisioner.storage import copying
-from agentwatch.provisioner.storage.database import Database
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.times import LAST_TIME
 from agentwatch.web import passwords
@@ -32,8 +31,8 @@ def metrics_token(call: Call) -> None:
 def backup(call: Call) -> None:
     file, where = call.args.file, operating.where(call)
     with operating.opened(call) as database:
-        _require_used(database)
         with database.reading() as db:
+            operating.require_used(call, db)
             operating.refuse_if_copied(call, db)
             if not operating.vault(call).fits(db):
                 call.console.note(f"{where.vault_key} does not open the stored secrets, so nor will the backup.")
@@ -56,7 +55,8 @@ def restore(call: Call) -> None:
 
 def copy(call: Call) -> None:
     with operating.opened(call) as source:
-        _require_used(source)
+        with source.reading() as db:
+            operating.require_used(call, db)
         with closing(open_database(call.args.to.strip())) as target:
             with target.writing() as new, source.reading() as old:
                 if machines.exist(new) or target.name == source.name:
@@ -72,10 +72,3 @@ def copy(call: Call) -> None:
         "Give that URL as --database to the service and to its backups. The data folder stays the same.",
     ]
     call.console.show({"to": target.name, "rows": rows}, lines)
-
-
-def _require_used(database: Database) -> None:
-    """A job with a wrong --data would otherwise go on making empty backups for months."""
-    with database.reading() as db:
-        if not machines.exist(db) and settings.url(db) is None:
-            raise errors.Usage(f"{database.name} holds no provisioner.", "Check --data and --database.")

@@ -5,8 +5,15 @@ from agentwatch.cli import inputs, operating
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import row, with_rest
 from agentwatch.cli.operating import operator, vault
+from agentwatch.doorbell import policy
 from agentwatch.doorbell.kinds import TITLES, Outcome
 from agentwatch.provisioner import alerts, doorbells, presence, targets
+
+_NEXT_STEPS = {
+    policy.LIMITED: "The doorbell is set right. Try again later.",
+    policy.PAUSED: "Switch the routine on, and try again.",
+    policy.OFF: "The receiver wants no more rings. Check the address.",
+}
 
 
 def set_doorbell(call: Call) -> None:
@@ -28,7 +35,7 @@ def ring_doorbell(call: Call) -> None:
         with database.writing() as db:
             doorbells.finish_trial(db, agent, ring, outcome, call.clock())
     if not outcome.ok:
-        raise errors.RingFailed(f"The test ring for {agent} failed: {outcome.answer}.")
+        raise errors.RingFailed(f"The test ring for {agent} failed: {outcome.answer}.", _NEXT_STEPS.get(outcome.state))
     call.console.show({"agent": str(agent), "answer": outcome.answer}, [f"Rang {agent}: {outcome.answer}."])
 
 

@@ -94,7 +94,9 @@ def _grok(status: int, content: bytes) -> tuple[str, str]:
 
 
 def _claude(status: int, content: bytes) -> tuple[str, str]:
-    return (PAUSED, "paused") if status == 400 else _routine(status)
+    if status == 400:  # Also for a request that a later version of the API refuses. Slow tries suit that too.
+        return PAUSED, "paused" if b"pause" in content else "probably paused"
+    return _routine(status)
 
 
 _READINGS: dict[str, Callable[[int, bytes], tuple[str, str]]] = {WEBHOOK: _webhook, GROK: _grok, CLAUDE: _claude}

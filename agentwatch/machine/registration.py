@@ -36,8 +36,10 @@ class Application:
         self._client = Client(connect(url), keys, self.clock)
         self._client.hello()
 
+        is_the_same = before and registration and registration.provisioner_id == self._client.provisioner_id
+        self.move = (before.provisioner, url) if before and is_the_same and url != before.provisioner else None
         if before and registration and registration.approved and registration.fingerprint == self.fingerprint:
-            is_elsewhere = url != before.provisioner and self._client.provisioner_id != registration.provisioner_id
+            is_elsewhere = url != before.provisioner and not is_the_same
             if name != before.machine or is_elsewhere:
                 raise errors.AlreadyRegistered(
                     f"This machine is registered as {before.machine} at {before.provisioner}.",

@@ -90,6 +90,9 @@ class HttpTransport:
         except httpx.TimeoutException as error:
             raise self._unreachable("it did not answer in time") from error
         except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                cause = f"{str(error)[:200]}. A private certificate authority needs SSL_CERT_FILE"
+                raise self._unreachable(cause) from error
             raise self._unreachable(str(error)[:200].rstrip(".") or "the connection broke") from error
 
     def _connected(self) -> "httpx.Client":

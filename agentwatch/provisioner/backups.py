@@ -1,6 +1,7 @@
 """A whole provisioner in one file: a ZIP of its rows as a SQLite database, its vault key and its releases."""
 
 import fcntl
+import os
 import re
 import shutil
 import sqlite3
@@ -64,6 +65,8 @@ def _pack(where: Places, database: Database, file: Path, work: Path) -> None:
     with files.replacing(file) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
         for name, path in members.items():
             if _MEMBER.fullmatch(name) and path.is_file():
+                if not os.access(path, os.R_OK):
+                    raise errors.FileFailed(f"This user may not read {path}.")
                 archive.write(path, name)
     (work / _ROWS).unlink()
 

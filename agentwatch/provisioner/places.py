@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import platformdirs
 
+from agentwatch.errors import FileFailed
+
 
 class Places(NamedTuple):
     folder: Path
@@ -22,5 +24,16 @@ def places(data: Path | None, database_url: str | None) -> Places:
     )
     folder = Path(chosen).absolute()
     url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
-    default = f"sqlite:///{folder / 'provisioner.sqlite3'}"
-    return Places(folder, url or default, folder / "releases", folder / "vault.key", is_database_named=bool(url))
+    default, vault_key = folder / "provisioner.sqlite3", folder / "vault.key"
+    _refuse_root_for(default, vault_key)
+    return Places(folder, url or f"sqlite:///{default}", folder / "releases", vault_key, is_database_named=bool(url))
+
+
+def _refuse_root_for(*paths: Path) -> None:
+    """What root wrote beside another user's files, the service could not read."""
+    for path in paths:
+        if os.geteuid() == 0 and path.exists() and (owner := path.stat().st_uid) != 0:
+            raise FileFailed(
+                f"{path} belongs to another user, and what root writes there would be closed to the service.",
+                f"Run the command as that user: sudo -u '#{owner}' -H agentwatch ...",
+            )

@@ -47,6 +47,8 @@ class Vault:
     def _fernet(self) -> Fernet:
         try:
             return Fernet(files.decode(self._path.read_bytes()).strip())
+        except PermissionError as error:
+            raise Damaged(f"This user may not read {self._path}.", "Give the file to the service's user.") from error
         except (OSError, ValueError) as error:
             raise Damaged(f"{self._path} is missing or is not a key.", _WAY_OUT) from error
 

@@ -55,12 +55,21 @@ class Visit:
         self, template: str, error: AgentwatchError | None = None, status: int | None = None, **values: object
     ) -> Response:
         common = {"root": self._root, "path": self.path, "csrf": self._csrf, "now": self.now, "form": self.form}
-        state = {"is_logged_in": self.is_logged_in, "error": error, "notice": None}
-        html = self._frame.render(template, common | state | values)
-        return self._sealed(HTMLResponse(html, status or (400 if error else 200)))
+        handed_on = self._request.cookies.get(f"{self._cookie}-once")
+        state = {"is_logged_in": self.is_logged_in, "error": error, "notice": None, "once": handed_on}
+        response = HTMLResponse(
+            self._frame.render(template, common | state | values), status or (400 if error else 200)
+        )
+        if handed_on:
+            self._set_cookie(response, f"{self._cookie}-once", "", life=0)
+        return self._sealed(response)
 
-    def redirect(self, path: str) -> Response:
-        return self._sealed(Response(status_code=303, headers={"location": self._root + path.removeprefix("/")}))
+    def redirect(self, path: str, once: str | None = None) -> Response:
+        """`once` is for the next page alone, such as a new secret. A reload neither shows it nor makes another."""
+        response = Response(status_code=303, headers={"location": self._root + path.removeprefix("/")})
+        if once:
+            self._set_cookie(response, f"{self._cookie}-once", once, life=None)
+        return self._sealed(response)
 
     def download(self, name: str, content: bytes) -> Response:
         headers = {"content-disposition": f'attachment; filename="{name}"'}
@@ -82,9 +91,11 @@ class Visit:
             response.headers["strict-transport-security"] = "max-age=31536000"
         # A post from another site comes without the cookie. A new one would log the operator out.
         if self.token != self._sent and (self._request.method != "POST" or self.form):
-            life = limits.SESSION_LIFE // SECOND
-            response.set_cookie(self._cookie, self.token, life, secure=self._is_secure, httponly=True, samesite="lax")
+            self._set_cookie(response, self._cookie, self.token, limits.SESSION_LIFE // SECOND)
         return response
+
+    def _set_cookie(self, response: Response, name: str, value: str, life: int | None) -> None:
+        response.set_cookie(name, value, life, secure=self._is_secure, httponly=True, samesite="lax")
 
 
 def _host(request: Request) -> str:

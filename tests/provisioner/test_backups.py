@@ -150,3 +150,5 @@ def test_machines_follow_to_a_new_address_once_the_same_provisioner_answers_ther
         assert (address(alpha), Install.read(alpha.home).provisioner) == (new.url, new.url)
         assert (beta.get(alpha.send("beta/manager"))[0]["text"], address(beta)) == ("hello", own_way.url)
         assert provisioner.json("status")["concerns"] == []
+        alpha.ok("register", "--name", "alpha", "--provisioner", own_way.url)  # By hand.
+        assert (address(alpha), Install.read(alpha.home).provisioner) == (own_way.url, own_way.url)

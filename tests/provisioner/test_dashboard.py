@@ -104,6 +104,8 @@ def test_whatever_is_typed_stays_text(provisioner, alpha, browser):
     query = dict.fromkeys(("q", "code", "machine", "before", "agent", "done", "token", "next"), typed)
     pages = [browser.get(path, params=query) for path in ("/", *paths("GET"))]
     pages += [browser.get("/machines/%3Cscript%3Ea%00"), Browser(provisioner.url).get("/login", params=query)]
+    lost = browser.get("/settings/alert", headers={"accept": "text/html"})
+    assert (lost.status_code, "no such page" in lost.text) == (405, True)
     pages += [browser.submit(path, **fields) for path in paths("POST") if path != "/logout"]
     assert [page.url for page in pages if "<script>a" in page.text or page.status_code >= 500] == []
     assert sum("&lt;script&gt;a" in page.text for page in pages) > 5

@@ -77,7 +77,7 @@ def test_a_claude_routine_gets_the_ring_as_text(provisioner, alpha, routine):
 
 def test_a_test_ring_shows_the_answer_spends_no_budget_and_ends_a_pause(provisioner, alpha, routine):
     provisioner.ok("limits", "rings_per_hour=1")
-    claude = routine("claude", Answer(400))
+    claude = routine("claude", Answer(400, b"The routine is paused"))
     assert "answered 400 (paused)" in provisioner.error("doorbell", "test", "beta/manager")["message"]
     assert json.loads(claude.ring(1).json["text"]).items() >= {"ids": [], "count": 0, "test": True}.items()
     id = alpha.send("beta/manager")

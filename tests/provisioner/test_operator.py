@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -96,6 +97,15 @@ def test_a_database_that_cannot_be_used_is_named_and_left_alone(tmp_path, spoil,
     before = path.read_bytes()
     error = shell.error("provisioner", "serve", "--listen", "127.0.0.1:0", status=65)
     assert (error["code"], str(path) in error["message"], path.read_bytes() == before) == (code, True, True)
+
+
+def test_root_keeps_out_of_another_users_data_and_status_out_of_an_empty_folder(tmp_path, monkeypatch):
+    shell = Shell(tmp_path, AGENTWATCH_PROVISIONER_DATA=str(tmp_path))
+    assert "holds no provisioner" in shell.error("provisioner", "status", status=2)["message"]
+    if os.geteuid() == 0:
+        os.chown(tmp_path / "provisioner.sqlite3", 12345, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert "belongs to another user" in shell.error("provisioner", "reserve", "a")["message"]
 
 
 def test_the_migrations_make_todays_tables(database):

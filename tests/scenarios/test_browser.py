@@ -133,11 +133,12 @@ def test_a_lost_key_an_invite_webhooks_and_a_revocation(provisioner, alpha, page
         for number, (path, save, test) in enumerate(forms, start=1):
             submit(path, save, URL=receiver.url)
             secret = page.locator("pre", has_text="whsec_").inner_text()
+            page.reload()
+            assert secret not in page.content()
             submit(path, test)
             call = receiver.ring(number)
             assert standardwebhooks.Webhook(secret).verify(call.body, call.headers)["test"] is True
             expect(page.get_by_role("status")).to_contain_text(re.compile("answered 200|arrived"))
-            assert secret not in page.content()
             if test == "Test ring":
                 page.get_by_text("Replace or remove").click()
             page.get_by_role("button", name="Remove it").click()

@@ -28,16 +28,14 @@ from agentwatch.wire.releases import CHANNELS
 
 # A redirect names what was done. So no link can put words of its own on the page.
 _DONE = {
-    "approved": "Approved. The register command now finishes.",
+    "approved": "Approved. A register command that waits now finishes; after --no-wait, run it again.",
     "revoked": "Revoked. Its key no longer works, and the senders of its unread mail are told.",
     "saved": "Saved. Try it with Test ring.",
     "removed": "Removed the doorbell.",
 }
 
 
-async def show(
-    parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None, new_secret: str | None = None
-) -> Response:
+async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
     name, done = machine_name(visit.path_params["name"]), visit.query.get("done", "")
     in_hand = tidy(visit.path_params.get("agent") or visit.query.get("agent", ""))  # Its section gets the messages.
 
@@ -49,7 +47,6 @@ async def show(
             error,
             notice=_DONE.get(done),
             was_tested=done == "tested",
-            new_secret=new_secret,
             in_hand=in_hand if any(agent.name == in_hand for agent in shown) else None,
             machine=machine,
             concerns=[found for found in attention.concerns(db, parts.shelf, visit.now) if found.machine == name],
@@ -100,7 +97,7 @@ async def set_doorbell(parts: Parts, visit: Visit) -> Response:
         saved = await parts.writer.write(lambda db: doorbells.put(db, parts.vault, agent, typed, operator(visit)))
     except MISTAKES as error:
         return await show(parts, visit, error)
-    return await show(parts, visit, new_secret=saved.new_secret) if saved.new_secret else _back(visit, agent, "saved")
+    return _back(visit, agent, "saved", once=saved.new_secret)
 
 
 async def ring_doorbell(parts: Parts, visit: Visit) -> Response:
@@ -121,8 +118,8 @@ def _agent(visit: Visit) -> Address:
     return Address(machine_name(visit.path_params["name"]), agent_name(visit.path_params["agent"]))
 
 
-def _back(visit: Visit, agent: Address, done: str) -> Response:
-    return visit.redirect(f"/machines/{agent.machine}?agent={agent.agent}&done={done}#agent-{agent.agent}")
+def _back(visit: Visit, agent: Address, done: str, once: str | None = None) -> Response:
+    return visit.redirect(f"/machines/{agent.machine}?agent={agent.agent}&done={done}#agent-{agent.agent}", once)
 
 
 def _install_lines(shelf: Shelf, url: str) -> str | None:

@@ -18,11 +18,9 @@ _DONE = {
 }
 
 
-async def show(
-    parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None, new_secret: str | None = None
-) -> Response:
+async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
     hook, notice = await parts.writer.read(alerts.find), _DONE.get(visit.query.get("done", ""))
-    return visit.page("settings.html", error, notice=notice, hook=hook, new_secret=new_secret)
+    return visit.page("settings.html", error, notice=notice, hook=hook)
 
 
 async def set_alert(parts: Parts, visit: Visit) -> Response:
@@ -31,7 +29,7 @@ async def set_alert(parts: Parts, visit: Visit) -> Response:
         new_secret = await parts.writer.write(lambda db: alerts.put(db, parts.vault, *typed, operator(visit)))
     except MISTAKES as error:
         return await show(parts, visit, error)
-    return await show(parts, visit, new_secret=new_secret) if new_secret else visit.redirect("/settings?done=saved")
+    return visit.redirect("/settings?done=saved", once=new_secret)
 
 
 async def send_alert(parts: Parts, visit: Visit) -> Response:

@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from agentwatch import errors
@@ -73,6 +74,13 @@ class Dashboard:
         """`/`, which is also where curl finds the installer."""
         return await self._respond(partial(_if_logged_in, partial(overview.show, self._parts)), request)
 
+    async def no_page(self, request: Request, error: Exception) -> Response:
+        """For a path or a method that no route has."""
+        assert isinstance(error, HTTPException)
+        if "text/html" not in request.headers.get("accept", "") or request.method != "GET":
+            return PlainTextResponse(error.detail, error.status_code, error.headers)
+        return await self._respond(partial(_no_page, error.status_code), request)
+
     async def _respond(self, page: Page, request: Request) -> Response:
         writer, now = self._parts.writer, self._parts.clock()
         visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=True)  # For an error that comes first.
@@ -97,3 +105,7 @@ async def _if_logged_in(page: Page, visit: Visit) -> Response:
     if visit.is_logged_in:
         return await page(visit)
     return visit.redirect("/login" if visit.form or visit.path == "/" else f"/login?next={quote(visit.path)}")
+
+
+async def _no_page(status: int, visit: Visit) -> Response:
+    return visit.page("error.html", errors.Usage("There is no such page.", "Check the address."), status)

@@ -160,7 +160,8 @@ class Api:
             status, answer = _STATUS.get(type(error), 503), {"error": error.to_json()}
             if status == 503:
                 logs.failure(request.scope["path"], error)
-                answer = {"error": errors.Unreachable("The provisioner cannot use its database.").to_json()}
+                vague = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
+                answer = {"error": vague.to_json()}
         return Response(to_json(answer | {"time": self._clock()}), status, media_type="application/json")
 
 

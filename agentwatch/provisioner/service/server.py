@@ -61,7 +61,8 @@ class _Service(uvicorn.Server):
         self._ringer, self._chores = Ringer(parts, metrics), Chores(parts, self._polls)
         self._tasks: list[asyncio.Task[None]] = []
         sites = (Api(parts, self._polls, self._ringer), Downloads(parts, dashboard.front_page), metrics, dashboard)
-        app = Starlette(routes=[route for site in sites for route in site.routes()])
+        routes = [route for site in sites for route in site.routes()]
+        app = Starlette(routes=routes, exception_handlers={404: dashboard.no_page, 405: dashboard.no_page})
         app.router.redirect_slashes = False  # That redirect would be built from the Host header.
         super().__init__(
             uvicorn.Config(

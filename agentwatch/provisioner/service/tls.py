@@ -15,7 +15,7 @@ class Certificate(NamedTuple):
         try:
             context.load_cert_chain(self.chain, self.key, password="")  # Without one, OpenSSL would ask.
         except ssl.SSLError as error:
-            fault = "do not belong together" if "MISMATCH" in str(error) else "are not a certificate and its open key"
+            fault = "do not belong together" if "MISMATCH" in str(error) else "are not a certificate and its key"
             raise BadCertificate(f"{self.chain} and {self.key} {fault}.") from error
         except OSError as error:
             raise BadCertificate(f"Cannot read {self.chain} or {self.key}: {error.strerror}.") from error
