@@ -6,7 +6,7 @@ from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
 
 # Besides the handlers of the machine's commands. Above all, a build has to be able to update itself.
-_MODULES = ("cli.main", "cli.help", "cli.listen", "cli.moving", "cli.update", "cli.self_update", "update.updater")
+_MODULES = ("cli.main", "cli.help", "cli.update", "cli.self_update", "update.updater", "cli.listen")
 
 
 def load_everything() -> None:
