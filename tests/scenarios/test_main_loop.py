@@ -105,6 +105,9 @@ def test_an_ordinary_command_makes_one_connection_and_two_exchanges_at_most(alph
         assert exchanges(beta, *words) == 0, words
 
 
+WHOLE_DEMO = 4 * PATIENCE  # Two installs and twenty commands.
+
+
 @pytest.fixture
 def demo(tmp_path):
     started = []
@@ -121,7 +124,7 @@ def demo(tmp_path):
 
 
 def test_the_demo_runs_the_loop_and_ends(demo):
-    result = finish(demo(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
+    result = finish(demo(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE), patience=WHOLE_DEMO)
     assert result.status == 0
     assert re.search(r"(?s)doorbell rings: .*\| Is the release.* · read\n.*\| Yes\. Go ahead", result.out)
 
@@ -131,7 +134,7 @@ def test_on_a_terminal_the_demo_stays_up_to_be_used(demo):
     process = demo(stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
     screen = bytearray()
-    until(lambda: screen.extend(os.read(ours, 4096)) or b"\nbeta mail get" in screen)
+    until(lambda: screen.extend(os.read(ours, 4096)) or b"\nbeta mail get" in screen, WHOLE_DEMO)
     script = screen.decode().replace("\r", "").partition("removes everything.\n")[2]
     carried_on = subprocess.run(["/bin/sh", "-ec", script], env={}, capture_output=True, text=True, timeout=PATIENCE)
     assert "| One more thing\n" in carried_on.stdout

@@ -25,9 +25,9 @@ def need(program):
     return shutil.which(program) or pytest.skip(f"needs {program}")
 
 
-def until(condition):
+def until(condition, patience=PATIENCE):
     """Wait until the condition gives a true value, and return that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
@@ -45,8 +45,8 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
-def finish(process, stdin=None):
-    out, err = process.communicate(stdin, timeout=PATIENCE)
+def finish(process, stdin=None, patience=PATIENCE):
+    out, err = process.communicate(stdin, timeout=patience)
     assert b"Traceback" not in (err or b""), err.decode()
     return Result(process.returncode, (out or b"").decode(), (err or b"").decode())
 
