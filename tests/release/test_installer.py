@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -41,7 +42,8 @@ def operator(provisioner):
 
 @pytest.fixture
 def machine(tmp_path):
-    return Installed(tmp_path / "it's my hôme")
+    with closing(Installed(tmp_path / "it's my hôme")) as machine:
+        yield machine
 
 
 def record(machine):
