@@ -54,7 +54,8 @@ def test_from_an_empty_server_to_mail_and_through_an_update(provisioner, operato
     script, trace = operator.script(), tmp_path / "trace"
     assert hashlib.sha256(script).hexdigest() == operator.first["installer_sha256"]
     machine.home.mkdir()
-    tracing = [need("strace"), "-f", "-o", trace, "-e", "trace=/^(open|creat|mkdir|rename|symlink|link|connect)"]
+    tracing = [need("strace"), "-f", "--seccomp-bpf", "-o", trace]
+    tracing += ["-e", "trace=/^(open|creat|mkdir|rename|symlink|link|connect)"]
     path = f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
     result = finish(machine.launch([*tracing, "/bin/bash", "-s", "--", "--mailbox"], PATH=path), script)
     *_, version, next_step = result.out.splitlines()

@@ -26,10 +26,13 @@ KEY, OTHER_KEY = ReleaseKey(b"k" * 32), ReleaseKey(b"o" * 32)
 # The real code, borrowed from the checkout and its environment, so that a build is four files and not hundreds.
 BORROW = f"""
 import sys
-sys.modules['rich'] = None  # A machine has none, and httpx would spend a tenth of a second on it.
+sys.modules.update(click=None, rich=None)  # A machine has neither, and httpx would spend a tenth of a second on them.
 __path__.append({str(REPOSITORY / "agentwatch")!r})
 sys.path.append({sysconfig.get_path("purelib")!r})
 """
+
+# Loading everything takes half a second, twice for each build. Whole releases and the test of the trial itself do it.
+QUICK_TRIAL = "import types; sys.modules['agentwatch.cli.trial'] = types.SimpleNamespace(load_everything=int)\n"
 
 
 def wheel(name, version):
@@ -63,7 +66,7 @@ class ReleaseServer(Server):
     def fetched(self, ending):
         return [request.path.rpartition("/")[2] for request in self.requests if request.path.endswith(ending)]
 
-    def members(self, version, packages=(("first", 1), ("second", 1))):
+    def members(self, version, packages=(("first", 1), ("second", 1)), trial=QUICK_TRIAL):
         lines = []
         for package in packages:
             name, data = wheel(*package)
@@ -75,7 +78,7 @@ class ReleaseServer(Server):
         return {
             "agentwatch.py": (REPOSITORY / "releases/bootstrap.py").read_bytes(),
             "requirements.txt": "\n".join(lines).encode(),
-            "lib/agentwatch/__init__.py": BORROW.encode(),
+            "lib/agentwatch/__init__.py": (BORROW + trial).encode(),
             "lib/agentwatch/version.py": f"VERSION = {version!r}".encode(),
         }
 

@@ -201,7 +201,7 @@ def broken_bootstrap(server):
 
 @lie("does not start: ImportError")
 def broken_beyond_its_version(server):
-    server.publish("2.0", server.members("2.0") | {"lib/agentwatch/machine.py": b""})
+    server.publish("2.0", server.members("2.0", trial="") | {"lib/agentwatch/machine.py": b""})
 
 
 @lie("does not give its version")

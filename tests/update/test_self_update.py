@@ -274,9 +274,7 @@ SHARES = 4  # So that several workers can take this long test.
 def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server, machine, tmp_path, share):
     server.publish("2.0")
     machine.ok("update")  # So that there is a backup to replace.
-    # The trial changes nothing that a kill could spoil, and runs some hundred times here.
-    quick_trial = "import types; sys.modules['agentwatch.cli.trial'] = types.SimpleNamespace(load_everything=int)"
-    server.publish("3.0", with_code(server, "3.0", quick_trial, [("first", 2)]))
+    server.publish("3.0", server.members("3.0", [("first", 2)]))
     before, trace = shutil.copytree(machine.home, tmp_path / "before", symlinks=True), tmp_path / "trace"
 
     def update(*options):
