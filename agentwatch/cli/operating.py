@@ -39,7 +39,7 @@ def opened(call: Call) -> Iterator[Database]:
             elsewhere = "If yours is elsewhere, give --data or --database."
             call.console.note(f"There was no provisioner, so {database.name} is new. {elsewhere}")
         with database.reading() as db:
-            if (target := settings.get(db, "copied_to")) and not where(call).is_database_named:
+            if target := _copied_to(call, db):
                 call.console.note(f"This database was copied to {target}. If that one is meant, give --database.")
         yield database
     for warning in shelf(call).warnings(call.clock()):
@@ -60,7 +60,7 @@ def writing(call: Call) -> Iterator[Connection]:
 
 def refuse_if_copied(call: Call, db: Connection) -> None:
     """For what runs unattended. A unit or a crontab that was forgotten in the move must fail, and not go on."""
-    if (target := settings.get(db, "copied_to")) and not where(call).is_database_named:
+    if target := _copied_to(call, db):
         raise errors.Copied(f"{where(call).database} was copied to {target}.")
 
 
@@ -70,3 +70,8 @@ def require_used(call: Call, db: Connection) -> None:
         raise errors.Usage(
             f"The database for {where(call).folder} holds no provisioner.", "Check the user, --data and --database."
         )
+
+
+def _copied_to(call: Call, db: Connection) -> str | None:
+    """An operator who names the database means it, copied or not."""
+    return None if where(call).is_database_named else settings.get(db, "copied_to")

@@ -63,6 +63,11 @@ def typed_secret(kind: str, typed: str) -> str:
     return secret
 
 
+def given_or_new(kind: str, typed: str | None) -> str:
+    """Only a webhook's secret can be made here."""
+    return webhook.new_secret() if kind == WEBHOOK and typed is None else typed_secret(kind, typed or "")
+
+
 def request(kind: str, id: str, body: bytes, secret: str, now: int) -> tuple[dict[str, str], bytes]:
     """The headers and the content to post."""
     if kind == WEBHOOK:

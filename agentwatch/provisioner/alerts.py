@@ -27,7 +27,7 @@ class Review(NamedTuple):
 def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
     """Return the secret, if it had to be made."""
     url = targets.admitted(db, kinds.WEBHOOK, typed_url)
-    secret = webhook.new_secret() if typed_secret is None else kinds.typed_secret(kinds.WEBHOOK, typed_secret)
+    secret = kinds.given_or_new(kinds.WEBHOOK, typed_secret)
     db.execute(delete(alert_hooks))
     host, locked = targets.host_of(url), {"url": vault.lock(db, url), "secret": vault.lock(db, secret)}
     db.execute(insert(alert_hooks).values(host=host, told="", is_failing=False, **locked))
@@ -69,9 +69,8 @@ def review(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Review:
 
 def settle(db: Connection, done: Review, now: int) -> None:
     """Once its alert, if any, has arrived. A concern that ended is forgotten, so it is new if it comes back."""
-    db.execute(
-        update(alert_hooks).values(told="\n".join(sorted(done.keys)), **({"told_at": now} if done.alert else {}))
-    )
+    told = update(alert_hooks).values(told="\n".join(sorted(done.keys)))
+    db.execute(told.values(told_at=now) if done.alert else told)
 
 
 def trial(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Call:
@@ -91,8 +90,9 @@ def _call(db: Connection, vault: Vault, hook: Record, concerns: list[Concern], i
     lines += [f"- {len(concerns) - len(listed):,} more are on the dashboard."] if len(concerns) > len(listed) else []
     body = {"alert": "agentwatch-provisioner", "text": "\n".join(lines), "url": url, "test": is_test or None}
     body_json = to_json(body | {"count": len(concerns), "concerns": [concern.to_json() for concern in listed]})
-    target = (kinds.WEBHOOK, vault.unlock(hook.url), hook.secret, settings.allows_private(db))
-    return Call(*target, webhook.new_id(), body_json)
+    return Call(
+        kinds.WEBHOOK, vault.unlock(hook.url), hook.secret, settings.allows_private(db), webhook.new_id(), body_json
+    )
 
 
 def _key(concern: Concern) -> str:

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import errors
 from agentwatch.doorbell import kinds, policy, ring, webhook
-from agentwatch.provisioner import audit, bells, machines, rings, settings, targets
+from agentwatch.provisioner import audit, bells, machines, rings, targets
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import doorbells, unread
@@ -32,17 +32,16 @@ class Typed(NamedTuple):
     secret: str | None = None  # A webhook gets a new one.
 
 
-class Outcome(NamedTuple):
+class Saved(NamedTuple):
     kind: str
     new_secret: str | None
 
 
-def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Outcome:
+def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Saved:
     """Set the doorbell with a clean record. Mail that is unread rings it at once."""
     kind = typed.kind or kinds.guess(targets.url_of(typed.url))
     url = targets.admitted(db, kind, typed.url)
-    made = webhook.new_secret() if kind == kinds.WEBHOOK and typed.secret is None else None
-    secret = made or kinds.typed_secret(kind, typed.secret or "")
+    secret = kinds.given_or_new(kind, typed.secret)
     machines.require(db, agent.machine)
 
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
@@ -52,7 +51,7 @@ def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -
     bells.plan(db, agent, by.now)
     detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
     audit.record(db, by, "doorbell.set", agent.machine, detail)
-    return Outcome(kind, made)
+    return Saved(kind, secret if typed.secret is None else None)
 
 
 def remove(db: Connection, agent: Address, by: Actor) -> None:
@@ -73,9 +72,7 @@ def plan_all(db: Connection, now: int) -> None:
 
 
 def trial(db: Connection, agent: Address) -> Call:
-    doorbell = _require(db, agent)
-    target = (doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db))
-    return Call(*target, webhook.new_id(), ring.trial_body(agent))
+    return targets.call_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
 
 
 def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outcome, now: int) -> None:

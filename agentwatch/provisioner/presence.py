@@ -28,9 +28,8 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     room = limits.AGENTS - len(known - retired)
     added = sorted(set(ask.agents) - known - set(ask.retired))[:room]
     seen = db.execute(select(machines).where(machines.c.name == machine)).one()
-    is_fresh = (seen.version, seen.address) == (ask.version, ask.address) and abs(
-        now - seen.last_seen
-    ) < _SEEN_PRECISION
+    is_the_same = (seen.version, seen.address) == (ask.version, ask.address)
+    is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
     return None if is_fresh and not added and not retired else News(added, retired, seen.version)
 
 

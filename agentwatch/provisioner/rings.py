@@ -12,7 +12,7 @@ from agentwatch.doorbell.ring import Waiting, body, fitting
 from agentwatch.provisioner import bells, presence, settings
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
-from agentwatch.provisioner.targets import Call
+from agentwatch.provisioner.targets import Call, call_to
 from agentwatch.provisioner.vault import Vault
 from agentwatch.times import DAY
 from agentwatch.wire.exchange import Wake
@@ -139,5 +139,4 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     named = sorted(list(mail)[: fitting(agent, list(mail))], key=mail.__getitem__)
     numbers = [mail[waiting] for waiting in named]
     db.execute(update(unread).where(unread.c.machine == agent.machine, unread.c.number.in_(numbers)).values(named=True))
-    target = (doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db))
-    return Ring(agent, Call(*target, id, body(agent, named, count)))
+    return Ring(agent, call_to(db, doorbell, id, body(agent, named, count)))

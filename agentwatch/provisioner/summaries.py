@@ -26,7 +26,7 @@ class Agent(NamedTuple):
     doorbell: Record | None
 
 
-def of_machines(db: Connection, now: int, limit: int | None = None, containing: str = "") -> tuple[list[Summary], int]:
+def of_machines(db: Connection, now: int, limit: int, containing: str = "") -> tuple[list[Summary], int]:
     """The first machines by name, and how many more there are."""
     which = machines.c.name.contains(containing, autoescape=True)
     first = select(machines).where(which).order_by(machines.c.name).limit(limit)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from agentwatch import errors
 from agentwatch.doorbell import addresses, kinds
 from agentwatch.provisioner import settings
+from agentwatch.provisioner.storage.database import Record
 from agentwatch.wire.urls import web_url
 
 
@@ -18,6 +19,10 @@ class Call(NamedTuple):
     may_be_private: bool
     id: str
     body: bytes
+
+
+def call_to(db: Connection, doorbell: Record, id: str, body: bytes) -> Call:
+    return Call(doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db), id, body)
 
 
 def url_of(typed: str) -> str:

@@ -5,13 +5,9 @@ from starlette.requests import Request
 from agentwatch.errors import TooLarge
 
 
-def declared_size(request: Request) -> int | None:
-    """None if it comes in chunks. The HTTP parser has checked the number."""
-    return None if "transfer-encoding" in request.headers else int(request.headers.get("content-length", 0))
-
-
 def refuse_past(request: Request, most: int) -> None:
-    if (declared_size(request) or 0) > most:
+    """By its declared length, which the HTTP parser has checked. A body in chunks has none."""
+    if "transfer-encoding" not in request.headers and int(request.headers.get("content-length", 0)) > most:
         raise _too_large(most)
 
 

@@ -14,9 +14,8 @@ from agentwatch.times import SECOND
 from agentwatch.web import bodies
 from agentwatch.web.clients import client_of
 from agentwatch.web.frame import HEADERS, Frame
+from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.urls import is_loopback
-
-_TOKEN = re.compile(r"[0-9a-f]{64}")
 
 
 class Visit:
@@ -34,7 +33,7 @@ class Visit:
         self._is_secure = is_behind_tls or request.scope["scheme"] == "https" or not is_loopback(_host(request))
         self._cookie = f"__Host-{cookie}" if self._is_secure else cookie
         self._sent = request.cookies.get(self._cookie, "")
-        self.token = self._sent if _TOKEN.fullmatch(self._sent) else secrets.token_hex(32)
+        self.token = self._sent if TOKEN.fullmatch(self._sent) else secrets.token_hex(32)
 
     async def read_form(self) -> None:
         """Refuse one that did not come from a page of ours."""

@@ -17,6 +17,7 @@ _DIGIT = f"[{BASE32}]"
 ID = re.compile(f"{_DIGIT}{{{ID_LENGTH}}}")
 FINGERPRINT = re.compile(f"{_DIGIT}{{4}}(-{_DIGIT}{{4}}){{7}}")
 CODE = re.compile(f"{_DIGIT.upper()}{{4}}-{_DIGIT.upper()}{{4}}")
+TOKEN = re.compile(r"[0-9a-f]{64}")  # A session, a set-up link or an invite: pasted, and never typed.
 
 _AS_MEANT = str.maketrans("oil", "011", "- :")
 

@@ -1,16 +1,13 @@
 """Registration: the provisioner's answer to a key that asks for a name, and the invite that spares it a code."""
 
-import re
 from typing import NamedTuple
 
 from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.ids import CODE
+from agentwatch.wire.ids import CODE, TOKEN
 from agentwatch.wire.names import machine_name
 from agentwatch.wire.urls import provisioner_url
-
-TOKEN = re.compile(r"[0-9a-f]{64}")
 
 
 class Standing(NamedTuple):

@@ -41,6 +41,7 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
 
     def page(db: Connection) -> Response:
         machine, agents = machines.require(db, name), summaries.of_agents(db, name, visit.now)
+        url = settings.url(db)
         shown = [agent for place, agent in enumerate(agents) if place < limits.ROWS or agent.name == in_hand]
         return visit.page(
             "machine.html",
@@ -50,8 +51,8 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             in_hand=in_hand if any(agent.name == in_hand for agent in shown) else None,
             machine=machine,
             concerns=[found for found in attention.concerns(db, parts.shelf, visit.now) if found.machine == name],
-            install=_install_lines(parts.shelf, settings.url(db) or "URL"),
-            url=settings.url(db),
+            install=_install_lines(parts.shelf, url or "URL"),
+            url=url,
             invite=passes.open_for(db, passes.INVITE, name, visit.now),
             agents=shown,
             other_agents=[agent.name for agent in agents if agent not in shown],

@@ -26,9 +26,9 @@ from agentwatch.wire import requests
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.exchange import Ask, Cursor
 from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import AGENT, MACHINE, Address
-from agentwatch.wire.registration import TOKEN
 
 # Any other error is the provisioner's own trouble.
 _STATUS: dict[type[errors.AgentwatchError], int] = {
