@@ -110,7 +110,7 @@ class Run(Call):
                 raise
             self.outage = f"{error.message} {error.hint}"
         if self.findings.moved_to and not self.outage:
-            from agentwatch.cli import moving
+            from agentwatch.update import moving
 
             if note := moving.follow(machine, self.findings.moved_to):
                 self.console.note(note)

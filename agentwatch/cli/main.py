@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from agentwatch import errors
 from agentwatch.cli import parsing
-from agentwatch.cli.call import Call, is_installed
+from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
+from agentwatch.program import is_installed
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from agentwatch import errors, limits
 from agentwatch.cli import envelopes, transcript
-from agentwatch.cli.call import command_line
 from agentwatch.cli.console import counted, row
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.transcript import Transcript
 from agentwatch.machine import messages, reading, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import IN, Message, Page
+from agentwatch.program import command_line
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import complete
 

@@ -3,13 +3,14 @@
 from contextlib import suppress
 
 from agentwatch import errors, limits
-from agentwatch.cli import inputs, moving
+from agentwatch.cli import inputs
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.mail import own_agents_rule
-from agentwatch.cli.patience import Patience
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.registration import Application
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND
+from agentwatch.update import moving
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.registration import Invite, Standing
 

@@ -4,11 +4,11 @@ from agentwatch import errors
 from agentwatch.cli import envelopes, inputs
 from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
-from agentwatch.cli.patience import Patience
 from agentwatch.machine import messages, sending
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.outbox import Queued, pending
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.sending import Outgoing, Sent
 from agentwatch.times import rfc3339
 from agentwatch.wire.names import agent_address

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from agentwatch import errors, sockets
+from agentwatch import errors, logs, sockets
 from agentwatch.cli import operating
 from agentwatch.cli.call import Call
-from agentwatch.provisioner import logins, logs, settings
+from agentwatch.provisioner import logins, settings
 from agentwatch.provisioner.service import server, workers
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database, sqlite_path

@@ -1,15 +1,11 @@
 """Running a command for mail, one run at a time. Ids that come meanwhile merge into the next."""
 
-import os
-import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 
-from agentwatch import limits
-from agentwatch.times import SECOND
+from agentwatch import limits, processes
 
 
 class Runs:
@@ -32,7 +28,8 @@ class Runs:
             while True:
                 self._run(self._next())
         finally:
-            self._stop()
+            if self._child:
+                processes.end(self._child)
 
     def _next(self) -> list[str]:
         with self._changed:
@@ -53,13 +50,3 @@ class Runs:
             self._tell(f"cannot run {self._command[0]}: {error.strerror}")
         else:
             self._tell(f"the run for {len(ids)} mail ended with status {self._child.wait()}")
-
-    def _stop(self) -> None:
-        """The whole group, since the command is often a shell with a pipeline."""
-        if self._child and self._child.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._child.pid, signal.SIGTERM)
-                try:
-                    self._child.wait(limits.STOP_GRACE / SECOND)
-                except subprocess.TimeoutExpired:
-                    os.killpg(self._child.pid, signal.SIGKILL)

@@ -43,7 +43,7 @@ class Client:
     def exchange(self, ask: Ask) -> Reply:
         return self._call("/v1/exchange", ask.to_json(), partial(Reply.from_json, ask=ask))
 
-    def wait(self, cursor: Cursor | None, agent: str, hold: int) -> bool:
+    def wait(self, cursor: Cursor | None, agent: str | None, hold: int) -> bool:
         """A long poll. Return whether an exchange is due."""
         body: Json = {"cursor": cursor and cursor.to_json(), "agent": agent, "timeout": hold}
         return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold)

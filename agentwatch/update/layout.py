@@ -15,7 +15,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from agentwatch import files
+from agentwatch import files, program
 
 # Inside a build. releases/bootstrap.py knows these names too, and an older build unpacks a newer: they stay.
 BOOTSTRAP = "agentwatch.py"
@@ -28,7 +28,7 @@ PACKAGES = f"packages-{sys.implementation.cache_tag}"  # Compiled packages fit o
 class Layout:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.program = root / ".local/bin/agentwatch"
+        self.program = root / program.LAUNCHER
         self.current = root / ".local/share/agentwatch"
         self.backup = self.current.with_suffix(".backup")
         self.new = self.current.with_suffix(".new")

@@ -1,20 +1,19 @@
 """Logging in and out, and setting the first password."""
 
 import asyncio
-import re
 import secrets
 
 from sqlalchemy import Connection
 from starlette.responses import Response
 
-from agentwatch import errors
-from agentwatch.provisioner import logins, logs, passes
+from agentwatch import errors, logs
+from agentwatch.provisioner import logins, passes
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.parts import Parts
 from agentwatch.web import passwords
+from agentwatch.web.entrance import onward
 from agentwatch.web.visit import Visit
 
-_OWN_PAGE = re.compile(r"(/[a-z0-9-]+)+")  # Where a login may lead on to.
 _RESET = "To set a new one, pipe it to agentwatch provisioner password on the server."
 
 
@@ -28,8 +27,7 @@ class Entrance:
             return visit.redirect("/")
         has_password = await self._writer.read(logins.password_hash) is not None
         status = 429 if isinstance(error, errors.RateLimited) else 403 if error else 200
-        onward = visit.field("next") or visit.query.get("next", "")
-        return visit.page("login.html", error, status, has_password=has_password, onward=onward)
+        return visit.page("login.html", error, status, has_password=has_password, onward=onward(visit))
 
     async def log_in(self, visit: Visit) -> Response:
         try:
@@ -41,7 +39,7 @@ class Entrance:
             return logins.start_session(db, operator(visit)) if logins.password_hash(db) == checked else visit.token
 
         visit.token = await self._writer.write(start)
-        return visit.redirect(visit.field("next") if _OWN_PAGE.fullmatch(visit.field("next")) else "/")
+        return visit.redirect(onward(visit))
 
     async def log_out(self, visit: Visit) -> Response:
         await self._writer.write(lambda db: passes.void(db, visit.token))

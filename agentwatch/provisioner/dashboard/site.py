@@ -1,24 +1,21 @@
 """The dashboard's routes, and what each request goes through before its page."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from agentwatch import errors
-from agentwatch.provisioner import logs, passes, settings
+from agentwatch import errors, logs
+from agentwatch.provisioner import passes, settings
 from agentwatch.provisioner.dashboard import joining, machine, overview, preferences
 from agentwatch.provisioner.dashboard.entrance import Entrance
 from agentwatch.provisioner.parts import Parts
+from agentwatch.web.entrance import Page, if_logged_in
 from agentwatch.web.frame import Frame
 from agentwatch.web.visit import Visit
-
-Page = Callable[[Visit], Awaitable[Response]]
 
 _NAVIGATION = {"/": "Overview", "/audit": "Audit log", "/settings": "Settings"}
 _COOKIE = "agentwatch-dashboard"
@@ -65,14 +62,14 @@ class Dashboard:
             ("POST", "/settings/alert/remove", partial(preferences.remove_alert, parts)),
             ("POST", "/settings/password", partial(preferences.change_password, parts, entrance)),
         ]
-        pages = public + [(method, path, partial(_if_logged_in, page)) for method, path, page in private]
+        pages = public + [(method, path, partial(if_logged_in, page)) for method, path, page in private]
         return self._frame.routes() + [
             Route(path, partial(self._respond, page), methods=[method]) for method, path, page in pages
         ]
 
     async def front_page(self, request: Request) -> Response:
         """`/`, which is also where curl finds the installer."""
-        return await self._respond(partial(_if_logged_in, partial(overview.show, self._parts)), request)
+        return await self._respond(partial(if_logged_in, partial(overview.show, self._parts)), request)
 
     async def no_page(self, request: Request, error: Exception) -> Response:
         """For a path or a method that no route has."""
@@ -99,12 +96,6 @@ class Dashboard:
             logs.failure("dashboard", error)
             vague = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
             return visit.page("error.html", error if visit.is_logged_in else vague, 503)
-
-
-async def _if_logged_in(page: Page, visit: Visit) -> Response:
-    if visit.is_logged_in:
-        return await page(visit)
-    return visit.redirect("/login" if visit.form or visit.path == "/" else f"/login?next={quote(visit.path)}")
 
 
 async def _no_page(status: int, visit: Visit) -> Response:

@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agentwatch import errors, limits
-from agentwatch.provisioner import boxes, exchange, logs, machines, presence, registrations, settings
+from agentwatch import errors, limits, logs
+from agentwatch.provisioner import boxes, exchange, machines, presence, registrations, settings
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.posts import Taken
 from agentwatch.provisioner.service.polls import Polls

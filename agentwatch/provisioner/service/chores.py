@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 
 from sqlalchemy import Connection
 
-from agentwatch.provisioner import alerts, boxes, logins, logs, passes, presence, rings, traffic
+from agentwatch import logs
+from agentwatch.provisioner import alerts, boxes, logins, passes, presence, rings, traffic
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.targets import Call

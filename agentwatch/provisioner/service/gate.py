@@ -8,9 +8,9 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentwatch import errors, limits
+from agentwatch import errors, limits, logs
 from agentwatch.limits import Quotas
-from agentwatch.provisioner import logs, settings
+from agentwatch.provisioner import settings
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.times import MINUTE, SECOND

@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 
-from agentwatch import limits
+from agentwatch import limits, logs
 from agentwatch.doorbell.kinds import Outcome
 from agentwatch.errors import AgentwatchError
-from agentwatch.provisioner import logs, rings
+from agentwatch.provisioner import rings
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.wire.names import Address

@@ -10,15 +10,13 @@ from typing import NamedTuple
 import uvicorn
 from starlette.applications import Starlette
 
-from agentwatch import limits
-from agentwatch.provisioner import logs
+from agentwatch import limits, logs
 from agentwatch.provisioner.caller import Caller
 from agentwatch.provisioner.dashboard.site import Dashboard
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.service.api import Api
 from agentwatch.provisioner.service.chores import Chores, forever
-from agentwatch.provisioner.service.connections import ImpatientConnection
 from agentwatch.provisioner.service.downloads import Downloads
 from agentwatch.provisioner.service.gate import Gate
 from agentwatch.provisioner.service.metrics import Metrics
@@ -31,6 +29,7 @@ from agentwatch.provisioner.vault import Vault
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import SECOND, Clock
 from agentwatch.version import VERSION
+from agentwatch.web.connections import ImpatientConnection
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

@@ -10,8 +10,8 @@ import time
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from agentwatch import logs
 from agentwatch.errors import AgentwatchError
-from agentwatch.provisioner import logs
 from agentwatch.provisioner.service import server
 from agentwatch.provisioner.service.server import STOP_SIGNALS, Options
 

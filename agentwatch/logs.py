@@ -1,4 +1,4 @@
-"""The service's log: one JSON object on each line of stderr."""
+"""A service's log: one JSON object on each line of stderr."""
 
 import json
 import logging

@@ -1,0 +1,26 @@
+"""How this program was started, and how to start it again."""
+
+import shlex
+import sys
+from pathlib import Path
+
+LAUNCHER = ".local/bin/agentwatch"  # Under the home folder.
+
+
+def is_installed() -> bool:
+    """Whether an installed build's bootstrap started this process."""
+    return Path(sys.argv[0]).name == "agentwatch.py"
+
+
+def invocation() -> list[str]:
+    """The words that run this program, whatever the PATH."""
+    if is_installed():  # The launcher, since this build's own path goes away with an update.
+        return [str(Path.home() / LAUNCHER)]
+    script = Path(sys.argv[0]).absolute()
+    return [str(script)] if script.name == "agentwatch" else [sys.executable, "-m", "agentwatch"]
+
+
+def command_line(*words: object, agent: str | None = None) -> str:
+    """A command of this program that runs as it stands in any shell, whatever its PATH and its agent."""
+    line = shlex.join([*invocation(), *map(str, words)])
+    return f"AGENTWATCH_AGENT={agent} {line}" if agent else line
