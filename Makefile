@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-oldest lint docs screenshot lock
+.PHONY: beads demo test test-oldest lint docs screenshot lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
@@ -14,6 +14,12 @@ test: .venv/dev-installed .venv/wheels/fetched
 test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS) tests/provisioner \
 		-k 'sqlite or wakes_a_long_poll or workers_stop'
+
+# The `bd` that the board tests run, from conda-forge.
+beads: .venv/beads/bin/bd
+
+.venv/beads/bin/bd: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/beads --override-channels --channel conda-forge beads=0.62
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -32,7 +38,7 @@ lock: .venv/dev-installed
 	$(BIN)/python scripts/lock.py
 
 # The wheels that a release serves, fetched once for the demo and the tests.
-.venv/wheels/fetched: releases/requirements.txt | .venv/server-installed
+.venv/wheels/fetched: releases/requirements.txt releases/requirements-gateway.txt | .venv/server-installed
 	$(BIN)/python scripts/fetch_wheels.py $(@D)
 	@touch $@
 

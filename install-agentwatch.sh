@@ -17,6 +17,7 @@ usage="Usage: bash install-agentwatch.sh ROLE [--provisioner URL] [--release-key
        bash install-agentwatch.sh --uninstall
 Name this machine's role:
   --mailbox          it runs agents and no daemon, and may be frozen at any time
+  --gateway          it is a tunnel machine: its agents run in tmux, and a gateway runs beside them
 Options:
   --provisioner URL  where releases come from, if that is not filled in
   --release-key KEY  trust this public key (64 hex digits, from the operator), in place of a pinned one
@@ -28,7 +29,7 @@ role='' new_key=''
 while [ $# -gt 0 ]; do
   case $1 in
     --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
-    --mailbox | --uninstall) role=${1#--} ;;
+    --mailbox | --gateway | --uninstall) role=${1#--} ;;
     --provisioner) [ -n "${2:-}" ] || fail 2 "$usage"; PROVISIONER=$2; shift ;;
     --release-key) [ -n "${2:-}" ] || fail 2 "$usage"; new_key=$2; shift ;;
     --help | -h) printf '%s\n' "$usage"; exit 0 ;;
@@ -43,7 +44,16 @@ program=$HOME/.local/bin/agentwatch share=$HOME/.local/share/agentwatch
 if [ -e "$program" ] && ! grep -qs '^# The launcher of agentwatch' "$program"; then
   fail 1 "$program did not come from this installer. Remove it, and run the installer again."
 fi
-if [ "$role" = uninstall ]; then
+config=$HOME/.config/agentwatch
+if [ "$role" = gateway ] && [ -e "$config/mailbox.json" ]; then
+  fail 1 "$config/mailbox.json marks this as a mailbox machine. Use --mailbox; or, if that file is a stray, move it away."
+elif [ "$role" = mailbox ] && [ -e "$config/gateway.json" ]; then
+  fail 1 "$config/gateway.json marks this as a tunnel machine. Use --gateway."
+elif [ "$role" = uninstall ]; then
+  unit=$HOME/.config/systemd/user/agentwatch-gateway.service agent=$HOME/Library/LaunchAgents/agentwatch.gateway.plist
+  [ ! -e "$unit" ] || systemctl --user disable --now agentwatch-gateway.service || true
+  [ ! -e "$agent" ] || launchctl bootout "gui/$UID/agentwatch.gateway" || true
+  rm -f "$unit" "$agent"
   rm -rf "$program" "$share" "$share".{new,backup,builds} "$HOME/.cache/agentwatch"
   echo "Removed the program. Keys, links and mail stay in ~/.config/agentwatch and ~/.local/state/agentwatch."
   exit 0
@@ -152,7 +162,8 @@ sys.exit(main(work, url, role))
 ' "$PROVISIONER" "$UNSTABLE" "$RELEASE_KEY" "$new_key" "$REQUIREMENTS_SHA256" "$uv" "$role" "$work" </dev/null
 
 env -i "$program" --version
-if [ ! -e "$HOME/.config/agentwatch/mailbox.json" ]; then
-  echo "Next, with a name that the operator has reserved: ~/.local/bin/agentwatch register --name NAME"
+if [ ! -e "$config/mailbox.json" ] && [ ! -e "$config/gateway.json" ]; then
+  flag=$([ "$role" = mailbox ] || echo ' --tunnel')
+  echo "Next, with a name that the operator has reserved: ~/.local/bin/agentwatch register --name NAME$flag"
 fi
 }

@@ -10,6 +10,11 @@ def main() -> int:
         sys.stdout.write(f"agentwatch {VERSION}\n")
         return 0
 
+    if sys.argv[1:2] == ["hook"] and not {"--help", "-h"} & {*sys.argv}:
+        from agentwatch.hooks import hook
+
+        return hook.main(sys.argv[2:])
+
     from agentwatch.cli.main import run
 
     return run(sys.argv[1:])

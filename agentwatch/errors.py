@@ -60,9 +60,12 @@ class WrongRole(AgentwatchError, code="wrong_role"):
 
 
 class MissingExtra(AgentwatchError, code="missing_extra"):
-    """The provisioner's packages are not installed."""
+    """The packages of a provisioner or a gateway are not installed."""
 
-    hint = "In a checkout of agentwatch, run: pip install '.[server]'; for PostgreSQL, '.[server,postgres]'"
+    hint = (
+        "In a checkout of agentwatch, run: pip install '.[server]'; for PostgreSQL, '.[server,postgres]'. "
+        "A gateway gets its packages from the installer, with --gateway."
+    )
 
 
 class Timeout(AgentwatchError, code="timeout"):
@@ -171,7 +174,7 @@ class Unreachable(AgentwatchError, code="unreachable"):
 
 
 class CannotListen(AgentwatchError, code="cannot_listen"):
-    """The provisioner or a doorbell's listener cannot listen on its address."""
+    """The provisioner, a gateway or a doorbell's listener cannot listen on its address."""
 
     hint = "Stop what uses the port, or choose another with --listen HOST:PORT."
 
@@ -297,7 +300,7 @@ class UnknownAgent(AgentwatchError, code="unknown_agent"):
 
 
 class UnknownId(AgentwatchError, code="unknown_id"):
-    """No message, thread or offer here has that id."""
+    """No message, thread, offer or request here has that id."""
 
     hint = "agentwatch mail history lists an agent's messages."
 
@@ -363,3 +366,93 @@ class KeyChanged(AgentwatchError, code="key_changed"):
     """The other machine's key is not the one pinned here."""
 
     hint = "Get its fingerprint from its operator, then: agentwatch link offer MACHINE --fingerprint FP"
+
+
+class NoGrant(AgentwatchError, code="no_grant"):
+    """The link does not give the grant that this needs."""
+
+    hint = "Ask its operator with: agentwatch link request MACHINE GRANT"
+
+
+# Calls to a gateway, and boards
+
+
+class NoGateway(AgentwatchError, code="no_gateway"):
+    """The other machine is a mailbox machine, and this needs a tunnel machine."""
+
+    hint = "agentwatch link list shows a tunnel machine as MACHINE/USER."
+
+
+class GatewayAsleep(AgentwatchError, code="gateway_asleep"):
+    """The other machine's gateway is not connected. Nothing was done, and nothing is queued."""
+
+    hint = "Try again when that machine is awake. Mail to it waits meanwhile."
+
+
+class OutcomeUnknown(AgentwatchError, code="outcome_unknown"):
+    """A write got no result, so it may have happened. It will not happen later."""
+
+    hint = "Look at the board before you repeat it."
+
+
+class UnknownBoard(AgentwatchError, code="unknown_board"):
+    """There is no such project board, or the link does not reach it."""
+
+    hint = "agentwatch board projects MACHINE lists the boards."
+
+
+class UnknownTask(AgentwatchError, code="unknown_task"):
+    """The board has no task with that id."""
+
+    hint = "Give the whole id, with its prefix."
+
+
+class TaskUnfit(AgentwatchError, code="task_unfit"):
+    """The task is closed, is someone else's, or is not a question."""
+
+    hint = "Choose another task."
+
+
+class NotAllowed(AgentwatchError, code="not_allowed"):
+    """That `bd` command or flag does not run over a link."""
+
+    hint = "The message lists those that do."
+
+
+class BoardFailed(AgentwatchError, code="board_failed"):
+    """`bd` is missing, failed or took too long."""
+
+    hint = "If the command is right, tell that machine's operator."
+
+
+# A tunnel machine
+
+
+class GatewayDown(AgentwatchError, code="gateway_down"):
+    """This machine's gateway does not run, does not answer, or cannot do all its work."""
+
+    hint = "Start it with agentwatch restart, or in the foreground with agentwatch gateway serve"
+
+
+class UnknownUser(AgentwatchError, code="unknown_user"):
+    """The gateway has no such user."""
+
+    hint = "To add one, pipe a password to: agentwatch gateway user add NAME"
+
+
+class WrongPassword(AgentwatchError, code="wrong_password"):
+    """That is not the user's password."""
+
+    hint = "Only the operator can do this. Ask them to."
+
+
+class NameTaken(AgentwatchError, code="name_taken"):
+    """A session, a user or a board has that name already, or a gateway runs already."""
+
+    hint = "Choose another name."
+
+
+class TmuxFailed(AgentwatchError, code="tmux_failed"):
+    """tmux is missing, or refused."""
+
+    hint = "Check that tmux 3 or later is installed, and on the PATH."

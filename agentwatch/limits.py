@@ -11,7 +11,7 @@ MIB = 1024 * KIB
 TEXT_BYTES = 256 * KIB  # More than a model should be handed in one piece.
 ITEM_BYTES = TEXT_BYTES + 64 * KIB  # A full text, with room for its route, header and seal.
 ROUTE_BYTES = 16 * KIB  # Fits a receipt that names RECEIPT_IDS.
-TEXTLESS_BYTES = ROUTE_BYTES + 4 * KIB  # A receipt, an offer or a statement: these get room more easily.
+TEXTLESS_BYTES = ROUTE_BYTES + 4 * KIB  # An item that has no text. Some of these get room more easily.
 RECEIPT_IDS = 500  # A backlog of 10,000 is confirmed in 20 items.
 PARTICIPANTS = 32  # Each message costs one copy for each participant.
 HOLD = 7 * DAY  # A machine may stay frozen for a week and miss nothing.
@@ -32,6 +32,42 @@ REQUEST_DEADLINE = 20 * SECOND  # One request in all, however steadily its bytes
 SYNC_DEADLINE = 45 * SECOND  # A run of exchanges in all: ends well inside another command's LOCK_WAIT.
 LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.
 MAIL_WAIT = 10 * MINUTE  # `wait mail` by default.
+
+# Links
+REQUEST_LIFE = DAY  # An approval any later would surprise the agent that asked.
+LISTED = 20  # Agents in the list that a mailbox machine sends.
+LIST_STALE = HOUR  # How far that list may lag before it costs a post.
+
+# Calls
+CALL_LIFE = 20 * SECOND  # From a call to its deadline: a few `bd` commands, behind another caller's.
+CALL_LONGEST = MINUTE  # What a gateway allows, whatever deadline a caller names.
+CALL_RETURN = 3 * SECOND  # For the result of a call that ended at its deadline.
+CALLS_AT_ONCE = 16  # At a gateway. Each is a thread, and all but one for each board wait.
+CALL_TEXT_BYTES = 32 * KIB  # It becomes an argument of `bd`, and its database holds 64 KiB.
+BD_WORDS = 64  # In one command.
+BOARD_ROWS = 10_000  # Tasks or comments in one listing.
+BD_OUTPUT = 100 * KIB  # Of `board bd`: fits a result even where JSON doubles it.
+BD_JSON = 16 * MIB  # What the gateway reads from `bd` for itself.
+CLAIM_LIFE = DAY  # With no board call: its agent is gone.
+BOARD_WATCH = 30 * SECOND  # Between looks for answers and comments. Each look runs `bd`.
+
+# A gateway
+GATEWAY_GRACE = 20 * SECOND  # Between two of its polls, before it counts as asleep. More than POLL_FALLBACK.
+GATEWAY_TICK = SECOND // 5  # Between looks at whether a command or a hook has changed a file.
+GATEWAY_ROUND = 5 * SECOND  # Between rounds when none has.
+GATEWAY_START = 30 * SECOND  # `restart` waits this long: for calls in hand, then for the new process.
+TMUX_DEADLINE = 3 * SECOND  # It answers in milliseconds, unless its server is stopped.
+TYPING_PAUSE = 30 * SECOND  # After a person's last key in a pane. Less would cut into a pause for thought.
+ENTER_DELAY = SECOND // 2  # Codex takes an Enter that comes sooner for a new line.
+WAKE_DEADLINE = 10 * MINUTE  # For a wake command, beyond its --eta.
+LOGINS = 20  # Browsers that one user is logged in to.
+
+# Hooks
+HOOK_INTERVAL = 30 * SECOND  # An agent calls a tool every few seconds, and must not pay for an exchange each time.
+HOOK_PATIENCE = 2 * SECOND  # For stdin, and again for the provisioner.
+HOOK_TIMEOUT = 10 * SECOND  # What the host is told to allow.
+HOOK_NAMED = 10  # Mails that one notice names.
+TURN_LONGEST = HOUR  # After this long without a step, a busy agent's pane may pass to another conversation.
 
 # A machine's records
 AGENTS = 1000  # All their names travel in each exchange.

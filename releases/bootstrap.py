@@ -10,7 +10,7 @@ packages = f"{build}/packages-{sys.implementation.cache_tag}/lib"
 if not os.path.isdir(packages):
     sys.exit(
         "agentwatch: its Python has changed, or its packages are gone.\n"
-        "Run the installer again, fresh from the provisioner, with --mailbox. Keys, links and mail are kept."
+        "Run the installer again, fresh from the provisioner, in the same role. Keys, links and mail are kept."
     )
 sys.path[:0] = [f"{build}/lib", packages]
 

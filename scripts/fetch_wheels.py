@@ -6,4 +6,5 @@ from pathlib import Path
 from agentwatch.release import wheels
 
 if __name__ == "__main__":
-    wheels.gather((Path(__file__).parents[1] / "releases/requirements.txt").read_text(), Path(sys.argv[1]))
+    for locked in (Path(__file__).parents[1] / "releases").glob("requirements*.txt"):
+        wheels.gather(locked.read_text(), Path(sys.argv[1]))

@@ -24,11 +24,11 @@ def resolve(python: str, *flags: str) -> str:
     return subprocess.check_output(command, cwd=ROOT, text=True)
 
 
-def main() -> None:
-    locked = resolve(PYTHONS[0], "--universal", "--generate-hashes")
+def lock(name: str, *extras: str) -> bytes:
+    locked = resolve(PYTHONS[0], "--universal", "--generate-hashes", *extras)
     served: dict[Download, list[str]] = defaultdict(list)
     for python in PYTHONS:
-        pins = resolve(python, "--python-platform", "linux").split()
+        pins = resolve(python, "--python-platform", "linux", *extras).split()
         for machine in MACHINES:
             platform = f"cpython-{python.replace('.', '')}-{machine}"
             with tempfile.TemporaryDirectory() as folder:
@@ -40,7 +40,13 @@ def main() -> None:
 
     lines = [f"# wheel: {' '.join(map(str, (*wheel, *platforms)))}" for wheel, platforms in sorted(served.items())]
     text = "\n".join(["# Written by `make lock`.", *lines, locked]).encode()
-    (ROOT / "releases/requirements.txt").write_bytes(text)
+    (ROOT / "releases" / name).write_bytes(text)
+    return text
+
+
+def main() -> None:
+    lock("requirements-gateway.txt", "--extra", "gateway")
+    text = lock("requirements.txt")
     installer = ROOT / "install-agentwatch.sh"
     pin = f"REQUIREMENTS_SHA256={sha256_of(text)}"
     installer.write_text(re.sub(r"REQUIREMENTS_SHA256=\w*", pin, installer.read_text(), count=1))

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.beads import Beads  # noqa: E402
 from tests.support.postgres import Cluster  # noqa: E402
 from tests.support.servers import Proxy, Receiver  # noqa: E402
 from tests.support.starts import Starts  # noqa: E402
@@ -55,7 +56,7 @@ def postgres():
 
 @pytest.fixture
 def provisioner(request, tmp_path, starts, postgres):
-    start = next((name for name in ("beta", "alpha") if name in request.fixturenames), "empty")
+    start = next((name for name in ("taylor", "beta", "alpha") if name in request.fixturenames), "empty")
     with closing(starts.copy(start, tmp_path, postgres)) as provisioner:
         provisioner.start()
         yield provisioner
@@ -72,6 +73,32 @@ def alpha(provisioner, starts):
 def beta(provisioner, starts, alpha):
     """With the agent manager, and linked with alpha."""
     return starts.host(provisioner, "beta")
+
+
+@pytest.fixture
+def taylor(provisioner, starts, beta):
+    """A tunnel machine whose user alice is linked with beta. Its gateway is not started."""
+    return starts.host(provisioner, "taylor")
+
+
+@pytest.fixture
+def gateway(taylor):
+    """The same machine, with its gateway connected."""
+    return taylor.serve()
+
+
+@pytest.fixture(scope="session")
+def running_beads():
+    with closing(Beads()) as beads:
+        yield beads
+
+
+@pytest.fixture
+def board(running_beads, taylor):
+    """taylor/app, empty."""
+    running_beads.empty()
+    taylor.ok("board", "add", "app", running_beads.folder, PATH=running_beads.path)
+    return running_beads
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ _MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16
 
 def mail_text(text: str | None, file: str | None) -> str:
     if text is not None and file is None:
-        content = _argument(text)
+        content = argument(text, "--text")
     elif file is not None and text is None:
         content = read_text(file)
     else:
@@ -67,11 +67,11 @@ def _read(stream: IO[bytes]) -> bytes:
     raise _too_large()
 
 
-def _argument(text: str) -> str:
+def argument(text: str, name: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:  # Python kept the bytes that the locale could not read.
-        return _decoded(os.fsencode(text), "--text")
+        return _decoded(os.fsencode(text), name)
     return text
 
 

@@ -10,12 +10,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from agentwatch import errors, limits
-from agentwatch.cli import roles, values
+from agentwatch.cli import values
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console, counted
 from agentwatch.cli.spec import Command, Need
 from agentwatch.machine import exchange, lock
-from agentwatch.machine.agents import Agents, Found, optional_shell_id
+from agentwatch.machine.agents import Found, optional_shell_id
 from agentwatch.machine.client import Client
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
@@ -28,6 +28,7 @@ NAME_THE_AGENT = (
     "Name the agent: run agentwatch agent register --name NAME once in this agent's shell "
     "(a shell with no conversation id: set AGENTWATCH_AGENT=NAME)."
 )
+NAME_THE_SESSION = "This command runs in no session."
 _MOST_EXCHANGES = 2  # What the second one brings can be confirmed by the next command.
 
 
@@ -35,7 +36,6 @@ class Run(Call):
     def __init__(self, command: Command, args: argparse.Namespace, console: Console, clock: Clock) -> None:
         super().__init__(command, args, console, clock)
         self.home = Home(Path.home())
-        roles.check(command, self.home)
         self.found: Found | None = None
         self.findings = exchange.Findings()
         self.outage: str | None = None  # Why the last exchange failed.
@@ -46,6 +46,9 @@ class Run(Call):
 
     @property
     def agent(self) -> str:
+        if self.found is None and self.home.is_tunnel:
+            hint = "In the agent's tmux pane, run agentwatch session adopt NAME. Elsewhere, set AGENTWATCH_AGENT=NAME."
+            raise errors.NoAgent(NAME_THE_SESSION, hint)
         if self.found is None:
             raise errors.NoAgent(NAME_THE_AGENT)
         return self.found.name
@@ -57,6 +60,17 @@ class Run(Call):
     @property
     def synced(self) -> bool:
         return self.outage is None
+
+    @property
+    def until_sent(self) -> str:
+        """What becomes of something that had to be queued."""
+        if self.has_gateway:
+            return "The gateway sends it as soon as it can."
+        return "Nothing sends it until another agentwatch command runs; agentwatch mail outbox --flush keeps trying."
+
+    @property
+    def has_gateway(self) -> bool:
+        return lock.is_held(self.home.gateway_lock)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,7 +86,7 @@ class Run(Call):
         self.outage, self._exchanges = None, 0
         self.findings.tried.clear()
         with self.locked(), closing(Machine(self.home, self.clock)) as machine:
-            self._identify(machine.agents, machine.clock())
+            self._identify(machine)
             if Need.PULL in self.command.needs:
                 self.sync(machine)
             try:
@@ -158,10 +172,11 @@ class Run(Call):
         if faults := self.findings.set_aside:
             self.console.note(f"Set aside {counted(len(faults), 'item')} that cannot be believed: {faults[0]}.")
 
-    def _identify(self, agents: Agents, now: int) -> None:
+    def _identify(self, machine: Machine) -> None:
         if Need.ANY_AGENT not in self.command.needs:
             return
-        self.found = agents.find(self.environ)
+        agents, now = machine.agents, machine.clock()
+        self.found = (machine.sessions if machine.is_tunnel else agents).find(self.environ)
         if self.found or Need.AGENT in self.command.needs:
             # It may be a typing error, which an empty inbox would hide.
             if Need.PULL in self.command.needs and agents.active and self.agent not in agents.last_active:

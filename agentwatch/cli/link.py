@@ -1,81 +1,55 @@
-"""`link offer`, `offers`, `accept`, `decline`, `list`, `remove` and `identity`."""
+"""`link offer`, `offers`, `accept`, `decline`, `list`, `remove` and `identity`, and what `gateway link` shares."""
 
-from agentwatch import errors
 from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
-from agentwatch.cli.send import QUEUED
-from agentwatch.machine import linking, outbox
+from agentwatch.machine import linking, outbox, requests
 from agentwatch.machine.machine import Machine
 from agentwatch.times import rfc3339
+from agentwatch.wire import grants, link_requests
 from agentwatch.wire.encoding import Json
-from agentwatch.wire.links import Link
+from agentwatch.wire.link_requests import LinkRequest
+from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import LINK_ITEMS
 
+Shown = tuple[Json, list[str]]  # Made under the lock, and printed without it.
+
+KEY_CHANGED = "KEY CHANGED: accepting needs --fingerprint"
+
 
 def offer(run: Run) -> None:
-    name = run.args.machine
     with run.visit() as machine:
-        if name == machine.name:
-            raise errors.Usage(f"{name} is this machine.", "Name the other one.")
-        run.sync(machine, keys_of=(name,))
-        run.require_provisioner()
-        if name not in run.findings.keys:
-            raise errors.UnknownMachine(f"No machine named {name} is registered at the provisioner.")
-        link = linking.offer(machine, name, run.findings.keys[name], run.args.fingerprint)
-        state = _post(run, machine, link)
-        own = machine.fingerprint
-    lines = [
-        f"Offered a link to {name}, whose fingerprint is {link.keys.fingerprint}.",
-        f"To accept, run there: agentwatch link accept {link.id} --fingerprint {own}",
-    ]
-    run.console.show({"id": link.id, "to": name, "fingerprint": link.keys.fingerprint, "state": state}, lines)
+        shown = make_offer(run, machine)
+    run.console.show(*shown)
 
 
 def offers(run: Run) -> None:
     with run.visit() as machine:
-        received = machine.links.offers_received(machine.clock())
-        waiting = {link: machine.links.key_changed(link.machine, link.keys) for link in received[: run.args.limit]}
-    more = len(received) - len(waiting)
-    records = [
-        {"id": link.id, "from": link.machine, "fingerprint": link.keys.fingerprint, "grants": link.holds}
-        | {"expires_at": rfc3339(link.offer_expires_at), "key_changed": changed}
-        for link, changed in waiting.items()
-    ]
-    lines = [
-        row(
-            link.id,
-            f"from {link.machine}",
-            link.keys.fingerprint,
-            f"gives {_grants(link.holds)}",
-            f"expires {rfc3339(link.offer_expires_at)}",
-            changed and "KEY CHANGED: accepting needs --fingerprint",
-        )
-        for link, changed in waiting.items()
-    ]
+        links, received = machine.links, machine.links.offers_received(machine.clock())
+    listed, more = received[: run.args.limit], len(received[run.args.limit :])
+    lines = [offer_line(links, link) for link in listed]
     rule = "Only if the operator asks for it: agentwatch link accept OFFER_ID [--fingerprint FP]"
-    record = {"offers": records, "more": more, "synced": run.synced}
+    record = {"offers": [offer_json(links, link) for link in listed], "more": more, "synced": run.synced}
     run.console.show(record, [*with_rest(lines, more), rule] if lines else ["No offers."])
 
 
 def accept(run: Run) -> None:
     with run.visit() as machine:
-        link = linking.accept(machine, run.args.offer_id, run.args.fingerprint)
-        state = _post(run, machine, link)
-    line = f"Linked with {link.machine}, whose fingerprint is {link.keys.fingerprint}."
-    run.console.show(_to_json(link) | {"state": state}, [line])
+        shown = accept_offer(run, machine, run.args.offer_id)
+    run.console.show(*shown)
 
 
 def decline(run: Run) -> None:
     with run.visit() as machine:
-        link = linking.decline(machine, run.args.offer_id)
-    run.console.show({"id": link.id, "from": link.machine}, [f"Declined the offer from {link.machine}."])
+        shown = decline_offer(machine, run.args.offer_id)
+    run.console.show(*shown)
 
 
 def listing(run: Run) -> None:
     with run.visit() as machine:
         links, offered = machine.links.standing(), machine.links.offers_made(machine.clock())
         received = len(machine.links.offers_received(machine.clock()))
+        asked = {request: request_json(machine, request) for request in requests.made(machine.store)}
     record = {
         "links": [_to_json(link) for link in links],
         "offered": [
@@ -83,37 +57,102 @@ def listing(run: Run) -> None:
             | {"expires_at": rfc3339(link.offer_expires_at)}
             for link in offered
         ],
-        "requests": [],
+        "requests": list(asked.values()),
         "synced": run.synced,
     }
-    lines = [
-        row(
-            Address(link.machine, link.user or ""),
-            link.keys.fingerprint,
-            f"gives {_grants(link.gives)}",
-            f"holds {_grants(link.holds)}",
-        )
-        for link in links
-    ]
+    look = "agentwatch gateway link list" if machine.is_tunnel else "agentwatch link offers"
+    lines = [_line(link) for link in links]
     lines += [row(link.machine, link.keys.fingerprint, f"offer {link.id} waits there") for link in offered]
+    for request, each in asked.items():
+        state = f"{each['state']}: {look}" if each["state"] == link_requests.OFFER_WAITS else each["state"]
+        lines.append(row(f"request {request.id}", f"to {each['to']}", grants.in_words(request.grant), state))
     if received:
-        lines.append(f"{counted(received, 'offer')} waiting here: agentwatch link offers")
+        lines.append(f"{counted(received, 'offer')} waiting here: {look}")
     run.console.show(record, lines or ["No links."])
 
 
 def remove(run: Run) -> None:
+    if run.args.grant is not None:
+        from agentwatch.cli import link_grants
+
+        return link_grants.revoke(run)
     with run.visit() as machine:
-        ended = linking.remove(machine, run.args.link)
-        state = _post(run, machine, ended[-1])
-    name = ended[0].machine
-    line = f"Removed the link with {name}." if any(link.joined for link in ended) else f"Withdrew the offer to {name}."
-    run.console.show({"machine": name, "removed": [link.id for link in ended], "state": state}, [line])
+        shown = end(run, machine)
+    return run.console.show(*shown)
 
 
 def identity(run: Run) -> None:
     with run.visit() as machine:
         name, fingerprint = machine.name, machine.fingerprint
     run.console.show({"machine": name, "fingerprint": fingerprint}, [row(name, fingerprint)])
+
+
+def make_offer(run: Run, machine: Machine, user: str | None = None) -> Shown:
+    name = run.args.machine
+    run.sync(machine, keys_of=(name,))
+    run.require_provisioner()
+    link = linking.offer(machine, name, linking.keys_of(machine, name, run.findings.keys), run.args.fingerprint, user)
+    state = _post(run, machine, link)
+    lines = [
+        f"Offered a link to {name}, whose fingerprint is {link.keys.fingerprint}.",
+        f"To accept, run there: agentwatch link accept {link.id} --fingerprint {machine.fingerprint}",
+    ]
+    return {"id": link.id, "to": name, "fingerprint": link.keys.fingerprint, "state": state}, lines
+
+
+def accept_offer(run: Run, machine: Machine, id: str, user: str | None = None) -> Shown:
+    link = linking.accept(machine, id, run.args.fingerprint, user)
+    line = f"Linked with {link.machine}, whose fingerprint is {link.keys.fingerprint}."
+    return _to_json(link) | {"state": _post(run, machine, link)}, [line]
+
+
+def decline_offer(machine: Machine, id: str) -> Shown:
+    link = linking.decline(machine, id)
+    return {"id": link.id, "from": link.machine}, [f"Declined the offer from {link.machine}."]
+
+
+def end(run: Run, machine: Machine, user: str | None = None) -> Shown:
+    ended = linking.remove(machine, run.args.link, user)
+    name, state = ended[0].machine, _post(run, machine, ended[-1])
+    line = f"Removed the link with {name}." if any(link.joined for link in ended) else f"Withdrew the offer to {name}."
+    return {"machine": name, "removed": [link.id for link in ended], "state": state}, [line]
+
+
+def restated(run: Run, machine: Machine, links: list[Link]) -> Shown:
+    return _to_json(links[-1]) | {"state": _post(run, machine, links[-1])}, [_line(link) for link in links]
+
+
+def offer_json(links: Links, link: Link) -> Json:
+    return {
+        "id": link.id,
+        "from": link.machine,
+        "user": link.user,
+        "fingerprint": link.keys.fingerprint,
+        "grants": link.holds,
+        "expires_at": rfc3339(link.offer_expires_at),
+        "key_changed": links.key_changed(link.machine, link.keys),
+    }
+
+
+def offer_line(links: Links, link: Link) -> str:
+    return row(
+        link.id,
+        f"from {link.address}",
+        link.keys.fingerprint,
+        f"gives {grants.in_words(*link.holds)}",
+        f"expires {rfc3339(link.offer_expires_at)}",
+        links.key_changed(link.machine, link.keys) and KEY_CHANGED,
+    )
+
+
+def request_json(machine: Machine, request: LinkRequest) -> Json:
+    return {
+        "id": request.id,
+        "to": str(Address(request.machine, request.user or "")),
+        "grant": request.grant,
+        "state": link_requests.state(request, machine.links, machine.clock()),
+        "expires_at": rfc3339(request.expires_at),
+    }
 
 
 def _post(run: Run, machine: Machine, link: Link) -> str:
@@ -129,10 +168,16 @@ def _post(run: Run, machine: Machine, link: Link) -> str:
             raise reason.error(Address(link.machine))
     if not unsent():
         return "held"
-    run.tell_outage(f"{link.machine} has not been told yet. {QUEUED}")
+    run.tell_outage(f"{link.machine} has not been told yet. {run.until_sent}")
     if reason := run.findings.stalled.get(link.id):
-        run.console.note(f"{link.machine} has not been told yet: {reason.words(Address(link.machine))}. {QUEUED}")
+        why = reason.words(Address(link.machine))
+        run.console.note(f"{link.machine} has not been told yet: {why}. {run.until_sent}")
     return "queued"
+
+
+def _line(link: Link) -> str:
+    gives, holds = f"gives {grants.in_words(*link.gives)}", f"holds {grants.in_words(*link.holds)}"
+    return row(link.address, link.keys.fingerprint, gives, holds, link.own_user and f"user {link.own_user}")
 
 
 def _to_json(link: Link) -> Json:
@@ -140,11 +185,8 @@ def _to_json(link: Link) -> Json:
         "id": link.id,
         "machine": link.machine,
         "user": link.user,
+        "own_user": link.own_user,
         "fingerprint": link.keys.fingerprint,
         "gives": link.gives,
         "holds": link.holds,
     }
-
-
-def _grants(grants: tuple[str, ...]) -> str:
-    return ", ".join(grants) or "nothing"

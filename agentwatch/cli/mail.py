@@ -6,7 +6,7 @@ from agentwatch import errors
 from agentwatch.cli import envelopes
 from agentwatch.cli.console import row
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import messages, reading
+from agentwatch.machine import bells, messages, reading
 
 KINDS = {
     "agent": "from an agent on a linked machine. The machine is proven; the agent's name is a label. "
@@ -39,7 +39,11 @@ def status(run: Run) -> None:
         mail = messages.find(machine.store, run.args.id)
         if mail is None:
             raise run.unknown([run.args.id])
-        if mail.folder == messages.OUT and mail.state in ("held", "delivered"):
+        local = messages.sent(machine.store, mail.id) if machine.is_tunnel and mail.link is None else None
+        if local:
+            bells.forecast_local(machine, local, has_gateway=run.has_gateway)
+            mail = messages.refreshed(machine.store, local)
+        elif mail.folder == messages.OUT and mail.state in ("held", "delivered"):
             run.sync(machine, wakes_of=(mail.id,))
             mail = messages.refreshed(machine.store, mail)
     cause = mail.reason or (run.findings.stalled.get(mail.link) if mail.state == "queued" else None)
@@ -53,11 +57,13 @@ def rules(run: Run) -> None:
     tool = None
     with suppress(errors.NotRegistered), run.visit() as machine:  # The rules hold before registration too.
         tool = machine.settings.agent_messaging
-    every = [*RULES, own_agents_rule(tool)]
+    every = [*RULES, own_agents_rule(run, tool)]
     kinds = [f"  {kind}: {trust}" for kind, trust in KINDS.items()]
     run.console.show({"rules": every, "kinds": KINDS}, [every[0], *kinds, *every[1:]])
 
 
-def own_agents_rule(tool: str | None) -> str:
+def own_agents_rule(run: Run, tool: str | None) -> str:
+    if run.home.is_tunnel:
+        return "Mail signs as the session that the command runs in, and is the one channel between sessions."
     how = f"your platform's own messaging: {tool}" if tool else "your platform's own agent messaging."
     return f"agentwatch mail is for agents on other machines. Talk to your own agents with {how}"

@@ -20,7 +20,7 @@ def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
     line = parsing.split(argv)
     console = Console(as_json="--json" in line.flags)
     try:
-        if is_installed() and line.words not in ("", "update") and not line.wants_help:
+        if is_installed() and line.words not in ("", "update", "hook") and not line.wants_help:
             from agentwatch.cli import self_update
 
             self_update.before_command(argv, console, clock)
@@ -49,9 +49,13 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
         if line.words.partition(" ")[0] in GATEWAY_NOUNS:
             from agentwatch.cli.roles import refuse_on_mailbox_machine
 
-            refuse_on_mailbox_machine(line.words)
+            refuse_on_mailbox_machine(line.words.partition(" ")[0])
         raise parsing.unknown_command(line.words, line.rest)
 
+    if command.needs & (Need.MAILBOX | Need.GATEWAY):
+        from agentwatch.cli import roles
+
+        roles.check(command.name, command.needs)
     args = parsing.parse(command, line.rest)
     if Need.HOME in command.needs:
         from agentwatch.cli.lifecycle import Run
@@ -73,7 +77,7 @@ def _explained(exception: BaseException) -> errors.AgentwatchError | None:
     if isinstance(exception, KeyboardInterrupt):
         return errors.Interrupted("Interrupted.")
     if isinstance(exception, ModuleNotFoundError) and exception.name in _SERVER_PACKAGES:
-        return errors.MissingExtra(f"The provisioner needs {exception.name}, which is not installed.")
+        return errors.MissingExtra(f"This command needs {exception.name}, which is not installed.")
     if isinstance(exception, ImportError) and is_installed():
         return errors.Damaged(f"A part of the program cannot be loaded: {exception}.", "Run the installer again.")
     if isinstance(exception, OSError):

@@ -12,6 +12,7 @@ _DATA = (
     Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA", values.path),
     Arg("[--database URL]", "postgresql://… or sqlite:///…; also AGENTWATCH_PROVISIONER_DATABASE"),
 )
+_TUNNEL = Arg("[--tunnel]", "for a tunnel machine")
 _NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name)
 _DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
 _KEY = Arg("--key FILE", "the private release key", values.path)
@@ -146,7 +147,7 @@ _MACHINES = (
         "reserve",
         "provisioner.reserve",
         "Reserve a machine's name.",
-        (_NAME, Arg("[--tunnel]", "for a tunnel machine")),
+        (_NAME, _TUNNEL),
         '{"machine", "role"}',
     ),
     _provisioner(
@@ -165,6 +166,7 @@ _MACHINES = (
         "Reserve a name, and print an invite with which one machine registers without a code.",
         (
             _NAME,
+            _TUNNEL,
             Arg("[--out FILE]", "write it to this new file, with mode 0600", values.path),
             Arg("[--expires-in DURATION]", "how long it works", values.duration, f"{limits.INVITE_LIFE // DAY}d"),
         ),

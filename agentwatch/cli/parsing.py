@@ -49,12 +49,24 @@ def unknown_command(words: str, rest: Sequence[str]) -> Usage:
 
 
 def parse(command: Command, rest: Sequence[str]) -> argparse.Namespace:
-    if not (command.args and command.args[-1].name.startswith("-- ")):
+    last = command.args[-1].name if command.args else ""
+    if last == "ARG...":
+        return _parse_passing_on(command, rest)
+    if not last.startswith("-- "):
         return argparse.Namespace(**_parsed(command, command.args, rest))
     if "--" not in rest[:-1]:
         raise Usage("The command to run is missing: it comes last, after --.", f"Usage: {command.usage}")
     cut = rest.index("--")
     return argparse.Namespace(**_parsed(command, command.args[:-1], rest[:cut]), command=list(rest[cut + 1 :]))
+
+
+def _parse_passing_on(command: Command, rest: Sequence[str]) -> argparse.Namespace:
+    """One argument of our own, then another program's. Only --json is taken out of those."""
+    cut = rest.index("--", 2) if "--" in rest[2:] else len(rest)
+    words = [*(word for word in rest[:cut] if word not in ("--json", "--")), *rest[cut:]]
+    if len(words) < 2:
+        raise Usage(f"{command.args[len(words)].name.rstrip('.')} is missing.", f"Usage: {command.usage}")
+    return argparse.Namespace(**_parsed(command, command.args[:-1], words[:1]), arg=words[1:])
 
 
 def _parsed(command: Command, args: Sequence[Arg], rest: Sequence[str]) -> dict[str, object]:
@@ -79,7 +91,9 @@ class _Parser(argparse.ArgumentParser):
 def _add(parser: argparse.ArgumentParser, arg: Arg) -> None:
     name, _, value = arg.name.strip("[]").partition(" ")
     if not name.startswith("--"):
-        parser.add_argument(_key(arg), metavar=name, nargs="*" if _is_list(arg) else None)
+        parser.add_argument(
+            _key(arg), metavar=name, nargs="*" if _is_list(arg) else "?" if arg.name[0] == "[" else None
+        )
     elif value:
         parser.add_argument(name, action="append", required=not arg.name.startswith("["))
     else:
@@ -91,7 +105,7 @@ def _value(arg: Arg, given: Any) -> object:
         return [arg.read(typed) for typed in given or ()]
     name, _, value = arg.name.strip("[]").partition(" ")
     if not name.startswith("--"):
-        return arg.read(given)
+        return None if given is None else arg.read(given)
     if not value:
         return bool(given)
     if given and len(given) > 1:

@@ -8,15 +8,16 @@ from agentwatch.cli.operating import operator
 from agentwatch.provisioner import attention, audit, doorbells, machines, registrations, settings, summaries
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import to_json
+from agentwatch.wire.registration import MAILBOX, TUNNEL
 
 
 def reserve(call: Call) -> None:
-    name, role = call.args.name, "tunnel" if call.args.tunnel else "mailbox"
+    name, role = call.args.name, TUNNEL if call.args.tunnel else MAILBOX
     with operating.writing(call) as db:
         machines.reserve(db, name, role, operator(call))
         url = settings.url(db) or "URL"
-    step = f" On that machine, run: agentwatch register --name {name} --provisioner {url}" if role == "mailbox" else ""
-    call.console.show({"machine": name, "role": role}, [f"Reserved {name}.{step}"])
+    step = f"agentwatch register --name {name}{_role_flag(call)} --provisioner {url}"
+    call.console.show({"machine": name, "role": role}, [f"Reserved {name}. On that machine, run: {step}"])
 
 
 def approve(call: Call) -> None:
@@ -34,10 +35,13 @@ def invite(call: Call) -> None:
         raise errors.NotEmpty(f"{file} exists.", "Remove it, or choose another name.")
     expiry = {"expires_at": rfc3339(by.now + call.args.expires_in)}
     with operating.writing(call) as db:
-        made = registrations.invite(db, name, "mailbox", call.args.expires_in, by).to_json()
+        made = registrations.invite(
+            db, name, TUNNEL if call.args.tunnel else MAILBOX, call.args.expires_in, by
+        ).to_json()
         if file:
             files.write_private(file, to_json(made) + b"\n")
-    step = f"It works once, until {expiry['expires_at']}. On {name}, run: agentwatch register --invite-file FILE"
+    register = f"agentwatch register{_role_flag(call)} --invite-file FILE"
+    step = f"It works once, until {expiry['expires_at']}. On {name}, run: {register}"
     if file:
         return call.console.show({"machine": name, "file": str(file)} | expiry, [f"Wrote {file}. {step}"])
     call.console.note(f"Save this invite as a file. {step}")
@@ -94,3 +98,7 @@ def audit_log(call: Call) -> None:
     records = [{"at": rfc3339(entry.at)} | {name: getattr(entry, name) for name in names} for entry in entries]
     lines = [row(rfc3339(entry.at), entry.actor, entry.via, entry.detail) for entry in entries]
     call.console.show({"entries": records, "more": more}, with_rest(lines, more) or ["No entries."])
+
+
+def _role_flag(call: Call) -> str:
+    return " --tunnel" if call.args.tunnel else ""

@@ -10,11 +10,16 @@ from agentwatch.machine.patience import Patience
 from agentwatch.machine.registration import Application
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND
-from agentwatch.update import moving
+from agentwatch.update import moving, service
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.registration import Invite, Standing
+from agentwatch.wire.registration import MAILBOX, TUNNEL, Invite, Standing
 
-_SOURCES = {"env": "from AGENTWATCH_AGENT", "conversation": "from this shell's conversation id"}
+_NAME_AN_AGENT = "agentwatch agent register --name NAME"
+_SOURCES = {
+    "env": "from AGENTWATCH_AGENT",
+    "conversation": "from this shell's conversation id",
+    "session": "this pane's session",
+}
 
 
 def register(run: Run) -> None:
@@ -23,7 +28,7 @@ def register(run: Run) -> None:
     if name is None:
         raise errors.Usage("Give the machine's --name, or an --invite-file.", f"Usage: {run.command.usage}")
     with run.locked():
-        application = Application(run.home, name, url, HttpTransport, run.clock)
+        application = Application(run.home, name, TUNNEL if run.args.tunnel else MAILBOX, url, HttpTransport, run.clock)
         standing = application.ask(invite.token if invite else None)
         if application.move:
             moving.move_updates(run.home, *application.move)
@@ -39,14 +44,18 @@ def register(run: Run) -> None:
             f"  agentwatch provisioner approve {code} --fingerprint {fingerprint}",
         ]
         if run.args.no_wait:
-            return run.console.show(record, [*lines, f"Then run agentwatch register --name {name} again."])
+            return run.console.show(record, [*lines, f"Then run {run.home.register_line(name)} again."])
         run.console.progress([*lines, "Waiting for the approval."])
-        standing = _approval(application, standing, name)
+        standing = _approval(application, standing, run.home.register_line(name))
         with run.locked():
             application.record(standing)
     lines = [
         f"{name} is registered, with the fingerprint {fingerprint}.",
-        "Each agent runs this once, in its own shell: agentwatch agent register --name NAME",
+        *(
+            _start_gateway(run)
+            if run.args.tunnel
+            else [f"Each agent runs this once, in its own shell: {_NAME_AN_AGENT}"]
+        ),
     ]
     return run.console.show(record | {"state": standing.state}, lines)
 
@@ -63,15 +72,26 @@ def whoami(run: Run) -> None:
         "fingerprint": fingerprint,
         "provisioner": settings.provisioner,
     }
-    agent = f"{found.name} ({_SOURCES[found.source]})" if found else "none; run agentwatch agent register --name NAME"
+    none = f"none; {'this is no session' if run.home.is_tunnel else f'run {_NAME_AN_AGENT}'}"
+    agent = f"{found.name} ({_SOURCES[found.source]})" if found else none
     lines = [
         f"machine: {settings.machine}",
         f"agent: {agent}",
         f"fingerprint: {fingerprint}",
         f"provisioner: {settings.provisioner}",
-        own_agents_rule(settings.agent_messaging),
+        own_agents_rule(run, settings.agent_messaging),
     ]
     run.console.show(record, lines)
+
+
+def _start_gateway(run: Run) -> list[str]:
+    try:
+        is_started = run.has_gateway or service.start(run.home.root)
+    except errors.GatewayDown as error:  # The registration is done all the same.
+        run.console.note(error.message)
+        is_started = False
+    start = "Its gateway is started." if is_started else "Keep this running: agentwatch gateway serve"
+    return [start, "To add a user, pipe a password to: agentwatch gateway user add NAME"]
 
 
 def _invite(run: Run) -> Invite | None:
@@ -89,7 +109,7 @@ def _invite(run: Run) -> Invite | None:
     return invite
 
 
-def _approval(application: Application, waiting: Standing, name: str) -> Standing:
+def _approval(application: Application, waiting: Standing, again: str) -> Standing:
     patience = Patience(min((waiting.expires_at or 0) - application.clock(), limits.CODE_LIFE))
     standing = waiting
     while standing.code == waiting.code and not patience.is_over:
@@ -97,7 +117,5 @@ def _approval(application: Application, waiting: Standing, name: str) -> Standin
         with suppress(errors.Unreachable):  # The code outlasts a restart of the provisioner.
             standing = application.ask()
     if standing.code:
-        raise errors.Timeout(
-            f"The code {waiting.code} was not approved in time.", f"For a new one: agentwatch register --name {name}"
-        )
+        raise errors.Timeout(f"The code {waiting.code} was not approved in time.", f"For a new one: {again}")
     return standing

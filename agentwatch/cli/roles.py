@@ -2,29 +2,41 @@
 
 from pathlib import Path
 
-from agentwatch.cli.spec import Command, Need
-from agentwatch.errors import WrongRole
+from agentwatch.cli.spec import Need
+from agentwatch.errors import NotRegistered, WrongRole
 from agentwatch.machine.home import Home
+
+_INSTEAD = {
+    "link": "There, links take a password: use the Links page, or see agentwatch gateway link list",
+    "wait": "There, the gateway tells a session of its mail.",
+}
+
+
+def check(words: str, needs: Need) -> None:
+    home = Home(Path.home())
+    if Need.MAILBOX in needs and home.is_tunnel:
+        mark = home.gateway if home.gateway.exists() else home.api_token
+        raise WrongRole(
+            f"agentwatch {words} is for mailbox machines, and {mark} marks this as a tunnel machine.",
+            _INSTEAD.get(words.partition(" ")[0], "There, mail signs as the session that the command runs in."),
+        )
+    if Need.GATEWAY in needs:
+        refuse_on_mailbox_machine(words)
+        if not home.gateway.exists():
+            hint = "Run: agentwatch register --name NAME --tunnel" + (
+                "" if home.install.exists() else " --provisioner URL"
+            )
+            raise NotRegistered(f"This machine is not registered: there is no {home.gateway}.", hint)
 
 
 def refuse_on_mailbox_machine(words: str) -> None:
-    """For a command that needs a gateway."""
     home = Home(Path.home())
     if not home.mailbox.exists():
         return
-    hint = "agentwatch --help lists the commands that run here."
+    hint = "Here, session list --at and the board commands reach the gateway of a linked machine."
     if home.api_token.exists():
         hint = (
             f"This box also has {home.api_token}, so it looks like a tunnel machine. "
             f"Move {home.mailbox} away, and the full CLI works again."
         )
-    noun = words.partition(" ")[0]
-    raise WrongRole(f"agentwatch {noun} needs a gateway, and {home.mailbox} marks this as a mailbox machine.", hint)
-
-
-def check(command: Command, home: Home) -> None:
-    if Need.MAILBOX in command.needs and home.api_token.exists() and not home.mailbox.exists():
-        raise WrongRole(
-            f"agentwatch {command.name} is for mailbox machines, and {home.api_token} marks this as a tunnel machine.",
-            "On a tunnel machine, mail signs as the session that the command runs in.",
-        )
+    raise WrongRole(f"agentwatch {words} needs a gateway, and {home.mailbox} marks this as a mailbox machine.", hint)

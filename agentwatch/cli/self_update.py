@@ -21,7 +21,7 @@ from agentwatch.version import VERSION
 def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
     """Return to run the command on this version. After an update, the new version takes over the process."""
     layout = Layout(Path.home())
-    if os.environ.get("AGENTWATCH_NO_UPDATE", "").strip() not in ("", "0") or not layout.is_running():
+    if not (records.are_checks_on(os.environ) and layout.is_running()):
         return
     if records.is_check_due(layout, clock()):
         # Another command is checking, or the cache cannot be written: either way, this one has its work to do.

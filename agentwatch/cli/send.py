@@ -4,7 +4,7 @@ from agentwatch import errors
 from agentwatch.cli import envelopes, inputs
 from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import messages, sending
+from agentwatch.machine import bells, messages, sending
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.outbox import Queued, pending
@@ -13,8 +13,6 @@ from agentwatch.machine.sending import Outgoing, Sent
 from agentwatch.times import rfc3339
 from agentwatch.wire.names import agent_address
 from agentwatch.wire.routes import COPY
-
-QUEUED = "Nothing sends it until another agentwatch command runs; agentwatch mail outbox --flush keeps trying."
 
 
 def send(run: Run) -> None:
@@ -25,8 +23,9 @@ def send(run: Run) -> None:
         if to.machine == machine.name and "/" not in args.to and to.agent not in machine.agents.last_active:
             meant = f"{to.agent}/AGENT" if machine.links.standing(to.agent) else f"MACHINE/{to.agent}"
             run.console.note(f"A bare name means an agent of this machine. For one elsewhere, write {meant}.")
-        sending.refuse_own_agent(machine.settings, machine.agents, to)
-        run.sync(machine)
+        sending.refuse_own_agent(machine, to)
+        if to.machine != machine.name:
+            run.sync(machine)
         thread = sending.joined_thread(machine, run.agent, args.thread) if args.thread else None
         mail, sent = _post(run, machine, Outgoing(run.agent, to, text, thread, key=args.key))
     _show(run, mail, sent)
@@ -37,8 +36,9 @@ def reply(run: Run) -> None:
     with run.visit() as machine:
         # As in `send`, this refusal comes before anything is pulled.
         if (known := messages.find(machine.store, run.args.id)) and known.folder == messages.IN:
-            sending.refuse_own_agent(machine.settings, machine.agents, known.sender)
-        run.sync(machine)
+            sending.refuse_own_agent(machine, known.sender)
+        if not (known and known.sender.machine == machine.name):
+            run.sync(machine)
         message = messages.find(machine.store, run.args.id)
         if message is None:
             raise run.unknown([run.args.id])
@@ -77,7 +77,10 @@ def _post(run: Run, machine: Machine, outgoing: Outgoing) -> tuple[Message, Sent
     sent = sending.send(machine, outgoing)
     mail = messages.sent(machine.store, sent.id)
     assert mail is not None
-    run.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
+    if mail.recipient.machine == machine.name:
+        bells.forecast_local(machine, mail, has_gateway=run.has_gateway)
+    else:
+        run.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
     mail = messages.refreshed(machine.store, mail)
     if mail.reason:
         run.take_refusal(sent.id)
@@ -89,9 +92,9 @@ def _post(run: Run, machine: Machine, outgoing: Outgoing) -> tuple[Message, Sent
 
 def _show(run: Run, mail: Message, sent: Sent) -> None:
     if mail.state == "queued":
-        run.tell_outage(f"The mail is queued. {QUEUED}")
+        run.tell_outage(f"The mail is queued. {run.until_sent}")
         if reason := run.findings.stalled.get(mail.link):
-            run.console.note(f"The mail is queued: {reason.words(mail.recipient)}. {QUEUED}")
+            run.console.note(f"The mail is queued: {reason.words(mail.recipient)}. {run.until_sent}")
     for address in sent.unlinked:
         run.console.note(
             f"{address} gets no copy: there is no link with {address.machine}. "

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.cli import values
+from agentwatch.wire.ids import typed_fingerprint
+from agentwatch.wire.names import tidy
 
 
 class Need(Flag):
     NOTHING = 0
     HOME = auto()  # It belongs to the machine: it takes the lock, and sends what the outbox holds.
     MAILBOX = auto()  # It is refused on a tunnel machine.
+    GATEWAY = auto()  # It is refused on a mailbox machine.
     ANY_AGENT = auto()  # It acts for the shell's agent, if there is one.
     AGENT = auto()  # It is refused unless the shell has an agent.
     PULL = auto()  # It makes an exchange before its work.
@@ -19,9 +22,9 @@ class Need(Flag):
 
 
 class Arg(NamedTuple):
-    """`name` is as it stands in the usage line: `TO`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`.
+    """`name` is as it stands in the usage line: `TO`, `[NAME]`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`.
 
-    `-- COMMAND...` takes all that follows the first `--`, as it is.
+    `-- COMMAND...` takes all that follows the first `--`, as it is. So does `ARG...` after the first argument.
     """
 
     name: str
@@ -48,3 +51,9 @@ class Command(NamedTuple):
 
 
 LIMIT = Arg("[--limit N]", "the most to list", values.count, str(limits.ROWS))
+FINGERPRINT = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
+LINK = Arg("LINK", "the other machine's name, MACHINE/USER, or the link's id", tidy)
+GRANT = Arg("GRANT", "mail.sessions, mail.list or boards.all")
+LEVEL = Arg("[LEVEL]", "for boards.all: read, which is the default, or write")
+
+LINK_JSON = '{"id", "machine", "user", "own_user", "fingerprint", "gives", "holds"}'

@@ -1,14 +1,14 @@
 """Every command. The allowlist, the parsers, `--help` and docs/commands.md all come from this table.
 
-The operator's rows are in `operator_table`.
+The operator's rows are in `operator_table`, and those that need a gateway in `tunnel_table`.
 """
 
 from agentwatch import limits
-from agentwatch.cli import operator_table, values
-from agentwatch.cli.spec import LIMIT, Arg, Command, Need
+from agentwatch.cli import operator_table, tunnel_table, values
+from agentwatch.cli.spec import FINGERPRINT, GRANT, LEVEL, LIMIT, LINK, LINK_JSON, Arg, Command, Need
 from agentwatch.times import SECOND
-from agentwatch.wire.ids import typed_fingerprint, typed_id
-from agentwatch.wire.names import agent_name, machine_name, tidy
+from agentwatch.wire.ids import typed_id
+from agentwatch.wire.names import agent_name, machine_name, user_address
 from agentwatch.wire.urls import provisioner_url
 
 _LOCAL = Need.HOME | Need.ANY_AGENT
@@ -20,7 +20,6 @@ _AGENTS = Need.HOME | Need.MAILBOX
 _ID = Arg("ID", "a message's id, or its first 8 or more characters", typed_id)
 _OFFER = Arg("OFFER_ID", "an id from `link offers`", typed_id)
 _PAGE = Arg("[--page N]", "which page of the first message, if it is long", values.count, "1")
-_CHECK = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
 _TEXT = (
     Arg("[--text TEXT]", "the text; write --text=TEXT if it starts with a dash"),
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
@@ -30,7 +29,13 @@ _TEXT = (
 _SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS]}'
 _LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
 _TEXTS = '{"messages": [ENVELOPE with "text"], "more", "synced"}'
-_LINK = '{"id", "machine", "user", "fingerprint", "gives", "holds"}'
+_CHANGED = LINK_JSON[:-1] + ', "state"}'
+_REQUEST = '{"id", "to", "grant", "state", "expires_at"}'
+_HOOKS = (
+    Arg("[--host HOST]", "claude, cursor or codex; by default, each that is here", values.host),
+    Arg("[--project]", "the file of the project in the current folder, in place of the user's"),
+)
+_HOOK_FILES = '{"hooks": [{"host", "file", "changed"}]}'
 
 _MAIL = (
     Command(
@@ -117,6 +122,7 @@ _MACHINE = (
         "Register this machine under a reserved name. Run again, it resumes.",
         (
             Arg("[--name NAME]", "the name that the operator reserved; needed without an invite", machine_name),
+            Arg("[--tunnel]", "as a tunnel machine, which runs a gateway"),
             Arg("[--invite-file FILE]", "the operator's invite, which needs no approval; - is stdin"),
             Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
             Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
@@ -187,15 +193,27 @@ _MACHINE = (
         ),
         '{"listening", "agent"}',
     ),
+    Command(
+        "hooks install", "hooks.install", Need.NOTHING, "Have a running agent told of new mail.", _HOOKS, _HOOK_FILES
+    ),
+    Command("hooks remove", "hooks.remove", Need.NOTHING, "Take that hook out again.", _HOOKS, _HOOK_FILES),
+    Command(
+        "hook",
+        "hooks.hook",
+        Need.NOTHING,
+        "What the hook runs. It reads the host's event on stdin, and always exits 0.",
+        (_HOOKS[0]._replace(help="whose event it is"),),
+        "nothing, or the notice in the form that the host takes",
+    ),
 )
 
 _LINKS = (
     Command(
         "link offer",
         "link.offer",
-        _OWN_PULL,
+        _OWN_PULL | Need.MAILBOX,
         "Offer a link to another machine.",
-        (Arg("MACHINE", "its name", machine_name), _CHECK),
+        (Arg("MACHINE", "its name", machine_name), FINGERPRINT),
         '{"id", "to", "fingerprint", "state"}',
     ),
     Command(
@@ -204,15 +222,15 @@ _LINKS = (
         _ONLINE | Need.MAILBOX,
         "List the offers that wait here.",
         (LIMIT,),
-        '{"offers": [{"id", "from", "fingerprint", "grants", "expires_at", "key_changed"}], "more", "synced"}',
+        '{"offers": [{"id", "from", "user", "fingerprint", "grants", "expires_at", "key_changed"}], "more", "synced"}',
     ),
     Command(
         "link accept",
         "link.accept",
         _ONLINE | Need.MAILBOX,
         "Accept an offer. Do so only when the operator asks.",
-        (_OFFER, _CHECK),
-        _LINK[:-1] + ', "state"}',
+        (_OFFER, FINGERPRINT),
+        _CHANGED,
     ),
     Command(
         "link decline",
@@ -226,16 +244,41 @@ _LINKS = (
         "link list",
         "link.listing",
         _ARCHIVE,
-        "List the links, and this machine's open offers.",
+        "List the links, and this machine's open offers and its requests.",
         (),
-        f'{{"links": [{_LINK}], "offered": [{{"id", "to", "fingerprint", "expires_at"}}], "requests": [], "synced"}}',
+        f'{{"links": [{LINK_JSON}], "offered": [{{"id", "to", "fingerprint", "expires_at"}}], '
+        f'"requests": [{_REQUEST}], "synced"}}',
+    ),
+    Command(
+        "link request",
+        "link_grants.request",
+        _OWN_PULL,
+        "Ask a tunnel machine's operator for a grant, or with mail.sessions for a link.",
+        (Arg("TO", "MACHINE or MACHINE/USER", user_address), GRANT, LEVEL),
+        f'{_REQUEST}, where "state" is "granted" if there was no need to ask',
+    ),
+    Command(
+        "link grant",
+        "link_grants.grant",
+        _ONLINE | Need.MAILBOX,
+        "Let a tunnel machine see this machine's agents.",
+        (LINK, GRANT._replace(help="mail.list")),
+        _CHANGED,
+    ),
+    Command(
+        "link revoke",
+        "link_grants.revoke",
+        _ARCHIVE | Need.MAILBOX,
+        "Stop that, and have it drop its copy.",
+        (LINK, GRANT._replace(help="mail.list")),
+        _CHANGED,
     ),
     Command(
         "link remove",
         "link.remove",
         _ARCHIVE,
         "End a link for good, or withdraw an offer.",
-        (Arg("LINK", "the other machine's name, or the link's id", tidy),),
+        (LINK, Arg("[--grant GRANT]", "list: keep the link, and do as `link revoke` does")),
         '{"machine", "removed": [ID], "state"}',
     ),
     Command(
@@ -253,9 +296,10 @@ SECTIONS = {
     "Mail": _MAIL,
     "Machine and agents": _MACHINE,
     "Links": _LINKS,
+    **tunnel_table.SECTIONS,
     **operator_table.SECTIONS,
 }
 COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
 
-# A mailbox machine has no daemon, so it refuses these by name rather than call them unknown.
-GATEWAY_NOUNS = ("gateway", "health", "restart", "session")
+# A mailbox machine has no daemon, so it refuses whatever starts with these, rather than call it unknown.
+GATEWAY_NOUNS = ("gateway", "session")

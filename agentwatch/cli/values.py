@@ -8,6 +8,7 @@ from pathlib import Path
 from agentwatch.errors import Usage
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+from agentwatch.wire.names import WRAPPING, agent_name, tidy
 from agentwatch.wire.releases import CHANNELS
 
 _UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY}
@@ -43,6 +44,35 @@ def path(typed: str) -> Path:
 def channel(typed: str) -> str:
     if (name := typed.strip().lower()) not in CHANNELS:
         raise Usage(f"{typed!r} is not a channel.", f"Give one of: {', '.join(CHANNELS)}.")
+    return name
+
+
+def user_name(typed: str) -> str:
+    return agent_name(typed, "a user's name")
+
+
+def session_name(typed: str) -> str:
+    return agent_name(typed, "a session's name")
+
+
+def task_id(typed: str) -> str:
+    """Its case is kept, since a board's prefix may have capitals."""
+    if not re.fullmatch(r"[!-~]{1,100}", id := typed.strip(WRAPPING)):
+        raise Usage(f"{typed[:100]!r} is not a task's id.", "It comes before the text, and looks like aw-q1.")
+    return id
+
+
+def switch(typed: str) -> bool:
+    if tidy(typed) not in ("on", "off"):
+        raise Usage(f"{typed!r} is neither on nor off.", "Give one of them first, and then the session's name.")
+    return tidy(typed) == "on"
+
+
+def host(typed: str) -> str:
+    from agentwatch.hooks.hosts import HOSTS
+
+    if (name := tidy(typed).removesuffix("-code")) not in HOSTS:
+        raise Usage(f"{typed!r} is not a host of agents.", f"Give one of: {', '.join(HOSTS)}.")
     return name
 
 

@@ -22,7 +22,7 @@ _IF_MOVED = "no mail is lost, but each agent has to run agentwatch agent registe
 
 class Found(NamedTuple):
     name: str
-    source: str  # env or conversation
+    source: str  # env, conversation or session
 
 
 class Conversation(NamedTuple):
@@ -49,6 +49,14 @@ def optional_shell_id(environ: Mapping[str, str]) -> str | None:
         return None
 
 
+def named_in(environ: Mapping[str, str]) -> Found | None:
+    typed = environ.get("AGENTWATCH_AGENT", "").strip()
+    try:
+        return Found(agent_name(typed), "env") if typed else None
+    except Usage as error:
+        raise Usage(f"AGENTWATCH_AGENT: {error.message}", error.hint) from None
+
+
 class Agents:
     """`agents.json`. Changes reach the file with `save`."""
 
@@ -66,11 +74,8 @@ class Agents:
         return tuple(name for name, at in self.last_active.items() if at is not None)
 
     def find(self, environ: Mapping[str, str]) -> Found | None:
-        if typed := environ.get("AGENTWATCH_AGENT", "").strip():
-            try:
-                return Found(agent_name(typed), "env")
-            except Usage as error:
-                raise Usage(f"AGENTWATCH_AGENT: {error.message}", error.hint) from None
+        if found := named_in(environ):
+            return found
         conversation = self.conversations.get(optional_shell_id(environ) or "")
         return Found(conversation.agent, "conversation") if conversation else None
 

@@ -4,7 +4,7 @@ import hashlib
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
-from agentwatch.machine import intake, linkfile, outbox, receipts, status
+from agentwatch.machine import giving, intake, linkfile, messages, outbox, receipts, status
 from agentwatch.machine.machine import Machine
 from agentwatch.version import VERSION
 from agentwatch.wire import routes
@@ -41,9 +41,9 @@ def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
     item = unseal(sealed, machine.keys)
     route = item.route
     try:
-        admit(item, machine.party(), machine.links, machine.clock())
+        admit(item, machine.party(), machine.links, machine.clock(), giving.to_the_sender_of(machine, item))
     except NoLink:
-        if route.type == routes.MAIL:
+        if route.type == routes.MAIL and not messages.one(machine.store, route.id, route.recipient.agent):
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
     intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)

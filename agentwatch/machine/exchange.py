@@ -5,7 +5,19 @@ from dataclasses import dataclass, field
 
 from agentwatch import limits
 from agentwatch.errors import Unreachable
-from agentwatch.machine import entries, intake, linking, outbox, receipts, status
+from agentwatch.machine import (
+    asking,
+    bells,
+    calls,
+    entries,
+    intake,
+    linking,
+    outbox,
+    receipts,
+    requests,
+    rosters,
+    status,
+)
 from agentwatch.machine.client import Client
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.outbox import Queued
@@ -14,7 +26,7 @@ from agentwatch.version import VERSION
 from agentwatch.wire.exchange import REFUSED, Ask, Reply, Wake
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import LINK_ITEMS
+from agentwatch.wire.routes import LINK_ITEMS, REQUEST
 
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 
@@ -23,6 +35,7 @@ _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 class Findings:
     """What a command's exchanges brought, besides what is in the store."""
 
+    calls: set[str] = field(default_factory=set)  # Those that the command itself waits for.
     tried: set[str] = field(default_factory=set)
     refused: dict[Queued, Reason] = field(default_factory=dict)
     stalled: dict[str | None, Reason] = field(default_factory=dict)  # By link: why its posts have to wait.
@@ -34,7 +47,7 @@ class Findings:
 def is_owed(machine: Machine, findings: Findings) -> bool:
     """Whether there is something to send that this command has not tried yet."""
     untried = any(queued.id not in findings.tried for queued in outbox.pending(machine.store))
-    return untried or receipts.are_owed(machine.store)
+    return untried or receipts.are_owed(machine.store) or bool(rosters.drafts(machine))
 
 
 def sync(
@@ -46,16 +59,18 @@ def sync(
     tried: set[str] = set()
     stalled, rewinds = findings.stalled, 0
     stalled.clear()
-    if not _is_rereading(machine) and receipts.are_owed(store):
+    outbox.drop_calls(store, but=findings.calls)
+    lists = rosters.drafts(machine)
+    if not _is_rereading(machine) and (lists or receipts.are_owed(store)):
         with machine.transaction():
-            for draft in receipts.drafts(store, machine.party(), machine.links):
+            for draft in receipts.drafts(store, machine.party(), machine.links) + lists:
                 intake.post(machine, draft)
 
     while True:
         # While the box is read anew, nobody knows yet which posts it lacks.
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
-        names = agents.active, tuple(agents.retired)
-        ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of, address)
+        names, forecasts = (agents.active, tuple(agents.retired)), bells.forecast_all(machine)
+        ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of, address, forecasts)
         reply = client.exchange(ask)
         with machine.transaction():
             _commit(machine, list(batch), ask, reply, findings)
@@ -86,6 +101,8 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
             findings.refused[queued] = verdict.reason
             if queued.type in LINK_ITEMS and not post.again:
                 machine.links.abandon(queued.link, now)
+            elif queued.type == REQUEST:
+                requests.forget(store, queued.id)
         elif verdict.reason:
             findings.stalled.setdefault(queued.link, verdict.reason)
     for id in ask.wakes_of:
@@ -101,9 +118,12 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
         store.put("rereading", "no")
         entries.retry_set_aside(machine)
         linking.sign_again_what_was_lost(machine)
+        asking.accept_approved(machine)
         status.expire(store, now)
         outbox.drop_expired(store, machine.links, findings.stalled, now)
         machine.links.forget_lapsed_offers(now)
+        requests.forget_old(store, now)
+        calls.forget_old(store, now)
 
 
 def _is_rereading(machine: Machine) -> bool:

@@ -12,6 +12,7 @@ class Home:
         self.root = root
         config = root / ".config/agentwatch"
         self.mailbox = config / "mailbox.json"
+        self.gateway = config / "gateway.json"  # The same, on a tunnel machine.
         self.install = config / "install.json"
         self.registration = config / "registration.json"
         self.identity_key = config / "tokens/link-identity"
@@ -19,9 +20,32 @@ class Home:
         self.api_token = config / "tokens/api-token"  # Only a tunnel install has one.
         self.links = config / "mailbox/links.json"
         self.agents = config / "mailbox/agents.json"
+        self.sessions = config / "gateway/sessions.json"
+        self.users = config / "gateway/users.json"
+        self.boards = config / "gateway/boards.json"
 
         state = root / ".local/state/agentwatch"
         self.store = state / "mail.sqlite3"
         self.lock = state / "lock"
+        self.gateway_lock = state / "gateway.lock"
+        self.gateway_address = state / "gateway-address.json"
+        self.gateway_log = state / "gateway.log"  # Under launchd, which keeps none itself.
+        self.wake_logs = state / "wake"
+        self.activity = state / "activity"
+        self.told = state / "told"
 
-        self.clock = root / ".cache/agentwatch/clock.json"
+        cache = root / ".cache/agentwatch"
+        self.clock = cache / "clock.json"
+        self.hook_check = cache / "hook-check.json"
+
+    @property
+    def is_tunnel(self) -> bool:
+        """Once registered as one, a machine stays one: a stray `mailbox.json` must not lift the need for a password."""
+        return self.gateway.exists() or (self.api_token.exists() and not self.mailbox.exists())
+
+    @property
+    def settings(self) -> Path:
+        return self.gateway if self.is_tunnel else self.mailbox
+
+    def register_line(self, name: str) -> str:
+        return f"agentwatch register --name {name}" + (" --tunnel" if self.is_tunnel else "")

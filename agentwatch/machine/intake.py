@@ -4,17 +4,19 @@ An item that this machine sends passes through here too, and again when it comes
 receiving and reading the box anew are one code path, and every step is safe to repeat.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.machine import messages, outbox, receipts, status
+from agentwatch.machine import calls, giving, messages, outbox, receipts, requests, rosters, status
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.messages import Filing
+from agentwatch.machine.messages import Filing, Message
 from agentwatch.times import LAST_TIME
-from agentwatch.wire import routes
+from agentwatch.wire import link_requests, routes
 from agentwatch.wire.admission import kind_of
 from agentwatch.wire.items import Draft, Item, compose, seal
+from agentwatch.wire.links import Side
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.threads import Letter, read_copy, read_mail
 
@@ -28,6 +30,16 @@ def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
     return item
 
 
+def deliver(machine: Machine, draft: Draft) -> Item:
+    """As `post`, for an item between two sessions of a tunnel machine. It never leaves the store."""
+    item = compose(draft, machine.party(), machine.clock())
+    apply(machine, item, LAST_TIME)
+    if mail := messages.sent(machine.store, item.route.id):
+        receipts.settled(machine.store, mail.id, routes.DELIVERED)
+        status.confirm(machine.store, mail, routes.DELIVERED)
+    return item
+
+
 def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> None:
     """Raise `Malformed` before changing anything.
 
@@ -38,7 +50,25 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
     if route.type in routes.LINK_ITEMS:
         machine.links.apply(item, latest)
         if is_ours:
-            outbox.note_signed(machine.store, route.link, item.body.number("number"))
+            giving.note(machine.store, route.link, Side.from_json(item.body))
+        if link := machine.links.get(route.link):
+            rosters.drop_unless_granted(machine.store, link)
+    elif route.type == routes.REQUEST:
+        requests.keep(machine.store, link_requests.read(item, machine.fingerprint, latest))
+    elif route.type == routes.ANSWER:
+        if request := requests.get(machine.store, route.link):
+            requests.set_answer(machine.store, link_requests.answered(request, item, machine.fingerprint))
+    elif route.type == routes.AGENT_LIST:
+        rosters.keep(machine, item, is_ours=is_ours)
+    elif route.type == routes.CALL:
+        if not is_ours:
+            calls.keep(machine, item, latest)
+    elif route.type == routes.RESULT:
+        calls.keep_result(machine, item, is_ours=is_ours)
+    elif route.type == routes.WAKE:
+        if is_for_us:
+            for mail in _mail_named_by(machine, item):
+                status.wake_went_wrong(machine.store, mail, route.state or "", machine.clock())
     elif route.type == routes.RECEIPT:
         if route.state not in routes.RECEIPT_STATES:
             raise Malformed("this build knows no receipt of that state")
@@ -86,14 +116,18 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
 def _receipt(machine: Machine, item: Item) -> None:
     route = item.route
     refusal = Reason.from_json(item.body.child("reason")) if route.state == routes.REFUSED else None
-    for id in route.ids:
-        mail = messages.sent(machine.store, id)
-        if mail is None or mail.link != route.link:
-            continue  # A machine speaks only of mail that went to it.
+    for mail in _mail_named_by(machine, item):
         if refusal:
-            status.fail(machine.store, id, refusal, machine.clock())
+            status.fail(machine.store, mail.id, refusal, machine.clock())
         else:
             status.confirm(machine.store, mail, route.state or "")
+
+
+def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:
+    """A machine speaks only of mail that went to it."""
+    for id in item.route.ids:
+        if (mail := messages.sent(machine.store, id)) and mail.link == item.route.link:
+            yield mail
 
 
 def _own_receipt(machine: Machine, item: Item) -> None:

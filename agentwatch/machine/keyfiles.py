@@ -7,25 +7,25 @@ from agentwatch import files
 from agentwatch.errors import Damaged, Malformed, NotRegistered
 from agentwatch.machine.home import Home
 from agentwatch.wire.encoding import from_base64, to_base64
+from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 
 
 def load(home: Home, machine: str) -> SecretKeys:
-    return SecretKeys(_read(home.identity_key, machine), _read(home.mail_key, machine))
+    return SecretKeys(*(_read(path, home.register_line(machine)) for path in (home.identity_key, home.mail_key)))
 
 
 def load_or_create(home: Home, machine: str) -> SecretKeys:
     paths = (home.identity_key, home.mail_key)
     for path in filter(Path.exists, paths):
-        _read(path, machine)  # Nothing is made while the other file is in doubt.
+        _read(path, home.register_line(machine))  # Nothing is made while the other file is in doubt.
     for path in paths:
         if not path.exists() and not path.is_symlink():
             files.write_private(path, to_base64(secrets.token_bytes(KEY_BYTES)).encode() + b"\n")
     return load(home, machine)
 
 
-def _read(path: Path, machine: str) -> bytes:
-    again = f"agentwatch register --name {machine}"
+def _read(path: Path, again: str) -> bytes:
     try:
         key = from_base64(files.decode(path.read_bytes()).strip(), KEY_BYTES)
     except (Malformed, UnicodeDecodeError, OSError) as error:
@@ -38,3 +38,19 @@ def _read(path: Path, machine: str) -> bytes:
         if private.stat().st_mode & 0o077:  # A restore from an archive can lose the modes.
             private.chmod(mode)
     return key
+
+
+def make_api_token(home: Home) -> None:
+    """It also marks a tunnel install."""
+    if not home.api_token.exists():
+        files.write_private(home.api_token, secrets.token_hex(32).encode() + b"\n")
+
+
+def api_token(home: Home) -> str:
+    try:
+        token = files.decode(home.api_token.read_bytes()).strip()
+    except (FileNotFoundError, UnicodeDecodeError):
+        token = ""
+    if not TOKEN.fullmatch(token):
+        raise Damaged(f"{home.api_token} cannot be used as a token.", "Move it away, and start the gateway again.")
+    return token

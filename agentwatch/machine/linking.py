@@ -1,10 +1,13 @@
 """Making, answering and ending links."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from agentwatch import errors
 from agentwatch.machine import intake, outbox
 from agentwatch.machine.machine import Machine
+from agentwatch.wire import grants
+from agentwatch.wire.grants import Grants
 from agentwatch.wire.ids import PREFIX_LENGTH, complete
 from agentwatch.wire.items import Draft, Party
 from agentwatch.wire.keys import PublicKeys
@@ -13,33 +16,43 @@ from agentwatch.wire.names import Address
 from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
 
 
-def offer(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | None) -> Link:
+def keys_of(machine: Machine, name: str, registered: Mapping[str, PublicKeys]) -> PublicKeys:
+    """From what an exchange with `keys_of` found."""
+    if name == machine.name:
+        raise errors.Usage(f"{name} is this machine.", "Name the other one.")
+    if name not in registered:
+        raise errors.UnknownMachine(f"No machine named {name} is registered at the provisioner.")
+    return registered[name]
+
+
+def offer(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | None, user: str | None = None) -> Link:
     """Offer a link to the keys that the provisioner gives for the name. An open offer is not made twice."""
     links, now = machine.links, machine.clock()
-    _check_key(machine, name, keys, fingerprint, f"agentwatch link offer {name}")
-    if any(link.keys == keys for link in links.standing(name)):
-        raise errors.AlreadyLinked(f"This machine is linked with {name} already.")
+    check_key(machine, name, keys, fingerprint, command(machine, "offer", name))
+    if any(link.keys == keys and link.own_user == user for link in links.standing(name)):
+        raise errors.AlreadyLinked(f"{user or 'This machine'} is linked with {name} already.")
     for theirs in links.offers_received(now, name):
         if theirs.keys == keys:
             raise errors.AlreadyLinked(
                 f"An offer from {name} waits here already.",
-                f"If the operator asked for this link, run: agentwatch link accept {theirs.id}",
+                f"If the operator asked for this link, run: {command(machine, 'accept', theirs.id)}",
             )
     for mine in links.offers_made(now, name):
-        if mine.keys == keys:
+        if mine.keys == keys and mine.own_user == user:
             return mine
-    draft = Draft(OFFER, Party(Address(name), keys), body=Side().to_json(), not_before=_after_pin(machine, name))
+    body = Side(user=user).to_json()
+    draft = Draft(OFFER, Party(Address(name), keys), body=body, not_before=_after_pin(machine, name))
     with machine.transaction():
         id = intake.post(machine, draft).route.id
     return _require(machine, id)
 
 
-def accept(machine: Machine, prefix: str, fingerprint: str | None) -> Link:
+def accept(machine: Machine, prefix: str, fingerprint: str | None, user: str | None = None) -> Link:
     link = _offer(machine, prefix)
-    _check_key(machine, link.machine, link.keys, fingerprint, f"agentwatch link accept {link.id}")
+    check_key(machine, link.machine, link.keys, fingerprint, command(machine, "accept", link.id))
     if link.mine is None:
         with machine.transaction():
-            _state(machine, link, Side())
+            sign(machine, link, Side(user=user))
     return _require(machine, link.id)
 
 
@@ -55,18 +68,43 @@ def decline(machine: Machine, prefix: str) -> Link:
     return link
 
 
-def remove(machine: Machine, name: str) -> list[Link]:
-    """End the links, and withdraw the offers, that go by a machine's name, MACHINE/USER or an id."""
-    live = machine.links.standing() + machine.links.offers_made(machine.clock())
-    ended = [link for link in live if name in (link.machine, f"{link.machine}/{link.user}")]
-    if not ended and len(name) >= PREFIX_LENGTH and (id := complete(name, (link.id for link in live))):
-        ended = [_require(machine, id)]
-    if not ended:
-        raise errors.NoLink(f"There is no link with {name}.", "agentwatch link list shows the links.")
+def named(machine: Machine, name: str, user: str | None = None, *, with_offers: bool = False) -> list[Link]:
+    """The links that go by a machine's name, MACHINE/USER or an id. With a `user`, only theirs."""
+    live = machine.links.standing() + (machine.links.offers_made(machine.clock()) if with_offers else [])
+    live = [link for link in live if user in (None, link.own_user)]
+    found = [link for link in live if name in (link.machine, str(link.address))]
+    if not found and len(name) >= PREFIX_LENGTH and (id := complete(name, (link.id for link in live))):
+        found = [_require(machine, id)]
+    if not found:
+        whose = f"{user} has" if user else "There is"
+        raise errors.NoLink(f"{whose} no link with {name}.", "agentwatch link list shows the links.")
+    return found
+
+
+def restate(machine: Machine, links: Sequence[Link], changed: Callable[[Grants], Grants]) -> list[Link]:
+    with machine.transaction():
+        for link in links:
+            assert link.mine is not None
+            if changed(link.gives) != link.gives:
+                sign(machine, link, Side(link.mine.number + 1, changed(link.gives), link.own_user))
+    return [_require(machine, link.id) for link in links]
+
+
+def give(machine: Machine, links: Sequence[Link], grant: str) -> list[Link]:
+    return restate(machine, links, lambda given: grants.with_(given, grant))
+
+
+def take_away(machine: Machine, links: Sequence[Link], grant: str) -> list[Link]:
+    return restate(machine, links, lambda given: grants.without(given, grant))
+
+
+def remove(machine: Machine, name: str, user: str | None = None) -> list[Link]:
+    """End links, and withdraw offers."""
+    ended = named(machine, name, user, with_offers=True)
     with machine.transaction():
         for link in ended:
             assert link.mine is not None
-            _state(machine, link, replace(link.mine, number=link.mine.number + 1), REMOVED)
+            sign(machine, link, replace(link.mine, number=link.mine.number + 1), REMOVED)
     return ended
 
 
@@ -82,12 +120,13 @@ def sign_again_what_was_lost(machine: Machine) -> None:
         if not link.joined:
             machine.links.abandon(link.id, machine.clock())
         elif link.removed_at:
-            _state(machine, link, link.mine, REMOVED)
+            sign(machine, link, link.mine, REMOVED)
         else:
-            outbox.move_to_front(store, _state(machine, link, link.mine))  # Queued mail may be waiting for it.
+            outbox.move_to_front(store, sign(machine, link, link.mine))  # Queued mail may be waiting for it.
 
 
-def _state(machine: Machine, link: Link, side: Side, state: str | None = None) -> str:
+def sign(machine: Machine, link: Link, side: Side, state: str | None = None) -> str:
+    """Post a statement, in the caller's transaction."""
     body = side.to_json() | {"offer": link.offer_hash}
     # A removal that a slow clock dated before the link's last mail would disown that mail.
     last_mail = machine.store.value("SELECT max(sent_at) FROM messages WHERE link = ?", link.id) if state else 0
@@ -96,25 +135,31 @@ def _state(machine: Machine, link: Link, side: Side, state: str | None = None) -
     return intake.post(machine, draft).route.id
 
 
-def _offer(machine: Machine, prefix: str) -> Link:
-    """An offer that waits, or the link that accepting it made."""
-    known = machine.links.offers_received(machine.clock()) + machine.links.standing()
-    id = complete(prefix, (link.id for link in known))
-    if id is None:
-        raise errors.UnknownId(
-            f"No offer {prefix} waits here.", "agentwatch link offers lists those that do. An offer lasts 7 days."
-        )
-    return _require(machine, id)
-
-
-def _check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | None, command: str) -> None:
+def check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | None, again: str) -> None:
     if fingerprint not in (None, keys.fingerprint):
         raise errors.WrongFingerprint(f"That is not the fingerprint of the key that goes by {name}.")
     if fingerprint is None and machine.links.key_changed(name, keys):
         raise errors.KeyChanged(
             f"{name} has another key than the one that this machine has pinned.",
-            f"Have its operator run agentwatch link identity there, then run: {command} --fingerprint FP",
+            f"Have its operator run agentwatch link identity there, then run: {again} --fingerprint FP",
         )
+
+
+def command(machine: Machine, verb: str, argument: str) -> str:
+    """For a hint. On a tunnel machine, making a link takes a user's password."""
+    return f"agentwatch {'gateway ' if machine.is_tunnel else ''}link {verb} {argument}"
+
+
+def _offer(machine: Machine, prefix: str) -> Link:
+    """An offer that waits, or the link that accepting it made."""
+    known = machine.links.offers_received(machine.clock()) + machine.links.standing()
+    id = complete(prefix, (link.id for link in known))
+    if id is None:
+        listing = "agentwatch gateway link list" if machine.is_tunnel else "agentwatch link offers"
+        raise errors.UnknownId(
+            f"No offer {prefix} waits here.", f"{listing} shows those that do. An offer lasts 7 days."
+        )
+    return _require(machine, id)
 
 
 def _after_pin(machine: Machine, name: str) -> int:

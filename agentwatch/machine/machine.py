@@ -8,6 +8,7 @@ from agentwatch.machine import keyfiles, linkfile, messages, outbox, status
 from agentwatch.machine.agents import Agents
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
+from agentwatch.machine.sessions import Sessions
 from agentwatch.machine.settings import Registration, Settings
 from agentwatch.machine.store import Store
 from agentwatch.times import Clock
@@ -21,19 +22,19 @@ _UNKNOWN_CURSOR = Cursor(0, "0")  # No entry has it, so the provisioner answers 
 
 class Machine:
     def __init__(self, home: Home, system_clock: Clock) -> None:
-        self.home = home
+        self.home, self.is_tunnel = home, home.is_tunnel
         self.settings = Settings.require(home)
         self.name = self.settings.machine
         self.keys = keyfiles.load(home, self.name)
         self.fingerprint = self.keys.public.fingerprint
         registration = Registration.read(home)
         if not (registration and registration.approved and registration.fingerprint == self.fingerprint):
-            raise NotRegistered(
-                f"The registration of {self.name} is not finished.", f"Run: agentwatch register --name {self.name}"
-            )
+            hint = f"Run: {home.register_line(self.name)}"
+            raise NotRegistered(f"The registration of {self.name} is not finished.", hint)
         self.provisioner_id = registration.provisioner_id
         self.clock = CorrectedClock(home.clock, system_clock)
         self.agents = Agents(home.agents)
+        self.sessions = Sessions(home.sessions)
         self.links = linkfile.read(home.links, self.fingerprint)
         self._links_on_disk = linkfile.digest(self.links)
         self.store = Store(home.store)
@@ -53,6 +54,11 @@ class Machine:
     @cursor.setter
     def cursor(self, cursor: Cursor | None) -> None:
         self.store.put("cursor", f"{cursor.number} {cursor.tag}" if cursor else "")
+
+    @property
+    def is_caught_up(self) -> bool:
+        """Whether the store has once read the box to its end, and has not been sent back to its start since."""
+        return self.store.get("statements_checked") == "yes" and self.store.get("rereading") != "yes"
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -87,3 +93,4 @@ class Machine:
                     for mail in messages.select(self.store, "state = 'queued'"):
                         status.fail(self.store, mail.id, Reason("own_key_changed"), self.clock())
                     outbox.drop_all(self.store)
+                    self.store.change("DELETE FROM requests")

@@ -8,7 +8,7 @@ from agentwatch.machine.store import Store
 from agentwatch.wire.exchange import Post
 from agentwatch.wire.links import Links
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import LINK_ITEMS, Route
+from agentwatch.wire.routes import CALL, LINK_ITEMS, RESULT, Route
 
 
 class Queued(NamedTuple):
@@ -27,6 +27,9 @@ def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str 
 
 def came_back(store: Store, route: Route, sealed: bytes) -> None:
     """The post is in the machine's own box, so from now on the cursor vouches for it."""
+    if route.type in (CALL, RESULT):  # They are no use later.
+        drop(store, route.id)
+        return
     add(store, route, sealed, pending=False)
     store.change("UPDATE posts SET pending = 0, was_held = 1, after = NULL WHERE id = ? AND pending", route.id)
     store.change("UPDATE posts SET after = NULL WHERE after = ?", route.id)
@@ -37,7 +40,7 @@ def move_to_front(store: Store, id: str) -> None:
 
 
 def note_signed(store: Store, link: str | None, number: int) -> None:
-    store.put(f"signed {link}", str(max(number, signed(store, link))))
+    store.put(f"signed {link}", str(number))
 
 
 def signed(store: Store, link: str | None) -> int:
@@ -71,6 +74,13 @@ def batch(store: Store, tried: Container[str], stalled: Container[str | None]) -
 def drop(store: Store, id: str) -> None:
     """Give up the post, and the copies that still wait for it."""
     store.change("DELETE FROM posts WHERE id = ? OR after = ?", id, id)
+
+
+def drop_calls(store: Store, but: Container[str]) -> None:
+    """A call is never queued: only the command that made it sends it."""
+    for queued in pending(store):
+        if queued.type == CALL and queued.id not in but:
+            drop(store, queued.id)
 
 
 def requeue_all(store: Store) -> None:

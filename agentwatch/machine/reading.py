@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from agentwatch.machine import messages, receipts
+from agentwatch.machine import messages, receipts, status
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import UNREAD, Message, Page
 from agentwatch.wire.routes import READ
@@ -44,7 +44,10 @@ def mark_read(machine: Machine, shown: Iterable[Message]) -> None:
     with machine.transaction():
         for message in shown:
             if message.is_unread and messages.mark_read(machine.store, message.id, machine.clock()):
-                receipts.owe(machine.store, message.id, message.link, READ)
+                if machine.is_tunnel and (local := messages.sent(machine.store, message.id)):
+                    status.confirm(machine.store, local, READ)
+                else:
+                    receipts.owe(machine.store, message.id, message.link, READ)
 
 
 def mark_page(machine: Machine, message: Message, page: int) -> None:

@@ -10,25 +10,27 @@ from agentwatch.machine.home import Home
 from agentwatch.machine.settings import Registration, Settings, installers_provisioner
 from agentwatch.machine.transport import Transport
 from agentwatch.times import Clock
-from agentwatch.wire.registration import Standing
+from agentwatch.wire.registration import TUNNEL, Standing
 
 
 class Application:
     """One run of `register`. The constructor and `record` need the lock; `ask` does not."""
 
     def __init__(
-        self, home: Home, name: str, url: str | None, connect: Callable[[str], Transport], system_clock: Clock
+        self,
+        home: Home,
+        name: str,
+        role: str,
+        url: str | None,
+        connect: Callable[[str], Transport],
+        system_clock: Clock,
     ) -> None:
-        if home.api_token.exists():
-            raise errors.WrongRole(
-                f"This is a tunnel install: it has the API token {home.api_token}.",
-                "register makes a mailbox machine. Run it on another machine, or as another user.",
-            )
+        _check_role(home, role)
         before, registration = Settings.read(home), Registration.read(home)
         url = url or (before.provisioner if before else installers_provisioner(home))
         if url is None:
             raise errors.Usage("Nothing says where the provisioner is.", "Add --provisioner URL.")
-        self._home = home
+        self._home, self._role = home, role
         self._settings = Settings(name, url, before.agent_messaging if before else None)
         keys = keyfiles.load_or_create(home, name)
         self.fingerprint = keys.public.fingerprint
@@ -47,13 +49,29 @@ class Application:
                 )
 
     def ask(self, invite: str | None = None) -> Standing:
-        name = self._settings.machine
+        name, flag = self._settings.machine, " --tunnel" if self._role == TUNNEL else ""
         try:
-            return self._client.register(name, "mailbox", invite)
+            return self._client.register(name, self._role, invite)
         except (errors.NotReserved, errors.BadInvite) as error:
-            raise type(error)(error.message, error.hint.replace("NAME", name)) from None
+            raise type(error)(error.message, error.hint.replace("NAME", name + flag)) from None
 
     def record(self, standing: Standing) -> None:
         self.clock.save()
+        if self._role == TUNNEL:
+            keyfiles.make_api_token(self._home)
         self._settings.write(self._home)
         Registration(self._client.provisioner_id, self.fingerprint, approved=standing.code is None).write(self._home)
+
+
+def _check_role(home: Home, role: str) -> None:
+    if role == TUNNEL:
+        if home.mailbox.exists():
+            raise errors.WrongRole(
+                f"{home.mailbox} marks this as a mailbox machine.",
+                "Leave out --tunnel. If that file is a stray, move it away.",
+            )
+    elif home.api_token.exists() or home.is_tunnel:
+        raise errors.WrongRole(
+            f"This is a tunnel install: it has the API token {home.api_token}.",
+            "Add --tunnel. For a mailbox machine, use another computer or another user.",
+        )

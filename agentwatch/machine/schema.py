@@ -81,4 +81,54 @@ STEPS = (
         item BLOB NOT NULL
     );
     """,
+    """
+    CREATE TABLE requests (
+        id TEXT PRIMARY KEY,
+        is_ours INTEGER NOT NULL,
+        machine TEXT NOT NULL,                 -- the other one, as are the keys
+        keys TEXT NOT NULL,
+        user TEXT,
+        "grant" TEXT NOT NULL,
+        expires_at INTEGER NOT NULL,
+        answer TEXT,
+        offer TEXT
+    );
+    CREATE TABLE rosters (
+        link TEXT,
+        is_ours INTEGER,
+        at INTEGER NOT NULL,
+        body BLOB NOT NULL,
+        PRIMARY KEY (link, is_ours)
+    );
+    CREATE TABLE results (call TEXT, link TEXT, at INTEGER NOT NULL, text TEXT NOT NULL, PRIMARY KEY (call, link));
+    CREATE INDEX results_by_time ON results (at);
+
+    -- The rest is used on a tunnel machine only.
+    CREATE TABLE calls (id TEXT PRIMARY KEY, deadline INTEGER NOT NULL, state TEXT NOT NULL, signed BLOB);
+    CREATE INDEX calls_by_deadline ON calls (deadline);
+
+    ALTER TABLE messages ADD COLUMN rung INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE rings (agent TEXT NOT NULL, at INTEGER NOT NULL);
+    CREATE INDEX rings_by_agent ON rings (agent, at);
+    CREATE TABLE bells (
+        agent TEXT PRIMARY KEY,
+        state TEXT NOT NULL,
+        failures INTEGER NOT NULL,
+        retry_at INTEGER,
+        reminders INTEGER NOT NULL,
+        told INTEGER NOT NULL,                 -- the box's number at the last ring
+        is_attended INTEGER NOT NULL
+    );
+
+    -- The claims and the open questions of other machines' agents.
+    CREATE TABLE watches (
+        project TEXT NOT NULL,
+        task TEXT NOT NULL,
+        address TEXT NOT NULL,
+        is_claim INTEGER NOT NULL,
+        comments INTEGER NOT NULL,             -- how many the agent has been told of
+        called_at INTEGER NOT NULL,            -- its last board call
+        PRIMARY KEY (project, task, address)
+    );
+    """,
 )

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentwatch import errors, limits
-from agentwatch.machine import intake, messages, status, threads
-from agentwatch.machine.agents import Agents
+from agentwatch.machine import intake, linking, messages, status, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
-from agentwatch.machine.settings import Settings
 from agentwatch.machine.threads import Thread
+from agentwatch.wire import grants
 from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.items import Draft
-from agentwatch.wire.links import MAIL_GRANT, Link
+from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import COPY, MAIL
 from agentwatch.wire.threads import Letter, Place, copy_body, read_mail
@@ -28,6 +27,7 @@ class Outgoing:
     thread: Thread | None = None
     reply_to: str | None = None
     key: str | None = None
+    user: str | None = None  # Whose link it takes, if its agent is not a session.
 
 
 class Sent(NamedTuple):
@@ -36,10 +36,11 @@ class Sent(NamedTuple):
     unlinked: tuple[Address, ...] = ()  # Participants who get no copy.
 
 
-def refuse_own_agent(settings: Settings, agents: Agents, to: Address) -> None:
-    if to.machine != settings.machine:
+def refuse_own_agent(machine: Machine, to: Address) -> None:
+    """On a mailbox machine. Between a tunnel machine's sessions, this mail is the one channel."""
+    if to.machine != machine.name or machine.is_tunnel:
         return
-    hint = None
+    settings, agents, hint = machine.settings, machine.agents, None
     if settings.agent_messaging:
         conversation = agents.newest_conversation(to.agent) or f"<{to.agent}'s conversation id>"
         tool = settings.agent_messaging.replace("{agent}", to.agent).replace("{conversation}", conversation)
@@ -58,6 +59,9 @@ def answer(machine: Machine, message: Message, text: str, key: str | None) -> Ou
     """A reply signs as the agent that the mail went to."""
     if message.kind == "notice":
         raise errors.NotAnswerable(f"{message.id} is a notice from agentwatch itself.", "It needs no reply.")
+    if message.kind == "board":
+        hint = "It needs no reply. To comment on a task: agentwatch board reply --at MACHINE/PROJECT TASK TEXT"
+        raise errors.NotAnswerable(f"{message.id} is a notice from a board.", hint)
     if message.folder != messages.IN:
         is_own = message.folder == messages.OUT
         other = message.recipient if is_own else message.forwarded_by or message.sender
@@ -65,13 +69,13 @@ def answer(machine: Machine, message: Message, text: str, key: str | None) -> Ou
             f"{message.id} is {'mail that this machine sent' if is_own else 'a copy of mail to someone else'}.",
             f"To write in its thread: agentwatch mail send {other} --thread {message.thread} --text TEXT",
         )
-    refuse_own_agent(machine.settings, machine.agents, message.sender)
+    refuse_own_agent(machine, message.sender)
     thread = threads.load(machine.store, message.agent, message.thread)
     return Outgoing(message.agent, message.sender, text, thread, message.id, key)
 
 
 def send(machine: Machine, mail: Outgoing) -> Sent:
-    """Commit the mail to the outbox. The next exchange posts it."""
+    """Commit the mail to the outbox, for the next exchange to post; or, between sessions, to the inbox."""
     nonce, digest = _nonce_and_digest(machine, mail)
     seed = seed_of(machine.keys.public.raw, nonce)
     earlier = messages.sent(machine.store, id_of(seed))
@@ -81,9 +85,15 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         if earlier.digest != digest:
             raise errors.KeyConflict(f"That --key was used for a different message, {earlier.id}.")
         return Sent(earlier.id, is_repeat=True)
-    link = _link_to(machine, mail.to.machine)
-    if link is None:
-        raise _no_link(machine, mail.to.machine)
+    user = mail.user or (machine.sessions.require(mail.agent).user if machine.is_tunnel else None)
+    link = _link_to(machine, mail.to.machine, user)
+    if machine.is_tunnel and mail.to.machine == machine.name:
+        if machine.sessions.require(mail.to.agent).name == mail.agent:
+            raise errors.OwnAgent(
+                f"{mail.to} is this very session.", "Name another: agentwatch session list shows them."
+            )
+    elif link is None:
+        raise _no_link(machine, mail.to, user)
 
     me, thread = Address(machine.name, mail.agent), mail.thread
     present = thread.participants if thread else []
@@ -97,9 +107,9 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
     place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
     draft = Draft(
         MAIL,
-        link.party(mail.to.agent),
+        link.party(mail.to.agent) if link else machine.party(mail.to.agent),
         agent=mail.agent,
-        link=link.id,
+        link=link.id if link else None,
         digest=digest,
         body=place.to_json(),
         text=mail.text,
@@ -107,12 +117,12 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         nonce=nonce,
     )
     with machine.transaction():
-        letter = read_mail(intake.post(machine, draft))
+        letter = read_mail(intake.post(machine, draft) if link else intake.deliver(machine, draft))
         if thread and mail.to not in present:
             for message in thread.shared:
-                _copy(machine, messages.letter_of(machine.store, message), mail.to, letter)
+                _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
         others = [address for address in participants if address not in (me, mail.to)]
-        unlinked = [address for address in others if not _copy(machine, letter, address, letter)]
+        unlinked = [address for address in others if not _copy(machine, letter, address, letter, user)]
     return Sent(letter.id, unlinked=tuple(unlinked))
 
 
@@ -123,15 +133,18 @@ def take_back(machine: Machine, mail: Message) -> None:
         messages.forget(machine.store, mail)
 
 
-def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter) -> bool:
+def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> bool:
     """Queue a copy behind the mail that occasions it. Return False if no link leads there."""
-    link = _link_to(machine, to.machine)
+    link = _link_to(machine, to.machine, user)
     if link is None and to.machine != machine.name:
         return False
     party = link.party(to.agent) if link else machine.party(to.agent)
     link_id = link.id if link else None
     draft = Draft(COPY, party, agent=occasion.sender.agent, link=link_id, body=copy_body(letter), text=letter.text)
-    intake.post(machine, draft, after=occasion.id)
+    if occasion.recipient.machine != machine.name:
+        intake.post(machine, draft, after=occasion.id)
+    else:  # That mail has arrived already, and the provisioner never hears of it.
+        (intake.post if link else intake.deliver)(machine, draft)
     return True
 
 
@@ -144,20 +157,24 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | No
     return nonce, base32(machine.keys.derive("digest", nonce + content), ID_LENGTH)
 
 
-def _link_to(machine: Machine, name: str) -> Link | None:
-    return next((link for link in machine.links.standing(name) if MAIL_GRANT in link.holds), None)
+def _link_to(machine: Machine, name: str, user: str | None) -> Link | None:
+    links = machine.links.standing(name)
+    return next((link for link in links if link.own_user == user and grants.MAIL in link.holds), None)
 
 
-def _no_link(machine: Machine, name: str) -> errors.NoLink:
-    now = machine.clock()
+def _no_link(machine: Machine, to: Address, user: str | None) -> errors.AgentwatchError:
+    name, now = to.machine, machine.clock()
+    if any(link.own_user == user for link in machine.links.standing(name)):
+        hint = f"To ask its operator: agentwatch link request {name} {grants.MAIL}"
+        return errors.NoGrant(f"The link with {name} does not give {grants.MAIL}.", hint)
+    offer = linking.command(machine, "offer", name)
     if offers := machine.links.offers_received(now, name):
-        hint = f"Its offer waits here. If the operator asks for the link: agentwatch link accept {offers[0].id}"
+        accept = linking.command(machine, "accept", offers[0].id)
+        hint = f"Its offer waits here. If the operator asks for the link: {accept}"
     elif offers := machine.links.offers_made(now, name):
         hint = f"This machine's offer waits for {name} to run: agentwatch link accept {offers[0].id}"
-    elif machine.links.pin(name):
-        hint = f"The link with it has ended. If the operator asks for a new one: agentwatch link offer {name}"
+    elif machine.links.pin(name) and not machine.links.standing(name):
+        hint = f"The link with it has ended. If the operator asks for a new one: {offer}"
     else:
-        hint = (
-            f"Check the name with agentwatch link list. If the operator asks for a link: agentwatch link offer {name}"
-        )
-    return errors.NoLink(f"There is no link with {name} that takes mail.", hint)
+        hint = f"Check the name with agentwatch link list. If the operator asks for a link: {offer}"
+    return errors.NoLink(f"{f'{user} has' if user else 'There is'} no link with {name} that takes mail.", hint)

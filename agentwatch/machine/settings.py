@@ -1,4 +1,4 @@
-"""`mailbox.json`, which marks a mailbox machine, and `registration.json`, which says how far it has come."""
+"""`mailbox.json` or `gateway.json`, which marks the role, and `registration.json`, which says how far it has come."""
 
 from typing import NamedTuple
 
@@ -21,20 +21,21 @@ class Settings(NamedTuple):
 
     @classmethod
     def read(cls, home: Home) -> "Settings | None":
-        return statefile.read(home.mailbox, cls._from_json, _REGISTER_AGAIN)
+        return statefile.read(home.settings, cls._from_json, _REGISTER_AGAIN)
 
     @classmethod
     def require(cls, home: Home) -> "Settings":
         settings = cls.read(home)
         if settings is None:
+            url = "" if home.install.exists() else " --provisioner URL"
             raise NotRegistered(
-                f"This machine is not registered: there is no {home.mailbox}.",
-                "Run: agentwatch register --name NAME" + ("" if home.install.exists() else " --provisioner URL"),
+                f"This machine is not registered: there is no {home.settings}.",
+                f"Run: {home.register_line('NAME')}{url}",
             )
         return settings
 
     def write(self, home: Home) -> None:
-        statefile.write(home.mailbox, self._asdict())
+        statefile.write(home.settings, self._asdict())
 
     @classmethod
     def _from_json(cls, fields: Fields) -> "Settings":

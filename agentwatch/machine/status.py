@@ -18,6 +18,7 @@ from agentwatch.wire.routes import READ
 from agentwatch.wire.threads import Letter, Place
 
 _UNCONFIRMED = "state IN ('queued', 'held')"  # Spelled as in its index.
+_WAKE_TROUBLES = {"failing": "failed", "declined": "declined"}
 
 
 def held(store: Store, id: str, now: int) -> None:
@@ -50,6 +51,8 @@ def confirm(store: Store, mail: Message, state: str) -> None:
         withdraw_notice(store, mail)
     if state == READ:
         outbox.drop(store, mail.id)
+        for trouble in _WAKE_TROUBLES:
+            withdraw_notice(store, mail, trouble)
 
 
 def fail(store: Store, id: str, reason: Reason, now: int) -> None:
@@ -69,8 +72,17 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
         f"Your mail {id} to {mail.recipient}, sent {rfc3339(mail.sent_at)}, {outcome}: "
         f"{reason.words(mail.recipient)}.\nTo see its text: agentwatch mail get {kept_as}"
     )
-    notice = Letter(id_of(seed), b"", Address(NOTICES), mail.sender, now, Place(seed, (), reply_to=id), text)
-    messages.keep(store, notice, Filing(mail.agent, messages.IN, "notice", "delivered", LAST_TIME))
+    _notify(store, mail, seed, text, now)
+
+
+def wake_went_wrong(store: Store, mail: Message, trouble: str, now: int) -> None:
+    """Its recipient hibernates, and was not woken."""
+    if trouble in _WAKE_TROUBLES and mail.state in ("held", "delivered"):
+        text = (
+            f"Your mail {mail.id} to {mail.recipient} is unread: the session hibernates, and its wake command "
+            f"{_WAKE_TROUBLES[trouble]}. The mail waits there, and the gateway tries again. Do not send it again."
+        )
+        _notify(store, mail, _notice_seed(mail, trouble), text, now)
 
 
 def expire(store: Store, now: int) -> None:
@@ -79,13 +91,18 @@ def expire(store: Store, now: int) -> None:
         fail(store, mail.id, Reason("expired"), now)
 
 
-def withdraw_notice(store: Store, mail: Message) -> None:
-    notice = messages.one(store, id_of(_notice_seed(mail)), mail.agent)
+def withdraw_notice(store: Store, mail: Message, occasion: str = "") -> None:
+    notice = messages.one(store, id_of(_notice_seed(mail, occasion)), mail.agent)
     if notice and notice.is_unread:
         messages.forget(store, notice)
 
 
-def _notice_seed(mail: Message) -> bytes:
+def _notify(store: Store, mail: Message, seed: bytes, text: str, now: int) -> None:
+    notice = Letter(id_of(seed), b"", Address(NOTICES), mail.sender, now, Place(seed, (), reply_to=mail.id), text)
+    messages.keep(store, notice, Filing(mail.agent, messages.IN, "notice", "delivered", LAST_TIME))
+
+
+def _notice_seed(mail: Message, occasion: str = "") -> bytes:
     # The same in every copy of the store, so that a notice's read mark finds it again; and from the nonce,
     # so that the provisioner cannot work it out.
-    return hashed("notice", mail.nonce + (mail.digest or "").encode())
+    return hashed("notice", mail.nonce + (mail.digest or "").encode() + occasion.encode())

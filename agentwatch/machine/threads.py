@@ -1,5 +1,6 @@
 """Threads as one agent holds them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentwatch.machine import messages
@@ -36,3 +37,9 @@ def find(store: Store, agent: str, prefix: str) -> Thread | None:
     ids = [thread for (thread,) in rows]
     id = complete(prefix, ids) or complete("", ids)
     return load(store, agent, id) if id else None
+
+
+def latest(store: Store, agents: Sequence[str], limit: int) -> list[Message]:
+    """The last message of each of the threads that these agents hold, the newest first."""
+    last = f"SELECT max(seq) FROM messages WHERE agent IN ({', '.join('?' * len(agents))}) GROUP BY thread"
+    return messages.select(store, f"seq IN ({last}) ORDER BY seq DESC LIMIT ?", *agents, limit)

@@ -1,5 +1,6 @@
 """HTTP to the provisioner: one connection, and an overall deadline on each request."""
 
+import math
 import queue
 import threading
 import time
@@ -29,12 +30,13 @@ class Transport(Protocol):
 
 
 class HttpTransport:
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, patience: float = math.inf) -> None:
+        """`patience` is for all its requests together."""
+        self.url, self._deadline = url, time.monotonic() + patience / SECOND
         self._client: httpx.Client | None = None
 
     def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
-        deadline = time.monotonic() + (hold + limits.REQUEST_DEADLINE) / SECOND
+        deadline = min(self._deadline, time.monotonic() + (hold + limits.REQUEST_DEADLINE) / SECOND)
         pieces = list(self.stream(request, headers, deadline, limits.BODY_BYTES, hold))
         body = b"".join(piece.body for piece in pieces)
         if len(body) > limits.BODY_BYTES:

@@ -2,11 +2,11 @@
 
 from sqlalchemy import Connection, delete, insert, select
 
-from agentwatch import errors, limits
+from agentwatch import limits
 from agentwatch.provisioner import audit, passes, settings
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.storage.tables import guesses
-from agentwatch.times import DAY, SECOND, in_words
+from agentwatch.times import DAY
 from agentwatch.web import passwords
 
 
@@ -36,8 +36,7 @@ def refuse_if_waiting(db: Connection, client: str, now: int) -> int:
     full_wait = passwords.wait_after(last.failures)
     left = min(last.at - now, 0) + full_wait  # A request that began before the last one can arrive here after it.
     if left > 0 and last.at <= now + limits.CLOCK_SKEW:
-        wait = in_words(left) if left >= 120 * SECOND else f"{left // SECOND + 1} seconds"
-        raise errors.RateLimited("Too many wrong passwords came from your address.", f"Try again in {wait}.")
+        raise passwords.too_soon("Too many wrong passwords came from your address.", left)
     return int(last.failures)
 
 

@@ -92,7 +92,7 @@ class _Desk:
     def _hold(self, post: Post, route: Route) -> None:
         db, now = self._db, self._now
         is_link_item = route.type in routes.LINK_ITEMS
-        largest = limits.TEXTLESS_BYTES if is_link_item or route.type == routes.RECEIPT else limits.ITEM_BYTES
+        largest = limits.TEXTLESS_BYTES if route.type in routes.TEXTLESS else limits.ITEM_BYTES
         if len(post.item) > largest:
             raise _NotTaken(REFUSED, "too_large", largest)
         if route.expires_at <= now and not is_link_item:
@@ -105,6 +105,7 @@ class _Desk:
         targets, signed = self._targets(route), self._sides(route)
         if not self._is_owed(route, signed):
             self._check_link(post, route, signed)
+            self._check_gateway(route)
             # After a restore, the list of agents may be older than the mail.
             if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
                 raise _NotTaken(REFUSED, "unknown_agent")
@@ -161,12 +162,19 @@ class _Desk:
         is_first_word = is_link_item and route.sender_key not in signed
         if is_removed and route.type != routes.RECEIPT and not is_first_word:
             raise _NotTaken(REFUSED, "no_link")
-        if len(signed) < 2 and not is_link_item:  # After a restore, the other side has yet to post its statement.
+        needs_link = not is_link_item and route.type not in routes.ASKING
+        if len(signed) < 2 and needs_link:  # After a restore, the other side has yet to post its statement.
             raise _NotTaken(LATER, "link_unknown")
         # What needs no standing link, or is kept for ever, is rationed.
-        if (is_link_item or is_removed) and not self._spend("offers_per_hour", HOUR):
-            is_new_offer = route.type == routes.OFFER and not post.again
-            raise _NotTaken(REFUSED if is_new_offer else LATER, "offers_per_hour", self._quotas.offers_per_hour)
+        if (is_removed or not needs_link) and not self._spend("offers_per_hour", HOUR):
+            is_unasked = route.type in routes.SELF_NAMING and not post.again
+            raise _NotTaken(REFUSED if is_unasked else LATER, "offers_per_hour", self._quotas.offers_per_hour)
+
+    def _check_gateway(self, route: Route) -> None:
+        if route.type == routes.REQUEST and not presence.has_gateway(self._db, route.recipient.machine):
+            raise _NotTaken(REFUSED, "no_gateway")
+        if route.type == routes.CALL and not presence.is_awake(self._db, route.recipient.machine, self._now):
+            raise _NotTaken(REFUSED, "asleep")
 
     def _append(self, post: Post, route: Route, targets: list[boxes.Slot]) -> None:
         is_link_item = route.type in routes.LINK_ITEMS

@@ -8,8 +8,11 @@ from agentwatch import limits
 from agentwatch.provisioner import audit
 from agentwatch.provisioner.storage.tables import agents, listeners, machines
 from agentwatch.times import MINUTE
-from agentwatch.wire.exchange import Ask
-from agentwatch.wire.names import Address
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.exchange import Ask, Forecast
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.names import GATEWAY, Address
+from agentwatch.wire.registration import TUNNEL
 
 _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write nothing.
 _MOST_LISTED = 10  # Names in one entry of the audit log.
@@ -19,18 +22,24 @@ class News(NamedTuple):
     added: list[str]
     retired: set[str]
     version_before: str | None
+    forecasts: dict[str, str]  # Those that changed.
 
 
 def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     """What the exchange changes about its machine; None if there is nothing to write."""
-    known = set(db.scalars(select(agents.c.name).where(agents.c.machine == machine)))
+    stored = {agent.name: agent.forecast for agent in db.execute(select(agents).filter_by(machine=machine))}
+    known = set(stored)
     retired = known & set(ask.retired)
     room = limits.AGENTS - len(known - retired)
     added = sorted(set(ask.agents) - known - set(ask.retired))[:room]
     seen = db.execute(select(machines).where(machines.c.name == machine)).one()
     is_the_same = (seen.version, seen.address) == (ask.version, ask.address)
     is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
-    return None if is_fresh and not added and not retired else News(added, retired, seen.version)
+    forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in ask.forecasts.items()}
+    changed = {
+        name: forecasts[name] for name in (*known, *added) if forecasts.get(name) not in (None, stored.get(name))
+    }
+    return None if is_fresh and not (added or retired or changed) else News(added, retired, seen.version, changed)
 
 
 def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
@@ -39,6 +48,8 @@ def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None
     db.execute(delete(agents).where(agents.c.machine == machine, agents.c.name.in_(news.retired)))
     for name in news.added:
         db.execute(insert(agents).values(machine=machine, name=name))
+    for name, forecast in news.forecasts.items():
+        db.execute(update(agents).filter_by(machine=machine, name=name).values(forecast=forecast))
 
     by = audit.machine(machine, now)
     for verb, names in (("added", news.added), ("retired", sorted(news.retired))):
@@ -53,12 +64,34 @@ def exists(db: Connection, agent: Address) -> bool:
     return db.execute(query).first() is not None
 
 
+def forecast(db: Connection, agent: Address) -> Forecast | None:
+    stored = db.scalar(select(agents.c.forecast).filter_by(machine=agent.machine, name=agent.agent))
+    return Forecast.from_json(Fields.parse(stored)) if stored else None
+
+
+def has_gateway(db: Connection, machine: str) -> bool:
+    return bool(db.scalar(select(machines.c.role).filter_by(name=machine)) == TUNNEL)
+
+
+def is_awake(db: Connection, machine: str, now: int) -> bool:
+    """Whether the machine's gateway has a poll open, or is between two."""
+    return is_listening(db, Address(machine, GATEWAY), now)
+
+
 def start_listening(db: Connection, agent: Address, id: str, until: int) -> None:
+    if agent.agent == GATEWAY:
+        db.execute(delete(listeners).filter_by(**agent._asdict()))
+        until += limits.GATEWAY_GRACE
     db.execute(insert(listeners).values(id=id, until=until, **agent._asdict()))
 
 
-def stop_listening(db: Connection, agent: Address, id: str) -> None:
-    db.execute(delete(listeners).filter_by(id=id, **agent._asdict()))
+def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up: bool) -> None:
+    """A gateway that got its answer is about to poll again."""
+    poll = {"id": id} | agent._asdict()
+    if agent.agent == GATEWAY and not hung_up:
+        db.execute(update(listeners).filter_by(**poll).values(until=now + limits.GATEWAY_GRACE))
+    else:
+        db.execute(delete(listeners).filter_by(**poll))
 
 
 def is_listening(db: Connection, agent: Address, now: int) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
 from agentwatch import limits
-from agentwatch.doorbell import kinds, policy, webhook
+from agentwatch.doorbell import forecasts, kinds, policy, webhook
 from agentwatch.doorbell.ring import Waiting, body, fitting
 from agentwatch.provisioner import bells, presence, settings
 from agentwatch.provisioner.storage.database import Record
@@ -15,7 +15,7 @@ from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.provisioner.targets import Call, call_to
 from agentwatch.provisioner.vault import Vault
 from agentwatch.times import DAY
-from agentwatch.wire.exchange import Wake
+from agentwatch.wire.exchange import Forecast, Wake
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
 
@@ -51,16 +51,28 @@ def wakes(db: Connection, sender_key: str, ids: Collection[str], now: int) -> di
     """For each of a sender's mails that is still unread, what will bring its recipient to it."""
 
     @cache
-    def wake(agent: Address, rung: bool) -> Wake:
+    def session(agent: Address) -> tuple[Forecast, bool] | None:
+        forecast = presence.forecast(db, agent)
+        return forecast and (forecast, presence.is_awake(db, agent.machine, now))
+
+    @cache
+    def doorbell(agent: Address, rung: bool) -> Wake:
         if presence.is_listening(db, agent, now):
             return policy.LISTENING
         bell = bells.bell(db, agent, now)
         return policy.forecast(bell, settings.quotas(db), now, rung=rung) if bell else policy.NO_DOORBELL
 
+    def wake(mail: Record) -> Wake:
+        agent = Address(mail.machine, mail.agent)
+        if (by_doorbell := doorbell(agent, mail.rung)) != policy.NO_DOORBELL or not (found := session(agent)):
+            return by_doorbell
+        forecast, is_awake = found
+        return forecasts.wake(forecast, is_told=mail.number <= forecast.told) if is_awake else forecasts.ASLEEP
+
     if not ids:
         return {}
     found = db.execute(select(unread).where(unread.c.sender_key == sender_key, unread.c.id.in_(ids))).all()
-    return {mail.id: wake(Address(mail.machine, mail.agent), mail.rung) for mail in found}
+    return {mail.id: wake(mail) for mail in found}
 
 
 def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:

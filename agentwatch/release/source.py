@@ -10,14 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch.errors import PublishFailed
-from agentwatch.update.layout import BOOTSTRAP, REQUIREMENTS
+from agentwatch.update.layout import BOOTSTRAP, GATEWAY_REQUIREMENTS, REQUIREMENTS
 from agentwatch.wire.releases import sha256_of
 
 _RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
 _BUILD = re.compile(r'^_BUILD = "(.*)"', re.MULTILINE)
 _LITTER = re.compile(r"(^|/)(\.|__pycache__/)|(~|\.pyc|\.orig)$")
 _OLDEST_PYTHON = (3, 10)
-_EXTRAS = {BOOTSTRAP: "release/bootstrap.py.txt", REQUIREMENTS: "release/requirements.txt"}
+_EXTRAS = {
+    BOOTSTRAP: "release/bootstrap.py.txt",
+    REQUIREMENTS: "release/requirements.txt",
+    GATEWAY_REQUIREMENTS: "release/requirements-gateway.txt",
+}
 _INSTALLER = "release/install-agentwatch.sh"
 
 
@@ -26,6 +30,7 @@ class Built(NamedTuple):
     tarball: bytes
     requirements: bytes
     installer: bytes  # Not yet filled in.
+    gateway_requirements: bytes = b""
 
 
 def build(checkout: Path | None) -> Built:
@@ -45,7 +50,8 @@ def build(checkout: Path | None) -> Built:
     content["version.py"] = _BUILD.sub(f'_BUILD = "{build}"', source).encode()
     members = {f"lib/agentwatch/{name}": data for name, data in content.items()}
     members |= {name: content[origin] for name, origin in _EXTRAS.items()}
-    return Built(f"{release[1]}+{build}", pack(members), members[REQUIREMENTS], content[_INSTALLER])
+    version = f"{release[1]}+{build}"
+    return Built(version, pack(members), members[REQUIREMENTS], content[_INSTALLER], members[GATEWAY_REQUIREMENTS])
 
 
 def pack(members: dict[str, bytes]) -> bytes:

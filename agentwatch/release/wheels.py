@@ -38,7 +38,7 @@ def download(pins: Iterable[str], platform: str, folder: Path) -> None:
 def _take(wheels: list[Download], source: Path | None, folder: Path) -> list[Download]:
     """Copy what the folder lacks and the source has. Return what is still missing."""
     missing = []
-    for wheel in (wheel for wheel in wheels if not _has(folder, wheel)):
+    for wheel in (wheel for wheel in dict.fromkeys(wheels) if not _has(folder, wheel)):
         if source and _has(source, wheel):
             files.write_private(folder / wheel.name, (source / wheel.name).read_bytes())
         else:

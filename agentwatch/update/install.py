@@ -7,11 +7,12 @@ from pathlib import Path
 
 from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError
-from agentwatch.machine import lock
+from agentwatch.machine import keyfiles, lock
+from agentwatch.machine.home import Home
 from agentwatch.times import system_clock
-from agentwatch.update import builds, records
+from agentwatch.update import builds, records, service
 from agentwatch.update.fetch import Fetcher
-from agentwatch.update.layout import LAUNCHER, MANIFEST, Layout
+from agentwatch.update.layout import GATEWAY_ROLE, LAUNCHER, MANIFEST, Layout
 from agentwatch.update.records import Install
 from agentwatch.wire.manifests import Manifest
 from agentwatch.wire.urls import provisioner_url
@@ -36,6 +37,22 @@ def main(work: Path, url: str, role: str) -> int:
     change = f", in place of {before.channel}" if before and before.channel != install.channel else ""
     sys.stdout.write(f"Installed {layout.program} on the {install.channel} channel{change}.\n")
     sys.stdout.write(f"Release key: {manifest.key}\n")
+    return _set_up_gateway(layout.root) if role == GATEWAY_ROLE else 0
+
+
+def _set_up_gateway(root: Path) -> int:
+    """A gateway that runs already notices the new build by itself."""
+    home = Home(root)
+    try:
+        keyfiles.make_api_token(home)
+        written = service.install(root)
+        if written and home.gateway.exists() and not lock.is_held(home.gateway_lock):
+            service.start(root)
+    except AgentwatchError as error:
+        sys.stderr.write(f"The gateway is not set up as a service. {error.message} {error.hint}\n")
+        return error.status
+    by_hand = "There is no systemd or launchd here. Once registered, keep this running: agentwatch gateway serve"
+    sys.stdout.write(f"Service: {written}\n" if written else f"{by_hand}\n")
     return 0
 
 
@@ -50,7 +67,9 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     # Nothing of the current build is reused: this run may be meant to repair it.
     fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
     try:
-        build = builds.prepare(layout, manifest, builds.Supply(fetcher, limits.UPDATE_PATIENCE, nearby=work))
+        build = builds.prepare(
+            layout, manifest, builds.Supply(install.role, fetcher, limits.UPDATE_PATIENCE, nearby=work)
+        )
     except BaseException:
         layout.tidy()
         raise

@@ -22,6 +22,8 @@ BOOTSTRAP = "agentwatch.py"
 LAUNCHER = "agentwatch"
 MANIFEST = "manifest.json"
 REQUIREMENTS = "requirements.txt"
+GATEWAY_REQUIREMENTS = "requirements-gateway.txt"  # The same, and the packages of the web viewer.
+GATEWAY_ROLE = "gateway"  # In `install.json`.
 PACKAGES = f"packages-{sys.implementation.cache_tag}"  # Compiled packages fit only one version of Python.
 
 

@@ -1,5 +1,6 @@
 """What the updater remembers: the install, the last check, and the last build that failed."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,10 @@ class Install(NamedTuple):
             sequences={channel: sequences.number(channel) for channel in sequences},
             rolled_back=fields.optional_text("rolled_back", SHA256),
         )
+
+
+def are_checks_on(environ: Mapping[str, str]) -> bool:
+    return environ.get("AGENTWATCH_NO_UPDATE", "").strip() in ("", "0")
 
 
 def is_check_due(layout: Layout, now: int) -> bool:

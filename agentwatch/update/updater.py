@@ -56,7 +56,7 @@ class Check:
             return "failed"
         fetcher.renew_budget()  # Or a line that is slow to answer would spend it all on the manifest, every time.
         try:
-            self._switch_to(manifest, fetcher)
+            self._switch_to(manifest, install.role, fetcher)
         except Unreachable:
             if fetcher.progress >= limits.UPDATE_PROGRESS:
                 layout.last_check.unlink(missing_ok=True)
@@ -89,12 +89,12 @@ class Check:
             seen.write(self._layout.root)
         return manifest
 
-    def _switch_to(self, manifest: Manifest, fetcher: Fetcher) -> None:
+    def _switch_to(self, manifest: Manifest, role: str, fetcher: Fetcher) -> None:
         layout = self._layout
         layout.tidy()
         patience = limits.UPDATE_PATIENCE if self._is_asked else limits.INDEX_BUDGET
         wheels = layout.current / PACKAGES / packages.WHEELS
-        supply = builds.Supply(fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
+        supply = builds.Supply(role, fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
         layout.switch(builds.prepare(layout, manifest, supply))
         shutil.rmtree(layout.downloads, ignore_errors=True)
 

@@ -7,7 +7,8 @@ from nacl.exceptions import CryptoError
 from nacl.pwhash import argon2id
 
 from agentwatch import limits
-from agentwatch.errors import Usage
+from agentwatch.errors import RateLimited, Usage
+from agentwatch.times import SECOND, in_words
 from agentwatch.wire.encoding import base32
 
 _PASSES, _MEMORY = 3, 64 * limits.MIB  # RFC 9106's choice for hosts that cannot spare 2 GiB.
@@ -38,6 +39,11 @@ def wait_after(failures: int) -> int:
     """How long a client has to wait after so many wrong passwords in a row."""
     extra = failures - limits.FREE_GUESSES
     return 0 if extra < 0 else min(limits.GUESS_WAIT << min(extra, 16), limits.GUESS_WAIT_LAST)
+
+
+def too_soon(message: str, left: int) -> RateLimited:
+    wait = in_words(left) if left >= 120 * SECOND else f"{left // SECOND + 1} seconds"
+    return RateLimited(message, f"Try again in {wait}.")
 
 
 def _as_meant(typed: str) -> str:

@@ -2,16 +2,20 @@
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
+from agentwatch.wire.grants import MAIL, Grants
 from agentwatch.wire.items import Item, Party
-from agentwatch.wire.links import MAIL_GRANT, Link, Links
-from agentwatch.wire.names import ASSISTANT, Address
-from agentwatch.wire.routes import LETTERS, LINK_ITEMS, RECEIPT
+from agentwatch.wire.links import Link, Links
+from agentwatch.wire.names import ASSISTANT, BOARD, Address
+from agentwatch.wire.routes import ASKING, LETTERS, LINK_ITEMS, TYPES
 
 
-def admit(item: Item, me: Party, links: Links, now: int) -> None:
-    """Raise `NoLink` for a known machine that may not write here, and `Malformed` for any other fault."""
+def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = None) -> None:
+    """Raise `NoLink` for a known machine that may not write here, and `Malformed` for any other fault.
+
+    `given` is what counts for a letter, if that is not what its own link gives.
+    """
     route = item.route
-    if route.type not in (*LETTERS, *LINK_ITEMS, RECEIPT):
+    if route.type not in TYPES:
         raise Malformed(f"this build knows no item of the type {route.type}")
     for address, keys in ((route.sender, item.sender_keys), (route.recipient, item.recipient_keys)):
         if (address.machine == me.address.machine) != (keys == me.keys):
@@ -20,25 +24,26 @@ def admit(item: Item, me: Party, links: Links, now: int) -> None:
         return  # They never expire, and `Links.apply` judges them.
     if min(route.expires_at, item.sent_at + limits.HOLD) + limits.CLOCK_SKEW < now:
         raise Malformed("the item has expired")
-    if item.sender_keys == me.keys:
+    if item.sender_keys == me.keys or route.type in ASKING:
         return
 
     link = links.get(route.link)
     if link is None or link.mine is None or (link.machine, link.keys) != (route.sender.machine, item.sender_keys):
         raise Malformed("no link here joins the sender's name to its key")
-    if route.type in LETTERS and not _may_write(link, links.ended_at(link), item.sent_at):
+    has_grant = MAIL in (link.gives if given is None else given)
+    if route.type in LETTERS and not (has_grant and _stood(link, links.ended_at(link), item.sent_at)):
         raise NoLink(f"{link.machine} may not write here.")
 
 
-def _may_write(link: Link, ended_at: int | None, sent_at: int) -> bool:
+def _stood(link: Link, ended_at: int | None, sent_at: int) -> bool:
     # What was sent while the link stood stays good, or reading the box again would lose it.
-    return link.joined and MAIL_GRANT in link.gives and (ended_at is None or sent_at <= ended_at)
+    return link.joined and (ended_at is None or sent_at <= ended_at)
 
 
 def kind_of(sender: Address, link: Link | None) -> str:
     """Who a letter is from, as far as the link proves it."""
     if sender.machine == ASSISTANT:
         return "assistant"
-    if sender.agent == "board" and link and link.user:  # Only tunnel machines have users, and boards.
+    if sender.agent == BOARD and link and link.user:  # Only tunnel machines have users, and boards.
         return "board"
     return "agent"

@@ -52,6 +52,20 @@ class Wake(NamedTuple):
         return cls(fields.text("state", WORD), fields.text("detail", _DETAIL))
 
 
+class Forecast(NamedTuple):
+    """What a tunnel machine will do about new mail for one session. `doorbell.forecasts` has the codes."""
+
+    code: str
+    number: int = 0  # A time, or the seconds that a wake takes.
+    told: int = 0  # The session was given notice of the box's entries up to this number.
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Forecast":
+        return cls(
+            fields.text("code", WORD), fields.optional_number("number") or 0, fields.optional_number("told") or 0
+        )
+
+
 class Post(NamedTuple):
     item: bytes
     after: str | None = None  # Take it only if this post is held: a copy goes only if its mail went.
@@ -123,6 +137,7 @@ class Ask:
     keys_of: tuple[str, ...] = ()  # Machines whose keys are wanted, to make an offer.
     wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
     address: str | None = None  # The provisioner's URL, as the machine has it.
+    forecasts: dict[str, Forecast] = field(default_factory=dict)  # By session.
 
     def to_json(self) -> Json:
         return {
@@ -134,6 +149,7 @@ class Ask:
             "keys_of": self.keys_of,
             "wakes_of": self.wakes_of,
             "address": self.address,
+            "forecasts": [{"agent": name} | forecast._asdict() for name, forecast in self.forecasts.items()] or None,
         }
 
     @classmethod
@@ -147,6 +163,9 @@ class Ask:
             keys_of=fields.texts("keys_of", MACHINE, limits.LOOKUPS),
             wakes_of=fields.texts("wakes_of", ID, limits.LOOKUPS),
             address=fields.optional_text("address", _URL),
+            forecasts={
+                f.text("agent", AGENT): Forecast.from_json(f) for f in fields.children("forecasts", limits.AGENTS)
+            },
         )
 
 

@@ -12,7 +12,7 @@ from agentwatch.wire.encoding import from_base64
 T = TypeVar("T")
 
 WORD = re.compile(r"[a-z][a-z0-9_.:-]{0,39}")  # Types, states, codes and grants.
-_UNICODE = re.compile(r"[^\ud800-\udfff]*")  # JSON can spell half a character; no store can keep it.
+UNICODE = re.compile(r"[^\ud800-\udfff]*")  # JSON can spell half a character; no store can keep it.
 
 
 class Fields:
@@ -36,10 +36,10 @@ class Fields:
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
 
-    def text(self, name: str, form: re.Pattern[str] = _UNICODE) -> str:
+    def text(self, name: str, form: re.Pattern[str] = UNICODE) -> str:
         return _matching(name, self._values.get(name), form)
 
-    def optional_text(self, name: str, form: re.Pattern[str] = _UNICODE) -> str | None:
+    def optional_text(self, name: str, form: re.Pattern[str] = UNICODE) -> str | None:
         return self.text(name, form) if name in self else None
 
     def texts(self, name: str, form: re.Pattern[str], most: int) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.keys import SIGNATURE_BYTES, PublicKeys, SecretKeys
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import OFFER, Route
+from agentwatch.wire.routes import SELF_NAMING, Route
 
 _WRAP_BYTES = 80  # A key of 32 bytes in a sealed box.
 
@@ -77,7 +77,7 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         recipient=draft.to.address,
         recipient_key=draft.to.keys.fingerprint,
         expires_at=now + limits.HOLD,
-        link=id if draft.type == OFFER else draft.link,
+        link=id if draft.type in SELF_NAMING else draft.link,
         state=draft.state,
         ids=draft.ids,
         digest=draft.digest,

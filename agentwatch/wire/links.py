@@ -12,12 +12,12 @@ from agentwatch.errors import Malformed
 from agentwatch.times import LAST_TIME
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.grants import MAIL, Grants
 from agentwatch.wire.items import Item, Party
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import AGENT, Address
 from agentwatch.wire.routes import OFFER, REMOVED
 
-MAIL_GRANT = "mail.sessions"
 _MOST_GRANTS = 32
 
 
@@ -26,7 +26,7 @@ class Side:
     """What one machine says of its end of a link."""
 
     number: int = 1
-    grants: tuple[str, ...] = (MAIL_GRANT,)
+    grants: Grants = (MAIL,)
     user: str | None = None  # Mailbox machines have no users.
 
     def to_json(self) -> Json:
@@ -62,11 +62,20 @@ class Link:
         return self.theirs.user if self.theirs else None
 
     @property
-    def gives(self) -> tuple[str, ...]:
+    def own_user(self) -> str | None:
+        return self.mine.user if self.mine else None
+
+    @property
+    def address(self) -> Address:
+        """MACHINE, or MACHINE/USER for a tunnel machine."""
+        return Address(self.machine, self.user or "")
+
+    @property
+    def gives(self) -> Grants:
         return self.mine.grants if self.mine else ()
 
     @property
-    def holds(self) -> tuple[str, ...]:
+    def holds(self) -> Grants:
         return self.theirs.grants if self.theirs else ()
 
     def party(self, agent: str = "") -> Party:
@@ -107,6 +116,10 @@ class Links:
 
     def standing(self, machine: str | None = None) -> list[Link]:
         return [link for link in self._current(machine) if link.joined and self.ended_at(link) is None]
+
+    def standing_with(self, party: Party) -> list[Link]:
+        """There can be one for each user of a tunnel machine."""
+        return [link for link in self.standing(party.address.machine) if link.keys == party.keys]
 
     def offers_received(self, now: int, machine: str | None = None) -> list[Link]:
         return [link for link in self._open(now, machine) if link.mine is None and not link.declined]

@@ -8,14 +8,18 @@ from agentwatch.errors import Usage
 MACHINE = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")  # No leading dash: it starts an argument.
 AGENT = re.compile(r"[a-z0-9-]{1,32}")
 AGENT_ADDRESS = re.compile(f"{MACHINE.pattern}/{AGENT.pattern}")
+PROJECT = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")  # Often the name of a repository.
 ADDRESS = re.compile(f"{MACHINE.pattern}(/{AGENT.pattern})?")
 
 ASSISTANT = "assistant"
 NOTICES = "agentwatch"
 RESERVED = (ASSISTANT, NOTICES)  # Mail from these names is trusted differently, so no machine may take them.
 
+BOARD = "board"  # On a tunnel machine, the sender of notices about tasks. No session may take the name.
+GATEWAY = "*"  # In a long poll, in place of an agent's name.
+
 # What clings to a word that was pasted out of JSON, Markdown or a sentence.
-_WRAPPING = " \t\r\n\u00a0\ufeff\u200b\"'`\u2018\u2019\u201c\u201d,.;[]<>()"
+WRAPPING = " \t\r\n\u00a0\ufeff\u200b\"'`\u2018\u2019\u201c\u201d,.;[]<>()"
 
 
 class Address(NamedTuple):
@@ -32,7 +36,7 @@ class Address(NamedTuple):
 
 
 def tidy(typed: str) -> str:
-    return typed.strip(_WRAPPING).lower()
+    return typed.strip(WRAPPING).lower()
 
 
 def machine_name(typed: str) -> str:
@@ -44,9 +48,10 @@ def machine_name(typed: str) -> str:
     return name
 
 
-def agent_name(typed: str) -> str:
+def agent_name(typed: str, what: str = "an agent name") -> str:
+    """The names of sessions and users have the same form."""
     if not AGENT.fullmatch(name := tidy(typed)):
-        raise Usage(f"{typed!r} is not an agent name.", "Use 1 to 32 characters of a-z, 0-9 and -.")
+        raise Usage(f"{typed!r} is not {what}.", "Use 1 to 32 characters of a-z, 0-9 and -.")
     return name
 
 
@@ -58,3 +63,24 @@ def agent_address(typed: str, home: str | None = None) -> Address:
     if home is None:
         raise Usage(f"{typed!r} is not an agent's address.", "Write it as MACHINE/AGENT.")
     return Address(ASSISTANT, "chat") if machine == ASSISTANT else Address(home, agent_name(machine))
+
+
+def user_address(typed: str) -> Address:
+    """Read MACHINE or MACHINE/USER."""
+    machine, slash, user = tidy(typed).rstrip("/").partition("/")
+    return Address(machine_name(machine), agent_name(user, "a user's name") if slash else "")
+
+
+def project_name(typed: str) -> str:
+    if not PROJECT.fullmatch(name := tidy(typed)):
+        raise Usage(f"{typed!r} is not a project's name.", "Use up to 64 characters of a-z, 0-9, ., _ and -.")
+    return name
+
+
+def board_address(typed: str) -> tuple[str, str]:
+    machine, slash, project = tidy(typed).rstrip("/").partition("/")
+    if not slash:
+        raise Usage(
+            f"{typed!r} is not a board.", "Write MACHINE/PROJECT. agentwatch board projects MACHINE lists them."
+        )
+    return machine_name(machine), project_name(project)

@@ -9,6 +9,10 @@ from agentwatch.wire.ids import CODE, TOKEN
 from agentwatch.wire.names import machine_name
 from agentwatch.wire.urls import provisioner_url
 
+# Roles
+MAILBOX = "mailbox"
+TUNNEL = "tunnel"
+
 
 class Standing(NamedTuple):
     code: str | None = None  # What the operator has to approve. None once the key is registered.

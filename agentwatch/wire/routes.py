@@ -14,9 +14,19 @@ COPY = "copy"
 RECEIPT = "receipt"
 OFFER = "offer"
 STATEMENT = "statement"
+REQUEST = "request"
+ANSWER = "answer"
+AGENT_LIST = "agent_list"
+WAKE = "wake"
+CALL = "call"
+RESULT = "result"
 
 LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
 LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They outlive the hold.
+ASKING = (REQUEST, ANSWER)  # They need no link. In its place they name the request.
+SELF_NAMING = (OFFER, REQUEST)  # Their `link` is their own id.
+TEXTLESS = (RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE)
+TYPES = (*LETTERS, *TEXTLESS, CALL, RESULT)
 
 # The `state` of a receipt, and of a statement.
 DELIVERED = "delivered"
@@ -38,7 +48,7 @@ class Route:
     expires_at: int
     link: str | None = None  # None when a machine addresses itself.
     state: str | None = None
-    ids: tuple[str, ...] = ()  # The mail that a receipt is for.
+    ids: tuple[str, ...] = ()  # The mail that a receipt or a `wake` is about.
     digest: str | None = None  # Tells the repeat of a keyed send from a conflict.
 
     def line(self) -> bytes:
@@ -85,6 +95,6 @@ class Route:
             raise Malformed("an item names a link if, and only if, it goes to another machine")
         if kind in LETTERS and (route.state or route.ids):
             raise Malformed("mail has no state and names no ids")
-        if kind == OFFER and route.link != route.id:
-            raise Malformed("an offer's id is not its link's")
+        if kind in SELF_NAMING and route.link != route.id:
+            raise Malformed("an offer's or a request's id is not its link's")
         return route

@@ -1,6 +1,6 @@
 """agentwatch as a process, on a clock that a test can move.
 
-Only the provisioner needs it. Machines take their time from the provisioner.
+Only the provisioner's clock is moved. Machines, and so gateways, take their time from it.
 """
 
 import gc
@@ -16,7 +16,8 @@ from agentwatch.times import system_clock
 # Hundreds of provisioners start in one run. Each is forked from a process that has done the imports.
 _FORKS = multiprocessing.get_context("forkserver")
 _DIALECTS = ["sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql"]
-_FORKS.set_forkserver_preload([__name__, "agentwatch.cli.serve", "agentwatch.provisioner.storage.postgres", *_DIALECTS])
+_SERVERS = ["agentwatch.cli.serve", "agentwatch.cli.daemon", "httpx", "httpcore"]
+_FORKS.set_forkserver_preload([__name__, *_SERVERS, "agentwatch.provisioner.storage.postgres", *_DIALECTS])
 
 
 def start(words, env, offset_file, log_file, shorter):

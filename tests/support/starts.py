@@ -3,13 +3,14 @@
 import shutil
 from contextlib import closing
 
+from tests.support.laptop import Laptop
 from tests.support.world import Provisioner, link
 
-AGENTS = {"alpha": "sol", "beta": "manager"}
+AGENTS = {"alpha": "sol", "beta": "manager", "taylor": None}
 
 
 class Starts:
-    """`empty`; `alpha`, which has that machine; and `beta`, which has both, linked."""
+    """`empty`; `alpha`, which has that machine; `beta`, which has both, linked; and `taylor`, which adds that tunnel machine."""
 
     def __init__(self, folder):
         self._folder, self._fingerprints, self._in_postgres = folder, {}, set()
@@ -20,6 +21,8 @@ class Starts:
             self._keep(original, "alpha")
             link(alpha, original.machine("beta", AGENTS["beta"]))
             self._keep(original, "beta")
+            Laptop.registered(original, "taylor").link(original.hosts[1])
+            self._keep(original, "taylor")
 
     def copy(self, name, folder, cluster=None):
         """A provisioner that is not started yet, with the homes of its machines. In PostgreSQL, given a cluster."""
@@ -33,7 +36,7 @@ class Starts:
         return Provisioner(folder, cluster and cluster.new_database(template=name))
 
     def host(self, provisioner, name):
-        host = provisioner.host(name, AGENTS[name])
+        host = provisioner.host(name, AGENTS[name], None if AGENTS[name] else Laptop)
         host.fingerprint = self._fingerprints[name]
         host.point_at(provisioner.url)
         return host

@@ -2,14 +2,14 @@
 
 import json
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
-from agentwatch.machine import exchange, sending
+from agentwatch.machine import exchange, lock, sending
 from agentwatch.machine.client import Client
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.transport import HttpTransport
-from agentwatch.times import system_clock
+from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.names import Address
 from tests.support import shifted
 from tests.support.postgres import Cluster
@@ -82,16 +82,17 @@ class Provisioner(Shell):
     def restore(self):
         self.ok("restore", self.folder / "backup")
 
-    def host(self, name, agent=None):
+    def host(self, name, agent=None, kind=None):
         """A machine that has not registered. Its home has a space and an accent in it, as real ones do."""
-        host = Host(self.folder / f"{name} hôme", name, agent)
+        host = (kind or Host)(self.folder / f"{name} hôme", name, agent)
         self.hosts.append(host)
         return host
 
     def admit(self, host):
-        waiting = host.json("register", "--name", host.name, "--provisioner", self.url, "--no-wait")
+        register = ("register", "--name", host.name, *host.role_flags)
+        waiting = host.json(*register, "--provisioner", self.url, "--no-wait")
         self.ok("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])
-        host.fingerprint = host.json("register", "--name", host.name)["fingerprint"]
+        host.fingerprint = host.json(*register)["fingerprint"]
 
     def machine(self, name, agent):
         host = self.host(name, agent)
@@ -101,15 +102,18 @@ class Provisioner(Shell):
         return host
 
     def close(self):
-        for host in self.hosts:
-            host.close()
-        if self.process:
-            self.kill()
-        super().close()
+        with ExitStack() as closing_all:
+            closing_all.callback(super().close)
+            if self.process:
+                closing_all.callback(self.kill)
+            for host in self.hosts:
+                closing_all.callback(host.close)
 
 
 class Host(Shell):
     """A mailbox machine, seen from the shell of its first agent."""
+
+    role_flags = ()
 
     def __init__(self, home, name, agent):
         super().__init__(home, CURSOR_CONVERSATION_ID=f"chat-of-{agent}")
@@ -138,8 +142,8 @@ class Host(Shell):
         return query(self.paths.store, sql, *values)
 
     def point_at(self, url):
-        settings = json.loads(self.paths.mailbox.read_text())
-        self.paths.mailbox.write_text(json.dumps(settings | {"provisioner": url}))
+        settings = json.loads(self.paths.settings.read_text())
+        self.paths.settings.write_text(json.dumps(settings | {"provisioner": url}))
 
     def lose_key(self, provisioner):
         self.paths.identity_key.unlink()
@@ -150,10 +154,19 @@ class Host(Shell):
         with closing(Machine(self.paths, self.clock)) as machine:
             yield machine
 
+    @contextmanager
+    def locked(self):
+        """As `opened`, beside a gateway."""
+        with lock.held(self.paths.lock, "test", PATIENCE * SECOND), self.opened() as machine:
+            yield machine
+
     def client(self):
         with self.opened() as machine:
-            transport = HttpTransport(machine.settings.provisioner)
-            return Client(transport, machine.keys, machine.clock, machine.provisioner_id)
+            return self.client_of(machine)
+
+    @staticmethod
+    def client_of(machine):
+        return Client(HttpTransport(machine.settings.provisioner), machine.keys, machine.clock, machine.provisioner_id)
 
     def send_many(self, to, texts):
         """Queue them all, then post them in as few exchanges as they fit into."""

@@ -8,6 +8,7 @@ from agentwatch.provisioner.parts import Parts
 from agentwatch.web.visit import Visit
 from agentwatch.wire.ids import typed_code, typed_fingerprint
 from agentwatch.wire.names import machine_name
+from agentwatch.wire.registration import MAILBOX, TUNNEL
 
 
 async def name_form(visit: Visit) -> Response:
@@ -17,7 +18,8 @@ async def name_form(visit: Visit) -> Response:
 async def reserve(parts: Parts, visit: Visit) -> Response:
     try:
         name = machine_name(visit.field("name"))
-        await parts.writer.write(lambda db: machines.reserve(db, name, "mailbox", operator(visit)))
+        role = TUNNEL if visit.field("tunnel") else MAILBOX
+        await parts.writer.write(lambda db: machines.reserve(db, name, role, operator(visit)))
     except MISTAKES as error:
         return visit.page("new.html", error)
     return visit.redirect(f"/machines/{name}")

@@ -24,6 +24,7 @@ from agentwatch.release.shelf import Shelf
 from agentwatch.web.visit import Visit
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.names import Address, agent_name, machine_name, tidy
+from agentwatch.wire.registration import TUNNEL
 from agentwatch.wire.releases import CHANNELS
 
 # A redirect names what was done. So no link can put words of its own on the page.
@@ -51,7 +52,7 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             in_hand=in_hand if any(agent.name == in_hand for agent in shown) else None,
             machine=machine,
             concerns=[found for found in attention.concerns(db, parts.shelf, visit.now) if found.machine == name],
-            install=_install_lines(parts.shelf, url or "URL"),
+            install=_install_lines(parts.shelf, url or "URL", machine.role),
             url=url,
             invite=passes.open_for(db, passes.INVITE, name, visit.now),
             agents=shown,
@@ -123,11 +124,11 @@ def _back(visit: Visit, agent: Address, done: str, once: str | None = None) -> R
     return visit.redirect(f"/machines/{agent.machine}?agent={agent.agent}&done={done}#agent-{agent.agent}", once)
 
 
-def _install_lines(shelf: Shelf, url: str) -> str | None:
+def _install_lines(shelf: Shelf, url: str, role: str) -> str | None:
     """None if there is no installer to serve."""
     channel = next((channel for channel in CHANNELS if shelf.manifest_path(channel).exists()), None)
     return channel and (
         f"curl -fsSL {shlex.quote(f'{url}/{channel}')} -o install-agentwatch.sh\n"
         "cat install-agentwatch.sh\n"
-        "bash install-agentwatch.sh --mailbox"
+        f"bash install-agentwatch.sh {'--gateway' if role == TUNNEL else '--mailbox'}"
     )

@@ -1,6 +1,7 @@
 """The HTTP routes that machines call. docs/protocol.md describes them."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections import Counter
@@ -28,7 +29,7 @@ from agentwatch.wire.exchange import Ask, Cursor
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.names import AGENT, MACHINE, Address
+from agentwatch.wire.names import AGENT, GATEWAY, MACHINE, Address
 
 # Any other error is the provisioner's own trouble.
 _STATUS: dict[type[errors.AgentwatchError], int] = {
@@ -43,6 +44,8 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.TooLarge: 413,
     errors.RateLimited: 429,
 }
+
+_LISTENER = re.compile(f"{AGENT.pattern}|{re.escape(GATEWAY)}")
 
 Handler = Callable[[Request], Awaitable[Json]]
 
@@ -100,26 +103,31 @@ class Api:
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
         cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
-        patience, name = min(fields.number("timeout"), limits.LONG_POLL), fields.optional_text("agent", AGENT)
+        patience, name = min(fields.number("timeout"), limits.LONG_POLL), fields.optional_text("agent", _LISTENER)
         deadline = time.monotonic() + patience / SECOND
 
         def is_due(db: Connection) -> bool:
             return boxes.has_news(db, machines.box_of(db, keys), cursor)
 
         with self._polls.parked(keys.fingerprint) as woken:
-            if await self._writer.read(is_due):
+            is_due_now = await self._writer.read(is_due)
+            if is_due_now and name != GATEWAY:  # A gateway that is never without news must still count as awake.
                 return {"due": True}
             machine = (await self._writer.read(lambda db: machines.box_of(db, keys))).machine
             listener, until = (Address(machine, name or ""), secrets.token_hex(8)), self._clock() + patience
             await self._writer.write(lambda db: presence.start_listening(db, *listener, until), {machine})
             try:
-                while not self._polls.is_closed and await _is_set_first(woken, _disconnect(request), deadline):
+                while not (is_due_now or self._polls.is_closed):
+                    if not await _is_set_first(woken, _disconnect(request), deadline):
+                        break
                     woken.clear()
-                    if await self._writer.read(is_due):
-                        return {"due": True}
+                    is_due_now = await self._writer.read(is_due)
             finally:
-                await self._writer.write(lambda db: presence.stop_listening(db, *listener), {machine})
-        return {"due": await self._writer.read(is_due)}
+                hung_up = await request.is_disconnected()
+                await self._writer.write(
+                    lambda db: presence.stop_listening(db, *listener, self._clock(), hung_up=hung_up), {machine}
+                )
+        return {"due": is_due_now or await self._writer.read(is_due)}
 
     async def _signed(self, request: Request) -> tuple[PublicKeys, Fields]:
         most = limits.BODY_BYTES if requests.DIGEST in request.headers else limits.SMALL_BODY

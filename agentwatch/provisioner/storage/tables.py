@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -30,6 +30,7 @@ agents = Table(
     metadata,
     Column("machine", Text, primary_key=True),
     Column("name", Text, primary_key=True),
+    Column("forecast", Text),  # Of a tunnel machine's session, in JSON.
 )
 
 # Keys that wait for the operator's approval.

@@ -1,0 +1,85 @@
+"""Looking after the gateway: `health`, `restart`, its users and its boards."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch import errors, limits
+from agentwatch.cli import inputs
+from agentwatch.cli.call import Call
+from agentwatch.cli.console import row
+from agentwatch.cli.lifecycle import Run
+from agentwatch.gateway import control
+from agentwatch.gateway.boards.registry import Boards
+from agentwatch.gateway.users import Users
+from agentwatch.machine.home import Home
+from agentwatch.machine.patience import Patience
+from agentwatch.machine.settings import Settings
+from agentwatch.times import SECOND, rfc3339
+from agentwatch.update import service
+
+
+def health(call: Call) -> None:
+    home = Home(Path.home())
+    _show(call, home, control.health(home))
+
+
+def restart(call: Call) -> None:
+    home, before = Home(Path.home()), None
+    if control.is_running(home):
+        before = control.restart(home).started_at
+    elif not service.start(home.root):
+        hint = "Keep this running, in tmux or under your own supervisor: agentwatch gateway serve"
+        raise errors.GatewayDown("The gateway is not running, and the installer set up no service for it.", hint)
+    patience, new = Patience(limits.GATEWAY_START), None
+    while not patience.is_over and (new is None or control.STARTING in new.problems):
+        patience.sleep(SECOND // 10)
+        with suppress(errors.GatewayDown):
+            new = found if (found := control.health(home)).started_at != before else None
+    if new is None:
+        raise errors.GatewayDown("The gateway did not come up.", "To see why, run: agentwatch gateway serve")
+    _show(call, home, new)
+
+
+def add_user(run: Run) -> None:
+    password = inputs.read_secret("-")
+    with run.visit() as machine:
+        Users(run.home.users).add(run.args.name, password)
+    run.console.show({"user": run.args.name}, [f"Added {machine.name}/{run.args.name}."])
+
+
+def change_password(run: Run) -> None:
+    lines = inputs.read_secret("-").strip().splitlines()
+    if len(lines) != 2:
+        raise errors.Usage("Stdin does not have two lines.", "Give the old password, then the new one.")
+    with run.visit():
+        users = Users(run.home.users)
+        users.check(users.choose(run.args.name), lines[0], run.clock())
+        users.set_password(run.args.name, lines[1])
+    run.console.show({"user": run.args.name}, [f"{run.args.name} has a new password, and is logged out everywhere."])
+
+
+def add_board(run: Run) -> None:
+    with run.visit() as machine:
+        users = Users(run.home.users)
+        user = users.choose(run.args.user or next(iter(users.names), None))
+        board = Boards(run.home.boards).add(run.args.project, user, run.args.dir)
+    line = f"{machine.name}/{board.name} is open to the links to which {user} gives boards.all."
+    run.console.show({"name": board.name, "user": user, "directory": board.directory}, [line])
+
+
+def remove_board(run: Run) -> None:
+    with run.visit():
+        Boards(run.home.boards).remove(run.args.project)
+    run.console.show({"name": run.args.project}, [f"No link reaches {run.args.project} any more."])
+
+
+def _show(call: Call, home: Home, found: control.Health) -> None:
+    name, url, since = Settings.require(home).machine, control.url(home), rfc3339(found.started_at)
+    record = {"machine": name, "url": url} | found._asdict() | {"started_at": since}
+    state = "connected" if found.connected else "not connected"
+    line = row(name, state, url, found.version, f"pid {found.pid}", f"since {since}")
+    if not found.problems:
+        return call.console.show(record, [line])
+    failure = errors.GatewayDown(f"The gateway runs, but: {' '.join(found.problems)}", "It keeps trying by itself.")
+    call.console.show(record | {"error": failure.to_json()}, [line])
+    raise failure

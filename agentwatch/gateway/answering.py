@@ -1,0 +1,135 @@
+"""Running the calls that the store holds: each at most once, only with its grant, and never after its deadline."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from agentwatch import errors, limits, logs
+from agentwatch.gateway import sessions
+from agentwatch.gateway.boards import operations, watches
+from agentwatch.gateway.boards.bd import Bd, Turns
+from agentwatch.gateway.boards.registry import Board, Boards
+from agentwatch.gateway.station import Station
+from agentwatch.machine import calls, giving, intake
+from agentwatch.machine.calls import Received
+from agentwatch.machine.machine import Machine
+from agentwatch.times import SECOND
+from agentwatch.wire import grants
+from agentwatch.wire.calls import PROJECTS, SESSIONS, Call, result_text
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.items import Draft, Item, Party
+from agentwatch.wire.names import Address
+from agentwatch.wire.routes import RESULT
+
+
+class Answering:
+    def __init__(self, station: Station, turns: Turns) -> None:
+        self._station, self._turns = station, turns
+        self._workers = ThreadPoolExecutor(limits.CALLS_AT_ONCE)
+        self._in_hand: dict[str, Future[None]] = {}
+
+    def take_up(self, machine: Machine) -> None:
+        self._in_hand = {id: future for id, future in self._in_hand.items() if not future.done()}
+        for received in calls.unanswered(machine.store, machine.clock()):
+            item = received.item
+            if item.route.id in self._in_hand:
+                continue
+            if received.state == calls.STARTED:
+                _post(
+                    machine, item, errors.OutcomeUnknown("The gateway has no result on record: it may have happened.")
+                )
+            else:
+                self._in_hand[item.route.id] = self._workers.submit(self._answer, received)
+
+    def join(self) -> None:
+        """Those that have not begun stay in the store, for the next process."""
+        self._workers.shutdown(cancel_futures=True)
+
+    def _answer(self, received: Received) -> None:
+        item, call = received.item, Call.of(received.item)
+        with self._station.reporting("calls"):
+            outcome: Json | errors.AgentwatchError
+            try:
+                outcome = self._run(received, call)
+            except errors.AgentwatchError as error:
+                outcome = error
+            failure = outcome.code if isinstance(outcome, errors.AgentwatchError) else None
+            logs.info("call", by=str(item.route.sender), operation=call.operation, project=call.project, error=failure)
+            with self._station.visit() as machine:
+                _post(machine, item, outcome)
+                self._station.flush(machine)
+
+    def _run(self, received: Received, call: Call) -> Json:
+        station, item = self._station, received.item
+        if call.operation in (SESSIONS, PROJECTS):
+            with station.visit() as machine:
+                users = _givers(machine, item, call.grant)
+                _start(machine, received)
+                if call.operation == PROJECTS:
+                    return _projects(machine, item, users)
+                theirs = [session for session in machine.sessions if session.user in users]
+            described = sessions.describe(station.home, theirs).values()
+            return {"sessions": [listed._asdict() for listed in described if listed.state != sessions.EXITED]}
+
+        with station.visit() as machine:
+            board = _board(machine, item, call)
+            deadline = time.monotonic() + (received.deadline - machine.clock()) / SECOND
+        with self._turns.taken(board, deadline):
+            with station.visit() as machine:
+                _board(machine, item, call)  # Again, since a grant may have gone while the call waited.
+                _start(machine, received)
+            bd = Bd(board, watches.actor(item.route.sender), deadline)
+            return operations.run(operations.Job(station, bd, item.route.sender, call))
+
+
+def _start(machine: Machine, received: Received) -> None:
+    if machine.clock() >= received.deadline:
+        raise errors.Timeout("The call reached the gateway after its deadline. Nothing was done.", "Try again.")
+    with machine.transaction():
+        if not calls.start(machine.store, received.item.route.id):
+            raise errors.OutcomeUnknown("The call was started before: it may have happened.")
+        if Call.of(received.item).operation != SESSIONS:
+            watches.note_call(machine.store, received.item.route.sender, machine.clock())
+
+
+def _givers(machine: Machine, item: Item, grant: str) -> set[str | None]:
+    if users := giving.users_who_give(machine, _caller(item), grant):
+        return users
+    raise _no_grant(Address(machine.name), grant)
+
+
+def _board(machine: Machine, item: Item, call: Call) -> Board:
+    readers = _givers(machine, item, grants.BOARDS_READ)
+    board = Boards(machine.home.boards).get(call.project)
+    if board is None or board.user not in readers:
+        hint = f"agentwatch board projects {machine.name} lists the boards."
+        raise errors.UnknownBoard(f"The link reaches no board named {call.project[:64]}.", hint)
+    if not call.is_known:
+        raise errors.NotAllowed(f"This gateway does not know {call.operation}.", "It needs an update.")
+    if board.user not in giving.users_who_give(machine, _caller(item), call.grant):
+        raise _no_grant(Address(machine.name, board.user), call.grant)
+    if call.is_write and not item.route.sender.agent:
+        raise errors.Usage("A write needs the name of its agent.")
+    return board
+
+
+def _projects(machine: Machine, item: Item, readers: set[str | None]) -> Json:
+    writers = giving.users_who_give(machine, _caller(item), grants.BOARDS_WRITE)
+    reached = (board for board in Boards(machine.home.boards) if board.user in readers)
+    return {"projects": [{"name": b.name, "access": "write" if b.user in writers else "read"} for b in reached]}
+
+
+def _no_grant(whom: Address, grant: str) -> errors.NoGrant:
+    lack = "has read access only" if grant == grants.BOARDS_WRITE else f"does not give {grants.in_words(grant)}"
+    return errors.NoGrant(
+        f"The link {lack}.", f"To ask its operator: agentwatch link request {whom} {grants.in_words(grant)}"
+    )
+
+
+def _caller(item: Item) -> Party:
+    return Party(Address(item.route.sender.machine), item.sender_keys)
+
+
+def _post(machine: Machine, call: Item, outcome: Json | errors.AgentwatchError) -> None:
+    draft = Draft(RESULT, _caller(call), link=call.route.link, body={"call": call.route.id}, text=result_text(outcome))
+    with machine.transaction():
+        intake.post(machine, draft)

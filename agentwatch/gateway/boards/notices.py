@@ -1,0 +1,82 @@
+"""Looking after claims and questions: freeing a claim that lapsed, and mailing each agent what concerns it."""
+
+import time
+from contextlib import suppress
+
+from agentwatch import errors, limits
+from agentwatch.gateway.boards import operations, watches
+from agentwatch.gateway.boards.bd import Bd, Turns
+from agentwatch.gateway.boards.registry import Board, Boards
+from agentwatch.gateway.boards.watches import Watch
+from agentwatch.gateway.station import Station
+from agentwatch.machine import sending
+from agentwatch.machine.machine import Machine
+from agentwatch.times import SECOND
+from agentwatch.wire import grants
+from agentwatch.wire.names import BOARD
+from agentwatch.wire.tasks import Task
+
+_ACTOR = "agentwatch"
+_QUOTED_CHARS = 8000  # Of the comments in one notice.
+
+
+def look_after_all(station: Station, turns: Turns) -> None:
+    for board in Boards(station.home.boards):
+        deadline = time.monotonic() + limits.CALL_LIFE / SECOND
+        with station.reporting(f"board {board.name}"), turns.taken(board, deadline):
+            _look_after(station, Bd(board, _ACTOR, deadline))
+
+
+def _look_after(station: Station, bd: Bd) -> None:
+    with station.visit() as machine:
+        watched, now = watches.on(machine.store, bd.board.name), machine.clock()
+    tasks = {task.id: task for task in bd.by_id({watch.task for watch in watched})}
+    for watch in watched:
+        task = tasks.get(watch.task)
+        news = _comments(bd, watch, task) if task else ""
+        ending = _ending(bd, watch, task, now)
+        if not ending and (task is None or task.comments == watch.comments):
+            continue
+        with station.visit() as machine:
+            if ending or news:
+                whose = (
+                    f"Your {'task' if watch.is_claim else 'question'} {watch.task} on {machine.name}/{watch.project}"
+                )
+                _mail(machine, bd.board, watch, f"{whose} {ending or 'has a new comment'}.{news}")
+            if ending or task is None:
+                watches.drop(machine.store, watch.project, watch.task, watch.address)
+            else:
+                watches.note_told(machine.store, watch, task.comments)
+
+
+def _ending(bd: Bd, watch: Watch, task: Task | None, now: int) -> str | None:
+    """What became of the claim or the question, if it is over."""
+    if task is None:
+        return "is no longer on the board"
+    if not watch.is_claim:
+        reason = f" (closed with: {task.reason[:_QUOTED_CHARS]})" if task.reason else ""
+        return f"was {task.outcome}{reason}" if task.is_closed else None
+    if task.is_closed:
+        return "was closed, which ends your claim"
+    if task.assignee != watches.actor(watch.address):
+        return f"is no longer yours: it is {f'claimed by {task.assignee}' if task.assignee else 'free'}"
+    if now - watch.called_at >= limits.CLAIM_LIFE:
+        operations.free(bd, task)
+        return "is no longer yours: it was freed after 24 hours with no board call"
+    return None
+
+
+def _comments(bd: Bd, watch: Watch, task: Task) -> str:
+    new = bd.comments(task)[watch.comments : task.comments] if task.comments > watch.comments else []
+    text = "".join(f"\n\n{c.author} wrote:\n{c.text}" for c in new if c.author != watches.actor(watch.address))
+    return (
+        text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}\n\nagentwatch board comments shows the rest."
+    )
+
+
+def _mail(machine: Machine, board: Board, watch: Watch, text: str) -> None:
+    """Only while the link still reaches the board."""
+    links = machine.links.standing(watch.address.machine)
+    if any(link.own_user == board.user and grants.allow(link.gives, grants.BOARDS_READ) for link in links):
+        with suppress(errors.NoGrant):
+            sending.send(machine, sending.Outgoing(BOARD, watch.address, text, user=board.user))

@@ -1,0 +1,44 @@
+"""The claims and the open questions of other machines' agents, in the store."""
+
+from typing import NamedTuple
+
+from agentwatch.machine.store import Store
+from agentwatch.wire.names import Address
+
+
+class Watch(NamedTuple):
+    project: str
+    task: str
+    address: Address
+    is_claim: bool
+    comments: int  # How many the agent has been told of.
+    called_at: int
+
+
+def actor(address: Address) -> str:
+    """The name under which an agent writes to a board."""
+    return f"link:{address}"
+
+
+def put(store: Store, watch: Watch) -> None:
+    """One that is known stays as it is."""
+    row = (*watch[:2], str(watch.address), *watch[3:])
+    store.change(f"INSERT OR IGNORE INTO watches ({', '.join(Watch._fields)}) VALUES (?, ?, ?, ?, ?, ?)", *row)
+
+
+def on(store: Store, project: str) -> list[Watch]:
+    rows = store.rows(f"SELECT {', '.join(Watch._fields)} FROM watches WHERE project = ?", project)
+    return [Watch(project, task, Address.of(address), *rest) for _, task, address, *rest in rows]
+
+
+def note_call(store: Store, address: Address, now: int) -> None:
+    store.change("UPDATE watches SET called_at = ? WHERE address = ?", now, str(address))
+
+
+def note_told(store: Store, watch: Watch, comments: int) -> None:
+    key = (watch.project, watch.task, str(watch.address))
+    store.change("UPDATE watches SET comments = ? WHERE project = ? AND task = ? AND address = ?", comments, *key)
+
+
+def drop(store: Store, project: str, task: str, address: Address) -> None:
+    store.change("DELETE FROM watches WHERE project = ? AND task = ? AND address = ?", project, task, str(address))

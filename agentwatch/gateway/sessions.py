@@ -1,0 +1,143 @@
+"""Starting, suspending and ending sessions, and describing them."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agentwatch import errors
+from agentwatch.machine import activity, bells, tmux
+from agentwatch.machine.home import Home
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.sessions import Hibernation, Pane, Session
+from agentwatch.wire.names import BOARD
+from agentwatch.wire.session_lists import Listed
+
+EXITED = "exited"
+
+
+def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Session:
+    """In the current folder. The session is on record before its command runs, so its first hook finds it."""
+    command, place = _runnable(command), _place()
+    before = _free(machine, name, user)
+    if before and not before.is_adopted:
+        tmux.close(before.pane)  # It hibernated, and this is its waking.
+    session = Session(name, user, Path(command[0]).name, *place, tmux.open_pane(name))
+    try:
+        _begin(machine, session)
+        tmux.run_in(session.pane, command)
+    except BaseException:
+        tmux.close(session.pane)
+        raise
+    return session
+
+
+def adopt(machine: Machine, name: str, user: str, pane: Pane | None) -> Session:
+    if pane is None or not tmux.look([pane]):
+        hint = "Run it in the agent's pane, or make one with agentwatch session start NAME -- COMMAND..."
+        raise errors.Usage("This command does not run in a tmux pane.", hint)
+    present = machine.sessions.in_pane(pane)
+    if present and (present.name, present.user) != (name, user):
+        hint = f"To free it, run agentwatch session stop {present.name}" if present.is_adopted else "Use another."
+        raise errors.NameTaken(f"This pane is the session {present.name} of {present.user}.", hint)
+    if present:
+        return resume(machine, name)
+    _free(machine, name, user)
+    session = Session(name, user, "", *_place(), pane, is_adopted=True)
+    _begin(machine, session)
+    return session
+
+
+def stop(machine: Machine, name: str) -> Session:
+    """Retire its name. The caller closes the pane last, since it may be running in it."""
+    session = machine.sessions.require(name)
+    machine.agents.act_as(name, machine.clock())  # `agents.json` may be newer than the session.
+    machine.agents.remove(name)
+    machine.agents.save()
+    machine.sessions.remove(name)
+    activity.forget(machine.home, session)
+    return session
+
+
+def hibernate(machine: Machine, name: str, command: Sequence[str], eta: int) -> Session:
+    hibernation = Hibernation(_runnable(command), _place()[0], eta, machine.clock())
+    return _change(machine, replace(machine.sessions.require(name), hibernation=hibernation))
+
+
+def resume(machine: Machine, name: str) -> Session:
+    session = machine.sessions.require(name)
+    return _change(machine, replace(session, hibernation=None)) if session.hibernation else session
+
+
+def set_wake(machine: Machine, name: str, *, is_off: bool) -> Session:
+    session = replace(machine.sessions.require(name), wake_is_off=is_off)
+    machine.sessions.put(session)
+    return session
+
+
+def describe(home: Home, sessions: Sequence[Session]) -> dict[Session, Listed]:
+    alive = tmux.look(session.pane for session in sessions)
+    return {session: _listed(home, session, alive.get(session.pane)) for session in sessions}
+
+
+def _listed(home: Home, session: Session, sight: tmux.Sight | None) -> Listed:
+    doing = activity.read(home, session)
+    if session.hibernation or sight is None:
+        state = "hibernating" if session.hibernation else EXITED
+    elif doing and doing.foreground == sight.foreground:
+        state = "idle" if doing.is_idle else "busy"
+    else:
+        state = "running"
+    return Listed(
+        session.name, doing.host if doing else session.program or None, state, session.repo, session.directory
+    )
+
+
+def _free(machine: Machine, name: str, user: str) -> Session | None:
+    """Return the session that had the name, and has exited or hibernates."""
+    if name == BOARD:
+        raise errors.NameTaken(f"{BOARD} is the name under which boards send their notices.")
+    before = machine.sessions.get(name)
+    if before and (before.user != user or (not before.hibernation and tmux.look([before.pane]))):
+        hint = f"Choose another name, or end it with agentwatch session stop {name}"
+        raise errors.NameTaken(f"{before.user} has a session named {name}.", hint)
+    return before
+
+
+def _begin(machine: Machine, session: Session) -> None:
+    machine.agents.act_as(session.name, machine.clock())
+    machine.agents.save()
+    activity.forget(machine.home, session)
+    before = machine.sessions.get(session.name)
+    _change(machine, replace(session, wake_is_off=bool(before and before.wake_is_off)))
+
+
+def _change(machine: Machine, session: Session) -> Session:
+    machine.sessions.put(session)
+    with machine.transaction():
+        bells.reset(machine.store, session.name)
+    return session
+
+
+def _runnable(command: Sequence[str]) -> tuple[str, ...]:
+    """With its program's whole path, since tmux's server and the gateway have a PATH of their own."""
+    found = shutil.which(command[0])
+    if found is None:
+        raise errors.Usage(f"{command[0]!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
+    return tuple(map(_storable, (str(Path(found).absolute()), *command[1:])))
+
+
+def _place() -> tuple[str, str | None]:
+    """The current folder, and the name of the repository that it is in."""
+    here = Path.cwd()
+    repo = next((folder.name for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), None)
+    return _storable(str(here)), repo
+
+
+def _storable(word: str) -> str:
+    try:
+        word.encode()
+    except UnicodeEncodeError:
+        raise errors.Usage(f"{word!a} is not valid UTF-8.", "Rename it, or put the command into a script.") from None
+    return word

@@ -1,0 +1,125 @@
+"""What the daemon's threads share: their turns at the machine, its exchanges, and the rhythm of their work."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from agentwatch import errors, files, limits, logs
+from agentwatch.gateway.control import STARTING
+from agentwatch.machine import bells, exchange, lock
+from agentwatch.machine.client import Client
+from agentwatch.machine.home import Home
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.transport import HttpTransport
+from agentwatch.times import SECOND, Clock
+from agentwatch.update import moving
+from agentwatch.wire.exchange import Forecast
+
+TUNNEL = "tunnel"
+
+
+class Station:
+    """The daemon takes the machine's lock as any command does, and holds it no longer."""
+
+    def __init__(self, home: Home, clock: Clock) -> None:
+        self.home, self.clock = home, clock
+        self.stopping = threading.Event()
+        self.problems = {TUNNEL: STARTING}  # By the work that they stop.
+        self._changed = threading.Condition()
+        self._nudges = 0
+        # These belong to whichever thread has the lock.
+        self._lock: lock.Lock | None = None
+        self._transport: HttpTransport | None = None
+        self._findings = exchange.Findings()
+        self._forecasts: dict[str, Forecast] = {}
+
+    @property
+    def is_connected(self) -> bool:
+        return TUNNEL not in self.problems
+
+    @contextmanager
+    def visit(self) -> Iterator[Machine]:
+        with lock.held(self.home.lock, "gateway serve", limits.LOCK_WAIT) as held:
+            self._lock = held
+            with closing(Machine(self.home, self.clock)) as machine:
+                yield machine
+
+    def client(self, machine: Machine) -> Client:
+        if self._transport is None or self._transport.url != machine.settings.provisioner:
+            self._transport = HttpTransport(machine.settings.provisioner)
+        return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)
+
+    def sync(self, machine: Machine, keys_of: tuple[str, ...] = ()) -> exchange.Findings:
+        findings, forecasts = exchange.Findings(), bells.forecast_all(machine)
+        try:
+            exchange.sync(machine, self.client(machine), findings, keys_of)
+        except errors.Unreachable as error:
+            assert self._lock is not None
+            self._lock.report_outage(error.message)
+            raise
+        self._findings, self._forecasts = findings, forecasts
+        for queued, reason in findings.refused.items():
+            logs.warning("refused", type=queued.type, to=str(queued.recipient), reason=reason.code)
+        for fault in findings.set_aside:
+            logs.warning("set_aside", fault=fault)
+        if findings.moved_to and (note := moving.follow(machine, findings.moved_to)):
+            logs.info("moving", message=note)
+        self.nudge()
+        return findings
+
+    def flush(self, machine: Machine) -> exchange.Findings:
+        """Exchange if the provisioner has something to learn. While it is down, the tunnel does the trying."""
+        has_news = exchange.is_owed(machine, self._findings) or bells.forecast_all(machine) != self._forecasts
+        if has_news and self.is_connected:
+            with suppress(errors.Unreachable):
+                return self.sync(machine)
+        return exchange.Findings()
+
+    def nudge(self) -> None:
+        with self._changed:
+            self._nudges += 1
+            self._changed.notify_all()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.nudge()
+
+    def repeat(self, work: str, step: Callable[[], int | None]) -> None:
+        """Until the stop: a step, then a wait for a change, or for the pause that the step returns."""
+        while not self.stopping.is_set():
+            before, pause = self._stamp(), None
+            with self.reporting(work):
+                pause = step()
+            deadline = time.monotonic() + (pause or limits.GATEWAY_ROUND) / SECOND
+            with self._changed:
+                while not self.stopping.is_set() and self._stamp() == before and time.monotonic() < deadline:
+                    self._changed.wait(limits.GATEWAY_TICK / SECOND)
+
+    @contextmanager
+    def reporting(self, work: str) -> Iterator[None]:
+        """No failure ends the daemon. It shows in `health` while it lasts, and in the log once."""
+        try:
+            yield
+        except Exception as cause:
+            error = files.explain(cause) if isinstance(cause, OSError) else cause
+            words = f"{error.message} {error.hint}" if isinstance(error, errors.AgentwatchError) else repr(error)
+            if self.problems.get(work) != words:
+                logs.failure(work, error)
+            self.problems[work] = words
+        else:
+            if self.problems.pop(work, None):
+                logs.info("working", work=work)
+
+    def _stamp(self) -> tuple[int, ...]:
+        """Commands and hooks tell the daemon nothing. They only write, and it notices."""
+        home = self.home
+        return (self._nudges, *map(_written_at, (home.store, home.sessions, home.activity, home.clock)))
+
+
+def _written_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0

@@ -1,0 +1,33 @@
+"""The tunnel: a standing long poll, and an exchange whenever it ends."""
+
+from agentwatch.gateway.station import TUNNEL, Station
+from agentwatch.machine.patience import Patience
+from agentwatch.machine.polling import Poller
+from agentwatch.times import LAST_TIME
+from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.names import GATEWAY
+
+
+def keep_open(station: Station) -> None:
+    patience = Patience(LAST_TIME)
+    poller, is_in_doubt = Poller(patience), True
+    polled_from: Cursor | None = None
+    while not station.stopping.is_set():
+        with station.reporting(TUNNEL):
+            if is_in_doubt:  # Find out without the lock, or each try on a dead network would hold up commands.
+                with station.visit() as machine:
+                    client, cursor = station.client(machine), machine.cursor
+                client.wait(cursor, GATEWAY, 0)
+            with station.visit() as machine:
+                if is_in_doubt or machine.cursor == polled_from:  # Otherwise another exchange has pulled the news.
+                    station.sync(machine)
+                client, polled_from = station.client(machine), machine.cursor
+        if not station.is_connected:
+            is_in_doubt = True
+            patience.back_off()
+            continue
+        if is_in_doubt:
+            station.nudge()  # What was held back can go now.
+        is_in_doubt = True
+        with station.reporting(TUNNEL):
+            is_in_doubt = not poller.wait(client, polled_from, GATEWAY)

@@ -1,0 +1,1 @@
+"""The gateway's web viewer: sessions, threads and the Links page."""

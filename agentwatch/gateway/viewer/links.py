@@ -1,0 +1,123 @@
+"""The Links page.
+
+Whatever gives something asks for the password again. Browsers send a cookie of this host to every port on it, so any
+development server that an agent starts could collect a login.
+"""
+
+from collections.abc import Callable
+
+from starlette.responses import Response
+
+from agentwatch import errors, logs
+from agentwatch.gateway.station import Station
+from agentwatch.gateway.users import Users
+from agentwatch.machine import asking, linking
+from agentwatch.machine.machine import Machine
+from agentwatch.web.visit import Visit
+from agentwatch.wire import grants
+from agentwatch.wire.ids import typed_fingerprint, typed_id
+from agentwatch.wire.names import machine_name
+
+_DONE = {
+    "offer": "The offer is made. It lasts 7 days.",
+    "accept": "The link stands.",
+    "decline": "The offer is declined.",
+    "approve": "The request is approved.",
+    "reject": "The request is rejected.",
+    "grants": "The grants are saved.",
+    "remove": "It is removed.",
+}
+
+
+def show(station: Station, user: str, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
+    with station.visit() as machine:
+        links, now = machine.links, machine.clock()
+        requests = asking.waiting_for(machine, user)
+    return visit.page(
+        "links.html",
+        error,
+        notice=None if error else _DONE.get(visit.query.get("done", "")),
+        machine=machine.name,
+        fingerprint=machine.fingerprint,
+        user=user,
+        is_connected=station.is_connected,
+        links=[link for link in links.standing() if link.own_user == user],
+        offered=[link for link in links.offers_made(now) if link.own_user == user],
+        offers=links.offers_received(now),
+        requests=requests,
+        key_changed=links.key_changed,
+        grants=grants,
+    )
+
+
+def act(station: Station, user: str, visit: Visit) -> Response:
+    action = visit.field("action")
+    try:
+        with station.visit() as machine:
+            if action not in _DONE:
+                raise errors.Usage("The form names no action.", "Load the page again.")
+            form = _Form(station, machine, user, visit)
+            perform: Callable[[], None] = getattr(form, action)
+            perform()
+            for queued, reason in station.flush(machine).refused.items():
+                raise reason.error(queued.recipient)
+    except errors.AgentwatchError as error:
+        return show(station, user, visit, error)
+    logs.info("link", action=action, user=user, subject=visit.field("id") or visit.field("machine"))
+    return visit.redirect(f"/links?done={action}")
+
+
+class _Form:
+    """Has a method for each action."""
+
+    def __init__(self, station: Station, machine: Machine, user: str, visit: Visit) -> None:
+        self._station, self._machine, self._user, self._visit = station, machine, user, visit
+
+    def offer(self) -> None:
+        name, fingerprint = machine_name(self._visit.field("machine")), self._fingerprint
+        self._require_password()
+        keys = linking.keys_of(self._machine, name, self._station.sync(self._machine, keys_of=(name,)).keys)
+        linking.offer(self._machine, name, keys, fingerprint, self._user)
+
+    def accept(self) -> None:
+        self._require_password()
+        linking.accept(self._machine, self._id, self._fingerprint, self._user)
+
+    def decline(self) -> None:
+        linking.decline(self._machine, self._id)
+
+    def approve(self) -> None:
+        self._require_password()
+        asking.approve(self._machine, self._id, self._user, self._fingerprint)
+
+    def reject(self) -> None:
+        asking.reject(self._machine, self._id, self._user)
+
+    def grants(self) -> None:
+        """For all the user's links with that machine, or a second one would go on giving."""
+        chosen = tuple(grant for grant in grants.ALL if grant in map(self._visit.field, ("mail", "list", "boards")))
+        links = linking.named(self._machine, linking.named(self._machine, self._id, self._user)[0].machine, self._user)
+        if not all(grants.allow(link.gives, grant) for link in links for grant in chosen):
+            self._require_password()
+        linking.restate(self._machine, links, lambda given: given if set(given) == set(chosen) else chosen)
+
+    def remove(self) -> None:
+        linking.remove(self._machine, self._id, self._user)
+
+    @property
+    def _id(self) -> str:
+        return typed_id(self._visit.field("id"))
+
+    @property
+    def _fingerprint(self) -> str | None:
+        typed = self._visit.field("fingerprint").strip()
+        return typed_fingerprint(typed) if typed else None
+
+    def _require_password(self) -> None:
+        password = self._visit.field("password")
+        if not password:
+            raise errors.WrongPassword("Giving something takes your password.", "Nothing was changed.")
+        try:
+            Users(self._machine.home.users).check(self._user, password, self._visit.now)
+        except errors.WrongPassword as error:
+            raise errors.WrongPassword(error.message, "Nothing was changed.") from None

@@ -1,0 +1,43 @@
+"""A user's sessions, and their threads. Looking marks nothing read."""
+
+from starlette.responses import Response
+
+from agentwatch import errors, limits
+from agentwatch.gateway.sessions import describe
+from agentwatch.gateway.station import Station
+from agentwatch.machine import asking, messages, reading, threads
+from agentwatch.web.visit import Visit
+from agentwatch.wire.ids import typed_id
+
+
+def sessions(station: Station, user: str, visit: Visit) -> Response:
+    with station.visit() as machine:
+        own = [session for session in machine.sessions if session.user == user]
+        unread = {session.name: reading.count_unread(machine, session.name) for session in own}
+        latest = threads.latest(machine.store, [session.name for session in own], limits.ROWS)
+        waiting = len(asking.waiting_for(machine, user)) + len(machine.links.offers_received(machine.clock()))
+        name = machine.name
+    return visit.page(
+        "sessions.html",
+        machine=name,
+        user=user,
+        sessions=describe(station.home, own),
+        unread=unread,
+        latest=latest,
+        waiting=waiting,
+        problems=list(station.problems.values()),
+    )
+
+
+def thread(station: Station, user: str, visit: Visit) -> Response:
+    id = typed_id(visit.path_params["id"])
+    with station.visit() as machine:
+        own = (session.name for session in machine.sessions if session.user == user)
+        held = [message for name in own for message in threads.load(machine.store, name, id).messages]
+        # Several sessions can hold one message. Its recipient's row says best what became of it.
+        once = {m.id: m for m in sorted(held, key=lambda m: (m.folder != messages.COPY, m.folder == messages.IN))}
+        found = threads.Thread(id, sorted(once.values(), key=lambda message: (message.sent_at, message.seq)))
+        shown = [(message, messages.text_of(machine.store, message)) for message in found.messages[-limits.ROWS :]]
+    if not shown:
+        raise errors.UnknownId(f"No session of {user} holds a thread {id}.", "The first page lists the latest.")
+    return visit.page("thread.html", thread=found, shown=shown)

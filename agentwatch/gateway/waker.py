@@ -1,0 +1,110 @@
+"""Running the wake command of a session that hibernates, one run at a time, and telling senders if it goes wrong."""
+
+import os
+import subprocess
+import threading
+from collections import defaultdict
+
+from agentwatch import files, limits, logs, processes
+from agentwatch.doorbell import policy
+from agentwatch.gateway.station import Station
+from agentwatch.machine import bells, intake, messages, status
+from agentwatch.machine.agents import HOST_VARIABLES
+from agentwatch.machine.bells import Ring
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.sessions import Hibernation
+from agentwatch.times import SECOND
+from agentwatch.wire.items import Draft
+from agentwatch.wire.routes import WAKE
+
+DECLINED = os.EX_NOPERM  # The exit status with which a wake command says "not now".
+
+_NOT_INHERITED = (*HOST_VARIABLES, "TMUX", "TMUX_PANE")  # Or the run would pass for whoever started the gateway.
+
+
+class Waker:
+    def __init__(self, station: Station) -> None:
+        self._station = station
+        self._runs: dict[str, threading.Thread] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return any(run.is_alive() for run in list(self._runs.values()))
+
+    def step(self) -> None:
+        self._runs = {name: run for name, run in self._runs.items() if run.is_alive()}
+        with self._station.visit() as machine:
+            for session in machine.sessions:
+                if session.hibernation and session.name not in self._runs and (ring := bells.due(machine, session)):
+                    self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session.hibernation))
+                    self._runs[session.name].start()
+
+    def join(self) -> None:
+        for run in self._runs.values():
+            run.join()
+
+    def _wake(self, ring: Ring, hibernation: Hibernation) -> None:
+        station = self._station
+        exit_status = self._run(ring, hibernation)
+        logs.info("wake", session=ring.session.name, mail=len(ring.mail), status=exit_status)
+        # Until this is on record, no further run starts. One that the stop cut short is made again later.
+        while exit_status == 0 or not station.stopping.is_set():
+            with station.reporting("wake"), station.visit() as machine, machine.transaction():
+                _record(machine, ring, exit_status)
+            if "wake" not in station.problems or station.stopping.wait(limits.GATEWAY_ROUND / SECOND):
+                return
+
+    def _run(self, ring: Ring, hibernation: Hibernation) -> int | None:
+        """The exit status. None if it did not start, or had to be ended."""
+        name, log = ring.session.name, self._station.home.wake_logs / f"{ring.session.name}.log"
+        environ = {variable: value for variable, value in os.environ.items() if variable not in _NOT_INHERITED} | {
+            "AGENTWATCH_AGENT": name,
+            "AGENTWATCH_MAIL_IDS": " ".join(mail.id for mail in ring.mail),
+            "AGENTWATCH_MAIL_FROM": " ".join(
+                list(dict.fromkeys(str(mail.sender) for mail in ring.mail))[: limits.ROWS]
+            ),
+        }
+        try:
+            files.write_private(log, b"")
+            with log.open("ab") as output:
+                child = subprocess.Popen(
+                    hibernation.command,
+                    cwd=hibernation.directory,
+                    env=environ,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+        except Exception as error:
+            logs.warning("wake_not_started", session=name, cause=str(error))
+            return None
+        patience = limits.WAKE_DEADLINE + hibernation.eta * SECOND
+        return processes.wait(child, patience, unless=self._station.stopping.is_set)
+
+
+def _record(machine: Machine, ring: Ring, exit_status: int | None) -> None:
+    session, now = machine.sessions.get(ring.session.name), machine.clock()
+    if session is None or session.hibernation != ring.session.hibernation:
+        bells.count_ring(machine.store, ring.session.name, now)  # It is awake, and its agent has yet to be told.
+    elif exit_status == 0:
+        bells.rang(machine.store, ring, now)
+    else:
+        is_declined = exit_status == DECLINED
+        bells.failed(machine.store, session.name, policy.PAUSED if is_declined else policy.FAILING, now)
+        _tell_senders(machine, ring, "declined" if is_declined else "failing")
+
+
+def _tell_senders(machine: Machine, ring: Ring, trouble: str) -> None:
+    """Once for each mail, however often the command is tried."""
+    by_link = defaultdict(list)
+    for mail in ring.mail:
+        if bells.note_trouble(machine.store, mail, trouble):
+            by_link[mail.link].append(mail.id)
+    for id in by_link.pop(None, []):
+        if local := messages.sent(machine.store, id):
+            status.wake_went_wrong(machine.store, local, trouble, machine.clock())
+    for link in (link for link in machine.links.standing() if link.id in by_link):
+        for start in range(0, len(ids := by_link[link.id]), limits.RECEIPT_IDS):
+            named = tuple(ids[start : start + limits.RECEIPT_IDS])
+            intake.post(machine, Draft(WAKE, link.party(), link=link.id, state=trouble, ids=named))

@@ -1,0 +1,72 @@
+"""`agentwatch hook`: one event on stdin, and perhaps one notice on stdout."""
+
+import os
+import select
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch import limits
+from agentwatch.hooks import hosts, notices, pulling, turns
+from agentwatch.hooks.hosts import Event
+from agentwatch.machine.agents import Agents
+from agentwatch.machine.home import Home
+from agentwatch.machine.sessions import Sessions
+from agentwatch.times import SECOND, Clock, system_clock
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.fields import Fields
+
+
+def main(words: Sequence[str], clock: Clock = system_clock) -> int:
+    """Whatever goes wrong, the host's turn goes on. One line on stderr says what it was."""
+    try:
+        host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
+        event = hosts.read_event(Fields.parse(_stdin()), host)
+        if event and (notice := _notice(Home(Path.home()), event, clock)):
+            os.write(sys.stdout.fileno(), to_json(event.output(notice)) + b"\n")
+    except Exception as error:
+        with suppress(Exception):
+            os.write(sys.stderr.fileno(), f"agentwatch: the hook did nothing: {error!a:.300}\n".encode())
+    return 0
+
+
+def _notice(home: Home, event: Event, clock: Clock) -> str | None:
+    if home.is_tunnel:
+        return _in_session(home, event, clock)
+    if not (event.takes_notice and home.mailbox.exists()):
+        return None
+    found = Agents(home.agents).find({**os.environ, event.host.id_variable: event.conversation})
+    if found is None:
+        return None
+    pulling.pull_if_due(home, clock)
+    return notices.untold(home, found.name)
+
+
+def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
+    sessions, notice = Sessions(home.sessions), None
+    found = sessions.find(os.environ)
+    if found is None:
+        return None
+    session = sessions.require(found.name)
+    if found.source != "session":  # It runs in no pane of ours, so there is none to call idle.
+        return notices.untold(home, session.name) if event.takes_notice else None
+    if turns.is_from_a_guest(home, session, event, clock()):
+        return None
+    try:
+        notice = notices.untold(home, session.name) if event.takes_notice else None
+    finally:
+        goes_on = notice is not None and event.moment == hosts.STOPS
+        turns.record(home, session, event._replace(is_idle=False) if goes_on else event, clock())
+    return notice
+
+
+def _stdin() -> bytes:
+    data, deadline = b"", time.monotonic() + limits.HOOK_PATIENCE / SECOND
+    while select.select([sys.stdin], [], [], max(0, deadline - time.monotonic()))[0] and time.monotonic() < deadline:
+        chunk = os.read(sys.stdin.fileno(), limits.MIB)
+        if not chunk:
+            break
+        data += chunk
+    return data

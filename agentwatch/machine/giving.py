@@ -1,0 +1,38 @@
+"""What this machine gives another. On a tunnel machine each user gives for their own sessions and boards."""
+
+from agentwatch.machine import outbox
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import Store
+from agentwatch.wire import grants
+from agentwatch.wire.grants import Grants
+from agentwatch.wire.items import Item, Party
+from agentwatch.wire.links import Link, Side
+
+
+def users_who_give(machine: Machine, to: Party, grant: str) -> set[str | None]:
+    return {link.own_user for link in machine.links.standing_with(to) if grants.allow(link.gives, grant)}
+
+
+def to_the_sender_of(machine: Machine, item: Item) -> Grants | None:
+    """A sender cannot know whose session it writes to. So that user's link counts, whichever the letter took."""
+    link = machine.links.get(item.route.link)
+    if link is None:
+        return None
+    session, links = machine.sessions.get(item.route.recipient.agent), [link]
+    if session and session.user != link.own_user:
+        links = [other for other in machine.links.standing_with(link.party()) if other.own_user == session.user]
+    return tuple(grant for link in links for grant in _at_the_cursor(machine.store, link))
+
+
+def note(store: Store, link: str | None, side: Side) -> None:
+    """The store has seen one of the machine's own statements."""
+    if side.number >= outbox.signed(store, link):
+        outbox.note_signed(store, link, side.number)
+        store.put(f"gave {link}", " ".join(side.grants))
+
+
+def _at_the_cursor(store: Store, link: Link) -> Grants:
+    """A new store has to admit the mail that came before a grant was taken away."""
+    gave = store.get(f"gave {link.id}")
+    is_behind = link.mine and outbox.signed(store, link.id) < link.mine.number
+    return tuple(gave.split()) if is_behind and gave is not None else link.gives
