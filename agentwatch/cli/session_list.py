@@ -38,7 +38,7 @@ def listing(run: Run) -> None:
 
     found: dict[str, _Found] = {}
     with run.visit() as machine:
-        own, now = machine.name, machine.clock()
+        own = machine.name
         is_own_wanted = machine.is_tunnel and (at is None or at.machine == own)
         sessions, gateways = list(machine.sessions), []
         if wants_all or not is_own_wanted:
@@ -54,7 +54,7 @@ def listing(run: Run) -> None:
     found = ({own: _own(run, own, sessions)} if is_own_wanted else {}) | dict(sorted(found.items()))
     if at and isinstance(failure := found[at.machine], errors.AgentwatchError):
         raise failure
-    _show(run, found, now)
+    _show(run, found, machine.clock())
 
 
 def _own(run: Run, machine: str, sessions: list[Session]) -> _List:

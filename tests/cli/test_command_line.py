@@ -21,7 +21,7 @@ SERVER = {
     "platformdirs",
 }
 ID = "0" * 20
-SAMPLES = {"ID": ID, "OFFER_ID": ID, "THREAD": ID, "TO": "b/x"}
+SAMPLES = {"ID": ID, "OFFER_ID": ID, "THREAD": ID, "TO": "b/x", "MACHINE/PROJECT": "b/x", "GRANT": "mail.list"}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ def test_an_offer_accepted_makes_a_link_and_both_ends_show_the_fingerprints(alph
     assert gamma.error("link", "accept", offer["id"], "--fingerprint", gamma.fingerprint)["code"] == "wrong_fingerprint"
 
     gamma.ok("link", "accept", offer["id"][:8], "--fingerprint", alpha.fingerprint)
-    grants = {"id": offer["id"], "user": None, "gives": ["mail.sessions"], "holds": ["mail.sessions"]}
+    grants = {"id": offer["id"], "user": None, "own_user": None, "gives": ["mail.sessions"], "holds": ["mail.sessions"]}
     for host, other in ((alpha, gamma), (gamma, alpha)):
         listing = host.json("link", "list")
         assert listing["links"] == [grants | {"machine": other.name, "fingerprint": other.fingerprint}]

@@ -193,7 +193,7 @@ def test_a_download_cut_anywhere_runs_nothing(machine):
     ("words", "status", "said"),
     [
         ([], 2, "--mailbox  "),
-        (["--gateway"], 2, "Unknown argument"),
+        (["--tunnel"], 2, "Unknown argument"),
         (["--mailbox"], 2, "--provisioner URL"),
         (["--mailbox", "--provisioner"], 2, "Usage"),
         (["--mailbox", "--provisioner", "http://example.invalid"], 1, "must start with https://"),
@@ -214,3 +214,29 @@ def test_it_says_when_there_is_no_python_and_spares_another_agentwatch(machine, 
     machine.layout.program.write_text("from pip")
     assert "did not come from this installer" in machine.installer(UNFILLED, "--uninstall").err
     assert machine.layout.program.read_text() == "from pip"
+
+
+def test_a_gateway_install_has_its_packages_and_a_service(provisioner, operator, tmp_path):
+    """systemctl is a stand-in that takes notes."""
+    calls, tools = tmp_path / "calls", tmp_path / "100% tools"
+    tools.mkdir()
+    (tools / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> {calls}\necho "HOME=$HOME"\n')
+    (tools / "systemctl").chmod(0o700)
+    path = f"{tools}:{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
+    with closing(Installed(tmp_path / "home", PATH=path)) as machine:
+        result = machine.installer(operator.script(), "--gateway", PATH=path)
+        assert (result.status, result.out.splitlines()[-1][-29:]) == (0, "register --name NAME --tunnel")
+        unit = machine.home / ".config/systemd/user/agentwatch-gateway.service"
+        assert f'Environment="PATH={path.replace("%", "%%")}"' in unit.read_text()
+        assert calls.read_text().splitlines()[-1] == f"--user enable {unit.name}"
+
+        invite = json.dumps(provisioner.json("invite", "taylor", "--tunnel")).encode()
+        assert "gateway is started" in machine.ok("register", "--tunnel", "--invite-file", "-", stdin=invite)
+        assert calls.read_text().splitlines()[-1] == f"--user restart {unit.name}"
+        gateway = machine.start("gateway", "serve", "--json", "--listen", "127.0.0.1:0")
+        url = json.loads(gateway.stdout.readline())["listening"]
+        assert "has no user yet" in httpx.get(f"{url}/login", trust_env=False).text
+
+        assert "Use --gateway" in machine.installer(UNFILLED, "--mailbox").err
+        machine.installer(UNFILLED, "--uninstall", PATH=path)
+        assert (calls.read_text().splitlines()[-1], unit.exists()) == (f"--user disable --now {unit.name}", False)

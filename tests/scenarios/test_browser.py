@@ -4,39 +4,21 @@ import re
 
 import pytest
 import standardwebhooks
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agentwatch.doorbell import prompts
 from tests.support.browser import PASSWORD
+from tests.support.chromium import assert_readable, chromium
 from tests.support.releases import ReleaseServer
 from tests.support.servers import Answer, Receiver
-from tests.support.shell import PATIENCE, finish, need
+from tests.support.shell import finish
 from tests.support.world import link
-
-# The worst contrast of any text against what is behind it, as WCAG measures it.
-CONTRAST = """() => {
-  const light = (color) => color.match(/[\\d.]+/g).slice(0, 3).map((c) => c / 255)
-    .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
-    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
-  const behind = (node) => ((color) => (color.startsWith("rgba") ? behind(node.parentElement) : color))
-    (getComputedStyle(node).backgroundColor);
-  const ratios = [...document.querySelectorAll("body *")].filter((node) => node.innerText)
-    .map((node) => light(getComputedStyle(node).color) / light(behind(node)));
-  return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
-}"""
 
 
 @pytest.fixture
 def page(provisioner):
     """Logged in through the set-up link, by keyboard."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=need("chromium"))
-        page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
-        expect.set_options(timeout=PATIENCE * 1000)
-        complaints, asked_for = [], []
-        page.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda request: asked_for.append(request.url))
+    with chromium(provisioner.url) as page:
         page.goto(provisioner.setup_url)
         expect(page.get_by_label("Password", exact=True)).to_be_focused()
         page.keyboard.type(PASSWORD)
@@ -44,9 +26,6 @@ def page(provisioner):
         page.keyboard.type(f"{PASSWORD}\n")
         expect(page.get_by_role("heading", name="Overview")).to_be_visible()
         yield page
-        browser.close()
-    assert [text for text in complaints if "status of 400" not in text] == []  # Such as a breach of the CSP.
-    assert [url for url in asked_for if not url.startswith(provisioner.url)] == []
 
 
 def press(page, name):
@@ -162,15 +141,6 @@ def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark(provisioner, a
     doorbell.ring(1)
     alpha.add_agent("w" * 32)
     provisioner.ok("reserve", "w" * 32)
-    page.set_viewport_size({"width": 320, "height": 600})
     for path in ("", "machines/alpha", "machines/beta", f"machines/{'w' * 32}", "audit", "settings", "approve?code=x"):
         page.goto(f"{provisioner.url}/{path}")
-        page.evaluate("document.querySelectorAll('details').forEach((node) => (node.open = true))")
-        assert page.evaluate("document.documentElement.scrollWidth") == 320, path
-        assert page.locator("input:visible, select").evaluate_all("(all) => all.every((node) => node.labels.length)")
-        backgrounds = set()
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-            assert page.evaluate(CONTRAST) >= 4.5, (path, scheme)
-        assert len(backgrounds) == 2
+        assert_readable(page)

@@ -188,7 +188,7 @@ def test_junk_cannot_fill_the_disk(beta, proxy):
 def test_an_item_that_was_set_aside_is_tried_again_after_an_update(alpha, beta, monkeypatch):
     id = alpha.send("beta/manager")
     with monkeypatch.context() as older_build:
-        older_build.setattr("agentwatch.wire.admission.LETTERS", ())
+        older_build.setattr("agentwatch.wire.admission.TYPES", ())
         older_build.setattr("agentwatch.machine.entries.VERSION", "0.0.1")
         assert (beta.inbox(), beta.inbox()) == ([], [])
     assert (beta.inbox(), faults(beta), alpha.state(id)) == ([id], [], "delivered")

@@ -35,7 +35,7 @@ class Browser:
     def csrf(self, page="/"):
         return re.search(r'name="csrf" value="(\w+)"', self.get(page).text)[1]
 
-    def submit(self, action, page="/", **fields):
+    def submit(self, action, page="/", /, **fields):
         return self.client.post(action, data={"csrf": self.csrf(page), **fields})
 
     def is_logged_in(self):

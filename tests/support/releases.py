@@ -78,6 +78,7 @@ class ReleaseServer(Server):
         return {
             "agentwatch.py": (REPOSITORY / "releases/bootstrap.py").read_bytes(),
             "requirements.txt": "\n".join(lines).encode(),
+            "requirements-gateway.txt": "\n".join(lines).encode(),
             "lib/agentwatch/__init__.py": (BORROW + trial).encode(),
             "lib/agentwatch/version.py": f"VERSION = {version!r}".encode(),
         }
@@ -106,12 +107,12 @@ class Installed(Shell):
     def run(self, *words, **options):
         return self.spawn(*map(str, words), **options)
 
-    def install_small(self, server):
+    def install_small(self, server, role="mailbox"):
         """The installer's second half alone, for builds that `ReleaseServer` made."""
         with tempfile.TemporaryDirectory() as work, mock.patch.dict("os.environ", self.env, clear=True):
             Path(work, "manifest.json").write_bytes(server.shelf.manifest_path("stable").read_bytes())
             with mock.patch("shutil.which", return_value=None):
-                assert install.main(Path(work), server.url, "mailbox") == 0
+                assert install.main(Path(work), server.url, role) == 0
 
     def installer(self, script, *words, **env):
         self.home.mkdir(exist_ok=True)

@@ -95,10 +95,10 @@ class Shell:
         return result.out
 
     def json(self, *words, **options):
-        return json.loads(self.ok(*words, "--json", **options))
+        return json.loads(self.ok("--json", *words, **options))
 
     def error(self, *words, status=1, **options):
-        result = self.run(*words, "--json", **options)
+        result = self.run("--json", *words, **options)
         assert result.status == status, result
         assert result.json["error"]["hint"]
         return result.json["error"]

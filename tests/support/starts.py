@@ -10,7 +10,7 @@ AGENTS = {"alpha": "sol", "beta": "manager", "taylor": None}
 
 
 class Starts:
-    """`empty`; `alpha`, which has that machine; `beta`, which has both, linked; and `taylor`, which adds that tunnel machine."""
+    """`empty`; `alpha`, which has that machine; `beta`, which has both, linked; `taylor`, with that tunnel too."""
 
     def __init__(self, folder):
         self._folder, self._fingerprints, self._in_postgres = folder, {}, set()

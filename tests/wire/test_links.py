@@ -118,8 +118,8 @@ def test_old_and_unknown_items_are_not_admitted(a, b):
     assert admitted(b, a.mail(b, link), NOW + limits.HOLD)
     with pytest.raises(Malformed, match="expired"):
         admitted(b, a.mail(b, link), NOW + limits.HOLD + HOUR)
-    with pytest.raises(Malformed, match="knows no item of the type call"):
-        admitted(b, a.item("call", b.party(), link=link))
+    with pytest.raises(Malformed, match="knows no item of the type telegram"):
+        admitted(b, a.item("telegram", b.party(), link=link))
 
 
 def test_a_sender_cannot_claim_a_kind(a, b):

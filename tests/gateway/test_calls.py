@@ -1,0 +1,138 @@
+"""A call runs at most once, never after its deadline, and its caller hears the truth. Here `bd` is a script."""
+
+import os
+import signal
+from functools import partial
+
+import pytest
+
+from agentwatch import limits
+from agentwatch.cli.calling import Waiting
+from agentwatch.times import MINUTE
+from agentwatch.wire import grants
+from tests.support.servers import Answer
+from tests.support.shell import finish, until
+
+CREATE = ("board", "bd", "taylor/app", "create", "A task")
+
+
+class Script:
+    def __init__(self, folder):
+        self.program, self._runs = folder / "bd", folder / "runs"
+        (folder / ".beads").mkdir(parents=True)
+        self._runs.touch()
+        self.does("")
+
+    def does(self, line):
+        self.program.write_text(f'#!/bin/sh\necho $$ "$@" >> runs\n{line}\n')
+        self.program.chmod(0o700)
+
+    @property
+    def runs(self):
+        return [line.split(" ", 1)[1] for line in self._runs.read_text().splitlines()]
+
+    @property
+    def pid(self):
+        return int(self._runs.read_text().splitlines()[-1].split()[0])
+
+
+@pytest.fixture
+def bd(taylor, beta, tmp_path):
+    script = Script(tmp_path / "app")
+    taylor.ok("board", "add", "app", script.program.parent, PATH=str(script.program.parent))
+    taylor.gives(beta, grants.MAIL, grants.BOARDS_WRITE)
+    return script
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(limits, "CALL_LIFE", 700)
+    monkeypatch.setattr(limits, "CALL_RETURN", 0)
+
+
+def test_with_no_gateway_the_error_is_prompt_and_nothing_is_queued(provisioner, taylor, beta, bd):
+    assert beta.error(*CREATE)["code"] == "gateway_asleep"
+    with provisioner.down():
+        assert beta.error(*CREATE)["code"] == "unreachable"
+    assert beta.json("mail", "outbox")["items"] == []
+    taylor.serve()
+    beta.ok(*CREATE)
+    assert bd.runs == ["--actor=link:beta/manager create -- A task"]
+    taylor.kill()
+
+    taylor.serve()  # With nothing to do, so that it is in its poll, and the provisioner sees it hang up.
+    polls = partial(provisioner.query, "SELECT 1 FROM listeners WHERE agent = '*' AND until > ?")
+    until(lambda: polls(provisioner.clock() + limits.LONG_POLL))
+    taylor.kill()
+    until(lambda: not polls(0))
+    assert beta.error("session", "list", "--at", "taylor")["code"] == "gateway_asleep"
+
+
+def test_a_call_that_a_frozen_gateway_finds_late_is_not_run(provisioner, gateway, beta, bd, impatient):
+    with gateway.locked():  # So that it does not freeze with the lock.
+        os.kill(gateway.process.pid, signal.SIGSTOP)
+    error = beta.error(*CREATE)
+    assert (error["code"], "may have happened" in error["message"]) == ("outcome_unknown", True)
+    assert beta.error("board", "projects", "taylor")["code"] == "timeout"
+    os.kill(gateway.process.pid, signal.SIGCONT)
+    until(lambda: len(gateway.events("call")) == 2)
+    assert ([event["error"] for event in gateway.events("call")], bd.runs) == (["timeout"] * 2, [])
+
+
+@pytest.mark.parametrize("loses_its_store", [False, True])
+def test_a_call_that_was_started_is_not_run_again(gateway, beta, bd, loses_its_store):
+    bd.does("exec sleep 600")
+    caller = beta.start(*CREATE, "--json")
+    until(lambda: bd.runs)
+    gateway.kill()
+    os.kill(bd.pid, signal.SIGKILL)
+    if loses_its_store:
+        gateway.paths.store.unlink()
+    gateway.serve()
+    error = finish(caller).json["error"]
+    assert (error["code"], "no result on record" in error["message"], len(bd.runs)) == ("outcome_unknown", True, 1)
+
+
+def test_a_call_whose_post_lost_its_answer_runs_once(gateway, beta, bd, proxy):
+    beta.point_at(proxy.url)
+    lost = []
+
+    def lose_answers(request):
+        answer = proxy.forward(request)
+        if b'"posts":[{' in request.body and len(lost) < 4:  # More than one exchange's own tries.
+            lost.append(answer)
+            return Answer(502)
+        return answer
+
+    proxy.answer = lose_answers
+    assert (beta.run(*CREATE).status, len(lost), len(bd.runs)) == (0, 4, 1)
+
+
+def test_a_killed_callers_call_is_not_sent_by_the_next_command(gateway, beta, bd, monkeypatch):
+    with monkeypatch.context() as killed:
+        killed.setattr(Waiting, "_exchange", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert beta.run(*CREATE).status == 130
+    assert beta.query("SELECT type FROM posts WHERE pending") == [("call",)]
+    beta.ok("board", "bd", "taylor/app", "status")
+    assert bd.runs == ["--actor=link:beta/manager status"]
+
+
+def test_bd_has_a_time_limit_and_an_output_limit(provisioner, gateway, beta, bd, monkeypatch):
+    bd.does(r"exec yes $(printf '\033[2J')")
+    shown = beta.ok("board", "bd", "taylor/app", "list")
+    assert (len(shown) < limits.PAGE_BYTES, "\x1b" in shown, "is cut" in shown.splitlines()[-1]) == (True, False, True)
+    bd.does("echo no database >&2; exit 1")
+    assert beta.error("board", "next", "--at", "taylor/app")["message"] == "taylor: bd failed: no database."
+
+    bd.does("exec sleep 600")
+    monkeypatch.setattr(limits, "CALL_LIFE", 1500)
+    error = beta.error(*CREATE)
+    assert (error["code"], error["message"].startswith("taylor: bd did not finish")) == ("outcome_unknown", True)
+    with pytest.raises(ProcessLookupError):
+        os.kill(bd.pid, 0)
+
+    # A gateway counts as awake only while it polls.
+    with gateway.locked():
+        os.kill(gateway.process.pid, signal.SIGSTOP)
+    provisioner.advance(2 * MINUTE)
+    assert beta.error(*CREATE)["code"] == "gateway_asleep"

@@ -1,0 +1,115 @@
+"""The typed notice, in a real tmux."""
+
+import os
+import pty
+import re
+import subprocess
+
+from agentwatch.times import MINUTE
+from tests.support.shell import until
+
+NOTICE = re.compile(r"agentwatch: mail waits for this session\. The command that reads it: \S.*agentwatch mail get")
+
+
+def wake(host, id):
+    return host.json("mail", "status", id)["wake"]
+
+
+def until_wake(host, id, state, words):
+    until(lambda: (found := wake(host, id))["state"] == state and words in found["detail"])
+
+
+def test_only_an_idle_agent_is_typed_at_and_the_sender_is_told(provisioner, gateway, beta):
+    sol = gateway.session("sol")
+    beta.add_agent("rm-rf")
+    first = beta.send("taylor/sol", "; rm -rf ~\n", AGENTWATCH_AGENT="rm-rf")
+    until_wake(beta, first, "none", "no hook has reported")
+    until(lambda: beta.state(first) == "delivered")
+
+    assert first in gateway.hook("sol", "UserPromptSubmit")
+    until_wake(beta, first, "delayed", "at work")
+    gateway.ok("session", "wake", "off", **sol)
+    gateway.hook("sol", "Stop")
+    assert wake(beta, first)["state"] == "declined"
+
+    gateway.tmux("copy-mode", "-t", "sol")
+    gateway.ok("session", "wake", "on", "sol")
+    until_wake(beta, first, "delayed", "someone is using")
+    assert (gateway.events("typed"), gateway.tmux("capture-pane", "-pt", "sol")) == ([], "")
+
+    gateway.tmux("send-keys", "-t", "sol", "-X", "cancel")
+    (notice,) = until(lambda: gateway.typed("sol"))
+    assert NOTICE.fullmatch(notice)
+    until_wake(beta, first, "ringing", "was given notice")
+
+    # While that mail is unread, later mail joins one notice a minute after.
+    sent = [beta.json("mail", "send", "taylor/sol", "--text", "more") for _ in range(3)]
+    assert {each["wake"]["state"] for each in sent} == {"delayed"}
+    until(lambda: beta.state(sent[-1]["id"]) == "delivered")
+    assert gateway.typed("sol") == [notice]
+    provisioner.advance(MINUTE + 3000)
+    gateway.ok("link", "list")
+    until(lambda: gateway.typed("sol") == [notice] * 2)
+
+    gateway.get(**sol)
+    rex = gateway.session("rex")
+    assert gateway.json("mail", "send", "sol", "--text", "local", **rex)["wake"]["state"] == "ringing"
+    until(lambda: gateway.typed("sol") == [notice] * 3)
+
+    gateway.tmux("kill-session", "-t", "sol")
+    until(lambda: "not running" in beta.json("mail", "send", "taylor/sol", "--text", "x")["wake"]["detail"])
+    gateway.kill()
+    provisioner.advance(MINUTE)
+    until(
+        lambda: "gateway is not connected" in beta.json("mail", "send", "taylor/rex", "--text", "x")["wake"]["detail"]
+    )
+
+
+def test_nothing_is_typed_where_a_person_has_just_typed(taylor, beta):
+    taylor.serve().session("sol")
+    taylor.hook("sol", "Stop")
+    keyboard, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    person = subprocess.Popen(["tmux", "attach", "-t", "sol"], env=taylor.env | {"TERM": "xterm"}, **streams)
+    try:
+        until(lambda: taylor.tmux("list-clients"))
+        os.write(keyboard, b"mine\r")
+        until(lambda: taylor.typed("sol"))
+        id = beta.send("taylor/sol")
+        until_wake(beta, id, "delayed", "someone is using")
+        assert taylor.typed("sol") == ["mine"]
+        taylor.kill()
+        taylor.serve(TYPING_PAUSE=1)
+        until(lambda: len(taylor.typed("sol")) == 2)
+    finally:
+        person.kill()
+        person.wait()
+        os.close(keyboard)
+        os.close(terminal)
+
+
+def test_a_shell_that_an_idle_agent_left_behind_is_not_typed_at(gateway, beta):
+    gateway.ok("session", "start", "sol", "--", "bash", "--norc", "--noprofile")
+
+    def runs(program):
+        return gateway.tmux("display", "-pt", "sol", "#{pane_current_command}") == program
+
+    until(lambda: runs("bash"))
+    gateway.tmux("send-keys", "-t", "sol", "cat", "Enter")
+    until(lambda: runs("cat"))
+    gateway.hook("sol", "Stop")
+    assert gateway.state_of("sol") == "idle"
+    gateway.tmux("send-keys", "-t", "sol", "C-c")
+    until(lambda: runs("bash"))
+    until_wake(beta, beta.send("taylor/sol"), "delayed", "someone is using")
+    assert (gateway.state_of("sol"), gateway.events("typed")) == ("running", [])
+
+
+def test_enter_is_withheld_if_the_agent_stops_being_idle(taylor, beta):
+    taylor.serve(ENTER_DELAY=1500).session("sol")
+    taylor.hook("sol", "Stop")
+    beta.send("taylor/sol")
+    until(lambda: "mail waits" in taylor.tmux("capture-pane", "-pt", "sol"))
+    taylor.hook("sol", "Notification", notification_type="permission_prompt")
+    assert [event["entered"] for event in until(lambda: taylor.events("typed"))] == [False]
+    assert taylor.typed("sol") == []

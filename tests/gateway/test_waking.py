@@ -1,0 +1,75 @@
+"""Hibernation, and the wake command."""
+
+import os
+
+from agentwatch.times import MINUTE
+from tests.support.shell import PROGRAM, until
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def test_mail_runs_the_command_one_at_a_time_with_ids_and_names_only(gateway, beta, tmp_path):
+    sol, runs, gate = gateway.session("sol"), tmp_path / "runs", tmp_path / "gate"
+    gateway.hook("sol", "Stop")
+    os.mkfifo(gate)
+    script = 'env > "$0.env"; echo $AGENTWATCH_AGENT $AGENTWATCH_MAIL_FROM $AGENTWATCH_MAIL_IDS $2 >> "$0"; cat "$1"'
+    gateway.ok("session", "hibernate", "sol", "--eta", "40", "--", "sh", "-c", script, runs, gate)
+    assert gateway.state_of("sol") == "hibernating"
+    sent = beta.json("mail", "send", "taylor/sol", "--text", "a secret text")
+    assert (sent["wake"]["state"], sent["wake"]["detail"][-19:]) == ("ringing", "it takes about 40 s")
+    until(lambda: lines(runs))
+    assert "secret text" not in runs.with_suffix(".env").read_text()
+
+    later = [beta.send("taylor/sol") for _ in range(2)]
+    until(lambda: beta.state(later[-1]) == "delivered")
+    gateway.get(sent["id"], **sol)
+    assert lines(runs) == [f"sol beta/manager {sent['id']}"]
+    gate.write_text("")
+    until(lambda: lines(runs)[1:] == [f"sol beta/manager {' '.join(later)}"])
+    gate.write_text("")
+    until(lambda: len(gateway.events("wake")) == 2)
+    assert gateway.typed("sol") == []
+
+
+def test_a_command_that_starts_the_session_again_is_followed_by_the_notice(gateway, beta):
+    gateway.session("sol")
+    old, again = gateway.pane("sol"), ("sh", "-c", 'env > "$0.env"; exec cat >> "$0"', gateway.home / "sol.typed")
+    gateway.ok("session", "hibernate", "sol", "--", PROGRAM, "session", "start", "sol", "--", *again)
+    beta.send("taylor/sol")
+    assert [event["status"] for event in until(lambda: gateway.events("wake"))] == [0]
+    assert (gateway.state_of("sol"), gateway.pane("sol") == old) == ("running", False)
+    assert "AGENTWATCH_" not in until((gateway.home / "sol.typed.env").read_text)
+    gateway.hook("sol", "SessionStart", source="resume")
+    until(lambda: gateway.typed("sol"))
+
+
+def test_failed_and_declined_wakes_reach_the_sender_once(provisioner, taylor, beta, tmp_path):
+    taylor.serve(RING_RETRY_FIRST=20, WAKE_DEADLINE=200).session("sol")
+    rex, script = taylor.session("rex"), tmp_path / "wake"
+    script.write_text("echo it broke; exit 3")
+    taylor.ok("session", "hibernate", "sol", "--", "sh", script)
+    remote, local = beta.send("taylor/sol"), taylor.send("sol", **rex)
+
+    def tried(status, times=1):
+        until(lambda: [event["status"] for event in taylor.events("wake")].count(status) >= times)
+
+    tried(3, times=3)
+    script.write_text("exec sleep 600")
+    tried(None)
+    assert beta.json("mail", "status", remote)["wake"]["state"] == "failing"
+    for notices, id in ((beta.get(), remote), (taylor.get(**rex), local)):
+        assert [(each["kind"], id in each["text"], "failed" in each["text"]) for each in notices] == [("notice", 1, 1)]
+
+    script.write_text("echo not now; exit 77")
+    until(lambda: beta.json("mail", "status", remote)["wake"]["state"] == "declined")
+    assert (taylor.paths.wake_logs / "sol.log").read_text() == "not now\n"
+    assert len(until(beta.inbox)) == 1
+
+    script.write_text(f"{PROGRAM} mail get")
+    taylor.kill()
+    provisioner.advance(16 * MINUTE)
+    taylor.serve()
+    until(lambda: beta.state(remote) == "read")
+    assert (beta.inbox(), taylor.inbox(**rex)) == ([], [])  # The news is stale, so it is withdrawn.

@@ -1,0 +1,50 @@
+"""A real browser."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.shell import PATIENCE, need
+
+# The worst contrast of any text against what is behind it, as WCAG measures it.
+CONTRAST = """() => {
+  const light = (color) => color.match(/[\\d.]+/g).slice(0, 3).map((c) => c / 255)
+    .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const behind = (node) => ((color) => (color.startsWith("rgba") ? behind(node.parentElement) : color))
+    (getComputedStyle(node).backgroundColor);
+  const ratios = [...document.querySelectorAll("body *")].filter((node) => node.innerText)
+    .map((node) => light(getComputedStyle(node).color) / light(behind(node)));
+  return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
+}"""
+
+
+@contextmanager
+def chromium(site):
+    """A page that must raise no error, and ask for nothing from elsewhere."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=need("chromium"))
+        page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
+        expect.set_options(timeout=PATIENCE * 1000)
+        complaints, asked_for = [], []
+        page.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", lambda request: asked_for.append(request.url))
+        yield page
+        browser.close()
+    assert [text for text in complaints if "status of 400" not in text] == []  # Such as a breach of the CSP.
+    assert [url for url in asked_for if not url.startswith(site)] == []
+
+
+def assert_readable(page):
+    """On a narrow phone, in light and in dark, with every field labelled."""
+    page.set_viewport_size({"width": 320, "height": 600})
+    page.evaluate("document.querySelectorAll('details').forEach((node) => (node.open = true))")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320, page.url
+    assert page.locator("input:visible, select").evaluate_all("(all) => all.every((node) => node.labels.length)")
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert page.evaluate(CONTRAST) >= 4.5, (page.url, scheme)
+    assert len(backgrounds) == 2
