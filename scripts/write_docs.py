@@ -8,6 +8,7 @@ from agentwatch.errors import CATALOGUE
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- The rest is written by `make docs`. -->\n\n"
+NEEDS = {Need.AGENT: "Needs an agent.", Need.MAILBOX: "Mailbox machines only.", Need.GATEWAY: "Tunnel machines only."}
 
 
 def commands() -> list[str]:
@@ -15,7 +16,7 @@ def commands() -> list[str]:
     for title, section in SECTIONS.items():
         lines += [f"## {title}", ""]
         for command in section:
-            needs = " Needs an agent." if Need.AGENT in command.needs else ""
+            needs = "".join(f" {words}" for need, words in NEEDS.items() if need in command.needs)
             lines += [f"### {command.name}", "", f"    {command.usage}", "", command.summary + needs, ""]
             own = [arg for arg in command.args if not arg.name.startswith("[--data")]  # The page explains these once.
             lines += [f"- `{arg.name.strip('[]')}`: {arg.explained}" for arg in own]
