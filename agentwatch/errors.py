@@ -69,7 +69,7 @@ class MissingExtra(AgentwatchError, code="missing_extra"):
 
 
 class Timeout(AgentwatchError, code="timeout"):
-    """A wait ended at its time limit."""
+    """A wait ended at its time limit, or a call at its deadline."""
 
     hint = "Run the command again to go on waiting."
 
@@ -296,7 +296,10 @@ class OwnAgent(AgentwatchError, code="own_agent"):
 class UnknownAgent(AgentwatchError, code="unknown_agent"):
     """The machine has no agent of that name."""
 
-    hint = "Check the spelling. An agent exists once it has registered, pulled or sent on its machine."
+    hint = (
+        "Check the spelling. An agent exists once it has registered, pulled or sent on its machine. "
+        "For a tunnel machine's: agentwatch session list --at MACHINE"
+    )
 
 
 class UnknownId(AgentwatchError, code="unknown_id"):
@@ -390,7 +393,7 @@ class GatewayAsleep(AgentwatchError, code="gateway_asleep"):
 
 
 class OutcomeUnknown(AgentwatchError, code="outcome_unknown"):
-    """A write got no result, so it may have happened. It will not happen later."""
+    """A write got no result, so it may have happened. It will not start later."""
 
     hint = "Look at the board before you repeat it."
 
@@ -416,7 +419,7 @@ class TaskUnfit(AgentwatchError, code="task_unfit"):
 class NotAllowed(AgentwatchError, code="not_allowed"):
     """That `bd` command or flag does not run over a link."""
 
-    hint = "The message lists those that do."
+    hint = "Use another, or ask that machine's operator to run it."
 
 
 class BoardFailed(AgentwatchError, code="board_failed"):
@@ -431,7 +434,7 @@ class BoardFailed(AgentwatchError, code="board_failed"):
 class GatewayDown(AgentwatchError, code="gateway_down"):
     """This machine's gateway does not run, does not answer, or cannot do all its work."""
 
-    hint = "Start it with agentwatch restart, or in the foreground with agentwatch gateway serve"
+    hint = "If it is a service, agentwatch restart starts it. Otherwise keep this running: agentwatch gateway serve"
 
 
 class UnknownUser(AgentwatchError, code="unknown_user"):
@@ -443,13 +446,19 @@ class UnknownUser(AgentwatchError, code="unknown_user"):
 class WrongPassword(AgentwatchError, code="wrong_password"):
     """That is not the user's password."""
 
-    hint = "Only the operator can do this. Ask them to."
+    hint = 'An agent asks its operator to do this. The operator pipes it in: read -rs P; echo "$P" | ...'
 
 
 class NameTaken(AgentwatchError, code="name_taken"):
     """A session, a user or a board has that name already, or a gateway runs already."""
 
     hint = "Choose another name."
+
+
+class StartFailed(AgentwatchError, code="start_failed"):
+    """A session's program failed in its first moments."""
+
+    hint = "Mend the command, and start the session again. Its mail waits."
 
 
 class TmuxFailed(AgentwatchError, code="tmux_failed"):

@@ -56,6 +56,7 @@ GATEWAY_GRACE = 20 * SECOND  # Between two of its polls, before it counts as asl
 GATEWAY_TICK = SECOND // 5  # Between looks at whether a command or a hook has changed a file.
 GATEWAY_ROUND = 5 * SECOND  # Between rounds when none has.
 GATEWAY_START = 30 * SECOND  # `restart` waits this long: for calls in hand, then for the new process.
+START_WATCH = 2 * SECOND  # `session start` sees a program through its first moments, unless a hook reports sooner.
 TMUX_DEADLINE = 3 * SECOND  # It answers in milliseconds, unless its server is stopped.
 TYPING_PAUSE = 30 * SECOND  # After a person's last key in a pane. Less would cut into a pause for thought.
 ENTER_DELAY = SECOND // 2  # Codex takes an Enter that comes sooner for a new line.
@@ -67,7 +68,7 @@ HOOK_INTERVAL = 30 * SECOND  # An agent calls a tool every few seconds, and must
 HOOK_PATIENCE = 2 * SECOND  # For stdin, and again for the provisioner.
 HOOK_TIMEOUT = 10 * SECOND  # What the host is told to allow.
 HOOK_NAMED = 10  # Mails that one notice names.
-TURN_LONGEST = HOUR  # After this long without a step, a busy agent's pane may pass to another conversation.
+TURN_LONGEST = HOUR  # Without a step. A prompt in another conversation of that pane then ends it.
 
 # A machine's records
 AGENTS = 1000  # All their names travel in each exchange.

@@ -3,9 +3,8 @@
 import os
 import signal
 import subprocess
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from agentwatch import limits
 from agentwatch.times import SECOND
@@ -13,18 +12,16 @@ from agentwatch.times import SECOND
 _LOOK_SECONDS = 0.05
 
 
-def wait(
-    child: "subprocess.Popen[bytes]", patience: float, unless: Callable[[], bool], grace: int = limits.STOP_GRACE
-) -> int | None:
-    """Its exit status. None if it had to be ended: for taking too long, or because `unless` came true."""
-    deadline = time.monotonic() + patience / SECOND
-    while time.monotonic() < deadline and not unless():
-        with suppress(subprocess.TimeoutExpired):
-            return child.wait(_LOOK_SECONDS)
-    if child.poll() is not None:
-        return child.returncode
-    end(child, grace)
-    return None
+def wait(child: "subprocess.Popen[bytes]", unless: Callable[[], bool], grace: int = limits.STOP_GRACE) -> int | None:
+    """Its exit status. None if it had to be ended, because `unless` came true."""
+    try:
+        with _tied_to_this_process(child):
+            while not unless():
+                with suppress(subprocess.TimeoutExpired):
+                    return child.wait(_LOOK_SECONDS)
+            return child.poll()
+    finally:
+        end(child, grace)
 
 
 def end(child: "subprocess.Popen[bytes]", grace: int = limits.STOP_GRACE) -> None:
@@ -37,3 +34,14 @@ def end(child: "subprocess.Popen[bytes]", grace: int = limits.STOP_GRACE) -> Non
             except subprocess.TimeoutExpired:
                 os.killpg(child.pid, signal.SIGKILL)
         child.wait()
+
+
+@contextmanager
+def _tied_to_this_process(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """If this process is killed, nothing holds the child to its limits. So a shell that sees the pipe close ends it."""
+    command = ["/bin/sh", "-c", 'read -r _ || kill -s KILL -- "-$0"', str(child.pid)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as guard:
+        try:
+            yield
+        finally:
+            guard.communicate(b"\n")

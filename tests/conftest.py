@@ -4,6 +4,8 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
+from agentwatch import limits
+
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.beads import Beads  # noqa: E402
@@ -30,6 +32,12 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True, scope="session")
 def no_real_home(tmp_path_factory):
     os.environ["HOME"] = str(tmp_path_factory.mktemp("not-the-real-home"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def sessions_start_at_once():
+    """Their stand-ins have no hook to report that they have."""
+    limits.START_WATCH = 0
 
 
 @pytest.fixture(scope="session")

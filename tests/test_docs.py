@@ -39,7 +39,9 @@ def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
     for line in shown:
         command = next((command for name, command in COMMANDS.items() if re.match(rf"{name}\b", line)), None)
         assert command, line
-        assert set(re.findall(r"--[a-z-]+", line)) <= set(re.findall(r"--[a-z-]+", command.usage)), line
+        assert set(re.findall(r"--[a-z-]+", line.partition(" -- ")[0])) <= set(
+            re.findall(r"--[a-z-]+", command.usage)
+        ), line
 
 
 def test_the_manual_has_the_prompts_that_the_dashboard_has():

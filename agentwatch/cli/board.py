@@ -21,7 +21,7 @@ def projects(run: Run) -> None:
     if run.args.machine is None:
         return _own_projects(run)
     name = run.args.machine.machine
-    found = calling.one(run, name, Call(PROJECTS)).children("projects")
+    found = calling.one(run, str(run.args.machine), Call(PROJECTS)).children("projects")
     reached = [{"name": board.text("name", PROJECT), "access": board.text("access", WORD)} for board in found]
     lines = [row(f"{name}/{board['name']}", board["access"]) for board in reached]
     return run.console.show({"machine": name, "projects": reached}, lines or [f"{name} offers no board to this link."])

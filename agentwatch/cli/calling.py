@@ -26,7 +26,7 @@ def one(run: Run, name: str, call: Call) -> Fields:
             raise errors.Usage(f"{name} is this machine.", "For a board of its own, run bd in the project's folder.")
         run.sync(machine)
         waiting = Waiting(run, machine, [link_to(machine, name)], call)
-    outcome = waiting.outcomes()[name]
+    (outcome,) = waiting.outcomes().values()
     if isinstance(outcome, errors.AgentwatchError):
         raise outcome
     return outcome

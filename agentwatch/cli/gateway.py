@@ -41,9 +41,20 @@ def restart(call: Call) -> None:
 
 
 def add_user(run: Run) -> None:
-    password = inputs.read_secret("-")
+    """A further user needs the first one's consent, or an agent could add one and grant as it."""
+    password, *others = inputs.read_secret("-").strip().splitlines() or [""]
     with run.visit() as machine:
-        Users(run.home.users).add(run.args.name, password)
+        users = Users(run.home.users)
+        if len(others) > bool(users.names):
+            raise errors.Usage("Stdin has too many lines.", "A password is one line.")
+        if users.names and run.args.name not in users.names:
+            first = users.names[0]
+            try:
+                users.check(first, others[0] if others else password, run.clock())
+            except errors.WrongPassword:
+                hint = f"Give two lines on stdin: the new user's password, then that of {first}."
+                raise errors.WrongPassword(f"A further user needs the password of {first} too.", hint) from None
+        users.add(run.args.name, password)
     run.console.show({"user": run.args.name}, [f"Added {machine.name}/{run.args.name}."])
 
 

@@ -1,6 +1,5 @@
 """The `session` commands that change a tunnel machine's own sessions."""
 
-import shlex
 from collections.abc import Callable
 
 from agentwatch import errors
@@ -17,11 +16,11 @@ _LATER = "The provisioner learns of this later."
 
 
 def start(run: Run) -> None:
-    name, command = run.args.name, run.args.command
-    attach = f"tmux attach -t {shlex.quote(name)}"
-    _change(
-        run, lambda machine: sessions.start(machine, name, _user(run, machine), command), f"runs. To see it: {attach}"
-    )
+    name = run.args.name
+    with run.visit() as machine:
+        session = sessions.start(machine, name, _user(run, machine), run.args.command)
+    sessions.see_through(run.home, session)
+    _change(run, lambda machine: sessions.resume(machine, name), f"is started. To see it: tmux attach -t {name}")
 
 
 def adopt(run: Run) -> None:
@@ -43,7 +42,7 @@ def wake(run: Run) -> None:
     def switch(machine: Machine) -> Session:
         found = None if run.args.name else machine.sessions.find(run.environ)
         if not (run.args.name or found):
-            raise errors.NoAgent(NAME_THE_SESSION, f"Or name it: {run.command.usage}")
+            raise errors.NoAgent(NAME_THE_SESSION, "Name the session after on or off.")
         return sessions.set_wake(machine, found.name if found else run.args.name, is_off=not run.args.switch)
 
     _change(

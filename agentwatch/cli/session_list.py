@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from agentwatch import errors
-from agentwatch.cli import calling
+from agentwatch.cli import calling, roles
 from agentwatch.cli.console import row, with_rest
 from agentwatch.cli.lifecycle import Run
 from agentwatch.gateway.sessions import describe
@@ -33,6 +33,8 @@ def listing(run: Run) -> None:
     if at and wants_all:
         raise errors.Usage("--at and --all-machines contradict each other.", "Give one of them.")
     if not (at or wants_all) and run.home.mailbox.exists():
+        if run.home.is_tunnel:
+            roles.refuse_on_mailbox_machine(run.command.name)
         hint = "Add --at MACHINE or --all-machines. For this machine's agents: agentwatch agent list"
         raise errors.Usage(f"{run.home.mailbox} marks this as a mailbox machine, which has no sessions.", hint)
 
@@ -43,7 +45,7 @@ def listing(run: Run) -> None:
         sessions, gateways = list(machine.sessions), []
         if wants_all or not is_own_wanted:
             run.sync(machine)
-            links = machine.links.standing() if wants_all else linking.named(machine, at.machine)
+            links = machine.links.standing() if wants_all else linking.named(machine, str(at))
             for name, link in {link.machine: link for link in links}.items():
                 if link.user:
                     gateways.append(link)
@@ -52,8 +54,9 @@ def listing(run: Run) -> None:
         waiting = calling.Waiting(run, machine, gateways, Call(SESSIONS))
     found |= {name: _sessions(name, outcome) for name, outcome in waiting.outcomes().items()}
     found = ({own: _own(run, own, sessions)} if is_own_wanted else {}) | dict(sorted(found.items()))
-    if at and isinstance(failure := found[at.machine], errors.AgentwatchError):
-        raise failure
+    failures = [each for each in found.values() if isinstance(each, errors.AgentwatchError)]
+    if failures and len(failures) == len(found):
+        raise type(failures[0])(" ".join(failure.message for failure in failures), failures[0].hint)
     _show(run, found, machine.clock())
 
 
@@ -116,7 +119,16 @@ def _show(run: Run, found: dict[str, _Found], now: int) -> None:
     limit = run.args.limit
     more = len(records[limit:])
     record = {"sessions": records[:limit], "machines": machines, "more": more}
-    run.console.show(record, [*(with_rest(lines[:limit], more) or ["No sessions."]), *remarks])
+    run.console.show(
+        record,
+        [
+            *(
+                with_rest(lines[:limit], more)
+                or ["No sessions on the machines that answered." if remarks else "No sessions."]
+            ),
+            *remarks,
+        ],
+    )
 
 
 def _ago(moment: int, now: int) -> str:

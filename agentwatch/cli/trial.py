@@ -12,9 +12,9 @@ _MODULES = ("cli.main", "cli.help", "cli.update", "cli.self_update", "update.upd
 
 def load_everything() -> None:
     """Import all that a machine uses, and use each compiled package. This also leaves their bytecode on disk."""
-    handlers = {command.handler.partition(".")[0] for command in COMMANDS.values() if Need.HOME in command.needs}
-    if not importlib.util.find_spec("starlette"):  # Only a gateway install has its packages.
-        handlers.remove("daemon")
+    needless = Need.NOTHING if importlib.util.find_spec("starlette") else Need.GATEWAY  # Only a gateway install has it.
+    commands = (command for command in COMMANDS.values() if Need.HOME in command.needs and not needless & command.needs)
+    handlers = {command.handler.partition(".")[0] for command in commands}
     for module in (*_MODULES, *(f"cli.{handler}" for handler in handlers)):
         importlib.import_module(f"agentwatch.{module}")
 

@@ -179,7 +179,7 @@ _GATEWAY = (
         "gateway user add",
         "gateway.add_user",
         _HERE,
-        "Add a user. The password is on stdin.",
+        "Add a user. The password is on stdin; for a further user, the first one's follows on a second line.",
         (_USER_NAME,),
         '{"user"}',
     ),

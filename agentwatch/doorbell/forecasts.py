@@ -24,7 +24,7 @@ _WAKES = {
     IDLE: Wake("ringing", "the agent is idle; a notice is typed into its pane unless someone is using that"),
     ATTENDED: Wake("delayed", "someone is using the session's pane; a notice is typed once it is free"),
     BUSY: Wake("delayed", "the agent is at work; its hook tells it after its next step"),
-    UNHOOKED: Wake("none", "no hook has reported from the session, so nothing is typed there"),
+    UNHOOKED: Wake("none", "no hook has reported from the program in the pane, so nothing is typed there"),
     EXITED: Wake("none", "the session is not running; the mail waits for its next start"),
     OFF: Wake("declined", "the session's wake is off; the agent sees the mail when it next works"),
     MERGED: Wake("delayed", "the session is given notice at {time}"),

@@ -1,12 +1,11 @@
 """Running the calls that the store holds: each at most once, only with its grant, and never after its deadline."""
 
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from agentwatch import errors, limits, logs
 from agentwatch.gateway import sessions
 from agentwatch.gateway.boards import operations, watches
-from agentwatch.gateway.boards.bd import Bd, Turns
+from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
 from agentwatch.machine import calls, giving, intake
@@ -45,18 +44,26 @@ class Answering:
         self._workers.shutdown(cancel_futures=True)
 
     def _answer(self, received: Received) -> None:
-        item, call = received.item, Call.of(received.item)
-        with self._station.reporting("calls"):
-            outcome: Json | errors.AgentwatchError
-            try:
-                outcome = self._run(received, call)
-            except errors.AgentwatchError as error:
-                outcome = error
-            failure = outcome.code if isinstance(outcome, errors.AgentwatchError) else None
-            logs.info("call", by=str(item.route.sender), operation=call.operation, project=call.project, error=failure)
+        """If this fails, `take_up` finds the call again, and goes by whether it was started."""
+        try:
+            outcome = self._outcome(received)
             with self._station.visit() as machine:
-                _post(machine, item, outcome)
+                _post(machine, received.item, outcome)
                 self._station.flush(machine)
+        except Exception as error:
+            logs.failure("call", error)
+            self._station.stopping.wait(limits.GATEWAY_ROUND / SECOND)
+
+    def _outcome(self, received: Received) -> Json | errors.AgentwatchError:
+        call = Call.of(received.item)
+        facts = {"by": str(received.item.route.sender), "operation": call.operation, "project": call.project[:64]}
+        try:
+            result = self._run(received, call)
+        except errors.AgentwatchError as error:
+            logs.info("call", **facts, error=error.code)
+            return error
+        logs.info("call", **facts, error=None)
+        return result
 
     def _run(self, received: Received, call: Call) -> Json:
         station, item = self._station, received.item
@@ -72,7 +79,7 @@ class Answering:
 
         with station.visit() as machine:
             board = _board(machine, item, call)
-            deadline = time.monotonic() + (received.deadline - machine.clock()) / SECOND
+            deadline = Deadline(machine.clock, received.deadline)
         with self._turns.taken(board, deadline):
             with station.visit() as machine:
                 _board(machine, item, call)  # Again, since a grant may have gone while the call waited.
@@ -94,7 +101,8 @@ def _start(machine: Machine, received: Received) -> None:
 def _givers(machine: Machine, item: Item, grant: str) -> set[str | None]:
     if users := giving.users_who_give(machine, _caller(item), grant):
         return users
-    raise _no_grant(Address(machine.name), grant)
+    link = machine.links.get(item.route.link)
+    raise _no_grant(Address(machine.name, (link and link.own_user) or ""), grant)
 
 
 def _board(machine: Machine, item: Item, call: Call) -> Board:

@@ -77,7 +77,7 @@ class Daemon:
         with self._station.visit() as machine:
             if machine.is_caught_up:  # Until then, an answer of its own may be further on in the box.
                 self._answering.take_up(machine)
-                asking.answer_what_nobody_can(machine, Users(machine.home.users).names)
+                asking.answer_what_needs_nobody(machine, Users(machine.home.users).names)
             self._station.flush(machine)
 
     def _update(self) -> None:
@@ -91,7 +91,7 @@ class Daemon:
 
     def _health(self) -> Health:
         station = self._station
-        return Health(VERSION, os.getpid(), self._started_at, station.is_connected, tuple(station.problems.values()))
+        return Health(VERSION, os.getpid(), self._started_at, station.is_connected, station.troubles)
 
     def _restart(self) -> None:
         if not self._server.should_exit:

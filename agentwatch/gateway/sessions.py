@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.machine import activity, bells, tmux
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.sessions import Hibernation, Pane, Session
+from agentwatch.times import SECOND
 from agentwatch.wire.names import BOARD
 from agentwatch.wire.session_lists import Listed
 
@@ -18,19 +20,34 @@ EXITED = "exited"
 
 
 def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Session:
-    """In the current folder. The session is on record before its command runs, so its first hook finds it."""
+    """In the current folder. It is on record before its command runs, so its first hook finds it.
+
+    One that hibernates goes on doing so until `see_through` has shown that it started.
+    """
     command, place = _runnable(command), _place()
     before = _free(machine, name, user)
-    if before and not before.is_adopted:
-        tmux.close(before.pane)  # It hibernated, and this is its waking.
-    session = Session(name, user, Path(command[0]).name, *place, tmux.open_pane(name))
+    pane = before.pane if before and not before.is_adopted and tmux.exists(before.pane) else tmux.open_pane(name)
+    session = Session(
+        name, user, Path(command[0]).name, *place, pane, hibernation=before.hibernation if before else None
+    )
     try:
         _begin(machine, session)
-        tmux.run_in(session.pane, command)
+        tmux.keep_after_exit(pane)
+        tmux.run_in(pane, session.directory, command)
     except BaseException:
-        tmux.close(session.pane)
+        if not (before and before.pane == pane):
+            tmux.close(pane)
         raise
     return session
+
+
+def see_through(home: Home, session: Session) -> None:
+    """Raise if its program fails at once. Call without the lock, which that program may want."""
+    patience = Patience(limits.START_WATCH)
+    while not patience.is_over and activity.read(home, session) is None and tmux.look([session.pane]):
+        patience.sleep(SECOND // 10)
+    if said := tmux.stop_keeping(session.pane):
+        raise errors.StartFailed(f"{session.program} failed at once. It printed: {said}")
 
 
 def adopt(machine: Machine, name: str, user: str, pane: Pane | None) -> Session:
@@ -61,7 +78,7 @@ def stop(machine: Machine, name: str) -> Session:
 
 
 def hibernate(machine: Machine, name: str, command: Sequence[str], eta: int) -> Session:
-    hibernation = Hibernation(_runnable(command), _place()[0], eta, machine.clock())
+    hibernation = Hibernation(_runnable(command), eta, machine.clock())
     return _change(machine, replace(machine.sessions.require(name), hibernation=hibernation))
 
 
@@ -110,7 +127,11 @@ def _begin(machine: Machine, session: Session) -> None:
     machine.agents.save()
     activity.forget(machine.home, session)
     before = machine.sessions.get(session.name)
-    _change(machine, replace(session, wake_is_off=bool(before and before.wake_is_off)))
+    session = replace(session, wake_is_off=bool(before and before.wake_is_off))
+    if session.hibernation:
+        machine.sessions.put(session)  # The count of failed wakes goes on.
+    else:
+        _change(machine, session)
 
 
 def _change(machine: Machine, session: Session) -> Session:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -38,6 +38,12 @@ class Station:
     @property
     def is_connected(self) -> bool:
         return TUNNEL not in self.problems
+
+    @property
+    def troubles(self) -> tuple[str, ...]:
+        """In words, each once. Work that is named for a board or a session says so."""
+        named = (f"With {work}: {words}" if " " in work else words for work, words in self.problems.copy().items())
+        return tuple(dict.fromkeys(named))
 
     @contextmanager
     def visit(self) -> Iterator[Machine]:
@@ -76,6 +82,13 @@ class Station:
             with suppress(errors.Unreachable):
                 return self.sync(machine)
         return exchange.Findings()
+
+    def set_problems(self, kind: str, by_name: Mapping[str, str]) -> None:
+        """In place of all that were known for that kind of thing."""
+        found = {f"{kind} {name}": words for name, words in by_name.items()}
+        for work in [work for work in self.problems.copy() if work.startswith(f"{kind} ") and work not in found]:
+            del self.problems[work]
+        self.problems.update(found)
 
     def nudge(self) -> None:
         with self._changed:

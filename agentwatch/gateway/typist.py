@@ -4,8 +4,10 @@ import time
 from dataclasses import replace
 
 from agentwatch import limits, logs
+from agentwatch.doorbell.forecasts import ATTENDED, BUSY, UNHOOKED
 from agentwatch.gateway.station import Station
 from agentwatch.machine import activity, bells, tmux
+from agentwatch.machine.bells import Ring
 from agentwatch.machine.home import Home
 from agentwatch.machine.sessions import Session, Sessions
 from agentwatch.program import command_line
@@ -14,7 +16,7 @@ from agentwatch.times import SECOND
 
 def notice() -> str:
     """It arrives as the user's own words, so it is the same for all mail: a sender can even choose an id's letters."""
-    return f"agentwatch: mail waits for this session. The command that reads it: {command_line('mail', 'get')}"
+    return f"agentwatch: mail waits for this session. The command that reads it: {command_line('mail', 'get')} "
 
 
 def step(station: Station) -> int | None:
@@ -25,34 +27,40 @@ def step(station: Station) -> int | None:
         for session in (session for session in machine.sessions if session in known):
             if session.has_exited != (session.pane not in alive):
                 machine.sessions.put(replace(session, has_exited=not session.has_exited))
-            can_ring = session.pane in alive and not session.hibernation and _is_idle(home, session)
-            ring = bells.due(machine, session) if can_ring else None
-            is_attended = ring is not None and not _is_free(home, session)
-            if ring and not is_attended:
-                with machine.transaction():  # First, or a full disk would have it typed again and again.
-                    bells.rang(machine.store, ring, machine.clock())
+            obstacle = _obstacle(home, session, alive.get(session.pane))
+            ring = None if session.hibernation else bells.due(machine, session)
+            if ring and not (obstacle := obstacle or _obstacle_now(home, session)):
+                with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
+                    bells.count_ring(machine.store, session.name, machine.clock())
                 tmux.type_text(session.pane, notice())
-                typed.append(session)
-            bells.set_attended(machine.store, session.name, is_attended)
-            is_waiting = is_waiting or is_attended
+                typed.append(ring)
+            # That a pane is in use is news only for mail that waits for it.
+            bells.set_obstacle(machine.store, session.name, obstacle if ring or obstacle == UNHOOKED else None)
+            is_waiting = is_waiting or bool(ring and obstacle == ATTENDED)
     if typed:
         time.sleep(limits.ENTER_DELAY / SECOND)
-    for session in typed:
-        if is_entered := _is_free(home, session):  # Enter would also accept a dialog, or send a person's draft.
-            tmux.press_enter(session.pane)
-        logs.info("typed", session=session.name, entered=is_entered)
+    for ring in typed:
+        _enter(station, ring)
     return SECOND if is_waiting else None
 
 
-def _is_idle(home: Home, session: Session) -> bool:
-    doing = activity.read(home, session)
-    return doing is not None and doing.is_idle
+def _enter(station: Station, ring: Ring) -> None:
+    """By now Enter might accept a dialog, or send a person's draft. Then the mail waits for another notice."""
+    obstacle = _obstacle_now(station.home, ring.session)
+    if obstacle is None:
+        tmux.press_enter(ring.session.pane)
+        with station.visit() as machine, machine.transaction():
+            bells.rang(machine.store, ring)
+    logs.info("typed", session=ring.session.name, entered=obstacle is None)
 
 
-def _is_free(home: Home, session: Session) -> bool:
-    """Whether, at this moment, keys would reach the agent that said it was idle, and disturb nobody."""
-    sight = tmux.look([session.pane]).get(session.pane)
+def _obstacle_now(home: Home, session: Session) -> str | None:
+    return _obstacle(home, session, tmux.look([session.pane]).get(session.pane))
+
+
+def _obstacle(home: Home, session: Session, sight: tmux.Sight | None) -> str | None:
+    """Why keys might not reach the agent that said it was idle, or would disturb someone."""
     doing = activity.read(home, session)
-    return bool(
-        sight and doing and doing.is_idle and not sight.is_attended and 0 < doing.foreground == sight.foreground
-    )
+    if not (sight and doing and doing.foreground and doing.foreground == sight.foreground):
+        return UNHOOKED
+    return BUSY if not doing.is_idle else ATTENDED if sight.is_attended else None

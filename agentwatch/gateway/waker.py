@@ -6,12 +6,13 @@ import threading
 from collections import defaultdict
 
 from agentwatch import files, limits, logs, processes
-from agentwatch.doorbell import policy
+from agentwatch.doorbell import forecasts, policy
 from agentwatch.gateway.station import Station
 from agentwatch.machine import bells, intake, messages, status
 from agentwatch.machine.agents import HOST_VARIABLES
 from agentwatch.machine.bells import Ring
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.sessions import Hibernation
 from agentwatch.times import SECOND
 from agentwatch.wire.items import Draft
@@ -19,6 +20,7 @@ from agentwatch.wire.routes import WAKE
 
 DECLINED = os.EX_NOPERM  # The exit status with which a wake command says "not now".
 
+_FAILING = "the session"
 _NOT_INHERITED = (*HOST_VARIABLES, "TMUX", "TMUX_PANE")  # Or the run would pass for whoever started the gateway.
 
 
@@ -34,6 +36,7 @@ class Waker:
     def step(self) -> None:
         self._runs = {name: run for name, run in self._runs.items() if run.is_alive()}
         with self._station.visit() as machine:
+            self._station.set_problems(_FAILING, _failures(machine))
             for session in machine.sessions:
                 if session.hibernation and session.name not in self._runs and (ring := bells.due(machine, session)):
                     self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session.hibernation))
@@ -49,9 +52,11 @@ class Waker:
         logs.info("wake", session=ring.session.name, mail=len(ring.mail), status=exit_status)
         # Until this is on record, no further run starts. One that the stop cut short is made again later.
         while exit_status == 0 or not station.stopping.is_set():
-            with station.reporting("wake"), station.visit() as machine, machine.transaction():
-                _record(machine, ring, exit_status)
-            if "wake" not in station.problems or station.stopping.wait(limits.GATEWAY_ROUND / SECOND):
+            with station.reporting(f"the wake of {ring.session.name}"):
+                with station.visit() as machine, machine.transaction():
+                    _record(machine, ring, exit_status)
+                return
+            if station.stopping.wait(limits.GATEWAY_ROUND / SECOND):
                 return
 
     def _run(self, ring: Ring, hibernation: Hibernation) -> int | None:
@@ -69,7 +74,7 @@ class Waker:
             with log.open("ab") as output:
                 child = subprocess.Popen(
                     hibernation.command,
-                    cwd=hibernation.directory,
+                    cwd=ring.session.directory,
                     env=environ,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -79,16 +84,26 @@ class Waker:
         except Exception as error:
             logs.warning("wake_not_started", session=name, cause=str(error))
             return None
-        patience = limits.WAKE_DEADLINE + hibernation.eta * SECOND
-        return processes.wait(child, patience, unless=self._station.stopping.is_set)
+        patience = Patience(limits.WAKE_DEADLINE + hibernation.eta * SECOND)
+        return processes.wait(child, unless=lambda: patience.is_over or self._station.stopping.is_set())
+
+
+def _failures(machine: Machine) -> dict[str, str]:
+    return {
+        name: f"Its wake command fails. See {machine.home.wake_logs / name}.log"
+        for name, forecast in bells.forecast_all(machine).items()
+        if forecast.code == forecasts.WAKE_FAILED
+    }
 
 
 def _record(machine: Machine, ring: Ring, exit_status: int | None) -> None:
     session, now = machine.sessions.get(ring.session.name), machine.clock()
+    if exit_status == 0:
+        bells.count_ring(machine.store, ring.session.name, now)
     if session is None or session.hibernation != ring.session.hibernation:
-        bells.count_ring(machine.store, ring.session.name, now)  # It is awake, and its agent has yet to be told.
-    elif exit_status == 0:
-        bells.rang(machine.store, ring, now)
+        return  # It is awake, and its agent has yet to be told.
+    if exit_status == 0:
+        bells.rang(machine.store, ring)
     else:
         is_declined = exit_status == DECLINED
         bells.failed(machine.store, session.name, policy.PAUSED if is_declined else policy.FAILING, now)

@@ -45,20 +45,22 @@ def _notice(home: Home, event: Event, clock: Clock) -> str | None:
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
-    sessions, notice = Sessions(home.sessions), None
+    sessions = Sessions(home.sessions)
     found = sessions.find(os.environ)
     if found is None:
         return None
-    session = sessions.require(found.name)
     if found.source != "session":  # It runs in no pane of ours, so there is none to call idle.
-        return notices.untold(home, session.name) if event.takes_notice else None
-    if turns.is_from_a_guest(home, session, event, clock()):
-        return None
+        return notices.untold(home, found.name) if event.takes_notice else None
+    session, notice = sessions.require(found.name), None
+    is_stop = event.moment == hosts.STOPS
+    if not is_stop:
+        turns.record(home, session, event, clock())
     try:
-        notice = notices.untold(home, session.name) if event.takes_notice else None
+        if event.takes_notice and turns.is_alone_at_work(home, session, event):
+            notice = notices.untold(home, session.name)
     finally:
-        goes_on = notice is not None and event.moment == hosts.STOPS
-        turns.record(home, session, event._replace(is_idle=False) if goes_on else event, clock())
+        if is_stop:  # A notice prolongs the turn.
+            turns.record(home, session, event._replace(is_idle=event.is_idle and not notice), clock())
     return notice
 
 

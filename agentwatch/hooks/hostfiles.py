@@ -87,7 +87,7 @@ class HostFile:
         return True
 
     def _unusable(self, cause: str) -> Damaged:
-        return Damaged(f"{self.path} was left alone: {cause}.", "Mend it, and run the command again.")
+        return Damaged(f"{self.path} cannot be used: {cause}.", "No file was changed. Mend it, or name another --host.")
 
 
 def _command(host: Host) -> str:

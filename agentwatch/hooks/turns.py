@@ -2,7 +2,7 @@
 
 from agentwatch import limits
 from agentwatch.errors import TmuxFailed
-from agentwatch.hooks.hosts import CLOSES, Event
+from agentwatch.hooks.hosts import CLOSES, PROMPTED, Event
 from agentwatch.machine import activity
 from agentwatch.machine.activity import Activity
 from agentwatch.machine.home import Home
@@ -10,30 +10,34 @@ from agentwatch.machine.sessions import Session
 from agentwatch.times import MINUTE
 
 
-def is_from_a_guest(home: Home, session: Session, event: Event, now: int) -> bool:
-    """An agent can run another as a tool. That one's turn ends while the pane's own agent is still at work."""
-    last = activity.read(home, session)
-    if last is None or last.is_idle or last.conversation == event.conversation:
-        return False
-    return abs(now - last.at) < limits.TURN_LONGEST and last.foreground == _foreground(session)
-
-
 def record(home: Home, session: Session, event: Event, now: int) -> None:
     if event.moment == CLOSES:
-        activity.forget(home, session)
-    elif event.is_idle is not None:
-        last = activity.read(home, session)
-        was_busy = last and not last.is_idle and last.conversation == event.conversation and abs(now - last.at) < MINUTE
-        if event.is_idle or not was_busy:  # Most events are one more step of a turn, and cost no call to tmux.
-            doing = Activity(event.host.name, event.conversation, event.is_idle, _foreground(session), now)
-            activity.write(home, session, doing)
+        activity.forget(home, session, event.conversation)
+    if event.moment == CLOSES or event.is_idle is None:
+        return
+    known = {doing.conversation: doing for doing in activity.of_all(home, session)}
+    last = known.pop(event.conversation, None)
+    if last and not (last.is_idle or event.is_idle or event.moment == PROMPTED) and abs(now - last.at) < MINUTE:
+        return  # One more step of a turn, as most events are. It costs no call to tmux.
+
+    foreground = _foreground(session)
+    activity.write(home, session, Activity(event.host.name, event.conversation, event.is_idle, foreground, now))
+    for other in known.values():
+        was_broken_off = event.moment == PROMPTED and abs(now - other.at) > limits.TURN_LONGEST
+        if was_broken_off or foreground not in ("", other.foreground):
+            activity.forget(home, session, other.conversation)
 
 
-def _foreground(session: Session) -> int:
+def is_alone_at_work(home: Home, session: Session, event: Event) -> bool:
+    """Otherwise this may be an agent that the pane's own runs as a tool, and the mail is not for it."""
+    return all(doing.is_idle or doing.conversation == event.conversation for doing in activity.of_all(home, session))
+
+
+def _foreground(session: Session) -> str:
     from agentwatch.machine import tmux
 
     try:
         sight = tmux.look([session.pane]).get(session.pane)
     except TmuxFailed:
-        return 0
-    return sight.foreground if sight else 0
+        return ""
+    return sight.foreground if sight else ""

@@ -1,12 +1,17 @@
-"""Whether a session's agent is busy or idle, as its hook last said. Hooks take no lock, so each session has a file."""
+"""Whether a session's agent is busy or idle, as its hooks last said.
+
+One pane can hold several conversations, since an agent can run another as a tool. Hooks take no lock, so each
+conversation has a file of its own.
+"""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import files
-from agentwatch.errors import Damaged
-from agentwatch.machine import statefile
+from agentwatch.errors import Malformed
 from agentwatch.machine.home import Home
 from agentwatch.machine.sessions import Session
 from agentwatch.wire.encoding import to_json
@@ -17,36 +22,44 @@ class Activity(NamedTuple):
     host: str
     conversation: str
     is_idle: bool
-    foreground: int  # The process group that had the pane then. Any other would get the notice in the agent's place.
+    foreground: str  # The program that had the pane then. Any other would get the notice in the agent's place.
     at: int
 
 
 def read(home: Home, session: Session) -> Activity | None:
-    """A file that cannot be read says nothing, so nothing is typed. The next hook replaces it."""
-    with suppress(Damaged, OSError):
-        return statefile.read(home.activity / session.name, _parse, "")
-    return None
+    """That of a conversation that is busy, if any is; otherwise the latest."""
+    return max(of_all(home, session), key=lambda doing: (not doing.is_idle, doing.at), default=None)
+
+
+def of_all(home: Home, session: Session) -> Iterator[Activity]:
+    """A file that cannot be read says nothing. The conversation's next hook replaces it."""
+    for path in home.activity.glob(f"{session.name}.*"):
+        with suppress(Malformed, OSError):
+            f = Fields.parse(path.read_bytes())
+            yield Activity(
+                f.text("host", WORD), f.text("conversation"), f.flag("is_idle"), f.text("foreground"), f.number("at")
+            )
 
 
 def write(home: Home, session: Session, activity: Activity) -> None:
     """Hooks run side by side, so each has a draft of its own. After a crash no pane is left, so nothing is synced."""
     files.make_private_folder(home.activity)
-    draft = home.activity / f".{session.name}.{os.getpid()}"
+    draft = home.activity / f".{os.getpid()}"
     try:
         draft.touch(mode=0o600)
         draft.write_bytes(to_json(activity._asdict()))
-        draft.replace(home.activity / session.name)
+        draft.replace(_path(home, session, activity.conversation))
     except OSError:
         draft.unlink(missing_ok=True)
         forget(home, session)  # Or a full disk would leave a busy agent marked idle.
         raise
 
 
-def forget(home: Home, session: Session) -> None:
-    (home.activity / session.name).unlink(missing_ok=True)
+def forget(home: Home, session: Session, conversation: str | None = None) -> None:
+    every = home.activity.glob(f"{session.name}.*")
+    for path in every if conversation is None else [_path(home, session, conversation)]:
+        path.unlink(missing_ok=True)
 
 
-def _parse(f: Fields) -> Activity:
-    return Activity(
-        f.text("host", WORD), f.text("conversation"), f.flag("is_idle"), f.number("foreground"), f.number("at")
-    )
+def _path(home: Home, session: Session, conversation: str) -> Path:
+    return home.activity / f"{session.name}.{conversation.encode()[-100:].hex()}"

@@ -78,11 +78,15 @@ def reject(machine: Machine, prefix: str, user: str) -> LinkRequest:
     return request
 
 
-def answer_what_nobody_can(machine: Machine, users: Container[str]) -> None:
+def answer_what_needs_nobody(machine: Machine, users: Container[str]) -> None:
+    """Requests that have expired, that no user could approve, or whose grant has been given meanwhile."""
     for request in requests.unanswered(machine.store):
         is_for_a_link = request.grant == grants.MAIL and (request.user is None or request.user in users)
-        is_for_a_grant = request.grant in grants.ALL and _links_of(machine, request, request.user)
-        if machine.clock() >= request.expires_at:
+        links = _links_of(machine, request, request.user)
+        is_for_a_grant = request.grant in grants.ALL and links
+        if any(grants.allow(link.gives, request.grant) for link in links):
+            _answer(machine, request, APPROVED)
+        elif machine.clock() >= request.expires_at:
             _answer(machine, request, EXPIRED)
         elif not (is_for_a_link or is_for_a_grant):
             _answer(machine, request, REJECTED)

@@ -30,7 +30,7 @@ class _Record(NamedTuple):
     retry_at: int | None = None
     reminders: int = 0
     told: int = 0
-    is_attended: bool = False
+    obstacle: str | None = None  # To typing, as the gateway last saw it: a forecast's code.
 
 
 def due(machine: Machine, session: Session) -> Ring | None:
@@ -41,11 +41,10 @@ def due(machine: Machine, session: Session) -> Ring | None:
     return Ring(session, mail, machine.cursor.number if machine.cursor else 0)
 
 
-def rang(store: Store, ring: Ring, now: int) -> None:
+def rang(store: Store, ring: Ring) -> None:
     name = ring.session.name
     news = sum(store.change("UPDATE messages SET rung = 1 WHERE seq = ? AND NOT rung", mail.seq) for mail in ring.mail)
     _put(store, name, _Record(reminders=0 if news else _record(store, name).reminders + 1, told=ring.through))
-    count_ring(store, name, now)
 
 
 def count_ring(store: Store, name: str, now: int) -> None:
@@ -66,9 +65,9 @@ def note_trouble(store: Store, mail: Message, trouble: str) -> bool:
     return store.change(change, trouble, mail.seq) > 0
 
 
-def set_attended(store: Store, name: str, is_attended: bool) -> None:
-    if (record := _record(store, name)).is_attended != is_attended:
-        _put(store, name, record._replace(is_attended=is_attended))
+def set_obstacle(store: Store, name: str, obstacle: str | None) -> None:
+    if (record := _record(store, name)).obstacle != obstacle:
+        _put(store, name, record._replace(obstacle=obstacle))
 
 
 def reset(store: Store, name: str) -> None:
@@ -93,10 +92,12 @@ def forecast(machine: Machine, session: Session) -> Forecast:
         code, number = forecasts.EXITED, 0
     elif doing is None or not doing.is_idle:
         code, number = forecasts.BUSY if doing else forecasts.UNHOOKED, 0
+    elif record.obstacle in (forecasts.ATTENDED, forecasts.UNHOOKED):
+        code, number = record.obstacle, 0
     elif at > now:
         code, number = forecasts.MERGED, at
     else:
-        code, number = forecasts.ATTENDED if record.is_attended else forecasts.IDLE, 0
+        code, number = forecasts.IDLE, 0
     return Forecast(code, number, record.told)
 
 

@@ -20,7 +20,8 @@ def to_the_sender_of(machine: Machine, item: Item) -> Grants | None:
         return None
     session, links = machine.sessions.get(item.route.recipient.agent), [link]
     if session and session.user != link.own_user:
-        links = [other for other in machine.links.standing_with(link.party()) if other.own_user == session.user]
+        theirs = (other for other in machine.links if other.own_user == session.user and other.party() == link.party())
+        links = [other for other in theirs if other.joined and _counts(machine, other, item.sent_at)]
     return tuple(grant for link in links for grant in _at_the_cursor(machine.store, link))
 
 
@@ -29,6 +30,12 @@ def note(store: Store, link: str | None, side: Side) -> None:
     if side.number >= outbox.signed(store, link):
         outbox.note_signed(store, link, side.number)
         store.put(f"gave {link}", " ".join(side.grants))
+
+
+def _counts(machine: Machine, link: Link, sent_at: int) -> bool:
+    """An ended link counts only in a box that is read again: a sender can date a letter as it likes."""
+    ended_at = machine.links.ended_at(link)
+    return ended_at is None or (sent_at <= ended_at and not machine.is_caught_up)
 
 
 def _at_the_cursor(store: Store, link: Link) -> Grants:

@@ -117,7 +117,7 @@ STEPS = (
         retry_at INTEGER,
         reminders INTEGER NOT NULL,
         told INTEGER NOT NULL,                 -- the box's number at the last ring
-        is_attended INTEGER NOT NULL
+        obstacle TEXT
     );
 
     -- The claims and the open questions of other machines' agents.

@@ -36,7 +36,6 @@ class Pane:
 @dataclass(frozen=True)
 class Hibernation:
     command: tuple[str, ...]
-    directory: str
     eta: int  # Seconds, or 0.
     since: int
 
@@ -45,7 +44,7 @@ class Hibernation:
         command = fields.texts("command", UNICODE, most=10_000)
         if not command:
             raise Usage("a wake command is empty")
-        return cls(command, fields.text("directory"), fields.number("eta"), fields.number("since"))
+        return cls(command, fields.number("eta"), fields.number("since"))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from agentwatch.machine.agents import HOST_VARIABLES
 from agentwatch.machine.sessions import Pane
 from agentwatch.times import SECOND
 
-_NOT_INHERITED = (*HOST_VARIABLES, "AGENTWATCH_AGENT", "AGENTWATCH_MAIL_IDS", "AGENTWATCH_MAIL_FROM")
+_NAME_AN_AGENT = (*HOST_VARIABLES, "AGENTWATCH_AGENT", "AGENTWATCH_MAIL_IDS", "AGENTWATCH_MAIL_FROM")
 
 
 class _Row(NamedTuple):
@@ -25,64 +25,92 @@ class _Row(NamedTuple):
     pane_id: str
     pane_pid: str
     pane_dead: str
+    pane_dead_status: str
     pane_in_mode: str
     pane_input_off: str
     pane_synchronized: str
-    window_active: str
-    pane_active: str
     session_last_attached: str
     session_activity: str  # A person's last key or attach. Neither output nor `send-keys` moves it.
+    pane_current_command: str
 
     @property
     def is_attended(self) -> bool:
-        is_in_view = self.session_last_attached and self.window_active == self.pane_active == "1"
-        was_typed_in = is_in_view and time.time() - int(self.session_activity) <= limits.TYPING_PAUSE / SECOND
+        """tmux does not say into which of a session's panes a key went."""
+        since_a_key = time.time() - int(self.session_activity)
+        was_typed_in = bool(self.session_last_attached) and since_a_key <= limits.TYPING_PAUSE / SECOND
         # In copy mode, or with input off, keys are lost without a word. Synchronized, they go to other panes too.
-        return bool(was_typed_in) or {self.pane_in_mode, self.pane_input_off, self.pane_synchronized} - {""} != {"0"}
+        modes = (self.pane_in_mode, self.pane_input_off, self.pane_synchronized)
+        return was_typed_in or any(mode not in ("", "0") for mode in modes)
 
 
 class Sight(NamedTuple):
     pid: int  # Of the pane's first process.
+    command: str
     is_attended: bool
 
     @property
-    def foreground(self) -> int:
-        """The process group that gets what is typed; 0 if that cannot be found out."""
+    def foreground(self) -> str:
+        """The process group that gets what is typed, and its program. Empty if that cannot be found out."""
         with suppress(OSError):
-            return max(0, int(Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[5]))
+            return f"{int(Path(f'/proc/{self.pid}/stat').read_bytes().split(b') ')[-1].split()[5])} {self.command}"
         with suppress(OSError, ValueError):  # macOS has no /proc.
             ps = subprocess.run(["ps", "-o", "tpgid=", "-p", str(self.pid)], capture_output=True)
-            return max(0, int(ps.stdout))
-        return 0
+            return f"{int(ps.stdout)} {self.command}"
+        return ""
 
 
 def look(panes: Iterable[Pane]) -> dict[Pane, Sight]:
     """Those of the panes that are alive."""
-    wanted, seen = set(panes), dict[Pane, Sight]()
-    for socket in {pane.socket for pane in wanted}:
-        listing = _try("-S", socket, "list-panes", "-aF", _format(*_Row._fields))  # Empty if no server listens there.
-        for line in listing.stdout.decode().splitlines():
-            row = _Row(*line.split(":"))
-            pane = Pane(socket, int(row.pid), row.pane_id)
-            if pane in wanted and row.pane_dead != "1":
-                seen[pane] = Sight(int(row.pane_pid), row.is_attended or (pane in seen and seen[pane].is_attended))
+    seen: dict[Pane, Sight] = {}
+    for pane, row in _rows(set(panes)):
+        if row.pane_dead != "1":
+            is_attended = row.is_attended or (pane in seen and seen[pane].is_attended)
+            seen[pane] = Sight(int(row.pane_pid), row.pane_current_command, is_attended)
     return seen
 
 
+def exists(pane: Pane) -> bool:
+    """With `remain-on-exit`, a pane outlives its program."""
+    return any(_rows({pane}))
+
+
 def open_pane(name: str) -> Pane:
-    """A tmux session in the current folder, on the server that plain `tmux` would use. It runs nothing yet."""
-    made = _run("-u", "new-session", "-dP", "-s", name, "-F", _format("pid", "pane_id", "socket_path"), "cat", "-")
+    """In the tmux session of that name, on the server that plain `tmux` would use. It runs nothing yet."""
+    rest = ("-dP", "-F", _format("pid", "pane_id", "socket_path"), "cat", "-")
+    for way in (("new-session", "-s", name), ("new-window", "-t", f"={name}:")):
+        if (done := _try("-u", *way, *rest)).returncode == 0:
+            made = done.stdout.decode(errors="replace")
+            break
+    else:  # A server that was just ending has gone by now.
+        made = _run("-u", "new-session", "-s", name, *rest)
     server, id, socket = made.removesuffix("\n").split(":", 2)
     return Pane(socket, int(server), id)
 
 
-def run_in(pane: Pane, command: Sequence[str]) -> None:
-    """tmux reads a word that ends in `;` as its own, and gives a lone word to a shell. Neither happens to these."""
-    _run("-S", pane.socket, "respawn-pane", "-k", "-t", pane.id, "/bin/sh", "-c", shlex.join(["exec", *command]))
+def run_in(pane: Pane, directory: str, command: Sequence[str]) -> None:
+    """In place of whatever runs there. Quoted for a shell, since tmux reads a `#` or a last `;` as its own."""
+    script = f"{shlex.join(['cd', directory])} && {shlex.join(['exec', *command])}"
+    _run("-S", pane.socket, "respawn-pane", "-k", "-t", pane.id, "/bin/sh", "-c", script)
+
+
+def keep_after_exit(pane: Pane) -> None:
+    _run("-S", pane.socket, "set-option", "-p", "-t", pane.id, "remain-on-exit", "on")
+
+
+def stop_keeping(pane: Pane) -> str | None:
+    """If its program has failed by now, return the last that it printed. A pane whose program has ended is closed."""
+    _try("-S", pane.socket, "set-option", "-pu", "-t", pane.id, "remain-on-exit")
+    row = next((row for _, row in _rows({pane}) if row.pane_dead == "1"), None)
+    if row is None:
+        return None
+    screen = _run("-uS", pane.socket, "capture-pane", "-pJ", "-S", "-", "-t", pane.id)
+    close(pane)
+    said = " ".join(screen.rpartition("Pane is dead")[0].split())[-300:]
+    return None if row.pane_dead_status == "0" else said or "nothing"
 
 
 def close(pane: Pane) -> None:
-    if look([pane]):
+    if exists(pane):
         _run("-S", pane.socket, "kill-pane", "-t", pane.id)
 
 
@@ -94,6 +122,16 @@ def press_enter(pane: Pane) -> None:
     _run("-S", pane.socket, "send-keys", "-t", pane.id, "Enter")
 
 
+def _rows(wanted: set[Pane]) -> Iterator[tuple[Pane, _Row]]:
+    for socket in {pane.socket for pane in wanted}:
+        listing = _try("-uS", socket, "list-panes", "-aF", _format(*_Row._fields))  # Empty if no server listens there.
+        for line in listing.stdout.decode(errors="replace").split("\n"):
+            if len(values := line.split(":", len(_Row._fields) - 1)) == len(_Row._fields):
+                row = _Row(*values)
+                if (pane := Pane(socket, int(row.pid), row.pane_id)) in wanted:
+                    yield pane, row
+
+
 def _format(*names: str) -> str:
     return ":".join(f"#{{{name}}}" for name in names)
 
@@ -101,15 +139,13 @@ def _format(*names: str) -> str:
 def _run(*words: str) -> str:
     done = _try(*words)
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[:200]
-        hint = "Choose another name, or run agentwatch session adopt NAME in its pane." if "duplicate" in said else None
-        raise TmuxFailed(f"tmux refused: {said}.", hint)
+        raise TmuxFailed(f"tmux refused: {done.stderr.decode(errors='replace').strip()[:200]}.")
     return done.stdout.decode(errors="replace")
 
 
 def _try(*words: str) -> "subprocess.CompletedProcess[bytes]":
     # A server that this starts hands its environment to every later pane, which must not pass for this shell's agent.
-    environ = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    environ = {name: value for name, value in os.environ.items() if name not in _NAME_AN_AGENT}
     try:
         return subprocess.run(
             ["tmux", *words],

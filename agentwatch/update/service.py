@@ -21,7 +21,7 @@ _LABEL = "agentwatch.gateway"
 
 _PASSED_ON = ("PATH", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "TMUX_TMPDIR")
 _UNIT_TEXT = """[Unit]
-Description=agentwatch gateway
+Description=The gateway of agentwatch
 ConditionPathExists=%h/.config/agentwatch/gateway.json
 StartLimitIntervalSec=0
 

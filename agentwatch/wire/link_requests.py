@@ -79,4 +79,5 @@ def state(request: LinkRequest, links: Links, now: int) -> str:
         return EXPIRED if request.answer == EXPIRED else REJECTED
     if any(offer.id == request.offer for offer in links.offers_received(now, request.machine)):
         return OFFER_WAITS
-    return LINKED if any(request.offer in (None, link.id) for link in links.standing_with(request.party)) else APPROVED
+    standing = (link for link in links.standing_with(request.party) if request.user in (None, link.user))
+    return LINKED if any(request.offer in (None, link.id) for link in standing) else APPROVED

@@ -32,7 +32,8 @@ class Task(NamedTuple):
         """Of a question."""
         if not self.is_closed:
             return "waiting"
-        return "dismissed" if (self.close_reason or "").lower().startswith(DISMISSED.lower()) else "answered"
+        is_dismissed = (self.close_reason or "").lower().startswith(DISMISSED.lower())
+        return "dismissed" if is_dismissed or not (self.reason or self.comments) else "answered"
 
     @property
     def reason(self) -> str | None:

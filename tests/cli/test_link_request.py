@@ -81,6 +81,9 @@ def test_after_24_hours(provisioner, taylor, alpha, beta):
     nobodys = ask(beta, "taylor/carol", "mail.sessions")
     taylor.serve()
     until(lambda: (state(beta, unheard), state(beta, nobodys)) == ("expired", "rejected"))
+    needless = ask(beta, "taylor", "boards.all", "read")
+    taylor.gives(beta, grants.BOARDS_WRITE)
+    until(lambda: state(beta, needless) == "approved: linked")
 
 
 def test_a_link_that_the_tunnel_no_longer_takes(provisioner, taylor, beta):

@@ -10,7 +10,9 @@ from tests.support.shell import until
 def test_a_tunnel_machines_running_sessions(gateway, alpha, beta, tmp_path, monkeypatch):
     assert beta.error("session", "list", status=2)["code"] == "usage"
     refusal = beta.error("session", "list", "--at", "taylor")
-    assert (refusal["code"], refusal["hint"][-40:]) == ("no_grant", "agentwatch link request taylor mail.list")
+    assert (refusal["code"], refusal["hint"][-35:]) == ("no_grant", "link request taylor/alice mail.list")
+    assert beta.error("session", "list", "--at", "taylor/bob")["code"] == "no_link"
+    assert "does not give mail.list" in beta.error("session", "list", "--all-machines")["message"]
 
     (tmp_path / "app\nx/.git").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "app\nx")

@@ -70,8 +70,9 @@ def test_of_two_agents_that_claim_at_once_one_wins(provisioner, gateway, writer,
     assert writer.json("board", "next", *AT)["tasks"] == []
     writer.ok("board", "release", task, *AT, AGENTWATCH_AGENT=winner)
     assert writer.ok("board", "next", *AT) == f"{task} · P2 · task · Work\n"
-    board.bd("close", task)
-    assert writer.error("board", "claim", task, *AT)["message"] == f"taylor: {task} is closed."
+    for status in ("blocked", "closed"):
+        board.bd("update", task, f"--status={status}")
+        assert writer.error("board", "claim", task, *AT)["message"] == f"taylor: {task} is {status}."
     for id in (task.partition("-")[2], "other-1", f"{task},{task}"):
         assert writer.error("board", "claim", id, *AT)["code"] == "unknown_task"
 
@@ -100,10 +101,13 @@ def test_questions_comments_and_their_notices(taylor, writer, board):
 
     needless = writer.json("board", "ask", *AT, "Tabs?")["task"]["id"]
     writer.ok("board", "dismiss", *AT, needless)
+    board.bd("close", ignored := writer.json("board", "ask", *AT, "Spaces?")["task"]["id"])
+    assert until(writer.get)[0]["text"].endswith("was dismissed.")
     answers = writer.json("board", "answers", *AT)["questions"]
     assert {each["task"]["id"]: (each["state"], len(each["comments"])) for each in answers} == {
         question: ("answered", 1),
         needless: ("dismissed", 0),
+        ignored: ("dismissed", 0),
     }
 
     task = board.add("Work")

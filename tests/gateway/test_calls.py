@@ -3,11 +3,15 @@
 import os
 import signal
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from agentwatch import limits
 from agentwatch.cli.calling import Waiting
+from agentwatch.errors import Timeout
+from agentwatch.gateway.boards.bd import Bd, Deadline
+from agentwatch.gateway.boards.registry import Board
 from agentwatch.times import MINUTE
 from agentwatch.wire import grants
 from tests.support.servers import Answer
@@ -34,6 +38,10 @@ class Script:
     @property
     def pid(self):
         return int(self._runs.read_text().splitlines()[-1].split()[0])
+
+    def has_ended(self):
+        stat = Path(f"/proc/{self.pid}/stat")
+        return not stat.exists() or stat.read_text().split()[2] == "Z"
 
 
 @pytest.fixture
@@ -74,6 +82,8 @@ def test_a_call_that_a_frozen_gateway_finds_late_is_not_run(provisioner, gateway
     error = beta.error(*CREATE)
     assert (error["code"], "may have happened" in error["message"]) == ("outcome_unknown", True)
     assert beta.error("board", "projects", "taylor")["code"] == "timeout"
+    provisioner.advance(2 * MINUTE)
+    assert beta.error(*CREATE)["code"] == "gateway_asleep"
     os.kill(gateway.process.pid, signal.SIGCONT)
     until(lambda: len(gateway.events("call")) == 2)
     assert ([event["error"] for event in gateway.events("call")], bd.runs) == (["timeout"] * 2, [])
@@ -83,9 +93,9 @@ def test_a_call_that_a_frozen_gateway_finds_late_is_not_run(provisioner, gateway
 def test_a_call_that_was_started_is_not_run_again(gateway, beta, bd, loses_its_store):
     bd.does("exec sleep 600")
     caller = beta.start(*CREATE, "--json")
-    until(lambda: bd.runs)
+    until(lambda: bd.runs and gateway.children_of_the_gateway() == 2)  # bd, and the shell that ends it.
     gateway.kill()
-    os.kill(bd.pid, signal.SIGKILL)
+    until(bd.has_ended)
     if loses_its_store:
         gateway.paths.store.unlink()
     gateway.serve()
@@ -117,7 +127,7 @@ def test_a_killed_callers_call_is_not_sent_by_the_next_command(gateway, beta, bd
     assert bd.runs == ["--actor=link:beta/manager status"]
 
 
-def test_bd_has_a_time_limit_and_an_output_limit(provisioner, gateway, beta, bd, monkeypatch):
+def test_bd_has_a_time_limit_and_an_output_limit(gateway, beta, bd, monkeypatch):
     bd.does(r"exec yes $(printf '\033[2J')")
     shown = beta.ok("board", "bd", "taylor/app", "list")
     assert (len(shown) < limits.PAGE_BYTES, "\x1b" in shown, "is cut" in shown.splitlines()[-1]) == (True, False, True)
@@ -128,11 +138,24 @@ def test_bd_has_a_time_limit_and_an_output_limit(provisioner, gateway, beta, bd,
     monkeypatch.setattr(limits, "CALL_LIFE", 1500)
     error = beta.error(*CREATE)
     assert (error["code"], error["message"].startswith("taylor: bd did not finish")) == ("outcome_unknown", True)
-    with pytest.raises(ProcessLookupError):
-        os.kill(bd.pid, 0)
+    assert bd.has_ended()
 
-    # A gateway counts as awake only while it polls.
-    with gateway.locked():
-        os.kill(gateway.process.pid, signal.SIGSTOP)
-    provisioner.advance(2 * MINUTE)
-    assert beta.error(*CREATE)["code"] == "gateway_asleep"
+
+def test_a_deadline_passes_while_the_computer_sleeps(tmp_path):
+    script, now = Script(tmp_path / "app"), [0]
+    bd = Bd(Board("app", "alice", str(tmp_path / "app"), str(script.program)), "x", Deadline(lambda: now[0], MINUTE))
+    bd.run(["list"], 100)
+    now[0] += MINUTE
+    with pytest.raises(Timeout, match="Nothing was changed"):
+        bd.write("create")
+    assert script.runs == ["--actor=x list"]
+
+
+def test_a_board_that_fails_shows_in_health_until_it_is_removed(taylor, beta, bd):
+    taylor.serve(BOARD_WATCH=50)
+    bd.does("case $2 in create) echo aw-1 ;; *) exit 3 ;; esac")
+    link = beta.json("link", "list")["links"][-1]["id"]  # Its id names the machine too.
+    beta.ok("board", "ask", "--at", f"{link}/app", "Why?")
+    until(lambda: "With the board app: bd failed: exit 3." in taylor.run("health").err)
+    taylor.ok("board", "remove", "app")
+    until(taylor.is_well)

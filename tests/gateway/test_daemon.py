@@ -66,7 +66,7 @@ def test_the_api_token_and_a_login_alone_give_nothing(gateway, beta):
     assert "not the password" in words(browser.submit("/links", **wish, password=token))
     assert gateway.json("link", "list")["links"] == [link]
     assert "saved" in words(browser.submit("/links", action="grants", id=link["id"]))  # Taking away needs none.
-    assert beta.json("link", "list")["links"][0]["holds"] == []
+    assert beta.json("link", "list")["links"][-1]["holds"] == []
 
 
 def test_a_user_sees_only_their_own(gateway, beta):
@@ -81,4 +81,4 @@ def test_a_user_sees_only_their_own(gateway, beta):
     assert (id in alice.get("/").text, id in bob.get("/").text, bob.get(f"/threads/{id}").status_code) == (1, 0, 404)
     link = gateway.json("link", "list")["links"][0]["id"]
     assert "bob has no link" in words(bob.submit("/links", action="remove", id=link))
-    assert (beta.links(), beta.state(id)) == (["taylor"], "delivered")
+    assert (beta.links(), beta.state(id)) == (["alpha", "taylor"], "delivered")

@@ -66,7 +66,6 @@ def test_adopting_stopping_and_starting_again(taylor, beta):
         taylor.ok("session", "adopt", "sol", **pane)
     for words in (("adopt", "rex"), ("start", "sol", "--", "cat"), ("start", "board", "--", "cat")):
         assert taylor.error("session", *words, **pane)["code"] == "name_taken"
-    assert "session adopt" in taylor.error("session", "start", "mine", "--", "cat")["hint"]
     assert taylor.error("session", "start", "x", "--", "no-such-program", status=2)
 
     id = beta.send("taylor/sol")
@@ -77,9 +76,13 @@ def test_adopting_stopping_and_starting_again(taylor, beta):
     assert taylor.inbox(**taylor.session("sol")) == [id]
     taylor.tmux("kill-session", "-t", "sol")
     assert taylor.state_of("sol") == "exited"
-    taylor.session("sol")
-    taylor.ok("session", "stop", "sol")
-    assert taylor.tmux("list-sessions", "-F", "#S") == "mine"
+    taylor.tmux("set-option", "-g", "remain-on-exit", "on")
+    for name in ("sol", "mine"):  # The second has a tmux session already.
+        for _ in range(2):
+            taylor.ok("session", "start", name, "--", "true")
+            until(lambda name=name: taylor.state_of(name) == "exited")
+        taylor.ok("session", "stop", name)
+    assert taylor.tmux("list-panes", "-aF", "#D") == pane["TMUX_PANE"]
 
 
 def test_a_link_reaches_only_the_sessions_of_its_user(taylor, beta):
@@ -99,6 +102,11 @@ def test_a_link_reaches_only_the_sessions_of_its_user(taylor, beta):
     taylor.gives(beta, grants.MAIL, user="bob")
     to_bob = beta.send("taylor/rex")  # Over alice's link, which comes first.
     assert taylor.inbox(**rex) == [to_bob]
+    taylor.operator("remove", "beta", "--user", "bob")
+    beta.send("taylor/rex")
+    assert taylor.inbox(**rex) == [to_bob]
+    taylor.paths.store.unlink()
+    assert to_bob in taylor.inbox(**rex)
 
 
 def test_a_new_store_admits_what_was_admitted_and_nothing_else(taylor, beta):
@@ -145,6 +153,9 @@ def test_each_role_refuses_to_register_as_the_other(provisioner, taylor, beta):
 def test_granting_takes_the_password_and_guesses_are_slowed(taylor, beta):
     grant = ("gateway", "link", "grant", "beta", "boards.all", "write")
     assert taylor.error("gateway", "user", "add", "alice", stdin=b"a new password")["code"] == "name_taken"
+    assert "of alice too" in taylor.error("gateway", "user", "add", "eve", stdin=b"a new password")["message"]
+    taylor.ok("gateway", "user", "add", "bob", stdin=f"a new password\n{PASSWORD}".encode())
+    grant += ("--user", "alice")
     taylor.ok("gateway", "user", "password", "alice", stdin=f"\ufeff{PASSWORD}\r\nthe second password\r\n".encode())
     for wrong in (b"", taylor.paths.api_token.read_bytes(), PASSWORD.encode(), b"a", b"b", b"c"):
         assert taylor.error(*grant, stdin=wrong)["code"] == "wrong_password"

@@ -5,10 +5,12 @@ import pty
 import re
 import subprocess
 
+import pytest
+
 from agentwatch.times import MINUTE
 from tests.support.shell import until
 
-NOTICE = re.compile(r"agentwatch: mail waits for this session\. The command that reads it: \S.*agentwatch mail get")
+NOTICE = re.compile(r"agentwatch: mail waits for this session\. The command that reads it: \S.*agentwatch mail get ")
 
 
 def wake(host, id):
@@ -75,6 +77,7 @@ def test_nothing_is_typed_where_a_person_has_just_typed(taylor, beta):
         until(lambda: taylor.tmux("list-clients"))
         os.write(keyboard, b"mine\r")
         until(lambda: taylor.typed("sol"))
+        taylor.tmux("new-window", "-t", "sol", "cat", "-")  # They may have left a draft behind.
         id = beta.send("taylor/sol")
         until_wake(beta, id, "delayed", "someone is using")
         assert taylor.typed("sol") == ["mine"]
@@ -88,28 +91,28 @@ def test_nothing_is_typed_where_a_person_has_just_typed(taylor, beta):
         os.close(terminal)
 
 
-def test_a_shell_that_an_idle_agent_left_behind_is_not_typed_at(gateway, beta):
-    gateway.ok("session", "start", "sol", "--", "bash", "--norc", "--noprofile")
-
-    def runs(program):
-        return gateway.tmux("display", "-pt", "sol", "#{pane_current_command}") == program
-
-    until(lambda: runs("bash"))
+@pytest.mark.parametrize("command", [("bash", "--norc"), ("sh", "-c", "read -r line; read -r line; exec bash --norc")])
+def test_a_shell_that_an_idle_agent_left_behind_is_not_typed_at(gateway, beta, command):
+    gateway.ok("session", "start", "sol", "--", *command)
+    until(lambda: gateway.program_in("sol") == command[0])
+    until(lambda: command[0] == "sh" or gateway.tmux("capture-pane", "-pt", "sol"))  # Its prompt.
     gateway.tmux("send-keys", "-t", "sol", "cat", "Enter")
-    until(lambda: runs("cat"))
+    until(lambda: gateway.program_in("sol") != "bash")
     gateway.hook("sol", "Stop")
     assert gateway.state_of("sol") == "idle"
-    gateway.tmux("send-keys", "-t", "sol", "C-c")
-    until(lambda: runs("bash"))
-    until_wake(beta, beta.send("taylor/sol"), "delayed", "someone is using")
+    gateway.tmux("send-keys", "-t", "sol", "C-c" if command[0] == "bash" else "Enter")
+    until(lambda: gateway.program_in("sol") == "bash")
+    until_wake(beta, beta.send("taylor/sol"), "none", "no hook has reported")
     assert (gateway.state_of("sol"), gateway.events("typed")) == ("running", [])
 
 
 def test_enter_is_withheld_if_the_agent_stops_being_idle(taylor, beta):
-    taylor.serve(ENTER_DELAY=1500).session("sol")
+    taylor.serve(ENTER_DELAY=1000).session("sol")
     taylor.hook("sol", "Stop")
     beta.send("taylor/sol")
     until(lambda: "mail waits" in taylor.tmux("capture-pane", "-pt", "sol"))
     taylor.hook("sol", "Notification", notification_type="permission_prompt")
     assert [event["entered"] for event in until(lambda: taylor.events("typed"))] == [False]
     assert taylor.typed("sol") == []
+    taylor.hook("sol", "Stop", stop_hook_active=True)
+    assert until(lambda: taylor.typed("sol"))

@@ -35,14 +35,30 @@ def test_mail_runs_the_command_one_at_a_time_with_ids_and_names_only(gateway, be
 
 def test_a_command_that_starts_the_session_again_is_followed_by_the_notice(gateway, beta):
     gateway.session("sol")
+    gateway.tmux("split-window", "-t", "sol", "cat", "-")
     old, again = gateway.pane("sol"), ("sh", "-c", 'env > "$0.env"; exec cat >> "$0"', gateway.home / "sol.typed")
     gateway.ok("session", "hibernate", "sol", "--", PROGRAM, "session", "start", "sol", "--", *again)
     beta.send("taylor/sol")
-    assert [event["status"] for event in until(lambda: gateway.events("wake"))] == [0]
-    assert (gateway.state_of("sol"), gateway.pane("sol") == old) == ("running", False)
-    assert "AGENTWATCH_" not in until((gateway.home / "sol.typed.env").read_text)
+    assert "AGENTWATCH_" not in " ".join(until(lambda: lines(gateway.home / "sol.typed.env")))
+    until(lambda: gateway.program_in("sol") == "cat")
     gateway.hook("sol", "SessionStart", source="resume")
     until(lambda: gateway.typed("sol"))
+    assert [event["status"] for event in until(lambda: gateway.events("wake"))] == [0]
+    assert (gateway.state_of("sol"), gateway.pane("sol")) == ("idle", old)
+
+
+def test_a_session_that_fails_to_start_is_a_failed_wake(gateway, beta):
+    gateway.session("sol")
+    broken = ("sh", "-c", "echo no conversation to continue; exit 1")
+    gateway.ok("session", "hibernate", "sol", "--", PROGRAM, "session", "start", "sol", "--", *broken)
+    beta.send("taylor/sol")
+    assert "its wake command failed" in until(beta.get)[0]["text"]
+    until(lambda: "With the session sol: Its wake command fails" in gateway.run("health").err)
+    log = gateway.paths.wake_logs / "sol.log"
+    until(lambda: "sh failed at once. It printed: no conversation to continue" in log.read_text())
+    assert gateway.state_of("sol") == "hibernating"
+    gateway.ok("session", "stop", "sol")
+    until(gateway.is_well)
 
 
 def test_failed_and_declined_wakes_reach_the_sender_once(provisioner, taylor, beta, tmp_path):

@@ -133,9 +133,12 @@ def test_busy_and_idle_on_a_tunnel_machine(taylor, beta):
     assert [after(name, session_id="run-as-a-tool") for name in ("SessionStart", "Stop", "SessionEnd")] == ["busy"] * 3
     assert after("Notification", notification_type="idle_prompt") == "idle"
     assert after("Notification", notification_type="auth_success") == "idle"
+    assert (after("PostToolUse", session_id="left-running"), after("UserPromptSubmit")) == ("busy", "busy")
+    assert (after("Stop", session_id="left-running"), after("Stop")) == ("busy", "idle")
     assert after("PostToolUse", agent_id="in-the-background") == "busy"
 
     beta.send("taylor/sol")
     taylor.inbox(**sol)
     assert after("Stop") == "busy"  # The notice prolongs the turn.
-    assert (after("Stop", stop_hook_active=True), after("SessionEnd")) == ("idle", "running")
+    assert (after("Stop", stop_hook_active=True), after("SessionEnd", session_id="left-running")) == ("idle", "idle")
+    assert after("SessionEnd") == "running"

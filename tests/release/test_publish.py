@@ -170,7 +170,7 @@ def test_a_release_has_every_file_but_litter_and_is_refused_if_it_cannot_work(ch
     for name in ("page.html", ".page.swp", "page.html~", "__pycache__/page"):
         (checkout / "agentwatch" / name).touch()
     with tarfile.open(fileobj=io.BytesIO(source.build(checkout).tarball)) as archive:
-        assert [name for name in archive.getnames() if "page" in name] == ["lib/agentwatch/page.html"]
+        assert [name for name in archive.getnames() if re.search(r"page\b", name)] == ["lib/agentwatch/page.html"]
     (checkout / "agentwatch/new.py").write_text("def (")
     with pytest.raises(PublishFailed, match=r"new\.py is not valid Python"):
         source.build(checkout)

@@ -86,7 +86,7 @@ def test_the_whole_story(provisioner, taylor, board, monkeypatch):
 
             page.get_by_role("link", name="Sessions").click()
             assert_readable(page)
-            page.get_by_role("link", name=sent["id"]).click()
+            page.get_by_role("link", name="It is green.").click()
             expect(page.locator("pre")).to_have_text(["Is <b>main</b> green?", "It is green."])
             assert_readable(page)
 

@@ -63,6 +63,9 @@ class Laptop(Host):
     def is_well(self):
         return self.run("health").status == 0
 
+    def children_of_the_gateway(self):
+        return sum(len(path.read_text().split()) for path in Path(f"/proc/{self.process.pid}/task").glob("*/children"))
+
     def kill(self):
         self.process.kill()
         self.process.join()
@@ -74,9 +77,13 @@ class Laptop(Host):
     def session(self, name, *flags):
         """Its agent is `cat`, which files each line that is entered."""
         need("tmux")
+        (self.home / f"{name}.typed").touch()
         self.ok("session", "start", name, *flags, "--", "sh", "-c", 'exec cat >> "$0"', self.home / f"{name}.typed")
-        until((self.home / f"{name}.typed").exists)
+        until(lambda: self.program_in(name) == "cat")
         return self.inside(name)
+
+    def program_in(self, name):
+        return self.tmux("display", "-pt", self.pane(name).id, "#{pane_current_command}")
 
     def pane(self, name):
         return Sessions(self.paths.sessions).require(name).pane

@@ -6,7 +6,6 @@ import re
 import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +13,25 @@ from typing import IO, NamedTuple
 
 from agentwatch import errors, limits, processes
 from agentwatch.gateway.boards.registry import Board
-from agentwatch.times import SECOND
+from agentwatch.machine.patience import Patience
+from agentwatch.times import SECOND, Clock
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.tasks import Comment, Task
 
 _TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _QUIET = {"BD_DISABLE_METRICS": "1", "BD_NO_PAGER": "1", "NO_COLOR": "1"}
 _ELSEWHERE = ("BEADS_DB", "BD_DB")
+
+
+class Deadline:
+    """By both clocks: the machine's can be set back, and the monotonic one stands still while a computer sleeps."""
+
+    def __init__(self, clock: Clock, at: int) -> None:
+        self._clock, self._at, self._patience = clock, at, Patience(at - clock())
+
+    @property
+    def left(self) -> int:
+        return max(0, min(self._at - self._clock(), self._patience.left))
 
 
 class Turns:
@@ -30,9 +41,9 @@ class Turns:
         self._locks: dict[str, threading.Lock] = {}
 
     @contextmanager
-    def taken(self, board: Board, deadline: float) -> Iterator[None]:
+    def taken(self, board: Board, deadline: Deadline) -> Iterator[None]:
         lock = self._locks.setdefault(board.directory, threading.Lock())
-        if not lock.acquire(timeout=max(0, deadline - time.monotonic())):
+        if not lock.acquire(timeout=deadline.left / SECOND):
             raise errors.Timeout(f"{board.name} was busy until the deadline. Nothing was done.", "Try again.")
         try:
             yield
@@ -46,9 +57,9 @@ class Output(NamedTuple):
 
 
 class Bd:
-    def __init__(self, board: Board, actor: str, deadline: float) -> None:
+    def __init__(self, board: Board, actor: str, deadline: Deadline) -> None:
         self.board, self.actor, self._deadline = board, actor, deadline
-        self._has_written = False
+        self.has_written = False
 
     def tasks(self, *words: str) -> list[Task]:
         return [Task.from_bd(fields) for fields in self._records(*words)]
@@ -72,21 +83,21 @@ class Bd:
         return self.run(words, limits.BD_OUTPUT, is_write=True).text
 
     def run(self, words: Collection[str], most: int, *, is_write: bool = False) -> Output:
-        if time.monotonic() >= self._deadline:
+        if not self._deadline.left:
             raise self._late()
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
 
             def is_too_much() -> bool:
                 return max(os.fstat(stream.fileno()).st_size for stream in (out, err)) > most
 
-            child, had_written = self._start(words, out, err), self._has_written
-            self._has_written = had_written or is_write
-            status = processes.wait(child, (self._deadline - time.monotonic()) * SECOND, is_too_much, grace=SECOND // 2)
+            child, had_written = self._start(words, out, err), self.has_written
+            self.has_written = had_written or is_write
+            status = processes.wait(child, lambda: is_too_much() or not self._deadline.left, grace=SECOND // 2)
             output, is_cut = _text(out, most), is_too_much()
             if status is None and (is_write or not is_cut):
                 raise self._late()
             if status:  # Its errors come on either stream.
-                said = " ".join((_text(err, most).strip() or output).split())[:400].rstrip(".")
+                said = " ".join((_text(err, most).strip() or output).split())[:400].rstrip(".") or f"exit {status}"
                 partly = " An earlier step of this call was done." if had_written else ""
                 raise errors.BoardFailed(f"bd failed: {said}.{partly}")
         return Output(output, is_cut)
@@ -119,7 +130,7 @@ class Bd:
             raise errors.BoardFailed(f"Cannot run bd for {board.name}: {error.strerror}.", hint) from error
 
     def _late(self) -> errors.AgentwatchError:
-        if self._has_written:
+        if self.has_written:
             return errors.OutcomeUnknown("bd did not finish by the deadline. The write may have happened.")
         return errors.Timeout("bd did not finish by the deadline. Nothing was changed.", "Try again.")
 

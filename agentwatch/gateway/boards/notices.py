@@ -1,17 +1,15 @@
 """Looking after claims and questions: freeing a claim that lapsed, and mailing each agent what concerns it."""
 
-import time
 from contextlib import suppress
 
 from agentwatch import errors, limits
 from agentwatch.gateway.boards import operations, watches
-from agentwatch.gateway.boards.bd import Bd, Turns
+from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
 from agentwatch.machine import sending
 from agentwatch.machine.machine import Machine
-from agentwatch.times import SECOND
 from agentwatch.wire import grants
 from agentwatch.wire.names import BOARD
 from agentwatch.wire.tasks import Task
@@ -21,10 +19,15 @@ _QUOTED_CHARS = 8000  # Of the comments in one notice.
 
 
 def look_after_all(station: Station, turns: Turns) -> None:
+    failures = {}
     for board in Boards(station.home.boards):
-        deadline = time.monotonic() + limits.CALL_LIFE / SECOND
-        with station.reporting(f"board {board.name}"), turns.taken(board, deadline):
-            _look_after(station, Bd(board, _ACTOR, deadline))
+        deadline = Deadline(station.clock, station.clock() + limits.CALL_LIFE)
+        try:
+            with turns.taken(board, deadline):
+                _look_after(station, Bd(board, _ACTOR, deadline))
+        except errors.AgentwatchError as error:
+            failures[board.name] = error.message
+    station.set_problems("the board", failures)
 
 
 def _look_after(station: Station, bd: Bd) -> None:

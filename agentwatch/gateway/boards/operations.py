@@ -36,13 +36,19 @@ def run(job: Job) -> Json:
     job.call.check()
     try:
         return _OPERATIONS[job.call.operation](job)
+    except (errors.LockBusy, errors.Damaged, errors.DiskFull, errors.FileFailed) as error:
+        if job.bd.has_written:
+            raise errors.OutcomeUnknown(f"{error.message} The write may have happened.") from error
+        raise
     except errors.Malformed as error:
         raise errors.BoardFailed(f"bd answered in a form that this gateway cannot read: {error.message}.") from error
 
 
-def free(bd: Bd, task: Task) -> None:
-    """`bd` would do this for any actor, so check the holder first."""
-    bd.write("update", "--assignee=", "--status=open", "--", task.id)
+def free(bd: Bd, task: Task) -> Task:
+    """`bd` would do this for any actor, so check the holder first. A task that was blocked meanwhile stays so."""
+    status = "open" if task.status == "in_progress" else task.status
+    bd.write("update", "--assignee=", f"--status={status}", "--", task.id)
+    return task._replace(status=status, assignee=None)
 
 
 def _bd(job: Job) -> Json:
@@ -59,10 +65,10 @@ def _next(job: Job) -> Json:
 
 
 def _claim(job: Job) -> Json:
-    """`bd` would claim a closed task, and refuse the holder."""
+    """`bd` would claim a closed or a blocked task, and refuse the holder."""
     bd, task = job.bd, job.bd.task(job.call.task)
-    if task.is_closed or task.is_question:
-        raise errors.TaskUnfit(f"{task.id} is {'closed' if task.is_closed else 'a question for the operator'}.")
+    if task.is_question or task.status not in ("open", "in_progress"):
+        raise errors.TaskUnfit(f"{task.id} is {'a question for the operator' if task.is_question else task.status}.")
     if task.assignee not in (None, bd.actor):
         raise errors.TaskUnfit(f"{task.id} is claimed by {task.assignee}.")
     job.watch(task.id, is_claim=True, comments=task.comments)  # First, so that no crash leaves a claim for ever.
@@ -72,8 +78,9 @@ def _claim(job: Job) -> Json:
         elif task.status != "in_progress":
             bd.write("update", "--status=in_progress", "--", task.id)
     except errors.BoardFailed:
-        job.unwatch(task.id)
-        if holder := bd.task(task.id).assignee:  # Someone at the machine itself was quicker.
+        if (holder := bd.task(task.id).assignee) != bd.actor:
+            job.unwatch(task.id)
+        if holder not in (None, bd.actor):  # Someone at the machine itself was quicker.
             raise errors.TaskUnfit(f"{task.id} is claimed by {holder}.") from None
         raise
     return {"task": task._replace(status="in_progress", assignee=bd.actor)._asdict()}
@@ -84,9 +91,9 @@ def _release(job: Job) -> Json:
     if task.is_closed or task.assignee != job.bd.actor:
         state = "closed" if task.is_closed else f"claimed by {task.assignee or 'nobody'}"
         raise errors.TaskUnfit(f"{task.id} is {state}.", "Only its holder can release an open task.")
-    free(job.bd, task)
+    freed = free(job.bd, task)
     job.unwatch(task.id)
-    return {"task": task._replace(status="open", assignee=None)._asdict()}
+    return {"task": freed._asdict()}
 
 
 def _comments(job: Job) -> Json:

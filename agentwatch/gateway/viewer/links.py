@@ -11,7 +11,7 @@ from starlette.responses import Response
 from agentwatch import errors, logs
 from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
-from agentwatch.machine import asking, linking
+from agentwatch.machine import asking, linking, outbox
 from agentwatch.machine.machine import Machine
 from agentwatch.web.visit import Visit
 from agentwatch.wire import grants
@@ -58,9 +58,11 @@ def act(station: Station, user: str, visit: Visit) -> Response:
                 raise errors.Usage("The form names no action.", "Load the page again.")
             form = _Form(station, machine, user, visit)
             perform: Callable[[], None] = getattr(form, action)
+            earlier = outbox.pending(machine.store)
             perform()
             for queued, reason in station.flush(machine).refused.items():
-                raise reason.error(queued.recipient)
+                if queued not in earlier:
+                    raise reason.error(queued.recipient)
     except errors.AgentwatchError as error:
         return show(station, user, visit, error)
     logs.info("link", action=action, user=user, subject=visit.field("id") or visit.field("machine"))

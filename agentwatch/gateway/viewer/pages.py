@@ -14,7 +14,8 @@ def sessions(station: Station, user: str, visit: Visit) -> Response:
     with station.visit() as machine:
         own = [session for session in machine.sessions if session.user == user]
         unread = {session.name: reading.count_unread(machine, session.name) for session in own}
-        latest = threads.latest(machine.store, [session.name for session in own], limits.ROWS)
+        last = threads.latest(machine.store, [session.name for session in own], limits.ROWS)
+        latest = [(message, messages.text_of(machine.store, message)[:200]) for message in last]
         waiting = len(asking.waiting_for(machine, user)) + len(machine.links.offers_received(machine.clock()))
         name = machine.name
     return visit.page(
@@ -25,7 +26,7 @@ def sessions(station: Station, user: str, visit: Visit) -> Response:
         unread=unread,
         latest=latest,
         waiting=waiting,
-        problems=list(station.problems.values()),
+        problems=station.troubles,
     )
 
 
