@@ -53,7 +53,7 @@ def waiting_for(machine: Machine, user: str) -> list[LinkRequest]:
     return [
         request
         for request in requests.unanswered(machine.store)
-        if request.user in (None, user) and now < request.expires_at
+        if request.user in (None, user) and request.grant in grants.ALL and now < request.expires_at
     ]
 
 

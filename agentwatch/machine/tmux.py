@@ -99,8 +99,12 @@ def keep_after_exit(pane: Pane) -> None:
 
 def stop_keeping(pane: Pane) -> str | None:
     """If its program has failed by now, return the last that it printed. A pane whose program has ended is closed."""
-    _try("-S", pane.socket, "set-option", "-pu", "-t", pane.id, "remain-on-exit")
-    row = next((row for _, row in _rows({pane}) if row.pane_dead == "1"), None)
+    if look([pane]):
+        _try("-S", pane.socket, "set-option", "-pu", "-t", pane.id, "remain-on-exit")
+        return None
+    # A pane can be dead before tmux has its exit status. The end of any other child makes it fetch that.
+    _try("-S", pane.socket, "run-shell", "true")
+    row = next((row for _, row in _rows({pane})), None)
     if row is None:
         return None
     screen = _run("-uS", pane.socket, "capture-pane", "-pJ", "-S", "-", "-t", pane.id)

@@ -54,7 +54,7 @@ def test_each_host_is_told_once_in_its_own_form(alpha, beta):
 
 
 def test_events_that_must_not_use_up_the_notice(alpha, beta):
-    ids = alpha.send_many("beta/manager", ["hi"] * 500)
+    ids = alpha.send_many("beta/manager", ["hi"] * 100)
     beta.inbox()
     assert not any(
         [

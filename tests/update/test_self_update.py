@@ -245,7 +245,7 @@ def test_a_server_that_sends_a_byte_a_second_is_given_up_after_a_few(server, mac
 
 
 def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, machine):
-    server.publish("2.0", server.members("2.0") | {"ballast": random.Random(1).randbytes(100_000)})
+    release = server.publish("2.0", server.members("2.0") | {"ballast": random.Random(1).randbytes(100_000)})
     done = threading.Event()
 
     def stall(body):
@@ -258,7 +258,10 @@ def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, 
 
     server.answer = slowly
     first = machine.checking()
-    assert (first.status, "stopped at 59%, and will go on" in first.err) == (0, True)
+    assert (first.status, f"stopped at {100 * 60_000 // release.tarball.length}%, and will go on" in first.err) == (
+        0,
+        True,
+    )
     assert machine.run("mail", "rules").err == UPDATED
     done.set()
     ranges = [request.headers.get("range") for request in server.requests if request.path.endswith(".gz")]
