@@ -58,8 +58,7 @@ def test_of_two_agents_that_claim_at_once_one_wins(provisioner, gateway, writer,
     agents = ("manager", "coder")
     with gateway.locked():  # Both calls are in the gateway's box before it can look at either.
         claims = [writer.start("board", "claim", task, *AT, "--json", AGENTWATCH_AGENT=name) for name in agents]
-        count = 'SELECT count(*) FROM entries WHERE box = ? AND CAST(item AS TEXT) LIKE \'{"type":"call"%\''
-        until(lambda: provisioner.query(count, gateway.fingerprint) == [(2,)])
+        until(lambda: provisioner.calls_to(gateway) == 2)
     results = sorted(zip(map(finish, claims), agents, strict=True))
     (won, winner), (lost, loser) = results
     assert (won.status, lost.status, board.task(task)["assignee"]) == (0, 1, f"link:beta/{winner}")

@@ -159,3 +159,11 @@ def test_a_board_that_fails_shows_in_health_until_it_is_removed(taylor, beta, bd
     until(lambda: "With the board app: bd failed: exit 3." in taylor.run("health").err)
     taylor.ok("board", "remove", "app")
     until(taylor.is_well)
+
+
+def test_a_board_has_one_call_at_a_time(provisioner, gateway, beta, bd):
+    bd.does("mkdir in-use || exit 1; sleep 0.3; rmdir in-use")
+    with gateway.locked():
+        callers = [beta.start(*CREATE) for _ in range(2)]
+        until(lambda: provisioner.calls_to(gateway) == 2)
+    assert ([finish(caller).status for caller in callers], len(bd.runs)) == ([0, 0], 2)

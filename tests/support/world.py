@@ -11,6 +11,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.names import Address
+from agentwatch.wire.routes import CALL, Route
 from tests.support import shifted
 from tests.support.postgres import Cluster
 from tests.support.shell import PATIENCE, Shell
@@ -75,6 +76,10 @@ class Provisioner(Shell):
 
     def query(self, sql, *values):
         return Cluster.query(self.postgres, sql, *values) if self.postgres else query(self.database, sql, *values)
+
+    def calls_to(self, host):
+        items = self.query("SELECT item FROM entries WHERE box = ?", host.fingerprint)
+        return sum(Route.of(item).type == CALL for (item,) in items)
 
     def back_up(self):
         self.ok("backup", self.folder / "backup")
