@@ -1,15 +1,24 @@
-"""Waiting for and ending a program that was started with `start_new_session`."""
+"""Running another program in a process group of its own, so that all of it can be ended."""
 
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from agentwatch import limits
 from agentwatch.times import SECOND
 
 _LOOK_SECONDS = 0.05
+
+
+def start(
+    command: Sequence[str], environ: Mapping[str, str], out: int, err: int | None = None, folder: str | None = None
+) -> "subprocess.Popen[bytes]":
+    """With no shell and no stdin. `out` and `err` are descriptors."""
+    return subprocess.Popen(
+        command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+    )
 
 
 def wait(child: "subprocess.Popen[bytes]", unless: Callable[[], bool], grace: int = limits.STOP_GRACE) -> int | None:

@@ -43,9 +43,7 @@ class Runs:
         """A failed run is not repeated here: mail that stays unread rings again."""
         environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids)}
         try:
-            self._child = subprocess.Popen(
-                self._command, env=environ, stdin=subprocess.DEVNULL, stdout=self._stdout, start_new_session=True
-            )
+            self._child = processes.start(self._command, environ, self._stdout)
         except OSError as error:
             self._tell(f"cannot run {self._command[0]}: {error.strerror}")
         else:

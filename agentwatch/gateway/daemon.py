@@ -23,7 +23,7 @@ from agentwatch.machine import asking
 from agentwatch.machine.home import Home
 from agentwatch.times import SECOND, Clock
 from agentwatch.version import VERSION
-from agentwatch.web.connections import ImpatientConnection
+from agentwatch.web.connections import server_config
 
 
 class Daemon:
@@ -31,18 +31,7 @@ class Daemon:
         self._station, self._turns, self._started_at = Station(home, clock), Turns(), clock()
         self._answering, self._waker = Answering(self._station, self._turns), Waker(self._station)
         self._wants_restart = False
-        self._server = uvicorn.Server(
-            uvicorn.Config(
-                Site(self._station, self._health, self._restart).app(),
-                http=ImpatientConnection,
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_graceful_shutdown=limits.STOP_GRACE // SECOND,
-            )
-        )
+        self._server = uvicorn.Server(server_config(Site(self._station, self._health, self._restart).app()))
 
     def run(self, listener: socket.socket) -> bool:
         """Return after a clean stop, and say whether a new process should follow."""

@@ -1,7 +1,6 @@
 """Running the wake command of a session that hibernates, one run at a time, and telling senders if it goes wrong."""
 
 import os
-import subprocess
 import threading
 from collections import defaultdict
 
@@ -72,15 +71,8 @@ class Waker:
         try:
             files.write_private(log, b"")
             with log.open("ab") as output:
-                child = subprocess.Popen(
-                    hibernation.command,
-                    cwd=ring.session.directory,
-                    env=environ,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
+                out = output.fileno()
+                child = processes.start(hibernation.command, environ, out, out, ring.session.directory)
         except Exception as error:
             logs.warning("wake_not_started", session=name, cause=str(error))
             return None

@@ -1,8 +1,11 @@
 """HTTP connections with deadlines. On its own, uvicorn waits for ever for a client that sends or reads slowly."""
 
 import asyncio
+from typing import Any
 
 import h11
+import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from agentwatch import limits
@@ -49,6 +52,21 @@ class ImpatientConnection(H11Protocol):
 
     def _cut_off_in(self, milliseconds: int) -> asyncio.TimerHandle:
         return self.loop.call_later(milliseconds / SECOND, self.transport.abort)
+
+
+def server_config(app: ASGIApp, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        http=ImpatientConnection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=limits.IDLE_CONNECTION // SECOND,
+        timeout_graceful_shutdown=limits.STOP_GRACE // SECOND,
+        **more,
+    )
 
 
 def _cancel(*timers: asyncio.TimerHandle | None) -> None:

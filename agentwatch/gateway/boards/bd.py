@@ -115,16 +115,9 @@ class Bd:
         environ = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE} | _QUIET
         environ["BEADS_DIR"] = f"{board.directory}/.beads"
         environ["PATH"] = os.pathsep.join((str(Path(board.bd).parent), environ.get("PATH", os.defpath)))  # For dolt.
+        command = [board.bd, f"--actor={self.actor}", *words]
         try:
-            return subprocess.Popen(
-                [board.bd, f"--actor={self.actor}", *words],
-                cwd=board.directory,
-                env=environ,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-            )
+            return processes.start(command, environ, out.fileno(), err.fileno(), board.directory)
         except OSError as error:
             hint = "That machine's operator has to add the board again."
             raise errors.BoardFailed(f"Cannot run bd for {board.name}: {error.strerror}.", hint) from error

@@ -27,9 +27,9 @@ from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer
 from agentwatch.provisioner.vault import Vault
 from agentwatch.release.shelf import Shelf
-from agentwatch.times import SECOND, Clock
+from agentwatch.times import Clock
 from agentwatch.version import VERSION
-from agentwatch.web.connections import ImpatientConnection
+from agentwatch.web.connections import server_config
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -64,20 +64,12 @@ class _Service(uvicorn.Server):
         app = Starlette(routes=routes, exception_handlers={404: dashboard.no_page, 405: dashboard.no_page})
         app.router.redirect_slashes = False  # That redirect would be built from the Host header.
         super().__init__(
-            uvicorn.Config(
+            server_config(
                 Gate(app, parts, metrics),
-                http=ImpatientConnection,
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                server_header=False,
                 forwarded_allow_ips=options.proxies,
                 ssl_certfile=certificate and str(certificate.chain),
                 ssl_keyfile=certificate and str(certificate.key),
                 ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",  # For TLS 1.2. Older uvicorns default to weak ones.
-                timeout_keep_alive=limits.IDLE_CONNECTION // SECOND,
-                timeout_graceful_shutdown=limits.STOP_GRACE // SECOND,
             )
         )
 
