@@ -2,8 +2,8 @@
 
 import os
 import signal
+import subprocess
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +15,7 @@ from agentwatch.gateway.boards.registry import Board
 from agentwatch.times import MINUTE
 from agentwatch.wire import grants
 from tests.support.servers import Answer
-from tests.support.shell import finish, until
+from tests.support.shell import finish, need, until
 
 CREATE = ("board", "bd", "taylor/app", "create", "A task")
 
@@ -40,8 +40,8 @@ class Script:
         return int(self._runs.read_text().splitlines()[-1].split()[0])
 
     def has_ended(self):
-        stat = Path(f"/proc/{self.pid}/stat")
-        return not stat.exists() or stat.read_text().split()[2] == "Z"
+        state = subprocess.run([need("ps"), "-o", "stat=", "-p", str(self.pid)], capture_output=True, text=True).stdout
+        return state.strip()[:1] in ("", "Z")
 
 
 @pytest.fixture

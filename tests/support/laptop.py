@@ -64,7 +64,8 @@ class Laptop(Host):
         return self.run("health").status == 0
 
     def children_of_the_gateway(self):
-        return sum(len(path.read_text().split()) for path in Path(f"/proc/{self.process.pid}/task").glob("*/children"))
+        parents = subprocess.check_output([need("ps"), "-Ao", "ppid="], text=True).split()
+        return parents.count(str(self.process.pid))
 
     def kill(self):
         self.process.kill()
