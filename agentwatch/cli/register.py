@@ -10,7 +10,7 @@ from agentwatch.machine.patience import Patience
 from agentwatch.machine.registration import Application
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND
-from agentwatch.update import moving, service
+from agentwatch.update import moving
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.registration import MAILBOX, TUNNEL, Invite, Standing
 
@@ -49,14 +49,9 @@ def register(run: Run) -> None:
         standing = _approval(application, standing, run.home.register_line(name))
         with run.locked():
             application.record(standing)
-    lines = [
-        f"{name} is registered, with the fingerprint {fingerprint}.",
-        *(
-            _start_gateway(run)
-            if run.args.tunnel
-            else [f"Each agent runs this once, in its own shell: {_NAME_AN_AGENT}"]
-        ),
-    ]
+    name_agents = f"Each agent runs this once, in its own shell: {_NAME_AN_AGENT}"
+    next_steps = _start_gateway(run) if run.args.tunnel else [name_agents]
+    lines = [f"{name} is registered, with the fingerprint {fingerprint}.", *next_steps]
     return run.console.show(record | {"state": standing.state}, lines)
 
 
@@ -85,6 +80,8 @@ def whoami(run: Run) -> None:
 
 
 def _start_gateway(run: Run) -> list[str]:
+    from agentwatch.update import service  # `whoami` need not pay for it.
+
     try:
         is_started = run.has_gateway or service.start(run.home.root)
     except errors.GatewayDown as error:  # The registration is done all the same.

@@ -119,16 +119,8 @@ def _show(run: Run, found: dict[str, _Found], now: int) -> None:
     limit = run.args.limit
     more = len(records[limit:])
     record = {"sessions": records[:limit], "machines": machines, "more": more}
-    run.console.show(
-        record,
-        [
-            *(
-                with_rest(lines[:limit], more)
-                or ["No sessions on the machines that answered." if remarks else "No sessions."]
-            ),
-            *remarks,
-        ],
-    )
+    none = "No sessions on the machines that answered." if remarks else "No sessions."
+    run.console.show(record, (with_rest(lines[:limit], more) or [none]) + remarks)
 
 
 def _ago(moment: int, now: int) -> str:

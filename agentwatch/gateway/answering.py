@@ -70,7 +70,7 @@ class Answering:
         if call.operation in (SESSIONS, PROJECTS):
             with station.visit() as machine:
                 users = _givers(machine, item, call.grant)
-                _start(machine, received)
+                _start(machine, received, call)
                 if call.operation == PROJECTS:
                     return _projects(machine, item, users)
                 theirs = [session for session in machine.sessions if session.user in users]
@@ -83,18 +83,18 @@ class Answering:
         with self._turns.taken(board, deadline):
             with station.visit() as machine:
                 _board(machine, item, call)  # Again, since a grant may have gone while the call waited.
-                _start(machine, received)
+                _start(machine, received, call)
             bd = Bd(board, watches.actor(item.route.sender), deadline)
             return operations.run(operations.Job(station, bd, item.route.sender, call))
 
 
-def _start(machine: Machine, received: Received) -> None:
+def _start(machine: Machine, received: Received, call: Call) -> None:
     if machine.clock() >= received.deadline:
         raise errors.Timeout("The call reached the gateway after its deadline. Nothing was done.", "Try again.")
     with machine.transaction():
         if not calls.start(machine.store, received.item.route.id):
             raise errors.OutcomeUnknown("The call was started before: it may have happened.")
-        if Call.of(received.item).operation != SESSIONS:
+        if call.operation != SESSIONS:
             watches.note_call(machine.store, received.item.route.sender, machine.clock())
 
 

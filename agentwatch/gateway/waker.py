@@ -82,9 +82,9 @@ class Waker:
 
 def _failures(machine: Machine) -> dict[str, str]:
     return {
-        name: f"Its wake command fails. See {machine.home.wake_logs / name}.log"
-        for name, forecast in bells.forecast_all(machine).items()
-        if forecast.code == forecasts.WAKE_FAILED
+        session.name: f"Its wake command fails. See {machine.home.wake_logs / session.name}.log"
+        for session in machine.sessions
+        if session.hibernation and bells.forecast(machine, session).code == forecasts.WAKE_FAILED
     }
 
 

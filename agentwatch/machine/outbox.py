@@ -78,9 +78,9 @@ def drop(store: Store, id: str) -> None:
 
 def drop_calls(store: Store, but: Container[str]) -> None:
     """A call is never queued: only the command that made it sends it."""
-    for queued in pending(store):
-        if queued.type == CALL and queued.id not in but:
-            drop(store, queued.id)
+    for (id,) in store.rows("SELECT id FROM posts WHERE pending AND type = ?", CALL):
+        if id not in but:
+            drop(store, id)
 
 
 def requeue_all(store: Store) -> None:

@@ -39,8 +39,10 @@ def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
             continue  # It belonged to a key that this machine has lost.
         # A notice has no link. Its receipt goes to the machine itself, and serves only as a read mark.
         to = link.party() if link else me
-        reason = Reason("no_grant" if link and link in links.standing(link.machine) else "no_link")
-        body: Json = {"reason": reason.to_json()} if state == REFUSED else {}
+        body: Json = {}
+        if state == REFUSED:
+            reason = Reason("no_grant" if link and link in links.standing(link.machine) else "no_link")
+            body = {"reason": reason.to_json()}
         for start in range(0, len(ids), limits.RECEIPT_IDS):
             named = tuple(ids[start : start + limits.RECEIPT_IDS])
             found.append(Draft(RECEIPT, to, link=link_id, state=state, ids=named, body=body))

@@ -40,8 +40,10 @@ def get(store: Store, link: Link, *, is_ours: bool) -> Roster | None:
 
 def drafts(machine: Machine) -> list[Draft]:
     """The lists that are owed. A tunnel machine owes none, since it can be asked."""
-    links = [link for link in machine.links.standing() if grants.LIST in link.gives and not machine.is_tunnel]
-    agents = agent_lists.newest(machine.agents.last_active) if links else {}
+    if machine.is_tunnel or not any(grants.LIST in link.gives for link in machine.links):
+        return []
+    links = [link for link in machine.links.standing() if grants.LIST in link.gives]
+    agents = agent_lists.newest(machine.agents.last_active)
     return [
         Draft(AGENT_LIST, link.party(), link=link.id, body=agent_lists.to_json(agents))
         for link in links
