@@ -7,6 +7,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.times import rfc3339
 from agentwatch.wire import grants, link_requests
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.link_requests import LinkRequest
 from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import Address
@@ -60,7 +61,7 @@ def listing(run: Run) -> None:
         "requests": list(asked.values()),
         "synced": run.synced,
     }
-    look = "agentwatch gateway link list" if machine.is_tunnel else "agentwatch link offers"
+    look = linking.offers_command(machine)
     lines = [_line(link) for link in links]
     lines += [row(link.machine, link.keys.fingerprint, f"offer {link.id} waits there") for link in offered]
     for request, each in asked.items():
@@ -87,11 +88,17 @@ def identity(run: Run) -> None:
     run.console.show({"machine": name, "fingerprint": fingerprint}, [row(name, fingerprint)])
 
 
+def registered_keys(run: Run, machine: Machine, name: str) -> PublicKeys:
+    """Those that the provisioner has for another machine."""
+    if name != machine.name:  # That mistake is named even while the provisioner is down.
+        run.sync(machine, keys_of=(name,))
+        run.require_provisioner()
+    return linking.keys_of(machine, name, run.findings.keys)
+
+
 def make_offer(run: Run, machine: Machine, user: str | None = None) -> Shown:
     name = run.args.machine
-    run.sync(machine, keys_of=(name,))
-    run.require_provisioner()
-    link = linking.offer(machine, name, linking.keys_of(machine, name, run.findings.keys), run.args.fingerprint, user)
+    link = linking.offer(machine, name, registered_keys(run, machine, name), run.args.fingerprint, user)
     state = _post(run, machine, link)
     lines = [
         f"Offered a link to {name}, whose fingerprint is {link.keys.fingerprint}.",

@@ -13,9 +13,7 @@ from agentwatch.wire.names import Address
 def request(run: Run) -> None:
     whom, grant = run.args.to, grants.typed_grant(run.args.grant, run.args.level)
     with run.visit() as machine:
-        run.sync(machine, keys_of=(whom.machine,))
-        run.require_provisioner()
-        made = asking.ask(machine, whom, linking.keys_of(machine, whom.machine, run.findings.keys), grant)
+        made = asking.ask(machine, whom, link.registered_keys(run, machine, whom.machine), grant)
         run.settle(machine)
         if made and (reason := run.take_refusal(made.id)):
             raise reason.error(Address(whom.machine))

@@ -150,15 +150,17 @@ def command(machine: Machine, verb: str, argument: str) -> str:
     return f"agentwatch {'gateway ' if machine.is_tunnel else ''}link {verb} {argument}"
 
 
+def offers_command(machine: Machine) -> str:
+    return "agentwatch gateway link list" if machine.is_tunnel else "agentwatch link offers"
+
+
 def _offer(machine: Machine, prefix: str) -> Link:
     """An offer that waits, or the link that accepting it made."""
     known = machine.links.offers_received(machine.clock()) + machine.links.standing()
     id = complete(prefix, (link.id for link in known))
     if id is None:
-        listing = "agentwatch gateway link list" if machine.is_tunnel else "agentwatch link offers"
-        raise errors.UnknownId(
-            f"No offer {prefix} waits here.", f"{listing} shows those that do. An offer lasts 7 days."
-        )
+        hint = f"{offers_command(machine)} shows those that do. An offer lasts 7 days."
+        raise errors.UnknownId(f"No offer {prefix} waits here.", hint)
     return _require(machine, id)
 
 

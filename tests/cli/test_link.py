@@ -37,6 +37,9 @@ def test_an_offer_needs_another_registered_machine(provisioner, alpha):
     provisioner.ok("reserve", "reserved")
     assert [alpha.error("link", "offer", name)["code"] for name in ("nobody", "reserved")] == ["unknown_machine"] * 2
     assert alpha.run("link", "offer", "alpha").status == 2
+    with provisioner.down():
+        assert alpha.run("link", "offer", "alpha").status == 2
+        assert alpha.run("link", "request", "alpha", "mail.sessions").status == 2
 
 
 def test_declining_sends_nothing_and_lasts(provisioner, alpha, gamma):
