@@ -1,15 +1,24 @@
 """Running another program in a process group of its own, so that all of it can be ended."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from agentwatch import limits
+from agentwatch import errors, limits
 from agentwatch.times import SECOND
 
 _LOOK_SECONDS = 0.05
+
+
+def find(program: str) -> str:
+    """Its path, for a program that a user named."""
+    found = shutil.which(program)
+    if found is None:
+        raise errors.Usage(f"{program!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
+    return found
 
 
 def start(

@@ -78,7 +78,7 @@ def dismiss(run: Run) -> None:
 def comments(run: Run) -> None:
     result = _call(run, "comments", task=run.args.task, limit=run.args.limit)
     (task, found), more = _discussion(result), result.number("more")
-    earlier = [f"{more} earlier; --limit {len(found) + more} lists all"] if more else []
+    earlier = _earlier(len(found), more)
     lines = [row(task.id, task.status, task.assignee, task.title), *earlier, *(_quoted(found) or ["No comments."])]
     _show(run, {"task": task._asdict(), "comments": [comment._asdict() for comment in found], "more": more}, lines)
 
@@ -98,8 +98,12 @@ def answers(run: Run) -> None:
             *_quoted(found),
         )
     ]
-    earlier = [f"{more} earlier; --limit {len(questions) + more} lists all"] if more else []
+    earlier = _earlier(len(questions), more)
     _show(run, {"questions": records, "more": more}, [*lines, *earlier] or ["You have asked nothing here."])
+
+
+def _earlier(shown: int, more: int) -> list[str]:
+    return [f"{more} earlier; --limit {shown + more} lists all"] if more else []
 
 
 def _own_projects(run: Run) -> None:

@@ -86,7 +86,7 @@ class Waiting:
         if self._patience.is_over:
             self._give_up(run.outage or "It may have gone to sleep just now.")
         outbox.drop_calls(machine.store, but=run.findings.calls)
-        self._client, self._cursor = run.client(machine), machine.cursor
+        self._client, self._cursor = run.connection.client(machine), machine.cursor
 
     def _give_up(self, cause: str) -> None:
         for id, link in list(self._open.items()):

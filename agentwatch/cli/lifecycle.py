@@ -16,10 +16,9 @@ from agentwatch.cli.console import Console, counted
 from agentwatch.cli.spec import Command, Need
 from agentwatch.machine import exchange, lock
 from agentwatch.machine.agents import Found, optional_shell_id
-from agentwatch.machine.client import Client
+from agentwatch.machine.client import Connection
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import Clock
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import RECEIPT
@@ -41,7 +40,7 @@ class Run(Call):
         self.outage: str | None = None  # Why the last exchange failed.
         self._outage_is_told = False
         self._exchanges = 0
-        self._transport: HttpTransport | None = None
+        self.connection = Connection()
         self._lock: lock.Lock | None = None
 
     @property
@@ -113,7 +112,7 @@ class Run(Call):
             return
         is_first, self._exchanges = self._exchanges == 0, self._exchanges + 1
         try:
-            exchange.sync(machine, self.client(machine), self.findings, keys_of, wakes_of)
+            exchange.sync(machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
         except errors.Unreachable as error:
             self.outage = error.message
             self._lock.report_outage(error.message)
@@ -132,11 +131,6 @@ class Run(Call):
     def settle(self, machine: Machine) -> None:
         if self._exchanges < _MOST_EXCHANGES and exchange.is_owed(machine, self.findings):
             self.sync(machine)
-
-    def client(self, machine: Machine) -> Client:
-        if self._transport is None or self._transport.url != machine.settings.provisioner:
-            self._transport = HttpTransport(machine.settings.provisioner)
-        return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)
 
     def tell_outage(self, consequence: str) -> None:
         """Say once why the provisioner could not be used, and what follows."""

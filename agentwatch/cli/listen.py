@@ -1,12 +1,11 @@
 """`doorbell listen`."""
 
-import shutil
 import signal
 import sys
 import threading
 from contextlib import suppress
 
-from agentwatch import errors, sockets
+from agentwatch import errors, processes, sockets
 from agentwatch.cli import inputs
 from agentwatch.cli.call import Call
 from agentwatch.doorbell import kinds
@@ -24,8 +23,7 @@ def listen(call: Call) -> None:
     except errors.Usage as error:
         hint = f"Put the secret that was shown when the doorbell was set, and nothing else, in {call.args.secret_file}."
         raise errors.Usage(error.message, hint) from None
-    if shutil.which(command[0]) is None:
-        raise errors.Usage(f"{command[0]!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
+    processes.find(command[0])  # Now, and not at the first ring.
     host, port = call.args.listen
     bound = sockets.listen(host, port)
     telling = threading.Lock()

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentwatch.cli.console import Console
-from agentwatch.errors import BUSY, LockBusy
-from agentwatch.machine import lock
+from agentwatch.errors import BUSY
 from agentwatch.times import Clock
 from agentwatch.update import records
 from agentwatch.update.layout import LAUNCHER, Layout
@@ -21,14 +20,9 @@ from agentwatch.version import VERSION
 def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
     """Return to run the command on this version. After an update, the new version takes over the process."""
     layout = Layout(Path.home())
-    if not (records.are_checks_on(os.environ) and layout.is_running()):
-        return
-    if records.is_check_due(layout, clock()):
-        # Another command is checking, or the cache cannot be written: either way, this one has its work to do.
-        with suppress(LockBusy, OSError), lock.held(layout.lock, "update check", patience=0):
-            if records.is_check_due(layout, clock()):
-                records.note_check(layout, clock())  # First, so that a check that hangs or is killed counts too.
-                _check(layout, argv, console, clock)
+    if records.are_checks_on(os.environ) and layout.is_running():
+        with suppress(OSError):  # The cache cannot be written, but this command has its work to do.
+            records.checks(layout).run_if_due("update check", clock, lambda: _check(layout, argv, console, clock))
         console.flush_notes()
 
 

@@ -57,3 +57,4 @@ GRANT = Arg("GRANT", "mail.sessions, mail.list or boards.all")
 LEVEL = Arg("[LEVEL]", "for boards.all: read, which is the default, or write")
 
 LINK_JSON = '{"id", "machine", "user", "own_user", "fingerprint", "gives", "holds"}'
+CHANGED_LINK_JSON = LINK_JSON[:-1] + ', "state"}'

@@ -5,7 +5,7 @@ The operator's rows are in `operator_table`, and those that need a gateway in `t
 
 from agentwatch import limits
 from agentwatch.cli import operator_table, tunnel_table, values
-from agentwatch.cli.spec import FINGERPRINT, GRANT, LEVEL, LIMIT, LINK, LINK_JSON, Arg, Command, Need
+from agentwatch.cli.spec import CHANGED_LINK_JSON, FINGERPRINT, GRANT, LEVEL, LIMIT, LINK, LINK_JSON, Arg, Command, Need
 from agentwatch.times import SECOND
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import agent_name, machine_name, user_address
@@ -29,7 +29,6 @@ _TEXT = (
 _SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS]}'
 _LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
 _TEXTS = '{"messages": [ENVELOPE with "text"], "more", "synced"}'
-_CHANGED = LINK_JSON[:-1] + ', "state"}'
 _REQUEST = '{"id", "to", "grant", "state", "expires_at"}'
 _HOOKS = (
     Arg("[--host HOST]", "claude, cursor or codex; by default, each that is here", values.host),
@@ -230,7 +229,7 @@ _LINKS = (
         _ONLINE | Need.MAILBOX,
         "Accept an offer. Do so only when the operator asks.",
         (_OFFER, FINGERPRINT),
-        _CHANGED,
+        CHANGED_LINK_JSON,
     ),
     Command(
         "link decline",
@@ -263,7 +262,7 @@ _LINKS = (
         _ONLINE | Need.MAILBOX,
         "Let a tunnel machine see this machine's agents.",
         (LINK, GRANT._replace(help="mail.list")),
-        _CHANGED,
+        CHANGED_LINK_JSON,
     ),
     Command(
         "link revoke",
@@ -271,7 +270,7 @@ _LINKS = (
         _ARCHIVE | Need.MAILBOX,
         "Stop that, and have it drop its copy.",
         (LINK, GRANT._replace(help="mail.list")),
-        _CHANGED,
+        CHANGED_LINK_JSON,
     ),
     Command(
         "link remove",

@@ -1,7 +1,7 @@
 """The rows of the command table that need a gateway, on this machine or on a linked one."""
 
 from agentwatch.cli import values
-from agentwatch.cli.spec import FINGERPRINT, GRANT, LEVEL, LIMIT, LINK, LINK_JSON, Arg, Command, Need
+from agentwatch.cli.spec import CHANGED_LINK_JSON, FINGERPRINT, GRANT, LEVEL, LIMIT, LINK, Arg, Command, Need
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import board_address, machine_name, project_name, user_address
 
@@ -156,7 +156,6 @@ _BOARDS = (
 
 _ID = Arg("ID", "an id from `gateway link list`", typed_id)
 _USER_NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", values.user_name)
-_CHANGED = LINK_JSON[:-1] + ', "state"}'
 
 _GATEWAY = (
     Command(
@@ -206,12 +205,12 @@ _GATEWAY = (
         (Arg("MACHINE", "its name", machine_name), FINGERPRINT),
         '{"id", "to", "fingerprint", "state"}',
     ),
-    _consent("accept", "Accept an offer.", (_ID, FINGERPRINT), _CHANGED),
+    _consent("accept", "Accept an offer.", (_ID, FINGERPRINT), CHANGED_LINK_JSON),
     _consent("decline", "Drop an offer.", (_ID,), '{"id", "from"}'),
     _consent("approve", "Give what a request asks for.", (_ID, FINGERPRINT), '{"id", "from", "grant", "synced"}'),
     _consent("reject", "Refuse a request.", (_ID,), '{"id", "from", "grant", "synced"}'),
-    _consent("grant", "Give a grant.", (LINK, GRANT, LEVEL), _CHANGED),
-    _consent("revoke", "Take a grant away.", (LINK, GRANT, LEVEL), _CHANGED),
+    _consent("grant", "Give a grant.", (LINK, GRANT, LEVEL), CHANGED_LINK_JSON),
+    _consent("revoke", "Take a grant away.", (LINK, GRANT, LEVEL), CHANGED_LINK_JSON),
     _consent("remove", "End a link for good, or withdraw an offer.", (LINK,), '{"machine", "removed": [ID], "state"}'),
 )
 

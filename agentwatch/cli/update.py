@@ -21,7 +21,7 @@ def update(call: Call) -> None:
 
 
 def _check(layout: Layout, call: Call) -> tuple[str, str, str]:
-    records.note_check(layout, call.clock())
+    records.checks(layout).note_try(call.clock())
     state, version, failure = updater.Check(layout, call.clock, is_asked=True).run()
     if isinstance(failure, Damaged):
         raise failure

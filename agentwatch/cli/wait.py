@@ -16,7 +16,7 @@ def mail(run: Run) -> None:
         with run.visit() as machine:
             page = reading.unannounced(machine, run.agent, run.args.limit)
             run.settle(machine)
-            client, cursor = run.client(machine), machine.cursor
+            client, cursor = run.connection.client(machine), machine.cursor
         if page.messages:
             break
         if patience.is_over:

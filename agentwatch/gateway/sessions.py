@@ -1,12 +1,11 @@
 """Starting, suspending and ending sessions, and describing them."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agentwatch import errors, limits
+from agentwatch import errors, limits, processes
 from agentwatch.machine import activity, bells, tmux
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
@@ -143,10 +142,7 @@ def _change(machine: Machine, session: Session) -> Session:
 
 def _runnable(command: Sequence[str]) -> tuple[str, ...]:
     """With its program's whole path, since tmux's server and the gateway have a PATH of their own."""
-    found = shutil.which(command[0])
-    if found is None:
-        raise errors.Usage(f"{command[0]!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
-    return tuple(map(_storable, (str(Path(found).absolute()), *command[1:])))
+    return tuple(map(_storable, (str(Path(processes.find(command[0])).absolute()), *command[1:])))
 
 
 def _place() -> tuple[str, str | None]:

@@ -9,10 +9,9 @@ from pathlib import Path
 from agentwatch import errors, files, limits, logs
 from agentwatch.gateway.control import STARTING
 from agentwatch.machine import bells, exchange, lock
-from agentwatch.machine.client import Client
+from agentwatch.machine.client import Connection
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND, Clock
 from agentwatch.update import moving
 from agentwatch.wire.exchange import Forecast
@@ -31,7 +30,7 @@ class Station:
         self._nudges = 0
         # These belong to whichever thread has the lock.
         self._lock: lock.Lock | None = None
-        self._transport: HttpTransport | None = None
+        self.connection = Connection()
         self._findings = exchange.Findings()
         self._forecasts: dict[str, Forecast] = {}
 
@@ -52,15 +51,10 @@ class Station:
             with closing(Machine(self.home, self.clock)) as machine:
                 yield machine
 
-    def client(self, machine: Machine) -> Client:
-        if self._transport is None or self._transport.url != machine.settings.provisioner:
-            self._transport = HttpTransport(machine.settings.provisioner)
-        return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)
-
     def sync(self, machine: Machine, keys_of: tuple[str, ...] = ()) -> exchange.Findings:
         findings, forecasts = exchange.Findings(), bells.forecast_all(machine)
         try:
-            exchange.sync(machine, self.client(machine), findings, keys_of)
+            exchange.sync(machine, self.connection.client(machine), findings, keys_of)
         except errors.Unreachable as error:
             assert self._lock is not None
             self._lock.report_outage(error.message)

@@ -16,12 +16,12 @@ def keep_open(station: Station) -> None:
         with station.reporting(TUNNEL):
             if is_in_doubt:  # Find out without the lock, or each try on a dead network would hold up commands.
                 with station.visit() as machine:
-                    client, cursor = station.client(machine), machine.cursor
+                    client, cursor = station.connection.client(machine), machine.cursor
                 client.wait(cursor, GATEWAY, 0)
             with station.visit() as machine:
                 if is_in_doubt or machine.cursor == polled_from:  # Otherwise another exchange has pulled the news.
                     station.sync(machine)
-                client, polled_from = station.client(machine), machine.cursor
+                client, polled_from = station.connection.client(machine), machine.cursor
         if not station.is_connected:
             is_in_doubt = True
             patience.back_off()

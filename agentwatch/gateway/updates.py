@@ -2,12 +2,9 @@
 
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import logs
-from agentwatch.errors import LockBusy
-from agentwatch.machine import lock
 from agentwatch.times import Clock
 from agentwatch.update import records, updater
 from agentwatch.update.layout import Layout
@@ -18,11 +15,13 @@ def is_superseded(root: Path, clock: Clock) -> bool:
     layout = Layout(root)
     if not layout.is_running():
         return False
-    if records.are_checks_on(os.environ) and records.is_check_due(layout, clock()):
-        with suppress(LockBusy), lock.held(layout.lock, "update check", patience=0):
-            records.note_check(layout, clock())
-            _, version, failure = updater.Check(layout, clock, is_asked=False).run()
-            if failure:
-                logs.warning("update_failed", version=version, cause=failure.message)
+    if records.are_checks_on(os.environ):
+        records.checks(layout).run_if_due("update check", clock, lambda: _check(layout, clock))
     current = layout.build_at(layout.current)
     return current is not None and current.resolve() != Path(sys.argv[0]).resolve().parent
+
+
+def _check(layout: Layout, clock: Clock) -> None:
+    _, version, failure = updater.Check(layout, clock, is_asked=False).run()
+    if failure:
+        logs.warning("update_failed", version=version, cause=failure.message)

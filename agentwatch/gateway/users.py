@@ -49,8 +49,7 @@ class Users:
         if name in self._users:  # Or anyone could set a new password.
             hint = f"To change the password, run agentwatch gateway user password {name}"
             raise errors.NameTaken(f"{name} is a user already.", hint)
-        self._users[name] = User(name, passwords.hashed(password))
-        self._save()
+        self.set_password(name, password)
 
     def set_password(self, name: str, password: str) -> None:
         """This logs the user out everywhere."""

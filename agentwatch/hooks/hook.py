@@ -3,7 +3,6 @@
 import os
 import select
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from agentwatch.hooks import hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
 from agentwatch.machine.agents import Agents
 from agentwatch.machine.home import Home
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.sessions import Sessions
 from agentwatch.times import SECOND, Clock, system_clock
 from agentwatch.wire.encoding import to_json
@@ -65,8 +65,8 @@ def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
 
 
 def _stdin() -> bytes:
-    data, deadline = b"", time.monotonic() + limits.HOOK_PATIENCE / SECOND
-    while select.select([sys.stdin], [], [], max(0, deadline - time.monotonic()))[0] and time.monotonic() < deadline:
+    data, patience = b"", Patience(limits.HOOK_PATIENCE)
+    while select.select([sys.stdin], [], [], patience.left / SECOND)[0] and not patience.is_over:
         chunk = os.read(sys.stdin.fileno(), limits.MIB)
         if not chunk:
             break

@@ -1,5 +1,6 @@
 """The provisioner's routes as a machine calls them."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,8 @@ from typing import TypeVar
 
 from agentwatch import errors
 from agentwatch.machine.clock import CorrectedClock
-from agentwatch.machine.transport import Response, Transport
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.transport import HttpTransport, Response, Transport
 from agentwatch.wire import requests
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.exchange import Ask, Cursor, Reply
@@ -86,3 +88,16 @@ class Client:
 
     def _unusable(self, what: str) -> errors.Unreachable:
         return errors.Unreachable(f"The provisioner at {self._transport.url} {what}.")
+
+
+class Connection:
+    """It outlasts each opening of the machine, and follows the provisioner to a new address."""
+
+    def __init__(self, patience: float = math.inf) -> None:
+        self._patience = patience
+        self._transport: HttpTransport | None = None
+
+    def client(self, machine: Machine) -> Client:
+        if self._transport is None or self._transport.url != machine.settings.provisioner:
+            self._transport = HttpTransport(machine.settings.provisioner, self._patience)
+        return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)

@@ -80,7 +80,7 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     else:
         layout.switch(build)
     layout.point(layout.program, layout.current / LAUNCHER)
-    records.note_check(layout, system_clock())
+    records.checks(layout).note_try(system_clock())
 
 
 def _earlier_install(layout: Layout, manifest: Manifest) -> Install | None:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import limits
-from agentwatch.errors import Damaged, UpdateFailed
+from agentwatch.errors import UpdateFailed
 from agentwatch.machine import statefile
 from agentwatch.machine.home import Home
+from agentwatch.machine.rhythm import Rhythm, is_recent
 from agentwatch.update.layout import Layout
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.releases import CHANNEL, KEY, SHA256
@@ -52,26 +53,13 @@ def are_checks_on(environ: Mapping[str, str]) -> bool:
     return environ.get("AGENTWATCH_NO_UPDATE", "").strip() in ("", "0")
 
 
-def is_check_due(layout: Layout, now: int) -> bool:
-    return not _is_recent(layout.last_check, limits.UPDATE_INTERVAL, now)
-
-
-def note_check(layout: Layout, now: int) -> None:
-    statefile.write(layout.last_check, {"at": now})
+def checks(layout: Layout) -> Rhythm:
+    return Rhythm(layout.last_check, limits.UPDATE_INTERVAL, layout.lock)
 
 
 def failed_lately(layout: Layout, sha256: str, now: int) -> bool:
-    return _is_recent(layout.last_attempt, limits.UPDATE_RETRY, now, sha256)
+    return is_recent(layout.last_attempt, limits.UPDATE_RETRY, now, sha256=sha256)
 
 
 def note_failure(layout: Layout, version: str, sha256: str, reason: str, now: int) -> None:
     statefile.write(layout.last_attempt, {"at": now, "version": version, "sha256": sha256, "reason": reason})
-
-
-def _is_recent(path: Path, period: int, now: int, sha256: str | None = None) -> bool:
-    """These files only hold off a try. One that is damaged, or dated in the future, holds off nothing."""
-    try:
-        found = statefile.read(path, lambda fields: (fields.number("at"), fields.optional_text("sha256")), "")
-    except (Damaged, OSError):
-        return False
-    return found is not None and found[0] <= now < found[0] + period and found[1] == sha256
