@@ -4,7 +4,7 @@ from agentwatch import errors
 from agentwatch.cli import envelopes, inputs
 from agentwatch.cli.console import counted, row, with_rest
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import bells, messages, sending
+from agentwatch.machine import bells, linking, messages, sending
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.outbox import Queued, pending
@@ -87,6 +87,9 @@ def _post(run: Run, machine: Machine, outgoing: Outgoing) -> tuple[Message, Sent
         if not sent.is_repeat:
             sending.take_back(machine, mail)
         raise mail.reason.error(mail.recipient)
+    for address in sent.unlinked:
+        start = linking.start(machine, address.machine)
+        run.console.note(f"{address} gets no copy: there is no link with {address.machine}. To make one: {start}")
     return mail, sent
 
 
@@ -95,11 +98,6 @@ def _show(run: Run, mail: Message, sent: Sent) -> None:
         run.tell_outage(f"The mail is queued. {run.until_sent}")
         if reason := run.findings.stalled.get(mail.link):
             run.console.note(f"The mail is queued: {reason.words(mail.recipient)}. {run.until_sent}")
-    for address in sent.unlinked:
-        run.console.note(
-            f"{address} gets no copy: there is no link with {address.machine}. "
-            f"To make one: agentwatch link offer {address.machine}"
-        )
     refused = [queued.recipient for queued in run.findings.refused if queued.type == COPY]
     wake = envelopes.wake(mail)
     record = {"id": mail.id, "thread": mail.thread, "to": str(mail.recipient), "state": mail.state}

@@ -15,6 +15,7 @@ from agentwatch.times import DAY, HOUR, MINUTE, SECOND, rfc3339
 from agentwatch.wire import grants
 from agentwatch.wire.calls import SESSIONS, Call
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.names import ASSISTANT, CHAT
 from agentwatch.wire.session_lists import Listed
 
 _BLANK: Json = dict.fromkeys(("machine", "name", "user", "agent", "state", "repo", "directory", "last_active"))
@@ -49,7 +50,7 @@ def listing(run: Run) -> None:
             for name, link in {link.machine: link for link in links}.items():
                 if link.user:
                     gateways.append(link)
-                else:
+                elif not (wants_all and name == ASSISTANT):
                     found[name] = _agents(machine, name)
         waiting = calling.Waiting(run, machine, gateways, Call(SESSIONS))
     found |= {name: _sessions(name, outcome) for name, outcome in waiting.outcomes().items()}
@@ -84,6 +85,8 @@ def _sessions(machine: str, outcome: calling.Outcome) -> _Found:
 
 
 def _agents(machine: Machine, name: str) -> _Found:
+    if name == ASSISTANT:
+        return errors.NoGateway("The assistant has no sessions.", f"Its one address is {CHAT}.")
     if not machine.is_tunnel:
         return errors.NoGateway(f"{name} is a mailbox machine, which lists its agents to tunnel machines only.")
     kept = filter(None, (rosters.get(machine.store, link, is_ours=False) for link in machine.links.standing(name)))

@@ -12,7 +12,7 @@ from agentwatch.wire.ids import PREFIX_LENGTH, complete
 from agentwatch.wire.items import Draft, Party
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.links import Link, Side
-from agentwatch.wire.names import Address
+from agentwatch.wire.names import ASSISTANT, Address
 from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
 
 
@@ -20,6 +20,10 @@ def keys_of(machine: Machine, name: str, registered: Mapping[str, PublicKeys]) -
     """From what an exchange with `keys_of` found."""
     if name == machine.name:
         raise errors.Usage(f"{name} is this machine.", "Name the other one.")
+    if name == ASSISTANT:
+        raise errors.Usage(
+            "A link with the assistant starts at the provisioner.", f"To make one: {start(machine, name)}"
+        )
     if name not in registered:
         raise errors.UnknownMachine(f"No machine named {name} is registered at the provisioner.")
     return registered[name]
@@ -139,15 +143,23 @@ def check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | 
     if fingerprint not in (None, keys.fingerprint):
         raise errors.WrongFingerprint(f"That is not the fingerprint of the key that goes by {name}.")
     if fingerprint is None and machine.links.key_changed(name, keys):
+        look = "agentwatch provisioner connector list" if name == ASSISTANT else "agentwatch link identity there"
         raise errors.KeyChanged(
             f"{name} has another key than the one that this machine has pinned.",
-            f"Have its operator run agentwatch link identity there, then run: {again} --fingerprint FP",
+            f"Have its operator run {look}, then run: {again} --fingerprint FP",
         )
 
 
 def command(machine: Machine, verb: str, argument: str) -> str:
     """For a hint. On a tunnel machine, making a link takes a user's password."""
     return f"agentwatch {'gateway ' if machine.is_tunnel else ''}link {verb} {argument}"
+
+
+def start(machine: Machine, name: str) -> str:
+    """For a hint: the command that offers a link between this machine and that one."""
+    if name == ASSISTANT:
+        return f"agentwatch provisioner connector link {machine.name} (on the provisioner's server)"
+    return command(machine, "offer", name)
 
 
 def offers_command(machine: Machine) -> str:

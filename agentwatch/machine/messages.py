@@ -9,7 +9,7 @@ from agentwatch.wire.exchange import Wake
 from agentwatch.wire.ids import complete
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.threads import Letter, Place
+from agentwatch.wire.threads import Letter, Place, authority
 
 # Folders
 IN = "in"
@@ -70,7 +70,7 @@ def keep(store: Store, letter: Letter, filing: Filing) -> bool:
     if known:
         if _authority(known.folder, known.forwarded_by) >= _authority(filing.folder, letter.forwarded_by):
             return False
-        forget(store, known)  # A copy, which anyone in the thread can invent, never keeps the real thing out.
+        forget(store, known)
     row = filing._asdict() | {
         "id": letter.id,
         "sender": str(letter.sender),
@@ -138,7 +138,7 @@ def letter_of(store: Store, m: Message) -> Letter:
 
 
 def _authority(folder: str, forwarded_by: Address | None) -> int:
-    return 0 if forwarded_by else 1 if folder == COPY else 2
+    return authority(forwarded_by, is_copy=folder == COPY)
 
 
 def _message(row: sqlite3.Row) -> Message:

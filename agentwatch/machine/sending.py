@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agentwatch import errors, limits
+from agentwatch import errors
 from agentwatch.machine import intake, linking, messages, status, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
@@ -16,7 +16,7 @@ from agentwatch.wire.items import Draft
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import COPY, MAIL
-from agentwatch.wire.threads import Letter, Place, copy_body, read_mail
+from agentwatch.wire.threads import Letter, Place, copy_body, participants_with, read_mail
 
 
 @dataclass(frozen=True)
@@ -97,13 +97,7 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
 
     me, thread = Address(machine.name, mail.agent), mail.thread
     present = thread.participants if thread else []
-    participants = tuple(dict.fromkeys([*present, me, mail.to]))
-    if len(participants) > limits.PARTICIPANTS:
-        if mail.to not in present:
-            raise errors.TooLarge(
-                f"A thread has at most {limits.PARTICIPANTS} participants.", "Leave out --thread to start a new one."
-            )
-        participants = tuple(dict.fromkeys([me, mail.to, *present]))[: limits.PARTICIPANTS]
+    participants = participants_with(present, me, mail.to)
     place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
     draft = Draft(
         MAIL,
@@ -167,7 +161,7 @@ def _no_link(machine: Machine, to: Address, user: str | None) -> errors.Agentwat
     if any(link.own_user == user for link in machine.links.standing(name)):
         hint = f"To ask its operator: agentwatch link request {name} {grants.MAIL}"
         return errors.NoGrant(f"The link with {name} does not give {grants.MAIL}.", hint)
-    offer = linking.command(machine, "offer", name)
+    offer = linking.start(machine, name)
     if offers := machine.links.offers_received(now, name):
         accept = linking.command(machine, "accept", offers[0].id)
         hint = f"Its offer waits here. If the operator asks for the link: {accept}"

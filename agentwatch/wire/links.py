@@ -13,9 +13,10 @@ from agentwatch.times import LAST_TIME
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.grants import MAIL, Grants
+from agentwatch.wire.ids import FINGERPRINT, ID
 from agentwatch.wire.items import Item, Party
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.names import AGENT, Address
+from agentwatch.wire.names import AGENT, MACHINE, Address
 from agentwatch.wire.routes import OFFER, REMOVED
 
 _MOST_GRANTS = 32
@@ -80,6 +81,38 @@ class Link:
 
     def party(self, agent: str = "") -> Party:
         return Party(Address(self.machine, agent), self.keys)
+
+    def to_json(self) -> Json:
+        """As it is stored. It never travels."""
+        return {
+            "id": self.id,
+            "machine": self.machine,
+            "keys": str(self.keys),
+            "own_key": self.own_key,
+            "offer_hash": self.offer_hash,
+            "offer_expires_at": self.offer_expires_at,
+            "mine": self.mine and self.mine.to_json(),
+            "theirs": self.theirs and self.theirs.to_json(),
+            "pinned_at": self.pinned_at,
+            "removed_at": self.removed_at,
+            "declined": self.declined,
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Link":
+        return cls(
+            id=fields.text("id", ID),
+            machine=fields.text("machine", MACHINE),
+            keys=PublicKeys.parse(fields.text("keys")),
+            own_key=fields.text("own_key", FINGERPRINT),
+            offer_hash=fields.text("offer_hash"),
+            offer_expires_at=fields.number("offer_expires_at"),
+            mine=Side.from_json(fields.child("mine")) if "mine" in fields else None,
+            theirs=Side.from_json(fields.child("theirs")) if "theirs" in fields else None,
+            pinned_at=fields.optional_number("pinned_at"),
+            removed_at=fields.optional_number("removed_at"),
+            declined=fields.flag("declined"),
+        )
 
 
 class Links:

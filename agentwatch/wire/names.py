@@ -35,6 +35,9 @@ class Address(NamedTuple):
         return cls(*text.split("/"))
 
 
+CHAT = Address(ASSISTANT, "chat")  # The assistant connector's one agent.
+
+
 def tidy(typed: str) -> str:
     return typed.strip(WRAPPING).lower()
 
@@ -62,7 +65,7 @@ def agent_address(typed: str, home: str | None = None) -> Address:
         return Address(machine_name(machine), agent_name(agent))
     if home is None:
         raise Usage(f"{typed!r} is not an agent's address.", "Write it as MACHINE/AGENT.")
-    return Address(ASSISTANT, "chat") if machine == ASSISTANT else Address(home, agent_name(machine))
+    return CHAT if machine == ASSISTANT else Address(home, agent_name(machine))
 
 
 def user_address(typed: str) -> Address:

@@ -5,10 +5,11 @@ is a hash of, which travels only inside seals. So a secret proves itself, even t
 heard of the thread, and an outsider can neither join a thread nor take its id first.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agentwatch import limits
-from agentwatch.errors import Malformed
+from agentwatch.errors import Malformed, TooLarge
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import ID, NONCE_BYTES, id_of, seed_of
@@ -57,6 +58,21 @@ class Letter:
     place: Place
     text: str
     forwarded_by: Address | None = None  # Set when all of the above is only this agent's word.
+
+
+def participants_with(present: Sequence[Address], sender: Address, to: Address) -> tuple[Address, ...]:
+    """Those that a new letter names. Copies from many machines can add up to more than one letter may."""
+    participants = tuple(dict.fromkeys([*present, sender, to]))
+    if len(participants) <= limits.PARTICIPANTS:
+        return participants
+    if to not in present:
+        raise TooLarge(f"A thread has at most {limits.PARTICIPANTS} participants.", "Start a new thread.")
+    return tuple(dict.fromkeys([sender, to, *present]))[: limits.PARTICIPANTS]
+
+
+def authority(forwarded_by: object, *, is_copy: bool) -> int:
+    """Of two letters with one id, the higher stays: what anyone in a thread can invent never keeps the real one out."""
+    return 0 if forwarded_by else 1 if is_copy else 2
 
 
 def read_mail(item: Item) -> Letter:
