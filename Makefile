@@ -57,5 +57,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[server,postgres,dev]'
+	$(INSTALL) --editable '.[server,connector,postgres,dev]'
 	@touch $@ .venv/server-installed

@@ -60,7 +60,7 @@ class WrongRole(AgentwatchError, code="wrong_role"):
 
 
 class MissingExtra(AgentwatchError, code="missing_extra"):
-    """The packages of a provisioner or a gateway are not installed."""
+    """The packages of a provisioner, its connector or a gateway are not installed."""
 
     hint = (
         "In a checkout of agentwatch, run: pip install '.[server]'; for PostgreSQL, '.[server,postgres]'. "
@@ -243,6 +243,12 @@ class UnknownDoorbell(AgentwatchError, code="unknown_doorbell"):
     """The agent has no doorbell, or no alert webhook is set."""
 
     hint = "agentwatch provisioner doorbell list shows those that are set."
+
+
+class UnknownToken(AgentwatchError, code="unknown_token"):
+    """The assistant connector has no token with that id."""
+
+    hint = "agentwatch provisioner connector list shows the tokens."
 
 
 class PrivateAddress(AgentwatchError, code="private_address"):

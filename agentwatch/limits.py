@@ -124,6 +124,21 @@ SESSION_LIFE = 7 * DAY
 SETUP_LIFE = DAY  # The link stays in the service's log.
 AUDIT_ROWS = 5000  # For each actor, so that no machine can push out what another did.
 
+# The assistant connector
+ASK_WAIT = 8 * SECOND  # By default. claude.ai wants an answer within 10 s.
+TOOL_TEXT_CHARS = 20_000  # Of mail in one result: assistants cut longer ones, or pay dearly for them.
+ASSISTANT_MEMORY = 90 * DAY  # For all but unread mail. What the provisioner can open, it should not keep for ever.
+ASSISTANT_LAG = 10 * MINUTE  # It takes mail in within a second. After this long, something is wrong.
+LOST_LINKS = 20  # With one machine. Ending a lost link fills the box for good, and a machine can invent them.
+SIGN_IN_CODE_LIFE = 5 * MINUTE  # A client redeems it at once.
+ACCESS_LIFE = DAY  # Each request is checked, so revoking needs no short life; and each renewal can go wrong.
+REFRESH_LIFE = 90 * DAY  # From the last renewal: an assistant that is out of use loses its access.
+REFRESH_RACE = MINUTE  # A spent refresh token that comes this soon is a second worker of the client, not a thief.
+NEW_CLIENTS = 1000  # Anyone may register one. Of those never allowed in, the latest are kept.
+REDIRECT_URIS = 10  # Of one client.
+REDIRECT_CHARS = 500
+NAME_CHARS = 60  # Of a client or a token: fits a row of the list.
+
 # What needs the operator's attention
 LONG_UNREAD = 12 * HOUR  # Three rings have gone unheeded by then.
 EXPIRY_WARNING = DAY

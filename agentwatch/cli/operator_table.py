@@ -4,7 +4,7 @@ from agentwatch import limits
 from agentwatch.cli import values
 from agentwatch.cli.spec import LIMIT, Arg, Command, Need
 from agentwatch.times import DAY
-from agentwatch.wire.ids import typed_code, typed_fingerprint
+from agentwatch.wire.ids import typed_code, typed_fingerprint, typed_id
 from agentwatch.wire.names import agent_address, machine_name
 from agentwatch.wire.urls import provisioner_url
 
@@ -230,9 +230,58 @@ _WEBHOOKS = (
     _provisioner("alert remove", "webhooks.remove_alert", "Remove the alert webhook.", (), "{}"),
 )
 
+_MACHINE = Arg("MACHINE", "its name", machine_name)
+
+_CONNECTOR = (
+    _provisioner(
+        "connector link",
+        "connector.link",
+        "Offer a machine a link with the assistant connector. An earlier offer is withdrawn.",
+        (_MACHINE,),
+        '{"id", "to", "fingerprint", "expires_at"}',
+    ),
+    _provisioner(
+        "connector unlink",
+        "connector.unlink",
+        "End a machine's link with the connector, or withdraw the offer.",
+        (_MACHINE,),
+        '{"machine", "removed": [ID]}',
+    ),
+    _provisioner(
+        "connector list",
+        "connector.listing",
+        "Show the connector's address, fingerprint, links and tokens.",
+        (LIMIT,),
+        '{"url", "fingerprint", "links": [{"id", "machine", "user", "state": "offered"|"linked"}], '
+        '"tokens": [{"id", "name", "kind": "oauth"|"bearer", "made_at", "used_at"}], "more"}',
+    ),
+    _provisioner(
+        "connector token",
+        "connector.token",
+        "Print a new bearer token, for a client that does not sign in with OAuth.",
+        (Arg("NAME", "what the list of tokens calls it"),),
+        '{"id", "token"}',
+    ),
+    _provisioner(
+        "connector revoke",
+        "connector.revoke",
+        "End a token, at once.",
+        (Arg("ID", "its id from `connector list`", typed_id),),
+        '{"id", "name"}',
+    ),
+    _provisioner(
+        "connector reset",
+        "connector.reset",
+        "Delete the connector's key, its links and its mail, as after a theft or the loss of vault.key.",
+        (),
+        "{}",
+    ),
+)
+
 SECTIONS = {
     "Running the provisioner": _SERVICE,
     "The provisioner's machines": _MACHINES,
     "Doorbells and alerts": _WEBHOOKS,
+    "The assistant connector": _CONNECTOR,
     "Releases": _RELEASES,
 }

@@ -2,10 +2,14 @@
 
 from contextlib import closing
 
+from starlette.types import ASGIApp
+
 from agentwatch import errors, logs, sockets
 from agentwatch.cli import operating
 from agentwatch.cli.call import Call
 from agentwatch.provisioner import logins, settings
+from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service import server, workers
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database, sqlite_path
@@ -50,11 +54,17 @@ def serve(call: Call) -> None:
     logs.start()
     for note in call.console.take_notes():  # From here on, stderr is the log.
         logs.warning("note", message=note)
-    options = server.Options(where, certificate, args.trusted_proxy, call.clock)
+    options = server.Options(where, certificate, args.trusted_proxy, call.clock, _load_connector)
     if args.workers > 1:
         workers.supervise(args.workers, options, listener)
     else:
         server.serve(options, listener)
+
+
+def _load_connector(parts: Parts, courier: Courier) -> ASGIApp:
+    from agentwatch.connector.site import Site
+
+    return Site(parts, courier)
 
 
 def _certificate(call: Call) -> Certificate | None:

@@ -38,7 +38,7 @@ def backup(call: Call) -> None:
                 call.console.note(f"{where.vault_key} does not open the stored secrets, so nor will the backup.")
         backups.back_up(where, database, file)
     size = file.stat().st_size
-    lines = [f"Wrote {file} ({size:,} bytes). Keep it private: it opens the doorbells' secrets."]
+    lines = [f"Wrote {file} ({size:,} bytes). Keep it private: it opens the secrets and the assistant's mail."]
     call.console.show({"file": str(file), "bytes": size}, lines)
 
 
@@ -46,7 +46,7 @@ def restore(call: Call) -> None:
     file = call.args.file
     kept = backups.restore(operating.where(call), file, operator(call))
     lines = [f"Restored {file}. Machines post again what it lacks, at their next command."]
-    lines += ["Repeat each approval, revocation and change of a doorbell or the password that came after it."]
+    lines += ["Repeat each later approval, revocation, and change of a doorbell, the password or a connector's link."]
     lines += [f"What was here before is in {kept}."] if kept else []
     if kept and kept.suffix != ".zip":
         lines.append("That database could not be opened. If the service is running, restart it.")

@@ -13,6 +13,7 @@ from agentwatch.provisioner.storage.tables import doorbells, machines, unread
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import in_words
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.names import ASSISTANT
 
 KINDS = ("doorbell", "expiring_mail", "unread_mail", "manifest", "old_address", "old_build")  # The worst first.
 
@@ -54,7 +55,11 @@ def _mail(db: Connection, now: int) -> Iterator[Concern]:
     for machine, name, count, arrived_at, expires_at in db.execute(query.group_by(unread.c.machine, unread.c.agent)):
         agent = f"{machine}/{name}"
         waits = f"{agent} has 1 unread mail, which" if count == 1 else f"{agent} has {count:,} unread mails. The oldest"
-        if expires_at - now < limits.EXPIRY_WARNING:
+        if machine == ASSISTANT:  # Only what the connector has not taken in counts as unread here.
+            if now - arrived_at > limits.ASSISTANT_LAG:
+                text = f"Mail has waited {in_words(now - arrived_at)} for the assistant connector. Check vault.key."
+                yield Concern("unread_mail", agent, text)
+        elif expires_at - now < limits.EXPIRY_WARNING:
             text = f"{waits} expires in {in_words(expires_at - now)}. Start the agent."
             yield Concern("expiring_mail", agent, text, machine)
         elif now - arrived_at > limits.LONG_UNREAD:

@@ -8,13 +8,14 @@ import sqlite3
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from agentwatch import errors, files
 from agentwatch.provisioner import audit, passes, settings
+from agentwatch.provisioner.assistant import sign_ins
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.storage import copying
@@ -43,7 +44,7 @@ def restore(where: Places, file: Path, by: Actor) -> Path | None:
     with _workshop(where) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
         kept = _keep(where, work, by.now)
         with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
-            with _sparing_the_present(db, by):
+            with _sparing_the_present(db, by), _sparing_sign_ins(old, db):
                 copying.replace_all(old, db)
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
@@ -83,6 +84,11 @@ def _sparing_the_present(db: Connection, by: Actor) -> Iterator[None]:
         settings.set_url(db, url, by)
     if token:
         passes.reinstate(db, token)
+
+
+def _sparing_sign_ins(old: Connection, db: Connection) -> AbstractContextManager[None]:
+    """Unless the backup is of another provisioner, as in a move to a new server."""
+    return sign_ins.spared(db) if settings.get(old, "id") == settings.get(db, "id") else nullcontext()
 
 
 def _unpack(file: Path, work: Path) -> Database:

@@ -45,6 +45,18 @@ def revoke(db: Connection, name: str, by: Actor) -> int:
     return refused
 
 
+def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
+    """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
+    boxes.end(db, box, why)
+    lost = rings.settle(db, now, unread.c.machine == name)
+    for mail in lost:
+        sender = boxes.find(db, mail.sender_key)
+        if sender and not sender.ended:
+            with closing(boxes.Slot(db, sender, box)) as slot:
+                slot.append(boxes.Content(mail.id, now + limits.HOLD, bounce=why))
+    return len(lost)
+
+
 def box_of(db: Connection, keys: PublicKeys) -> Record:
     """The box of a key in good standing."""
     box = boxes.find(db, keys.fingerprint)
@@ -79,16 +91,7 @@ def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
 
 
 def _end_key(db: Connection, machine: Record, why: str, now: int) -> int:
-    """Void all that could still give the machine a key. Refuse what is held for its key, and tell each sender."""
+    """Void all that could still give the machine a key, and end the one that it has."""
     db.execute(delete(registrations).where(registrations.c.machine == machine.name))
     passes.void_all(db, passes.INVITE, machine.name)
-    if machine.box is None:
-        return 0
-    boxes.end(db, machine.box, why)
-    lost = rings.settle(db, now, unread.c.machine == machine.name)
-    for mail in lost:
-        sender = boxes.find(db, mail.sender_key)
-        if sender and not sender.ended:
-            with closing(boxes.Slot(db, sender, machine.box)) as slot:
-                slot.append(boxes.Content(mail.id, now + limits.HOLD, bounce=why))
-    return len(lost)
+    return end_box(db, machine.name, machine.box, why, now) if machine.box else 0

@@ -13,16 +13,28 @@ SETUP = "setup"
 INVITE = "invite"
 METRICS = "metrics"
 
+# An assistant's. The subject of each is its sign-in.
+CODE = "code"
+ACCESS = "access"
+REFRESH = "refresh"
+SPENT = "spent"  # A refresh token, once it is used.
+OF_SIGN_INS = (CODE, ACCESS, REFRESH, SPENT)
+
 
 def issue(db: Connection, purpose: str, expires_at: int, subject: str = "") -> str:
     token = secrets.token_hex(32)
-    db.execute(insert(passes).values(digest=_digest(token), purpose=purpose, subject=subject, expires_at=expires_at))
+    db.execute(insert(passes).values(digest=digest_of(token), purpose=purpose, subject=subject, expires_at=expires_at))
     return token
 
 
 def holds(db: Connection, purpose: str, token: str, now: int, subject: str = "") -> bool:
-    query = select(passes).filter_by(digest=_digest(token), purpose=purpose, subject=subject)
-    return db.execute(query.where(passes.c.expires_at > now)).first() is not None
+    found = find(db, token, now, purpose)
+    return found is not None and found.subject == subject
+
+
+def find(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
+    query = select(passes).where(passes.c.digest == digest_of(token), passes.c.purpose.in_(purposes))
+    return db.execute(query.where(passes.c.expires_at > now)).first()
 
 
 def open_for(db: Connection, purpose: str, subject: str, now: int) -> Record | None:
@@ -37,7 +49,7 @@ def reinstate(db: Connection, found: Record) -> None:
 
 
 def void(db: Connection, token: str) -> None:
-    db.execute(delete(passes).filter_by(digest=_digest(token)))
+    db.execute(delete(passes).filter_by(digest=digest_of(token)))
 
 
 def void_all(db: Connection, purpose: str, subject: str = "") -> None:
@@ -48,5 +60,5 @@ def sweep(db: Connection, now: int) -> None:
     db.execute(delete(passes).where(passes.c.expires_at <= now))
 
 
-def _digest(token: str) -> str:
-    return sha256_of(token.encode())  # A token is 256 random bits, so a slow hash would add nothing.
+def digest_of(token: str) -> str:
+    return sha256_of(token.encode(errors="replace"))  # Of 256 random bits, so a slow hash would add nothing.

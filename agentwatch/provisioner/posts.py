@@ -31,8 +31,8 @@ class Taken(NamedTuple):
     touched: frozenset[str] = frozenset()  # Boxes with new entries.
 
 
-def take(db: Connection, sender: Record, posts: Sequence[Post], now: int) -> Taken:
-    return _Desk(db, sender, now).take_all(posts) if posts else Taken()
+def take(db: Connection, sender: Record, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
+    return _Desk(db, sender, now, is_rationed).take_all(posts) if posts else Taken()
 
 
 class _Desk:
@@ -42,8 +42,8 @@ class _Desk:
     common is asked once, and totals are written at the end.
     """
 
-    def __init__(self, db: Connection, sender: Record, now: int) -> None:
-        self._db, self._sender, self._now = db, sender, now
+    def __init__(self, db: Connection, sender: Record, now: int, is_rationed: bool) -> None:
+        self._db, self._sender, self._now, self._is_rationed = db, sender, now, is_rationed
         self._quotas = settings.quotas(db)
         self._stalled: set[str | None] = set()  # Links with a post that waits. Nothing overtakes it.
         self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
@@ -207,6 +207,8 @@ class _Desk:
         signed[route.sender_key] = removed
 
     def _spend(self, quota: str, period: int) -> bool:
+        if not self._is_rationed:
+            return True
         if quota not in self._rates:
             limit = getattr(self._quotas, quota)
             self._rates[quota] = Rate(self._db, self._sender.fingerprint, quota, limit, period, self._now)

@@ -16,12 +16,13 @@ from agentwatch.provisioner.targets import Call, call_to
 from agentwatch.provisioner.vault import Vault
 from agentwatch.times import DAY
 from agentwatch.wire.exchange import Forecast, Wake
-from agentwatch.wire.names import Address
+from agentwatch.wire.names import CHAT, Address
 from agentwatch.wire.routes import Route
 
 _LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
 _HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
+_NOTHING_WAKES_A_CHAT = Wake("none", "the assistant sees the mail when the operator next has it look")
 
 
 class Ring(NamedTuple):
@@ -60,7 +61,9 @@ def wakes(db: Connection, sender_key: str, ids: Collection[str], now: int) -> di
         if presence.is_listening(db, agent, now):
             return policy.LISTENING
         bell = bells.bell(db, agent, now)
-        return policy.forecast(bell, settings.quotas(db), now, rung=rung) if bell else policy.NO_DOORBELL
+        if bell is None:
+            return _NOTHING_WAKES_A_CHAT if agent == CHAT else policy.NO_DOORBELL
+        return policy.forecast(bell, settings.quotas(db), now, rung=rung)
 
     def wake(mail: Record) -> Wake:
         agent = Address(mail.machine, mail.agent)

@@ -1,4 +1,4 @@
-"""Secrets at rest. The key is a file outside the database, so a leaked dump rings no doorbell."""
+"""Secrets at rest. The key is a file outside the database, so a leaked dump rings no doorbell and opens no mail."""
 
 from pathlib import Path
 
@@ -7,11 +7,12 @@ from sqlalchemy import Connection, select
 
 from agentwatch import files
 from agentwatch.errors import Damaged
-from agentwatch.provisioner.storage.tables import alert_hooks, doorbells
+from agentwatch.provisioner.storage.tables import alert_hooks, assistant_keys, doorbells
 
 _WAY_OUT = (
     "Copy the file from another host or a backup. "
-    "If it is lost, move it away, remove every doorbell and the alert webhook, and set them again."
+    "If it is lost, move it away, remove every doorbell and the alert webhook, reset the assistant connector, "
+    "and set them up again."
 )
 
 
@@ -54,5 +55,5 @@ class Vault:
 
 
 def _any_secret(db: Connection) -> str | None:
-    found: str | None = db.scalar(select(doorbells.c.secret).limit(1)) or db.scalar(select(alert_hooks.c.secret))
-    return found
+    stored = (db.scalar(select(table.c.secret).limit(1)) for table in (doorbells, alert_hooks, assistant_keys))
+    return next(filter(None, stored), None)

@@ -1,8 +1,10 @@
-"""Who is asking, as far as the address tells."""
+"""Who is asking, as far as the address and the headers tell."""
 
 from collections.abc import Mapping
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any
+
+from starlette.requests import Request
 
 
 def client_of(scope: Mapping[str, Any]) -> str:
@@ -14,3 +16,9 @@ def client_of(scope: Mapping[str, Any]) -> str:
     if isinstance(ip, IPv6Address) and not ip.is_loopback:
         return str(ip.ipv4_mapped or ip_network((ip, 64), strict=False))
     return str(ip)
+
+
+def bearer_token(request: Request) -> str:
+    """Empty if there is none."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""

@@ -21,8 +21,8 @@ def browser(provisioner):
 
 
 def paths(method):
-    routes = Dashboard(Parts(*[None] * 5)).routes()
-    found = [route.path.format(name="alpha", agent="sol") for route in routes if method in route.methods]
+    routes = Dashboard(Parts(*[None] * 5), None).routes()
+    found = [route.path.format(name="alpha", agent="sol", id="0" * 20) for route in routes if method in route.methods]
     return [path for path in found if not path.startswith("/static")]
 
 
@@ -42,7 +42,10 @@ def test_the_set_up_link_works_once_and_only_the_first_start_prints_one(provisio
 
 def test_every_page_needs_a_login_and_every_form_its_token(provisioner, alpha, browser):
     visitor, before = Browser(provisioner.url), provisioner.ok("audit")
-    public, fields = {"/login", "/setup"}, {"name": "new", "confirm": "alpha", "url": "http://127.0.0.1:1"}
+    public, fields = (
+        {"/login", "/setup", "/authorize"},
+        {"name": "new", "confirm": "alpha", "url": "http://127.0.0.1:1"},
+    )
     assert {visitor.get(path).url.path for path in {"/", *paths("GET")} - public} == {"/login"}
     assert {visitor.submit(path, **fields).url.path for path in set(paths("POST")) - public} == {"/login"}
     own, other = {"csrf": browser.csrf()}, {"csrf": visitor.csrf()}
@@ -101,7 +104,7 @@ def test_wrong_passwords_are_throttled_by_address_even_all_at_once(provisioner, 
 def test_whatever_is_typed_stays_text(provisioner, alpha, browser):
     typed = '"><script>alert(1)</script>\x00%_'
     fields = dict.fromkeys(("name", "code", "fingerprint", "url", "kind", "secret", "confirm"), typed)
-    query = dict.fromkeys(("q", "code", "machine", "before", "agent", "done", "token", "next"), typed)
+    query = dict.fromkeys(("q", "code", "machine", "before", "agent", "done", "token", "next", "client_id"), typed)
     pages = [browser.get(path, params=query) for path in ("/", *paths("GET"))]
     pages += [browser.get("/machines/%3Cscript%3Ea%00"), Browser(provisioner.url).get("/login", params=query)]
     lost = browser.get("/settings/alert", headers={"accept": "text/html"})

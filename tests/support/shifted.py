@@ -16,7 +16,7 @@ from agentwatch.times import system_clock
 # Hundreds of provisioners start in one run. Each is forked from a process that has done the imports.
 _FORKS = multiprocessing.get_context("forkserver")
 _DIALECTS = ["sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql"]
-_SERVERS = ["agentwatch.cli.serve", "agentwatch.cli.daemon", "httpx", "httpcore"]
+_SERVERS = ["agentwatch.cli.serve", "agentwatch.cli.daemon", "agentwatch.connector.site", "httpx", "httpcore"]
 _FORKS.set_forkserver_preload([__name__, *_SERVERS, "agentwatch.provisioner.storage.postgres", *_DIALECTS])
 
 

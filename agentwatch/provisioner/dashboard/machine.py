@@ -18,6 +18,7 @@ from agentwatch.provisioner import (
     targets,
     traffic,
 )
+from agentwatch.provisioner.assistant import links
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.parts import Parts
 from agentwatch.release.shelf import Shelf
@@ -31,6 +32,7 @@ from agentwatch.wire.releases import CHANNELS
 _DONE = {
     "approved": "Approved. A register command that waits now finishes; after --no-wait, run it again.",
     "revoked": "Revoked. Its key no longer works, and the senders of its unread mail are told.",
+    "unlinked": "Unlinked. No more mail goes between the assistant and this machine.",
     "saved": "Saved. Try it with Test ring.",
     "removed": "Removed the doorbell.",
 }
@@ -61,6 +63,8 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             oldest_at=min((agent.oldest_at for agent in agents if agent.oldest_at), default=None),
             rings={agent.name: summaries.last_rings(db, name, agent.name) for agent in shown},
             links=summaries.links(db, machine.box),
+            connector_links=links.live(db, visit.now, name),
+            accept_line=links.accept_line,
             hours=traffic.last_day(db, visit.now, name),
             kinds=kinds.TITLES,
             states=doorbells.STATES,

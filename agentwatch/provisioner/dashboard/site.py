@@ -10,14 +10,16 @@ from starlette.routing import Route
 
 from agentwatch import errors, logs
 from agentwatch.provisioner import passes, settings
-from agentwatch.provisioner.dashboard import joining, machine, overview, preferences
+from agentwatch.provisioner.assistant import addresses
+from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences
 from agentwatch.provisioner.dashboard.entrance import Entrance
 from agentwatch.provisioner.parts import Parts
 from agentwatch.web.entrance import Page, if_logged_in
 from agentwatch.web.frame import Frame
 from agentwatch.web.visit import Visit
 
-_NAVIGATION = {"/": "Overview", "/audit": "Audit log", "/settings": "Settings"}
+_NAVIGATION = {"/": "Overview", "/connector": "Assistant", "/audit": "Audit log", "/settings": "Settings"}
 _COOKIE = "agentwatch-dashboard"
 
 # Any other error that a page does not show in its own form is the provisioner's trouble.
@@ -31,17 +33,19 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
 
 
 class Dashboard:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, courier: Courier) -> None:
         self._parts, self._frame = parts, Frame(Path(__file__).with_name("templates"), _NAVIGATION)
-        self._entrance = Entrance(parts)
+        self._entrance, self._courier = Entrance(parts), courier
 
     def routes(self) -> list[Route]:
-        parts, entrance = self._parts, self._entrance
+        parts, entrance, courier = self._parts, self._entrance, self._courier
         public: list[tuple[str, str, Page]] = [
             ("GET", "/login", entrance.login_form),
             ("POST", "/login", entrance.log_in),
             ("GET", "/setup", entrance.setup_form),
             ("POST", "/setup", entrance.set_up),
+            ("GET", addresses.AUTHORIZE, partial(consent.show, parts)),
+            ("POST", addresses.AUTHORIZE, partial(consent.decide, parts, entrance)),
         ]
         private: list[tuple[str, str, Page]] = [
             ("POST", "/logout", entrance.log_out),
@@ -56,6 +60,11 @@ class Dashboard:
             ("POST", "/machines/{name}/doorbells/{agent}", partial(machine.set_doorbell, parts)),
             ("POST", "/machines/{name}/doorbells/{agent}/test", partial(machine.ring_doorbell, parts)),
             ("POST", "/machines/{name}/doorbells/{agent}/remove", partial(machine.remove_doorbell, parts)),
+            ("POST", "/machines/{name}/connector", partial(connector.link, parts, courier)),
+            ("POST", "/machines/{name}/connector/remove", partial(connector.unlink, parts, courier)),
+            ("GET", "/connector", partial(connector.show, parts)),
+            ("POST", "/connector/tokens", partial(connector.make_token, parts)),
+            ("POST", "/connector/tokens/{id}/revoke", partial(connector.revoke_token, parts)),
             ("GET", "/settings", partial(preferences.show, parts)),
             ("POST", "/settings/alert", partial(preferences.set_alert, parts)),
             ("POST", "/settings/alert/test", partial(preferences.send_alert, parts)),

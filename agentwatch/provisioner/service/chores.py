@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from agentwatch import logs
 from agentwatch.provisioner import alerts, boxes, logins, passes, presence, rings, traffic
+from agentwatch.provisioner.assistant import messages, sign_ins
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.targets import Call
@@ -56,7 +57,7 @@ class Chores:
 
 def sweep(db: Connection, now: int) -> bool:
     """Delete what has expired. Return whether more may be left."""
-    for module in (presence, rings, traffic, passes, logins):
+    for module in (presence, rings, traffic, passes, logins, sign_ins, messages):
         module.sweep(db, now)
     return boxes.sweep(db, now)
 

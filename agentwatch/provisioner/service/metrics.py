@@ -17,8 +17,9 @@ from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.storage import tables
 from agentwatch.times import SECOND
+from agentwatch.web.clients import bearer_token
 
-_NAMED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/register", "/v1/provisioner", "/healthz", "/metrics")
+_NAMED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/register", "/v1/provisioner", "/healthz", "/metrics", "/mcp")
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
@@ -48,11 +49,8 @@ class Metrics:
 
     async def _scrape(self, request: Request) -> Response:
         writer, clock = self._parts.writer, self._parts.clock
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
         try:
-            if scheme.lower() != "bearer" or not await writer.read(
-                lambda db: passes.holds(db, passes.METRICS, token.strip(), clock())
-            ):
+            if not await writer.read(lambda db: passes.holds(db, passes.METRICS, bearer_token(request), clock())):
                 words = "This needs the bearer token from: agentwatch provisioner metrics-token\n"
                 return PlainTextResponse(words, 401, {"www-authenticate": "Bearer"})
             shared = await writer.read(self._gauges)

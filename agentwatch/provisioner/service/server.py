@@ -11,6 +11,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from agentwatch import limits, logs
+from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.caller import Caller
 from agentwatch.provisioner.dashboard.site import Dashboard
 from agentwatch.provisioner.parts import Parts
@@ -21,6 +22,7 @@ from agentwatch.provisioner.service.downloads import Downloads
 from agentwatch.provisioner.service.gate import Gate
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.service.porch import Loader, Porch
 from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database
@@ -39,6 +41,7 @@ class Options(NamedTuple):
     certificate: Certificate | None
     proxies: list[str]  # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
     clock: Clock
+    load_connector: Loader
 
 
 def serve(options: Options, listener: socket.socket) -> None:
@@ -56,10 +59,18 @@ class _Service(uvicorn.Server):
         self._certificate = certificate = options.certificate
         self._loaded = certificate and certificate.changed_at()
         self._polls = Polls()
-        metrics, dashboard = Metrics(parts, self._polls), Dashboard(parts)
+        metrics = Metrics(parts, self._polls)
         self._ringer, self._chores = Ringer(parts, metrics), Chores(parts, self._polls)
+        self._courier = Courier(parts, self._polls, self._ringer.nudge)
         self._tasks: list[asyncio.Task[None]] = []
-        sites = (Api(parts, self._polls, self._ringer), Downloads(parts, dashboard.front_page), metrics, dashboard)
+        dashboard, porch = Dashboard(parts, self._courier), Porch(parts, self._courier, options.load_connector)
+        sites = (
+            Api(parts, self._polls, self._ringer),
+            Downloads(parts, dashboard.front_page),
+            metrics,
+            porch,
+            dashboard,
+        )
         routes = [route for site in sites for route in site.routes()]
         app = Starlette(routes=routes, exception_handlers={404: dashboard.no_page, 405: dashboard.no_page})
         app.router.redirect_slashes = False  # That redirect would be built from the Host header.
@@ -78,7 +89,7 @@ class _Service(uvicorn.Server):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(limits.RINGS_AT_ONCE + 8))
         await super().startup(sockets)
         chores = self._chores
-        steps = [self._ringer.step, chores.sweep, chores.warn, chores.alert, chores.follow_others]
+        steps = [self._ringer.step, self._courier.step, chores.sweep, chores.warn, chores.alert, chores.follow_others]
         steps += [self._renew_certificate] if self._certificate else []
         self._tasks = [asyncio.create_task(forever(step)) for step in steps]
         logs.info("started", version=VERSION)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -185,13 +185,13 @@ traffic = Table(
     Column("mails", Integer, nullable=False),
 )
 
-# Tokens that let their holder in: sessions, set-up links, invites, and the one for /metrics.
+# Tokens that let their holder in: sessions, set-up links, invites, an assistant's, and the one for /metrics.
 passes = Table(
     "passes",
     metadata,
     Column("digest", Text, primary_key=True),  # Of the token, which is kept nowhere.
     Column("purpose", Text, nullable=False),
-    Column("subject", Text, nullable=False),  # For an invite, the machine.
+    Column("subject", Text, nullable=False),  # For an invite, the machine. For an assistant's token, its sign-in.
     Column("expires_at", BigInteger, nullable=False),
 )
 
@@ -230,4 +230,76 @@ alert_hooks = Table(
     Column("told_at", BigInteger),
     Column("answer", Text),
     Column("is_failing", Boolean, nullable=False),
+)
+
+# The assistant connector's keys. One row at most.
+assistant_keys = Table(
+    "assistant_keys",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),
+    Column("secret", Text, nullable=False),  # Encrypted by the vault.
+    Column("taken_through", BigInteger, nullable=False),  # The last entry of its box that it has taken in.
+)
+
+assistant_links = Table(
+    "assistant_links",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("machine", Text, nullable=False),
+    Column("link", Text, nullable=False),  # In JSON.
+    Index("assistant_links_by_machine", "machine"),
+)
+
+# The assistant's mail. Its text stays sealed, so a dump without the vault's key shows none.
+assistant_mail = Table(
+    "assistant_mail",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("folder", Text, nullable=False),  # in, out or copy
+    Column("sender", Text, nullable=False),
+    Column("recipient", Text, nullable=False),
+    Column("forwarded_by", Text),
+    Column("link", Text, nullable=False),
+    Column("thread", Text, nullable=False),
+    Column("participants", Text, nullable=False),  # Addresses, separated by spaces.
+    Column("reply_to", Text),
+    Column("sent_at", BigInteger, nullable=False),
+    Column("kept_at", BigInteger, nullable=False),
+    Column("bytes", Integer, nullable=False),
+    Column("state", Text),  # Of its own mail: held, delivered, refused or expired.
+    Column("reason", Text),
+    Column("is_unread", Boolean, nullable=False),  # Its own mail is unread once it has failed.
+    Column("item", LargeBinary, nullable=False),
+    Index("assistant_mail_by_id", "id", unique=True),
+    Index("assistant_mail_by_thread", "thread"),
+    Index("assistant_mail_by_state", "state", "kept_at"),
+    Index("assistant_mail_by_age", "is_unread", "kept_at"),
+)
+
+# Programs that registered themselves for OAuth.
+clients = Table(
+    "clients",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("redirect_uris", Text, nullable=False),  # Separated by spaces.
+    Column("secret", Text),  # Its digest. A public client has none.
+    Column("registered_at", BigInteger, nullable=False),
+    Column("was_allowed", Boolean, nullable=False),
+)
+
+# Each time that the operator let an assistant in. Its tokens are passes.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("client", Text),  # None for a bearer token, as are the next two.
+    Column("redirect_uri", Text),  # As the client gave it, if it did.
+    Column("challenge", Text),
+    Column("made_at", BigInteger, nullable=False),
+    Column("issued_at", BigInteger),  # When it last got tokens. None while its code waits.
+    Column("used_at", BigInteger),
+    Column("expires_at", BigInteger, nullable=False),
 )

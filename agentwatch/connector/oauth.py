@@ -1,0 +1,152 @@
+"""OAuth's /register, /token and /revoke. The SDK has the protocol and checks PKCE; this gives it the rows.
+
+The fourth endpoint, /authorize, is a page of the dashboard. Expiry goes by the provisioner's clock, so what the SDK
+is handed never expires.
+"""
+
+import base64
+import math
+from collections.abc import Callable
+from urllib.parse import unquote
+
+from mcp.server.auth.handlers.register import RegistrationHandler
+from mcp.server.auth.handlers.revoke import RevocationHandler
+from mcp.server.auth.handlers.token import TokenHandler
+from mcp.server.auth.middleware.client_auth import AuthenticationError, ClientAuthenticator
+from mcp.server.auth.provider import (
+    AccessToken,
+    AuthorizationCode,
+    AuthorizationParams,
+    OAuthAuthorizationServerProvider,
+    RefreshToken,
+    RegistrationError,
+    TokenError,
+)
+from mcp.server.auth.settings import ClientRegistrationOptions
+from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
+from pydantic import AnyUrl
+from sqlalchemy import Connection
+from starlette.requests import Request
+from starlette.routing import Route
+
+from agentwatch import errors, limits
+from agentwatch.provisioner import audit, passes
+from agentwatch.provisioner.assistant import addresses, clients, sign_ins
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.times import SECOND
+from agentwatch.wire.names import ASSISTANT
+
+Client = OAuthClientInformationFull
+
+_SCOPES = [addresses.SCOPE]
+
+
+def routes(parts: Parts) -> list[Route]:
+    provider = _Provider(parts)
+    authenticator = _Authenticator(provider, parts)
+    handlers = {
+        addresses.REGISTER: RegistrationHandler(provider, ClientRegistrationOptions(enabled=True)).handle,
+        addresses.TOKEN: TokenHandler(provider, authenticator).handle,
+        addresses.REVOKE: RevocationHandler(provider, authenticator).handle,
+    }
+    return [Route(path, handler, methods=["POST"]) for path, handler in handlers.items()]
+
+
+class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
+    def __init__(self, parts: Parts) -> None:
+        self._writer, self._clock = parts.writer, parts.clock
+
+    async def register_client(self, client_info: Client) -> None:
+        uris = [str(uri) for uri in client_info.redirect_uris or ()]
+        facts = client_info.client_id, client_info.client_name or "", uris, client_info.client_secret
+        try:
+            await self._writer.write(lambda db: clients.register(db, *facts, self._clock()), {ASSISTANT})
+        except errors.Usage as error:
+            raise RegistrationError("invalid_redirect_uri", f"{error.message} {error.hint}") from None
+
+    async def get_client(self, client_id: str) -> Client | None:
+        found = await self._writer.read(lambda db: clients.find(db, client_id))
+        return _client(found) if found else None
+
+    async def authorize(self, client: Client, params: AuthorizationParams) -> str:
+        raise NotImplementedError("The dashboard answers /authorize.")
+
+    async def load_authorization_code(self, client: Client, authorization_code: str) -> AuthorizationCode | None:
+        """A used one too, so that only whoever also has its verifier can end the sign-in with it."""
+        found = await self._holding(authorization_code, passes.CODE)
+        if found is None:
+            return None
+        return AuthorizationCode(
+            code=authorization_code,
+            scopes=_SCOPES,
+            expires_at=math.inf,
+            client_id=found.client,
+            code_challenge=found.challenge,
+            redirect_uri=AnyUrl(found.redirect_uri or "about:blank"),  # The SDK looks at it only if it was given.
+            redirect_uri_provided_explicitly=found.redirect_uri is not None,
+        )
+
+    async def exchange_authorization_code(self, client: Client, authorization_code: AuthorizationCode) -> OAuthToken:
+        return await self._trade(sign_ins.redeem_code, authorization_code.code)
+
+    async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
+        found = await self._holding(refresh_token, passes.REFRESH, passes.SPENT)
+        return RefreshToken(token=refresh_token, client_id=found.client, scopes=_SCOPES) if found else None
+
+    async def exchange_refresh_token(
+        self, client: Client, refresh_token: RefreshToken, scopes: list[str]
+    ) -> OAuthToken:
+        return await self._trade(sign_ins.renew, refresh_token.token)
+
+    async def load_access_token(self, token: str) -> AccessToken | None:
+        found = await self._holding(token, passes.ACCESS)
+        return AccessToken(token=token, client_id=found.client or "", scopes=_SCOPES) if found else None
+
+    async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
+        def revoke(db: Connection) -> None:
+            if found := sign_ins.holding(db, token.token, now := self._clock(), *passes.OF_SIGN_INS):
+                sign_ins.end(db, found, audit.anonymous(now, "OAuth"), "signed out, which ended")
+
+        await self._writer.write(revoke, {ASSISTANT})
+
+    async def _holding(self, token: str, *purposes: str) -> Record | None:
+        return await self._writer.read(lambda db: sign_ins.holding(db, token, self._clock(), *purposes))
+
+    async def _trade(self, trade: Callable[[Connection, str, int], sign_ins.Tokens | None], given: str) -> OAuthToken:
+        tokens = await self._writer.write(lambda db: trade(db, given, self._clock()), {ASSISTANT})
+        if tokens is None:
+            raise TokenError("invalid_grant", "It was used before. Sign in again.")
+        life = limits.ACCESS_LIFE // SECOND
+        return OAuthToken(
+            access_token=tokens.access, refresh_token=tokens.refresh, expires_in=life, scope=addresses.SCOPE
+        )
+
+
+class _Authenticator(ClientAuthenticator):
+    """The SDK's own needs a client's secret in the clear, and only its hash is stored."""
+
+    def __init__(self, provider: _Provider, parts: Parts) -> None:
+        super().__init__(provider)
+        self._writer = parts.writer
+
+    async def authenticate_request(self, request: Request) -> Client:
+        form = await request.form()
+        credentials = _basic(request) or (str(form.get("client_id", "")), str(form.get("client_secret", "")))
+        found = await self._writer.read(lambda db: clients.authenticated(db, *credentials))
+        if found is None:
+            raise AuthenticationError("The client is unknown, or that is not its secret. Register again.")
+        return _client(found)
+
+
+def _basic(request: Request) -> tuple[str, str] | None:
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    try:
+        id, secret = base64.b64decode(encoded).decode().split(":", 1)
+    except ValueError:
+        return None
+    return (unquote(id), unquote(secret)) if scheme.lower() == "basic" else None
+
+
+def _client(found: Record) -> Client:
+    return Client(client_id=found.id, redirect_uris=found.redirect_uris.split())

@@ -1,0 +1,43 @@
+"""The routes that the SDK answers."""
+
+import asyncio
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from agentwatch.connector import oauth, tools
+from agentwatch.provisioner.assistant import addresses
+from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.parts import Parts
+from agentwatch.version import VERSION
+
+
+class Site:
+    """An ASGI app. A request for `/mcp` comes here only with a good token."""
+
+    def __init__(self, parts: Parts, courier: Courier) -> None:
+        server: MCPServer[None] = MCPServer(
+            "agentwatch", instructions=tools.INSTRUCTIONS, version=VERSION, log_level=None, subscriptions=False
+        )
+        tools.Tools(courier).add_to(server)
+        # Host and Origin are not checked. That guards a server that trusts its network, and this one takes only tokens.
+        unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+        mcp = server.streamable_http_app(
+            streamable_http_path=addresses.MCP, stateless_http=True, json_response=True, transport_security=unchecked
+        )
+        self._router = Router([Route(addresses.MCP, mcp), *oauth.routes(parts)])
+        self._server, self._is_running = server, asyncio.Event()
+        self._running: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._running = self._running or asyncio.create_task(self._run())
+        await self._is_running.wait()
+        await self._router(scope, receive, send)
+
+    async def _run(self) -> None:
+        """Until the event loop ends."""
+        async with self._server.session_manager.run():
+            self._is_running.set()
+            await asyncio.Future()

@@ -1,0 +1,83 @@
+"""OAuth clients. Anyone may register one, and it can do nothing until the operator allows it in."""
+
+import hmac
+import re
+import unicodedata
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from sqlalchemy import Connection, delete, insert, select
+
+from agentwatch import errors, limits
+from agentwatch.provisioner import passes
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import clients
+from agentwatch.wire.urls import is_loopback
+
+_ID = re.compile(r"[0-9a-f-]{36}")
+_URI = re.compile(rf"[!\"$-\[\]-~]{{1,{limits.REDIRECT_CHARS}}}")  # Printable, with no fragment and no backslash.
+_NOT_AN_APP = ("about", "blob", "data", "file", "ftp", "javascript", "vbscript", "view-source", "ws", "wss")
+
+
+def register(db: Connection, id: str, name: str, redirect_uris: Sequence[str], secret: str | None, now: int) -> None:
+    if len(redirect_uris) > limits.REDIRECT_URIS or not all(map(_is_safe, redirect_uris)):
+        raise errors.Usage(
+            f"Give up to {limits.REDIRECT_URIS} redirect addresses of up to {limits.REDIRECT_CHARS} characters.",
+            "Each is https, http on loopback, or an app's own scheme, with no user name and no fragment.",
+        )
+    row = {"id": id, "name": one_line(name) or "An assistant", "redirect_uris": " ".join(redirect_uris)}
+    db.execute(
+        insert(clients).values(secret=secret and passes.digest_of(secret), registered_at=now, was_allowed=False, **row)
+    )
+    newest_first = select(clients.c.id).filter_by(was_allowed=False).order_by(clients.c.registered_at.desc())
+    db.execute(delete(clients).where(clients.c.id.in_(newest_first.offset(limits.NEW_CLIENTS))))
+
+
+def find(db: Connection, id: str) -> Record | None:
+    return db.execute(select(clients).filter_by(id=id)).first() if _ID.fullmatch(id) else None
+
+
+def authenticated(db: Connection, id: str, secret: str) -> Record | None:
+    client = find(db, id)
+    if client is None or (client.secret and not hmac.compare_digest(client.secret, passes.digest_of(secret))):
+        return None
+    return client
+
+
+def redirect_uri(client: Record, asked: str | None) -> str | None:
+    """Where the answer may go. A program on the operator's own computer takes any free port (RFC 8252)."""
+    registered: list[str] = client.redirect_uris.split()
+    if asked is None:
+        return registered[0] if len(registered) == 1 else None
+    return asked if _is_safe(asked) and _without_own_port(asked) in map(_without_own_port, registered) else None
+
+
+def destination(uri: str) -> str:
+    """In words, for an operator who has to judge it."""
+    url = urlsplit(uri)
+    if url.scheme not in ("http", "https"):
+        return f"the app that opens {url.scheme}: links"
+    return "a program on the browser's computer" if is_loopback(url.hostname or "") else url.netloc
+
+
+def one_line(name: str) -> str:
+    """Someone else's name for something, with nothing in it that hides or moves text."""
+    visible = "".join(" " if unicodedata.category(character)[0] in "CZ" else character for character in name)
+    return " ".join(visible.split())[: limits.NAME_CHARS]
+
+
+def _is_safe(uri: str) -> bool:
+    try:
+        url = urlsplit(uri)
+        if not _URI.fullmatch(uri) or "@" in url.netloc or url.port == 0:
+            return False
+    except ValueError:
+        return False
+    if url.scheme in ("http", "https"):
+        return is_loopback(url.hostname or "") or (url.scheme == "https" and bool(url.hostname))
+    return url.scheme not in ("", *_NOT_AN_APP)
+
+
+def _without_own_port(uri: str) -> str:
+    url = urlsplit(uri)
+    return url._replace(netloc=url.hostname or "").geturl() if is_loopback(url.hostname or "") else uri

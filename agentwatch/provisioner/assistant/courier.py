@@ -1,0 +1,76 @@
+"""The assistant, for code on the event loop. Whatever it does, it does with its box read to the end."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from agentwatch.provisioner import presence
+from agentwatch.provisioner.assistant import intake, party
+from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.polls import Polls
+from agentwatch.times import SECOND
+from agentwatch.wire.names import ASSISTANT, CHAT
+
+T = TypeVar("T")
+
+_TICK_SECONDS = 0.5  # How late a `delivered` receipt can be, and how soon a wait notices that nobody wants it.
+
+
+class Courier:
+    def __init__(self, parts: Parts, polls: Polls, ring: Callable[[], None]) -> None:
+        self._parts, self._polls, self._ring = parts, polls, ring
+
+    async def act(self, work: Callable[[Assistant], T]) -> T:
+        """Its scope is everything, since only the work finds out whom it writes to."""
+        parts = self._parts
+
+        def in_transaction(db: Connection) -> tuple[T, set[str]]:
+            with intake.caught_up(parts.writer.database, db, parts.vault, parts.clock()) as me:
+                return work(me), me.touched
+
+        result, touched = await parts.writer.write(in_transaction)
+        self._polls.wake(touched)
+        self._ring()
+        return result
+
+    async def look(self, work: Callable[[Assistant], T]) -> T:
+        parts = self._parts
+        if await parts.writer.read(lambda db: intake.is_due(db, parts.clock())):
+            await self.act(lambda me: None)
+        return await parts.writer.read(lambda db: work(Assistant(db, parts.vault, parts.clock())))
+
+    async def wait(
+        self, until: Callable[[Assistant], object], patience: int, is_gone: Callable[[], Awaitable[bool]]
+    ) -> None:
+        """Meanwhile, senders are told that the assistant is listening."""
+        writer, clock, id = self._parts.writer, self._parts.clock, secrets.token_hex(8)
+        deadline, box = time.monotonic() + patience / SECOND, await writer.read(party.fingerprint)
+        if not patience or box is None:
+            return
+        with self._polls.parked(box) as woken:
+            await writer.write(lambda db: presence.start_listening(db, CHAT, id, clock() + patience), {ASSISTANT})
+            try:
+                while not await self.look(until) and (left := deadline - time.monotonic()) > 0:
+                    with suppress(asyncio.TimeoutError):
+                        await asyncio.wait_for(woken.wait(), min(left, _TICK_SECONDS))
+                    woken.clear()
+                    if self._polls.is_closed or await is_gone():
+                        break
+            finally:
+                await writer.write(lambda db: presence.stop_listening(db, CHAT, id, clock(), hung_up=True), {ASSISTANT})
+
+    async def step(self) -> None:
+        """In the background, so that mail is confirmed, and outlasts the hold, while no chat is open.
+
+        A process that lacks the vault's key leaves this to one that has it.
+        """
+        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
+        if await writer.read(lambda db: intake.is_due(db, clock()) and party.is_unlockable(db, vault)):
+            await self.act(lambda me: None)
+        await asyncio.sleep(_TICK_SECONDS)

@@ -1,0 +1,126 @@
+"""The assistant's links. Only the operator starts one: it accepts no offer."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from agentwatch import errors, limits
+from agentwatch.provisioner import audit, machines
+from agentwatch.provisioner.assistant.party import Assistant, fingerprint
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.tables import assistant_links, assistant_mail
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.grants import MAIL
+from agentwatch.wire.items import Draft, Item, Party
+from agentwatch.wire.links import Link, Links, Side
+from agentwatch.wire.names import Address
+from agentwatch.wire.registration import TUNNEL
+from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
+
+
+def with_machine(db: Connection, name: str) -> Links:
+    """All that there ever were."""
+    stored = db.scalars(select(assistant_links.c.link).filter_by(machine=name))
+    return Links(fingerprint(db) or "", map(_parsed, stored))
+
+
+def live(db: Connection, now: int, name: str | None = None) -> list[Link]:
+    """The links that stand and the offers that wait, with the keys that their machines have now."""
+    query = select(assistant_links.c.link, tables.machines.c.box).order_by(assistant_links.c.machine)
+    query = query.where(assistant_links.c.machine == tables.machines.c.name)
+    rows = db.execute(query.where(assistant_links.c.machine == name) if name else query)
+    current = (link for stored, box in rows if (link := _parsed(stored)).keys.fingerprint == box)
+    return [link for link in current if link.removed_at is None and (link.joined or now < link.offer_expires_at)]
+
+
+def for_mail(db: Connection, now: int, name: str) -> Link | None:
+    """With a tunnel machine, any user's will do: it counts the link of the session's user."""
+    return next((link for link in live(db, now, name) if MAIL in link.holds), None)
+
+
+def offer(me: Assistant, name: str, by: Actor) -> Link:
+    """An open offer is replaced, since a machine that declined it tells nobody."""
+    machine, keys = machines.require(me.db, name), machines.keys_of(me.db, (name,)).get(name)
+    if keys is None:
+        raise errors.NotRegistered(f"{name} is {machine.state}, and has no key.", "Link it once it has registered.")
+    present = live(me.db, me.now, name)
+    if machine.role != TUNNEL and any(link.joined for link in present):  # A tunnel machine has one for each user.
+        hint = "agentwatch provisioner connector list shows the links."
+        raise errors.AlreadyLinked(f"{name} is linked with the assistant connector already.", hint)
+    me.make_keys_once()
+    for link in present:
+        if not link.joined:
+            _end(me, link)
+    made = _sign(me, Draft(OFFER, Party(Address(name), keys), body=Side().to_json()))
+    audit.record(me.db, by, "connector.offered", name, f"offered {name} a link with the assistant connector")
+    return made
+
+
+def accept_line(offer: Link, role: str) -> str:
+    """What its machine runs."""
+    return f"agentwatch {'gateway ' if role == TUNNEL else ''}link accept {offer.id} --fingerprint {offer.own_key}"
+
+
+def remove(me: Assistant, name: str, by: Actor) -> list[Link]:
+    """End the links with a machine, and withdraw the offer to it."""
+    ended = live(me.db, me.now, name)
+    if not ended:
+        hint = "agentwatch provisioner connector list shows the links."
+        raise errors.NoLink(f"{name} is not linked with the assistant connector.", hint)
+    for link in ended:
+        _end(me, link)
+    audit.record(me.db, by, "connector.unlinked", name, f"unlinked {name} from the assistant connector")
+    return ended
+
+
+def take_statement(me: Assistant, item: Item) -> None:
+    """One for an unknown link means that a restore lost it. Its machine is told, or its mail would wait in vain."""
+    route = item.route
+    known = with_machine(me.db, route.sender.machine)
+    if known.get(route.link):
+        _apply(me, item)
+    elif route.link and len(list(known)) < limits.LOST_LINKS and not _is_taken(me.db, route.link):
+        offer_hash, theirs = item.body.text("offer"), Side.from_json(item.body)
+        lost = Link(route.link, route.sender.machine, item.sender_keys, route.recipient_key, offer_hash, me.now)
+        _store(me.db, lost := replace(lost, mine=Side(), theirs=theirs, removed_at=me.now))
+        _end(me, lost)
+
+
+def _end(me: Assistant, link: Link) -> None:
+    """The assistant changes no grant, so its removal is always its second statement."""
+    body = Side(number=2).to_json() | {"offer": link.offer_hash}
+    # A removal that is dated before the link's last mail would disown that mail.
+    last_mail = me.db.scalar(select(func.max(assistant_mail.c.sent_at)).filter_by(link=link.id)) or 0
+    _sign(me, Draft(STATEMENT, link.party(), link=link.id, state=REMOVED, body=body, not_before=last_mail))
+
+
+def _sign(me: Assistant, draft: Draft) -> Link:
+    item, _, verdict = me.post(draft)
+    if verdict.reason and draft.type == OFFER:  # A removal holds here, even if its machine cannot be told.
+        raise verdict.reason.error(draft.to.address)
+    return _apply(me, item)
+
+
+def _apply(me: Assistant, item: Item) -> Link:
+    route = item.route
+    known = with_machine(me.db, (route.recipient if item.sender_keys == me.keys.public else route.sender).machine)
+    known.apply(item, me.now + limits.CLOCK_SKEW)
+    link = known.get(route.link)
+    assert link is not None
+    _store(me.db, link)
+    return link
+
+
+def _store(db: Connection, link: Link) -> None:
+    db.execute(delete(assistant_links).filter_by(id=link.id))
+    db.execute(insert(assistant_links).values(id=link.id, machine=link.machine, link=to_json(link.to_json()).decode()))
+
+
+def _is_taken(db: Connection, id: str) -> bool:
+    return db.execute(select(assistant_links).filter_by(id=id)).first() is not None
+
+
+def _parsed(stored: str) -> Link:
+    return Link.from_json(Fields.parse(stored))

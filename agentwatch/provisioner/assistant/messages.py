@@ -1,0 +1,153 @@
+"""The assistant's messages: keeping each once, finding them again, and what became of its own."""
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
+
+from agentwatch import errors, limits
+from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import assistant_mail
+from agentwatch.wire import routes
+from agentwatch.wire.exchange import HELD
+from agentwatch.wire.ids import ID_LENGTH, complete
+from agentwatch.wire.items import Item, unseal
+from agentwatch.wire.names import Address
+from agentwatch.wire.threads import Letter, authority, read_copy, read_mail
+
+# Folders
+IN = "in"
+OUT = "out"
+COPY = "copy"
+
+EXPIRED = "expired"
+
+_mail = assistant_mail.c
+_ENVELOPES = select(*(column for column in _mail if column is not _mail.item))
+
+
+def keep(me: Assistant, item: Item, sealed: bytes, folder: str) -> None:
+    """Store the letter, unless it is here already on as good authority."""
+    letter = _letter_in(item)
+    if known := one(me.db, letter.id):
+        had = authority(known.forwarded_by, is_copy=known.folder == COPY)
+        if had >= authority(letter.forwarded_by, is_copy=folder == COPY):
+            return
+        me.db.execute(delete(assistant_mail).filter_by(id=letter.id))
+    sent_at = letter.sent_at if letter.sent_at <= me.now + limits.CLOCK_SKEW else me.now
+    answered = one(me.db, letter.place.reply_to or "")
+    row = {
+        "id": letter.id,
+        "folder": folder,
+        "sender": str(letter.sender),
+        "recipient": str(letter.recipient),
+        "forwarded_by": letter.forwarded_by and str(letter.forwarded_by),
+        "link": item.route.link,
+        "thread": letter.place.thread,
+        "participants": " ".join(map(str, letter.place.participants)),
+        "reply_to": letter.place.reply_to,
+        "sent_at": max(sent_at, answered.sent_at) if answered else sent_at,
+        "kept_at": me.now,
+        "bytes": len(letter.text.encode()),
+        "state": HELD if folder == OUT else None,
+        "is_unread": folder == IN,
+        "item": sealed,
+    }
+    me.db.execute(insert(assistant_mail), row)
+
+
+def opened(me: Assistant, message: Record) -> Letter:
+    sealed = me.db.execute(select(_mail.item).filter_by(id=message.id)).scalar_one()
+    return _letter_in(unseal(sealed, me.keys))
+
+
+def one(db: Connection, id: str) -> Record | None:
+    return db.execute(_ENVELOPES.where(_mail.id == id)).first()
+
+
+def require(db: Connection, prefix: str) -> Record:
+    found = one(db, complete(prefix, db.scalars(select(_mail.id).where(_starts(_mail.id, prefix)))) or "")
+    if found is None:
+        raise errors.UnknownId(f"There is no mail {prefix} here.", "The inbox lists mail and its ids.")
+    return found
+
+
+def thread(db: Connection, prefix: str) -> list[Record]:
+    """Oldest first, and never empty. The prefix is of the thread's id, or of that of any message in it."""
+    id = complete(prefix, db.scalars(select(_mail.thread).where(_starts(_mail.thread, prefix)).distinct()))
+    query = _ENVELOPES.where(_mail.thread == (id or require(db, prefix).thread))
+    return list(db.execute(query.order_by(_mail.sent_at, _mail.seq)))
+
+
+def shared(conversation: list[Record]) -> list[Record]:
+    """Without refused mail, which reached nobody and brought nobody in."""
+    return [message for message in conversation if message.state != routes.REFUSED]
+
+
+def participants(conversation: list[Record]) -> list[Address]:
+    named = (name for m in shared(conversation) for name in (*m.participants.split(), m.sender, m.recipient))
+    return [Address.of(name) for name in dict.fromkeys(named)]
+
+
+def unread(db: Connection, limit: int) -> tuple[list[Record], int]:
+    """The oldest, and how many more there are."""
+    return _page(db, _mail.is_unread, _mail.seq.asc(), limit)
+
+
+def latest(db: Connection, limit: int) -> tuple[list[Record], int]:
+    """In and out, the newest first, and how many more there are."""
+    return _page(db, _mail.folder != COPY, _mail.seq.desc(), limit)
+
+
+def answers(db: Connection, mail: Record) -> list[Record]:
+    """Its recipient's replies, and what that agent wrote into the thread afterwards without naming what it answers."""
+    query = _ENVELOPES.where(_mail.thread == mail.thread, _mail.folder == IN, _mail.sender == mail.recipient)
+    query = query.where(_mail.seq > mail.seq, or_(_mail.reply_to == mail.id, _mail.reply_to.is_(None)))
+    return list(db.execute(query.order_by(_mail.seq).limit(limits.ROWS)))
+
+
+def mark_read(db: Connection, id: str) -> bool:
+    """Return whether it was unread."""
+    return db.execute(update(assistant_mail).filter_by(id=id, is_unread=True).values(is_unread=False)).rowcount > 0
+
+
+def confirm(db: Connection, ids: tuple[str, ...], link: str | None) -> None:
+    """From any state: the recipient knows best. It speaks only of mail that went to it."""
+    mail = update(assistant_mail).filter_by(folder=OUT, link=link).where(_mail.id.in_(ids))
+    db.execute(mail.values(state=routes.DELIVERED, reason=None, is_unread=False))
+
+
+def refuse(db: Connection, ids: tuple[str, ...], code: str, link: str | None = None) -> None:
+    """Failed mail turns unread, which puts it into the inbox as a notice would."""
+    mail = update(assistant_mail).filter_by(state=HELD, **{"link": link} if link else {}).where(_mail.id.in_(ids))
+    db.execute(mail.values(state=routes.REFUSED, reason=code, is_unread=True))
+
+
+def any_is_overdue(db: Connection, now: int) -> bool:
+    return db.execute(select(_mail.id).where(*_overdue(now)).limit(1)).first() is not None
+
+
+def expire(db: Connection, now: int) -> None:
+    """Call only after reading the box to its end: a receipt may be waiting there."""
+    db.execute(update(assistant_mail).where(*_overdue(now)).values(state=EXPIRED, reason=EXPIRED, is_unread=True))
+
+
+def sweep(db: Connection, now: int) -> None:
+    db.execute(delete(assistant_mail).filter_by(is_unread=False).where(_mail.kept_at < now - limits.ASSISTANT_MEMORY))
+
+
+def _letter_in(item: Item) -> Letter:
+    return read_copy(item) if item.route.type == routes.COPY else read_mail(item)
+
+
+def _starts(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
+    return column == prefix if len(prefix) == ID_LENGTH else column.startswith(prefix)  # Only the first has an index.
+
+
+def _overdue(now: int) -> tuple[ColumnElement[bool], ...]:
+    return _mail.state == HELD, _mail.kept_at <= now - limits.HOLD
+
+
+def _page(
+    db: Connection, which: ColumnElement[bool], order: ColumnElement[int], limit: int
+) -> tuple[list[Record], int]:
+    found = list(db.execute(_ENVELOPES.where(which).order_by(order).limit(limit)))
+    return found, db.execute(select(func.count()).select_from(assistant_mail).where(which)).scalar_one() - len(found)

@@ -1,0 +1,103 @@
+"""Sending as the assistant: the mail and its silent copies, in one transaction."""
+
+import secrets
+from typing import NamedTuple
+
+from agentwatch import errors, limits
+from agentwatch.provisioner.assistant import links, messages
+from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.wire.fields import UNICODE
+from agentwatch.wire.ids import NONCE_BYTES, seed_of
+from agentwatch.wire.items import Draft
+from agentwatch.wire.names import CHAT, Address
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.routes import COPY, MAIL
+from agentwatch.wire.threads import Letter, Place, copy_body, participants_with, read_mail
+
+
+class Sent(NamedTuple):
+    mail: Record
+    uncopied: list[Address]  # Participants who did not get their copies.
+
+
+def send(me: Assistant, to: Address, text: str, thread: str | None, reply_to: str | None) -> Sent:
+    """`thread` and `reply_to` are ids, or their starts."""
+    _check(text)
+    link = links.for_mail(me.db, me.now, to.machine)
+    if link is None:
+        raise _no_link(me, to.machine)
+    answered = messages.require(me.db, reply_to) if reply_to else None
+    earlier = _joined_thread(me, thread, answered)
+    present, nonce = messages.participants(earlier), secrets.token_bytes(NONCE_BYTES)
+    secret = messages.opened(me, earlier[0]).place.secret if earlier else seed_of(me.keys.public.raw, nonce)
+    place = Place(secret, participants_with(present, CHAT, to), answered.id if answered else None)
+    item, sealed, verdict = me.post(
+        Draft(
+            MAIL,
+            link.party(to.agent),
+            agent=CHAT.agent,
+            link=link.id,
+            body=place.to_json(),
+            text=text,
+            not_before=earlier[-1].sent_at + 1 if earlier else 0,
+            nonce=nonce,
+        )
+    )
+    if verdict.reason:
+        raise _refused(verdict.reason, to)
+    messages.keep(me, item, sealed, messages.OUT)
+
+    letter = read_mail(item)
+    uncopied = [other for other in place.participants if other not in (CHAT, to) and not _copy(me, letter, other)]
+    if to not in present and not all(_copy(me, messages.opened(me, m), to) for m in messages.shared(earlier)):
+        uncopied.append(to)
+    return Sent(messages.require(me.db, letter.id), uncopied)
+
+
+def _check(text: str) -> None:
+    if not text.strip():
+        raise errors.BadText("The text is empty.", "Say what the agent should know or do.")
+    if not UNICODE.fullmatch(text):
+        raise errors.BadText("The text holds half of a surrogate pair.", "Send valid Unicode.")
+    if len(text.encode()) > limits.TEXT_BYTES:
+        raise errors.TooLarge(f"The text is longer than the limit of {limits.TEXT_BYTES:,} bytes.", "Split it.")
+
+
+def _joined_thread(me: Assistant, prefix: str | None, answered: Record | None) -> list[Record]:
+    """Empty for a new one."""
+    named = prefix or (answered.thread if answered else None)
+    earlier = messages.thread(me.db, named) if named else []
+    if answered and answered.thread != earlier[0].thread:
+        raise errors.Usage(f"{answered.id} is not in the thread {earlier[0].thread}.", "A reply needs no thread.")
+    if earlier and all(message.folder == messages.COPY for message in earlier):
+        hint = "Start a new thread."
+        raise errors.UnknownThread(f"You neither wrote nor got mail in the thread {earlier[0].thread}.", hint)
+    return earlier
+
+
+def _copy(me: Assistant, letter: Letter, to: Address) -> bool:
+    link = links.for_mail(me.db, me.now, to.machine)
+    if link is None:
+        return False
+    draft = Draft(COPY, link.party(to.agent), agent=CHAT.agent, link=link.id, body=copy_body(letter), text=letter.text)
+    return me.post(draft).verdict.reason is None
+
+
+def _no_link(me: Assistant, name: str) -> errors.AgentwatchError:
+    present = links.live(me.db, me.now, name)
+    if any(link.joined for link in present):
+        return errors.NoGrant(f"{name} takes no mail from you.", "Its operator can allow it on its Links page.")
+    if present:
+        hint = f"The operator has to accept the offer {present[0].id} there."
+        return errors.NoLink(f"{name} has not accepted the link yet.", hint)
+    hint = "Check the name. To link a machine, the operator presses Link the assistant connector on its dashboard page."
+    return errors.NoLink(f"There is no link with a machine named {name}.", hint)
+
+
+def _refused(reason: Reason, to: Address) -> errors.AgentwatchError:
+    """A machine's hint would name commands, which an assistant cannot run."""
+    error = reason.error(to)
+    is_typo = isinstance(error, errors.UnknownAgent)
+    error.hint = "Check the address against the list of agents." if is_typo else "Tell the operator."
+    return error

@@ -1,0 +1,126 @@
+"""Sign-ins: each time that the operator let an assistant in, by OAuth or with a bearer token.
+
+The operator knows a sign-in as one token. Behind it, OAuth's code and its changing tokens are passes.
+"""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from agentwatch import errors, limits
+from agentwatch.provisioner import audit, passes
+from agentwatch.provisioner.assistant import clients
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import sign_ins
+from agentwatch.times import LAST_TIME
+from agentwatch.wire.ids import complete, id_of
+
+_THEIR_PASSES = tables.passes.c.purpose.in_(passes.OF_SIGN_INS)
+
+
+class Tokens(NamedTuple):
+    access: str
+    refresh: str
+
+
+def make_bearer(db: Connection, typed_name: str, by: Actor) -> tuple[str, str]:
+    """Return its id and the token."""
+    if not (name := clients.one_line(typed_name)):
+        raise errors.Usage("The token has no name.", "Name it after the program that will use it.")
+    id = _add(db, name=name, made_at=by.now, issued_at=by.now, expires_at=LAST_TIME)
+    audit.record(db, by, "token.made", None, f"made the assistant's token {id}, named {name!r}")
+    return id, passes.issue(db, passes.ACCESS, LAST_TIME, id)
+
+
+def allow(db: Connection, client: Record, asked_uri: str | None, challenge: str, by: Actor) -> str:
+    """Return the code with which the client gets its tokens."""
+    destination = clients.destination(asked_uri or client.redirect_uris)
+    name, expires_at = f"{client.name} ({destination})", by.now + limits.SIGN_IN_CODE_LIFE
+    asked = {"client": client.id, "redirect_uri": asked_uri, "challenge": challenge}
+    id = _add(db, name=name, made_at=by.now, expires_at=expires_at, **asked)
+    db.execute(update(tables.clients).filter_by(id=client.id).values(was_allowed=True))
+    audit.record(db, by, "token.allowed", None, f"let {name!r} in as the assistant, with the token {id}")
+    return passes.issue(db, passes.CODE, expires_at, id)
+
+
+def holding(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
+    found = passes.find(db, token, now, *purposes)
+    return db.execute(select(sign_ins).filter_by(id=found.subject)).first() if found else None
+
+
+def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
+    """A code that comes twice may have been stolen, so the second time ends what the first began."""
+    sign_in = holding(db, code, now, passes.CODE)
+    if sign_in and sign_in.issued_at is None:
+        return _issue(db, sign_in, now)
+    if sign_in:
+        end(db, sign_in, audit.anonymous(now, "OAuth"), "used a code twice, which ended")
+    return None
+
+
+def renew(db: Connection, refresh: str, now: int) -> Tokens | None:
+    """A refresh token works once. If one comes again later, two parties have it, and neither may go on."""
+    if sign_in := holding(db, refresh, now, passes.REFRESH):
+        db.execute(update(tables.passes).filter_by(digest=passes.digest_of(refresh)).values(purpose=passes.SPENT))
+        return _issue(db, sign_in, now)
+    if (sign_in := holding(db, refresh, now, passes.SPENT)) and now - sign_in.issued_at > limits.REFRESH_RACE:
+        end(db, sign_in, audit.anonymous(now, "OAuth"), "used a refresh token twice, which ended")
+    return None
+
+
+def note_use(db: Connection, id: str, now: int) -> None:
+    db.execute(update(sign_ins).filter_by(id=id).values(used_at=now))
+
+
+def every(db: Connection, now: int) -> list[Record]:
+    """Those that work, the newest first."""
+    query = select(sign_ins).where(sign_ins.c.issued_at.is_not(None), sign_ins.c.expires_at > now)
+    return list(db.execute(query.order_by(sign_ins.c.made_at.desc())))
+
+
+def revoke(db: Connection, prefix: str, by: Actor) -> Record:
+    working = {sign_in.id: sign_in for sign_in in every(db, by.now)}
+    id = complete(prefix, working)
+    if id is None:
+        raise errors.UnknownToken(f"The assistant has no token {prefix}.")
+    end(db, working[id], by, "revoked")
+    return working[id]
+
+
+def end(db: Connection, sign_in: Record, by: Actor, how: str) -> None:
+    db.execute(delete(tables.passes).where(_THEIR_PASSES, tables.passes.c.subject == sign_in.id))
+    db.execute(delete(sign_ins).filter_by(id=sign_in.id))
+    audit.record(db, by, "token.revoked", None, f"{how} the assistant's token {sign_in.id}, named {sign_in.name!r}")
+
+
+@contextmanager
+def spared(db: Connection) -> Iterator[None]:
+    """From a restore, which would bring revoked tokens back, and lose those that clients have renewed."""
+    which = {tables.clients: (), sign_ins: (), tables.passes: (_THEIR_PASSES,)}
+    saved = {table: [row._asdict() for row in db.execute(select(table).where(*which[table]))] for table in which}
+    yield
+    for table, rows in saved.items():
+        db.execute(delete(table).where(*which[table]))
+        if rows:
+            db.execute(insert(table), rows)
+
+
+def sweep(db: Connection, now: int) -> None:
+    db.execute(delete(sign_ins).where(sign_ins.c.expires_at <= now))
+
+
+def _add(db: Connection, **values: object) -> str:
+    db.execute(insert(sign_ins).values(id=(id := id_of(secrets.token_bytes(32))), **values))
+    return id
+
+
+def _issue(db: Connection, sign_in: Record, now: int) -> Tokens:
+    expires_at = now + limits.REFRESH_LIFE
+    db.execute(update(sign_ins).filter_by(id=sign_in.id).values(issued_at=now, expires_at=expires_at))
+    access = passes.issue(db, passes.ACCESS, now + limits.ACCESS_LIFE, sign_in.id)
+    return Tokens(access, passes.issue(db, passes.REFRESH, expires_at, sign_in.id))

@@ -1,0 +1,168 @@
+"""The tools, as a model meets them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from agentwatch import limits
+from agentwatch.times import DAY
+from tests.support.assistant import Assistant, link_connector, post_to_mcp
+from tests.support.shell import until
+
+
+def listeners(provisioner):
+    return provisioner.query("SELECT id FROM listeners WHERE machine = 'assistant'")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_each_tool_explains_itself_in_either_version_of_the_protocol(provisioner, mode):
+    assistant = Assistant.with_token(provisioner)
+    assistant.mode = mode
+
+    async def look(client):
+        return client.instructions, (await client.list_tools()).tools
+
+    instructions, tools = assistant.session(look)
+    assert "untrusted" in instructions
+    assert [tool.name for tool in tools] == ["list_agents", "send", "ask", "inbox", "read", "thread", "status"]
+    assert [tool.name for tool in tools if not tool.annotations.read_only_hint] == ["send", "ask", "read"]
+    for tool in tools:
+        assert all(field["description"] for field in tool.input_schema["properties"].values())
+        assert "untrusted" in tool.description
+    assert "Link the assistant connector" in assistant.call("list_agents")["next_step"]
+    assert (assistant.inbox(wait_seconds=5), assistant.call("read")["messages"]) == ([], [])
+
+
+def test_a_mistake_is_named_and_sends_nothing(beta, assistant):
+    theirs, own = beta.send("assistant"), assistant.send("beta/manager")
+    good = {"to": "beta/manager", "text": "hi"}
+    for tool, arguments, cause in [
+        ("send", good | {"to": "manager"}, "MACHINE/AGENT"),
+        ("send", good | {"to": "beta/mangaer"}, "beta has no agent named mangaer"),
+        ("ask", good | {"to": "assistant/chat"}, "no_link"),
+        ("send", good | {"text": " \n"}, "empty"),
+        ("send", good | {"text": "é" * (limits.TEXT_BYTES // 2) + "."}, "262,144 bytes"),
+        ("send", good | {"thread": "0" * 20}, "no mail 00000000"),
+        ("send", good | {"reply_to": "%"}, "is not an id"),
+        ("send", good | {"reply_to": theirs, "thread": own}, "is not in the thread"),
+        ("ask", good | {"wait_seconds": -1}, "wait_seconds"),
+        ("status", {"id": theirs}, "not a mail that you sent"),
+        ("read", {"id": theirs, "page": 2}, "no page 2"),
+        ("read", {"page": 2}, "Give its id"),
+        ("thread", {"thread": theirs, "start": own}, "Leave out start"),
+    ]:
+        assert cause in assistant.error(tool, **arguments)
+    assert (beta.inbox(), assistant.inbox(include_read=True), assistant.inbox()) == ([own], [own, theirs], [theirs])
+    assert beta.error("mail", "send", "assistant/other", "--text", "hi")["code"] == "unknown_agent"
+
+
+def test_a_text_that_looks_like_json_stays_a_text_and_half_a_character_is_refused(provisioner, beta, assistant):
+    texts = ["null", '{"a": 1}', "[1]", "\\u0000" * 40_000]
+    assert [m["text"] for m in beta.get(*[assistant.send("beta/manager", text) for text in texts])] == texts
+    token = provisioner.json("connector", "token", "raw")["token"]
+    answer = post_to_mcp(provisioner.url, token, "send", to="beta/manager", text="\ud83d").json()
+    assert "error" in answer or answer["result"]["isError"]
+    assert beta.inbox() == []
+
+
+def test_long_mail_comes_in_pages_and_is_read_with_its_last(beta, assistant):
+    long = "".join(f"{number:05}é\n" for number in range(6000))
+    short = beta.send("assistant", "short")
+    ids = [short, *(beta.send("assistant", text, "--thread", short) for text in (long, "after"))]
+    first = assistant.call("read")
+    assert ([m["id"] for m in first["messages"]], first["more"]) == (ids[:1], 2)
+
+    pages = assistant.call("read")["messages"]
+    while "next_page" in pages[-1]:
+        assert assistant.inbox() == ids[1:]
+        pages += assistant.call("read", id=ids[1], page=pages[-1]["next_page"])["messages"]
+    assert (len(pages), "".join(page["untrusted_text"] for page in pages), assistant.inbox()) == (3, long, ids[2:])
+
+    parts = [assistant.call("thread", thread=short)]
+    while "next_start" in parts[-1]:
+        parts.append(assistant.call("thread", thread=short, start=parts[-1]["next_start"]))
+    assert ([m["id"] for part in parts for m in part["messages"]], assistant.inbox()) == (ids, ids[2:])
+
+
+def test_after_a_wait_in_vain_the_mail_is_on_its_way_and_status_goes_on_waiting(provisioner, beta, assistant):
+    asked = assistant.call("ask", to="beta/manager", text="Green?", wait_seconds=0.05)
+    assert ("answer" in asked, asked["state"], "Do not send it again" in asked["next_step"]) == (False, "held", True)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(assistant.call, "status", id=asked["id"], wait_seconds=9999)
+        until(lambda: listeners(provisioner))
+        beta.get()
+        answer = beta.send("assistant", "Yes.", "--thread", asked["id"])
+        assert waiting.result()["answers"] == [answer]
+    follow_up = assistant.call("send", to="beta/manager", text="Ship it.", reply_to=answer)
+    assert (follow_up["thread"], follow_up["answers"], beta.get()[0]["reply_to"]) == (asked["id"], [], answer)
+
+
+def test_an_answer_stays_unread_if_the_app_gave_up(provisioner, beta, assistant):
+    token = provisioner.json("connector", "token", "raw")["token"]
+    with pytest.raises(httpx.ReadTimeout):
+        post_to_mcp(provisioner.url, token, "ask", timeout=0.2, to="beta/manager", text="Green?", wait_seconds=50)
+    (question,) = until(beta.inbox)
+    answer = beta.json("mail", "reply", question, "--text", "Yes.")["id"]
+    until(lambda: not listeners(provisioner))
+    assert assistant.inbox() == [answer]
+
+
+def test_a_stop_ends_a_wait_with_its_result(provisioner, assistant):
+    token = provisioner.json("connector", "token", "raw")["token"]
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(
+            post_to_mcp, provisioner.url, token, "ask", 40, to="beta/manager", text="?", wait_seconds=50
+        )
+        until(lambda: listeners(provisioner))
+        provisioner.process.terminate()
+        assert asking.result().json()["result"]["structuredContent"]["state"] == "held"
+    provisioner.process.join()
+    assert provisioner.process.exitcode == 0
+
+
+def test_mail_that_failed_shows_in_the_inbox(provisioner, alpha, beta, assistant):
+    link_connector(provisioner, alpha)
+    to_revoked, never_fetched = assistant.send("alpha/sol"), assistant.send("beta/manager")
+    provisioner.ok("revoke", "alpha")
+    assert assistant.agents() == ["beta/manager"]
+    provisioner.advance(DAY)
+    assert assistant.inbox() == [to_revoked]
+    provisioner.advance(limits.HOLD)
+    assert [(m["id"], m["state"], m["reason"]) for m in assistant.call("read")["messages"]] == [
+        (to_revoked, "refused", "the operator revoked alpha"),
+        (never_fetched, "expired", "no receipt came from beta within 7 days"),
+    ]
+    assert (assistant.inbox(), assistant.state(never_fetched)) == ([], "expired")
+
+
+def test_unread_mail_outlasts_the_hold_and_the_rest_is_forgotten(provisioner, beta, assistant):
+    read, unread = beta.send("assistant"), beta.send("assistant")
+    assistant.call("read", id=read)
+    provisioner.advance(limits.ASSISTANT_MEMORY + DAY)
+    provisioner.restart()  # It sweeps as it starts.
+    until(lambda: assistant.inbox(include_read=True) == [unread])
+    assert assistant.call("read")["messages"][0]["untrusted_text"] == "hello"
+    assert provisioner.json("status")["concerns"] == []
+
+
+def test_its_mail_is_rationed_as_a_machines_is(provisioner, beta, assistant):
+    theirs = beta.send("assistant")
+    provisioner.ok("limits", "posts_per_minute=1")
+    assistant.send("beta/manager")
+    assert "1 posts a minute" in assistant.error("send", to="beta/manager", text="again")
+    assistant.call("read")
+    assert beta.state(theirs) == "read"  # Its receipts are not.
+
+
+def test_a_participant_with_no_link_is_named(provisioner, alpha, beta, assistant):
+    first = alpha.send("beta/manager", "From before the assistant.")
+    beta.get()
+    brought_in = beta.send("assistant", "Have a look.", "--thread", first)
+    forwarded, _ = assistant.call("thread", thread=first)["messages"]
+    assert (forwarded["from"], forwarded["forwarded_by"]) == ("alpha/sol", "beta/manager")
+    assert assistant.call("send", to="beta/manager", text="Seen.", reply_to=brought_in)["uncopied"] == ["alpha/sol"]
+    alpha.inbox()
+    note = alpha.run("mail", "send", "beta/manager", "--thread", first, "--text", "More.").err
+    assert "assistant/chat gets no copy" in note
+    assert "agentwatch provisioner connector link alpha" in note
