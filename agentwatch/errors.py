@@ -53,6 +53,12 @@ class BadText(AgentwatchError, code="bad_text", status=USAGE):
     hint = "Give a UTF-8 text with --text TEXT or --text-file FILE (- is stdin)."
 
 
+class BadAttachment(AgentwatchError, code="bad_attachment", status=USAGE):
+    """A file cannot be attached. Nothing was sent."""
+
+    hint = "Check the file's name, and that this user may read it."
+
+
 class WrongRole(AgentwatchError, code="wrong_role"):
     """The command is not for this kind of machine."""
 
@@ -72,6 +78,12 @@ class Timeout(AgentwatchError, code="timeout"):
     """A wait ended at its time limit, or a call at its deadline."""
 
     hint = "Run the command again to go on waiting."
+
+
+class Unwell(AgentwatchError, code="unwell"):
+    """`doctor` found a problem."""
+
+    hint = "Each finding has its fix beside it."
 
 
 class Interrupted(AgentwatchError, code="interrupted", status=INTERRUPTED):
@@ -158,6 +170,12 @@ class BadInvite(AgentwatchError, code="bad_invite"):
     hint = "Ask the operator for a new one: agentwatch provisioner invite NAME"
 
 
+class BadIdentity(AgentwatchError, code="bad_identity"):
+    """AGENTWATCH_IDENTITY or its file holds no identity, or that of another machine than the home's."""
+
+    hint = "Give all of the line that agentwatch identity export wrote."
+
+
 class WrongFingerprint(AgentwatchError, code="wrong_fingerprint"):
     """The fingerprint given is not that of the key."""
 
@@ -192,7 +210,7 @@ class DatabaseFailed(AgentwatchError, code="database_error"):
 
 
 class NotEmpty(AgentwatchError, code="not_empty"):
-    """What a copy or a backup would write to holds something else. It was left as it is."""
+    """What a copy, a backup or an export would write to holds something else. It was left as it is."""
 
     hint = "Choose another place."
 
@@ -333,7 +351,7 @@ class NotAnswerable(AgentwatchError, code="not_answerable"):
 
 
 class TooLarge(AgentwatchError, code="too_large"):
-    """A text, a request, a thread or the list of agents is past its limit."""
+    """A text, the attachments, a request, a thread or the list of agents is past its limit."""
 
     hint = "Send less at a time."
 
@@ -348,6 +366,33 @@ class KeyConflict(AgentwatchError, code="key_conflict"):
     """The --key was used before for a different message."""
 
     hint = "Repeat the first send exactly, or use a new key."
+
+
+class LoopGuard(AgentwatchError, code="loop_guard"):
+    """The thread has had too many messages in ten minutes or in a day."""
+
+    hint = (
+        "Stop replying, and start no new thread for it. If the work needs more, "
+        "the operator can raise the limit: agentwatch provisioner limits"
+    )
+
+
+class SecretInText(AgentwatchError, code="secret_in_text"):
+    """The text holds a private key, or a token of a well-known form."""
+
+    hint = "Take it out. If it is no secret, or the operator wants it sent, add --allow-secret."
+
+
+class NotSent(AgentwatchError, code="not_sent"):
+    """On a machine with no disk, something could only be queued."""
+
+    hint = "Do not send it again. Before this run ends, run: agentwatch mail outbox --flush"
+
+
+class AttachmentFailed(AgentwatchError, code="attachment_failed"):
+    """An attachment has expired, is not at the provisioner, or is not what its mail signed."""
+
+    hint = "Attachments are kept for 7 days. Ask its sender to send it again."
 
 
 class Refused(AgentwatchError, code="refused"):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy
+from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy, NotEmpty
 
 
 def make_private_folder(folder: Path) -> None:
@@ -44,6 +44,28 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_private(path: Path, data: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(data)
+
+
+def write_new(path: Path, data: bytes) -> None:
+    """A private file in a folder of the user's, which replaces nothing and follows no link."""
+    try:
+        path.touch(mode=0o600, exist_ok=False)
+    except FileExistsError:
+        raise NotEmpty(f"{path} exists.", "Remove it, or choose another name.") from None
+    try:
+        path.write_bytes(data)
+        sync(path)
+    except OSError as error:
+        path.unlink()
+        raise explain(error, path) from error
+
+
+def written_at(path: Path) -> int:
+    """To notice a change by. It is 0 for a file that is not there."""
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0
 
 
 def decode(data: bytes) -> str:

@@ -17,6 +17,13 @@ PARTICIPANTS = 32  # Each message costs one copy for each participant.
 HOLD = 7 * DAY  # A machine may stay frozen for a week and miss nothing.
 CLOCK_SKEW = 5 * MINUTE  # How far two clocks may differ before one of them counts as wrong.
 
+# Attachments
+ATTACHED_BYTES = 25 * MIB  # In one mail, as with email.
+ATTACHMENTS = 20  # In one mail. Their keys and names fit an item's header.
+CHUNK_BYTES = 512 * KIB  # One request, and all of a file that is in memory. It is part of the format.
+FILE_NAME_BYTES = 200  # File systems allow 255, and a taken name gets a number.
+UPLOAD_LIFE = DAY  # For an upload whose mail has not come: it was refused, or its machine froze.
+
 # Exchanges
 BATCH_ITEMS = 500  # Items in one request or reply: bounds a transaction on either side.
 BATCH_BYTES = 1 * MIB  # Crosses a line of 1 Mbit/s within REQUEST_DEADLINE.
@@ -32,6 +39,7 @@ REQUEST_DEADLINE = 20 * SECOND  # One request in all, however steadily its bytes
 SYNC_DEADLINE = 45 * SECOND  # A run of exchanges in all: ends well inside another command's LOCK_WAIT.
 LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.
 MAIL_WAIT = 10 * MINUTE  # `wait mail` by default.
+REPLY_WAIT = MINUTE  # `mail ask` by default: inside a shell tool's limit.
 
 # Links
 REQUEST_LIFE = DAY  # An approval any later would surprise the agent that asked.
@@ -75,9 +83,11 @@ AGENTS = 1000  # All their names travel in each exchange.
 CONVERSATIONS = 100  # Hosts make a new id for each chat and never say when one is over.
 MESSAGING_CHARS = 400  # One line of a refusal.
 SET_ASIDE = 200  # Bad items kept for another try; bounds what a hostile provisioner can leave on disk.
+LOG_BYTES = 256 * KIB  # Each of the event log's two files: some thousands of events.
 
 # Output
 ROWS = 50  # Agents pay for every line.
+SEARCH_WORDS = 50  # Each can be one more test of every text.
 PAGE_BYTES = 20_000  # Agents' shell tools cut longer output.
 
 # Registration
@@ -108,7 +118,8 @@ REQUEST_ARRIVAL = 30 * SECOND  # From a request's first byte to its last. Longer
 ANSWER_STALL = 60 * SECOND  # For a client that stops reading.
 IDLE_CONNECTION = 75 * SECOND  # Longer than a proxy's, so that the proxy is the one to close.
 SMALL_BODY = 64 * KIB  # Any form, and all that is read before a signature is checked.
-LARGE_BODIES = 4  # At once for one key. A machine's lock allows it one, and it may have copies.
+LARGE_BODIES = 4  # Exchanges at once for one key. A machine's lock allows it one, and it may have copies.
+UPLOADS_AT_ONCE = 20  # For one key. They take no lock, so each of its agents may have one.
 CLIENTS = 50_000  # Addresses that are counted apart in one minute. The rest share one count.
 STOP_GRACE = 5 * SECOND  # For work in hand when a process is told to stop.
 DATABASE_READERS = 6  # Threads in one process, each with a connection.
@@ -129,7 +140,7 @@ ASK_WAIT = 8 * SECOND  # By default. claude.ai wants an answer within 10 s.
 TOOL_TEXT_CHARS = 20_000  # Of mail in one result: assistants cut longer ones, or pay dearly for them.
 ASSISTANT_MEMORY = 90 * DAY  # For all but unread mail. What the provisioner can open, it should not keep for ever.
 ASSISTANT_LAG = 10 * MINUTE  # It takes mail in within a second. After this long, something is wrong.
-LOST_LINKS = 20  # With one machine. Ending a lost link fills the box for good, and a machine can invent them.
+LOST_LINKS = 20  # With one machine, in one hold. Ending a lost link takes room for good, and a machine can invent them.
 SIGN_IN_CODE_LIFE = 5 * MINUTE  # A client redeems it at once.
 ACCESS_LIFE = DAY  # Each request is checked, so revoking needs no short life; and each renewal can go wrong.
 REFRESH_LIFE = 90 * DAY  # From the last renewal: an assistant that is out of use loses its access.
@@ -174,4 +185,6 @@ class Quotas(NamedTuple):
     offers_per_hour: int = 30  # Offers need no link, so they are the one way to pester a stranger.
     rings_per_hour: int = 30  # Each ring costs a model run.
     rings_per_day: int = 200
+    thread_per_ten_minutes: int = 30  # The loop guard: agents that acknowledge each other every few seconds,
+    thread_per_day: int = 100  # or every few minutes.
     unsigned_per_minute: int = 1200  # From one address to one process. An install makes about 20 such requests.

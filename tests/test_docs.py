@@ -1,6 +1,7 @@
 """The manual says what the code does."""
 
 import re
+import textwrap
 
 import pytest
 
@@ -48,6 +49,7 @@ def test_the_manual_has_the_prompts_that_the_dashboard_has():
     page = text_of(write_docs.DOCS / "doorbells.md")
     lines = f"{prompts.answer_here()}\n{prompts.hand_to_chat('manager')}".splitlines()
     assert [line for line in lines if f"    {line}\n" not in page] == []
+    assert textwrap.indent(prompts.answer_here(), "    ") in text_of(write_docs.DOCS / "diskless.md")
 
 
 def test_each_promise_names_its_tests():
@@ -59,4 +61,4 @@ def test_each_promise_names_its_tests():
 def test_each_limit_and_each_reason_is_documented():
     assert all(f"`{name}`" in text_of(write_docs.DOCS / "provisioner.md") for name in Quotas._fields)
     undocumented = {code for code in reasons._WORDS if f"`{code}`" not in text_of(write_docs.DOCS / "protocol.md")}
-    assert undocumented == {"own_key_changed"}  # It never travels.
+    assert undocumented == {"own_key_changed", "attachment_lost"}  # They never travel.

@@ -13,5 +13,5 @@ class Call:
         self.command, self.args, self.console, self.clock = command, args, console, clock
         self.environ = os.environ
 
-    def finish(self) -> None:
+    def finish(self, error_code: str | None) -> None:
         """Called after the handler, whether or not it failed."""

@@ -74,9 +74,10 @@ def revoke(call: Call) -> None:
 
 def reset(call: Call) -> None:
     with operating.writing(call) as db:
-        party.reset(db, operator(call))
-    lines = ["Deleted the connector's key, links and mail. Its tokens still work. Link each machine again."]
-    call.console.show({}, lines)
+        has_keys = party.is_unlockable(db, vault := operating.vault(call))
+        unread = links.reset(Assistant(db, vault, call.clock()), operator(call), has_keys=has_keys)
+    lines = [f"Deleted the connector's key, links and mail ({unread} unread). Its tokens still work."]
+    call.console.show({"unread": unread}, [*lines, "Link each machine again."])
 
 
 @contextmanager

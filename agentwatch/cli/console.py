@@ -6,12 +6,14 @@ import re
 import select
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from agentwatch.errors import AgentwatchError, OutputFailed
+from agentwatch.limits import MIB
 
+_CLEAR_THE_REST = "\x1b[K"
 _BEYOND_ASCII = re.compile(r"[^\t -~]")
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # Controls, invisible formatting, half characters, other line ends.
 _JOINERS = "\u200c\u200d"  # Formatting too, but emoji and several scripts are spelled with them.
@@ -33,6 +35,12 @@ def with_rest(rows: list[str], more: int) -> list[str]:
     return [*rows, f"{more} more; --limit {len(rows) + more} lists all"] if more else rows
 
 
+def json_line(record: Mapping[str, object]) -> str:
+    """Readable characters stay as they are, since escapes cost an agent more. The value is exact either way."""
+    line = json.dumps(record, ensure_ascii=False)
+    return _BEYOND_ASCII.sub(lambda c: json.dumps(c[0])[1:-1] if _is_unsafe(c[0]) else c[0], line)
+
+
 class Console:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
@@ -41,7 +49,7 @@ class Console:
 
     def show(self, record: Mapping[str, object], lines: Iterable[str]) -> None:
         """The command's one result. When this returns, the system has taken every byte."""
-        self.raw(_json(record) if self.as_json else _text(lines))
+        self.raw(json_line(record) + "\n" if self.as_json else _text(lines))
 
     def raw(self, text: str) -> None:
         self._has_shown = True
@@ -56,6 +64,25 @@ class Console:
             self._to_stderr(lines)
         else:
             self.raw(_text(lines))
+
+    @contextmanager
+    def meter(self) -> Iterator[Callable[[str, int, int], None]]:
+        """One line of progress that is gone afterwards. An agent's shell is no terminal, and gets none."""
+        is_drawn = False
+
+        def draw(doing: str, done: int, total: int) -> None:
+            nonlocal is_drawn
+            with suppress(OSError):
+                if sys.stderr and sys.stderr.isatty():
+                    is_drawn = True
+                    _write(sys.stderr, f"\r{doing} {done / MIB:.1f} of {total / MIB:.1f} MiB{_CLEAR_THE_REST}")
+
+        try:
+            yield draw
+        finally:
+            with suppress(OSError):
+                if is_drawn:
+                    _write(sys.stderr, f"\r{_CLEAR_THE_REST}")
 
     def note(self, text: str) -> None:
         """Kept until `flush_notes`: stderr can block, and the machine's lock may be held now."""
@@ -86,12 +113,6 @@ def _is_unsafe(character: str) -> bool:
 
 def _text(lines: Iterable[str]) -> str:
     return "".join(escaped(line) + "\n" for line in lines)
-
-
-def _json(record: Mapping[str, object]) -> str:
-    """Readable characters stay as they are, since escapes cost an agent more. The value is exact either way."""
-    line = json.dumps(record, ensure_ascii=False)
-    return _BEYOND_ASCII.sub(lambda c: json.dumps(c[0])[1:-1] if _is_unsafe(c[0]) else c[0], line) + "\n"
 
 
 def _write(stream: TextIO | None, text: str) -> None:

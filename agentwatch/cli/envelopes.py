@@ -22,6 +22,17 @@ def to_json(message: Message) -> Json:
         "state": message.state,
         "reply_to": message.place.reply_to,
         "forwarded_by": str(message.forwarded_by) if message.forwarded_by else None,
+        "no_reply": message.extras.no_reply,
+        "quiet": message.is_quiet,
+        "attachments": [
+            {
+                "name": each.name,
+                "bytes": each.size,
+                "sha256": each.sha256,
+                "expires_at": rfc3339(message.attached_until),
+            }
+            for each in message.extras.attachments
+        ],
     }
 
 
@@ -35,6 +46,8 @@ def line(message: Message, *remarks: str | None) -> str:
         rfc3339(message.sent_at),
         counted(message.size, "byte"),
         message.thread != message.id and f"thread {message.thread}",
+        (attached := message.extras.attachments) and counted(len(attached), "attachment"),
+        message.extras.no_reply and "no reply needed",
         *remarks,
     )
 
@@ -56,7 +69,7 @@ def wake_words(wake: Wake) -> str:
     return wake.detail if wake.state == "none" else f"{wake.state}: {wake.detail}"
 
 
-def show_listing(run: Run, page: Page, if_empty: str, *, with_state: bool = False) -> None:
-    lines = [line(message, state(message) if with_state else None) for message in page.messages]
+def show_listing(run: Run, page: Page, if_empty: str) -> None:
+    lines = list(map(line, page.messages))
     record = {"messages": [to_json(message) for message in page.messages], "more": page.more, "synced": run.synced}
     run.console.show(record, with_rest(lines, page.more) or [if_empty])

@@ -82,12 +82,12 @@ def _decoded(data: bytes, source: str) -> str:
         encoding = "UTF-8" if error.encoding == "utf-8" else "UTF-16"
         raise BadText(
             f"{source} is not valid {encoding}: the byte at offset {error.start} is 0x{data[error.start]:02x}.",
-            "Convert it, for example with iconv -f latin1 -t utf-8; send binary data as base64.",
+            "Convert it, for example with iconv -f latin1 -t utf-8; send binary data with --attach FILE.",
         ) from error
 
 
 def _too_large() -> TooLarge:
     return TooLarge(
         f"The text is longer than the limit of 256 KiB ({limits.TEXT_BYTES:,} bytes of UTF-8).",
-        "Mail takes no attachments: split the text, or say where the file can be fetched.",
+        "Send it as a file, with --attach FILE: attachments may have 25 MiB.",
     )

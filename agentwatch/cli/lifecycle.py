@@ -6,7 +6,7 @@ held while a command waits for stdin, stdout or mail.
 
 import argparse
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from agentwatch import errors, limits
@@ -14,12 +14,16 @@ from agentwatch.cli import values
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console, counted
 from agentwatch.cli.spec import Command, Need
-from agentwatch.machine import exchange, lock
+from agentwatch.machine import events, exchange, identity, lock, messages, uploads
 from agentwatch.machine.agents import Found, optional_shell_id
-from agentwatch.machine.client import Connection
+from agentwatch.machine.client import Client, Connection
+from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.messages import Message
 from agentwatch.times import Clock
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import RECEIPT
 
@@ -42,10 +46,13 @@ class Run(Call):
         self._exchanges = 0
         self.connection = Connection()
         self._lock: lock.Lock | None = None
+        self._acts_for: str | None = None  # The agent that a message's id named.
+        self._uploads: list[uploads.Upload] = []
+        self._client: Client | None = None
 
     @property
     def agent(self) -> str:
-        if self.found is None and self.home.is_tunnel:
+        if self.found is None and self.home.is_tunnel and not self.is_diskless:
             hint = "In the agent's tmux pane, run agentwatch session adopt NAME. Elsewhere, set AGENTWATCH_AGENT=NAME."
             raise errors.NoAgent(NAME_THE_SESSION, hint)
         if self.found is None:
@@ -61,11 +68,8 @@ class Run(Call):
         return self.outage is None
 
     @property
-    def until_sent(self) -> str:
-        """What becomes of something that had to be queued."""
-        if self.has_gateway:
-            return "The gateway sends it as soon as it can."
-        return "Nothing sends it until another agentwatch command runs; agentwatch mail outbox --flush keeps trying."
+    def is_diskless(self) -> bool:
+        return identity.given(self.environ) is not None
 
     @property
     def has_gateway(self) -> bool:
@@ -116,6 +120,7 @@ class Run(Call):
         except errors.Unreachable as error:
             self.outage = error.message
             self._lock.report_outage(error.message)
+            events.note(self.home, machine.clock(), "unreachable", command=self.command.name, cause=error.message)
         except errors.AgentwatchError as error:
             # Once its work is committed a command must not fail, or its user would do that work again.
             is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
@@ -131,6 +136,44 @@ class Run(Call):
     def settle(self, machine: Machine) -> None:
         if self._exchanges < _MOST_EXCHANGES and exchange.is_owed(machine, self.findings):
             self.sync(machine)
+        self._uploads, self._client = uploads.waiting(machine.store), self.connection.client(machine)
+
+    def upload(self, *, wait: bool = False, of_every_agent: bool = False) -> bool:
+        """Outside a visit: upload what queued mail waits for, and post that mail. Return whether there is news.
+
+        A command leaves other agents' uploads alone, or a large one would slow it down.
+        """
+        agent, ended = None if of_every_agent else self._acts_for or self.named_agent, []
+        waiting, self._uploads = self._uploads, []
+        with self.console.meter() as meter:
+            for upload in waiting:
+                if self._client and not self.outage and agent in (None, upload.agent):
+                    try:
+                        ended.append(uploads.push(self.home, self._client, upload, wait=wait, on_progress=meter))
+                    except errors.AgentwatchError as error:  # The mail is committed, so the command must not fail.
+                        self.outage = error.message
+        if any(ended):
+            with self.revisit() as machine:
+                uploads.record(machine, filter(None, ended))
+                self.sync(machine)
+        return any(ended)
+
+    def report_queued(self, what: str, reason: str | None, result: tuple[Json, list[str]] | None = None) -> None:
+        """Say why something stays in the outbox. Where that dies with the run, fail, after showing any `result`."""
+        why = f"{self.outage} {what}." if self.outage else f"{what}: {reason}." if reason else f"{what}."
+        self._outage_is_told = True
+        if self.is_diskless:
+            failure = errors.NotSent(f"{why} This machine has no disk, so its outbox ends with this run.")
+            if result:
+                self.console.show(result[0] | {"error": failure.to_json()}, result[1])
+            raise failure
+        by_hand = "Nothing sends it until another agentwatch command runs; agentwatch mail outbox --flush keeps trying."
+        self.console.note(f"{why} {'The gateway sends it as soon as it can.' if self.has_gateway else by_hand}")
+
+    def stall(self, link: str | None, to: Address) -> str | None:
+        """Why the provisioner has the link's posts wait, if it does."""
+        reason = self.findings.stalled.get(link)
+        return reason.words(to) if reason else None
 
     def tell_outage(self, consequence: str) -> None:
         """Say once why the provisioner could not be used, and what follows."""
@@ -142,6 +185,17 @@ class Run(Call):
         if self.outage:
             self._outage_is_told = True
             raise errors.Unreachable(self.outage)
+
+    def message(self, machine: Machine, prefix: str) -> Message:
+        """The one that an id names. The command acts for its agent."""
+        found = messages.find(machine.store, prefix)
+        if found is None:
+            raise self.unknown([prefix])
+        self.act_for(found)
+        return found
+
+    def act_for(self, message: Message) -> None:
+        self._acts_for = message.agent
 
     def unknown(self, ids: list[str]) -> errors.AgentwatchError:
         """The error for ids that the store lacks."""
@@ -158,7 +212,14 @@ class Run(Call):
         queued = next((queued for queued in self.findings.refused if queued.id == id), None)
         return self.findings.refused.pop(queued) if queued else None
 
-    def finish(self) -> None:
+    def finish(self, error_code: str | None) -> None:
+        if error_code:  # The log gets no more, since an error's words may quote what was typed.
+            with suppress(errors.AgentwatchError, OSError):
+                now = CorrectedClock(self.home.clock, self.clock)()
+                events.note(self.home, now, "failed", command=self.command.name, error=error_code)
+        else:
+            with suppress(errors.AgentwatchError, OSError):  # The command's own work is done, and printed.
+                self.upload()
         self.tell_outage("Went on with what this machine has.")
         for queued, reason in self.findings.refused.items():
             if queued.type != RECEIPT:
@@ -170,10 +231,15 @@ class Run(Call):
         if Need.ANY_AGENT not in self.command.needs:
             return
         agents, now = machine.agents, machine.clock()
-        self.found = (machine.sessions if machine.is_tunnel else agents).find(self.environ)
+        self.found = (machine.sessions if machine.has_sessions else agents).find(self.environ)
         if self.found or Need.AGENT in self.command.needs:
             # It may be a typing error, which an empty inbox would hide.
-            if Need.PULL in self.command.needs and agents.active and self.agent not in agents.last_active:
+            if (
+                Need.PULL in self.command.needs
+                and not machine.is_diskless
+                and agents.active
+                and self.agent not in agents.last_active
+            ):
                 others = ", ".join(agents.active[:10])
                 self.console.note(f"{self.agent} is a new agent on this machine, beside {others}.")
             agents.act_as(self.agent, now, optional_shell_id(self.environ))

@@ -173,13 +173,9 @@ def _post(run: Run, machine: Machine, link: Link) -> str:
     for id in signed:
         if reason := run.take_refusal(id):
             raise reason.error(Address(link.machine))
-    if not unsent():
-        return "held"
-    run.tell_outage(f"{link.machine} has not been told yet. {run.until_sent}")
-    if reason := run.findings.stalled.get(link.id):
-        why = reason.words(Address(link.machine))
-        run.console.note(f"{link.machine} has not been told yet: {why}. {run.until_sent}")
-    return "queued"
+    if unsent():
+        run.report_queued(f"{link.machine} has not been told yet", run.stall(link.id, Address(link.machine)))
+    return "queued" if unsent() else "held"
 
 
 def _line(link: Link) -> str:

@@ -21,7 +21,8 @@ def request(run: Run) -> None:
         granted = {"id": None, "to": str(whom), "grant": grant, "state": "granted", "expires_at": None}
         return run.console.show(granted, [f"The link with {whom} gives {grants.in_words(grant)} already."])
 
-    run.tell_outage(f"The request is queued. {run.until_sent}")
+    if run.outage:
+        run.report_queued("The request is queued", None)
     record = link.request_json(machine, made)
     is_linked = any(made.user == each.user for each in machine.links.standing_with(made.party))
     wish = grants.in_words(grant) if is_linked else f"a new link, under the fingerprint {machine.fingerprint}"

@@ -1,7 +1,9 @@
 """From the command line to an exit status. No error that a user can cause gets past here as a traceback."""
 
 import importlib
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from agentwatch import errors
 from agentwatch.cli import parsing
@@ -52,6 +54,10 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
             refuse_on_mailbox_machine(line.words.partition(" ")[0])
         raise parsing.unknown_command(line.words, line.rest)
 
+    if Need.HOME in command.needs:
+        from agentwatch.machine import home, identity
+
+        identity.adopt(home.Home(Path.home()), os.environ)
     if command.needs & (Need.MAILBOX | Need.GATEWAY):
         from agentwatch.cli import roles
 
@@ -66,9 +72,10 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
     module, function = command.handler.split(".")
     try:
         getattr(importlib.import_module(f"agentwatch.cli.{module}"), function)(call)
-    finally:
-        call.finish()
-    return None
+    except BaseException as exception:
+        call.finish(error.code if (error := _explained(exception)) else "bug")
+        raise
+    return call.finish(None)
 
 
 def _explained(exception: BaseException) -> errors.AgentwatchError | None:

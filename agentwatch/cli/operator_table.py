@@ -4,7 +4,7 @@ from agentwatch import limits
 from agentwatch.cli import values
 from agentwatch.cli.spec import LIMIT, Arg, Command, Need
 from agentwatch.times import DAY
-from agentwatch.wire.ids import typed_code, typed_fingerprint, typed_id
+from agentwatch.wire.ids import typed_code, typed_fingerprint
 from agentwatch.wire.names import agent_address, machine_name
 from agentwatch.wire.urls import provisioner_url
 
@@ -266,7 +266,7 @@ _CONNECTOR = (
         "connector revoke",
         "connector.revoke",
         "End a token, at once.",
-        (Arg("ID", "its id from `connector list`", typed_id),),
+        (Arg("ID", "its id from `connector list`", values.token_id),),
         '{"id", "name"}',
     ),
     _provisioner(
@@ -274,7 +274,7 @@ _CONNECTOR = (
         "connector.reset",
         "Delete the connector's key, its links and its mail, as after a theft or the loss of vault.key.",
         (),
-        "{}",
+        '{"unread"}',
     ),
 )
 

@@ -91,11 +91,11 @@ class _Parser(argparse.ArgumentParser):
 def _add(parser: argparse.ArgumentParser, arg: Arg) -> None:
     name, _, value = arg.name.strip("[]").partition(" ")
     if not name.startswith("--"):
-        parser.add_argument(
-            _key(arg), metavar=name, nargs="*" if _is_list(arg) else "?" if arg.name[0] == "[" else None
-        )
+        is_optional = arg.name.startswith("[")
+        nargs = ("*" if is_optional else "+") if _is_list(arg) else "?" if is_optional else None
+        parser.add_argument(_key(arg), metavar=name, nargs=nargs)
     elif value:
-        parser.add_argument(name, action="append", required=not arg.name.startswith("["))
+        parser.add_argument(name, dest=_key(arg), action="append", required=not arg.name.startswith("["))
     else:
         parser.add_argument(name, action="store_true")
 
@@ -117,9 +117,10 @@ def _value(arg: Arg, given: Any) -> object:
 
 
 def _is_list(arg: Arg) -> bool:
-    return arg.name.endswith("...]")
+    return arg.name.endswith(("...", "...]"))
 
 
 def _key(arg: Arg) -> str:
     """`[--text-file FILE]` is `text_file`, and `MACHINE/AGENT` is `machine_agent`."""
-    return arg.name.strip("[].-").split()[0].lower().translate(str.maketrans("-/=", "___"))
+    key = arg.name.strip("[].-").split()[0].lower().translate(str.maketrans("-/=", "___"))
+    return "sender" if key == "from" else key  # That is one of Python's own words.

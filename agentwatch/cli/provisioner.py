@@ -1,6 +1,6 @@
 """The operator's commands for machines, and those that show how the provisioner is doing."""
 
-from agentwatch import errors, files
+from agentwatch import files
 from agentwatch.cli import operating
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import row, with_rest
@@ -31,15 +31,14 @@ def approve(call: Call) -> None:
 def invite(call: Call) -> None:
     """Without --out, the output is the invite, with --json or not."""
     name, file, by = call.args.name, call.args.out, operator(call)
-    if file and file.exists():
-        raise errors.NotEmpty(f"{file} exists.", "Remove it, or choose another name.")
     expiry = {"expires_at": rfc3339(by.now + call.args.expires_in)}
     with operating.writing(call) as db:
         made = registrations.invite(
             db, name, TUNNEL if call.args.tunnel else MAILBOX, call.args.expires_in, by
         ).to_json()
         if file:
-            files.write_private(file, to_json(made) + b"\n")
+            files.make_private_folder(file.parent)
+            files.write_new(file, to_json(made) + b"\n")
     register = f"agentwatch register{_role_flag(call)} --invite-file FILE"
     step = f"It works once, until {expiry['expires_at']}. On {name}, run: {register}"
     if file:

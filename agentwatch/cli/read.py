@@ -1,5 +1,6 @@
 """The commands that print texts: `mail get`, `mail recover` and `mail thread`."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +14,13 @@ from agentwatch.machine import messages, reading, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import IN, Message, Page
 from agentwatch.program import command_line
+from agentwatch.times import rfc3339
+from agentwatch.wire.attachments import shortened
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import complete
 
 _FOOTER_BYTES = 1000  # The commands that go on, and the end mark.
+_NAME_BYTES = 60  # Of an attachment, as it is shown. Twenty of them fit beside a full page.
 
 
 class _Output(NamedTuple):
@@ -39,6 +43,8 @@ def get(run: Run) -> None:
         if failure and len(missing) == len(found):
             raise failure
         named = list(dict.fromkeys(filter(None, found.values())))
+        if named:
+            run.act_for(named[0])
         page = Page(named) if named else reading.inbox(machine, run.agent, args.limit)
         if args.raw:
             output = _Output(named, {}, [messages.text_of(machine.store, named[0])])
@@ -56,6 +62,15 @@ def get(run: Run) -> None:
     _mark_read(run, output, args.page)
     if failure:
         raise failure
+
+
+def show_reply(run: Run, reply: Message, question: Json) -> None:
+    """As `mail get` would, for `mail ask`."""
+    with run.visit(settle=False) as machine:
+        output = _prepare(run, machine, Page([run.message(machine, reply.id)]), 1, by_id=True)
+        reading.hold(machine, [output.paged] if output.paged else output.finished)
+    run.console.show(question | output.record, output.lines)
+    _mark_read(run, output, page=1)
 
 
 def recover(run: Run) -> None:
@@ -137,7 +152,13 @@ def _mark_read(run: Run, output: _Output, page: int) -> None:
 def _mail_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
     remark = message.state if message.folder != IN else None if message.is_unread else "read before"
     lines = [envelopes.line(message, remark, page), *quoted]
-    if message.folder == IN and message.kind in ("agent", "assistant"):
+    if attached := message.extras.attachments:
+        names = (json.dumps(shortened(each.name, _NAME_BYTES), ensure_ascii=False) for each in attached)
+        lines += [
+            row(f"attachment {name}", counted(each.size, "byte")) for name, each in zip(names, attached, strict=True)
+        ]
+        lines.append(f"save (until {rfc3339(message.attached_until)}): {command_line('mail', 'save', message.id)}")
+    if message.folder == IN and message.kind in ("agent", "assistant") and not message.extras.no_reply:
         lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT')}")
     if message.kind != "notice":
         lines.append(f"thread: {command_line('mail', 'thread', message.thread, agent=message.agent)}")

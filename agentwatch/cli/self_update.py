@@ -11,6 +11,8 @@ from pathlib import Path
 
 from agentwatch.cli.console import Console
 from agentwatch.errors import BUSY
+from agentwatch.machine import events
+from agentwatch.machine.home import Home
 from agentwatch.times import Clock
 from agentwatch.update import records
 from agentwatch.update.layout import LAUNCHER, Layout
@@ -34,6 +36,8 @@ def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) 
     except Exception as error:  # Not even a bug or a damaged package may stop the command.
         _tell_failure(console, "latest", f"The updater is broken, so run the installer again: {error!r:.200}")
         return
+    if failure or state == "updated":
+        events.note(Home(layout.root), clock(), "update_failed" if failure else "updated", version=version)
     if failure:
         _tell_failure(console, version, failure.message)
     if state != "updated":

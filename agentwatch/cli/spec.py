@@ -23,6 +23,7 @@ class Need(Flag):
 
 class Arg(NamedTuple):
     """`name` is as it stands in the usage line: `TO`, `[NAME]`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`.
+    `WORDS...` takes one or more, and `[--attach FILE...]` may be given again.
 
     `-- COMMAND...` takes all that follows the first `--`, as it is. So does `ARG...` after the first argument.
     """

@@ -24,10 +24,20 @@ _TEXT = (
     Arg("[--text TEXT]", "the text; write --text=TEXT if it starts with a dash"),
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
     Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery", values.send_key),
+    Arg("[--attach FILE...]", "a file; repeat the flag for more, up to 20 and 25 MiB. It needs no text", values.path),
+    Arg("[--allow-secret]", "send a text that seems to hold a key or a token"),
 )
+_MANNER = (Arg("[--quiet]", "ring no doorbell"), Arg("[--no-reply]", "tell the reader that it needs no answer"))
+_TO = Arg("TO", "MACHINE/AGENT")
+_THREAD = Arg("[--thread THREAD]", "post into a thread and bring TO in", typed_id)
+_FROM = Arg("[--from SENDER]", "only from this MACHINE or MACHINE/AGENT", user_address)
+_SINCE = Arg("[--since WHEN]", "only from then on: 2h, 7d, or a UTC date or time", values.moment)
+_NARROWING = (_FROM, _SINCE, Arg("[--before ID]", "the page before this message", typed_id), LIMIT)
+_ALL_AGENTS = Arg("[--all-agents]", "the mail of every agent of this machine")
 
 _SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS]}'
 _LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
+_PAGED = '"more", "before", "synced"}'
 _TEXTS = '{"messages": [ENVELOPE with "text"], "more", "synced"}'
 _REQUEST = '{"id", "to", "grant", "state", "expires_at"}'
 _HOOKS = (
@@ -42,10 +52,25 @@ _MAIL = (
         "send.send",
         _OWN_PULL | Need.AGENT,
         "Send mail to an agent on a linked machine.",
-        (Arg("TO", "MACHINE/AGENT"), *_TEXT, Arg("[--thread THREAD]", "post into a thread and bring TO in", typed_id)),
+        (_TO, *_TEXT, _THREAD, *_MANNER),
         _SENT,
     ),
-    Command("mail reply", "send.reply", _OWN_PULL, "Answer a mail, as the agent it went to.", (_ID, *_TEXT), _SENT),
+    Command(
+        "mail reply", "send.reply", _OWN_PULL, "Answer a mail, as the agent it went to.", (_ID, *_TEXT, *_MANNER), _SENT
+    ),
+    Command(
+        "mail ask",
+        "wait.ask",
+        _OWN_PULL | Need.AGENT,
+        "Send mail, wait for its reply, and print that and mark it read.",
+        (
+            _TO,
+            *_TEXT,
+            _THREAD,
+            Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.REPLY_WAIT // SECOND)),
+        ),
+        f"as `mail send`, and for the reply {_TEXTS}",
+    ),
     Command(
         "mail get",
         "read.get",
@@ -56,7 +81,48 @@ _MAIL = (
     ),
     Command("mail inbox", "mail.inbox", _ONLINE | Need.AGENT, "List unread mail.", (LIMIT,), _LISTING),
     Command(
-        "mail history", "mail.history", _ARCHIVE | Need.AGENT, "List the latest mail, in and out.", (LIMIT,), _LISTING
+        "mail save",
+        "save.save",
+        _ARCHIVE,
+        "Fetch a mail's attachments, check them, and write them as new files.",
+        (_ID, Arg("[--to DIR]", "the folder, which is made if need be", values.path, ".")),
+        '{"id", "files": [{"name", "bytes", "sha256", "path", "was_there"}]}',
+    ),
+    Command(
+        "mail history",
+        "archive.history",
+        _ARCHIVE | Need.AGENT,
+        "List the latest mail, in and out.",
+        _NARROWING,
+        '{"messages": [ENVELOPE], ' + _PAGED,
+    ),
+    Command(
+        "mail search",
+        "archive.search",
+        _ARCHIVE | Need.AGENT,
+        "List the latest mail and copies that have all the words. Marks nothing read.",
+        (Arg("WORDS...", "whole words, in any case. Put -- before one that starts with a dash"), *_NARROWING),
+        '{"messages": [ENVELOPE with "excerpt"], ' + _PAGED,
+    ),
+    Command(
+        "mail export",
+        "archive.export",
+        _ARCHIVE,
+        "Print all mail and copies as JSON Lines, oldest first. Marks nothing read.",
+        (_FROM, _SINCE, _ALL_AGENTS),
+        '{"messages": [ENVELOPE with "agent" and "text"], "more", "synced"}; without --json, one of those on each line',
+    ),
+    Command(
+        "mail prune",
+        "archive.prune",
+        _ARCHIVE,
+        "Delete old mail from this machine, unless it is unread or still on the way.",
+        (
+            Arg("--older-than DURATION", "such as 30d", values.duration),
+            _ALL_AGENTS,
+            Arg("[--dry-run]", "only count"),
+        ),
+        '{"deleted", "kept", "dry_run"}',
     ),
     Command(
         "mail thread",
@@ -89,7 +155,7 @@ _MAIL = (
     ),
     Command(
         "mail outbox",
-        "send.outbox",
+        "outbox.listing",
         _ARCHIVE,
         "Try the outbox, and list what is still in it.",
         (
@@ -103,10 +169,12 @@ _MAIL = (
     Command(
         "wait mail",
         "wait.mail",
-        _ONLINE | Need.AGENT | Need.MAILBOX,
-        "Wait for unread mail that no earlier wait listed, and list it.",
+        _OWN_PULL | Need.AGENT,
+        "Wait for unread mail that no earlier wait listed, and list it. A tunnel machine needs --thread or --from.",
         (
             Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.MAIL_WAIT // SECOND)),
+            Arg("[--thread THREAD]", "only in this thread", typed_id),
+            _FROM,
             LIMIT,
         ),
         _LISTING,
@@ -135,6 +203,30 @@ _MACHINE = (
         "Say which machine and agent this shell is.",
         (),
         '{"machine", "agent", "agent_source", "agent_messaging", "fingerprint", "provisioner"}',
+    ),
+    Command(
+        "doctor",
+        "doctor.doctor",
+        Need.HOME,
+        "Check this machine, and give the fix for each finding. A problem is exit 1; a warning is not.",
+        (),
+        '{"ok", "checks": [{"check", "state": "ok"|"warning"|"problem"|"skipped", "detail", "fix"}]}',
+    ),
+    Command(
+        "logs",
+        "logs.show",
+        Need.NOTHING,
+        "List what this machine did lately. The log holds no text and no secret.",
+        (_SINCE, LIMIT),
+        '{"events": [{"time", "event", ...}], "more"}',
+    ),
+    Command(
+        "identity export",
+        "identity.export",
+        Need.HOME,
+        "Write the secret with which an empty home becomes this machine. Do so only when the operator asks.",
+        (Arg("--to FILE", "a new file, which gets mode 0600; - is stdout"),),
+        '{"machine", "fingerprint", "file"}; with --to -, "identity" in place of "file"',
     ),
     Command(
         "update",

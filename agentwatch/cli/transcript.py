@@ -54,7 +54,7 @@ def fit(
 def paginate(text: str) -> list[list[str]]:
     pages: list[list[str]] = [[]]
     room = _TEXT_BYTES
-    for line in re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)):
+    for line in re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else ():  # Attachments need no text.
         prefix, rest = _NEW_LINE, escaped(line).encode()
         while (needed := len(prefix) + len(rest) + 1) > room:
             # Only a line that no page could hold is split.

@@ -3,15 +3,17 @@
 import ipaddress
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from agentwatch.errors import Usage
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import WRAPPING, agent_name, tidy
 from agentwatch.wire.releases import CHANNELS
 
-_UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY}
+_UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
 _MOST_WORKERS = 256  # Catches a port that was typed in the wrong place.
 
@@ -33,6 +35,20 @@ def duration(typed: str) -> int:
 def seconds(typed: str) -> int:
     """In milliseconds. The unit may be left out."""
     return duration(typed.strip() + "s" if re.fullmatch(_NUMBER, typed.strip()) else typed)
+
+
+def moment(typed: str) -> Callable[[int], int]:
+    """A time, or how long ago. The result gives the time when it is given the present one."""
+    if re.match(r"[0-9]{4}-", typed := typed.strip(WRAPPING)):
+        from datetime import datetime, timezone
+
+        try:
+            given = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", typed))
+        except ValueError:
+            raise Usage(f"{typed!r} is not a time.", "Write it as 2026-12-25 or 2026-12-25T09:30:00Z.") from None
+        return lambda now: max(0, round(given.replace(tzinfo=given.tzinfo or timezone.utc).timestamp() * SECOND))
+    ago = duration(typed)
+    return lambda now: max(0, now - ago)
 
 
 def path(typed: str) -> Path:
@@ -60,6 +76,14 @@ def task_id(typed: str) -> str:
     if not re.fullmatch(r"[!-~]{1,100}", id := typed.strip(WRAPPING)):
         raise Usage(f"{typed[:100]!r} is not a task's id.", "It comes before the text, and looks like aw-q1.")
     return id
+
+
+def token_id(typed: str) -> str:
+    """The error does not quote it, since a hasty hand gives the token itself."""
+    try:
+        return typed_id(typed)
+    except Usage:
+        raise Usage("That is not a token's id.", "agentwatch provisioner connector list shows the ids.") from None
 
 
 def switch(typed: str) -> bool:

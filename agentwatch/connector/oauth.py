@@ -58,6 +58,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         self._writer, self._clock = parts.writer, parts.clock
 
     async def register_client(self, client_info: Client) -> None:
+        client_info.scope = addresses.SCOPE  # The answer says what was registered.
         uris = [str(uri) for uri in client_info.redirect_uris or ()]
         facts = client_info.client_id, client_info.client_name or "", uris, client_info.client_secret
         try:
@@ -92,7 +93,8 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
 
     async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
         found = await self._holding(refresh_token, passes.REFRESH, passes.SPENT)
-        return RefreshToken(token=refresh_token, client_id=found.client, scopes=_SCOPES) if found else None
+        asked_for = (client.scope or "").split()
+        return RefreshToken(token=refresh_token, client_id=found.client, scopes=asked_for) if found else None
 
     async def exchange_refresh_token(
         self, client: Client, refresh_token: RefreshToken, scopes: list[str]
@@ -136,7 +138,8 @@ class _Authenticator(ClientAuthenticator):
         found = await self._writer.read(lambda db: clients.authenticated(db, *credentials))
         if found is None:
             raise AuthenticationError("The client is unknown, or that is not its secret. Register again.")
-        return _client(found)
+        # Whichever scope it asks for is let pass, and it gets the only one.
+        return _client(found).model_copy(update={"scope": str(form.get("scope", ""))})
 
 
 def _basic(request: Request) -> tuple[str, str] | None:

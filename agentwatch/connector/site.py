@@ -1,8 +1,10 @@
 """The routes that the SDK answers."""
 
 import asyncio
+from typing import Any
 
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
@@ -14,11 +16,21 @@ from agentwatch.provisioner.parts import Parts
 from agentwatch.version import VERSION
 
 
+class _StrictServer(MCPServer[None]):
+    async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """The SDK ignores an argument that it does not know, so a `thread_id` would silently start a new thread."""
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
+                raise ToolError(f"Nothing was done: {name} takes {', '.join(known)}, but not {unknown[0][:50]}.")
+        return await super().call_tool(name, arguments, *args, **kwargs)
+
+
 class Site:
     """An ASGI app. A request for `/mcp` comes here only with a good token."""
 
     def __init__(self, parts: Parts, courier: Courier) -> None:
-        server: MCPServer[None] = MCPServer(
+        server = _StrictServer(
             "agentwatch", instructions=tools.INSTRUCTIONS, version=VERSION, log_level=None, subscriptions=False
         )
         tools.Tools(courier).add_to(server)

@@ -19,6 +19,7 @@ PAUSED = "paused"  # The routine's owner paused it. Nobody tells us when that en
 OFF = "off"  # The receiver said "never again".
 
 NO_DOORBELL = Wake("none", "the agent has no doorbell and sees the mail when it next looks")
+QUIET = Wake("none", "the mail is quiet: the agent sees it when it next looks")
 LISTENING = Wake("listening", "the agent is waiting for mail")
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import uvicorn
 
 from agentwatch import limits, logs
-from agentwatch.gateway import tunnel, typist, updates
+from agentwatch.gateway import tunnel, typist, updates, uploader
 from agentwatch.gateway.answering import Answering
 from agentwatch.gateway.boards import notices
 from agentwatch.gateway.boards.bd import Turns
@@ -43,9 +43,11 @@ class Daemon:
             partial(self._every, limits.BOARD_WATCH, "boards", partial(notices.look_after_all, station, self._turns)),
         ]
         threads = [threading.Thread(target=job) for job in jobs]
-        # These two may be deep in a request at the stop. Like any command, they can be cut off anywhere.
+        # These may be deep in a request at the stop. Like any command, they can be cut off anywhere.
         updating = partial(self._every, limits.GATEWAY_ROUND, "updates", self._update)
-        others = [threading.Thread(target=job, daemon=True) for job in (partial(tunnel.keep_open, station), updating)]
+        uploading = partial(station.repeat, "uploads", partial(uploader.step, station))
+        tunnelling = partial(tunnel.keep_open, station)
+        others = [threading.Thread(target=job, daemon=True) for job in (tunnelling, updating, uploading)]
         for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped cleanly.
             signal.signal(stop, self._on_signal)
         logs.info("started", version=VERSION)

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 from agentwatch import errors, files, limits, logs
 from agentwatch.gateway.control import STARTING
@@ -122,11 +121,4 @@ class Station:
     def _stamp(self) -> tuple[int, ...]:
         """Commands and hooks tell the daemon nothing. They only write, and it notices."""
         home = self.home
-        return (self._nudges, *map(_written_at, (home.store, home.sessions, home.activity, home.clock)))
-
-
-def _written_at(path: Path) -> int:
-    try:
-        return path.stat().st_mtime_ns
-    except OSError:
-        return 0
+        return (self._nudges, *map(files.written_at, (home.store, home.sessions, home.activity, home.clock)))

@@ -33,6 +33,10 @@ def main(words: Sequence[str], clock: Clock = system_clock) -> int:
 
 
 def _notice(home: Home, event: Event, clock: Clock) -> str | None:
+    if os.environ.get("AGENTWATCH_IDENTITY") or os.environ.get("AGENTWATCH_IDENTITY_FILE"):
+        from agentwatch.machine import identity  # Most hooks never pay for its keys.
+
+        identity.adopt(home, os.environ)
     if home.is_tunnel:
         return _in_session(home, event, clock)
     if not (event.takes_notice and home.mailbox.exists()):

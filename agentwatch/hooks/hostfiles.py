@@ -30,10 +30,17 @@ class HostFile:
         self._text = self._read()
         self._settings = self._parse()
 
+    @property
+    def has_ours(self) -> bool:
+        return any(_without_ours(entries) != entries for entries in self._lists())
+
+    @property
+    def is_current(self) -> bool:
+        return all(self._entry() in entries for entries in self._lists())
+
     def install(self) -> bool:
         """Return whether the file changed."""
-        hook: Entry = {"command": _command(self._host), "timeout": limits.HOOK_TIMEOUT // SECOND}
-        entry = hook if self._host == CURSOR else {"hooks": [{"type": "command"} | hook]}
+        entry = self._entry()
         if self._host == CURSOR:
             self._settings.setdefault("version", 1)
         events = self._settings.setdefault("hooks", {})
@@ -54,6 +61,13 @@ class HostFile:
                 if not events and self._host != CURSOR:
                     del self._settings["hooks"]
         return self._save()
+
+    def _lists(self) -> list[list[Any]]:
+        return [self._settings.get("hooks", {}).get(event, []) for event in self._host.events]
+
+    def _entry(self) -> Entry:
+        hook: Entry = {"command": _command(self._host), "timeout": limits.HOOK_TIMEOUT // SECOND}
+        return hook if self._host == CURSOR else {"hooks": [{"type": "command"} | hook]}
 
     def _read(self) -> str:
         try:

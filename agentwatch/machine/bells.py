@@ -15,7 +15,8 @@ from agentwatch.machine.store import Store
 from agentwatch.times import DAY
 from agentwatch.wire.exchange import Forecast
 
-_RINGS_FOR = f"agent = ? AND {UNREAD} AND kind != 'notice' AND expires_at > ?"  # As at the provisioner.
+# As at the provisioner.
+_RINGS_FOR = f"agent = ? AND {UNREAD} AND kind != 'notice' AND NOT is_quiet AND expires_at > ?"
 
 
 class Ring(NamedTuple):
@@ -107,7 +108,9 @@ def forecast_all(machine: Machine) -> dict[str, Forecast]:
 
 def forecast_local(machine: Machine, mail: Message, *, has_gateway: bool) -> None:
     """Record the wake of mail between two sessions, which the provisioner knows nothing of."""
-    if session := machine.sessions.get(mail.recipient.agent):
+    if mail.is_quiet:
+        status.set_wake(machine.store, mail.id, policy.QUIET)
+    elif session := machine.sessions.get(mail.recipient.agent):
         is_told = machine.store.value("SELECT rung FROM messages WHERE id = ? AND agent = ?", mail.id, session.name)
         wake = forecasts.wake(forecast(machine, session), is_told=bool(is_told)) if has_gateway else forecasts.ASLEEP
         status.set_wake(machine.store, mail.id, wake)

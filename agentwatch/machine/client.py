@@ -17,6 +17,7 @@ from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.ids import ID
 from agentwatch.wire.keys import SecretKeys
 from agentwatch.wire.registration import Standing
+from agentwatch.wire.uploads import Piece, Progress
 
 T = TypeVar("T")
 
@@ -49,6 +50,13 @@ class Client:
         """A long poll. Return whether an exchange is due."""
         body: Json = {"cursor": cursor and cursor.to_json(), "agent": agent, "timeout": hold}
         return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold)
+
+    def upload(self, piece: Piece) -> Progress:
+        return self._call("/v1/upload", piece.to_json(), Progress.from_json)
+
+    def download(self, owner: str, id: str, number: int) -> bytes | None:
+        body: Json = {"owner": owner, "id": id, "number": number}
+        return self._call("/v1/download", body, lambda fields: fields.blob("chunk") if "chunk" in fields else None)
 
     def _call(self, path: str, body: Json | None, parse: Callable[[Fields], T], hold: int = 0) -> T:
         """Every request is safe to repeat."""

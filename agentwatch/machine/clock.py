@@ -17,6 +17,10 @@ class CorrectedClock:
     def __call__(self) -> int:
         return max(0, min(self._system() + self._offset, LAST_TIME // 2))  # Whatever it is told, a storable time.
 
+    @property
+    def offset(self) -> int:
+        return self._offset
+
     def correct(self, provisioners_time: int) -> None:
         offset = provisioners_time - self._system()
         if abs(offset - self._offset) > _TOLERANCE:

@@ -43,7 +43,8 @@ def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
     try:
         admit(item, machine.party(), machine.links, machine.clock(), giving.to_the_sender_of(machine, item))
     except NoLink:
-        if route.type == routes.MAIL and not messages.one(machine.store, route.id, route.recipient.agent):
+        held_as = machine.store, route.id, route.recipient.agent
+        if route.type == routes.MAIL and not (messages.one(*held_as) or messages.was_pruned(*held_as)):
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
     intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)
@@ -55,6 +56,8 @@ def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
 def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
     row = (hashlib.sha256(sealed).digest(), fault, _knowledge(machine), machine.clock(), sealed[: limits.ITEM_BYTES])
     is_new = machine.store.change("INSERT OR IGNORE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", *row) > 0
+    if is_new:
+        machine.store.note("set_aside", fault=fault)
     oldest_kept = "SELECT seq FROM set_aside ORDER BY seq DESC LIMIT 1 OFFSET ?"
     machine.store.change(f"DELETE FROM set_aside WHERE seq < ({oldest_kept})", limits.SET_ASIDE - 1)
     return is_new

@@ -1,7 +1,7 @@
 """The machine's half of the exchange: post the outbox, pull the box, and commit each reply whole."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agentwatch import limits
 from agentwatch.errors import Unreachable
@@ -17,6 +17,7 @@ from agentwatch.machine import (
     requests,
     rosters,
     status,
+    uploads,
 )
 from agentwatch.machine.client import Client
 from agentwatch.machine.machine import Machine
@@ -25,7 +26,7 @@ from agentwatch.times import SECOND
 from agentwatch.version import VERSION
 from agentwatch.wire.exchange import REFUSED, Ask, Reply, Wake
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.reasons import Reason
+from agentwatch.wire.reasons import NOT_UPLOADED, Reason
 from agentwatch.wire.routes import LINK_ITEMS, REQUEST
 
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
@@ -42,11 +43,12 @@ class Findings:
     set_aside: list[str] = field(default_factory=list)
     keys: dict[str, PublicKeys] = field(default_factory=dict)
     moved_to: str | None = None
+    doorbells: dict[str, Wake] | None = None  # They are asked for if this is not None.
 
 
 def is_owed(machine: Machine, findings: Findings) -> bool:
     """Whether there is something to send that this command has not tried yet."""
-    untried = any(queued.id not in findings.tried for queued in outbox.pending(machine.store))
+    untried = any(queued.id not in findings.tried for queued in outbox.ready(machine.store))
     return untried or receipts.are_owed(machine.store) or bool(rosters.drafts(machine))
 
 
@@ -71,7 +73,7 @@ def sync(
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
         names, forecasts = (agents.active, tuple(agents.retired)), bells.forecast_all(machine)
         ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of, address, forecasts)
-        reply = client.exchange(ask)
+        reply = client.exchange(ask := replace(ask, wants_doorbells=findings.doorbells is not None))
         with machine.transaction():
             _commit(machine, list(batch), ask, reply, findings)
         if reply.rewound:
@@ -80,7 +82,8 @@ def sync(
             tried.update(queued.id for queued in batch)
 
         if not reply.more and not outbox.batch(store, tried, stalled):
-            findings.tried.update(queued.id for queued in outbox.pending(store))
+            findings.tried.update(queued.id for queued in outbox.ready(store))
+            uploads.tidy(machine)
             return
         if rewinds > 1 or time.monotonic() > deadline:
             raise Unreachable(f"The exchange with {address} is not finished; the next goes on.")
@@ -91,6 +94,7 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
     if reply.rewound:
         status.requeue_all(store)
         store.put("rereading", "yes")
+        store.note("rewound")
         machine.cursor = None
 
     for queued, post, verdict in zip(batch, ask.posts, reply.verdicts, strict=False):  # A `rewound` reply has none.
@@ -103,12 +107,18 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
                 machine.links.abandon(queued.link, now)
             elif queued.type == REQUEST:
                 requests.forget(store, queued.id)
+        elif verdict.reason and verdict.reason.code == NOT_UPLOADED:
+            uploads.repeat(store, queued.id, now)
         elif verdict.reason:
             findings.stalled.setdefault(queued.link, verdict.reason)
     for id in ask.wakes_of:
         status.set_wake(store, id, reply.wakes.get(id, _NOTHING_RINGS))
     findings.keys.update(reply.keys)
     findings.moved_to = reply.moved_to
+    if findings.doorbells is not None:
+        findings.doorbells = reply.doorbells
+    if reply.loop_limits:
+        machine.loop_limits = reply.loop_limits
 
     findings.set_aside += filter(None, (entries.take(machine, entry) for entry in reply.entries))
     if reply.entries:

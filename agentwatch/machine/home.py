@@ -33,6 +33,9 @@ class Home:
         self.wake_logs = state / "wake"
         self.activity = state / "activity"
         self.told = state / "told"
+        self.spool = state / "attachments"
+        self.events = state / "events.jsonl"
+        self.older_events = state / "events.1.jsonl"
 
         cache = root / ".cache/agentwatch"
         self.clock = cache / "clock.json"

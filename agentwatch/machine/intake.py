@@ -48,11 +48,15 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
     route = item.route
     is_ours, is_for_us = (key == machine.fingerprint for key in (route.sender_key, route.recipient_key))
     if route.type in routes.LINK_ITEMS:
+        before = machine.links.get(route.link)
         machine.links.apply(item, latest)
         if is_ours:
             giving.note(machine.store, route.link, Side.from_json(item.body))
         if link := machine.links.get(route.link):
             rosters.drop_unless_granted(machine.store, link)
+            if link != before:
+                state = "removed" if link.removed_at else "standing" if link.joined else "offered"
+                machine.store.note("link", id=link.id, machine=link.machine, state=state)
     elif route.type == routes.REQUEST:
         requests.keep(machine.store, link_requests.read(item, machine.fingerprint, latest))
     elif route.type == routes.ANSWER:
@@ -89,14 +93,17 @@ def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
     if (known := messages.sent(machine.store, route.id)) and known.digest != route.digest:
         status.fail(machine.store, route.id, Reason("key_conflict"), machine.clock())
     filing = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link, route.digest)
-    messages.keep(machine.store, letter, filing)
+    if messages.keep(machine.store, letter, filing._replace(is_quiet=route.is_quiet)):
+        _note(machine, "sent", letter)
 
 
 def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
     is_new = _keep(machine, item, letter, messages.IN, routes.DELIVERED)
+    if is_new:
+        _note(machine, "received", letter)
     if is_new or rings:  # If it rings for mail that is here already, it has lost our receipt.
         kept = messages.one(machine.store, letter.id, letter.recipient.agent)
-        is_read = kept is not None and kept.state == routes.READ
+        is_read = kept is None or kept.state == routes.READ  # Only read mail is pruned.
         receipts.owe(machine.store, letter.id, item.route.link, routes.READ if is_read else routes.DELIVERED)
 
 
@@ -109,8 +116,13 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
     if answered := messages.one(machine.store, letter.place.reply_to or "", agent):
         sent_at = max(sent_at, answered.sent_at)
     kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
-    filing = Filing(agent, folder, kind, state, route.expires_at, route.link)
+    filing = Filing(agent, folder, kind, state, route.expires_at, route.link, is_quiet=route.is_quiet)
     return messages.keep(machine.store, replace(letter, sent_at=sent_at), filing)
+
+
+def _note(machine: Machine, event: str, letter: Letter) -> None:
+    ends = {"from": str(letter.sender), "to": str(letter.recipient)}
+    machine.store.note(event, id=letter.id, **ends, attachments=len(letter.extras.attachments) or None)
 
 
 def _receipt(machine: Machine, item: Item) -> None:

@@ -6,12 +6,18 @@ from pathlib import Path
 from agentwatch import files
 from agentwatch.errors import Damaged, Malformed, NotRegistered
 from agentwatch.machine.home import Home
+from agentwatch.machine.settings import Registration
 from agentwatch.wire.encoding import from_base64, to_base64
 from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 
 
 def load(home: Home, machine: str) -> SecretKeys:
+    if not home.identity_key.exists() and (registration := Registration.read(home)) and registration.is_by_identity:
+        raise NotRegistered(
+            f"This home is {machine} by an identity, and this command was not given it.",
+            "Set AGENTWATCH_IDENTITY or AGENTWATCH_IDENTITY_FILE for every command.",
+        )
     return SecretKeys(*(_read(path, home.register_line(machine)) for path in (home.identity_key, home.mail_key)))
 
 

@@ -52,7 +52,7 @@ def held(path: Path, command: str, patience: int) -> Iterator[Lock]:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         asked_at, deadline = system_clock(), time.monotonic() + patience / SECOND
-        while not _take(descriptor):
+        while not take(descriptor):
             if time.monotonic() >= deadline:
                 holder = _read(descriptor)
                 who = f"pid {holder.pid}, agentwatch {holder.command}" if holder.pid else "it left no name"
@@ -71,12 +71,12 @@ def is_held(path: Path) -> bool:
     except FileNotFoundError:
         return False
     try:
-        return not _take(descriptor)
+        return not take(descriptor)
     finally:
         os.close(descriptor)
 
 
-def _take(descriptor: int) -> bool:
+def take(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,10 +1,12 @@
 """A registered machine with its files open. It lives no longer than one hold of the lock."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agentwatch.errors import NotRegistered
-from agentwatch.machine import keyfiles, linkfile, messages, outbox, status
+from agentwatch.limits import Quotas
+from agentwatch.machine import events, identity, keyfiles, linkfile, messages, outbox, status
 from agentwatch.machine.agents import Agents
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
@@ -13,6 +15,7 @@ from agentwatch.machine.settings import Registration, Settings
 from agentwatch.machine.store import Store
 from agentwatch.times import Clock
 from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.items import Party
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
@@ -25,7 +28,9 @@ class Machine:
         self.home, self.is_tunnel = home, home.is_tunnel
         self.settings = Settings.require(home)
         self.name = self.settings.machine
-        self.keys = keyfiles.load(home, self.name)
+        given = identity.given(os.environ)
+        self.is_diskless = given is not None
+        self.keys = given.keys if given else keyfiles.load(home, self.name)
         self.fingerprint = self.keys.public.fingerprint
         registration = Registration.read(home)
         if not (registration and registration.approved and registration.fingerprint == self.fingerprint):
@@ -45,6 +50,22 @@ class Machine:
 
     def party(self, agent: str = "") -> Party:
         return Party(Address(self.name, agent), self.keys.public)
+
+    @property
+    def has_sessions(self) -> bool:
+        """Whether its agents are sessions. A tunnel machine's identity brings none along."""
+        return self.is_tunnel and not self.is_diskless
+
+    @property
+    def loop_limits(self) -> LoopLimits:
+        """As the provisioner last gave them."""
+        stored = self.store.get("loop_limits")
+        return LoopLimits(*map(int, stored.split())) if stored else LoopLimits.of(Quotas())
+
+    @loop_limits.setter
+    def loop_limits(self, given: LoopLimits) -> None:
+        if given != self.loop_limits:
+            self.store.put("loop_limits", " ".join(map(str, given)))
 
     @property
     def cursor(self) -> Cursor | None:
@@ -78,6 +99,7 @@ class Machine:
         except BaseException:
             self.links = linkfile.read(self.home.links, self.fingerprint)
             raise
+        events.append(self.home, self.clock(), self.store.events)
         if links != self._links_on_disk:
             linkfile.write(self.home.links, self.links)
             self._links_on_disk = links

@@ -4,12 +4,15 @@ import sqlite3
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agentwatch import limits
 from agentwatch.machine.store import Store
+from agentwatch.wire.encoding import to_json
 from agentwatch.wire.exchange import Wake
+from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import complete
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.threads import Letter, Place, authority
+from agentwatch.wire.threads import Extras, Letter, Place, authority
 
 # Folders
 IN = "in"
@@ -29,6 +32,7 @@ class Filing(NamedTuple):
     expires_at: int
     link: str | None = None
     digest: str | None = None
+    is_quiet: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,40 @@ class Message:
     wake: Wake | None
     was_held: bool
     pages_shown: int
+    expires_at: int
+    extras: Extras
+    is_quiet: bool
 
     @property
     def is_unread(self) -> bool:
         return self.folder == IN and self.state == "delivered"
+
+    @property
+    def attached_until(self) -> int:
+        """A copy is younger than the mail whose attachments it names."""
+        return min(self.expires_at, self.sent_at + limits.HOLD)
+
+
+class Filter(NamedTuple):
+    """Which messages a command is about. What is None holds for all."""
+
+    agent: str | None
+    sender: Address | None = None  # A machine, or one agent.
+    thread: str | None = None
+    since: int | None = None
+    before: int | None = None  # A `seq`.
+
+    def sql(self) -> tuple[str, list[object]]:
+        sender = self.sender and f"{self.sender}/"
+        tests = {
+            "agent = ?": self.agent,
+            "instr(sender || '/', ?) = 1": sender,
+            "thread = ?": self.thread,
+            "sent_at >= ?": self.since,
+            "seq < ?": self.before,
+        }
+        given = {test: value for test, value in tests.items() if value is not None}
+        return " AND ".join(given) or "1", list(given.values())
 
 
 class Page(NamedTuple):
@@ -66,6 +100,8 @@ class Page(NamedTuple):
 
 def keep(store: Store, letter: Letter, filing: Filing) -> bool:
     """Store the letter unless the agent has it already on as good authority. Return whether it was new."""
+    if was_pruned(store, letter.id, filing.agent):
+        return False
     known = one(store, letter.id, filing.agent)
     if known:
         if _authority(known.folder, known.forwarded_by) >= _authority(filing.folder, letter.forwarded_by):
@@ -83,10 +119,15 @@ def keep(store: Store, letter: Letter, filing: Filing) -> bool:
         "reply_to": letter.place.reply_to,
         "sent_at": letter.sent_at,
         "bytes": len(letter.text.encode()),
+        "extras": to_json(extras).decode() if (extras := letter.extras.to_json()) else None,
     }
     store.change(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
     store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", letter.text)
     return True
+
+
+def was_pruned(store: Store, id: str, agent: str) -> bool:
+    return store.value("SELECT 1 FROM pruned WHERE id = ? AND agent = ?", id, agent) is not None
 
 
 def forget(store: Store, message: Message) -> None:
@@ -134,7 +175,8 @@ def text_of(store: Store, message: Message) -> str:
 
 
 def letter_of(store: Store, m: Message) -> Letter:
-    return Letter(m.id, m.nonce, m.sender, m.recipient, m.sent_at, m.place, text_of(store, m), m.forwarded_by)
+    text = text_of(store, m)
+    return Letter(m.id, m.nonce, m.sender, m.recipient, m.sent_at, m.place, text, m.extras, m.forwarded_by)
 
 
 def _authority(folder: str, forwarded_by: Address | None) -> int:
@@ -164,4 +206,7 @@ def _message(row: sqlite3.Row) -> Message:
         wake=Wake(row["wake"], row["wake_detail"]) if row["wake"] else None,
         was_held=bool(row["was_held"]),
         pages_shown=row["pages_shown"],
+        expires_at=row["expires_at"],
+        extras=Extras.from_json(Fields.parse(row["extras"])) if row["extras"] else Extras(),
+        is_quiet=bool(row["is_quiet"]),
     )

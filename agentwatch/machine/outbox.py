@@ -57,11 +57,27 @@ def pending(store: Store) -> list[Queued]:
     return [Queued(id, type, Address.of(to), *rest) for id, type, to, *rest in rows]
 
 
+def ready(store: Store) -> list[Queued]:
+    """Without mail that waits for an upload, its copies, and later mail between the same two agents."""
+    waiting = {id for (id,) in store.rows("SELECT mail FROM uploads WHERE NOT is_done")}
+    if not waiting:
+        return pending(store)
+    found, behind = [], set[tuple[str, Address]]()
+    for queued in pending(store):
+        sender = store.value("SELECT agent FROM messages WHERE id = ? AND folder = 'out'", queued.id)
+        if queued.id in waiting or (sender, queued.recipient) in behind:
+            waiting.add(queued.id)
+            behind.add((sender, queued.recipient))
+        elif store.value("SELECT after FROM posts WHERE id = ?", queued.id) not in waiting:
+            found.append(queued)
+    return found
+
+
 def batch(store: Store, tried: Container[str], stalled: Container[str | None]) -> dict[Queued, Post]:
     """The next posts that fit into one exchange, leaving out those tried and those on stalled links."""
     posts: dict[Queued, Post] = {}
     size = 0
-    for queued in pending(store):
+    for queued in ready(store):
         if len(posts) == limits.BATCH_ITEMS or size >= limits.BATCH_BYTES:
             break
         if queued.id not in tried and queued.link not in stalled:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from agentwatch.machine import messages, receipts, status
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.messages import UNREAD, Message, Page
+from agentwatch.machine.messages import UNREAD, Filter, Message, Page
 from agentwatch.wire.routes import READ
 
 
@@ -16,12 +16,17 @@ def count_unread(machine: Machine, agent: str) -> int:
     return inbox(machine, agent, limit=0).more
 
 
-def history(machine: Machine, agent: str, limit: int) -> Page:
-    return messages.page(machine.store, "agent = ? AND folder != 'copy'", agent, limit=limit, newest=True)
+def unannounced(machine: Machine, which: Filter, limit: int) -> Page:
+    where, values = which.sql()
+    return messages.page(machine.store, f"{where} AND {UNREAD} AND NOT announced", *values, limit=limit)
 
 
-def unannounced(machine: Machine, agent: str, limit: int) -> Page:
-    return messages.page(machine.store, f"agent = ? AND {UNREAD} AND NOT announced", agent, limit=limit)
+def reply_to(machine: Machine, mail: Message) -> Message | None:
+    """The first that its recipient sent. Another participant may name the mail too, but was not asked."""
+    where = "agent = ? AND thread = ? AND folder = 'in' AND reply_to = ? AND sender = ? ORDER BY seq LIMIT 1"
+    return next(
+        iter(messages.select(machine.store, where, mail.agent, mail.thread, mail.id, str(mail.recipient))), None
+    )
 
 
 def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int) -> Page:
@@ -44,6 +49,7 @@ def mark_read(machine: Machine, shown: Iterable[Message]) -> None:
     with machine.transaction():
         for message in shown:
             if message.is_unread and messages.mark_read(machine.store, message.id, machine.clock()):
+                machine.store.note("read", id=message.id, agent=message.agent)
                 if machine.is_tunnel and (local := messages.sent(machine.store, message.id)):
                     status.confirm(machine.store, local, READ)
                 else:

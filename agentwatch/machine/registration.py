@@ -32,6 +32,8 @@ class Application:
             raise errors.Usage("Nothing says where the provisioner is.", "Add --provisioner URL.")
         self._home, self._role = home, role
         self._settings = Settings(name, url, before.agent_messaging if before else None)
+        if registration and registration.is_by_identity:
+            raise errors.AlreadyRegistered("An identity has made this home a machine.", "It needs no registration.")
         keys = keyfiles.load_or_create(home, name)
         self.fingerprint = keys.public.fingerprint
         self.clock = CorrectedClock(home.clock, system_clock)

@@ -131,4 +131,28 @@ STEPS = (
         PRIMARY KEY (project, task, address)
     );
     """,
+    """
+    ALTER TABLE messages ADD COLUMN extras TEXT;  -- attachments and no_reply, in JSON as in the letter
+    ALTER TABLE messages ADD COLUMN is_quiet INTEGER NOT NULL DEFAULT 0;
+
+    -- The machine's own attachments, whose sealed copies are files.
+    CREATE TABLE uploads (
+        id TEXT PRIMARY KEY,
+        bytes INTEGER NOT NULL,
+        mail TEXT NOT NULL,
+        is_done INTEGER NOT NULL,
+        local_until INTEGER                    -- set for mail between two sessions
+    );
+
+    CREATE TABLE pruned (id TEXT, agent TEXT, PRIMARY KEY (id, agent)) WITHOUT ROWID;
+
+    CREATE VIRTUAL TABLE words USING fts5 (text, content = texts, content_rowid = seq);
+    INSERT INTO words (words) VALUES ('rebuild');
+    CREATE TRIGGER text_added AFTER INSERT ON texts BEGIN
+        INSERT INTO words (rowid, text) VALUES (new.seq, new.text);
+    END;
+    CREATE TRIGGER text_deleted AFTER DELETE ON texts BEGIN
+        INSERT INTO words (words, rowid, text) VALUES ('delete', old.seq, old.text);
+    END;
+    """,
 )

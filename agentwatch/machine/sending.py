@@ -1,37 +1,40 @@
 """Sending mail: the checks, the mail itself and its silent copies, all in one transaction."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from agentwatch import errors
-from agentwatch.machine import intake, linking, messages, status, threads
+from agentwatch import errors, limits
+from agentwatch.machine import intake, linking, messages, status, threads, uploads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.threads import Thread
-from agentwatch.wire import grants
+from agentwatch.wire import grants, guards
 from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.items import Draft
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import COPY, MAIL
-from agentwatch.wire.threads import Letter, Place, copy_body, participants_with, read_mail
+from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_mail
 
 
 @dataclass(frozen=True)
 class Outgoing:
     agent: str
     to: Address
-    text: str
+    text: str = ""
     thread: Thread | None = None
     reply_to: str | None = None
     key: str | None = None
     user: str | None = None  # Whose link it takes, if its agent is not a session.
+    extras: Extras = field(default_factory=Extras)
+    is_quiet: bool = False
 
 
 class Sent(NamedTuple):
     id: str
+    seq: int
     is_repeat: bool = False
     unlinked: tuple[Address, ...] = ()  # Participants who get no copy.
 
@@ -55,8 +58,8 @@ def joined_thread(machine: Machine, agent: str, prefix: str) -> Thread:
     return thread
 
 
-def answer(machine: Machine, message: Message, text: str, key: str | None) -> Outgoing:
-    """A reply signs as the agent that the mail went to."""
+def answer(machine: Machine, message: Message) -> Outgoing:
+    """A reply, with no text yet. It signs as the agent that the mail went to."""
     if message.kind == "notice":
         raise errors.NotAnswerable(f"{message.id} is a notice from agentwatch itself.", "It needs no reply.")
     if message.kind == "board":
@@ -71,7 +74,7 @@ def answer(machine: Machine, message: Message, text: str, key: str | None) -> Ou
         )
     refuse_own_agent(machine, message.sender)
     thread = threads.load(machine.store, message.agent, message.thread)
-    return Outgoing(message.agent, message.sender, text, thread, message.id, key)
+    return Outgoing(message.agent, message.sender, thread=thread, reply_to=message.id)
 
 
 def send(machine: Machine, mail: Outgoing) -> Sent:
@@ -84,8 +87,11 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
     elif earlier:
         if earlier.digest != digest:
             raise errors.KeyConflict(f"That --key was used for a different message, {earlier.id}.")
-        return Sent(earlier.id, is_repeat=True)
-    user = mail.user or (machine.sessions.require(mail.agent).user if machine.is_tunnel else None)
+        return Sent(earlier.id, earlier.seq, is_repeat=True)
+    elif messages.was_pruned(machine.store, id_of(seed), mail.agent):
+        hint = "If this is the same message, it has gone already. For another, use a new key."
+        raise errors.KeyConflict(f"That --key was used for {id_of(seed)}, which has been pruned.", hint)
+    user = mail.user or (machine.sessions.require(mail.agent).user if machine.has_sessions else None)
     link = _link_to(machine, mail.to.machine, user)
     if machine.is_tunnel and mail.to.machine == machine.name:
         if machine.sessions.require(mail.to.agent).name == mail.agent:
@@ -96,7 +102,10 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         raise _no_link(machine, mail.to, user)
 
     me, thread = Address(machine.name, mail.agent), mail.thread
+    if thread:
+        guards.refuse_loop(thread.id, (m.sent_at for m in thread.shared), machine.loop_limits, machine.clock())
     present = thread.participants if thread else []
+    attachments = tuple(each._replace(owner=machine.fingerprint) for each in mail.extras.attachments)
     participants = participants_with(present, me, mail.to)
     place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
     draft = Draft(
@@ -105,19 +114,24 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         agent=mail.agent,
         link=link.id if link else None,
         digest=digest,
-        body=place.to_json(),
+        attachments=tuple(each.id for each in attachments),
+        is_quiet=mail.is_quiet,
+        body=place.to_json() | replace(mail.extras, attachments=attachments).to_json(),
         text=mail.text,
         not_before=thread.messages[-1].sent_at + 1 if thread else 0,
         nonce=nonce,
     )
     with machine.transaction():
         letter = read_mail(intake.post(machine, draft) if link else intake.deliver(machine, draft))
+        uploads.add(machine.store, letter.id, attachments, None if link else letter.sent_at + limits.HOLD)
         if thread and mail.to not in present:
             for message in thread.shared:
                 _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
         others = [address for address in participants if address not in (me, mail.to)]
         unlinked = [address for address in others if not _copy(machine, letter, address, letter, user)]
-    return Sent(letter.id, unlinked=tuple(unlinked))
+    stored = messages.sent(machine.store, letter.id)
+    assert stored is not None
+    return Sent(letter.id, stored.seq, unlinked=tuple(unlinked))
 
 
 def take_back(machine: Machine, mail: Message) -> None:
@@ -125,6 +139,7 @@ def take_back(machine: Machine, mail: Message) -> None:
     with machine.transaction():
         status.withdraw_notice(machine.store, mail)
         messages.forget(machine.store, mail)
+    uploads.tidy(machine)
 
 
 def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> bool:
@@ -147,18 +162,22 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | No
         return secrets.token_bytes(NONCE_BYTES), None
     nonce = machine.keys.derive("nonce", to_json({"agent": mail.agent, "key": mail.key}))[:NONCE_BYTES]
     thread = mail.thread.id if mail.thread else None
-    content = to_json({"to": str(mail.to), "thread": thread, "reply_to": mail.reply_to, "text": mail.text})
+    attached = [(each.name, each.sha256) for each in mail.extras.attachments] or None
+    content = to_json(
+        {"to": str(mail.to), "thread": thread, "reply_to": mail.reply_to, "text": mail.text, "attachments": attached}
+    )
     return nonce, base32(machine.keys.derive("digest", nonce + content), ID_LENGTH)
 
 
 def _link_to(machine: Machine, name: str, user: str | None) -> Link | None:
+    """With no `user`, anyone's."""
     links = machine.links.standing(name)
-    return next((link for link in links if link.own_user == user and grants.MAIL in link.holds), None)
+    return next((link for link in links if user in (None, link.own_user) and grants.MAIL in link.holds), None)
 
 
 def _no_link(machine: Machine, to: Address, user: str | None) -> errors.AgentwatchError:
     name, now = to.machine, machine.clock()
-    if any(link.own_user == user for link in machine.links.standing(name)):
+    if any(user in (None, link.own_user) for link in machine.links.standing(name)):
         hint = f"To ask its operator: agentwatch link request {name} {grants.MAIL}"
         return errors.NoGrant(f"The link with {name} does not give {grants.MAIL}.", hint)
     offer = linking.start(machine, name)

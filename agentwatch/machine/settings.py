@@ -1,5 +1,6 @@
 """`mailbox.json` or `gateway.json`, which marks the role, and `registration.json`, which says how far it has come."""
 
+import os
 from typing import NamedTuple
 
 from agentwatch import limits
@@ -21,7 +22,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def read(cls, home: Home) -> "Settings | None":
-        return statefile.read(home.settings, cls._from_json, _REGISTER_AGAIN)
+        return statefile.read(home.settings, cls.from_json, _REGISTER_AGAIN)
 
     @classmethod
     def require(cls, home: Home) -> "Settings":
@@ -30,7 +31,9 @@ class Settings(NamedTuple):
             url = "" if home.install.exists() else " --provisioner URL"
             raise NotRegistered(
                 f"This machine is not registered: there is no {home.settings}.",
-                f"Run: {home.register_line('NAME')}{url}",
+                "AGENTWATCH_IDENTITY is set, but empty. Check that this job is given the secret."
+                if "AGENTWATCH_IDENTITY" in os.environ
+                else f"Run: {home.register_line('NAME')}{url}",
             )
         return settings
 
@@ -38,7 +41,7 @@ class Settings(NamedTuple):
         statefile.write(home.settings, self._asdict())
 
     @classmethod
-    def _from_json(cls, fields: Fields) -> "Settings":
+    def from_json(cls, fields: Fields) -> "Settings":
         try:
             messaging = messaging_line(fields.text("agent_messaging"))
         except (Malformed, Usage):
@@ -50,6 +53,7 @@ class Registration(NamedTuple):
     provisioner_id: str
     fingerprint: str
     approved: bool
+    is_by_identity: bool = False  # The home has no key files.
 
     @classmethod
     def read(cls, home: Home) -> "Registration | None":
@@ -60,7 +64,8 @@ class Registration(NamedTuple):
 
     @classmethod
     def _from_json(cls, fields: Fields) -> "Registration":
-        return cls(fields.text("provisioner_id", ID), fields.text("fingerprint", FINGERPRINT), fields.flag("approved"))
+        ids = fields.text("provisioner_id", ID), fields.text("fingerprint", FINGERPRINT)
+        return cls(*ids, fields.flag("approved"), fields.flag("is_by_identity"))
 
 
 def messaging_line(typed: str) -> str:

@@ -48,6 +48,7 @@ def set_wake(store: Store, id: str, wake: Wake) -> None:
 def confirm(store: Store, mail: Message, state: str) -> None:
     if mail.state not in (READ, state):
         store.change("UPDATE messages SET state = ?, reason = NULL WHERE seq = ?", state, mail.seq)
+        store.note("receipt", id=mail.id, state=state)
         withdraw_notice(store, mail)
     if state == READ:
         outbox.drop(store, mail.id)
@@ -63,6 +64,7 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
         return
     state = "expired" if reason.code == "expired" else "refused"
     store.change("UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?", state, *reason, mail.seq)
+    store.note(state, id=id, to=str(mail.recipient), reason=reason.code)
     seed, kept_as = _notice_seed(mail), id
     if reason.code == "key_conflict":  # The id belongs to the first mail with that key, and so do its receipts.
         kept_as = id_of(seed + b"conflict")

@@ -9,6 +9,7 @@ from typing import Any
 from agentwatch import files
 from agentwatch.errors import Damaged, NewerFormat
 from agentwatch.machine import schema
+from agentwatch.machine.events import Event
 
 _WAY_OUT = "Restore it from a backup, or move it away: the next command reads the last 7 days of mail again."
 
@@ -16,6 +17,7 @@ _WAY_OUT = "Restore it from a backup, or move it away: the next command reads th
 class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.events: list[Event] = []  # For the log, once the transaction that they happened in is committed.
         with self._explained():
             if not path.exists():
                 _create(path)
@@ -47,6 +49,7 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.change("BEGIN IMMEDIATE")
+        self.events = []
         try:
             yield
             self.change("COMMIT")
@@ -62,6 +65,14 @@ class Store:
     def put(self, name: str, value: str) -> None:
         if self.get(name) != value:  # A transaction that changes nothing costs no sync.
             self.change("REPLACE INTO meta VALUES (?, ?)", name, value)
+
+    def note(self, event: str, **facts: object) -> None:
+        self.events.append(Event(event, facts))
+
+    def verify(self) -> None:
+        """Read every page. It takes a second or so for a large store."""
+        if (finding := self.value("PRAGMA quick_check(1)")) != "ok":
+            raise Damaged(f"{self._path} is damaged: {finding.splitlines()[-1][:200]}.", _WAY_OUT)
 
     def _check(self) -> None:
         if self.value("PRAGMA application_id") != schema.APPLICATION_ID:
@@ -96,6 +107,7 @@ def _create(path: Path) -> None:
 def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, isolation_level=None)
     db.row_factory = sqlite3.Row
+    db.create_function("casefold", 1, str.casefold)
     # The default rollback journal, not WAL: WAL needs shared memory, which is unsafe on the file systems
     # of sandboxes (gVisor, 9p, virtiofs). EXTRA also syncs the journal's removal, which is the commit.
     db.execute("PRAGMA synchronous = EXTRA")

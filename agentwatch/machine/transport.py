@@ -80,9 +80,12 @@ class HttpTransport:
         import httpx  # The slowest import by far, so only commands that reach the network pay for it.
 
         timeout = httpx.Timeout((hold + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
+        # httpx's objects form cycles, which would keep each chunk of an upload until a collection. A spent iterator
+        # keeps nothing.
+        content, headers = iter([request.body]), {**headers, "content-length": str(len(request.body))}
         try:
             with self._connected().stream(
-                request.method, self.url + request.target, content=request.body, headers=headers, timeout=timeout
+                request.method, self.url + request.target, content=content, headers=headers, timeout=timeout
             ) as response:
                 yield Response(response.status_code, b"")
                 for chunk in response.iter_raw():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, case, func, select
 
 from agentwatch import limits
 from agentwatch.doorbell import policy
@@ -50,7 +50,8 @@ def _doorbells(db: Connection) -> Iterator[Concern]:
 
 
 def _mail(db: Connection, now: int) -> Iterator[Concern]:
-    figures = (func.count(), func.min(unread.c.arrived_at), func.min(unread.c.expires_at))
+    first_rung_for = func.min(case((unread.c.is_quiet, now), else_=unread.c.arrived_at))  # Quiet mail is meant to wait.
+    figures = (func.count(), first_rung_for, func.min(unread.c.expires_at))
     query = select(unread.c.machine, unread.c.agent, *figures).where(unread.c.expires_at > now)
     for machine, name, count, arrived_at, expires_at in db.execute(query.group_by(unread.c.machine, unread.c.agent)):
         agent = f"{machine}/{name}"

@@ -15,10 +15,10 @@ from sqlalchemy import Connection
 
 from agentwatch import errors, files
 from agentwatch.provisioner import audit, passes, settings
-from agentwatch.provisioner.assistant import sign_ins
+from agentwatch.provisioner.assistant import party, sign_ins
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.places import Places
-from agentwatch.provisioner.storage import copying
+from agentwatch.provisioner.storage import copying, tables
 from agentwatch.provisioner.storage.database import Database
 from agentwatch.provisioner.storage.opening import open_database, sqlite_path
 from agentwatch.provisioner.storage.sqlite import Sqlite
@@ -45,7 +45,9 @@ def restore(where: Places, file: Path, by: Actor) -> Path | None:
         kept = _keep(where, work, by.now)
         with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
             with _sparing_the_present(db, by), _sparing_sign_ins(old, db):
-                copying.replace_all(old, db)
+                # The assistant's mail is its store, and a machine's store does not go back with a restore either.
+                has_its_key = party.fingerprint(old) == party.fingerprint(db)
+                copying.replace_all(old, db, but=[tables.assistant_mail] if has_its_key else [])
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
             if (unpacked / _KEY).exists():  # Before the commit, so that no process finds a secret without its key.

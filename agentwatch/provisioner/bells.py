@@ -22,7 +22,7 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
     doorbell = find(db, agent)
     if doorbell is None:
         return None
-    first_unread = select(func.min(unread.c.may_ring_at)).filter_by(**agent._asdict())
+    first_unread = select(func.min(unread.c.may_ring_at)).filter_by(is_quiet=False, **agent._asdict())
     good = select(rings.c.at).filter_by(ok=True, is_test=False, **agent._asdict()).order_by(rings.c.at)
     return policy.Bell(
         fresh_at=db.scalar(first_unread.filter_by(rung=False)),

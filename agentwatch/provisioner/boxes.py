@@ -26,6 +26,7 @@ class Content(NamedTuple):
     digest: str | None = None
     link: str | None = None
     bounce: str | None = None
+    attached: int = 0
 
 
 class Slot:
@@ -53,14 +54,14 @@ class Slot:
         self._last, size = Cursor(self._last.number + 1, secrets.token_hex(8)), len(content.item or b"")
         place = {"box": self.box.fingerprint, "sender": self._sender, "size": size} | self._last._asdict()
         self._db.execute(insert(entries), place | content._asdict())
-        self.added.update(entries=1, bytes=size)
+        self.added.update(entries=1, bytes=size + content.attached)
         return self._last.number
 
     def close(self) -> None:
         if self.added:
             box, last = self.box.fingerprint, {"last_number": self._last.number, "last_tag": self._last.tag}
             self._db.execute(update(boxes).filter_by(fingerprint=box).values(**last))
-            _count(self._db, box, self._sender, self.added["entries"], self.added["bytes"])
+            count(self._db, box, self._sender, self.added["entries"], self.added["bytes"])
 
 
 def create(db: Connection, machine: str, keys: PublicKeys) -> None:
@@ -101,21 +102,22 @@ def page(db: Connection, box: Record, cursor: Cursor | None, now: int) -> tuple[
     totals = list(accumulate(db.scalars(sizes.limit(limits.BATCH_ITEMS + 1))))
     if not totals:
         return (), False
-    count = min(bisect_left(totals, limits.BATCH_BYTES) + 1, limits.BATCH_ITEMS)
+    fitting = min(bisect_left(totals, limits.BATCH_BYTES) + 1, limits.BATCH_ITEMS)
     is_unread = and_(unread.c.machine == box.machine, unread.c.number == entries.c.number)
     query = (
         select(entries, unread.c.id.label("unread"))
         .outerjoin_from(entries, unread, is_unread)
         .where(*_after(box, cursor))
         .order_by(entries.c.number)
-        .limit(count)
+        .limit(fitting)
     )
-    return tuple(_entry(row, now) for row in db.execute(query)), len(totals) > count
+    return tuple(_entry(row, now) for row in db.execute(query)), len(totals) > fitting
 
 
 def sweep(db: Connection, now: int) -> bool:
     """Delete some expired entries. Return whether more may be left."""
-    query = select(entries.c.box, entries.c.number, entries.c.sender, entries.c.size).where(entries.c.keep_until <= now)
+    charged = (entries.c.size + entries.c.attached).label("size")
+    query = select(entries.c.box, entries.c.number, entries.c.sender, charged).where(entries.c.keep_until <= now)
     rows = db.execute(query.limit(_SWEEP_ROWS)).all()
     counts: Counter[tuple[str, str]] = Counter()
     sizes: Counter[tuple[str, str]] = Counter()
@@ -123,9 +125,18 @@ def sweep(db: Connection, now: int) -> bool:
         counts[row.box, row.sender] += 1
         sizes[row.box, row.sender] += row.size
         db.execute(delete(entries).where(tuple_(entries.c.box, entries.c.number) == (row.box, row.number)))
-    for share, count in counts.items():
-        _count(db, *share, -count, -sizes[share])
+    for share, number in counts.items():
+        count(db, *share, -number, -sizes[share])
     return len(rows) == _SWEEP_ROWS
+
+
+def count(db: Connection, box: str, sender: str, number: int, size: int) -> None:
+    """Add to what a box holds, and to that sender's share of it."""
+    whole = update(boxes).where(boxes.c.fingerprint == box)
+    db.execute(whole.values(entries=boxes.c.entries + number, bytes=boxes.c.bytes + size))
+    share = update(shares).where(shares.c.box == box, shares.c.sender == sender)
+    if not db.execute(share.values(entries=shares.c.entries + number, bytes=shares.c.bytes + size)).rowcount:
+        db.execute(insert(shares).values(box=box, sender=sender, entries=number, bytes=size))
 
 
 def end(db: Connection, fingerprint: str, why: str) -> None:
@@ -145,11 +156,3 @@ def _entry(row: Record, now: int) -> Entry:
     if row.bounce:
         return Entry(cursor, bounce=Bounce(row.item_id, Reason(row.bounce)))
     return Entry(cursor, row.item, unread=row.unread is not None)
-
-
-def _count(db: Connection, box: str, sender: str, count: int, size: int) -> None:
-    whole = update(boxes).where(boxes.c.fingerprint == box)
-    db.execute(whole.values(entries=boxes.c.entries + count, bytes=boxes.c.bytes + size))
-    share = update(shares).where(shares.c.box == box, shares.c.sender == sender)
-    if not db.execute(share.values(entries=shares.c.entries + count, bytes=shares.c.bytes + size)).rowcount:
-        db.execute(insert(shares).values(box=box, sender=sender, entries=count, bytes=size))

@@ -9,6 +9,7 @@ from agentwatch.provisioner import boxes, machines, posts, presence, rings, sett
 from agentwatch.provisioner.posts import Taken
 from agentwatch.provisioner.storage.tables import unread
 from agentwatch.wire.exchange import Ask, Reply
+from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.routes import Route
 
@@ -46,4 +47,6 @@ def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -
     entries, more = boxes.page(db, box, None if rewound else ask.cursor, now)
     wakes = rings.wakes(db, box.fingerprint, ask.wakes_of, now)
     moved_to = settings.url(db) if ask.address in settings.former_urls(db) else None
-    return Reply(taken.verdicts, entries, more, rewound, machines.keys_of(db, ask.keys_of), wakes, moved_to)
+    keys_of, loop_limits = machines.keys_of(db, ask.keys_of), LoopLimits.of(settings.quotas(db))
+    doorbells = rings.doorbells_of(db, box.machine, now) if ask.wants_doorbells else {}
+    return Reply(taken.verdicts, entries, more, rewound, keys_of, wakes, moved_to, loop_limits, doorbells)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.provisioner import audit, bells, boxes, presence, rings, settings, traffic
+from agentwatch.provisioner import attachments, audit, bells, boxes, presence, rings, settings, traffic
 from agentwatch.provisioner.rates import Rate
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import entries, sides, unread
@@ -17,7 +17,7 @@ from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
 from agentwatch.wire.exchange import HELD, LATER, REFUSED, Post, Verdict
 from agentwatch.wire.names import Address
-from agentwatch.wire.reasons import Reason
+from agentwatch.wire.reasons import NOT_UPLOADED, Reason
 from agentwatch.wire.routes import Route
 
 
@@ -103,17 +103,19 @@ class _Desk:
             raise _NotTaken(LATER, "posts_per_minute", self._quotas.posts_per_minute)
 
         targets, signed = self._targets(route), self._sides(route)
+        attached = 0
         if not self._is_owed(route, signed):
             self._check_link(post, route, signed)
             self._check_gateway(route)
             # After a restore, the list of agents may be older than the mail.
             if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
                 raise _NotTaken(REFUSED, "unknown_agent")
-            for slot in targets:
-                if full := slot.lack_of_room(len(post.item), self._quotas):
+            attached = self._attached(route)
+            for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
+                if full := slot.lack_of_room(len(post.item) + extra, self._quotas):
                     # A statement waits for room: its sender already counts on it.
                     raise _NotTaken(LATER if route.type == routes.STATEMENT else REFUSED, *full)
-        self._append(post, route, targets)
+        self._append(post, route, targets, attached)
         if is_link_item:
             self._sign(route, signed)
 
@@ -147,6 +149,8 @@ class _Desk:
 
         So a full box still learns what was read, and can end the link that filled it.
         """
+        if route.type == routes.RECEIPT and not self._is_rationed:
+            return True  # The connector's, which sends each only once.
         if route.type == routes.RECEIPT:
             unconfirmed = (~unread.c.delivered,) if route.state == routes.DELIVERED else ()
             news = select(unread).where(*_mail_named_by(route), *unconfirmed).limit(1)
@@ -176,14 +180,26 @@ class _Desk:
         if route.type == routes.CALL and not presence.is_awake(self._db, route.recipient.machine, self._now):
             raise _NotTaken(REFUSED, "asleep")
 
-    def _append(self, post: Post, route: Route, targets: list[boxes.Slot]) -> None:
+    def _attached(self, route: Route) -> int:
+        size = attachments.size_if_whole(self._db, route.sender_key, route.attachments) if route.attachments else 0
+        if size is None:
+            raise _NotTaken(LATER, NOT_UPLOADED)
+        if size > limits.ATTACHED_BYTES:
+            raise _NotTaken(REFUSED, "too_large", limits.ATTACHED_BYTES)
+        return size
+
+    def _append(self, post: Post, route: Route, targets: list[boxes.Slot], attached: int) -> None:
         is_link_item = route.type in routes.LINK_ITEMS
         keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
         link = route.link if is_link_item else None
         content = boxes.Content(route.id, keep_until, post.item, route.digest, link)
-        numbers = [slot.append(content) for slot in targets]
+        number = targets[0].append(content._replace(attached=attached))
+        for own in targets[1:]:
+            own.append(content)
+        if route.attachments:
+            attachments.keep(self._db, route.sender_key, route.attachments, keep_until)
         if route.type == routes.MAIL:
-            rings.add(self._db, route, numbers[0], keep_until, self._is_listening(route.recipient), self._now)
+            rings.add(self._db, route, number, keep_until, self._is_listening(route.recipient), self._now)
             self._mailed[route.recipient] += 1
         elif route.type == routes.RECEIPT and route.state == routes.DELIVERED:
             self._db.execute(update(unread).where(*_mail_named_by(route)).values(delivered=True))

@@ -1,6 +1,7 @@
 """Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ def add(db: Connection, route: Route, number: int, expires_at: int, is_listening
     may_ring_at = policy.may_ring_at(now, is_listening)
     mail = {"id": route.id, "number": number, "sender": str(route.sender), "sender_key": route.sender_key}
     timing = {"arrived_at": now, "may_ring_at": may_ring_at, "expires_at": expires_at}
-    marks = {"delivered": False, "rung": False, "named": False}
+    marks = {"delivered": False, "rung": False, "named": False, "is_quiet": route.is_quiet}
     db.execute(insert(unread), route.recipient._asdict() | mail | timing | marks)
 
 
@@ -67,6 +68,8 @@ def wakes(db: Connection, sender_key: str, ids: Collection[str], now: int) -> di
 
     def wake(mail: Record) -> Wake:
         agent = Address(mail.machine, mail.agent)
+        if mail.is_quiet:
+            return policy.LISTENING if presence.is_listening(db, agent, now) else policy.QUIET
         if (by_doorbell := doorbell(agent, mail.rung)) != policy.NO_DOORBELL or not (found := session(agent)):
             return by_doorbell
         forecast, is_awake = found
@@ -76,6 +79,15 @@ def wakes(db: Connection, sender_key: str, ids: Collection[str], now: int) -> di
         return {}
     found = db.execute(select(unread).where(unread.c.sender_key == sender_key, unread.c.id.in_(ids))).all()
     return {mail.id: wake(mail) for mail in found}
+
+
+def doorbells_of(db: Connection, machine: str, now: int) -> dict[str, Wake]:
+    """What each of a machine's doorbells would do about a mail that came now."""
+    quotas, found = settings.quotas(db), {}
+    for name in db.scalars(select(doorbells.c.agent).filter_by(machine=machine).limit(limits.AGENTS)).all():
+        if bell := bells.bell(db, Address(machine, name), now):
+            found[name] = policy.forecast(replace(bell, fresh_at=now), quotas, now)
+    return found
 
 
 def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
@@ -107,7 +119,7 @@ def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None
     note(db, agent, ring.call.id, outcome, now, is_test=False)
     bells.change(db, agent, leased_at=None, state=outcome.state, answer=outcome.answer)
     if outcome.ok:
-        fresh = update(unread).filter_by(rung=False, **agent._asdict())
+        fresh = update(unread).filter_by(rung=False, is_quiet=False, **agent._asdict())
         brought_news = db.execute(fresh.where(unread.c.number <= doorbell.ring_through).values(rung=True)).rowcount
         reminders = 0 if brought_news else doorbell.reminders + 1
         _ring_next_for_the_unnamed(db, agent)
@@ -140,7 +152,7 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     doorbell = bells.find(db, agent)
     assert doorbell is not None
     span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number))
-    span = span.select_from(unread).filter_by(**agent._asdict())
+    span = span.select_from(unread).filter_by(is_quiet=False, **agent._asdict())
     count, first, last = db.execute(span).one()
 
     # A receiver may drop a retry as a repeat. So mail that came after the first try is named in it, but
@@ -149,7 +161,8 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     id, through = (doorbell.ring_id, doorbell.ring_through) if is_retry else (webhook.new_id(), last)
     bells.change(db, agent, ring_id=id, ring_through=through, leased_at=now)
 
-    new_mail_first = select(unread).filter_by(**agent._asdict()).order_by(unread.c.rung, unread.c.number)
+    ringing = select(unread).filter_by(is_quiet=False, **agent._asdict())
+    new_mail_first = ringing.order_by(unread.c.rung, unread.c.number)
     mail = {Waiting(row.id, row.sender): row.number for row in db.execute(new_mail_first.limit(_MOST_NAMED))}
     named = sorted(list(mail)[: fitting(agent, list(mail))], key=mail.__getitem__)
     numbers = [mail[waiting] for waiting in named]

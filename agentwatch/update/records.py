@@ -49,6 +49,12 @@ class Install(NamedTuple):
         )
 
 
+class Failure(NamedTuple):
+    at: int
+    version: str
+    reason: str
+
+
 def are_checks_on(environ: Mapping[str, str]) -> bool:
     return environ.get("AGENTWATCH_NO_UPDATE", "").strip() in ("", "0")
 
@@ -59,6 +65,13 @@ def checks(layout: Layout) -> Rhythm:
 
 def failed_lately(layout: Layout, sha256: str, now: int) -> bool:
     return is_recent(layout.last_attempt, limits.UPDATE_RETRY, now, sha256=sha256)
+
+
+def last_failure(layout: Layout) -> Failure | None:
+    def parse(fields: Fields) -> Failure:
+        return Failure(fields.number("at"), fields.text("version"), fields.text("reason"))
+
+    return statefile.read(layout.last_attempt, parse, "nothing is lost")
 
 
 def note_failure(layout: Layout, version: str, sha256: str, reason: str, now: int) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 from agentwatch.errors import Malformed
 
 Json = dict[str, object]
-Purpose = Literal["fingerprint", "seed", "id", "item", "request", "nonce", "digest", "notice", "handover"]
+Purpose = Literal["fingerprint", "seed", "id", "item", "request", "nonce", "digest", "notice", "handover", "identity"]
 
 # Crockford's alphabet, which leaves out the letters that look like digits.
 BASE32 = "0123456789abcdefghjkmnpqrstvwxyz"

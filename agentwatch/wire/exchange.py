@@ -8,6 +8,7 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.ids import ID
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import AGENT, MACHINE
@@ -138,6 +139,7 @@ class Ask:
     wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
     address: str | None = None  # The provisioner's URL, as the machine has it.
     forecasts: dict[str, Forecast] = field(default_factory=dict)  # By session.
+    wants_doorbells: bool = False
 
     def to_json(self) -> Json:
         return {
@@ -150,6 +152,7 @@ class Ask:
             "wakes_of": self.wakes_of,
             "address": self.address,
             "forecasts": [{"agent": name} | forecast._asdict() for name, forecast in self.forecasts.items()] or None,
+            "doorbells": self.wants_doorbells or None,
         }
 
     @classmethod
@@ -166,6 +169,7 @@ class Ask:
             forecasts={
                 f.text("agent", AGENT): Forecast.from_json(f) for f in fields.children("forecasts", limits.AGENTS)
             },
+            wants_doorbells=fields.flag("doorbells"),
         )
 
 
@@ -178,6 +182,8 @@ class Reply:
     keys: dict[str, PublicKeys] = field(default_factory=dict)
     wakes: dict[str, Wake] = field(default_factory=dict)
     moved_to: str | None = None  # The provisioner's URL, if the machine has one that it gave up.
+    loop_limits: LoopLimits | None = None
+    doorbells: dict[str, Wake] = field(default_factory=dict)  # By agent: what each would do about new mail.
 
     def to_json(self) -> Json:
         return {
@@ -188,6 +194,8 @@ class Reply:
             "keys": [{"machine": name, "keys": str(keys)} for name, keys in self.keys.items()],
             "wakes": [{"id": id} | wake.to_json() for id, wake in self.wakes.items()],
             "moved_to": self.moved_to,
+            "limits": self.loop_limits and self.loop_limits.to_json(),
+            "doorbells": [{"agent": name} | wake.to_json() for name, wake in self.doorbells.items()] or None,
         }
 
     @classmethod
@@ -201,6 +209,8 @@ class Reply:
             keys={f.text("machine", MACHINE): PublicKeys.parse(f.text("keys")) for f in fields.children("keys")},
             wakes={f.text("id", ID): Wake.from_json(f) for f in fields.children("wakes")},
             moved_to=fields.optional_text("moved_to", _URL),
+            loop_limits=LoopLimits.from_json(fields.child("limits")) if "limits" in fields else None,
+            doorbells={f.text("agent", AGENT): Wake.from_json(f) for f in fields.children("doorbells")},
         )
         if len(reply.verdicts) != (0 if reply.rewound else len(ask.posts)):
             raise Malformed("the verdicts do not match the posts")

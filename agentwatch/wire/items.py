@@ -41,6 +41,8 @@ class Draft:
     state: str | None = None
     ids: tuple[str, ...] = ()
     digest: str | None = None
+    attachments: tuple[str, ...] = ()
+    is_quiet: bool = False
     body: Json = field(default_factory=dict)
     text: str = ""
     not_before: int = 0  # Dates the item after what it follows, whatever the clock says.
@@ -81,6 +83,8 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         state=draft.state,
         ids=draft.ids,
         digest=draft.digest,
+        attachments=draft.attachments,
+        is_quiet=draft.is_quiet,
     )
     header = {
         "from_keys": str(sender.keys),

@@ -49,7 +49,12 @@ class SecretKeys:
     def __init__(self, identity: bytes, mail: bytes) -> None:
         self._identity = SigningKey(identity)
         self._mail = PrivateKey(mail)
+        self.raw = identity + mail
         self.public = PublicKeys(bytes(self._identity.verify_key) + bytes(self._mail.public_key))
+
+    @classmethod
+    def of(cls, raw: bytes) -> "SecretKeys":
+        return cls(raw[:KEY_BYTES], raw[KEY_BYTES:])
 
     def sign(self, purpose: Purpose, data: bytes) -> bytes:
         return self._identity.sign(labelled(purpose, data)).signature

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentwatch import errors
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
-from agentwatch.wire.names import Address
+from agentwatch.wire.names import ASSISTANT, CHAT, Address
 
 _WORDS = {
     "unknown_agent": "{machine} has no agent named {agent}",
@@ -29,6 +29,8 @@ _WORDS = {
     "malformed": "the provisioner could not read it",
     "expired": "no receipt came from {machine} within 7 days",
     "own_key_changed": "this machine's key was replaced while it was in the outbox",
+    "attachment_lost": "this machine's copy of an attachment is gone",
+    "not_uploaded": "an attachment has to be uploaded first",
     "posts_per_minute": "this machine is past the limit of {limit} posts a minute",
     "link_unknown": "the provisioner waits for {machine} to confirm the link",
     "behind": "an earlier post has to go first",
@@ -47,10 +49,16 @@ _ERRORS: dict[str, type[errors.AgentwatchError]] = {
     "box_bytes": errors.BoxFull,
     "own_box_entries": errors.BoxFull,
     "own_box_bytes": errors.BoxFull,
+    "attachment_lost": errors.AttachmentFailed,
     "too_large": errors.TooLarge,
     "key_conflict": errors.KeyConflict,
     "offers_per_hour": errors.RateLimited,
 }
+
+_LINK_AGAIN = "The operator links it again with: agentwatch provisioner connector link MACHINE"
+_OF_THE_ASSISTANT = {"unknown_agent": f"Its one address is {CHAT}.", "key_changed": _LINK_AGAIN, "no_link": _LINK_AGAIN}
+
+NOT_UPLOADED = "not_uploaded"
 
 
 class Reason(NamedTuple):
@@ -70,4 +78,5 @@ class Reason(NamedTuple):
 
     def error(self, to: Address) -> errors.AgentwatchError:
         kind = _ERRORS.get(self.code, errors.Refused)
-        return kind(f"Not sent to {to}: {self.words(to)}.", kind.hint.replace("MACHINE", to.machine))
+        hint = _OF_THE_ASSISTANT.get(self.code) if to.machine == ASSISTANT else None
+        return kind(f"Not sent to {to}: {self.words(to)}.", hint or kind.hint.replace("MACHINE", to.machine))

@@ -50,6 +50,8 @@ class Route:
     state: str | None = None
     ids: tuple[str, ...] = ()  # The mail that a receipt or a `wake` is about.
     digest: str | None = None  # Tells the repeat of a keyed send from a conflict.
+    attachments: tuple[str, ...] = ()  # Of mail: the ids of uploads that have to be whole before it is taken.
+    is_quiet: bool = False  # Of mail: nothing rings for it.
 
     def line(self) -> bytes:
         return to_json(
@@ -65,6 +67,8 @@ class Route:
                 "state": self.state,
                 "ids": self.ids or None,
                 "digest": self.digest,
+                "attachments": self.attachments or None,
+                "quiet": self.is_quiet or None,
             }
         )
 
@@ -89,6 +93,8 @@ class Route:
             state=fields.optional_text("state", WORD),
             ids=fields.texts("ids", ID, limits.RECEIPT_IDS),
             digest=fields.optional_text("digest", ID),
+            attachments=fields.texts("attachments", ID, limits.ATTACHMENTS) if kind == MAIL else (),
+            is_quiet=fields.flag("quiet"),
         )
         to_itself = route.sender_key == route.recipient_key
         if to_itself != (route.link is None) or (to_itself and kind in LINK_ITEMS):

@@ -6,10 +6,11 @@ heard of the thread, and an outsider can neither join a thread nor take its id f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, TooLarge
+from agentwatch.wire.attachments import Attachment, listed_in
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import ID, NONCE_BYTES, id_of, seed_of
@@ -49,6 +50,23 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """What a letter may have besides its text."""
+
+    attachments: tuple[Attachment, ...] = ()
+    no_reply: bool = False
+
+    def to_json(self) -> Json:
+        """Empty for a plain letter."""
+        attached: Json = {"attachments": [each.to_json() for each in self.attachments]} if self.attachments else {}
+        return attached | ({"no_reply": True} if self.no_reply else {})
+
+    @classmethod
+    def from_json(cls, body: Fields) -> "Extras":
+        return cls(listed_in(body), body.flag("no_reply"))
+
+
+@dataclass(frozen=True)
 class Letter:
     id: str
     nonce: bytes
@@ -57,6 +75,7 @@ class Letter:
     sent_at: int
     place: Place
     text: str
+    extras: Extras = field(default_factory=Extras)
     forwarded_by: Address | None = None  # Set when all of the above is only this agent's word.
 
 
@@ -79,7 +98,8 @@ def read_mail(item: Item) -> Letter:
     """Mail that shows no thread's secret starts a thread of its own."""
     route = item.route
     place = Place.proven_by(item.body) or Place(item.seed, (route.sender, route.recipient))
-    return Letter(route.id, item.nonce, route.sender, route.recipient, item.sent_at, place, item.text)
+    extras = Extras.from_json(item.body)
+    return Letter(route.id, item.nonce, route.sender, route.recipient, item.sent_at, place, item.text, extras)
 
 
 def copy_body(letter: Letter) -> Json:
@@ -91,7 +111,7 @@ def copy_body(letter: Letter) -> Json:
         "to": str(letter.recipient),
         "sent_at": letter.sent_at,
     }
-    return letter.place.to_json() | {"original": original}
+    return letter.place.to_json() | letter.extras.to_json() | {"original": original}
 
 
 def read_copy(item: Item) -> Letter:
@@ -108,6 +128,7 @@ def read_copy(item: Item) -> Letter:
         sent_at=original.number("sent_at"),
         place=place,
         text=item.text,
+        extras=Extras.from_json(item.body),
     )
     own_id = letter.nonce and letter.id == id_of(seed_of(item.sender_keys.raw, letter.nonce))
     if own_id and letter.sender.machine == item.route.sender.machine:

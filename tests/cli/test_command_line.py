@@ -21,7 +21,15 @@ SERVER = {
     "platformdirs",
 }
 ID = "0" * 20
-SAMPLES = {"ID": ID, "OFFER_ID": ID, "THREAD": ID, "TO": "b/x", "MACHINE/PROJECT": "b/x", "GRANT": "mail.list"}
+SAMPLES = {
+    "DURATION": "1d",
+    "ID": ID,
+    "OFFER_ID": ID,
+    "THREAD": ID,
+    "TO": "b/x",
+    "MACHINE/PROJECT": "b/x",
+    "GRANT": "mail.list",
+}
 
 
 @pytest.fixture
@@ -100,7 +108,7 @@ def test_every_command_has_help(shell, command):
 def test_before_registration_a_command_says_to_register(shell, name):
     result = shell.run(*complete_line(COMMANDS[name]))
     assert result.status == {"mail rules": 0, "register": 2}.get(name, 1)
-    assert ("--provisioner URL" in result.err) == (name != "mail rules")
+    assert ("--provisioner URL" in (result.out if name == "doctor" else result.err)) == (name != "mail rules")
 
 
 @pytest.mark.parametrize("words", ["restart", "health", "session start x", "gateway serve"])

@@ -134,7 +134,7 @@ def test_history_lists_the_latest_in_and_out(alpha, beta):
     ids = [alpha.send("beta/manager"), beta.send("alpha/sol"), alpha.send("beta/manager")]
     *rows, more = alpha.ok("mail", "history", "--limit", 2).splitlines()
     assert [(row.split()[0], row.split()[-1]) for row in rows] == [(ids[1], "unread"), (ids[2], "held")]
-    assert more == "1 more; --limit 3 lists all"
+    assert more.startswith("next (1 older): ")
 
 
 def test_the_inbox_lists_50_and_its_work_does_not_grow_with_read_mail(alpha, beta):

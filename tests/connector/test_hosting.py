@@ -88,7 +88,8 @@ def test_the_sdk_is_imported_only_for_an_assistant(tmp_path):
         for path in ("/connector", "/machines/alpha", "/.well-known/oauth-authorization-server"):
             browser.get(path).raise_for_status()
         assert [post_to_mcp(provisioner.url, token).status_code for token in (None, "guess")] == [401, 401]
-        assert imported() == []
+        bots = [browser.client.post(path, data={"user": "bot"}) for path in ("/register", "/token", "/revoke")]
+        assert ([answer.status_code for answer in bots], imported()) == ([400, 401, 401], [])
         assert Assistant.with_token(provisioner).inbox() == []
         assert len(imported()) == 3
 
@@ -101,7 +102,7 @@ def test_without_the_sdk_the_operator_is_told_what_to_install(tmp_path):
         )
         started = json.loads(process.stdout.readline())
         provisioner.url, provisioner.setup_url = started["listening"], started["setup_url"]
-        answer = web_client(provisioner.url).post("/register", json={})
+        answer = web_client(provisioner.url).post("/register", json={"redirect_uris": []})
         assert answer.status_code == 501
         for text in (answer.text, Browser.logged_in(provisioner).get("/connector").text):
             assert ".[server,connector]" in text

@@ -91,15 +91,18 @@ def test_a_tunnel_machine_links_for_one_user(provisioner, taylor):
 
 
 def test_after_a_restore_its_mail_comes_again_and_a_lost_link_is_ended(provisioner, alpha, beta, assistant):
+    read_later = beta.send("assistant")
     provisioner.back_up()
     link_connector(provisioner, alpha)
+    after = [beta.send("assistant"), assistant.send("beta/manager")]
+    assistant.call("read")
     kept = beta.send("assistant")
     with provisioner.down():
         lost = alpha.send("assistant")
         provisioner.restore()
     beta.inbox()
     until(lambda: alpha.links() == ["beta"])
-    assert assistant.inbox() == [kept]
+    assert (assistant.inbox(), assistant.inbox(include_read=True)) == ([kept], [kept, *after[::-1], read_later])
     assert [(notice["kind"], notice["reply_to"]) for notice in alpha.get()] == [("notice", lost)]
     link_connector(provisioner, alpha)
     assert [kept, alpha.send("assistant")] == assistant.inbox()
@@ -121,6 +124,12 @@ def test_without_the_vault_key_mail_waits_and_a_reset_is_the_way_out(provisioner
     assert "provisioner connector list" in beta.error("link", "accept", offer["id"])["hint"]
     beta.ok("link", "accept", offer["id"], "--fingerprint", offer["fingerprint"])
     assert [beta.send("assistant")] == assistant.inbox()
+
+
+def test_a_reset_with_the_key_at_hand_ends_the_links_and_counts_what_was_unread(provisioner, beta, assistant):
+    assert [beta.send("assistant")] == assistant.inbox()
+    assert provisioner.json("connector", "reset") == {"unread": 1}
+    assert (beta.links(), assistant.inbox(include_read=True)) == (["alpha"], [])
 
 
 class Cheat:

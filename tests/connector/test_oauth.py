@@ -147,9 +147,12 @@ def test_each_kind_of_client_signs_in(provisioner, password):
     basic = OAuthClient(provisioner.url, token_endpoint_auth_method="client_secret_basic", scope="anything")
     basic.http.auth = (basic.id, basic.secret)
     code = basic.code(redirect_uri=None, resource=None, scope="claudeai")
-    assert basic.is_let_in(basic.redeem(code, client_id=None, client_secret=None, redirect_uri=None).json())
+    tokens = basic.redeem(code, client_id=None, client_secret=None, redirect_uri=None).json()
+    renewed = basic.post("/token", grant_type="refresh_token", refresh_token=tokens["refresh_token"], scope="claudeai")
+    assert (renewed.json()["scope"], basic.is_let_in(renewed.json())) == ("mail", True)
 
     uris = {"http://localhost/cb?app=1": "http://localhost:40123/cb?app=1", "cursor://mcp/cb": "cursor://mcp/cb"}
+    uris["https://Chat.example.org:443/cb"] = "https://Chat.example.org:443/cb"
     public = OAuthClient(provisioner.url, token_endpoint_auth_method="none", redirect_uris=list(uris))
     assert public.secret is None
     for uri in uris.values():
@@ -159,7 +162,7 @@ def test_each_kind_of_client_signs_in(provisioner, password):
 
 def test_a_registration_is_checked_and_bounded(provisioner, password):
     unsafe = ["http://chat.example.org/cb", "javascript:alert(1)", "https://a.example/#x", "https://me@a.example/"]
-    for uris in (*([uri] for uri in unsafe), [CALLBACK + "x" * 500], [CALLBACK] * 11):
+    for uris in (*([uri] for uri in unsafe), [CALLBACK + "x" * 500], [CALLBACK] * 11, None):
         assert fault(OAuthClient(provisioner.url, redirect_uris=uris).registered) == (400, "invalid_redirect_uri")
     assert fault(OAuthClient(provisioner.url, client_name="x" * limits.SMALL_BODY).registered)[0] == 413
     http = web_client(provisioner.url)

@@ -76,7 +76,7 @@ def test_an_assistant_signs_in_writes_to_an_agent_and_reads_the_reply(provisione
     assert assistant.inbox(include_read=True) == [reply["id"], sent["id"]]
 
     (token,) = provisioner.json("connector", "list")["tokens"]
-    assert (token["kind"], token["name"]) == ("oauth", "Chat <b>App</b> (a program on the browser's computer)")
+    assert (token["kind"], token["name"][:40]) == ("oauth", "Chat <b>App</b> (a program at 127.0.0.1:")
     provisioner.ok("connector", "revoke", token["id"][:8])
     assert len(pages) == 1
     assistant.inbox()
@@ -88,7 +88,7 @@ def test_a_three_way_thread(provisioner, alpha, beta, assistant):
     first = assistant.send("beta/manager", "Plan the release.")
     second = beta.json("mail", "reply", first, "--text", "I need sol for that.")["id"]
     brought_in = assistant.call("send", to="alpha/sol", text="Please help manager.", thread=second)
-    assert (brought_in["thread"], "uncopied" in brought_in) == (first, False)
+    assert (brought_in["thread"], brought_in["brought_in"], "uncopied" in brought_in) == (first, True, False)
     assert (alpha.inbox(), beta.inbox()) == ([brought_in["id"]], [first])
     between_agents = alpha.send("beta/manager", "I take the changelog.", "--thread", first)
     last = alpha.json("mail", "reply", brought_in["id"], "--text", "On it.")["id"]

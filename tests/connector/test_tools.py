@@ -40,7 +40,11 @@ def test_a_mistake_is_named_and_sends_nothing(beta, assistant):
     for tool, arguments, cause in [
         ("send", good | {"to": "manager"}, "MACHINE/AGENT"),
         ("send", good | {"to": "beta/mangaer"}, "beta has no agent named mangaer"),
-        ("ask", good | {"to": "assistant/chat"}, "no_link"),
+        ("ask", good | {"to": "assistant/chat"}, "your own address"),
+        ("send", {"text": "hi"}, "whom the mail is for"),
+        ("send", good | {"thread_id": own}, "but not thread_id"),
+        ("read", {"message_id": theirs}, "but not message_id"),
+        ("send", good | {"text": "ghp_" + "a" * 36}, "add allow_secret"),
         ("send", good | {"text": " \n"}, "empty"),
         ("send", good | {"text": "é" * (limits.TEXT_BYTES // 2) + "."}, "262,144 bytes"),
         ("send", good | {"thread": "0" * 20}, "no mail 00000000"),
@@ -54,7 +58,7 @@ def test_a_mistake_is_named_and_sends_nothing(beta, assistant):
     ]:
         assert cause in assistant.error(tool, **arguments)
     assert (beta.inbox(), assistant.inbox(include_read=True), assistant.inbox()) == ([own], [own, theirs], [theirs])
-    assert beta.error("mail", "send", "assistant/other", "--text", "hi")["code"] == "unknown_agent"
+    assert "assistant/chat" in beta.error("mail", "send", "assistant/other", "--text", "hi")["hint"]
 
 
 def test_a_text_that_looks_like_json_stays_a_text_and_half_a_character_is_refused(provisioner, beta, assistant):
@@ -94,17 +98,31 @@ def test_after_a_wait_in_vain_the_mail_is_on_its_way_and_status_goes_on_waiting(
         beta.get()
         answer = beta.send("assistant", "Yes.", "--thread", asked["id"])
         assert waiting.result()["answers"] == [answer]
-    follow_up = assistant.call("send", to="beta/manager", text="Ship it.", reply_to=answer)
+        assistant.call("read")
+        waiting = pool.submit(assistant.call, "status", id=asked["id"], wait_seconds=9999)
+        until(lambda: listeners(provisioner))
+        final = beta.json("mail", "reply", asked["id"], "--text", "And done.")["id"]
+        assert waiting.result()["next_step"] == f"Call read with id {final}."
+    follow_up = assistant.call("send", text="Ship it.", reply_to=answer)
     assert (follow_up["thread"], follow_up["answers"], beta.get()[0]["reply_to"]) == (asked["id"], [], answer)
 
 
-def test_an_answer_stays_unread_if_the_app_gave_up(provisioner, beta, assistant):
+def test_status_says_when_waiting_is_of_no_use(provisioner, beta, assistant):
+    asked = assistant.send("beta/manager")
+    beta.send("assistant", "An answer, in a thread of its own.")
+    assert "Call inbox" in assistant.call("status", id=asked)["next_step"]
+    assistant.call("read")
+    provisioner.ok("connector", "unlink", "beta")
+    assert "has ended" in assistant.call("status", id=asked)["next_step"]
+
+
+def test_a_wait_ends_when_the_app_gives_up_and_a_later_answer_stays_unread(provisioner, beta, assistant):
     token = provisioner.json("connector", "token", "raw")["token"]
     with pytest.raises(httpx.ReadTimeout):
         post_to_mcp(provisioner.url, token, "ask", timeout=0.2, to="beta/manager", text="Green?", wait_seconds=50)
     (question,) = until(beta.inbox)
-    answer = beta.json("mail", "reply", question, "--text", "Yes.")["id"]
     until(lambda: not listeners(provisioner))
+    answer = beta.json("mail", "reply", question, "--text", "Yes.")["id"]
     assert assistant.inbox() == [answer]
 
 
@@ -146,13 +164,37 @@ def test_unread_mail_outlasts_the_hold_and_the_rest_is_forgotten(provisioner, be
     assert provisioner.json("status")["concerns"] == []
 
 
-def test_its_mail_is_rationed_as_a_machines_is(provisioner, beta, assistant):
-    theirs = beta.send("assistant")
+def test_its_mail_is_rationed_but_its_copies_and_receipts_are_not(provisioner, alpha, beta, assistant):
+    link_connector(provisioner, alpha)
+    first = beta.send("assistant")
+    more = [beta.send("assistant", "more", "--thread", first) for _ in range(2)]
     provisioner.ok("limits", "posts_per_minute=1")
-    assistant.send("beta/manager")
+    last = assistant.send("alpha/sol", thread=first)
+    assert [m["id"] for m in alpha.json("mail", "thread", first)["messages"]] == [first, *more, last]
     assert "1 posts a minute" in assistant.error("send", to="beta/manager", text="again")
+    provisioner.ok("limits", "box_entries=1", "thread_per_ten_minutes=4")
     assistant.call("read")
-    assert beta.state(theirs) == "read"  # Its receipts are not.
+    assert beta.state(first) == "read"
+    assert "loop guard" in assistant.error("send", text="again", reply_to=first)
+
+
+def test_unread_mail_keeps_to_the_limits_of_a_box(provisioner, beta, assistant):
+    provisioner.ok("limits", "box_bytes=300000")
+    kept = beta.send("assistant", "x" * 100_000)
+    assert assistant.inbox() == [kept]
+    provisioner.advance(limits.HOLD + DAY)
+    provisioner.restart()
+    until(lambda: provisioner.query("SELECT max(bytes) FROM boxes")[0][0] < 100_000)
+    refused = beta.send("assistant", "x" * 100_000)
+    assert assistant.inbox() == [kept]
+    assert "the box of assistant is full" in beta.json("mail", "status", refused)["reason"]
+
+
+def test_attachments_are_named_and_no_reply_is_passed_on(beta, assistant):
+    (file := beta.home / "report.pdf").write_bytes(b"%PDF")
+    beta.send("assistant", "For the record.", "--attach", file, "--no-reply")
+    (mail,) = assistant.call("read")["messages"]
+    assert (mail["attachments"], mail["no_reply"], mail["state"]) == (["report.pdf"], True, "read")
 
 
 def test_a_participant_with_no_link_is_named(provisioner, alpha, beta, assistant):

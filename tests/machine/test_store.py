@@ -68,4 +68,5 @@ def test_a_store_of_the_first_schema_keeps_its_mail(provisioner, alpha, beta):
         first.commit()
     provisioner.kill()  # So it is not read again from the box.
     assert [(mail["id"], mail["text"]) for mail in beta.get()] == [(id, "kept")]
+    assert [mail["id"] for mail in beta.json("mail", "search", "kept")["messages"]] == [id]
     assert beta.query("PRAGMA user_version") == [(len(schema.STEPS),)]

@@ -118,10 +118,11 @@ def test_a_database_of_the_first_schema_opens_whole(tmp_path):
     path = tmp_path / "provisioner.sqlite3"
     with closing(sqlite3.connect(path)) as db:
         db.executescript(Path(__file__).with_name("schema-0001.sql").read_text())
-    before = query(path, "SELECT * FROM entries"), query(path, "SELECT id, may_ring_at FROM unread")
+    entries = f"SELECT {', '.join(column[1] for column in query(path, 'PRAGMA table_info(entries)'))} FROM entries"
+    before = query(path, entries), query(path, "SELECT id, may_ring_at FROM unread")
     doorbells = Shell(tmp_path).json("provisioner", "doorbell", "list", "--data", tmp_path)["doorbells"]
     assert [doorbell["state"] for doorbell in doorbells] == ["ready", "failing", "declined"]
-    assert (query(path, "SELECT * FROM entries"), query(path, "SELECT id, arrived_at FROM unread")) == before
+    assert (query(path, entries), query(path, "SELECT id, arrived_at FROM unread")) == before
     assert len(before[1]) == 2
 
 

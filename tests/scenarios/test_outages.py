@@ -181,7 +181,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(alpha, bet
     incoming = alpha.send("beta/manager", "x" * 100_000)
     script = """
         mount -t tmpfs -o size=2m small "$1"; cp -a "$HOME/." "$1"; HOME=$1
-        files() { find "$HOME" -type f ! -name lock ! -name filler -exec cksum {} + | sort; }
+        files() { find "$HOME" -type f ! -name lock ! -name filler ! -name events.jsonl -exec cksum {} + | sort; }
         before=$(files); cat /dev/zero > "$HOME/filler" 2> /dev/null
         "$2" mail inbox --json
         "$2" mail send alpha/sol --text hi --json

@@ -65,10 +65,10 @@ def test_arbitrary_bytes_are_malformed(data):
 
 
 def test_the_signature_covers_even_the_fields_that_are_ignored():
-    assert Route.of(with_route(SEALED, quiet=True)) == MAIL.route
+    assert Route.of(with_route(SEALED, novelty=True)) == MAIL.route
     with pytest.raises(Malformed, match="signature"):
-        unseal(with_route(SEALED, quiet=True), BETA.keys)
-    from_a_later_build = items.parse(with_route(MAIL.signed, quiet=True))
+        unseal(with_route(SEALED, novelty=True), BETA.keys)
+    from_a_later_build = items.parse(with_route(MAIL.signed, novelty=True))
     assert unseal(seal(from_a_later_build, ALPHA.keys), BETA.keys).text == "the launch code"
 
 

@@ -27,7 +27,8 @@ def lack_of_sdk() -> errors.MissingExtra | None:
         return None
     return errors.MissingExtra(
         "No assistant can connect yet: the provisioner lacks the mcp package.",
-        "With Python 3.11 or later, in a checkout of agentwatch, run: pip install '.[server,connector]'",
+        "With Python 3.11 or later, in a checkout of agentwatch, run pip install '.[server,connector]', "
+        "then restart the provisioner.",
     )
 
 

@@ -20,9 +20,9 @@ _NOT_AN_APP = ("about", "blob", "data", "file", "ftp", "javascript", "vbscript",
 
 
 def register(db: Connection, id: str, name: str, redirect_uris: Sequence[str], secret: str | None, now: int) -> None:
-    if len(redirect_uris) > limits.REDIRECT_URIS or not all(map(_is_safe, redirect_uris)):
+    if not 0 < len(redirect_uris) <= limits.REDIRECT_URIS or not all(map(_is_safe, redirect_uris)):
         raise errors.Usage(
-            f"Give up to {limits.REDIRECT_URIS} redirect addresses of up to {limits.REDIRECT_CHARS} characters.",
+            f"Give 1 to {limits.REDIRECT_URIS} redirect addresses of up to {limits.REDIRECT_CHARS} characters.",
             "Each is https, http on loopback, or an app's own scheme, with no user name and no fragment.",
         )
     row = {"id": id, "name": one_line(name) or "An assistant", "redirect_uris": " ".join(redirect_uris)}
@@ -37,6 +37,10 @@ def find(db: Connection, id: str) -> Record | None:
     return db.execute(select(clients).filter_by(id=id)).first() if _ID.fullmatch(id) else None
 
 
+def exist(db: Connection) -> bool:
+    return db.execute(select(clients.c.id).limit(1)).first() is not None
+
+
 def authenticated(db: Connection, id: str, secret: str) -> Record | None:
     client = find(db, id)
     if client is None or (client.secret and not hmac.compare_digest(client.secret, passes.digest_of(secret))):
@@ -49,7 +53,7 @@ def redirect_uri(client: Record, asked: str | None) -> str | None:
     registered: list[str] = client.redirect_uris.split()
     if asked is None:
         return registered[0] if len(registered) == 1 else None
-    return asked if _is_safe(asked) and _without_own_port(asked) in map(_without_own_port, registered) else None
+    return asked if _is_safe(asked) and _comparable(asked) in map(_comparable, registered) else None
 
 
 def destination(uri: str) -> str:
@@ -57,7 +61,7 @@ def destination(uri: str) -> str:
     url = urlsplit(uri)
     if url.scheme not in ("http", "https"):
         return f"the app that opens {url.scheme}: links"
-    return "a program on the browser's computer" if is_loopback(url.hostname or "") else url.netloc
+    return f"a program at {url.netloc}, on the browser's computer" if is_loopback(url.hostname or "") else url.netloc
 
 
 def one_line(name: str) -> str:
@@ -78,6 +82,8 @@ def _is_safe(uri: str) -> bool:
     return url.scheme not in ("", *_NOT_AN_APP)
 
 
-def _without_own_port(uri: str) -> str:
+def _comparable(uri: str) -> tuple[object, ...]:
+    """Registering has put the host into lower case, and left out a port that goes without saying."""
     url = urlsplit(uri)
-    return url._replace(netloc=url.hostname or "").geturl() if is_loopback(url.hostname or "") else uri
+    is_any_port = is_loopback(url.hostname or "") or (url.scheme, url.port) == ("https", 443)
+    return url.scheme, url.hostname, None if is_any_port else url.port, url.path or "/", url.query

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select, update
 
 from agentwatch import limits, logs
 from agentwatch.errors import Malformed, NoLink
-from agentwatch.provisioner import boxes, machines, rings
+from agentwatch.provisioner import boxes, machines, rings, settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.storage import tables
@@ -23,9 +23,6 @@ from agentwatch.wire.items import Draft, Item, Party, unseal
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import Route
-
-# The ids for each receipt: by its recipient, its link and its state.
-_Owed = dict[tuple[Party, str | None, str], list[str]]
 
 _IS_ITS_BOX = tables.boxes.c.fingerprint == assistant_keys.c.fingerprint
 
@@ -48,71 +45,97 @@ def caught_up(database: Database, db: Connection, vault: Vault, now: int) -> Ite
 
 
 def mark_read(me: Assistant, ids: Iterable[str]) -> None:
-    owed: _Owed = defaultdict(list)
+    owed = _Receipts()
     for message in filter(None, (messages.one(me.db, id) for id in ids)):
         if messages.mark_read(me.db, message.id) and message.folder == messages.IN:
             link = links.with_machine(me.db, Address.of(message.sender).machine).get(message.link)
-            assert link is not None
-            owed[link.party(), link.id, routes.READ].append(message.id)
-    _send_receipts(me, owed)
+            if link:  # A restore may have lost it.
+                owed.add(link.party(), link.id, message.id, routes.READ)
+    owed.send(me)
 
 
 def _read_box(me: Assistant) -> None:
     number = me.db.scalar(select(assistant_keys.c.taken_through))
     if number is None:
         return
-    owed: _Owed = defaultdict(list)
+    taking = _Taking(me)
     while entries := boxes.page(me.db, machines.box_of(me.db, me.keys.public), Cursor(number, ""), me.now)[0]:
         for entry in entries:
             if entry.bounce:
                 messages.refuse(me.db, (entry.bounce.id,), entry.bounce.reason.code)
             elif entry.item:
-                _take(me, entry.item, owed)
+                taking.take(entry.item)
         number = entries[-1].cursor.number
-    _send_receipts(me, owed)
+    taking.owed.send(me)
     messages.expire(me.db, me.now)
     rings.settle(me.db, me.now, unread.c.machine == ASSISTANT)  # Nothing rings for it, and it can no longer expire.
 
 
-def _take(me: Assistant, sealed: bytes, owed: _Owed) -> None:
-    """An item that cannot be believed is left in the box, and blocks nothing."""
-    route = Route.of(sealed)  # It was read once already, to put the item into the box.
-    if route.sender.machine == ASSISTANT:
-        return
-    try:
-        item = unseal(sealed, me.keys)
-        sender = Party(Address(route.sender.machine), item.sender_keys)
-        try:
-            admit(item, me.party, links.with_machine(me.db, route.sender.machine), me.now)
-        except NoLink:
-            if route.type == routes.MAIL:
-                owed[sender, route.link, routes.REFUSED].append(route.id)
+class _Receipts:
+    def __init__(self) -> None:
+        self._ids: dict[tuple[Party, str | None, str, Reason | None], list[str]] = defaultdict(list)
+
+    def add(self, to: Party, link: str | None, id: str, state: str, reason: Reason | None = None) -> None:
+        self._ids[to, link, state, reason].append(id)
+
+    def send(self, me: Assistant) -> None:
+        for (to, link, state, reason), ids in self._ids.items():
+            body: Json = {"reason": reason.to_json()} if reason else {}
+            for start in range(0, len(ids), limits.RECEIPT_IDS):
+                named = tuple(ids[start : start + limits.RECEIPT_IDS])
+                me.post(Draft(routes.RECEIPT, to, link=link, state=state, ids=named, body=body))
+
+
+class _Taking:
+    def __init__(self, me: Assistant) -> None:
+        self._me, self.owed = me, _Receipts()
+        self._unread: dict[str, tuple[int, int]] = {}  # By machine: how many mails, and their bytes.
+
+    def take(self, sealed: bytes) -> None:
+        """An item that cannot be believed is left in the box, and blocks nothing."""
+        me, route = self._me, Route.of(sealed)  # It was read once already, to put the item into the box.
+        if route.sender.machine == ASSISTANT:
             return
-        _apply(me, item, sealed)
+        try:
+            item = unseal(sealed, me.keys)
+            if (refusal := self._refusal(item, len(sealed))) is None:
+                self._apply(item, sealed)
+        except Malformed as fault:
+            logs.warning("bad_item", sender=route.sender.machine, id=route.id, fault=fault.message)
+            return
         if route.type == routes.MAIL:
-            owed[sender, route.link, routes.DELIVERED].append(route.id)
-    except Malformed as fault:
-        logs.warning("bad_item", sender=route.sender.machine, id=route.id, fault=fault.message)
+            sender = Party(Address(route.sender.machine), item.sender_keys)
+            self.owed.add(sender, route.link, route.id, routes.REFUSED if refusal else routes.DELIVERED, refusal)
 
+    def _refusal(self, item: Item, size: int) -> Reason | None:
+        me, machine = self._me, item.route.sender.machine
+        try:
+            admit(item, me.party, links.with_machine(me.db, machine), me.now)
+        except NoLink:
+            return Reason("no_link")
+        if item.route.type != routes.MAIL or messages.one(me.db, item.route.id):
+            return None
+        # Unread mail outlasts the box, so it keeps to the box's limits here too.
+        if machine not in self._unread:
+            self._unread[machine] = messages.unread_from(me.db, machine)
+        (count, total), quotas = self._unread[machine], settings.quotas(me.db)
+        if 2 * (count + 1) > quotas.box_entries:
+            return Reason("box_entries", quotas.box_entries)
+        if 2 * (total + size) > quotas.box_bytes:
+            return Reason("box_bytes", quotas.box_bytes)
+        self._unread[machine] = count + 1, total + size
+        return None
 
-def _apply(me: Assistant, item: Item, sealed: bytes) -> None:
-    route = item.route
-    if route.type in routes.LETTERS:
-        if route.recipient != CHAT:
-            raise Malformed("the assistant has no such agent")
-        messages.keep(me, item, sealed, messages.IN if route.type == routes.MAIL else messages.COPY)
-    elif route.type == routes.STATEMENT:
-        links.take_statement(me, item)
-    elif route.type == routes.RECEIPT and route.state == routes.REFUSED:
-        messages.refuse(me.db, route.ids, Reason.from_json(item.body.child("reason")).code, route.link)
-    elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:
-        # It takes no read receipts. But a machine that pulls and reads in one command sends no other.
-        messages.confirm(me.db, route.ids, route.link)
-
-
-def _send_receipts(me: Assistant, owed: _Owed) -> None:
-    for (to, link, state), ids in owed.items():
-        body: Json = {"reason": Reason("no_link").to_json()} if state == routes.REFUSED else {}
-        for start in range(0, len(ids), limits.RECEIPT_IDS):
-            named = tuple(ids[start : start + limits.RECEIPT_IDS])
-            me.post(Draft(routes.RECEIPT, to, link=link, state=state, ids=named, body=body))
+    def _apply(self, item: Item, sealed: bytes) -> None:
+        me, route = self._me, item.route
+        if route.type in routes.LETTERS:
+            if route.recipient != CHAT:
+                raise Malformed("the assistant has no such agent")
+            messages.keep(me, item, sealed, messages.IN if route.type == routes.MAIL else messages.COPY)
+        elif route.type == routes.STATEMENT:
+            links.take_statement(me, item)
+        elif route.type == routes.RECEIPT and route.state == routes.REFUSED:
+            messages.refuse(me.db, route.ids, Reason.from_json(item.body.child("reason")).code, route.link)
+        elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:
+            # It takes no read receipts. But a machine that pulls and reads in one command sends no other.
+            messages.confirm(me.db, route.ids, route.link)

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 
 from agentwatch import errors, limits
 from agentwatch.provisioner import audit, machines
-from agentwatch.provisioner.assistant.party import Assistant, fingerprint
+from agentwatch.provisioner.assistant.party import Assistant, fingerprint, forget
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.tables import assistant_links, assistant_mail
@@ -75,13 +75,24 @@ def remove(me: Assistant, name: str, by: Actor) -> list[Link]:
     return ended
 
 
+def reset(me: Assistant, by: Actor, *, has_keys: bool) -> int:
+    """Start afresh, and return how many unread mails are gone. Without its keys, it cannot tell the machines."""
+    for link in live(me.db, me.now) if has_keys else ():
+        _end(me, link)
+    unread = me.db.execute(select(func.count()).where(assistant_mail.c.is_unread)).scalar_one()
+    detail = f"ended the assistant connector's key {forget(me.db, me.now)}, its links and its mail"
+    audit.record(me.db, by, "connector.reset", None, detail)
+    return unread
+
+
 def take_statement(me: Assistant, item: Item) -> None:
     """One for an unknown link means that a restore lost it. Its machine is told, or its mail would wait in vain."""
     route = item.route
     known = with_machine(me.db, route.sender.machine)
+    ended_lately = [link for link in known if link.joined and (link.removed_at or 0) > me.now - limits.HOLD]
     if known.get(route.link):
         _apply(me, item)
-    elif route.link and len(list(known)) < limits.LOST_LINKS and not _is_taken(me.db, route.link):
+    elif route.link and len(ended_lately) < limits.LOST_LINKS and not _is_taken(me.db, route.link):
         offer_hash, theirs = item.body.text("offer"), Side.from_json(item.body)
         lost = Link(route.link, route.sender.machine, item.sender_keys, route.recipient_key, offer_hash, me.now)
         _store(me.db, lost := replace(lost, mine=Side(), theirs=theirs, removed_at=me.now))
@@ -97,7 +108,7 @@ def _end(me: Assistant, link: Link) -> None:
 
 
 def _sign(me: Assistant, draft: Draft) -> Link:
-    item, _, verdict = me.post(draft)
+    ((item, _, verdict),) = me.post(draft)
     if verdict.reason and draft.type == OFFER:  # A removal holds here, even if its machine cannot be told.
         raise verdict.reason.error(draft.to.address)
     return _apply(me, item)

@@ -92,6 +92,13 @@ def unread(db: Connection, limit: int) -> tuple[list[Record], int]:
     return _page(db, _mail.is_unread, _mail.seq.asc(), limit)
 
 
+def unread_from(db: Connection, sender: str) -> tuple[int, int]:
+    """How many mails of a machine or an agent are unread, and their sealed bytes."""
+    query = select(func.count(), func.sum(func.length(_mail.item))).where(_mail.is_unread, _mail.folder == IN)
+    count, size = db.execute(query.where((_mail.sender + "/").startswith(f"{sender}/"))).one()
+    return count, int(size or 0)
+
+
 def latest(db: Connection, limit: int) -> tuple[list[Record], int]:
     """In and out, the newest first, and how many more there are."""
     return _page(db, _mail.folder != COPY, _mail.seq.desc(), limit)

@@ -1,13 +1,16 @@
 """Sending as the assistant: the mail and its silent copies, in one transaction."""
 
 import secrets
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from agentwatch import errors, limits
+from agentwatch.provisioner import settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.storage.database import Record
-from agentwatch.wire.fields import UNICODE
+from agentwatch.wire import guards
 from agentwatch.wire.ids import NONCE_BYTES, seed_of
 from agentwatch.wire.items import Draft
 from agentwatch.wire.names import CHAT, Address
@@ -15,24 +18,31 @@ from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import COPY, MAIL
 from agentwatch.wire.threads import Letter, Place, copy_body, participants_with, read_mail
 
+_COPIES_AT_ONCE = 100  # Even of the longest texts, that is 25 MiB.
+
 
 class Sent(NamedTuple):
     mail: Record
+    is_brought_in: bool  # Its recipient is new to the thread, and got copies of all of it.
     uncopied: list[Address]  # Participants who did not get their copies.
 
 
-def send(me: Assistant, to: Address, text: str, thread: str | None, reply_to: str | None) -> Sent:
-    """`thread` and `reply_to` are ids, or their starts."""
+def send(me: Assistant, named: Address | None, text: str, thread: str | None, reply_to: str | None) -> Sent:
+    """`thread` and `reply_to` are ids, or their starts. A reply need not name its recipient."""
     _check(text)
+    answered = messages.require(me.db, reply_to) if reply_to else None
+    to = named or _sender_of(answered)
     link = links.for_mail(me.db, me.now, to.machine)
     if link is None:
         raise _no_link(me, to.machine)
-    answered = messages.require(me.db, reply_to) if reply_to else None
     earlier = _joined_thread(me, thread, answered)
+    if earlier:
+        most = guards.LoopLimits.of(settings.quotas(me.db))
+        guards.refuse_loop(earlier[0].thread, (message.sent_at for message in messages.shared(earlier)), most, me.now)
     present, nonce = messages.participants(earlier), secrets.token_bytes(NONCE_BYTES)
     secret = messages.opened(me, earlier[0]).place.secret if earlier else seed_of(me.keys.public.raw, nonce)
     place = Place(secret, participants_with(present, CHAT, to), answered.id if answered else None)
-    item, sealed, verdict = me.post(
+    ((item, sealed, verdict),) = me.post(
         Draft(
             MAIL,
             link.party(to.agent),
@@ -49,17 +59,22 @@ def send(me: Assistant, to: Address, text: str, thread: str | None, reply_to: st
     messages.keep(me, item, sealed, messages.OUT)
 
     letter = read_mail(item)
-    uncopied = [other for other in place.participants if other not in (CHAT, to) and not _copy(me, letter, other)]
-    if to not in present and not all(_copy(me, messages.opened(me, m), to) for m in messages.shared(earlier)):
+    uncopied = [other for other in place.participants if other not in (CHAT, to) and not _copy(me, [letter], other)]
+    is_brought_in = bool(earlier) and to not in present
+    if is_brought_in and not _copy(me, (messages.opened(me, message) for message in messages.shared(earlier)), to):
         uncopied.append(to)
-    return Sent(messages.require(me.db, letter.id), uncopied)
+    return Sent(messages.require(me.db, letter.id), is_brought_in, uncopied)
+
+
+def _sender_of(answered: Record | None) -> Address:
+    if answered is None or answered.folder != messages.IN:
+        raise errors.Usage("Nothing says whom the mail is for.", "Give to, or as reply_to a mail that came to you.")
+    return Address.of(answered.sender)
 
 
 def _check(text: str) -> None:
     if not text.strip():
         raise errors.BadText("The text is empty.", "Say what the agent should know or do.")
-    if not UNICODE.fullmatch(text):
-        raise errors.BadText("The text holds half of a surrogate pair.", "Send valid Unicode.")
     if len(text.encode()) > limits.TEXT_BYTES:
         raise errors.TooLarge(f"The text is longer than the limit of {limits.TEXT_BYTES:,} bytes.", "Split it.")
 
@@ -76,15 +91,22 @@ def _joined_thread(me: Assistant, prefix: str | None, answered: Record | None) -
     return earlier
 
 
-def _copy(me: Assistant, letter: Letter, to: Address) -> bool:
+def _copy(me: Assistant, letters: Iterable[Letter], to: Address) -> bool:
+    """Return whether all of them went."""
     link = links.for_mail(me.db, me.now, to.machine)
     if link is None:
         return False
-    draft = Draft(COPY, link.party(to.agent), agent=CHAT.agent, link=link.id, body=copy_body(letter), text=letter.text)
-    return me.post(draft).verdict.reason is None
+    party = link.party(to.agent)
+    drafts = (Draft(COPY, party, CHAT.agent, link.id, body=copy_body(each), text=each.text) for each in letters)
+    while batch := list(islice(drafts, _COPIES_AT_ONCE)):
+        if any(posted.verdict.reason for posted in me.post(*batch)):
+            return False
+    return True
 
 
 def _no_link(me: Assistant, name: str) -> errors.AgentwatchError:
+    if name == CHAT.machine:
+        return errors.OwnAgent(f"{CHAT} is your own address.", "Choose one from the list of agents.")
     present = links.live(me.db, me.now, name)
     if any(link.joined for link in present):
         return errors.NoGrant(f"{name} takes no mail from you.", "Its operator can allow it on its Links page.")

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agentwatch import errors, limits, logs
-from agentwatch.provisioner import boxes, exchange, machines, presence, registrations, settings
+from agentwatch.provisioner import attachments, boxes, exchange, machines, presence, registrations, settings
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.posts import Taken
 from agentwatch.provisioner.service.polls import Polls
@@ -24,12 +24,13 @@ from agentwatch.version import VERSION
 from agentwatch.web import bodies
 from agentwatch.web.clients import client_of
 from agentwatch.wire import requests
-from agentwatch.wire.encoding import Json, to_json
+from agentwatch.wire.encoding import Json, to_base64, to_json
 from agentwatch.wire.exchange import Ask, Cursor
 from agentwatch.wire.fields import WORD, Fields
-from agentwatch.wire.ids import TOKEN
+from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import AGENT, GATEWAY, MACHINE, Address
+from agentwatch.wire.uploads import Piece
 
 # Any other error is the provisioner's own trouble.
 _STATUS: dict[type[errors.AgentwatchError], int] = {
@@ -55,7 +56,7 @@ class Api:
         self._writer, self._clock, self._polls, self._ringer = parts.writer, parts.clock, polls, ringer
         self._identity = ""
         self._asking: asyncio.Task[str] | None = None
-        self._large_bodies: Counter[str] = Counter()  # Those that are being read, by fingerprint.
+        self._large_bodies: Counter[tuple[str, str]] = Counter()  # Those that are being read, by key and route.
 
     def routes(self) -> list[Route]:
         table: list[tuple[str, str, Handler]] = [
@@ -64,6 +65,8 @@ class Api:
             ("POST", "/v1/register", self._register),
             ("POST", "/v1/exchange", self._exchange),
             ("POST", "/v1/wait", self._wait),
+            ("POST", "/v1/upload", self._upload),
+            ("POST", "/v1/download", self._download),
         ]
         return [Route(path, partial(self._respond, handler), methods=[method]) for method, path, handler in table]
 
@@ -129,28 +132,52 @@ class Api:
                 )
         return {"due": is_due_now or await self._writer.read(is_due)}
 
-    async def _signed(self, request: Request) -> tuple[PublicKeys, Fields]:
+    async def _upload(self, request: Request) -> Json:
+        keys, fields = await self._signed(request, limits.UPLOADS_AT_ONCE)
+        piece, machine = (
+            Piece.from_json(fields),
+            (await self._writer.read(lambda db: machines.box_of(db, keys))).machine,
+        )
+        progress = await self._writer.write(
+            lambda db: attachments.take(db, machines.box_of(db, keys), piece, self._clock()), {machine}
+        )
+        return progress.to_json()
+
+    async def _download(self, request: Request) -> Json:
+        keys, fields = await self._signed(request)
+        wanted = fields.text("owner", FINGERPRINT), fields.text("id", ID), fields.number("number")
+
+        def fetch(db: Connection) -> bytes | None:
+            machines.box_of(db, keys)
+            return attachments.chunk(db, *wanted, self._clock())
+
+        chunk = await self._writer.read(fetch)
+        return {"chunk": chunk and to_base64(chunk)}
+
+    async def _signed(self, request: Request, at_once: int = limits.LARGE_BODIES) -> tuple[PublicKeys, Fields]:
         most = limits.BODY_BYTES if requests.DIGEST in request.headers else limits.SMALL_BODY
         bodies.refuse_past(request, most)
         if requests.audience(request.headers) not in (None, self._identity):
             await self._ask_who_we_are()  # This is the first request, or a restore has changed the answer.
         query = request.scope["query_string"].decode("latin-1")
         head = requests.Request(request.method, request.scope["path"] + (query and f"?{query}"))
-        body = await (self._large_body(request, head) if most > limits.SMALL_BODY else bodies.read(request, most))
+        is_large = most > limits.SMALL_BODY
+        body = await (self._large_body(request, head, at_once) if is_large else bodies.read(request, most))
         keys = requests.verify(head._replace(body=body), request.headers, self._identity, self._clock())
         return keys, Fields.parse(body)
 
-    async def _large_body(self, request: Request, head: requests.Request) -> bytes:
+    async def _large_body(self, request: Request, head: requests.Request, at_once: int) -> bytes:
         """It is read only from a registered key, which has proven itself first."""
         keys = requests.verify_head(head, request.headers, self._identity, self._clock())
         await self._writer.read(lambda db: machines.box_of(db, keys))
-        if self._large_bodies[keys.fingerprint] >= limits.LARGE_BODIES:
-            raise errors.RateLimited(f"This key is sending {limits.LARGE_BODIES} large requests already.")
-        self._large_bodies[keys.fingerprint] += 1
+        counted = keys.fingerprint, request.scope["path"]
+        if self._large_bodies[counted] >= at_once:
+            raise errors.RateLimited(f"This key is sending {at_once} large requests already.")
+        self._large_bodies[counted] += 1
         try:
             return await bodies.read(request, limits.BODY_BYTES)
         finally:
-            self._large_bodies -= Counter([keys.fingerprint])
+            self._large_bodies -= Counter([counted])
 
     async def _ask_who_we_are(self) -> str:
         """Anyone can cause this, so all who ask at one time share one read."""

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from sqlalchemy import Connection
 
 from agentwatch import logs
-from agentwatch.provisioner import alerts, boxes, logins, passes, presence, rings, traffic
+from agentwatch.provisioner import alerts, attachments, boxes, logins, passes, presence, rings, traffic
 from agentwatch.provisioner.assistant import messages, sign_ins
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
@@ -59,7 +59,7 @@ def sweep(db: Connection, now: int) -> bool:
     """Delete what has expired. Return whether more may be left."""
     for module in (presence, rings, traffic, passes, logins, sign_ins, messages):
         module.sweep(db, now)
-    return boxes.sweep(db, now)
+    return boxes.sweep(db, now) | attachments.sweep(db, now)
 
 
 async def forever(step: Callable[[], Awaitable[None]]) -> None:

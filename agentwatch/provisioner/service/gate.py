@@ -19,7 +19,7 @@ from agentwatch.wire import requests
 from agentwatch.wire.encoding import to_json
 
 # A stranger at the same address must not be able to stop a machine's mail, or make a balancer drop this process.
-_SIGNED_ROUTES = ("/v1/exchange", "/v1/wait")
+_SIGNED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/upload", "/v1/download")
 _HEALTH = "/healthz"
 
 

@@ -19,7 +19,8 @@ from agentwatch.provisioner.storage import tables
 from agentwatch.times import SECOND
 from agentwatch.web.clients import bearer_token
 
-_NAMED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/register", "/v1/provisioner", "/healthz", "/metrics", "/mcp")
+_API = ("exchange", "wait", "upload", "download", "register", "provisioner")
+_NAMED_ROUTES = (*(f"/v1/{name}" for name in _API), "/healthz", "/metrics", "/mcp")
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 

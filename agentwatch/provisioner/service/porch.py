@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentwatch import errors, limits, logs
 from agentwatch.provisioner import passes, settings
-from agentwatch.provisioner.assistant import addresses, sign_ins
+from agentwatch.provisioner.assistant import addresses, clients, sign_ins
 from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.parts import Parts
 from agentwatch.times import MINUTE
@@ -54,6 +54,8 @@ class Porch:
             if path == addresses.MCP and (refusal := await self._refusal(request)):
                 return await refusal(scope, receive, send)
             body = await bodies.read(request, limits.BODY_BYTES if path == addresses.MCP else limits.SMALL_BODY)
+            if self._connector is None and (refusal := await self._needless(path, body)):
+                return await refusal(scope, receive, send)
             connector = await self._loaded()
             return await connector({**scope, "path": path}, _replaying(body, receive), send)
         except ClientDisconnect:
@@ -76,6 +78,14 @@ class Porch:
             return _error(401, "invalid_token", f"{words} Sign in, or make one on the dashboard.", challenge)
         if abs(now - (sign_in.used_at or 0)) >= _USE_PRECISION:
             await writer.write(lambda db: sign_ins.note_use(db, sign_in.id, now), {ASSISTANT})
+        return None
+
+    async def _needless(self, path: str, body: bytes) -> Response | None:
+        """Bots post to /register and /token on any host."""
+        if path == addresses.REGISTER and b'"redirect_uris"' not in body:
+            return _error(400, "invalid_client_metadata", "It names no redirect_uris.")
+        if path in (addresses.TOKEN, addresses.REVOKE) and not await self._parts.writer.read(clients.exist):
+            return _error(401, "invalid_client", "No client is registered.")
         return None
 
     async def _loaded(self) -> ASGIApp:

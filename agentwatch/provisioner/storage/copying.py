@@ -1,16 +1,18 @@
 """All of one database into another, of either kind. Backups, restores and moves are made of this."""
 
-from sqlalchemy import Connection, delete, insert, select
+from collections.abc import Collection
+
+from sqlalchemy import Connection, Table, delete, insert, select
 
 from agentwatch.provisioner.storage import tables
 
-_ROWS = 200  # At a time. Even of the largest items, that is 64 MB.
+_ROWS = 100  # At a time. Even of an attachment's chunks, that is 50 MiB.
 
 
-def replace_all(source: Connection, target: Connection) -> int:
+def replace_all(source: Connection, target: Connection, but: Collection[Table] = ()) -> int:
     """Make the target's rows those of the source, and return how many there are."""
     count = 0
-    for table in tables.metadata.sorted_tables:
+    for table in (table for table in tables.metadata.sorted_tables if table not in but):
         target.execute(delete(table))
         # The target numbers these rows itself, in the same order, so that its own counter stays ahead of them.
         columns = [column for column in table.columns if column.name != "seq"]

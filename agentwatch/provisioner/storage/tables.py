@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -91,9 +91,30 @@ entries = Table(
     Column("size", Integer, nullable=False),
     Column("keep_until", BigInteger, nullable=False),
     Column("item", LargeBinary),
+    Column("attached", Integer, nullable=False),  # Bytes that the box is charged for besides.
     Index("entries_by_item", "box", "sender", "item_id"),
     Index("entries_by_expiry", "keep_until"),
     Index("entries_by_link", "link"),
+)
+
+attachments = Table(
+    "attachments",
+    metadata,
+    Column("owner", Text, primary_key=True),  # A fingerprint.
+    Column("id", Text, primary_key=True),
+    Column("bytes", Integer, nullable=False),
+    Column("chunks", Integer, nullable=False),  # How many have come.
+    Column("keep_until", BigInteger, nullable=False),
+    Index("attachments_by_expiry", "keep_until"),
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 # Which keys have signed which link, as far as the routes of their statements show.
@@ -123,6 +144,7 @@ unread = Table(
     Column("rung", Boolean, nullable=False),
     Column("named", Boolean, nullable=False),  # A ring has named it, and not only counted it.
     Column("expires_at", BigInteger, nullable=False),
+    Column("is_quiet", Boolean, nullable=False),
     Index("unread_by_agent", "machine", "agent", "rung", "may_ring_at"),
     Index("unread_by_id", "sender_key", "id"),
     Index("unread_by_expiry", "expires_at"),

@@ -1,0 +1,120 @@
+"""The checks of an open machine. They make an exchange, as any command does."""
+
+import shutil
+from collections.abc import Iterator
+
+from agentwatch import errors, limits
+from agentwatch.cli.console import counted
+from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding, Report
+from agentwatch.machine import exchange, linking, outbox
+from agentwatch.machine.client import Client
+from agentwatch.machine.exchange import Findings
+from agentwatch.machine.machine import Machine
+from agentwatch.times import in_words, rfc3339
+from agentwatch.wire import grants
+from agentwatch.wire.names import ASSISTANT
+
+_LITTLE_ROOM = 2 * limits.ATTACHED_BYTES
+
+
+def examine(report: Report, machine: Machine, client: Client) -> None:
+    machine.store.verify()  # Nothing is written to a store that fails this.
+    report.run("store", _store, machine)
+    findings, url = Findings(doorbells={}), machine.settings.provisioner
+    try:
+        _exchange(machine, client, findings)
+    except errors.Unreachable as error:
+        report.add_error("provisioner", error)
+    except (errors.NotRegistered, errors.Revoked) as error:
+        report.run("provisioner", lambda: [Finding(OK, f"{url} answers.")])
+        report.add_error("registration", error)
+    else:
+        report.run("provisioner", _provisioner, url, findings)
+        report.run("registration", lambda: [Finding(OK, f"{machine.name}, with the key {machine.fingerprint}.")])
+        report.run("clock", _clock, machine)
+        report.run("links", _links, machine, findings)
+        report.run("doorbells", _doorbells, machine, findings)
+    report.run("outbox", _outbox, machine, findings)
+    report.run("set_aside", _set_aside, machine)
+
+
+def _exchange(machine: Machine, client: Client, findings: Findings) -> None:
+    exchange.sync(machine, client, findings)
+    names = tuple({link.machine: link for link in machine.links.standing()})
+    for start in range(0, len(names), limits.LOOKUPS):
+        exchange.sync(machine, client, findings, keys_of=names[start : start + limits.LOOKUPS])
+
+
+def _store(machine: Machine) -> Iterator[Finding]:
+    path = machine.home.store
+    if (free := shutil.disk_usage(path).free) < _LITTLE_ROOM:
+        fix = "Free some space. To delete old mail: agentwatch mail prune --older-than 30d --all-agents"
+        yield Finding(WARNING, f"The disk of {path} has {free:,} bytes free.", fix)
+    held = counted(machine.store.value("SELECT count(*) FROM messages"), "message")
+    yield Finding(OK, f"{held} in {path.stat().st_size:,} bytes.")
+
+
+def _provisioner(url: str, findings: Findings) -> Iterator[Finding]:
+    if findings.moved_to:
+        fix = "Let this machine reach the new address, and its next command switches. Export any identity again."
+        yield Finding(WARNING, f"It is giving up {url} for {findings.moved_to}.", fix)
+    yield Finding(OK, f"{url} answers.")
+
+
+def _clock(machine: Machine) -> Iterator[Finding]:
+    offset = machine.clock.offset
+    if abs(offset) > limits.CLOCK_SKEW:
+        detail = f"It is {in_words(abs(offset))} {'behind' if offset > 0 else 'ahead of'} the provisioner's."
+        yield Finding(WARNING, detail, "Mail corrects for that, but TLS does not. Set the clock, as with NTP.")
+    yield Finding(OK, "It agrees with the provisioner's.")
+
+
+def _links(machine: Machine, findings: Findings) -> Iterator[Finding]:
+    standing = machine.links.standing()
+    for link in standing:
+        name, registered = link.machine, findings.keys.get(link.machine)
+        if registered is None and name != ASSISTANT:
+            yield Finding(PROBLEM, f"{name} is no longer registered.", f"agentwatch link remove {link.id}")
+        elif registered not in (None, link.keys):
+            fix = f"Get its fingerprint from its operator, then: {linking.start(machine, name)} --fingerprint FP"
+            yield Finding(PROBLEM, f"{name} has a new key, which ended the link.", fix)
+        elif grants.MAIL not in link.holds:
+            fix = f"agentwatch link request {link.address} {grants.MAIL}"
+            yield Finding(WARNING, f"{link.address} takes no mail from this machine.", fix)
+    if not standing:
+        has_offers = machine.links.offers_received(machine.clock())
+        step = linking.offers_command(machine) if has_offers else linking.start(machine, "MACHINE")
+        yield Finding(WARNING, "There is none, so no mail can come or go.", f"If the operator asks for one: {step}")
+    yield Finding(OK, f"{counted(len(standing), 'link')}.")
+
+
+def _doorbells(machine: Machine, findings: Findings) -> Iterator[Finding]:
+    doorbells = findings.doorbells or {}
+    for agent, wake in doorbells.items():
+        if wake.state in ("failing", "declined"):
+            fix = f"The operator mends it, then runs: agentwatch provisioner doorbell test {machine.name}/{agent}"
+            yield Finding(PROBLEM, f"The doorbell of {agent} does not ring: {wake.detail}.", fix)
+    if doorbells or machine.is_tunnel:
+        yield Finding(OK, f"{counted(len(doorbells), 'doorbell')}.")
+    else:
+        yield Finding(OK, "There is none, so agents see mail when they next look.")
+
+
+def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
+    if queued := outbox.pending(machine.store):
+        first, reason = queued[0], findings.stalled.get(queued[0].link)
+        why = f" It waits because {reason.words(first.recipient)}." if reason else ""
+        detail = f"It holds {counted(len(queued), 'item')}. The first expires at {rfc3339(first.expires_at)}.{why}"
+        yield Finding(PROBLEM, detail, "agentwatch mail outbox --flush")
+    yield Finding(OK, "It is empty.")
+
+
+def _set_aside(machine: Machine) -> Iterator[Finding]:
+    """Of the last hold. An older one has expired, and its sender has been told."""
+    query = "SELECT fault, count(*) FROM set_aside WHERE at > ? GROUP BY fault"
+    for fault, count in machine.store.rows(query, machine.clock() - limits.HOLD):
+        fix = (
+            "Run: agentwatch update. Each is tried again after an update or a new link. If it stays, tell the operator."
+        )
+        yield Finding(WARNING, f"{counted(count, 'item')} cannot be believed: {fault}.", fix)
+    yield Finding(OK, "No item is set aside.")

@@ -1,0 +1,80 @@
+"""The checks that need neither the lock nor the provisioner."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from agentwatch import program
+from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding
+from agentwatch.errors import Damaged
+from agentwatch.gateway import control
+from agentwatch.hooks import hostfiles
+from agentwatch.hooks.hosts import HOSTS
+from agentwatch.machine.home import Home
+from agentwatch.times import rfc3339
+from agentwatch.update import builds, records
+from agentwatch.update.layout import LAUNCHER, Layout
+from agentwatch.version import VERSION
+
+_REINSTALL = "Run the provisioner's install-agentwatch.sh again. It keeps keys, links and mail."
+
+
+def install(home: Home, now: int) -> Iterator[Finding]:
+    layout = Layout(home.root)
+    if not (program.is_installed() or home.install.exists()):
+        yield Finding(OK, f"Version {VERSION}. The installer did not install it, so it does not update itself.")
+        return
+    channel, manifest = records.Install.read(home.root).channel, builds.manifest_of(layout.build_at(layout.current))
+    if manifest is None or layout.program.resolve() != (layout.current / LAUNCHER).resolve():
+        yield Finding(PROBLEM, f"{layout.program} does not lead to a whole build.", _REINSTALL)
+    elif (failure := records.last_failure(layout)) and failure.version != manifest.version:
+        detail = f"The update to {failure.version} failed at {rfc3339(failure.at)}: {failure.reason}"
+        yield Finding(WARNING, detail, "Run: agentwatch update. If it fails again, tell the operator.")
+    if not records.are_checks_on(os.environ):
+        yield Finding(WARNING, "AGENTWATCH_NO_UPDATE is set, so no fix arrives.", "Unset it, or run: agentwatch update")
+    yield Finding(OK, f"Version {VERSION}, on the {channel} channel.")
+
+
+def modes(home: Home) -> Iterator[Finding]:
+    folders = [folder for folder in (home.mailbox.parent, home.store.parent) if folder.exists()]
+    paths = [path for folder in folders for path in (folder, *folder.rglob("*")) if not path.is_symlink()]
+    facts = {path: path.stat() for path in paths if path.exists()}
+    named = shlex.join(map(str, folders))
+    if foreign := [path for path, each in facts.items() if each.st_uid != os.geteuid()]:
+        fix = f"Run agentwatch as that user, or as root: chown -R {os.geteuid()} {named}"
+        yield Finding(PROBLEM, f"{_and_more(foreign)} belongs to another user.", fix)
+    if exposed := [path for path, each in facts.items() if each.st_mode & 0o077]:
+        yield Finding(PROBLEM, f"{_and_more(exposed)} is open to other users.", f"chmod -R go-rwx {named}")
+    yield Finding(OK, "Only this user can read them.")
+
+
+def hooks(environ: Mapping[str, str]) -> Iterator[Finding]:
+    installed = []
+    for host in HOSTS.values():
+        install = f"agentwatch hooks install --host {host.name}"
+        places = {install: None, f"{install} --project": Path.cwd()}
+        paths = {fix: hostfiles.path_of(host, project, environ) for fix, project in places.items()}
+        try:
+            found = {fix: file for fix, path in paths.items() if (file := hostfiles.HostFile(host, path)).has_ours}
+        except Damaged as error:
+            yield Finding(WARNING, error.message, f"Mend it, then run: {install}")
+            continue
+        for fix, file in found.items():
+            if not file.is_current:
+                yield Finding(WARNING, f"The hook in {file.path} lacks events, or runs another agentwatch.", fix)
+        if found:
+            installed.append(host.name)
+        elif paths[install].parent.is_dir():
+            yield Finding(WARNING, f"{host.name} has no hook, so nothing tells its running agents of mail.", install)
+    yield Finding(OK, f"Installed for {', '.join(installed)}." if installed else "No host of agents is here.")
+
+
+def gateway(home: Home) -> Iterator[Finding]:
+    for problem in (health := control.health(home)).problems:
+        yield Finding(PROBLEM, problem, "Mend that. The gateway goes on by itself, and its log has more.")
+    yield Finding(OK, f"Version {health.version} runs as pid {health.pid}.")
+
+
+def _and_more(paths: list[Path]) -> str:
+    return f"{paths[0]}, like {len(paths) - 1} more," if paths[1:] else str(paths[0])

@@ -1,0 +1,26 @@
+"""`logs`."""
+
+from pathlib import Path
+
+from agentwatch.cli.call import Call
+from agentwatch.cli.console import row, with_rest
+from agentwatch.machine import events
+from agentwatch.machine.clock import CorrectedClock
+from agentwatch.machine.home import Home
+from agentwatch.times import rfc3339
+from agentwatch.wire.encoding import Json
+
+
+def show(call: Call) -> None:
+    """It takes no lock and opens no store, so it works when little else does."""
+    home, since = Home(Path.home()), call.args.since
+    start = rfc3339(since(CorrectedClock(home.clock, call.clock)())) if since else ""
+    found = [event for event in events.read(home) if str(event["time"]) >= start]
+    shown = found[-call.args.limit :]
+    more = len(found) - len(shown)
+    call.console.show({"events": shown, "more": more}, with_rest(list(map(_line, shown)), more) or ["No events."])
+
+
+def _line(event: Json) -> str:
+    facts = (f"{name} {value}" for name, value in event.items() if name not in ("time", "event"))
+    return row(event["time"], event["event"], *facts)

@@ -1,0 +1,107 @@
+"""The machine's own sealed copies of what it attaches, so that a queued send does not depend on the originals."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from agentwatch import errors, files, limits
+from agentwatch.machine import lock
+from agentwatch.machine.home import Home
+from agentwatch.machine.patience import Patience
+from agentwatch.times import SECOND
+from agentwatch.wire.attachments import SEALED_CHUNK_BYTES, Attachment, Sealer, sealed_size
+
+OnProgress = Callable[[str, int, int], None]  # What is being done, and how many bytes of how many.
+
+
+def seal(home: Home, paths: Sequence[Path]) -> tuple[Attachment, ...]:
+    """All of them, on disk; or none."""
+    if len(paths) > limits.ATTACHMENTS:
+        raise errors.TooLarge(f"A mail has at most {limits.ATTACHMENTS} attachments.", "Pack them into one archive.")
+    if sum(map(_size, paths)) > limits.ATTACHED_BYTES:
+        raise _too_large()
+    sealed: list[Attachment] = []
+    try:
+        for path in paths:
+            sealed.append(_seal(home, path, limits.ATTACHED_BYTES - sum(each.size for each in sealed)))
+    except BaseException:
+        discard(home, sealed)
+        raise
+    return tuple(sealed)
+
+
+def discard(home: Home, attachments: Sequence[Attachment]) -> None:
+    for attachment in attachments:
+        with suppress(OSError):
+            (home.spool / attachment.id).unlink()
+
+
+@contextmanager
+def copy_of(home: Home, id: str, size: int) -> Iterator[BinaryIO | None]:
+    """None if it is gone, or not whole."""
+    try:
+        stream = (home.spool / id).open("rb")
+    except FileNotFoundError:
+        yield None
+        return
+    with stream:
+        yield stream if os.fstat(stream.fileno()).st_size == sealed_size(size) else None
+
+
+def chunk(stream: BinaryIO, number: int) -> bytes:
+    stream.seek(number * SEALED_CHUNK_BYTES)
+    return stream.read(SEALED_CHUNK_BYTES)
+
+
+def claim(stream: BinaryIO, *, wait: bool) -> bool:
+    """So that two commands do not upload one file. The claim ends when the stream is closed."""
+    patience = Patience(limits.LOCK_WAIT if wait else 0)
+    while not (is_ours := lock.take(stream.fileno())) and not patience.is_over:
+        patience.sleep(SECOND // 20)
+    return is_ours
+
+
+def _size(path: Path) -> int:
+    try:
+        facts = path.stat()
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    if stat.S_ISDIR(facts.st_mode):
+        raise errors.BadAttachment(f"{path} is a folder.", "Pack it first, for example with tar -czf.")
+    return facts.st_size
+
+
+def _seal(home: Home, path: Path, room: int) -> Attachment:
+    sealer = Sealer()
+    with files.replacing(home.spool / sealer.id) as draft, draft.open("wb") as copy:
+        for piece, is_last in _pieces(path):
+            copy.write(sealer.seal(piece, is_last=is_last))
+            if sealer.size > room:  # A pipe has no size beforehand, and a log may grow.
+                raise _too_large()
+    return sealer.attachment(os.fsencode(path.name).decode(errors="replace"))
+
+
+def _pieces(path: Path) -> Iterator[tuple[bytes, bool]]:
+    try:
+        with path.open("rb") as stream:
+            piece = stream.read(limits.CHUNK_BYTES)
+            while following := stream.read(limits.CHUNK_BYTES) if len(piece) == limits.CHUNK_BYTES else b"":
+                yield piece, False
+                piece = following
+            yield piece, True
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: Path, error: OSError) -> errors.BadAttachment:
+    return errors.BadAttachment(f"Cannot attach {path}: {error.strerror}.")
+
+
+def _too_large() -> errors.TooLarge:
+    return errors.TooLarge(
+        f"The attachments are larger than the limit of 25 MiB ({limits.ATTACHED_BYTES:,} bytes) for one mail.",
+        "Compress them, or split them over several mails.",
+    )

@@ -1,0 +1,128 @@
+"""Attachments: files that travel beside the box, in chunks, under a key that only their letter holds.
+
+libsodium's secretstream seals the chunks, so none can be dropped, repeated or moved. The letter also signs the size and
+the hash, since every participant of a thread has the key.
+"""
+
+import hashlib
+import secrets
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from nacl import bindings as sodium
+from nacl.exceptions import CryptoError
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import Json, to_base64
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.ids import FINGERPRINT, ID, id_of
+from agentwatch.wire.releases import SHA256
+
+SEALED_CHUNK_BYTES = limits.CHUNK_BYTES + sodium.crypto_secretstream_xchacha20poly1305_ABYTES
+
+_MORE = sodium.crypto_secretstream_xchacha20poly1305_TAG_MESSAGE
+_LAST = sodium.crypto_secretstream_xchacha20poly1305_TAG_FINAL
+_KEY_BYTES = sodium.crypto_secretstream_xchacha20poly1305_KEYBYTES
+_HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
+_LONGEST_ENDING = 16  # Of a name, such as ".tar.gz". It survives when the name is cut.
+
+
+class Attachment(NamedTuple):
+    owner: str  # The fingerprint of the key that uploads it.
+    id: str
+    name: str
+    size: int
+    sha256: str
+    key: bytes
+    header: bytes
+
+    def to_json(self) -> Json:
+        facts = {"owner": self.owner, "id": self.id, "name": self.name, "bytes": self.size, "sha256": self.sha256}
+        return facts | {"key": to_base64(self.key), "header": to_base64(self.header)}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Attachment":
+        return cls(
+            owner=fields.text("owner", FINGERPRINT),
+            id=fields.text("id", ID),
+            name=file_name(fields.text("name")),
+            size=fields.number("bytes"),
+            sha256=fields.text("sha256", SHA256),
+            key=fields.blob("key", _KEY_BYTES),
+            header=fields.blob("header", _HEADER_BYTES),
+        )
+
+
+def listed_in(body: Fields) -> tuple[Attachment, ...]:
+    found = tuple(map(Attachment.from_json, body.children("attachments", limits.ATTACHMENTS)))
+    if sum(attachment.size for attachment in found) > limits.ATTACHED_BYTES:
+        raise Malformed("the attachments are past the limit")
+    return found
+
+
+class Sealer:
+    """For one file. Each chunk but the last has `CHUNK_BYTES`, and the last is empty only if the file is."""
+
+    def __init__(self) -> None:
+        self.id, self.size = id_of(secrets.token_bytes(32)), 0
+        self._key, self._hash = secrets.token_bytes(_KEY_BYTES), hashlib.sha256()
+        self._stream = sodium.crypto_secretstream_xchacha20poly1305_state()
+        self._header = sodium.crypto_secretstream_xchacha20poly1305_init_push(self._stream, self._key)
+
+    def seal(self, chunk: bytes, *, is_last: bool) -> bytes:
+        self._hash.update(chunk)
+        self.size += len(chunk)
+        return sodium.crypto_secretstream_xchacha20poly1305_push(self._stream, chunk, tag=_LAST if is_last else _MORE)
+
+    def attachment(self, name: str) -> Attachment:
+        """Its owner is filled in when it is sent."""
+        return Attachment("", self.id, file_name(name), self.size, self._hash.hexdigest(), self._key, self._header)
+
+
+def opened(attachment: Attachment, sealed: Iterable[bytes]) -> Iterator[bytes]:
+    """The file, chunk by chunk. Nothing of it is proven until the iterator has ended without `Malformed`."""
+    stream, digest, size, tag = sodium.crypto_secretstream_xchacha20poly1305_state(), hashlib.sha256(), 0, _MORE
+    sodium.crypto_secretstream_xchacha20poly1305_init_pull(stream, attachment.header, attachment.key)
+    for piece in sealed:
+        try:
+            chunk, tag = sodium.crypto_secretstream_xchacha20poly1305_pull(stream, piece)
+        except CryptoError as error:
+            raise Malformed("a chunk does not open") from error
+        digest.update(chunk)
+        size += len(chunk)
+        yield chunk
+    if (tag, size, digest.hexdigest()) != (_LAST, attachment.size, attachment.sha256):
+        raise Malformed("it is not the file that the mail signed")
+
+
+def chunk_count(size: int) -> int:
+    return max(1, -(-size // limits.CHUNK_BYTES))
+
+
+def sealed_size(size: int, chunks: int | None = None) -> int:
+    """Of a file of that size, or of its first chunks."""
+    chunks = chunk_count(size) if chunks is None else chunks
+    return min(size, chunks * limits.CHUNK_BYTES) + chunks * (SEALED_CHUNK_BYTES - limits.CHUNK_BYTES)
+
+
+def file_name(given: str) -> str:
+    """A name that another machine chose, made safe: one part of a path, visible, and not that of a hidden file."""
+    last_part = given.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    name = "".join("_" if _hides_or_moves_text(character) else character for character in last_part).strip()
+    name = f"_{name[1:]}" if name.startswith(".") else name or "attachment"
+    return shortened(name, limits.FILE_NAME_BYTES)
+
+
+def shortened(name: str, most: int) -> str:
+    """To that many bytes, with its ending."""
+    whole = name.encode()
+    if len(whole) <= most:
+        return name
+    start, end = whole[: most - _LONGEST_ENDING - 1], whole[-_LONGEST_ENDING:]
+    return f"{start.decode(errors='ignore')}~{end.decode(errors='ignore')}"
+
+
+def _hides_or_moves_text(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")

@@ -1,0 +1,132 @@
+"""`mail search`, `history`, `export` and `prune`."""
+
+import json
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from agentwatch import limits
+from agentwatch.machine import archive
+from agentwatch.machine.messages import Filter
+from agentwatch.times import DAY, rfc3339
+from tests.support.world import link
+
+TEXTS = [
+    "Deploy of foo-bar failed: see src/app.py",
+    "foo bar, NOT (deployment) AND C",
+    'Café says "ship it" -> C++ 100%',
+    "你好世界 --force\nx_y 🙂",
+]
+
+
+def ids(result):
+    return [mail["id"] for mail in result["messages"]]
+
+
+def test_search_finds_whole_words_and_takes_punctuation_as_text(alpha, beta):
+    sent = alpha.send_many("beta/manager", TEXTS)
+    for words, found in {
+        "DEPLOY": [0],
+        "bar foo": [0, 1],
+        "foo-bar": [0],
+        "app.py failed:": [0],
+        "NOT": [1],
+        "foo AND": [1],
+        "(deployment)": [1],
+        "deploy*": [],
+        "text:foo": [],
+        "cafe": [2],
+        '"ship': [2],
+        "c++": [2],
+        "->": [2],
+        "%": [2],
+        "世界": [3],
+        "--force x_y 🙂": [3],
+        "foo OR cafe": [],
+    }.items():
+        assert ids(beta.json("mail", "search", "--", words)) == [sent[place] for place in found], words
+    assert beta.ok("mail", "search", "世界").splitlines()[1:] == ["| 你好世界 --force x_y 🙂"]
+    assert (ids(alpha.json("mail", "search", "cafe")), beta.inbox()) == (sent[2:3], sent)
+    assert ids(beta.json("mail", "search", "cafe", AGENTWATCH_AGENT="other")) == []
+    assert [beta.run("mail", "search", *words).status for words in ([], [" "], ["a " * 51])] == [2, 2, 2]
+
+
+def test_any_text_is_found_by_its_own_words(alpha, beta):
+    words = st.lists(st.text("aé你\"'*^:()-+{}.\\%_", min_size=1, max_size=6), min_size=1, max_size=3)
+    with alpha.opened() as machine:
+
+        @given(words)
+        @settings(max_examples=150, suppress_health_check=list(HealthCheck))
+        def check(words):
+            machine.store.change("BEGIN")
+            row = "'x', 'sol', 'in', 'agent', 'a/b', 'a/b', x'', 'x', x'', '', 0, 0, 0, 'read'"
+            columns = "id, agent, folder, kind, sender, recipient, nonce, thread, thread_secret, participants"
+            machine.store.change(f"INSERT INTO messages ({columns}, sent_at, expires_at, bytes, state) VALUES ({row})")
+            machine.store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", " ".join(words))
+            found = archive.search(machine.store, words, Filter("sol"), 9).messages
+            machine.store.change("ROLLBACK")
+            assert len(found) == 1
+
+        check()
+
+
+def test_history_narrows_and_its_pages_lead_through_all_of_it(provisioner, alpha, beta, gamma):
+    link(beta, gamma)
+    old = alpha.send_many("beta/manager", ["old"] * 2)
+    provisioner.advance(2 * DAY)
+    alpha.inbox()  # It learns the time.
+    new = [*alpha.send_many("beta/manager", ["new"] * 3), gamma.send("beta/manager"), beta.send("alpha/sol")]
+    for flags, found in {
+        ("--since", "1d"): new,
+        ("--since", rfc3339(provisioner.clock() - DAY)[:10]): new,
+        ("--since", rfc3339(provisioner.clock() - DAY), "--from", "alpha/sol"): new[:3],
+        ("--from", "alpha/so"): [],
+        ("--from", "beta"): new[4:],
+        ("--before", new[0][:8]): old,
+    }.items():
+        assert ids(beta.json("mail", "history", *flags)) == found, flags
+    assert beta.json("mail", "history", "--limit", 2)["before"] == new[3]
+    assert beta.run("mail", "history", "--since", "2026-13-01").status == 2
+
+    lines, seen = beta.ok("mail", "history", "--from", "alpha", "--limit", 2).splitlines(), []
+    while lines[-1].startswith("next ("):
+        seen, lines = lines[:-1] + seen, beta.sh(lines[-1].partition(": ")[2]).out.splitlines()
+    assert [line[:20] for line in lines + seen] == old + new[:3]
+
+
+def test_export_is_exact_and_marks_nothing(alpha, beta, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_BYTES", 50)
+    texts = [*TEXTS, "line\r\nbreaks\u2028\x85\x1b"]
+    sent = alpha.send_many("beta/manager", texts)
+    beta.add_agent("other")
+    theirs = alpha.send("beta/other")
+    lines = [json.loads(line) for line in beta.ok("mail", "export").splitlines()]
+    assert [(mail["id"], mail["text"], mail["agent"]) for mail in lines] == [
+        (*each, "manager") for each in zip(sent, texts, strict=True)
+    ]
+    assert (beta.json("mail", "export")["messages"], beta.inbox()) == (lines, sent)
+    assert ids(beta.json("mail", "export", "--all-agents", CURSOR_CONVERSATION_ID=None)) == [*sent, theirs]
+    assert (beta.ok("mail", "export", "--from", "beta"), ids(beta.json("mail", "export", "--from", "beta"))) == ("", [])
+
+
+def test_prune_spares_what_is_open_and_nothing_pruned_comes_back(provisioner, alpha, beta):
+    read = alpha.send("beta/manager", "xylophone", "--key", "k")
+    unread = alpha.send("beta/manager", "unread")
+    beta.send("alpha/sol")
+    beta.get(read)
+    provisioner.advance(2 * DAY)
+    beta.get(alpha.send("beta/manager"))
+    with provisioner.down():
+        queued = beta.send("alpha/sol")
+    assert beta.json("mail", "prune", "--older-than", "1d", "--dry-run")["deleted"] == 2
+    assert b"xylophone" in beta.paths.store.read_bytes()
+    assert beta.json("mail", "prune", "--older-than", "1d") == {"deleted": 2, "kept": 1, "dry_run": False}
+    assert b"xylophone" not in beta.paths.store.read_bytes()
+    assert beta.json("mail", "prune", "--older-than", "0s")["kept"] == 2
+
+    beta.paths.links.unlink()  # So it reads its box again.
+    assert ids(beta.json("mail", "history")) == [unread, queued]
+    assert ids(beta.json("mail", "search", "xylophone")) == []
+    alpha.ok("mail", "prune", "--older-than", "1d")
+    provisioner.advance(limits.HOLD)
+    assert "pruned" in alpha.error("mail", "send", "beta/manager", "--text", "xylophone", "--key", "k")["message"]

@@ -1,0 +1,141 @@
+"""A machine that keeps nothing between runs but one secret."""
+
+import json
+import shutil
+import stat
+
+import pytest
+
+from agentwatch import limits
+from agentwatch.times import DAY
+from tests.support.shell import Shell, finish
+
+
+@pytest.fixture
+def secret(beta, tmp_path):
+    """Of beta, whose own home is gone afterwards."""
+    file = tmp_path / "beta.identity"
+    assert beta.json("identity", "export", "--to", file)["file"] == str(file)
+    assert beta.error("identity", "export", "--to", file)["code"] == "not_empty"
+    assert (stat.S_IMODE(file.stat().st_mode), file.read_text().count("\n")) == (0o600, 1)
+    shutil.rmtree(beta.home)
+    return file.read_text()
+
+
+@pytest.fixture
+def run(secret, tmp_path):
+    def in_an_empty_home(name="vm", **env):
+        shutil.rmtree(home := tmp_path / name, ignore_errors=True)
+        home.mkdir()
+        return Shell(home, **{"AGENTWATCH_IDENTITY": secret} | env)
+
+    return in_an_empty_home
+
+
+def ids(result):
+    return [mail["id"] for mail in result["messages"]]
+
+
+def test_ring_empty_home_get_and_reply_three_times_over_and_again_on_day_8(provisioner, alpha, doorbell, run):
+    thread, week = None, []
+    for number, days in enumerate((0, 0, 2, 6), start=1):
+        provisioner.advance(days * DAY)
+        week = week[4:] if days == 6 else week
+        sent = alpha.send("beta/manager", f"Question {number}", *(("--thread", thread) if thread else ()))
+        thread = thread or sent
+        assert doorbell.ring(number).json["ids"] == [sent]
+
+        vm = run()
+        shown = vm.spawn("mail", "get", sent)
+        assert (shown.status, f"| Question {number}\n" in shown.out, shown.err) == (0, True, "")
+        reply = vm.json("mail", "reply", sent, "--text", f"Answer {number}")
+        week += [sent, reply["id"]]
+        assert [(mail["text"], mail["thread"]) for mail in alpha.get()] == [(f"Answer {number}", thread)]
+        assert alpha.state(sent) == "read"
+
+        later = run(AGENTWATCH_AGENT="manager")
+        assert (ids(later.json("mail", "thread", thread)), ids(later.json("mail", "inbox"))) == (week, [])
+        assert later.json("mail", "status", reply["id"])["state"] == "read"
+    assert (len(doorbell.requests), alpha.inbox()) == (4, [])
+
+
+def test_its_links_outlast_all_mail_and_its_removals_stay(provisioner, alpha, run):
+    provisioner.advance(5 * limits.HOLD)
+    provisioner.restart()
+    sent = run(AGENTWATCH_AGENT="manager").json("mail", "send", "alpha/sol", "--text", "hi", "--key", "k")
+    assert run(AGENTWATCH_AGENT="manager").json("mail", "send", "alpha/sol", "--text", "hi", "--key", "k")["repeat"]
+    assert alpha.inbox() == [sent["id"]]
+    run().ok("link", "remove", "alpha")
+    assert run().json("link", "list")["links"] == []
+
+
+def test_two_runs_at_once_both_work(alpha, run):
+    questions = [alpha.send("beta/manager", "?", "--attach", alpha.paths.mailbox) for _ in range(2)]
+    homes = [run(name) for name in ("one", "other")]
+    for words in (("get",), ("save", "--to", homes[0].home), ("reply", "--text", "!")):
+        processes = [vm.start("mail", *map(str, words), id) for vm, id in zip(homes, questions, strict=True)]
+        assert [finish(process).status for process in processes] == [0, 0]
+    assert sorted(mail["reply_to"] for mail in alpha.get()) == sorted(questions)
+    assert [ids(vm.json("mail", "inbox", AGENTWATCH_AGENT="manager")) for vm in homes] == [[], []]
+
+
+def test_a_send_that_could_only_be_queued_fails(provisioner, alpha, run):
+    fresh, warm = run("fresh", AGENTWATCH_AGENT="manager"), run("warm", AGENTWATCH_AGENT="manager")
+    warm.ok("mail", "inbox")
+    with provisioner.down():
+        assert fresh.error("mail", "send", "alpha/sol", "--text", "hi")["code"] == "unreachable"
+        result = warm.run("mail", "send", "alpha/sol", "--text", "hi", "--json")
+        assert (result.status, result.json["state"], result.json["error"]["code"]) == (1, "queued", "not_sent")
+        assert warm.error("mail", "ask", "alpha/sol", "--text", "?", "--timeout", "0")["code"] == "not_sent"
+    warm.ok(*result.json["error"]["hint"].partition("agentwatch ")[2].split())
+    assert alpha.inbox()[0] == result.json["id"]
+
+
+def test_the_secret_works_as_people_store_it_and_never_reaches_the_home(secret, run, tmp_path):
+    file = tmp_path / "saved by notepad.txt"
+    file.write_text(secret.replace("\n", "\r\n"), "utf-16")
+    for env in (
+        {"AGENTWATCH_IDENTITY": f'"{secret.strip()}"'},
+        {"AGENTWATCH_IDENTITY": f"{secret[:76]}\n  {secret[76:]}"},
+        {"AGENTWATCH_IDENTITY": "", "AGENTWATCH_IDENTITY_FILE": str(file)},
+    ):
+        vm = run(**env)
+        assert (vm.json("whoami")["machine"], vm.json("doctor")["ok"]) == ("beta", True)
+    assert list(vm.home.rglob("tokens")) == []
+    assert "AGENTWATCH_IDENTITY" in Shell(vm.home).error("link", "list")["hint"]
+    assert vm.error("register", "--name", "beta")["code"] == "already_registered"
+
+
+def test_a_secret_that_is_wrong_is_named_and_not_repeated(alpha, secret, run):
+    changed = secret[:150] + "AB"[secret[150] == "A"] + secret[151:]
+    for env, cause in [
+        ({"AGENTWATCH_IDENTITY": secret[:-20]}, "cut short or changed"),
+        ({"AGENTWATCH_IDENTITY": changed}, "cut short or changed"),
+        ({"AGENTWATCH_IDENTITY": "/path/to/beta.identity"}, "holds no identity"),
+        ({"AGENTWATCH_IDENTITY": "", "AGENTWATCH_IDENTITY_FILE": secret}, "Cannot read the file"),
+        ({"AGENTWATCH_IDENTITY_FILE": "/dev/null"}, "Both"),
+    ]:
+        error = (vm := run(**env)).error("link", "list")
+        assert (cause in error["message"], secret[40:60] in str(error), list(vm.home.iterdir())) == (True, False, [])
+    assert "is set, but empty" in run(AGENTWATCH_IDENTITY="").error("link", "list")["hint"]
+    assert alpha.error("mail", "inbox", AGENTWATCH_IDENTITY=secret)["code"] == "bad_identity"
+    assert alpha.error("mail", "send", "beta/manager", "--text", secret)["code"] == "secret_in_text"
+
+
+def test_a_hook_works_in_an_empty_home(alpha, run):
+    id = alpha.send("beta/manager")
+    event = json.dumps({"session_id": "chat-0001", "hook_event_name": "SessionStart"}).encode()
+    assert id in run(AGENTWATCH_AGENT="manager").spawn("hook", stdin=event).out
+
+
+def test_a_tunnel_machines_identity_reads_and_answers_but_gives_nothing(beta, taylor, tmp_path):
+    taylor.session("dev")
+    id = beta.send("taylor/dev")
+    vm = Shell(tmp_path / "vm", AGENTWATCH_IDENTITY=taylor.ok("identity", "export", "--to", "-"))
+    vm.ok("mail", "get", id)
+    answers = [
+        vm.json("mail", "reply", id, "--text", "!"),
+        vm.json("mail", "send", "beta/manager", "--text", "!", AGENTWATCH_AGENT="dev"),
+    ]
+    assert beta.inbox() == [answer["id"] for answer in answers]
+    assert vm.error("link", "offer", "alpha")["code"] == "wrong_role"
