@@ -21,11 +21,11 @@ beads: .venv/beads/bin/bd
 .venv/beads/bin/bd: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/beads --override-channels --channel conda-forge beads=0.62
 
-lint: .venv/dev-installed
+lint: .venv/dev-installed .venv/linter/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	.venv/linter/bin/lint-imports
 	shellcheck .ci/run install-agentwatch.sh
 
 docs: .venv/dev-installed
@@ -44,6 +44,12 @@ lock: .venv/dev-installed
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# Apart from the rest, since it brings `rich`, which httpx would then import in every command that a test runs.
+.venv/linter/installed: constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt import-linter
+	@touch $@
 
 .venv/oldest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)

@@ -6,8 +6,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
-
 from agentwatch.release import source
 from agentwatch.release.shelf import Shelf
 from tests.support.shell import Shell
@@ -20,14 +18,13 @@ def pip(*words):
     )
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_it_runs_the_main_loop_and_publishes_itself(origin, checkout, tmp_path, monkeypatch):
+def test_it_runs_the_main_loop_and_publishes_itself(checkout, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    package = f"git+{checkout.as_uri()}"
-    if origin == "wheel":
-        pip("wheel", checkout, "--wheel-dir", tmp_path)
-        (package,) = tmp_path.glob("agentwatch-0.1.0-*.whl")
-    pip("install", package, "--target", tmp_path / "site")
+    pip("wheel", checkout, "--wheel-dir", tmp_path)
+    pip("install", *tmp_path.glob("agentwatch-0.1.0-*.whl"), "--target", tmp_path / "site")
+    pip("install", f"git+{checkout.as_uri()}", "--target", tmp_path / "from git", "--no-compile")
+    from_git, from_wheel = (source.build(tmp_path / name) for name in ("from git", "site"))
+    assert from_git.tarball == from_wheel.tarball
 
     def shell(name):
         # With -S, Python skips the file that points at the checkout.

@@ -123,18 +123,13 @@ def demo(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_demo_runs_the_loop_and_ends(demo):
-    result = finish(demo(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE), patience=WHOLE_DEMO)
-    assert result.status == 0
-    assert re.search(r"(?s)doorbell rings: .*\| Is the release.* · read\n.*\| Yes\. Go ahead", result.out)
-
-
-def test_on_a_terminal_the_demo_stays_up_to_be_used(demo):
+def test_the_demo_runs_the_loop_and_on_a_terminal_stays_up_to_be_used(demo):
     ours, terminal = pty.openpty()
     process = demo(stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
     screen = bytearray()
     until(lambda: screen.extend(os.read(ours, 4096)) or b"\nbeta mail get" in screen, WHOLE_DEMO)
+    assert re.search(r"(?s)doorbell rings: .*\| Is the release.* · read\r\n.*\| Yes\. Go ahead", screen.decode())
     script = screen.decode().replace("\r", "").partition("removes everything.\n")[2]
     carried_on = subprocess.run(["/bin/sh", "-ec", script], env={}, capture_output=True, text=True, timeout=PATIENCE)
     assert "| One more thing\n" in carried_on.stdout

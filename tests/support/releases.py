@@ -26,8 +26,8 @@ KEY, OTHER_KEY = ReleaseKey(b"k" * 32), ReleaseKey(b"o" * 32)
 # The real code, borrowed from the checkout and its environment, so that a build is four files and not hundreds.
 BORROW = f"""
 import sys
-if "gateway" not in sys.argv:  # A mailbox machine has neither, and httpx would spend a tenth of a second on them.
-    sys.modules.update(click=None, rich=None)
+if "gateway" not in sys.argv:  # A mailbox machine does not have it, and httpx would spend time on it.
+    sys.modules.update(click=None)
 __path__.append({str(REPOSITORY / "agentwatch")!r})
 sys.path.append({sysconfig.get_path("purelib")!r})
 """
