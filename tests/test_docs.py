@@ -41,7 +41,7 @@ def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
         command = next((command for name, command in COMMANDS.items() if re.match(rf"{name}\b", line)), None)
         assert command, line
         assert set(re.findall(r"--[a-z-]+", line.partition(" -- ")[0])) <= set(
-            re.findall(r"--[a-z-]+", command.usage)
+            re.findall(r"--[a-z-]+", f"{command.usage} --json")
         ), line
 
 

@@ -15,7 +15,7 @@ IDENTITY_PREFIX = "agentwatch-identity-1."
 
 # Each has a prefix that its issuer chose to be recognised by. So hashes, UUIDs and plain base64 pass.
 _TOKENS = {
-    "an agentwatch identity": re.escape(IDENTITY_PREFIX) + r"[\w-]{40,}",
+    "a machine's exported identity": re.escape(IDENTITY_PREFIX) + r"[\w-]{40,}",
     "an age secret key": r"AGE-SECRET-KEY-[0-9A-Z-]{50,}",
     "an AWS access key": r"(?<![+/])A[KS]IA[0-9A-Z]{16}(?![+/])",
     "a GitHub token": r"gh[oprsu]_[A-Za-z0-9]{30,}|github_pat_\w{40,}",

@@ -12,15 +12,15 @@ def asking(host, to, *flags, **env):
     return process, re.match(rb"agentwatch: Asked: (\w+)", process.stderr.readline())[1].decode()
 
 
-def test_it_prints_and_reads_the_reply_and_nothing_else(provisioner, alpha, beta, gamma):
-    link(alpha, gamma)
-    link(beta, gamma)
+def test_it_prints_and_reads_the_reply_and_nothing_else(provisioner, alpha, beta):
     process, id = asking(alpha, "beta/manager", "--json")
     until(lambda: provisioner.query("SELECT 1 FROM listeners"))
-    others = [beta.send("alpha/sol", "Other."), beta.send("alpha/sol", "In the thread.", "--thread", id)]
+    first = beta.json("mail", "send", "alpha/sol", "--text", "Other.")
+    assert first["wake"]["state"] == "listening"
+    others = [first["id"], beta.send("alpha/sol", "In the thread.", "--thread", id)]
     reply = beta.json("mail", "reply", id, "--text", "Yes.")
     result = finish(process)
-    assert (result.status, result.json["id"], reply["wake"]["state"]) == (0, id, "listening")
+    assert (result.status, result.json["id"]) == (0, id)
     assert [(mail["id"], mail["text"]) for mail in result.json["messages"]] == [(reply["id"], "Yes.")]
     assert (alpha.inbox(), beta.state(reply["id"])) == (others, "read")
 

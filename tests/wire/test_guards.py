@@ -33,7 +33,7 @@ SECRETS = [
     ("hf_" + "aB" * 17, "a Hugging Face token"),
     ("SG." + "a" * 22 + "." + "b" * 43, "a SendGrid key"),
     ("eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0." + "aB3_" * 10, "a JSON Web Token"),
-    (guards.IDENTITY_PREFIX + "aB3_" * 60 + ".12345678", "an agentwatch identity"),
+    (guards.IDENTITY_PREFIX + "aB3_" * 60 + ".12345678", "a machine's exported identity"),
 ]
 
 
