@@ -162,7 +162,7 @@ sys.exit(main(work, url, role))
 ' "$PROVISIONER" "$UNSTABLE" "$RELEASE_KEY" "$new_key" "$REQUIREMENTS_SHA256" "$uv" "$role" "$work" </dev/null
 
 env -i "$program" --version
-if [ ! -e "$config/mailbox.json" ] && [ ! -e "$config/gateway.json" ]; then
+if [ ! -e "$config/mailbox.json" ] && [ ! -e "$config/gateway.json" ] && [ -z "${AGENTWATCH_IDENTITY:-}${AGENTWATCH_IDENTITY_FILE:-}" ]; then
   flag=$([ "$role" = mailbox ] || echo ' --tunnel')
   echo "Next, with a name that the operator has reserved: ~/.local/bin/agentwatch register --name NAME$flag"
 fi

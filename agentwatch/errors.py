@@ -83,7 +83,7 @@ class Timeout(AgentwatchError, code="timeout"):
 class Unwell(AgentwatchError, code="unwell"):
     """`doctor` found a problem."""
 
-    hint = "Each finding has its fix beside it."
+    hint = "Apply the fixes, or pass them on to the operator."
 
 
 class Interrupted(AgentwatchError, code="interrupted", status=INTERRUPTED):
@@ -155,7 +155,10 @@ class AlreadyRegistered(AgentwatchError, code="already_registered"):
 class Revoked(AgentwatchError, code="revoked"):
     """The operator revoked or replaced a machine's key."""
 
-    hint = "Ask the operator. To start again, move ~/.config/agentwatch/tokens away and register anew."
+    hint = (
+        "Ask the operator. To start again, move ~/.config/agentwatch/tokens away and register anew. "
+        "For an identity, do so in a new home, and export it again."
+    )
 
 
 class UnknownCode(AgentwatchError, code="unknown_code"):
@@ -378,7 +381,7 @@ class LoopGuard(AgentwatchError, code="loop_guard"):
 
 
 class SecretInText(AgentwatchError, code="secret_in_text"):
-    """The text holds a private key, or a token of a well-known form."""
+    """The text holds a private key or a well-known form of token, or an attachment holds a key of agentwatch."""
 
     hint = "Take it out. If it is no secret, or the operator wants it sent, add --allow-secret."
 

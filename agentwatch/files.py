@@ -85,6 +85,8 @@ def explain(error: OSError, path: Path | None = None) -> AgentwatchError:
 def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> AgentwatchError | None:
     """None for an error that can only be a bug. Python 3.10 gives no error codes, only SQLite's words."""
     words = str(error)
+    if words.startswith("no such module"):
+        return FileFailed("This Python's SQLite has no FTS5, which a search needs.", "Install with another Python.")
     if type(error) is sqlite3.DatabaseError or words.startswith(("no such ", "Could not decode", "unsupported")):
         return Damaged(f"{path} is damaged: {words.partition(' with text')[0]}.", way_out)
     if not isinstance(error, sqlite3.OperationalError):

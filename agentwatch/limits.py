@@ -22,7 +22,7 @@ ATTACHED_BYTES = 25 * MIB  # In one mail, as with email.
 ATTACHMENTS = 20  # In one mail. Their keys and names fit an item's header.
 CHUNK_BYTES = 512 * KIB  # One request, and all of a file that is in memory. It is part of the format.
 FILE_NAME_BYTES = 200  # File systems allow 255, and a taken name gets a number.
-UPLOAD_LIFE = DAY  # For an upload whose mail has not come: it was refused, or its machine froze.
+UPLOAD_LIFE = DAY  # For an upload whose mail has not come, as when its machine froze.
 
 # Exchanges
 BATCH_ITEMS = 500  # Items in one request or reply: bounds a transaction on either side.

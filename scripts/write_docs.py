@@ -19,7 +19,7 @@ def commands() -> list[str]:
             needs = "".join(f" {words}" for need, words in NEEDS.items() if need in command.needs)
             lines += [f"### {command.name}", "", f"    {command.usage}", "", command.summary + needs, ""]
             own = [arg for arg in command.args if not arg.name.startswith("[--data")]  # The page explains these once.
-            lines += [f"- `{arg.name.strip('[]')}`: {arg.explained}" for arg in own]
+            lines += [f"- `{arg.bare}`: {arg.explained}" for arg in own]
             lines += [f"- JSON: `{command.json}`", ""]
     return lines
 

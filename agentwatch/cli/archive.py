@@ -6,7 +6,7 @@ from agentwatch import errors, limits
 from agentwatch.cli import envelopes, filters, inputs
 from agentwatch.cli.console import counted, json_line
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import archive, messages
+from agentwatch.machine import archive, messages, searching
 from agentwatch.machine.messages import Filter, Page
 from agentwatch.program import command_line
 from agentwatch.times import rfc3339
@@ -25,11 +25,18 @@ def search(run: Run) -> None:
     if not 0 < len(words) <= limits.SEARCH_WORDS:
         raise errors.Usage(f"Give 1 to {limits.SEARCH_WORDS} words to look for.", "A message has to have all of them.")
     with run.visit() as machine:
-        page = archive.search(machine.store, words, which := filters.chosen(run, machine), run.args.limit)
-        found = {m: archive.excerpt(messages.text_of(machine.store, m), words) for m in page.messages}
+        page = searching.search(machine, words, which := filters.chosen(run, machine), run.args.limit)
+        found = {m: searching.excerpt(messages.text_of(machine.store, m), words) for m in page.messages}
     records = [envelopes.to_json(message) | {"excerpt": excerpt} for message, excerpt in found.items()]
     lines = [line for m, excerpt in found.items() for line in (envelopes.line(m, envelopes.state(m)), f"| {excerpt}")]
-    _show(run, page, which, records, lines or ["No mail has those words."], words)
+    _show(
+        run,
+        page,
+        which,
+        records,
+        lines or ["No mail has all of those. Only whole words match, and there are no operators."],
+        words,
+    )
 
 
 def export(run: Run) -> None:

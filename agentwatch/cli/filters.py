@@ -42,5 +42,5 @@ def _place(run: Run, machine: Machine, prefix: str) -> int:
     found = messages.find(machine.store, prefix)
     own = found and messages.one(machine.store, found.id, run.agent)
     if own is None:
-        raise errors.UnknownId(f"{run.agent} holds no message {prefix}.", "Leave out --before.")
+        raise errors.UnknownId(f"{run.agent} holds no message {prefix}.", "--before takes the id of a message.")
     return own.seq

@@ -8,7 +8,7 @@ _FOOTER = "Every command takes --json and --help. Exit: 0 done, 1 failed, 2 usag
 def help_for(words: str) -> list[str] | None:
     """Help on a command, on the commands that start with the words, or on all. None if there are none."""
     if command := COMMANDS.get(words):
-        rows = [(arg.name.strip("[]"), arg.explained) for arg in command.args]
+        rows = [(arg.bare, arg.explained) for arg in command.args]
         return [command.usage, command.summary, *_columns([*rows, ("--json", command.json)])]
     start = f"{words} ".lstrip()
     rows = [(name, command.summary) for name, command in COMMANDS.items() if name.startswith(start)]

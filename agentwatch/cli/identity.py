@@ -9,7 +9,9 @@ from agentwatch.machine.identity import Identity
 
 def export(run: Run) -> None:
     with run.visit() as machine:
-        secret = Identity(machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys).secret()
+        secret = Identity(
+            machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys, machine.users
+        ).secret()
         record, now = {"machine": machine.name, "fingerprint": machine.fingerprint}, machine.clock()
     warning = f"Whoever has it is {machine.name}. Give it only to a secret store, as {identity.VARIABLE}."
     if run.args.to == "-":

@@ -112,26 +112,10 @@ class Run(Call):
         """Make an exchange. If the provisioner is down, the command goes on with what the store has."""
         assert self._lock is not None
         self.outage = self.outage or self._lock.outage
-        if self.outage:
-            return
-        is_first, self._exchanges = self._exchanges == 0, self._exchanges + 1
-        try:
-            exchange.sync(machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
-        except errors.Unreachable as error:
-            self.outage = error.message
-            self._lock.report_outage(error.message)
-            events.note(self.home, machine.clock(), "unreachable", command=self.command.name, cause=error.message)
-        except errors.AgentwatchError as error:
-            # Once its work is committed a command must not fail, or its user would do that work again.
-            is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
-            if is_first and (Need.STANDING in self.command.needs or not is_rejection):
-                raise
-            self.outage = f"{error.message} {error.hint}"
-        if self.findings.moved_to and not self.outage:
-            from agentwatch.update import moving
-
-            if note := moving.follow(machine, self.findings.moved_to):
-                self.console.note(note)
+        if not self.outage:
+            self._exchange(machine, keys_of, wakes_of)
+        if machine.is_diskless and not machine.is_caught_up:  # It has nothing to go on with, not even its links.
+            self.require_provisioner()
 
     def settle(self, machine: Machine) -> None:
         if self._exchanges < _MOST_EXCHANGES and exchange.is_owed(machine, self.findings):
@@ -161,6 +145,8 @@ class Run(Call):
     def report_queued(self, what: str, reason: str | None, result: tuple[Json, list[str]] | None = None) -> None:
         """Say why something stays in the outbox. Where that dies with the run, fail, after showing any `result`."""
         why = f"{self.outage} {what}." if self.outage else f"{what}: {reason}." if reason else f"{what}."
+        if self._outage_is_told:
+            why = f"{what}."
         self._outage_is_told = True
         if self.is_diskless:
             failure = errors.NotSent(f"{why} This machine has no disk, so its outbox ends with this run.")
@@ -190,16 +176,20 @@ class Run(Call):
         """The one that an id names. The command acts for its agent."""
         found = messages.find(machine.store, prefix)
         if found is None:
-            raise self.unknown([prefix])
+            raise self.unknown(machine, [prefix])
         self.act_for(found)
         return found
 
     def act_for(self, message: Message) -> None:
         self._acts_for = message.agent
 
-    def unknown(self, ids: list[str]) -> errors.AgentwatchError:
+    def unknown(self, machine: Machine, ids: list[str]) -> errors.AgentwatchError:
         """The error for ids that the store lacks."""
         subject = f"{', '.join(ids)} {'is' if len(ids) == 1 else 'are'}"
+        if all(machine.store.value("SELECT 1 FROM pruned WHERE id BETWEEN ?1 AND ?1 || '~'", id) for id in ids):
+            return errors.UnknownId(
+                f"{subject} no longer here: mail prune deleted it.", "Its sender may still have it."
+            )
         if self.outage:
             self._outage_is_told = True
             hint = "The mail may be waiting at the provisioner. Run the command again in a while."
@@ -217,31 +207,54 @@ class Run(Call):
             with suppress(errors.AgentwatchError, OSError):
                 now = CorrectedClock(self.home.clock, self.clock)()
                 events.note(self.home, now, "failed", command=self.command.name, error=error_code)
-        else:
+        elif Need.ANY_AGENT in self.command.needs:
             with suppress(errors.AgentwatchError, OSError):  # The command's own work is done, and printed.
                 self.upload()
-        self.tell_outage("Went on with what this machine has.")
+        if error_code != errors.Unreachable.code:
+            self.tell_outage("Went on with what this machine has.")
         for queued, reason in self.findings.refused.items():
             if queued.type != RECEIPT:
                 self.console.note(f"No {queued.type} went to {queued.recipient}: {reason.words(queued.recipient)}.")
         if faults := self.findings.set_aside:
             self.console.note(f"Set aside {counted(len(faults), 'item')} that cannot be believed: {faults[0]}.")
 
+    def _exchange(self, machine: Machine, keys_of: tuple[str, ...], wakes_of: tuple[str, ...]) -> None:
+        assert self._lock is not None
+        is_first, self._exchanges = self._exchanges == 0, self._exchanges + 1
+        try:
+            exchange.sync(machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
+        except errors.Unreachable as error:
+            self.outage = error.message
+            self._lock.report_outage(error.message)
+            if not self._outage_is_told:  # A wait tries again and again.
+                events.note(self.home, machine.clock(), "unreachable", command=self.command.name, cause=error.message)
+        except errors.AgentwatchError as error:
+            # Once its work is committed a command must not fail, or its user would do that work again.
+            is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
+            if is_first and (Need.STANDING in self.command.needs or not is_rejection):
+                raise
+            self.outage = f"{error.message} {error.hint}"
+        if self.findings.moved_to and not self.outage:
+            from agentwatch.update import moving
+
+            if note := moving.follow(machine, self.findings.moved_to):
+                self.console.note(note)
+
     def _identify(self, machine: Machine) -> None:
         if Need.ANY_AGENT not in self.command.needs:
             return
         agents, now = machine.agents, machine.clock()
-        self.found = (machine.sessions if machine.has_sessions else agents).find(self.environ)
+        has_sessions = machine.is_tunnel and not machine.is_diskless
+        self.found = (machine.sessions if has_sessions else agents).find(self.environ)
+        if self.found and machine.is_tunnel:
+            machine.user_of(self.found.name)  # No other name may become one of its agents.
         if self.found or Need.AGENT in self.command.needs:
             # It may be a typing error, which an empty inbox would hide.
-            if (
-                Need.PULL in self.command.needs
-                and not machine.is_diskless
-                and agents.active
-                and self.agent not in agents.last_active
-            ):
+            knows_its_agents = agents.active and not machine.is_diskless
+            if Need.PULL in self.command.needs and knows_its_agents and self.agent not in agents.last_active:
                 others = ", ".join(agents.active[:10])
-                self.console.note(f"{self.agent} is a new agent on this machine, beside {others}.")
+                undo = "" if machine.is_tunnel else f" If that is a slip: agentwatch agent remove {self.agent}"
+                self.console.note(f"{self.agent} is a new agent on this machine, beside {others}.{undo}")
             agents.act_as(self.agent, now, optional_shell_id(self.environ))
             agents.save()
 

@@ -85,11 +85,13 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message == "argument --text: expected one argument":
             raise Usage("--text needs a text after it.", "If the text starts with a dash, write --text=TEXT.")
+        if message.startswith("unrecognized") and "--attach" in str(self.usage) and " -" not in message:
+            raise Usage(f"U{message[1:300]}.", "Put the text in quotes, and --attach before each file.")
         raise Usage(f"{message[:1].upper()}{message[1:300]}.", f"Usage: {self.usage}")
 
 
 def _add(parser: argparse.ArgumentParser, arg: Arg) -> None:
-    name, _, value = arg.name.strip("[]").partition(" ")
+    name, _, value = arg.bare.partition(" ")
     if not name.startswith("--"):
         is_optional = arg.name.startswith("[")
         nargs = ("*" if is_optional else "+") if _is_list(arg) else "?" if is_optional else None
@@ -103,7 +105,7 @@ def _add(parser: argparse.ArgumentParser, arg: Arg) -> None:
 def _value(arg: Arg, given: Any) -> object:
     if _is_list(arg):
         return [arg.read(typed) for typed in given or ()]
-    name, _, value = arg.name.strip("[]").partition(" ")
+    name, _, value = arg.bare.partition(" ")
     if not name.startswith("--"):
         return None if given is None else arg.read(given)
     if not value:

@@ -39,7 +39,7 @@ def get(run: Run) -> None:
     with run.visit(settle=False) as machine:
         found = {prefix: messages.find(machine.store, prefix) for prefix in args.id}
         missing = [prefix for prefix, message in found.items() if message is None]
-        failure = run.unknown(missing) if missing else None
+        failure = run.unknown(machine, missing) if missing else None
         if failure and len(missing) == len(found):
             raise failure
         named = list(dict.fromkeys(filter(None, found.values())))
@@ -110,7 +110,7 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int, *, by_id:
     if run.console.as_json or not page.messages:
         return _Output(page.messages, record, [])
     ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
-    shown = _fit(machine, page, _mail_frame, page_number, ids_bytes)
+    shown = _fit(machine, page, partial(_mail_frame, is_diskless=machine.is_diskless), page_number, ids_bytes)
     lines, first = shown.lines, page.messages[0]
     if first.is_unread and first.pages_shown < page_number - 1:  # Pages were skipped, so it stays unread.
         shown = Transcript(lines, (), page.messages, first.pages_shown + 1)
@@ -149,7 +149,7 @@ def _mark_read(run: Run, output: _Output, page: int) -> None:
         reading.mark_read(machine, output.finished)
 
 
-def _mail_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
+def _mail_frame(message: Message, quoted: list[str], page: str | None, *, is_diskless: bool) -> list[str]:
     remark = message.state if message.folder != IN else None if message.is_unread else "read before"
     lines = [envelopes.line(message, remark, page), *quoted]
     if attached := message.extras.attachments:
@@ -159,7 +159,8 @@ def _mail_frame(message: Message, quoted: list[str], page: str | None) -> list[s
         ]
         lines.append(f"save (until {rfc3339(message.attached_until)}): {command_line('mail', 'save', message.id)}")
     if message.folder == IN and message.kind in ("agent", "assistant") and not message.extras.no_reply:
-        lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT')}")
+        once = ("--key", message.id) if is_diskless else ()  # Two runs may be at work on one mail.
+        lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT', *once)}")
     if message.kind != "notice":
         lines.append(f"thread: {command_line('mail', 'thread', message.thread, agent=message.agent)}")
     return lines

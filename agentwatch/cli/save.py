@@ -14,6 +14,8 @@ def save(run: Run) -> None:
         mail, client, now = run.message(machine, run.args.id), run.connection.client(machine), machine.clock()
     if not mail.extras.attachments:
         raise errors.AttachmentFailed(f"{mail.id} has no attachments.", f"For its text: agentwatch mail get {mail.id}")
+    if run.args.to.exists() and not run.args.to.is_dir():
+        raise errors.Usage(f"{run.args.to} is not a folder.", "--to names the folder. The files keep their own names.")
     records: list[Json] = []
     lines, failure = [], None
     for attachment in mail.extras.attachments:

@@ -25,7 +25,14 @@ def send(run: Run) -> None:
 
 
 def reply(run: Run) -> None:
-    _show(run, *post(run, partial(_to_the_sender, run), is_quiet=run.args.quiet, no_reply=run.args.no_reply))
+    args = run.args
+    try:
+        _show(run, *post(run, partial(_to_the_sender, run), is_quiet=args.quiet, no_reply=args.no_reply))
+    except errors.KeyConflict:
+        if args.key != args.id:
+            raise
+        hint = "Send nothing. Only for a further answer, leave out --key."
+        raise errors.KeyConflict(f"{args.id} has been answered already, perhaps by another run.", hint) from None
 
 
 def post(
@@ -37,9 +44,11 @@ def post(
     text = "" if is_bare else inputs.mail_text(args.text, args.text_file)
     if not args.allow_secret:
         guards.refuse_secret(text)
-    extras = Extras(spool.seal(run.home, args.attach), no_reply)
+    extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), no_reply)
     try:
         with run.visit() as machine:
+            if not args.allow_secret:
+                guards.refuse_own_key(text, machine.keys)
             sent = sending.send(
                 machine, replace(addressed(machine), text=text, key=args.key, extras=extras, is_quiet=is_quiet)
             )
@@ -62,8 +71,6 @@ def to_the_agent_named(run: Run, machine: Machine) -> Outgoing:
     sending.refuse_own_agent(machine, to)
     if to.machine != machine.name:
         run.sync(machine)
-    if machine.is_diskless and not machine.is_caught_up:  # It does not even know its links.
-        run.require_provisioner()
     return Outgoing(
         run.agent, to, thread=sending.joined_thread(machine, run.agent, args.thread) if args.thread else None
     )

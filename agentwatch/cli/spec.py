@@ -21,9 +21,15 @@ class Need(Flag):
     STANDING = auto()  # It fails if the provisioner rejects the machine's key, rather than use the store.
 
 
+LOCAL = Need.HOME | Need.ANY_AGENT
+ARCHIVE = LOCAL | Need.PULL  # What is in the store stays readable, even on a revoked machine.
+ONLINE = ARCHIVE | Need.STANDING
+OWN_PULL = LOCAL | Need.STANDING  # The command has a check to make, or a question to ask, first.
+
+
 class Arg(NamedTuple):
     """`name` is as it stands in the usage line: `TO`, `[NAME]`, `[ID...]`, `--name NAME`, `[--limit N]` or `[--raw]`.
-    `WORDS...` takes one or more, and `[--attach FILE...]` may be given again.
+    `WORDS...` takes one or more, and `[--attach FILE]...` may be given again.
 
     `-- COMMAND...` takes all that follows the first `--`, as it is. So does `ARG...` after the first argument.
     """
@@ -32,6 +38,10 @@ class Arg(NamedTuple):
     help: str
     read: Callable[[str], object] = str
     default: str | None = None
+
+    @property
+    def bare(self) -> str:
+        return self.name.removesuffix("]...").strip("[]")
 
     @property
     def explained(self) -> str:
@@ -52,6 +62,7 @@ class Command(NamedTuple):
 
 
 LIMIT = Arg("[--limit N]", "the most to list", values.count, str(limits.ROWS))
+SINCE = Arg("[--since WHEN]", "only from then on: 2h, 7d, or a UTC date or time", values.moment)
 FINGERPRINT = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
 LINK = Arg("LINK", "the other machine's name, MACHINE/USER, or the link's id", tidy)
 GRANT = Arg("GRANT", "mail.sessions, mail.list or boards.all")

@@ -47,7 +47,12 @@ def moment(typed: str) -> Callable[[int], int]:
         except ValueError:
             raise Usage(f"{typed!r} is not a time.", "Write it as 2026-12-25 or 2026-12-25T09:30:00Z.") from None
         return lambda now: max(0, round(given.replace(tzinfo=given.tzinfo or timezone.utc).timestamp() * SECOND))
-    ago = duration(typed)
+    try:
+        ago = duration(typed)
+    except Usage:
+        raise Usage(
+            f"{typed!r} is not a time.", "Say how long ago, as in 2h or 7d, or give a date: 2026-12-25."
+        ) from None
     return lambda now: max(0, now - ago)
 
 

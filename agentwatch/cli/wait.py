@@ -12,7 +12,7 @@ from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.spec import Need
 from agentwatch.machine import messages, reading
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.messages import Message, Page
+from agentwatch.machine.messages import Filter, Message, Page
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.polling import Poller
 from agentwatch.program import command_line
@@ -44,8 +44,11 @@ def ask(run: Run) -> None:
     run.console.note(f"Asked: {send.line_of(question, sent)}")
     run.console.flush_notes()
 
+    nearby = 0
+
     def look(machine: Machine) -> Message | None:
-        nonlocal question
+        nonlocal question, nearby
+        nearby = len(reading.unannounced(machine, Filter(run.agent, question.recipient, question.thread), 1).messages)
         question = messages.sent(machine.store, question.id) or question
         if question.reason:
             raise question.reason.error(question.recipient)
@@ -60,7 +63,8 @@ def ask(run: Run) -> None:
         send.report_queued(run, question, (record, []))
     go_on = ("wait", "mail", "--thread", question.thread, "--from", question.recipient, "--timeout", 60)
     failure = errors.Timeout(
-        f"No reply to {question.id} came in {run.args.timeout / SECOND:g} s. Its state is {question.state}.",
+        f"No reply to {question.id} came in {run.args.timeout / SECOND:g} s. Its state is {question.state}."
+        + " Other mail from its recipient is unread in its thread." * nearby,
         f"Do not ask again. To go on waiting: {command_line(*go_on, agent=run.agent)}",
     )
     run.console.show(record | {"error": failure.to_json()}, [])
@@ -72,7 +76,8 @@ def _wait_for(run: Run, patience: Patience, look: Callable[[Machine], T | None])
     poller, pause = Poller(patience), _Pause(run)
     while True:
         with run.visit() as machine:
-            run.sync(machine)
+            if Need.PULL not in run.command.needs:
+                run.sync(machine)
             run.settle(machine)  # That is an exchange too, and may bring the very mail.
             found = look(machine)
             client, cursor, written_at = (

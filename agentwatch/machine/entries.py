@@ -40,6 +40,9 @@ def retry_set_aside(machine: Machine) -> None:
 def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
     item = unseal(sealed, machine.keys)
     route = item.route
+    is_for_a_session = machine.is_tunnel and route.type in routes.LETTERS and route.recipient.machine == machine.name
+    if machine.is_diskless and is_for_a_session and route.recipient.agent not in machine.users:
+        return  # Only the machine itself knows whose that session is, and so whether to take the letter.
     try:
         admit(item, machine.party(), machine.links, machine.clock(), giving.to_the_sender_of(machine, item))
     except NoLink:

@@ -18,9 +18,9 @@ def to_the_sender_of(machine: Machine, item: Item) -> Grants | None:
     link = machine.links.get(item.route.link)
     if link is None:
         return None
-    session, links = machine.sessions.get(item.route.recipient.agent), [link]
-    if session and session.user != link.own_user:
-        theirs = (other for other in machine.links if other.own_user == session.user and other.party() == link.party())
+    user, links = machine.users.get(item.route.recipient.agent), [link]
+    if user and user != link.own_user:
+        theirs = (other for other in machine.links if other.own_user == user and other.party() == link.party())
         links = [other for other in theirs if other.joined and _counts(machine, other, item.sent_at)]
     return tuple(grant for link in links for grant in _at_the_cursor(machine.store, link))
 

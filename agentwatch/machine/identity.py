@@ -15,7 +15,7 @@ from agentwatch.wire.fields import Fields
 from agentwatch.wire.guards import IDENTITY_PREFIX
 from agentwatch.wire.ids import ID
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
-from agentwatch.wire.names import WRAPPING
+from agentwatch.wire.names import AGENT, WRAPPING
 
 VARIABLE = "AGENTWATCH_IDENTITY"
 FILE_VARIABLE = "AGENTWATCH_IDENTITY_FILE"
@@ -29,11 +29,13 @@ class Identity(NamedTuple):
     is_tunnel: bool
     provisioner_id: str
     keys: SecretKeys
+    sessions: dict[str, str]  # Of a tunnel machine: each one's user, whose grants count for its mail.
 
     def secret(self) -> str:
         """One line that needs no quoting, in a shell or in a .env file."""
         facts = {"tunnel": self.is_tunnel, "provisioner_id": self.provisioner_id, "keys": to_base64(self.keys.raw)}
-        content = to_base64(to_json(self.settings._asdict() | facts))
+        sessions = [{"name": name, "user": user} for name, user in self.sessions.items()]
+        content = to_base64(to_json(self.settings._asdict() | facts | {"sessions": sessions or None}))
         return f"{IDENTITY_PREFIX}{content}.{_check(content)}"
 
 
@@ -60,10 +62,11 @@ def adopt(home: Home, environ: Mapping[str, str]) -> None:
 
 
 def _is_adopted(home: Home, identity: Identity) -> bool:
-    settings, registration = Settings.read(home), Registration.read(home)
-    if registration and registration.fingerprint != identity.keys.public.fingerprint:
+    settings, registration = Settings.read(home), Registration.read(home)  # The reverse of the order of writing.
+    is_in_use = bool(registration or settings or home.identity_key.exists())
+    if is_in_use and not (registration and registration.fingerprint == identity.keys.public.fingerprint):
         raise errors.BadIdentity(
-            f"The identity is that of {identity.settings.machine}, but {home.registration} is of another key.",
+            f"The identity is that of {identity.settings.machine}, but {home.root} is the home of another key.",
             f"Unset {VARIABLE} and {FILE_VARIABLE}, or give the command an empty HOME.",
         )
     return bool(settings and registration)
@@ -91,7 +94,9 @@ def _parse(typed: str, source: str) -> Identity:
         if check != _check(content):
             raise errors.Malformed("the check does not match")
         keys = SecretKeys.of(fields.blob("keys", 2 * KEY_BYTES))
-        return Identity(Settings.from_json(fields), fields.flag("tunnel"), fields.text("provisioner_id", ID), keys)
+        sessions = {each.text("name", AGENT): each.text("user", AGENT) for each in fields.children("sessions")}
+        settings, provisioner_id = Settings.from_json(fields), fields.text("provisioner_id", ID)
+        return Identity(settings, fields.flag("tunnel"), provisioner_id, keys, sessions)
     except (errors.Malformed, errors.Usage):
         raise errors.BadIdentity(f"{source} holds an identity that was cut short or changed.") from None
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agentwatch.errors import NotRegistered
+from agentwatch.errors import NotRegistered, UnknownAgent
 from agentwatch.limits import Quotas
 from agentwatch.machine import events, identity, keyfiles, linkfile, messages, outbox, status
 from agentwatch.machine.agents import Agents
@@ -29,7 +29,7 @@ class Machine:
         self.settings = Settings.require(home)
         self.name = self.settings.machine
         given = identity.given(os.environ)
-        self.is_diskless = given is not None
+        self.is_diskless, self._given = given is not None, given
         self.keys = given.keys if given else keyfiles.load(home, self.name)
         self.fingerprint = self.keys.public.fingerprint
         registration = Registration.read(home)
@@ -52,9 +52,16 @@ class Machine:
         return Party(Address(self.name, agent), self.keys.public)
 
     @property
-    def has_sessions(self) -> bool:
-        """Whether its agents are sessions. A tunnel machine's identity brings none along."""
-        return self.is_tunnel and not self.is_diskless
+    def users(self) -> dict[str, str]:
+        """Whose each session is. An identity brings no sessions along, but it remembers that."""
+        return self._given.sessions if self._given else {session.name: session.user for session in self.sessions}
+
+    def user_of(self, session: str) -> str:
+        if not self.is_diskless:
+            return self.sessions.require(session).user
+        if session not in self.users:
+            raise UnknownAgent(f"The identity knows no session named {session}.", "Export it again once there is one.")
+        return self.users[session]
 
     @property
     def loop_limits(self) -> LoopLimits:

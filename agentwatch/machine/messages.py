@@ -100,7 +100,7 @@ class Page(NamedTuple):
 
 def keep(store: Store, letter: Letter, filing: Filing) -> bool:
     """Store the letter unless the agent has it already on as good authority. Return whether it was new."""
-    if was_pruned(store, letter.id, filing.agent):
+    if was_pruned(store, letter.id, filing.agent, even_forwarded=bool(letter.forwarded_by)):
         return False
     known = one(store, letter.id, filing.agent)
     if known:
@@ -126,8 +126,10 @@ def keep(store: Store, letter: Letter, filing: Filing) -> bool:
     return True
 
 
-def was_pruned(store: Store, id: str, agent: str) -> bool:
-    return store.value("SELECT 1 FROM pruned WHERE id = ? AND agent = ?", id, agent) is not None
+def was_pruned(store: Store, id: str, agent: str, *, even_forwarded: bool = False) -> bool:
+    """A forwarded copy may have been invented, so it does not keep the real message out."""
+    query = "SELECT 1 FROM pruned WHERE id = ? AND agent = ? AND (? OR NOT was_forwarded)"
+    return store.value(query, id, agent, even_forwarded) is not None
 
 
 def forget(store: Store, message: Message) -> None:

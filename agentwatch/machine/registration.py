@@ -33,7 +33,9 @@ class Application:
         self._home, self._role = home, role
         self._settings = Settings(name, url, before.agent_messaging if before else None)
         if registration and registration.is_by_identity:
-            raise errors.AlreadyRegistered("An identity has made this home a machine.", "It needs no registration.")
+            raise errors.AlreadyRegistered(
+                "An identity has made this home a machine.", "To make another, register in an empty home."
+            )
         keys = keyfiles.load_or_create(home, name)
         self.fingerprint = keys.public.fingerprint
         self.clock = CorrectedClock(home.clock, system_clock)

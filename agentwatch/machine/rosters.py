@@ -42,10 +42,12 @@ def drafts(machine: Machine) -> list[Draft]:
     """The lists that are owed. A tunnel machine owes none, since it can be asked."""
     if machine.is_tunnel or not any(grants.LIST in link.gives for link in machine.links):
         return []
-    links = [link for link in machine.links.standing() if grants.LIST in link.gives]
-    agents = agent_lists.newest(machine.agents.last_active)
-    return [
-        Draft(AGENT_LIST, link.party(), link=link.id, body=agent_lists.to_json(agents))
-        for link in links
-        if (sent := get(machine.store, link, is_ours=True)) is None or agent_lists.is_outdated(sent.agents, agents)
-    ]
+    owed = []
+    for link in (link for link in machine.links.standing() if grants.LIST in link.gives):
+        sent = get(machine.store, link, is_ours=True)
+        # A run with no disk knows only its own agent, and the others from the last list.
+        others = sent.agents if sent and machine.is_diskless else {}
+        agents = agent_lists.newest(others | {name: at for name, at in machine.agents.last_active.items() if at})
+        if (agents or not machine.is_diskless) and (sent is None or agent_lists.is_outdated(sent.agents, agents)):
+            owed.append(Draft(AGENT_LIST, link.party(), link=link.id, body=agent_lists.to_json(agents)))
+    return owed

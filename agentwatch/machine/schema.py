@@ -144,15 +144,11 @@ STEPS = (
         local_until INTEGER                    -- set for mail between two sessions
     );
 
-    CREATE TABLE pruned (id TEXT, agent TEXT, PRIMARY KEY (id, agent)) WITHOUT ROWID;
+    CREATE TABLE pruned (id TEXT, agent TEXT, was_forwarded INTEGER NOT NULL, PRIMARY KEY (id, agent)) WITHOUT ROWID;
 
-    CREATE VIRTUAL TABLE words USING fts5 (text, content = texts, content_rowid = seq);
-    INSERT INTO words (words) VALUES ('rebuild');
-    CREATE TRIGGER text_added AFTER INSERT ON texts BEGIN
-        INSERT INTO words (rowid, text) VALUES (new.seq, new.text);
-    END;
-    CREATE TRIGGER text_deleted AFTER DELETE ON texts BEGIN
-        INSERT INTO words (words, rowid, text) VALUES ('delete', old.seq, old.text);
+    -- A search makes the index, and keeps it up. It has to start again if a `seq` that it knows is given out anew.
+    CREATE TRIGGER seq_reused AFTER INSERT ON texts BEGIN
+        DELETE FROM meta WHERE name = 'indexed_through' AND CAST(value AS INTEGER) >= new.seq;
     END;
     """,
 )

@@ -91,7 +91,7 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
     elif messages.was_pruned(machine.store, id_of(seed), mail.agent):
         hint = "If this is the same message, it has gone already. For another, use a new key."
         raise errors.KeyConflict(f"That --key was used for {id_of(seed)}, which has been pruned.", hint)
-    user = mail.user or (machine.sessions.require(mail.agent).user if machine.has_sessions else None)
+    user = mail.user or (machine.user_of(mail.agent) if machine.is_tunnel else None)
     link = _link_to(machine, mail.to.machine, user)
     if machine.is_tunnel and mail.to.machine == machine.name:
         if machine.sessions.require(mail.to.agent).name == mail.agent:
@@ -170,14 +170,13 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | No
 
 
 def _link_to(machine: Machine, name: str, user: str | None) -> Link | None:
-    """With no `user`, anyone's."""
     links = machine.links.standing(name)
-    return next((link for link in links if user in (None, link.own_user) and grants.MAIL in link.holds), None)
+    return next((link for link in links if link.own_user == user and grants.MAIL in link.holds), None)
 
 
 def _no_link(machine: Machine, to: Address, user: str | None) -> errors.AgentwatchError:
     name, now = to.machine, machine.clock()
-    if any(user in (None, link.own_user) for link in machine.links.standing(name)):
+    if any(link.own_user == user for link in machine.links.standing(name)):
         hint = f"To ask its operator: agentwatch link request {name} {grants.MAIL}"
         return errors.NoGrant(f"The link with {name} does not give {grants.MAIL}.", hint)
     offer = linking.start(machine, name)

@@ -12,12 +12,13 @@ from agentwatch.machine import lock
 from agentwatch.machine.home import Home
 from agentwatch.machine.patience import Patience
 from agentwatch.times import SECOND
+from agentwatch.wire import guards
 from agentwatch.wire.attachments import SEALED_CHUNK_BYTES, Attachment, Sealer, sealed_size
 
 OnProgress = Callable[[str, int, int], None]  # What is being done, and how many bytes of how many.
 
 
-def seal(home: Home, paths: Sequence[Path]) -> tuple[Attachment, ...]:
+def seal(home: Home, paths: Sequence[Path], *, allow_secret: bool = False) -> tuple[Attachment, ...]:
     """All of them, on disk; or none."""
     if len(paths) > limits.ATTACHMENTS:
         raise errors.TooLarge(f"A mail has at most {limits.ATTACHMENTS} attachments.", "Pack them into one archive.")
@@ -26,7 +27,8 @@ def seal(home: Home, paths: Sequence[Path]) -> tuple[Attachment, ...]:
     sealed: list[Attachment] = []
     try:
         for path in paths:
-            sealed.append(_seal(home, path, limits.ATTACHED_BYTES - sum(each.size for each in sealed)))
+            room = limits.ATTACHED_BYTES - sum(each.size for each in sealed)
+            sealed.append(_seal(home, path, room, allow_secret))
     except BaseException:
         discard(home, sealed)
         raise
@@ -74,10 +76,12 @@ def _size(path: Path) -> int:
     return facts.st_size
 
 
-def _seal(home: Home, path: Path, room: int) -> Attachment:
-    sealer = Sealer()
+def _seal(home: Home, path: Path, room: int, allow_secret: bool) -> Attachment:
+    sealer, is_a_key = Sealer(), path.resolve().parent == home.identity_key.parent.resolve()
     with files.replacing(home.spool / sealer.id) as draft, draft.open("wb") as copy:
         for piece, is_last in _pieces(path):
+            if not allow_secret and (is_a_key or guards.holds_our_keys(piece)):  # A mail may have asked for it.
+                raise errors.SecretInText(f"Not sent: {path} holds a private key of agentwatch.")
             copy.write(sealer.seal(piece, is_last=is_last))
             if sealer.size > room:  # A pipe has no size beforehand, and a log may grow.
                 raise _too_large()

@@ -1,7 +1,7 @@
 """The machine's SQLite store: opening it, and transactions. Use it only with the machine's lock held."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,10 @@ class Store:
     def note(self, event: str, **facts: object) -> None:
         self.events.append(Event(event, facts))
 
+    def define(self, name: str, function: Callable[[str], str]) -> None:
+        """For use in SQL."""
+        self._db.create_function(name, 1, function)
+
     def verify(self) -> None:
         """Read every page. It takes a second or so for a large store."""
         if (finding := self.value("PRAGMA quick_check(1)")) != "ok":
@@ -107,7 +111,6 @@ def _create(path: Path) -> None:
 def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, isolation_level=None)
     db.row_factory = sqlite3.Row
-    db.create_function("casefold", 1, str.casefold)
     # The default rollback journal, not WAL: WAL needs shared memory, which is unsafe on the file systems
     # of sandboxes (gVisor, 9p, virtiofs). EXTRA also syncs the journal's removal, which is the commit.
     db.execute("PRAGMA synchronous = EXTRA")

@@ -14,7 +14,7 @@ from agentwatch.provisioner.storage.tables import attachments, chunks
 from agentwatch.wire.attachments import chunk_count, sealed_size
 from agentwatch.wire.uploads import Piece, Progress
 
-_SWEEP_FILES = 4  # Up to 100 MiB, which keeps the sweep from holding up the writer.
+_SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
 
 
 def take(db: Connection, box: Record, piece: Piece, now: int) -> Progress:
@@ -49,6 +49,14 @@ def keep(db: Connection, owner: str, ids: tuple[str, ...], until: int) -> None:
     db.execute(update(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids)).values(keep_until=until))
 
 
+def drop(db: Connection, owner: str, ids: tuple[str, ...]) -> None:
+    for each in db.execute(select(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids))).all():
+        for table in (chunks, attachments):
+            db.execute(delete(table).filter_by(owner=owner, id=each.id))
+        if (box := boxes.find(db, owner)) and not box.ended:  # An ended box counts nothing any more.
+            boxes.count(db, owner, owner, -1, -sealed_size(each.bytes))
+
+
 def chunk(db: Connection, owner: str, id: str, number: int, now: int) -> bytes | None:
     is_kept = select(attachments).filter_by(owner=owner, id=id).where(attachments.c.keep_until > now).exists()
     query = select(chunks.c.data).filter_by(owner=owner, id=id, number=number).where(is_kept)
@@ -58,13 +66,7 @@ def chunk(db: Connection, owner: str, id: str, number: int, now: int) -> bytes |
 
 def sweep(db: Connection, now: int) -> bool:
     """Delete some that have expired. Return whether more may be left."""
-    expired, freed = db.execute(select(attachments).where(attachments.c.keep_until <= now).limit(200)).all(), 0
+    expired = db.execute(select(attachments).where(attachments.c.keep_until <= now).limit(_SWEEP_FILES)).all()
     for each in expired:
-        if freed >= _SWEEP_FILES * limits.ATTACHED_BYTES:
-            break
-        for table in (chunks, attachments):
-            db.execute(delete(table).filter_by(owner=each.owner, id=each.id))
-        if (box := boxes.find(db, each.owner)) and not box.ended:  # An ended box counts nothing any more.
-            boxes.count(db, each.owner, each.owner, -1, -sealed_size(each.bytes))
-        freed += each.bytes
-    return bool(expired)
+        drop(db, each.owner, (each.id,))
+    return len(expired) == _SWEEP_FILES

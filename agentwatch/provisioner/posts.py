@@ -78,6 +78,8 @@ class _Desk:
         except _NotTaken as refusal:
             if refusal.verdict.state == LATER:
                 self._stalled.add(route.link)
+            elif route.attachments:  # Or a few typing errors would fill the sender's box for a day.
+                attachments.drop(self._db, self._sender.fingerprint, route.attachments)
             return refusal.verdict, None
         return Verdict(HELD), route.id if route.type == routes.MAIL else None
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import limits
+from agentwatch import files, limits
 from agentwatch.errors import UpdateFailed
 from agentwatch.machine import statefile
 from agentwatch.machine.home import Home
@@ -68,10 +68,13 @@ def failed_lately(layout: Layout, sha256: str, now: int) -> bool:
 
 
 def last_failure(layout: Layout) -> Failure | None:
+    """None if a build was switched in since."""
+
     def parse(fields: Fields) -> Failure:
         return Failure(fields.number("at"), fields.text("version"), fields.text("reason"))
 
-    return statefile.read(layout.last_attempt, parse, "nothing is lost")
+    is_latest = files.written_at(layout.last_attempt) >= layout.current.lstat().st_mtime_ns
+    return statefile.read(layout.last_attempt, parse, "nothing is lost") if is_latest else None
 
 
 def note_failure(layout: Layout, version: str, sha256: str, reason: str, now: int) -> None:

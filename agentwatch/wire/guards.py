@@ -8,14 +8,16 @@ from agentwatch import limits
 from agentwatch.errors import LoopGuard, SecretInText
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, MINUTE
-from agentwatch.wire.encoding import Json
+from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
+from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 
 IDENTITY_PREFIX = "agentwatch-identity-1."
+_IDENTITY = re.escape(IDENTITY_PREFIX) + r"[\w-]{40,}"
 
 # Each has a prefix that its issuer chose to be recognised by. So hashes, UUIDs and plain base64 pass.
 _TOKENS = {
-    "a machine's exported identity": re.escape(IDENTITY_PREFIX) + r"[\w-]{40,}",
+    "a machine's exported identity": _IDENTITY,
     "an age secret key": r"AGE-SECRET-KEY-[0-9A-Z-]{50,}",
     "an AWS access key": r"(?<![+/])A[KS]IA[0-9A-Z]{16}(?![+/])",
     "a GitHub token": r"gh[oprsu]_[A-Za-z0-9]{30,}|github_pat_\w{40,}",
@@ -33,8 +35,10 @@ _TOKENS = {
     "a SendGrid key": r"SG\.[\w-]{22}\.[\w-]{43}",
     "a JSON Web Token": r"eyJ[\w-]{10,}\.eyJ[\w-]{2,}\.[\w-]{20,}",
 }
-_PRIVATE_KEY = r"BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?----|PuTTY-User-Key-File-\d"
-_WORD_START = r"(?:(?<![\w-])|(?<=\\[nrt]))"  # Also after an escape, as in a line of JSON.
+_RELEASE_KEY = r'"secret": ?"[\w-]{43,64}",\s*"public"'
+_PRIVATE_KEY = rf"BEGIN [A-Z0-9 ]{{0,30}}PRIVATE KEY(?: BLOCK)? ?----|PuTTY-User-Key-File-\d|{_RELEASE_KEY}"
+# Not inside a run of base64url. But after a diff's dash, an escape in JSON or a URL, or a colour in a log.
+_WORD_START = r"(?:(?<![A-Za-z0-9])(?<![\w-][_-])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
 
 
 class LoopLimits(NamedTuple):
@@ -70,9 +74,25 @@ def refuse_loop(thread: str, sent_at: Iterable[int], most: LoopLimits, now: int)
 
 
 def refuse_secret(text: str) -> None:
-    """The error names the kind and the line, and never the value."""
     kinds = ["a private key", *_TOKENS]
     tokens = "|".join(f"({form})" for form in _TOKENS.values())
     if found := re.search(rf"({_PRIVATE_KEY})|{_WORD_START}(?:{tokens})(?![A-Za-z0-9])", text, re.ASCII):
-        kind, line = kinds[(found.lastindex or 1) - 1], text.count("\n", 0, found.start()) + 1
-        raise SecretInText(f"Not sent: line {line} of the text seems to hold {kind}.")
+        raise _secret_at(text, found.start(), kinds[(found.lastindex or 1) - 1])
+
+
+def refuse_own_key(text: str, keys: SecretKeys) -> None:
+    """As its key files have it, which is plain base64."""
+    for key in (keys.raw[:KEY_BYTES], keys.raw[KEY_BYTES:]):
+        if (place := text.find(to_base64(key))) >= 0:
+            raise _secret_at(text, place, "a private key of this machine")
+
+
+def holds_our_keys(data: bytes) -> bool:
+    """An identity, or a release key."""
+    return re.search(f"{_IDENTITY}|{_RELEASE_KEY}".encode(), data) is not None
+
+
+def _secret_at(text: str, place: int, kind: str) -> SecretInText:
+    """It names the kind and the line, and never the value."""
+    line = text.count("\n", 0, place) + 1
+    return SecretInText(f"Not sent: line {line} of the text seems to hold {kind}.")

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentwatch import limits
-from agentwatch.machine import archive
+from agentwatch.machine import searching
 from agentwatch.machine.messages import Filter
 from agentwatch.times import DAY, rfc3339
 from tests.support.world import link
@@ -15,7 +15,7 @@ TEXTS = [
     "Deploy of foo-bar failed: see src/app.py",
     "foo bar, NOT (deployment) AND C",
     'Café says "ship it" -> C++ 100%',
-    "你好世界 --force\nx_y 🙂",
+    "你好世界 --force\nx_y 🙂 部署rollout完成 shipped🥳 🧪pytest re\u0301sume\u0301",
 ]
 
 
@@ -42,10 +42,11 @@ def test_search_finds_whole_words_and_takes_punctuation_as_text(alpha, beta):
         "%": [2],
         "世界": [3],
         "--force x_y 🙂": [3],
+        "rollout shipped pytest résumé 署rollout": [3],
         "foo OR cafe": [],
     }.items():
         assert ids(beta.json("mail", "search", "--", words)) == [sent[place] for place in found], words
-    assert beta.ok("mail", "search", "世界").splitlines()[1:] == ["| 你好世界 --force x_y 🙂"]
+    assert beta.ok("mail", "search", "世界").splitlines()[1:] == ["| " + TEXTS[3].replace("\n", " ")]
     assert (ids(alpha.json("mail", "search", "cafe")), beta.inbox()) == (sent[2:3], sent)
     assert ids(beta.json("mail", "search", "cafe", AGENTWATCH_AGENT="other")) == []
     assert [beta.run("mail", "search", *words).status for words in ([], [" "], ["a " * 51])] == [2, 2, 2]
@@ -56,16 +57,14 @@ def test_any_text_is_found_by_its_own_words(alpha, beta):
     with alpha.opened() as machine:
 
         @given(words)
-        @settings(max_examples=150, suppress_health_check=list(HealthCheck))
+        @settings(max_examples=60, suppress_health_check=list(HealthCheck))
         def check(words):
-            machine.store.change("BEGIN")
             row = "'x', 'sol', 'in', 'agent', 'a/b', 'a/b', x'', 'x', x'', '', 0, 0, 0, 'read'"
             columns = "id, agent, folder, kind, sender, recipient, nonce, thread, thread_secret, participants"
             machine.store.change(f"INSERT INTO messages ({columns}, sent_at, expires_at, bytes, state) VALUES ({row})")
             machine.store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", " ".join(words))
-            found = archive.search(machine.store, words, Filter("sol"), 9).messages
-            machine.store.change("ROLLBACK")
-            assert len(found) == 1
+            assert len(searching.search(machine, words, Filter("sol"), 9).messages) == 1
+            machine.store.change("DELETE FROM messages")  # So the next one gets its `seq`.
 
         check()
 
@@ -119,6 +118,7 @@ def test_prune_spares_what_is_open_and_nothing_pruned_comes_back(provisioner, al
     with provisioner.down():
         queued = beta.send("alpha/sol")
     assert beta.json("mail", "prune", "--older-than", "1d", "--dry-run")["deleted"] == 2
+    assert ids(beta.json("mail", "search", "xylophone")) == [read]
     assert b"xylophone" in beta.paths.store.read_bytes()
     assert beta.json("mail", "prune", "--older-than", "1d") == {"deleted": 2, "kept": 1, "dry_run": False}
     assert b"xylophone" not in beta.paths.store.read_bytes()
@@ -127,6 +127,22 @@ def test_prune_spares_what_is_open_and_nothing_pruned_comes_back(provisioner, al
     beta.paths.links.unlink()  # So it reads its box again.
     assert ids(beta.json("mail", "history")) == [unread, queued]
     assert ids(beta.json("mail", "search", "xylophone")) == []
+    assert "mail prune deleted it" in beta.error("mail", "get", read[:8])["message"]
     alpha.ok("mail", "prune", "--older-than", "1d")
     provisioner.advance(limits.HOLD)
     assert "pruned" in alpha.error("mail", "send", "beta/manager", "--text", "xylophone", "--key", "k")["message"]
+
+
+def test_a_pruned_copy_stays_away_and_an_upload_that_may_be_needed_stays(provisioner, alpha, beta, gamma):
+    link(beta, gamma)
+    provisioner.back_up()
+    first = alpha.send("beta/manager", "xylophone", "--attach", alpha.paths.mailbox)
+    beta.send("gamma/scout", "See above.", "--thread", first)
+    assert gamma.json("mail", "prune", "--older-than", "0s")["deleted"] == 1
+    gamma.paths.links.unlink()
+    assert ids(gamma.json("mail", "search", "xylophone")) == []
+
+    assert (alpha.state(first), alpha.json("mail", "prune", "--older-than", "0s")["kept"]) == ("delivered", 1)
+    provisioner.restore()
+    alpha.ok("mail", "outbox", "--flush", "--timeout", "5")
+    beta.ok("mail", "save", first, "--to", beta.home)

@@ -33,6 +33,11 @@ def test_a_time_out_says_how_to_go_on_and_that_works_in_any_shell(alpha, beta):
     again = alpha.run("mail", "ask", "beta/manager", "--text", "Green?", "--timeout", "0", "--key", "k", "--json").json
     assert (again["id"], again["state"], again["error"]["code"], again["messages"]) == (id, "delivered", "timeout", [])
 
+    beta.send("alpha/sol", "One moment.", "--thread", id)
+    assert (
+        "unread in its thread"
+        in alpha.run("mail", "ask", "beta/manager", "--text", "Green?", "--timeout", "0", "--key", "k").err
+    )
     other, reply = beta.send("alpha/sol"), beta.json("mail", "reply", id, "--text", "Yes.")["id"]
     waited = alpha.sh(result.err.splitlines()[-1].partition(": ")[2])
     assert (waited.status, reply in waited.out, other in waited.out) == (0, True, False)

@@ -106,7 +106,7 @@ def test_25_mib_goes_and_comes_under_a_memory_cap_of_100_mb(alpha, beta, make, o
     assert (out / file.name).read_bytes() == file.read_bytes()
 
 
-def test_what_cannot_be_attached_is_named_and_leaves_nothing(alpha, beta, make, tmp_path):
+def test_what_cannot_be_attached_is_named_and_leaves_nothing(provisioner, alpha, beta, make, tmp_path):
     good, large = make(), tmp_path / "large"
     with large.open("wb") as stream:
         stream.truncate(limits.ATTACHED_BYTES - CHUNK)
@@ -122,6 +122,9 @@ def test_what_cannot_be_attached_is_named_and_leaves_nothing(alpha, beta, make, 
     for to, code in (("beta/nobody", "unknown_agent"), ("nowhere/x", "no_link")):
         assert alpha.error("mail", "send", to, "--attach", good)["code"] == code
     assert (beta.inbox(), spooled(alpha), alpha.json("mail", "outbox")["items"]) == ([], [], [])
+    assert (
+        provisioner.query("SELECT id FROM chunks") == provisioner.query("SELECT 1 FROM boxes WHERE bytes > 9999") == []
+    )
 
 
 def test_a_queued_send_keeps_its_own_copy_its_order_and_slows_no_other_agent(provisioner, alpha, beta, make, out):
@@ -132,6 +135,7 @@ def test_a_queued_send_keeps_its_own_copy_its_order_and_slows_no_other_agent(pro
         second = alpha.send("beta/manager", "after it")
     file.unlink()
     other = alpha.send("beta/manager", "from another agent", AGENTWATCH_AGENT="luna")
+    alpha.ok("agent", "list", AGENTWATCH_AGENT="luna")
     assert (first["state"], beta.inbox(), provisioner.query("SELECT id FROM chunks")) == ("queued", [other], [])
     alpha.inbox()
     assert beta.inbox() == [other, first["id"], second]
@@ -233,6 +237,7 @@ def test_a_participant_of_the_thread_can_save_them_too(provisioner, alpha, beta,
     id = alpha.send("beta/manager", "Look.", "--attach", file := make())
     beta.send("gamma/scout", "See above.", "--thread", id)
     assert saved(gamma, id, out) == [file.read_bytes()]
+    assert [mail["id"] for mail in gamma.json("mail", "search", "report.bin")["messages"]] == [id]
     assert "no attachments" in gamma.error("mail", "save", gamma.inbox()[0])["message"]
 
 

@@ -87,3 +87,13 @@ def test_a_secret_goes_only_if_it_is_allowed_and_is_never_repeated(alpha, beta):
         assert TOKEN[4:] not in result.out + result.err
     assert beta.inbox() == []
     assert beta.get(alpha.send("beta/manager", TOKEN, "--allow-secret"))[0]["text"] == TOKEN
+
+
+def test_the_machines_own_keys_are_no_attachment(alpha, beta):
+    alpha.ok("identity", "export", "--to", exported := alpha.home / "exported")
+    (alias := alpha.home / "notes.txt").symlink_to(alpha.paths.mail_key)
+    alpha.ok("release", "keygen", "--key", release_key := alpha.home / "release.key")
+    for file in (exported, alias, release_key):
+        assert alpha.error("mail", "send", "beta/manager", "--text-file", file)["code"] == "secret_in_text"
+        assert alpha.error("mail", "send", "beta/manager", "--attach", file)["code"] == "secret_in_text"
+    assert [alpha.send("beta/manager", "Asked for.", "--attach", exported, "--allow-secret")] == beta.inbox()

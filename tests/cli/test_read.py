@@ -192,4 +192,5 @@ def test_skipping_pages_does_not_make_a_mail_read(alpha, beta):
 
 def test_a_mistyped_agent_is_pointed_out_once(beta):
     notes = [beta.run("mail", "get", AGENTWATCH_AGENT="mangaer").err for _ in range(2)]
-    assert notes == ["agentwatch: mangaer is a new agent on this machine, beside manager.\n", ""]
+    note = "mangaer is a new agent on this machine, beside manager. If that is a slip: agentwatch agent remove mangaer"
+    assert notes == [f"agentwatch: {note}\n", ""]

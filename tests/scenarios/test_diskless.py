@@ -79,11 +79,20 @@ def test_two_runs_at_once_both_work(alpha, run):
     assert [ids(vm.json("mail", "inbox", AGENTWATCH_AGENT="manager")) for vm in homes] == [[], []]
 
 
+def test_of_two_runs_that_follow_the_printed_command_one_answers(alpha, run):
+    question, homes = alpha.send("beta/manager"), [run(name) for name in ("one", "other")]
+    replies = [vm.ok("mail", "get", question).partition("\nreply: ")[2].splitlines()[0] for vm in homes]
+    homes[0].ok(*replies[0].replace("TEXT", "Yes.").split()[1:])
+    assert "answered already" in homes[1].error(*replies[1].replace("TEXT", "Sure.").split()[1:])["message"]
+    assert [mail["text"] for mail in alpha.get()] == ["Yes."]
+
+
 def test_a_send_that_could_only_be_queued_fails(provisioner, alpha, run):
     fresh, warm = run("fresh", AGENTWATCH_AGENT="manager"), run("warm", AGENTWATCH_AGENT="manager")
     warm.ok("mail", "inbox")
     with provisioner.down():
-        assert fresh.error("mail", "send", "alpha/sol", "--text", "hi")["code"] == "unreachable"
+        for words in (("send", "alpha/sol", "--text", "hi"), ("inbox",)):
+            assert fresh.error("mail", *words)["code"] == "unreachable"
         result = warm.run("mail", "send", "alpha/sol", "--text", "hi", "--json")
         assert (result.status, result.json["state"], result.json["error"]["code"]) == (1, "queued", "not_sent")
         assert warm.error("mail", "ask", "alpha/sol", "--text", "?", "--timeout", "0")["code"] == "not_sent"
@@ -120,6 +129,8 @@ def test_a_secret_that_is_wrong_is_named_and_not_repeated(alpha, secret, run):
     assert "is set, but empty" in run(AGENTWATCH_IDENTITY="").error("link", "list")["hint"]
     assert alpha.error("mail", "inbox", AGENTWATCH_IDENTITY=secret)["code"] == "bad_identity"
     assert alpha.error("mail", "send", "beta/manager", "--text", secret)["code"] == "secret_in_text"
+    alpha.paths.registration.unlink()
+    assert alpha.error("mail", "inbox", AGENTWATCH_IDENTITY=secret)["code"] == "bad_identity"
 
 
 def test_a_hook_works_in_an_empty_home(alpha, run):
@@ -128,14 +139,33 @@ def test_a_hook_works_in_an_empty_home(alpha, run):
     assert id in run(AGENTWATCH_AGENT="manager").spawn("hook", stdin=event).out
 
 
-def test_a_tunnel_machines_identity_reads_and_answers_but_gives_nothing(beta, taylor, tmp_path):
+def test_a_tunnel_machines_identity_reads_and_answers_under_each_users_grants(beta, taylor, tmp_path):
     taylor.session("dev")
+    taylor.add_user("bob")
+    taylor.session("bobs", "--user", "bob")
     id = beta.send("taylor/dev")
     vm = Shell(tmp_path / "vm", AGENTWATCH_IDENTITY=taylor.ok("identity", "export", "--to", "-"))
-    vm.ok("mail", "get", id)
+    taylor.session("later", "--user", "bob")
+    ungranted = [beta.send(f"taylor/{name}") for name in ("bobs", "later")]
+    assert [vm.run("mail", "get", each).status for each in (id, *ungranted)] == [0, 1, 1]
+    assert [beta.state(each) for each in ungranted] == ["refused", "held"]
+    refusals = [
+        vm.error("mail", "send", "beta/manager", "--text", "!", AGENTWATCH_AGENT=name) for name in ("bobs", "x")
+    ]
+    assert [refusal["code"] for refusal in refusals] == ["no_link", "unknown_agent"]
+    beta.get()
     answers = [
         vm.json("mail", "reply", id, "--text", "!"),
         vm.json("mail", "send", "beta/manager", "--text", "!", AGENTWATCH_AGENT="dev"),
     ]
     assert beta.inbox() == [answer["id"] for answer in answers]
     assert vm.error("link", "offer", "alpha")["code"] == "wrong_role"
+
+
+def test_a_run_adds_to_the_list_of_agents_and_takes_nobody_from_it(beta, taylor, tmp_path):
+    beta.ok("link", "grant", "taylor", "mail.list")
+    secret = beta.ok("identity", "export", "--to", "-")
+    Shell(tmp_path / "one", AGENTWATCH_IDENTITY=secret).ok("link", "list")
+    Shell(tmp_path / "other", AGENTWATCH_IDENTITY=secret, AGENTWATCH_AGENT="second").ok("mail", "inbox")
+    listed = taylor.json("session", "list", "--at", "beta")["sessions"]
+    assert sorted(each["name"] for each in listed) == ["manager", "second"]

@@ -306,3 +306,19 @@ def test_a_build_is_on_disk_before_the_switch(server, machine, tmp_path):
     for name in (*server.members("2.0"), "agentwatch", "manifest.json"):
         assert f"agentwatch.new/{name}>)" in before
     assert "/.local/share>)" in after
+
+
+def test_doctor_checks_the_install(server, machine):
+    def finding():
+        return next(each for each in machine.run("doctor", "--json").json["checks"] if each["check"] == "install")
+
+    assert finding()["detail"] == "Version 1.0, on the stable channel."
+    server.publish("2.0", server.members("2.0", trial="raise SystemExit('broken')"))
+    assert machine.run("update").status == 1
+    assert (finding()["state"], "The update to 2.0 failed" in finding()["detail"]) == ("warning", True)
+    server.publish("3.0")
+    machine.ok("update")
+    assert finding()["state"] == "ok"
+    machine.program = str(machine.layout.program.resolve())
+    machine.layout.program.unlink()
+    assert (finding()["state"], "install-agentwatch.sh" in finding()["fix"]) == ("problem", True)

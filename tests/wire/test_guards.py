@@ -35,11 +35,12 @@ SECRETS = [
     ("eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0." + "aB3_" * 10, "a JSON Web Token"),
     (guards.IDENTITY_PREFIX + "aB3_" * 60 + ".12345678", "a machine's exported identity"),
 ]
+CONTEXTS = ["-{}", "${{T:-{}}}", "_{}_", "\x1b[1;32m{}\x1b[0m", "?token%3D{}"]
 
 
 @pytest.mark.parametrize(("secret", "kind"), SECRETS, ids=[kind for _, kind in SECRETS])
 def test_a_secret_is_named_by_its_kind_and_line_and_never_shown(secret, kind):
-    for frame in ("{}", "KEY={}", '"token": "{}",', "https://x:{}@host", "first\\n{}\\n", "`{}`。"):
+    for frame in ("{}", "KEY={}", '"token": "{}",', "https://x:{}@host", "first\\n{}\\n", "`{}`。", *CONTEXTS):
         with pytest.raises(SecretInText) as raised:
             guards.refuse_secret("one\r\ntwo\n" + frame.format(secret) + "\nfour")
         assert raised.value.message == f"Not sent: line 3 of the text seems to hold {kind}."

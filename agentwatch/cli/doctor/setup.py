@@ -28,7 +28,7 @@ def install(home: Home, now: int) -> Iterator[Finding]:
     channel, manifest = records.Install.read(home.root).channel, builds.manifest_of(layout.build_at(layout.current))
     if manifest is None or layout.program.resolve() != (layout.current / LAUNCHER).resolve():
         yield Finding(PROBLEM, f"{layout.program} does not lead to a whole build.", _REINSTALL)
-    elif (failure := records.last_failure(layout)) and failure.version != manifest.version:
+    elif failure := records.last_failure(layout):
         detail = f"The update to {failure.version} failed at {rfc3339(failure.at)}: {failure.reason}"
         yield Finding(WARNING, detail, "Run: agentwatch update. If it fails again, tell the operator.")
     if not records.are_checks_on(os.environ):
@@ -77,4 +77,4 @@ def gateway(home: Home) -> Iterator[Finding]:
 
 
 def _and_more(paths: list[Path]) -> str:
-    return f"{paths[0]}, like {len(paths) - 1} more," if paths[1:] else str(paths[0])
+    return f"{paths[0]} (and {len(paths) - 1} more)" if paths[1:] else str(paths[0])
