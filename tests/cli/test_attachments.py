@@ -1,10 +1,12 @@
 """Attachments through the real CLI."""
 
+import gc
 import hashlib
 import os
 import pty
 import random
 import threading
+import tracemalloc
 
 import pytest
 
@@ -104,6 +106,19 @@ def test_25_mib_goes_and_comes_under_a_memory_cap_of_100_mb(alpha, beta, make, o
     assert (sent.status, sent.json["state"], sent.err) == (0, "held", "")
     assert beta.spawn("mail", "save", sent.json["id"], "--to", out, under=capped).status == 0
     assert (out / file.name).read_bytes() == file.read_bytes()
+
+
+def test_memory_does_not_grow_with_the_file(alpha, beta, make, out):
+    file = make(size=24 * CHUNK)
+    gc.disable()  # What waits for a collection counts too.
+    tracemalloc.start()
+    try:
+        beta.ok("mail", "save", alpha.send("beta/manager", "Here.", "--attach", file), "--to", out)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert peak < 16 * CHUNK
 
 
 def test_what_cannot_be_attached_is_named_and_leaves_nothing(provisioner, alpha, beta, make, tmp_path):
