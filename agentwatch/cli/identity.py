@@ -9,10 +9,9 @@ from agentwatch.machine.identity import Identity
 
 def export(run: Run) -> None:
     with run.visit() as machine:
-        secret = Identity(
-            machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys, machine.users
-        ).secret()
+        own = Identity(machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys, machine.users)
         record, now = {"machine": machine.name, "fingerprint": machine.fingerprint}, machine.clock()
+    secret = own.secret()
     warning = f"Whoever has it is {machine.name}. Give it only to a secret store, as {identity.VARIABLE}."
     if run.args.to == "-":
         run.console.note(warning)

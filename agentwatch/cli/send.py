@@ -49,9 +49,8 @@ def post(
         with run.visit() as machine:
             if not args.allow_secret:
                 guards.refuse_own_key(text, machine.keys)
-            sent = sending.send(
-                machine, replace(addressed(machine), text=text, key=args.key, extras=extras, is_quiet=is_quiet)
-            )
+            outgoing = replace(addressed(machine), text=text, key=args.key, extras=extras, is_quiet=is_quiet)
+            sent = sending.send(machine, outgoing)
             mail = _first_try(run, machine, sent)
     finally:
         if sent is None or sent.is_repeat:
@@ -135,7 +134,8 @@ def _stored(machine: Machine, sent: Sent) -> Message:
     """By its row: mail whose --key conflicts at the provisioner has to give up its id."""
     found = messages.select(machine.store, "seq = ? AND folder = 'out'", sent.seq)
     if not found:
-        raise errors.UnknownId(f"{sent.id} left the store while it was being sent.", "Send it again.")
+        hint = "It may have arrived. Ask its recipient before you send it again."
+        raise errors.UnknownId(f"{sent.id} left the store while it was being sent.", hint)
     return found[0]
 
 

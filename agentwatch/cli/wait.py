@@ -80,11 +80,8 @@ def _wait_for(run: Run, patience: Patience, look: Callable[[Machine], T | None])
                 run.sync(machine)
             run.settle(machine)  # That is an exchange too, and may bring the very mail.
             found = look(machine)
-            client, cursor, written_at = (
-                run.connection.client(machine),
-                machine.cursor,
-                files.written_at(run.home.store),
-            )
+            poll = partial(poller.wait, run.connection.client(machine), machine.cursor, run.agent)
+            written_at = files.written_at(run.home.store)
         if found or patience.is_over:
             return found
         if run.outage:
@@ -92,7 +89,7 @@ def _wait_for(run: Run, patience: Patience, look: Callable[[Machine], T | None])
             run.console.flush_notes()
             pause.during(patience.back_off, written_at)
         elif not run.upload():
-            pause.during(partial(poller.wait, client, cursor, run.agent), written_at)
+            pause.during(poll, written_at)
 
 
 class _Pause:
