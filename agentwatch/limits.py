@@ -35,6 +35,8 @@ POLL_FALLBACK = 15 * SECOND  # The longest pause between tries where long polls 
 # A machine's patience
 CONNECT_TIMEOUT = 4 * SECOND  # Allows two lost SYN packets.
 ANSWER_TIMEOUT = 10 * SECOND  # Silence from a provisioner that took the connection.
+RETRY_PAUSES = (SECOND // 10, 4 * SECOND // 10)  # Enough for a dropped connection or a proxy's hiccup.
+RETRY_WINDOW = 2 * SECOND  # A request that took longer to fail is not tried again.
 REQUEST_DEADLINE = 20 * SECOND  # One request in all, however steadily its bytes drip.
 SYNC_DEADLINE = 45 * SECOND  # A run of exchanges in all: ends well inside another command's LOCK_WAIT.
 LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.

@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -32,6 +33,12 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True, scope="session")
 def no_real_home(tmp_path_factory):
     os.environ["HOME"] = str(tmp_path_factory.mktemp("not-the-real-home"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored, and each process of a test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -21,6 +21,7 @@ from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
+from agentwatch.machine.transport import Connect, HttpTransport
 from agentwatch.times import Clock
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.names import Address
@@ -36,15 +37,18 @@ _MOST_EXCHANGES = 2  # What the second one brings can be confirmed by the next c
 
 
 class Run(Call):
-    def __init__(self, command: Command, args: argparse.Namespace, console: Console, clock: Clock) -> None:
+    def __init__(
+        self, command: Command, args: argparse.Namespace, console: Console, clock: Clock, connect: Connect | None
+    ) -> None:
         super().__init__(command, args, console, clock)
+        self.connect = connect or HttpTransport
         self.home = Home(Path.home())
         self.found: Found | None = None
         self.findings = exchange.Findings()
         self.outage: str | None = None  # Why the last exchange failed.
         self._outage_is_told = False
         self._exchanges = 0
-        self.connection = Connection()
+        self.connection = Connection(self.connect)
         self._lock: lock.Lock | None = None
         self._acts_for: str | None = None  # The agent that a message's id named.
         self._uploads: list[uploads.Upload] = []

@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentwatch import errors
 from agentwatch.cli import parsing
@@ -15,10 +16,13 @@ from agentwatch.program import is_installed
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 
+if TYPE_CHECKING:
+    from agentwatch.machine.transport import Connect
+
 _SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn")
 
 
-def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
+def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | None" = None) -> int:
     line = parsing.split(argv)
     console = Console(as_json="--json" in line.flags)
     try:
@@ -26,7 +30,7 @@ def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
             from agentwatch.cli import self_update
 
             self_update.before_command(argv, console, clock)
-        _dispatch(line, console, clock)
+        _dispatch(line, console, clock, connect)
     except (Exception, KeyboardInterrupt) as exception:
         error = _explained(exception)
         if error is None:
@@ -37,7 +41,7 @@ def run(argv: Sequence[str], clock: Clock = system_clock) -> int:
     return 0
 
 
-def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
+def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Connect | None") -> None:
     if line.wants_help:
         from agentwatch.cli.help import help_for
 
@@ -66,7 +70,7 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock) -> None:
     if Need.HOME in command.needs:
         from agentwatch.cli.lifecycle import Run
 
-        call: Call = Run(command, args, console, clock)
+        call: Call = Run(command, args, console, clock, connect)
     else:
         call = Call(command, args, console, clock)
     module, function = command.handler.split(".")

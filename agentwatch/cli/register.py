@@ -8,7 +8,6 @@ from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.mail import own_agents_rule
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.registration import Application
-from agentwatch.machine.transport import HttpTransport
 from agentwatch.times import SECOND
 from agentwatch.update import moving
 from agentwatch.wire.fields import Fields
@@ -28,7 +27,7 @@ def register(run: Run) -> None:
     if name is None:
         raise errors.Usage("Give the machine's --name, or an --invite-file.", f"Usage: {run.command.usage}")
     with run.locked():
-        application = Application(run.home, name, TUNNEL if run.args.tunnel else MAILBOX, url, HttpTransport, run.clock)
+        application = Application(run.home, name, TUNNEL if run.args.tunnel else MAILBOX, url, run.connect, run.clock)
         standing = application.ask(invite.token if invite else None)
         if application.move:
             moving.move_updates(run.home, *application.move)

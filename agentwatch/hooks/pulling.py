@@ -19,9 +19,11 @@ def _pull(home: Home, clock: Clock) -> None:
     from agentwatch.machine import exchange  # Most hooks never pay for these imports.
     from agentwatch.machine.client import Connection
     from agentwatch.machine.machine import Machine
+    from agentwatch.machine.transport import HttpTransport
 
     with closing(Machine(home, clock)) as machine:
-        client, findings = Connection(limits.HOOK_PATIENCE).client(machine), exchange.Findings()
+        connection = Connection(lambda url: HttpTransport(url, limits.HOOK_PATIENCE))
+        client, findings = connection.client(machine), exchange.Findings()
         exchange.sync(machine, client, findings)
         if exchange.is_owed(machine, findings):
             exchange.sync(machine, client, findings)

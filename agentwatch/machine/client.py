@@ -1,15 +1,15 @@
 """The provisioner's routes as a machine calls them."""
 
-import math
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.transport import HttpTransport, Response, Transport
+from agentwatch.machine.transport import Connect, HttpTransport, Response, Transport
+from agentwatch.times import SECOND
 from agentwatch.wire import requests
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.exchange import Ask, Cursor, Reply
@@ -20,9 +20,6 @@ from agentwatch.wire.registration import Standing
 from agentwatch.wire.uploads import Piece, Progress
 
 T = TypeVar("T")
-
-_RETRY_PAUSES = (0.1, 0.4)  # Seconds. Enough for a dropped connection or a proxy's hiccup.
-_RETRY_WINDOW = 2  # Seconds. A failure that took longer is not tried again.
 
 # These say something about the machine. After any other error the provisioner merely counts as down.
 _REFUSALS = {
@@ -61,12 +58,12 @@ class Client:
     def _call(self, path: str, body: Json | None, parse: Callable[[Fields], T], hold: int = 0) -> T:
         """Every request is safe to repeat."""
         request = requests.Request("GET", path) if body is None else requests.Request("POST", path, to_json(body))
-        pauses, give_up = list(_RETRY_PAUSES), time.monotonic() + _RETRY_WINDOW
+        pauses, give_up = list(limits.RETRY_PAUSES), time.monotonic() + limits.RETRY_WINDOW / SECOND
         is_corrected = False
         while True:
             headers = requests.sign(request, self._keys, self.provisioner_id, self._clock())
             try:
-                return self._read(self._transport.send(request, headers, hold), parse)
+                return self._read(self._transport.send(request, headers, hold), requests.mark(headers), parse)
             except errors.ClockSkew as error:
                 if is_corrected:
                     raise self._unusable("keeps rejecting this machine's time") from error
@@ -74,11 +71,13 @@ class Client:
             except errors.Unreachable:
                 if not pauses or time.monotonic() > give_up:
                     raise
-                time.sleep(pauses.pop(0))
+                time.sleep(pauses.pop(0) / SECOND)
 
-    def _read(self, response: Response, parse: Callable[[Fields], T]) -> T:
+    def _read(self, response: Response, mark: str, parse: Callable[[Fields], T]) -> T:
         try:
             fields = Fields.parse(response.body)
+            if fields.optional_text("request") not in (None, mark):  # As from a proxy that is out of step.
+                raise self._unusable("answered another request")
             now = fields.number("time")
             if response.status == 200:
                 answer = parse(fields)
@@ -101,11 +100,11 @@ class Client:
 class Connection:
     """It outlasts each opening of the machine, and follows the provisioner to a new address."""
 
-    def __init__(self, patience: float = math.inf) -> None:
-        self._patience = patience
-        self._transport: HttpTransport | None = None
+    def __init__(self, connect: Connect = HttpTransport) -> None:
+        self._connect = connect
+        self._transport: Transport | None = None
 
     def client(self, machine: Machine) -> Client:
         if self._transport is None or self._transport.url != machine.settings.provisioner:
-            self._transport = HttpTransport(machine.settings.provisioner, self._patience)
+            self._transport = self._connect(machine.settings.provisioner)
         return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)

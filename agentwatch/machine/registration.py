@@ -1,14 +1,12 @@
 """Registering the machine: asking for a code, and learning whether the operator has approved it."""
 
-from collections.abc import Callable
-
 from agentwatch import errors
 from agentwatch.machine import keyfiles
 from agentwatch.machine.client import Client
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
 from agentwatch.machine.settings import Registration, Settings, installers_provisioner
-from agentwatch.machine.transport import Transport
+from agentwatch.machine.transport import Connect
 from agentwatch.times import Clock
 from agentwatch.wire.registration import TUNNEL, Standing
 
@@ -17,13 +15,7 @@ class Application:
     """One run of `register`. The constructor and `record` need the lock; `ask` does not."""
 
     def __init__(
-        self,
-        home: Home,
-        name: str,
-        role: str,
-        url: str | None,
-        connect: Callable[[str], Transport],
-        system_clock: Clock,
+        self, home: Home, name: str, role: str, url: str | None, connect: Connect, system_clock: Clock
     ) -> None:
         _check_role(home, role)
         before, registration = Settings.read(home), Registration.read(home)

@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from agentwatch import limits
@@ -27,6 +27,9 @@ class Transport(Protocol):
 
     def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
         """Raise `Unreachable` if no answer comes. The provisioner may `hold` the request for that long first."""
+
+
+Connect = Callable[[str], Transport]  # From a provisioner's URL.
 
 
 class HttpTransport:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection, func, select, update
 
+from agentwatch import limits
 from agentwatch.doorbell import policy
 from agentwatch.provisioner import settings
 from agentwatch.provisioner.storage.database import Record
@@ -24,6 +25,7 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
         return None
     first_unread = select(func.min(unread.c.may_ring_at)).filter_by(is_quiet=False, **agent._asdict())
     good = select(rings.c.at).filter_by(ok=True, is_test=False, **agent._asdict()).order_by(rings.c.at)
+    clock_went_back = (doorbell.planned_at or 0) > now + limits.CLOCK_SKEW
     return policy.Bell(
         fresh_at=db.scalar(first_unread.filter_by(rung=False)),
         rung_unread=db.scalar(first_unread.filter_by(rung=True)) is not None,
@@ -31,7 +33,7 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
         reminders=doorbell.reminders,
         state=doorbell.state,
         answer=doorbell.answer,
-        retry_at=doorbell.retry_at,
+        retry_at=None if clock_went_back else doorbell.retry_at,
     )
 
 
@@ -41,5 +43,5 @@ def plan(db: Connection, agent: Address, now: int) -> int | None:
     if state is None:
         return None
     due = policy.next_ring(state, settings.quotas(db), now)
-    change(db, agent, due_at=due, planned_at=now)
+    change(db, agent, due_at=due, retry_at=state.retry_at, planned_at=now)
     return due

@@ -70,7 +70,7 @@ class Item:
 
 
 def compose(draft: Draft, sender: Party, now: int) -> Item:
-    id = id_of(seed_of(sender.keys.raw, draft.nonce))
+    id, sent_at = id_of(seed_of(sender.keys.raw, draft.nonce)), max(now, draft.not_before)
     route = Route(
         type=draft.type,
         id=id,
@@ -78,7 +78,7 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         sender_key=sender.keys.fingerprint,
         recipient=draft.to.address,
         recipient_key=draft.to.keys.fingerprint,
-        expires_at=now + limits.HOLD,
+        expires_at=sent_at + limits.HOLD,
         link=id if draft.type in SELF_NAMING else draft.link,
         state=draft.state,
         ids=draft.ids,
@@ -90,7 +90,7 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         "from_keys": str(sender.keys),
         "to_keys": str(draft.to.keys),
         "nonce": to_base64(draft.nonce),
-        "sent_at": max(now, draft.not_before),
+        "sent_at": sent_at,
         "body": draft.body,
     }
     return parse(b"\n".join((route.line(), to_json(header), draft.text.encode())))

@@ -12,6 +12,7 @@ from agentwatch.wire.releases import sha256_of
 
 DIGEST = "agentwatch-digest"  # With a large body.
 _HEADERS = ("agentwatch-keys", "agentwatch-provisioner", "agentwatch-time", "agentwatch-signature")
+_MARK_CHARS = 16
 
 
 class Request(NamedTuple):
@@ -31,6 +32,11 @@ def sign(request: Request, keys: SecretKeys, provisioner: str, now: int) -> dict
 def audience(headers: Mapping[str, str]) -> str | None:
     """The provisioner that a request says it is for; None if it does not even claim to be signed."""
     return headers[_HEADERS[1]] if all(name in headers for name in _HEADERS) else None
+
+
+def mark(headers: Mapping[str, str]) -> str:
+    """An answer repeats this, so that it cannot be taken for the answer to another request."""
+    return headers.get(_HEADERS[3], "")[:_MARK_CHARS]
 
 
 def verify(request: Request, headers: Mapping[str, str], provisioner: str, now: int) -> PublicKeys:

@@ -55,7 +55,7 @@ class Shell:
     def __init__(self, home, **env):
         self.home = home
         self.env = {"HOME": str(home), **env}
-        self.clock, self.program = system_clock, PROGRAM
+        self.clock, self.connect, self.program = system_clock, None, PROGRAM
         self.children = []
 
     def run(self, *words, stdin=b"", **env):
@@ -68,7 +68,7 @@ class Shell:
             mock.patch.multiple(sys, stdin=feed, stdout=out, stderr=err, argv=[PROGRAM]),
         ):
             os.pwrite(feed.fileno(), stdin, 0)
-            status = run([str(word) for word in words], self.clock)
+            status = run([str(word) for word in words], self.clock, self.connect)
             out.seek(0)
             err.seek(0)
             return Result(status, out.read(), err.read())

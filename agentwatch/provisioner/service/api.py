@@ -197,7 +197,8 @@ class Api:
                 logs.failure(request.scope["path"], error)
                 vague = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
                 answer = {"error": vague.to_json()}
-        return Response(to_json(answer | {"time": self._clock()}), status, media_type="application/json")
+        answer |= {"time": self._clock(), "request": requests.mark(request.headers) or None}
+        return Response(to_json(answer), status, media_type="application/json")
 
 
 async def _disconnect(request: Request) -> None:

@@ -26,8 +26,13 @@ class Ringer:
 
     async def step(self) -> None:
         """Start the rings that are due, then wait until more may be."""
-        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
         self._nudged.clear()
+        await self.start_due()
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._nudged.wait(), _TICK_SECONDS)
+
+    async def start_due(self) -> None:
+        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
         room = limits.RINGS_AT_ONCE - len(self._ringing)
         found = await writer.read(lambda db: rings.due(db, vault, clock(), room))
         # A lease may run out while the database is down, and the ring be ours still.
@@ -35,8 +40,6 @@ class Ringer:
             scope = {agent.machine for agent in due}
             for ring in await writer.write(lambda db: rings.claim(db, vault, clock(), due), scope):
                 self._ringing[ring.agent] = asyncio.create_task(self._ring(ring))
-        with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._nudged.wait(), _TICK_SECONDS)
 
     def close(self) -> None:
         self._is_closed = True
