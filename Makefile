@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: beads demo test test-oldest soak lint docs screenshot lock
+.PHONY: beads demo test test-oldest soak crash-points lint docs screenshot lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
@@ -15,9 +15,12 @@ test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS) tests/provisioner \
 		-k 'sqlite or wakes_a_long_poll or workers_stop'
 
-# The simulation, for much longer than in the tests.
+# The tests take a sample of these two.
 soak: .venv/dev-installed
 	$(BIN)/python -m scripts.soak $(SOAK_FLAGS)
+
+crash-points: .venv/dev-installed
+	$(BIN)/pytest --numprocesses auto --every-crash-point $(PYTEST_FLAGS) tests/scenarios/test_crash_points.py
 
 # The `bd` that the board tests run, from conda-forge.
 beads: .venv/beads/bin/bd

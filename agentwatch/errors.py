@@ -386,6 +386,12 @@ class SecretInText(AgentwatchError, code="secret_in_text"):
     hint = "Take it out. If it is no secret, or the operator wants it sent, add --allow-secret."
 
 
+class MaybeQueued(AgentwatchError, code="maybe_queued"):
+    """The disk failed just as a mail was committed to the outbox, so it may still go."""
+
+    hint = "Check the disk. Look in agentwatch mail history before you send it again."
+
+
 class NotSent(AgentwatchError, code="not_sent"):
     """On a machine with no disk, something could only be queued."""
 

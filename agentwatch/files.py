@@ -10,6 +10,8 @@ from pathlib import Path
 
 from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy, NotEmpty
 
+_CHECK_THE_DISK = "Check the disk and its free space, then run the command again."
+
 
 def make_private_folder(folder: Path) -> None:
     """Create the folder, and whichever of its parents are missing, with mode 0700."""
@@ -79,7 +81,8 @@ def explain(error: OSError, path: Path | None = None) -> AgentwatchError:
     where = path or error.filename or "a file"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DiskFull(f"The disk is full: cannot write {where}.")
-    return FileFailed(f"Cannot use {where}: {error.strerror or error}.")
+    hint = _CHECK_THE_DISK if error.errno == errno.EIO else None
+    return FileFailed(f"Cannot use {where}: {error.strerror or error}.", hint)
 
 
 def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> AgentwatchError | None:
@@ -95,12 +98,15 @@ def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> Agentwatch
         return explain(OSError(errno.ENOSPC, words), path)
     if "locked" in words:
         return LockBusy(f"Another program keeps {path} locked.")
-    return FileFailed(f"Cannot use {path}: {words}.")
+    return FileFailed(f"Cannot use {path}: {words}.", _CHECK_THE_DISK if "I/O error" in words else None)
 
 
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         os.close(descriptor)

@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that would skip")
+    parser.addoption("--every-crash-point", action="store_true", help="try each fault at each point, not a sample")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,8 @@
 """Sending mail: the checks, the mail itself and its silent copies, all in one transaction."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -121,7 +123,7 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         not_before=thread.messages[-1].sent_at + 1 if thread else 0,
         nonce=nonce,
     )
-    with machine.transaction():
+    with _naming_any_doubt(machine, id_of(seed)), machine.transaction():
         letter = read_mail(intake.post(machine, draft) if link else intake.deliver(machine, draft))
         uploads.add(machine.store, letter.id, attachments, None if link else letter.sent_at + limits.HOLD)
         if thread and mail.to not in present:
@@ -140,6 +142,18 @@ def take_back(machine: Machine, mail: Message) -> None:
         status.withdraw_notice(machine.store, mail)
         messages.forget(machine.store, mail)
     uploads.tidy(machine)
+
+
+@contextmanager
+def _naming_any_doubt(machine: Machine, id: str) -> Iterator[None]:
+    """A commit can fail at its last sync, when it has taken effect."""
+    try:
+        yield
+    except (errors.DiskFull, errors.FileFailed) as error:
+        if messages.sent(machine.store, id) is None:
+            raise
+        hint = f"Check the disk. Before you send it again, run: agentwatch mail status {id}"
+        raise errors.MaybeQueued(f"{error.message} The mail may go all the same.", hint) from error
 
 
 def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> bool:

@@ -25,7 +25,7 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
         return None
     first_unread = select(func.min(unread.c.may_ring_at)).filter_by(is_quiet=False, **agent._asdict())
     good = select(rings.c.at).filter_by(ok=True, is_test=False, **agent._asdict()).order_by(rings.c.at)
-    clock_went_back = (doorbell.planned_at or 0) > now + limits.CLOCK_SKEW
+    clock_went_back = doorbell.planned_at > now + limits.CLOCK_SKEW
     return policy.Bell(
         fresh_at=db.scalar(first_unread.filter_by(rung=False)),
         rung_unread=db.scalar(first_unread.filter_by(rung=True)) is not None,

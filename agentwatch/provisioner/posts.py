@@ -115,8 +115,9 @@ class _Desk:
             attached = self._attached(route)
             for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
                 if full := slot.lack_of_room(len(post.item) + extra, self._quotas):
-                    # A statement waits for room: its sender already counts on it.
-                    raise _NotTaken(LATER if route.type == routes.STATEMENT else REFUSED, *full)
+                    # These wait for room: somebody counts on them already, and nobody would hear of a refusal.
+                    waits = route.type in (routes.STATEMENT, routes.RECEIPT)
+                    raise _NotTaken(LATER if waits else REFUSED, *full)
         self._append(post, route, targets, attached)
         if is_link_item:
             self._sign(route, signed)

@@ -1,8 +1,6 @@
 """The seven promises. docs/reliability.md states them and names these tests."""
 
 import json
-import os
-import re
 import select
 import shutil
 import signal
@@ -12,7 +10,7 @@ import pytest
 
 from agentwatch.times import DAY, HOUR, system_clock
 from tests.support.servers import Answer
-from tests.support.shell import PATIENCE, finish, need
+from tests.support.shell import PATIENCE, finish
 from tests.support.world import link
 
 
@@ -51,46 +49,6 @@ class TestAcceptedMailIsNotLost:
         with provisioner.down():
             pass
         assert beta.inbox() == [id]
-
-    def test_the_provisioner_syncs_before_it_answers(self, provisioner, alpha, beta, tmp_path):
-        trace = tmp_path / "trace"
-        calls = "trace=pwrite64,fsync,fdatasync,sendto,sendmsg,write,writev"
-        strace = [
-            need("strace"),
-            "-f",
-            "-y",
-            "-s",
-            "8192",
-            "-e",
-            calls,
-            "-o",
-            trace,
-            "-p",
-            str(provisioner.process.pid),
-        ]
-        tracer = provisioner.launch(strace)
-        assert b"attached" in tracer.stderr.readline()
-        id = alpha.send("beta/manager")
-        tracer.terminate()
-        tracer.wait(PATIENCE)
-        lines = trace.read_text().splitlines()
-        answered = next(n for n, line in enumerate(lines) if "socket" in line and r"\"held\"" in line)
-        written = max(n for n, line in enumerate(lines[:answered]) if "-wal>" in line and id in line)
-        assert any(re.search(r"sync\(.*-wal>", line) for line in lines[written:answered])
-
-    def test_a_pull_killed_at_any_sync_loses_and_doubles_nothing(self, alpha, beta):
-        ids, killed = [], 0
-        for call in ("fsync", "fdatasync"):
-            for nth in range(1, 50):
-                ids.append(alpha.send("beta/manager"))
-                strace = [need("strace"), "-f", "-o", os.devnull, "-e", f"inject={call}:signal=KILL:when={nth}"]
-                status = beta.spawn("mail", "inbox", under=strace).status
-                assert beta.inbox() == ids
-                if status == 0:
-                    break
-                killed += 1
-        assert killed >= 6
-        assert {alpha.state(id) for id in ids} == {"delivered"}
 
 
 class TestMailIsStoredOnce:

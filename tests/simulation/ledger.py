@@ -134,12 +134,15 @@ class Ledger:
             sent, received = (_rows_at(copies, mail, *end) for end in ((mail.sender, "out"), (mail.recipient, "in")))
             sent, context = list(filter(None, sent)), (mail, sent, received)
             is_told = mail.is_turned_down or any(row.state in ("refused", "expired") for row in sent)
-            require(all(received) or is_told or self._is_beyond_the_promise(mail, sent), "not lost", context)
+            # One copy of a machine may refuse mail over a link that the other has yet to see removed.
+            is_stored = any(received) if self._faults["link removed"] else all(received)
+            require(is_stored or is_told or self._is_beyond_the_promise(mail, sent), "not lost", context)
             if self._now >= mail.born_at + mail.hold:
                 require(not any(row.state in ("queued", "held") for row in sent), "its sender is told", context)
             elif all(received) and not mail.is_past_the_hold:
                 states = {row.state for row in sent + received}
-                require(len(states) == 1 and (sent or not mail.is_turned_down), "status is true", context)
+                agree = len(states) == 1 or (states == {"delivered", "read"} and self._may_lack_a_receipt())
+                require(agree and (sent or not mail.is_turned_down), "status is true", context)
                 require(mail.has_rung or states == {"read"} or not self._is_held(mail), "has rung", context)
 
     def outcomes(self):
@@ -175,6 +178,10 @@ class Ledger:
         return any(self._faults[fault] for fault in _CAUSES.get(code, ())) or (
             code in ("expired", "refused") and mail.is_past_the_hold
         )
+
+    def _may_lack_a_receipt(self):
+        """Both places that kept it may have gone back in time."""
+        return self._faults["provisioner restored"] and (self._faults["store deleted"] or self._faults["older home"])
 
     def _is_held(self, mail):
         return mail.id in self._held_now

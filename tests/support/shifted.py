@@ -3,8 +3,6 @@
 Only the provisioner's clock is moved. Machines, and so gateways, take their time from it.
 """
 
-import gc
-import multiprocessing
 import os
 import sys
 from functools import partial
@@ -12,18 +10,13 @@ from functools import partial
 from agentwatch import limits
 from agentwatch.cli.main import run
 from agentwatch.times import system_clock
-
-# Hundreds of provisioners start in one run. Each is forked from a process that has done the imports.
-_FORKS = multiprocessing.get_context("forkserver")
-_DIALECTS = ["sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql"]
-_SERVERS = ["agentwatch.cli.serve", "agentwatch.cli.daemon", "agentwatch.connector.site", "httpx", "httpcore"]
-_FORKS.set_forkserver_preload([__name__, *_SERVERS, "agentwatch.provisioner.storage.postgres", *_DIALECTS])
+from tests.support.forks import FORKS, settle_in
 
 
 def start(words, env, offset_file, log_file, shorter):
     """Return the process, and the first line that it prints. `shorter` replaces limits that run on real time."""
-    reading, writing = _FORKS.Pipe(duplex=False)
-    process = _FORKS.Process(target=_main, args=(words, env, offset_file, log_file, shorter, writing))
+    reading, writing = FORKS.Pipe(duplex=False)
+    process = FORKS.Process(target=_main, args=(words, env, offset_file, log_file, shorter, writing))
     with writing:
         process.start()
     with reading, open(reading.fileno(), closefd=False) as output:
@@ -31,9 +24,7 @@ def start(words, env, offset_file, log_file, shorter):
 
 
 def _main(words, env, offset_file, log_file, shorter, output):
-    gc.freeze()  # Or the first collection would copy every page that the fork shares.
-    os.environ.clear()
-    os.environ.update(env)
+    settle_in(env)
     vars(limits).update(shorter)
     os.dup2(output.fileno(), 1)
     with log_file.open("a") as log:

@@ -1,0 +1,190 @@
+"""A real process is killed, or its disk fails, at each write, sync and rename. The next command finishes the job.
+
+A kill leaves the system's cache intact, so it cannot reveal a missing sync. The trace is checked for that.
+"""
+
+import shutil
+import signal
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from tests.support import strace
+from tests.support.forks import Fork
+
+POINTS = (*strace.WRITES, *strace.SYNCS, *strace.RENAMES, *strace.UNLINKS, *strace.MKDIRS)
+FAULTS = {"kill": "signal=KILL", "EIO": "error=EIO", "ENOSPC": "error=ENOSPC"}
+NEW_AGENT = {"AGENTWATCH_AGENT": "newcomer"}  # So that agents.json is written too, whatever the time.
+
+
+class Job:
+    """A command of `host`, and how to see it through after any `result`."""
+
+    def __init__(self, provisioner, alpha, beta):
+        self.provisioner, self.alpha, self.beta = provisioner, alpha, beta
+        self.host, self.words = self.prepare()
+        self._database = sqlite3.connect(":memory:")
+        with closing(sqlite3.connect(provisioner.database)) as live:
+            live.backup(self._database)
+        for host in provisioner.hosts:
+            host.home.mkdir(exist_ok=True)
+            shutil.copytree(host.home, host.home.with_suffix(".start"))
+
+    def run(self, *strace_options):
+        """From the same start each time."""
+        with closing(sqlite3.connect(self.provisioner.database)) as live:
+            self._database.backup(live)
+        for host in self.provisioner.hosts:
+            shutil.rmtree(host.home)
+            shutil.copytree(host.home.with_suffix(".start"), host.home)
+        command = Fork(self.host, "--json", *self.words, **NEW_AGENT)
+        with strace.tracing(command.pid, *strace_options) as calls:
+            result = command.finish()
+        return result, calls
+
+    def run_again(self):
+        self.host.ok(*self.words, **NEW_AGENT)
+
+
+class Send(Job):
+    def prepare(self):
+        (file := self.provisioner.folder / "notes.txt").write_text("attached")
+        return self.alpha, ("mail", "send", "beta/manager", "--text", "hello", "--attach", file, "--key", "k")
+
+    def see_through(self, result):
+        if result.status == 1 and result.out and result.json["error"]["code"] != "maybe_queued":
+            assert self.alpha.query("SELECT id FROM messages") == []  # Even with no key, it could be sent again.
+        if result.status == 0:
+            self.alpha.ok("whoami", **NEW_AGENT)
+        else:
+            self.run_again()
+        (mail,) = self.beta.json("mail", "inbox")["messages"]
+        assert len(mail["attachments"]) == 1
+
+
+class Get(Job):
+    def prepare(self):
+        self.id = self.alpha.send("beta/manager", "hello")
+        return self.beta, ("mail", "get", self.id)
+
+    def see_through(self, result):
+        shown_next = [mail["text"] for mail in self.beta.get()]
+        if '"text": "hello"' not in result.out:
+            assert (result.status != 0, shown_next) == (True, ["hello"])
+        assert shown_next in ([[]] if result.status == 0 else [[], ["hello"]])
+        assert self.alpha.state(self.id) == "read"
+
+
+class Accept(Job):
+    def prepare(self):
+        return self.provisioner.machine("gamma", "scout"), (
+            "link",
+            "accept",
+            self.alpha.json("link", "offer", "gamma")["id"],
+        )
+
+    def see_through(self, result):
+        if result.status != 0:
+            self.run_again()
+        id = self.host.send("alpha/sol")
+        assert self.alpha.inbox() == [id]
+
+
+class Register(Job):
+    def prepare(self):
+        invite = self.provisioner.folder / "invite.json"
+        self.provisioner.ok("invite", "gamma", "--out", invite)
+        return self.provisioner.host("gamma", "scout"), ("register", "--invite-file", invite)
+
+    def see_through(self, result):
+        if result.status != 0:
+            self.run_again()
+        keys = self.provisioner.query("SELECT fingerprint FROM boxes WHERE machine = 'gamma'")
+        assert keys == [(self.host.json("whoami")["fingerprint"],)]
+        assert self.host.json("link", "offer", "alpha")["state"] == "held"
+
+
+@pytest.fixture(params=[Send, Get, Accept, Register])
+def job(request, provisioner, alpha, beta):
+    return request.param(provisioner, alpha, beta)
+
+
+class Point(NamedTuple):
+    call: strace.Call
+    nth: int  # Among the calls of its name.
+
+    @property
+    def action(self):
+        return self.call.name, self.call.arguments.partition(",")[0]
+
+    def injection(self, fault):
+        stays = "+" if fault == "ENOSPC" and self.call.name != "write" else ""  # The error has to be printed.
+        return f"--inject={self.call.name}:{FAULTS[fault]}:when={self.nth}{stays}"
+
+
+def points_of(calls):
+    counts = Counter()
+    for call in calls:
+        if call.name in POINTS:
+            counts[call.name] += 1
+            yield Point(call, counts[call.name])
+
+
+def sample(points, fault):
+    """A row of writes to one file is stood for by its last. The faults take turns."""
+    distinct = [list(row)[-1] for _, row in groupby(points, lambda point: point.action)]
+    return distinct[list(FAULTS).index(fault) :: len(FAULTS)]
+
+
+def injured(job, point, fault):
+    result, calls = job.run(point.injection(fault))
+    if fault == "kill":
+        assert result.status == -signal.SIGKILL
+    else:
+        assert (result.status in (0, 1), any("INJECTED" in call.result for call in calls)) == (True, True), result
+    return result
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_next_command_finishes_the_job(job, fault, request):
+    points = list(points_of(job.run()[1]))
+    assert len(points) > 30
+    for point in points if request.config.getoption("--every-crash-point") else sample(points, fault):
+        try:
+            job.see_through(injured(job, point, fault))
+        except AssertionError as failure:
+            raise AssertionError(f"after {fault} at {point}") from failure
+
+
+def acknowledgements(calls):
+    """The places in a trace at which a process tells another something."""
+    for index, call in enumerate(calls):
+        if call.name in strace.SENDS or (call.name in strace.WRITES and call.arguments.startswith("1<")):
+            yield index
+
+
+def test_a_machine_syncs_before_it_prints_or_posts(job):
+    result, calls = job.run("--follow-forks")
+    paths, places = job.host.paths, list(acknowledgements(calls))
+    assert (result.status, len(places) > 2) == (0, True)
+    for place in [*places, len(calls)]:
+        assert strace.unsynced(calls[:place], job.host.home) <= {paths.lock, paths.events}, calls[place - 1]
+
+    without_syncs = [call for call in calls if call.name not in strace.SYNCS]
+    assert {paths.registration, paths.store} & strace.unsynced(without_syncs, job.host.home)
+
+
+def test_the_provisioner_syncs_before_it_answers(provisioner, job):
+    with strace.tracing(provisioner.process.pid, "--follow-forks") as calls:
+        assert job.run()[0].status == 0
+    answers = [place for place in acknowledgements(calls) if "HTTP/1.1 200" in calls[place].arguments]
+    for place in answers:
+        assert strace.unsynced(calls[:place], provisioner.data) == set()
+
+    without_syncs = [call for call in calls[: answers[-1]] if call.name not in strace.SYNCS]
+    assert Path(f"{provisioner.database}-wal") in strace.unsynced(without_syncs, provisioner.data)

@@ -1,0 +1,69 @@
+"""Commands as real processes that cost little to start: each is forked from one that has done the imports."""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from agentwatch.cli.main import run
+from tests.support.shell import PATIENCE, Result
+
+_HANDLERS = ("serve", "daemon", "send", "read", "mail", "wait", "link", "register", "roles")
+_LIBRARIES = ("httpx", "httpcore", "encodings.idna", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql")
+_SET_PTRACER, _ANY_PTRACER = 0x59616D61, ctypes.c_ulong(-1)
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [
+        *(__name__, "tests.support.shifted", "agentwatch.connector.site", "agentwatch.provisioner.storage.postgres"),
+        *(f"agentwatch.cli.{name}" for name in _HANDLERS),
+        *_LIBRARIES,
+    ]
+)
+
+
+class Fork:
+    """The command begins at `finish`, so that a tracer can attach first."""
+
+    def __init__(self, shell, *words, **env):
+        self._folder = tempfile.TemporaryDirectory()
+        self._outputs = [Path(self._folder.name, name) for name in ("out", "err")]
+        waiting, self._gate = FORKS.Pipe()
+        arguments = [str(word) for word in words], shell.env | env, self._outputs, waiting
+        self._process = FORKS.Process(target=_main, args=arguments)
+        with waiting:
+            self._process.start()
+        self._gate.recv()
+        self.pid = self._process.pid
+
+    def finish(self):
+        self._gate.close()
+        self._process.join(PATIENCE)
+        self._process.kill()
+        with self._folder:
+            result = Result(self._process.exitcode, *(path.read_text("utf-8") for path in self._outputs))
+        assert "Traceback" not in result.err, result.err
+        return result
+
+
+def settle_in(env):
+    """What a new fork does first."""
+    gc.freeze()  # Or the first collection would copy every page that the fork shares.
+    os.environ.clear()
+    os.environ.update(env)
+    if sys.platform == "linux":  # Some systems let only a parent trace a process.
+        ctypes.CDLL(None).prctl(_SET_PTRACER, _ANY_PTRACER, 0, 0, 0)
+
+
+def _main(words, env, outputs, gate):
+    settle_in(env)
+    sys.dont_write_bytecode = True
+    for descriptor, path in enumerate(outputs, start=1):
+        with path.open("w") as file:
+            os.dup2(file.fileno(), descriptor)
+    gate.send("ready")
+    gate.poll(None)
+    sys.exit(run(words))
