@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy, NotEmpty
+from agentwatch import limits
+from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy, Malformed, NotEmpty
 
 _CHECK_THE_DISK = "Check the disk and its free space, then run the command again."
 
@@ -68,6 +69,13 @@ def written_at(path: Path) -> int:
         return path.stat().st_mtime_ns
     except OSError:
         return 0
+
+
+def read_state(path: Path) -> str:
+    """The text of a small file of ours."""
+    if path.stat().st_size > limits.STATE_BYTES:
+        raise Malformed(f"it is past the limit of {limits.STATE_BYTES // limits.MIB} MiB")
+    return decode(path.read_bytes())
 
 
 def decode(data: bytes) -> str:

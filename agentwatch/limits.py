@@ -76,11 +76,13 @@ LOGINS = 20  # Browsers that one user is logged in to.
 # Hooks
 HOOK_INTERVAL = 30 * SECOND  # An agent calls a tool every few seconds, and must not pay for an exchange each time.
 HOOK_PATIENCE = 2 * SECOND  # For stdin, and again for the provisioner.
+HOOK_INPUT = 8 * MIB  # An event can hold a tool's whole result, such as a screenshot.
 HOOK_TIMEOUT = 10 * SECOND  # What the host is told to allow.
 HOOK_NAMED = 10  # Mails that one notice names.
 TURN_LONGEST = HOUR  # Without a step. A prompt in another conversation of that pane then ends it.
 
 # A machine's records
+STATE_BYTES = 32 * MIB  # One state file. That is some 40,000 links.
 AGENTS = 1000  # All their names travel in each exchange.
 CONVERSATIONS = 100  # Hosts make a new id for each chat and never say when one is over.
 MESSAGING_CHARS = 400  # One line of a refusal.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import limits
+from agentwatch.errors import Malformed
 from agentwatch.hooks import hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
 from agentwatch.machine.agents import Agents
@@ -69,10 +70,12 @@ def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
 
 
 def _stdin() -> bytes:
-    data, patience = b"", Patience(limits.HOOK_PATIENCE)
+    data, patience = bytearray(), Patience(limits.HOOK_PATIENCE)
     while select.select([sys.stdin], [], [], patience.left / SECOND)[0] and not patience.is_over:
         chunk = os.read(sys.stdin.fileno(), limits.MIB)
         if not chunk:
             break
         data += chunk
-    return data
+        if len(data) > limits.HOOK_INPUT:
+            raise Malformed(f"the event is past the limit of {limits.HOOK_INPUT // limits.MIB} MiB")
+    return bytes(data)

@@ -33,7 +33,7 @@ def load_or_create(home: Home, machine: str) -> SecretKeys:
 
 def _read(path: Path, again: str) -> bytes:
     try:
-        key = from_base64(files.decode(path.read_bytes()).strip(), KEY_BYTES)
+        key = from_base64(files.read_state(path).strip(), KEY_BYTES)
     except (Malformed, UnicodeDecodeError, OSError) as error:
         if isinstance(error, FileNotFoundError) and not path.is_symlink():
             hint = f"Restore it from a backup, or run {again} for a new key; each link must then be made again."
@@ -54,8 +54,8 @@ def make_api_token(home: Home) -> None:
 
 def api_token(home: Home) -> str:
     try:
-        token = files.decode(home.api_token.read_bytes()).strip()
-    except (FileNotFoundError, UnicodeDecodeError):
+        token = files.read_state(home.api_token).strip()
+    except (FileNotFoundError, Malformed, UnicodeDecodeError):
         token = ""
     if not TOKEN.fullmatch(token):
         raise Damaged(f"{home.api_token} cannot be used as a token.", "Move it away, and start the gateway again.")

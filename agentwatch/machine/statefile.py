@@ -16,7 +16,7 @@ T = TypeVar("T")
 def read(path: Path, parse: Callable[[Fields], T], if_moved: str) -> T | None:
     """None if there is no such file. `if_moved` says what follows from moving a damaged one away."""
     try:
-        return parse(Fields.parse(files.decode(path.read_bytes())))
+        return parse(Fields.parse(files.read_state(path)))
     except FileNotFoundError:
         return None
     except (Malformed, Usage, UnicodeDecodeError, IsADirectoryError) as error:

@@ -16,7 +16,7 @@ from agentwatch.times import DAY, MINUTE
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Extras
 from tests.support.servers import Answer
-from tests.support.shell import PATIENCE, finish, need, until
+from tests.support.shell import PATIENCE, capped, finish, until
 from tests.support.world import link
 
 CHUNK = limits.CHUNK_BYTES
@@ -101,10 +101,10 @@ class TestOnBothDatabases:
 
 
 def test_25_mib_goes_and_comes_under_a_memory_cap_of_100_mb(alpha, beta, make, out):
-    capped, file = [need("prlimit"), "--as=100000000"], make(size=limits.ATTACHED_BYTES)
-    sent = alpha.spawn("mail", "send", "beta/manager", "--attach", file, "--json", under=capped)
+    file = make(size=limits.ATTACHED_BYTES)
+    sent = alpha.spawn("mail", "send", "beta/manager", "--attach", file, "--json", under=capped())
     assert (sent.status, sent.json["state"], sent.err) == (0, "held", "")
-    assert beta.spawn("mail", "save", sent.json["id"], "--to", out, under=capped).status == 0
+    assert beta.spawn("mail", "save", sent.json["id"], "--to", out, under=capped()).status == 0
     assert (out / file.name).read_bytes() == file.read_bytes()
 
 

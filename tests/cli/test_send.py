@@ -1,10 +1,9 @@
 import codecs
-from pathlib import Path
 
 import pytest
 
 from agentwatch import limits
-from tests.support.shell import PROGRAM, finish
+from tests.support.shell import PROGRAM
 
 GREETING = "héllo 你好 🙂"
 
@@ -61,9 +60,6 @@ def test_the_limit_of_a_text(provisioner, alpha, beta):
     full = "é" * (limits.TEXT_BYTES // 2)
     error = alpha.error("mail", "send", "beta/manager", "--text", full + "x")
     assert ("256 KiB" in error["message"], "attachments" in error["hint"]) == (True, True)
-    with Path("/dev/zero").open("rb") as endless:
-        result = finish(alpha.start("mail", "send", "beta/manager", "--text-file", "-", "--json", stdin=endless))
-    assert (result.status, result.json["error"]) == (1, error)
     assert nothing_was_sent(provisioner, alpha)
     alpha.send("beta/manager", full)
     alpha.ok("mail", "send", "beta/manager", "--text-file", "-", stdin=("x" * limits.TEXT_BYTES).encode("utf-16"))

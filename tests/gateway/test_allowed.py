@@ -83,3 +83,17 @@ def test_whatever_runs_needs_the_grant_that_was_checked_and_has_no_stray_flag(wo
     assert Call("bd", words=tuple(words)).is_write == (run[0] == "create" or run[:2] == ["comments", "add"])
     before_the_operands = run[: run.index("--")] if "--" in run else run
     assert all(word.startswith(("--json", "--label")) for word in before_the_operands if word.startswith("-"))
+
+
+ANY_WORD = st.sampled_from([*WORDS, *OUTSIDE, "-s", "--parent", "--title="]) | st.text("-= \nadb") | st.text()
+
+
+@given(st.sampled_from(list(allowed._RULES)), st.lists(ANY_WORD, max_size=4))
+def test_any_words_are_refused_or_written_with_listed_flags_only(name, words):
+    try:
+        run = line(*name.split(), *words)
+    except AgentwatchError:
+        return
+    flags = (run[: run.index("--")] if "--" in run else run)[2 if " ".join(run[:2]) in allowed._RULES else 1 :]
+    listed = {entry.rpartition("|")[2].rstrip("=") for entry in f"{allowed._RULES[name].flags} json".split()}
+    assert {flag.partition("=")[0] for flag in flags} <= {f"--{flag}" for flag in listed}

@@ -168,6 +168,14 @@ def test_a_clock_that_goes_back_blocks_no_ring(provisioner, alpha, beta, rung):
     assert rung(2)[0].json["count"] == 1
 
 
+def test_a_clock_that_goes_back_delays_no_retry(provisioner, alpha, beta, doorbell, rung):
+    doorbell.answer = lambda request: Answer(503, headers=(("retry-after", "600"),))
+    id = alpha.send("beta/manager")
+    rung(1)
+    provisioner.advance(-2 * HOUR)
+    assert rung(2)[0].json["ids"] == [id]
+
+
 def test_a_slow_webhook_delays_no_other(provisioner, alpha, beta, doorbell):
     arrived, release = threading.Event(), threading.Event()
     doorbell.answer = lambda request: (arrived.set(), release.wait(PATIENCE), Answer())[-1]

@@ -113,12 +113,6 @@ def test_a_request_has_an_overall_deadline(alpha, monkeypatch):
     assert (result.status, "took too long" in result.err) == (0, True)
 
 
-def test_an_endless_answer_is_cut_off(alpha, proxy):
-    alpha.point_at(proxy.url)
-    proxy.answer = lambda request: Answer(200, b" " * 2 * limits.BODY_BYTES)
-    assert "past the size limit" in alpha.run("mail", "inbox").err
-
-
 def test_a_certificate_file_that_is_missing_is_named(alpha, proxy):
     alpha.point_at(proxy.url.replace("http:", "https:"))
     assert "SSL_CERT_FILE" in alpha.run("mail", "inbox", SSL_CERT_FILE=str(alpha.home / "none.pem")).err

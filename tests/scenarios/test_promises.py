@@ -44,6 +44,14 @@ class TestAcceptedMailIsNotLost:
         alpha.ok("whoami")
         assert [message["text"] for message in beta.get()] == ["survivor"]
 
+    def test_a_reply_that_is_queued_on_a_slow_clock_has_the_whole_hold(self, provisioner, alpha, beta):
+        id = alpha.send("beta/manager")
+        beta.get(id)
+        beta.clock = lambda: system_clock() - 400 * DAY
+        with provisioner.down():
+            reply = beta.json("mail", "reply", id, "--text", "late")["id"]
+        assert (beta.state(reply), alpha.inbox()) == ("held", [reply])
+
     def test_held_mail_survives_a_killed_provisioner(self, provisioner, alpha, beta):
         id = alpha.send("beta/manager")
         with provisioner.down():
@@ -195,6 +203,37 @@ class TestStatusTellsTheTruth:
         assert alpha.state(id) == "held"
         provisioner.advance(8 * DAY)
         assert (beta.inbox(), alpha.state(id)) == ([], "expired")
+
+    def test_a_provisioners_clock_that_went_back_delays_no_notice(self, provisioner, alpha, beta):
+        id = alpha.send("beta/manager")
+        provisioner.advance(-400 * DAY)
+        assert alpha.state(id) == "held"
+        provisioner.advance(8 * DAY)
+        assert alpha.state(id) == "expired"
+
+    def test_a_stale_answer_refuses_no_other_mail(self, provisioner, alpha, beta, proxy):
+        def out_of_step(request):
+            real = proxy.forward(request)
+            if request.json["posts"]:
+                answers.append(real)
+            return answers[0] if request.json["posts"] and len(answers) == 2 else real
+
+        alpha.point_at(proxy.url)
+        answers, proxy.answer = [], out_of_step
+        assert alpha.error("mail", "send", "beta/nobody", "--text", "hi")["code"] == "unknown_agent"
+        assert alpha.json("mail", "send", "beta/manager", "--text", "hi")["state"] == "held"
+
+    def test_a_receipt_waits_for_room_and_corrects_a_refusal(self, provisioner, alpha, beta):
+        provisioner.back_up()
+        id = alpha.send("beta/manager")
+        beta.ok("link", "remove", "alpha")
+        provisioner.restore()
+        provisioner.ok("limits", "box_entries=2")
+        beta.get(id)
+        assert alpha.state(id) == "refused"
+        provisioner.ok("limits", "box_entries=100")
+        beta.inbox()
+        assert alpha.state(id) == "read"
 
     def test_mail_that_never_left_expires_too(self, provisioner, alpha, beta):
         with provisioner.down():

@@ -6,6 +6,8 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import threading
+from multiprocessing import connection
 from pathlib import Path
 
 from agentwatch.cli.main import run
@@ -23,6 +25,13 @@ FORKS.set_forkserver_preload(
         *_LIBRARIES,
     ]
 )
+_REAPING = threading.Lock()  # A start collects the status of each fork that has ended, which only one thread may do.
+
+
+def start(target, *arguments):
+    with _REAPING:
+        (process := FORKS.Process(target=target, args=arguments)).start()
+    return process
 
 
 class Fork:
@@ -32,18 +41,16 @@ class Fork:
         self._folder = tempfile.TemporaryDirectory()
         self._outputs = [Path(self._folder.name, name) for name in ("out", "err")]
         waiting, self._gate = FORKS.Pipe()
-        arguments = [str(word) for word in words], shell.env | env, self._outputs, waiting
-        self._process = FORKS.Process(target=_main, args=arguments)
         with waiting:
-            self._process.start()
+            self._process = start(_main, [str(word) for word in words], shell.env | env, self._outputs, waiting)
         self._gate.recv()
         self.pid = self._process.pid
 
     def finish(self):
         self._gate.close()
-        self._process.join(PATIENCE)
-        self._process.kill()
-        with self._folder:
+        if not connection.wait([self._process.sentinel], 3 * PATIENCE):
+            self._process.kill()
+        with self._folder, _REAPING:
             result = Result(self._process.exitcode, *(path.read_text("utf-8") for path in self._outputs))
         assert "Traceback" not in result.err, result.err
         return result

@@ -25,6 +25,11 @@ def need(program):
     return shutil.which(program) or pytest.skip(f"needs {program}")
 
 
+def capped():
+    """What to start a command under, for it to have 100 MB."""
+    return [need("prlimit"), "--as=100000000"]
+
+
 def until(condition, patience=PATIENCE):
     """Wait until the condition gives a true value, and return that."""
     deadline = time.monotonic() + patience

@@ -10,21 +10,20 @@ from functools import partial
 from agentwatch import limits
 from agentwatch.cli.main import run
 from agentwatch.times import system_clock
-from tests.support.forks import FORKS, settle_in
+from tests.support import forks
 
 
 def start(words, env, offset_file, log_file, shorter):
     """Return the process, and the first line that it prints. `shorter` replaces limits that run on real time."""
-    reading, writing = FORKS.Pipe(duplex=False)
-    process = FORKS.Process(target=_main, args=(words, env, offset_file, log_file, shorter, writing))
+    reading, writing = forks.FORKS.Pipe(duplex=False)
     with writing:
-        process.start()
+        process = forks.start(_main, words, env, offset_file, log_file, shorter, writing)
     with reading, open(reading.fileno(), closefd=False) as output:
         return process, output.readline()
 
 
 def _main(words, env, offset_file, log_file, shorter, output):
-    settle_in(env)
+    forks.settle_in(env)
     vars(limits).update(shorter)
     os.dup2(output.fileno(), 1)
     with log_file.open("a") as log:

@@ -14,6 +14,7 @@ from agentwatch.times import DAY, system_clock
 from agentwatch.wire.manifests import Handover
 from tests.support.releases import KEY, OTHER_KEY
 from tests.support.servers import Answer
+from tests.support.shell import capped
 
 LIES = {}
 
@@ -209,11 +210,14 @@ def other_version_inside(server):
     server.publish("2.0", server.members("1.5"))
 
 
+FLOODS = (endless_manifest, endless_signature, endless_tarball, bomb)
+
+
 @pytest.mark.parametrize("tell", LIES, ids=lambda function: function.__name__)
 def test_the_command_runs_on_the_current_version(server, machine, tmp_path, tell):
     before = sorted(machine.layout.builds.iterdir()), machine.layout.current.readlink()
     tell(server)
-    result = machine.checking()
+    result = machine.checking(under=capped() if tell in FLOODS else ())
     assert (result.status, list(result.json)) == (0, ["rules", "kinds"])
     assert re.fullmatch(rf"agentwatch: update to \S+ failed \(.*{LIES[tell]}.*\); running 1\.0\.\n", result.err)
     assert (sorted(machine.layout.builds.iterdir()), machine.layout.current.readlink()) == before

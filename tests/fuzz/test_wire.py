@@ -1,6 +1,5 @@
 """Well-formed records with one field replaced by any JSON: the result is a value or `Malformed`, never a crash."""
 
-import json
 from contextlib import suppress
 
 import pytest
@@ -13,9 +12,13 @@ from agentwatch.wire.encoding import from_base64, to_base64, to_json
 from agentwatch.wire.exchange import Ask, Bounce, Cursor, Entry, Post, Reply, Verdict, Wake
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.links import Links
+from agentwatch.wire.manifests import Manifest, verified
 from agentwatch.wire.reasons import Reason
+from agentwatch.wire.releases import Download
 from agentwatch.wire.routes import Route
 from tests.support.parties import Peer
+from tests.support.releases import KEY, OTHER_KEY
+from tests.support.spoiling import spoiled_header, spoiled_line
 
 ALPHA, BETA = Peer("alpha"), Peer("beta")
 ID, CURSOR = "0" * 20, Cursor(7, "ab")
@@ -29,29 +32,10 @@ REPLY = Reply(
 )
 MAIL = ALPHA.mail(BETA, ID, nonce=bytes(16))
 COPY = ALPHA.item("copy", BETA.party("x"), agent="sol", link=ID, body=threads.copy_body(threads.read_mail(MAIL)))
-
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.sampled_from(["\ud800", 10**30, ID])
-ANY_JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=4)
-
-
-@st.composite
-def spoiled(draw, value):
-    """The JSON value with one part of it replaced."""
-    if not value or not isinstance(value, dict | list) or draw(st.integers(0, 7)) == 0:
-        return draw(ANY_JSON)
-    copy = value.copy()
-    place = draw(st.sampled_from(list(copy) if isinstance(copy, dict) else range(len(copy))))
-    copy[place] = draw(spoiled(copy[place]))
-    return copy
-
-
-def spoiled_line(line):
-    return spoiled(json.loads(line)).map(lambda value: json.dumps(value).encode())
-
-
-def spoiled_header(item):
-    route, header, text = item.signed.split(b"\n")
-    return spoiled_line(header).map(lambda header: b"\n".join((route, header, text)))
+SIGNER = KEY.successor(OTHER_KEY.seed)
+MANIFEST = Manifest(
+    "stable", "1.0", 7, 9, Download("a.tar.gz", 5, "0" * 64), True, "1" * 64, SIGNER.public, SIGNER.handovers
+)
 
 
 def test_an_exchange_survives_the_wire():
@@ -92,6 +76,18 @@ def test_offers(signed):
         links.apply(items.parse(signed))
     for link in links:
         assert (link.keys, link.mine, link.theirs.number >= 0) == (ALPHA.keys.public, None, True)
+
+
+@given(spoiled_line(MANIFEST.to_bytes()))
+def test_manifests(data):
+    signature = SIGNER.sign(MANIFEST.to_bytes()).encode()
+    assert verified(MANIFEST.to_bytes(), signature, KEY.public, "stable") == MANIFEST
+    with pytest.raises(Malformed):
+        verified(data, signature, KEY.public, "stable")
+    with suppress(Malformed):
+        manifest = verified(data, SIGNER.sign(data).encode(), KEY.public, "stable")
+        assert (Manifest.parse(manifest.to_bytes()), manifest.key) == (manifest, SIGNER.public)
+        assert {"/", "\0"}.isdisjoint(manifest.tarball.name + manifest.version)
 
 
 @given(st.binary())

@@ -1,0 +1,72 @@
+"""A linked machine signs and seals whatever it likes. Each item is taken or set aside, and mail goes on."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentwatch.machine import entries
+from agentwatch.times import MINUTE, system_clock
+from agentwatch.wire import routes, threads
+from agentwatch.wire.attachments import Sealer
+from agentwatch.wire.calls import Call
+from agentwatch.wire.exchange import Cursor, Entry
+from agentwatch.wire.ids import NONCE_BYTES
+from agentwatch.wire.items import Draft, compose, seal
+from agentwatch.wire.links import Side
+from tests.support.parties import Peer
+from tests.support.spoiling import spoiled
+
+
+def one_of_each_type(host, sender):
+    """Drafts that the host would take as they are."""
+    me, mail_id = Peer.of(host), host.send(sender.address)
+    with host.opened() as machine:
+        (link,) = machine.links.standing(sender.name)
+    attachment = Sealer().attachment("notes.txt")._replace(owner=sender.fingerprint)
+    place = threads.Place(bytes(32), (Peer.of(sender).party("x").address,), mail_id)
+    letter = {"to": me.party(host.agent), "agent": sender.agent, "text": "hi"}
+    mail = Draft(routes.MAIL, link=link.id, body=place.to_json() | threads.Extras((attachment,)).to_json(), **letter)
+    original = threads.read_mail(compose(mail, Peer.of(sender).party(), system_clock()))
+    others = {
+        routes.RECEIPT: {"state": "refused", "ids": (mail_id,), "body": {"reason": {"code": "box_bytes", "limit": 9}}},
+        routes.OFFER: {"body": Side(user="alice").to_json()},
+        routes.STATEMENT: {"body": Side(2, ("mail.sessions", "mail.list")).to_json() | {"offer": link.offer_hash}},
+        routes.REQUEST: {"body": {"grant": "mail.list", "user": "alice"}},
+        routes.ANSWER: {"body": {"answer": "approved", "offer": link.id}},
+        routes.AGENT_LIST: {"body": {"agents": [{"name": "sol", "last_active": 7}]}},
+        routes.WAKE: {"state": "failing", "ids": (mail_id,)},
+        routes.CALL: {"body": Call("bd", "app", words=("list",)).body(system_clock() + MINUTE)},
+        routes.RESULT: {"body": {"call": mail_id}, "text": "{}"},
+    }
+    drafts = [mail, Draft(routes.COPY, link=link.id, body=threads.copy_body(original), **letter)]
+    return drafts + [Draft(type, me.party(), **{"link": link.id} | fields) for type, fields in others.items()]
+
+
+@pytest.mark.parametrize("part", ["route", "header", "body"])
+def test_an_item_with_a_spoiled(alpha, beta, part):
+    sender, drafts, faults = Peer.of(alpha), one_of_each_type(beta, alpha), []
+    assert sorted(draft.type for draft in drafts) == sorted(routes.TYPES)
+
+    @settings(max_examples=300)
+    @given(st.sampled_from(drafts), st.data())
+    def take(draft, data):
+        draft = replace(draft, nonce=len(faults).to_bytes(NONCE_BYTES, "big"))
+        item = compose(draft, sender.party(), system_clock())
+        *lines, text = item.signed.split(b"\n")
+        route, header = map(json.loads, lines)
+        parts = {"route": route, "header": header, "body": header["body"]}
+        parts[part] = data.draw(spoiled(parts[part]))
+        header = header | {"body": parts["body"]} if part == "body" else parts["header"]
+        signed = b"\n".join((json.dumps(parts["route"]).encode(), json.dumps(header).encode(), text))
+        faults.append(entries.take(machine, Entry(Cursor(1, "0"), seal(replace(item, signed=signed), sender.keys))))
+
+    with beta.opened() as machine, machine.transaction():
+        take()
+    assert 0 < faults.count(None) < len(faults)
+    for words in ("mail get", "mail history", "mail export", "link list", "link offers", "logs"):
+        beta.ok(*words.split())
+    id = alpha.send("beta/manager")
+    assert id in beta.inbox()

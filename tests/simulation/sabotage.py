@@ -1,0 +1,60 @@
+"""Bugs that are put into the product on purpose, to show that the simulation would catch them."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from agentwatch.cli import read
+from agentwatch.machine import exchange, intake, outbox, sending, status
+from agentwatch.provisioner import boxes, posts
+
+
+class Sabotage(NamedTuple):
+    function: Callable
+    right: str
+    wrong: str
+    breaks: str  # The promise, as the ledger names it.
+    seed: int  # Where the search for a story that shows it begins.
+
+    @contextmanager
+    def done(self):
+        function, code, made = self.function, self.function.__code__, {}
+        source = textwrap.dedent(inspect.getsource(function))
+        assert source.count(self.right) == 1, f"{function.__qualname__} has changed, and this sabotage has to follow"
+        exec(source.replace(self.right, self.wrong), function.__globals__, made)
+        function.__code__ = made[function.__name__].__code__
+        try:
+            yield
+        finally:
+            function.__code__ = code
+
+
+SABOTAGES = {
+    "the cursor is committed before the items": Sabotage(
+        exchange.sync,
+        "reply = client.exchange(ask := replace(ask, wants_doorbells=findings.doorbells is not None))",
+        "reply = client.exchange(ask); machine.cursor = reply.entries[-1].cursor if reply.entries else machine.cursor",
+        "not lost",
+        9,
+    ),
+    "mail is marked read before it is printed": Sabotage(
+        read.get, "reading.hold(", "reading.mark_read(", "read means shown", 9
+    ),
+    "what a restore lost is not posted again": Sabotage(
+        exchange._commit, "status.requeue_all(store)", "pass", "not lost", 8
+    ),
+    "a cursor is a plain counter": Sabotage(boxes.knows, "tag == cursor.tag", "tag", "not lost", 8),
+    "the outbox posts its newest mail first": Sabotage(outbox.pending, "'copy', seq", "'copy', -seq", "in order", 5),
+    "a repeated key makes a new mail": Sabotage(
+        sending._nonce_and_digest, "mail.key is None", "True", "stored once", 0
+    ),
+    "pulling stops the doorbell, as only reading should": Sabotage(
+        posts._Desk._append, "route.state == routes.DELIVERED", "False", "has rung", 1
+    ),
+    "a refusal leaves no notice": Sabotage(
+        status.fail, "_notify(store, mail, seed, text, now)", "pass", "its sender is told", 0
+    ),
+    "mail counts as held once it is queued": Sabotage(intake._own_mail, '"queued"', '"held"', "status is true", 0),
+}

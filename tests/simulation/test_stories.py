@@ -1,0 +1,33 @@
+"""A quick run of the simulation. `make soak` is the long one."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.simulation import stories
+from tests.simulation.ledger import Broken
+from tests.simulation.sabotage import SABOTAGES
+from tests.simulation.world import World
+
+SEEDS = range(12)
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    with closing(World(tmp_path_factory.mktemp("world"))) as world:
+        yield world
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold(world, seed):
+    stories.tell(world, stories.story(seed))
+    assert any(mail.was_stored for mail in world.ledger.mail.values())
+    assert world.faults.total() > 10
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_the_checks_catch_a_product_in_which(world, name):
+    sabotage = SABOTAGES[name]
+    with sabotage.done():
+        failures = (stories.failure_of(world, stories.story(sabotage.seed + n)) for n in range(40))
+        assert any(isinstance(failure, Broken) and failure.args[0] == sabotage.breaks for failure in failures)
