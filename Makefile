@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: beads demo test test-oldest soak crash-points lint docs screenshot lock
+.PHONY: beads demo test test-oldest soak crash-points lint docs fixture screenshot lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
@@ -37,6 +37,9 @@ lint: .venv/dev-installed .venv/linter/installed
 
 docs: .venv/dev-installed
 	$(BIN)/python scripts/write_docs.py
+
+fixture: .venv/dev-installed
+	$(BIN)/python -m scripts.keep_fixture
 
 screenshot: .venv/dev-installed
 	$(BIN)/python -m scripts.screenshot

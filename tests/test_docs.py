@@ -26,9 +26,11 @@ def test_the_reference_pages_are_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(page)):
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text("utf-8", errors="replace"))
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
+        assert (path := page.parent / target if target else page).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", text_of(path))
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
 def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():

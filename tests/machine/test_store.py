@@ -1,4 +1,3 @@
-import sqlite3
 from contextlib import closing
 
 import pytest
@@ -50,23 +49,3 @@ def test_a_new_store_is_not_spoiled_by_the_old_ones_journal(path):
     journal.write_bytes(hot)
     with closing(Store(path)) as store:
         assert (store.get("cursor"), store.value("PRAGMA integrity_check")) == (None, "ok")
-
-
-def test_a_store_of_the_first_schema_keeps_its_mail(provisioner, alpha, beta):
-    id = alpha.send("beta/manager", "kept")
-    beta.inbox()
-    later = beta.paths.store.rename(beta.home / "later.sqlite3")
-    with closing(sqlite3.connect(beta.paths.store)) as first:
-        first.executescript(
-            f"PRAGMA application_id = {schema.APPLICATION_ID}; {schema.STEPS[0]} PRAGMA user_version = 1"
-        )
-        tables = [name for (name,) in first.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        first.execute("ATTACH ? AS later", (str(later),))
-        for table in tables:
-            columns = ", ".join(column[1] for column in first.execute(f"PRAGMA main.table_info({table})"))
-            first.execute(f"REPLACE INTO main.{table} SELECT {columns} FROM later.{table}")
-        first.commit()
-    provisioner.kill()  # So it is not read again from the box.
-    assert [(mail["id"], mail["text"]) for mail in beta.get()] == [(id, "kept")]
-    assert [mail["id"] for mail in beta.json("mail", "search", "kept")["messages"]] == [id]
-    assert beta.query("PRAGMA user_version") == [(len(schema.STEPS),)]

@@ -1,0 +1,175 @@
+"""What the build of each schema stored, and that build's CLI. scripts/keep_fixture.py makes a fixture."""
+
+import json
+import sqlite3
+import sys
+import tarfile
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import sqlalchemy
+from alembic import command, config
+
+from agentwatch import limits
+from agentwatch.errors import Unreachable
+from agentwatch.machine import schema
+from agentwatch.machine.store import Store
+from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.sqlite import Sqlite
+from agentwatch.times import system_clock
+from tests.support.laptop import Laptop
+from tests.support.shell import finish
+from tests.support.world import Provisioner
+
+FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.tar.xz"))
+
+
+def name_of(archive):
+    return archive.name.removesuffix(".tar.xz")
+
+
+class Kept:
+    """A fixture, unpacked, with the clocks set back to when it was made. Its provisioner is not started."""
+
+    def __init__(self, archive, folder):
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
+        self.folder, self.shown = folder, json.loads((folder / "shown.json").read_text())
+        self.provisioner = Provisioner(folder)
+        self.provisioner.advance(self.shown["at"] - system_clock())
+        self.alpha, self.beta = self.provisioner.host("alpha", "sol"), self.provisioner.host("beta", "manager")
+        if "taylor" in self.shown["listings"]:
+            self.provisioner.host("taylor", kind=Laptop)
+        for host in self.provisioner.hosts:
+            host.clock = self.provisioner.clock
+
+    def serve(self):
+        """Its doorbell's receiver is long gone, and its port may be another's by now."""
+        self.provisioner.ok("doorbell", "remove", "beta/manager")
+        self.provisioner.start()
+        self.alpha.point_at(self.provisioner.url)
+        self.beta.point_at(self.provisioner.url)
+
+    def old_cli(self, host, *words):
+        start = "import sys; sys.path[0] = sys.argv.pop(1); from agentwatch.__main__ import main; sys.exit(main())"
+        result = finish(host.launch([sys.executable, "-c", start, self.folder / "cli", "--json", *words]))
+        assert (self.folder / "cli/agentwatch/machine/__pycache__").exists()  # It was not today's that ran.
+        assert (result.status, result.err) == (0, ""), result
+        return result.json
+
+
+@pytest.fixture
+def kept(archive, tmp_path):
+    with closing((kept := Kept(archive, tmp_path)).provisioner):
+        yield kept
+
+
+def rows_of(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.row_factory = sqlite3.Row
+        names = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return {name: [dict(row) for row in db.execute(f"SELECT * FROM {name}")] for name in names}
+
+
+def as_much_as(old, new):
+    """`new`, without the fields that were added since `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {name: as_much_as(old[name], new[name]) for name in old if name in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(as_much_as, old, new))
+    return new
+
+
+class Down(NamedTuple):
+    """A transport. The port that a fixture names may be another's by now."""
+
+    url: str
+
+    def send(self, *_):
+        raise Unreachable("It is down.")
+
+
+def test_there_is_a_fixture_of_each_schema():
+    stores, provisioners = zip(*(name_of(path).split("-")[1::2] for path in FIXTURES), strict=True)
+    assert {*map(int, stores)} == {*range(1, len(schema.STEPS) + 1)}, "Run: make fixture"
+    assert {*map(int, provisioners)} == {*range(1, int(tables.REVISION) + 1)}, "Run: make fixture"
+
+
+@pytest.mark.parametrize("archive", FIXTURES, ids=name_of)
+def test_it_opens_whole_and_its_mail_goes_on(kept, monkeypatch):
+    provisioner, alpha, beta = kept.provisioner, kept.alpha, kept.beta
+    for path, kind in [(provisioner.database, Sqlite), *((host.paths.store, Store) for host in provisioner.hosts)]:
+        before = rows_of(path)
+        before.pop("alembic_version", None)
+        for doorbell in before.get("doorbells", ()):
+            doorbell.pop("declined", None)  # It has become one of the values of `state`.
+        kind(path).close()
+        assert as_much_as(before, rows_of(path)) == before
+
+    monkeypatch.setattr(limits, "RETRY_PAUSES", ())
+    for shell, name in [(provisioner, "provisioner"), *((host, host.name) for host in provisioner.hosts)]:
+        shell.connect = Down
+        for line, shown in kept.shown["listings"][name].items():
+            assert as_much_as(shown, shell.json(*line.split())) == shown, line
+        shell.connect = None
+
+    kept.serve()
+    assert [mail["text"] for mail in alpha.get()] == ["answer"]
+    assert [mail["text"] for mail in beta.get()] == ["delivered", "held", "queued"]
+    assert alpha.json("mail", "send", "beta/manager", "--text", "read: héllo\r\n🙂", "--key", "k")["repeat"]
+    assert [mail["state"] for mail in beta.json("mail", "search", "héllo")["messages"]] == ["read"]
+    assert {mail["state"] for mail in alpha.json("mail", "history")["messages"]} == {"read"}
+
+
+@pytest.mark.parametrize("archive", FIXTURES, ids=name_of)
+def test_its_cli_works_with_todays_provisioner_and_after_todays_cli(kept, tmp_path):
+    kept.serve()
+    (file := tmp_path / "notes.txt").write_text("attached")
+    asked = kept.beta.send("alpha/sol", "from today", "--attach", file, "--no-reply")
+    assert [mail["text"] for mail in kept.old_cli(kept.alpha, "mail", "get")["messages"]] == ["answer", "from today"]
+    assert kept.beta.state(asked) == "read"
+    assert kept.alpha.inbox() == []  # An update, which is then rolled back.
+    reply = kept.old_cli(kept.alpha, "mail", "reply", asked, "--text", "from before")
+    assert [(mail["text"], mail["thread"]) for mail in kept.beta.get(reply["id"])] == [("from before", asked)]
+
+
+@pytest.mark.parametrize("archive", FIXTURES[1:], ids=name_of)  # The first had neither.
+def test_it_opens_whole_in_postgres_and_so_does_its_backup(kept, cluster):
+    before, url = rows_of(kept.provisioner.database), cluster.new_database()
+    ((revision,),) = [row.values() for row in before.pop("alembic_version")]
+    source = sqlalchemy.create_engine(f"sqlite:///{kept.provisioner.database}", poolclass=sqlalchemy.NullPool)
+    target = sqlalchemy.create_engine(url.replace("://", "+psycopg://"), poolclass=sqlalchemy.NullPool)
+    with source.begin() as old, target.begin() as db:
+        alembic, found = config.Config(attributes={"connection": db}), sqlalchemy.MetaData()
+        alembic.set_main_option("script_location", "agentwatch.provisioner.storage:migrations")
+        command.upgrade(alembic, revision)
+        found.reflect(db, only=list(before))
+        for table in found.sorted_tables:
+            db.execute(table.delete())
+            for row in old.execute(table.select()).mappings():
+                db.execute(table.insert(), row)
+
+    upgraded, restored = Provisioner(kept.folder, url), Provisioner(kept.folder / "elsewhere", cluster.new_database())
+    restored.ok("restore", kept.folder / "backup")
+    for provisioner in (upgraded, restored):
+        provisioner.clock = kept.provisioner.clock
+        for line, shown in kept.shown["listings"]["provisioner"].items():
+            assert as_much_as(shown, provisioner.json(*line.split())) == shown, line
+        assert {item for (item,) in provisioner.query("SELECT item FROM entries")} == {
+            entry["item"] for entry in before["entries"]
+        }
+
+
+def test_what_a_newer_build_stored_is_refused_untouched(alpha, beta):
+    id = alpha.send("beta/manager")
+    beta.query("UPDATE meta SET value = '99' WHERE name = 'oldest_reader'")
+    before = beta.paths.store.read_bytes()
+    for words in (
+        ["mail", "get", id],
+        ["mail", "send", "alpha/sol", "--text", "hi"],
+        ["mail", "prune", "--older-than", "1s"],
+    ):
+        assert beta.error(*words, status=65)["code"] == "newer_format"
+    assert beta.paths.store.read_bytes() == before
