@@ -27,7 +27,8 @@ def test_the_reference_pages_are_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
-        assert (path := page.parent / target if target else page).exists()
+        path = page.parent / target if target else page
+        assert path.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", text_of(path))
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
