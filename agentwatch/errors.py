@@ -386,10 +386,10 @@ class SecretInText(AgentwatchError, code="secret_in_text"):
     hint = "Take it out. If it is no secret, or the operator wants it sent, add --allow-secret."
 
 
-class MaybeQueued(AgentwatchError, code="maybe_queued"):
-    """The disk failed just as a mail was committed to the outbox, so it may still go."""
+class MaybeSent(AgentwatchError, code="maybe_sent"):
+    """The disk failed, or the lock stayed busy, when a mail may have been committed already."""
 
-    hint = "Check the disk. Look in agentwatch mail history before you send it again."
+    hint = "Look in agentwatch mail history before you send it again."
 
 
 class NotSent(AgentwatchError, code="not_sent"):

@@ -24,13 +24,14 @@ def listing(run: Run) -> None:
         patience.back_off()
 
     listed, more = queued[: run.args.limit], len(queued[run.args.limit :])
+    reasons = {item: run.stall(item.link, item.recipient) or run.stall(item.id, item.recipient) for item in listed}
     items = [
         {"id": item.id, "type": item.type, "to": str(item.recipient), "bytes": item.size}
-        | {"expires_at": rfc3339(item.expires_at), "reason": run.stall(item.link, item.recipient)}
+        | {"expires_at": rfc3339(item.expires_at), "reason": reasons[item]}
         for item in listed
     ]
     record = {"items": items, "more": more, "synced": run.synced}
-    lines = [row(item.id, item.type, f"to {item.recipient}", run.stall(item.link, item.recipient)) for item in listed]
+    lines = [row(item.id, item.type, f"to {item.recipient}", reasons[item]) for item in listed]
     if queued and run.args.flush:
         failure = errors.Timeout(f"The outbox still holds {counted(len(queued), 'item')}.")
         run.console.show(record | {"error": failure.to_json()}, with_rest(lines, more))

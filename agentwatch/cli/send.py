@@ -39,32 +39,32 @@ def post(
     run: Run, addressed: Callable[[Machine], Outgoing], *, is_quiet: bool = False, no_reply: bool = False
 ) -> tuple[Message, Sent]:
     """The text and the files are read before the lock is taken, and uploaded after it is freed."""
-    args = run.args
+    args, sent, is_in_doubt = run.args, None, False
     is_bare = args.attach and args.text is None and args.text_file is None
     text = "" if is_bare else inputs.mail_text(args.text, args.text_file)
     if not args.allow_secret:
         guards.refuse_secret(text)
     extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), no_reply)
-    unused = extras.attachments
     try:
         with run.visit() as machine:
             if not args.allow_secret:
                 guards.refuse_own_key(text, machine.keys)
             outgoing = replace(addressed(machine), text=text, key=args.key, extras=extras, is_quiet=is_quiet)
             sent = sending.send(machine, outgoing)
-            unused = unused if sent.is_repeat else ()
             mail = _first_try(run, machine, sent)
-    except errors.MaybeQueued:
-        unused = ()
-        raise
-    finally:
-        spool.discard(run.home, unused)
-    try:
         if mail.state == "queued" and run.upload(wait=True):
             with run.revisit() as machine:
                 mail = _unless_refused(run, machine, sent)
-    except (errors.DiskFull, errors.FileFailed, errors.LockBusy) as error:
-        run.outage = error.message  # The mail is committed. If the command failed, its user would send it again.
+    except errors.MaybeSent:
+        is_in_doubt = True
+        raise
+    except sending.LOCAL_FAILURES as error:
+        if sent is None:
+            raise
+        raise sending.in_doubt(sent.id, error) from error
+    finally:
+        if not is_in_doubt and (sent is None or sent.is_repeat):
+            spool.discard(run.home, extras.attachments)
     return mail, sent
 
 

@@ -27,7 +27,7 @@ from agentwatch.version import VERSION
 from agentwatch.wire.exchange import REFUSED, Ask, Reply, Wake
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import NOT_UPLOADED, Reason
-from agentwatch.wire.routes import LINK_ITEMS, REQUEST
+from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST
 
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 
@@ -39,7 +39,8 @@ class Findings:
     calls: set[str] = field(default_factory=set)  # Those that the command itself waits for.
     tried: set[str] = field(default_factory=set)
     refused: dict[Queued, Reason] = field(default_factory=dict)
-    stalled: dict[str | None, Reason] = field(default_factory=dict)  # By link: why its posts have to wait.
+    # Why posts have to wait: by their link, or by id for a receipt, which holds up nothing else.
+    stalled: dict[str | None, Reason] = field(default_factory=dict)
     set_aside: list[str] = field(default_factory=list)
     keys: dict[str, PublicKeys] = field(default_factory=dict)
     moved_to: str | None = None
@@ -110,7 +111,7 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
         elif verdict.reason and verdict.reason.code == NOT_UPLOADED:
             uploads.repeat(store, queued.id, now)
         elif verdict.reason:
-            findings.stalled.setdefault(queued.link, verdict.reason)
+            findings.stalled.setdefault(queued.id if queued.type == RECEIPT else queued.link, verdict.reason)
     for id in ask.wakes_of:
         status.set_wake(store, id, reply.wakes.get(id, _NOTHING_RINGS))
     findings.keys.update(reply.keys)

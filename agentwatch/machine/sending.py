@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import COPY, MAIL
 from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_mail
+
+LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
 
 
 @dataclass(frozen=True)
@@ -144,16 +146,24 @@ def take_back(machine: Machine, mail: Message) -> None:
     uploads.tidy(machine)
 
 
+def in_doubt(id: str, error: errors.AgentwatchError) -> errors.MaybeSent:
+    """In place of an error whose hint would have the mail sent twice."""
+    hint = f"Before you send it again, run: agentwatch mail status {id}"
+    return errors.MaybeSent(f"{error.message} The mail may go all the same.", hint)
+
+
 @contextmanager
 def _naming_any_doubt(machine: Machine, id: str) -> Iterator[None]:
     """A commit can fail at its last sync, when it has taken effect."""
     try:
         yield
-    except (errors.DiskFull, errors.FileFailed) as error:
-        if messages.sent(machine.store, id) is None:
+    except LOCAL_FAILURES as error:
+        is_absent = False
+        with suppress(*LOCAL_FAILURES):
+            is_absent = messages.sent(machine.store, id) is None
+        if is_absent:
             raise
-        hint = f"Check the disk. Before you send it again, run: agentwatch mail status {id}"
-        raise errors.MaybeQueued(f"{error.message} The mail may go all the same.", hint) from error
+        raise in_doubt(id, error) from error
 
 
 def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> bool:

@@ -89,8 +89,6 @@ def wake_went_wrong(store: Store, mail: Message, trouble: str, now: int) -> None
 
 def expire(store: Store, now: int) -> None:
     """Call only after reading the box to its end: a receipt may be waiting there."""
-    latest = now + limits.HOLD + limits.CLOCK_SKEW  # A later time comes from a clock that has since gone back.
-    store.change(f"UPDATE messages SET expires_at = ?1 WHERE {_UNCONFIRMED} AND expires_at > ?1", latest)
     for mail in messages.select(store, f"{_UNCONFIRMED} AND expires_at <= ? ORDER BY expires_at", now):
         fail(store, mail.id, Reason("expired"), now)
 

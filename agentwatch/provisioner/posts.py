@@ -77,7 +77,8 @@ class _Desk:
                 self._hold(post, route)
         except _NotTaken as refusal:
             if refusal.verdict.state == LATER:
-                self._stalled.add(route.link)
+                if route.type != routes.RECEIPT:  # Their order does not matter, and a removal may be behind one.
+                    self._stalled.add(route.link)
             elif route.attachments:  # Or a few typing errors would fill the sender's box for a day.
                 attachments.drop(self._db, self._sender.fingerprint, route.attachments)
             return refusal.verdict, None

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from agentwatch.times import system_clock
 from tests.support.forks import Fork
-from tests.support.shell import until
+from tests.support.shell import PATIENCE, until
 
 AGENTS, ROUNDS, KILLS = [f"agent-{number}" for number in range(20)], 2, 3
 
@@ -42,7 +42,7 @@ def test_nothing_is_lost_or_doubled_and_no_command_gives_up_on_the_lock(provisio
     kills_at = [len(AGENTS) * ROUNDS * (n + 1) // (KILLS + 1) for n in range(KILLS)]
     with ThreadPoolExecutor(len(AGENTS)) as pool:
         conversations = [pool.submit(converse, agent) for agent in AGENTS]
-        until(answer_and_kill, patience=180)
+        until(answer_and_kill, patience=3 * PATIENCE)
     for conversation in conversations:
         conversation.result()
 

@@ -3,13 +3,13 @@
 A kill leaves the system's cache intact, so it cannot reveal a missing sync. The trace is checked for that.
 """
 
+import re
 import shutil
 import signal
 import sqlite3
 from collections import Counter
 from contextlib import closing
-from itertools import groupby
-from pathlib import Path
+from itertools import count, groupby
 from typing import NamedTuple
 
 import pytest
@@ -57,14 +57,15 @@ class Send(Job):
         return self.alpha, ("mail", "send", "beta/manager", "--text", "hello", "--attach", file, "--key", "k")
 
     def see_through(self, result):
-        if result.status == 1 and result.out and result.json["error"]["code"] != "maybe_queued":
+        if result.status == 1 and result.out and result.json["error"]["code"] != "maybe_sent":
             assert self.alpha.query("SELECT id FROM messages") == []  # Even with no key, it could be sent again.
         if result.status == 0:
             self.alpha.ok("whoami", **NEW_AGENT)
         else:
             self.run_again()
         (mail,) = self.beta.json("mail", "inbox")["messages"]
-        assert len(mail["attachments"]) == 1
+        self.beta.ok("mail", "save", mail["id"], "--to", self.beta.home)
+        assert (self.beta.home / "notes.txt").read_text() == "attached"
 
 
 class Get(Job):
@@ -161,6 +162,20 @@ def test_the_next_command_finishes_the_job(job, fault, request):
             raise AssertionError(f"after {fault} at {point}") from failure
 
 
+def test_mail_between_sessions_is_not_said_to_have_failed_once_it_is_stored(taylor):
+    inside, _ = taylor.session("one"), taylor.session("two")
+    codes = set()
+    for nth in count(1):
+        command = Fork(taylor, "--json", "mail", "send", "two", "--text", nth, **inside)
+        with strace.tracing(command.pid, f"--inject=fdatasync,fsync:error=EIO:when={nth}") as calls:
+            code = command.finish().json.get("error", {}).get("code")
+        codes.add(code)
+        assert (code == "file_error") == (taylor.query("SELECT 1 FROM texts WHERE text = ?", str(nth)) == [])
+        if not any("INJECTED" in call.result for call in calls):
+            break
+    assert codes == {"file_error", "maybe_sent", None}
+
+
 def acknowledgements(calls):
     """The places in a trace at which a process tells another something."""
     for index, call in enumerate(calls):
@@ -180,11 +195,14 @@ def test_a_machine_syncs_before_it_prints_or_posts(job):
 
 
 def test_the_provisioner_syncs_before_it_answers(provisioner, job):
-    with strace.tracing(provisioner.process.pid, "--follow-forks") as calls:
+    names = "SELECT item_id FROM entries UNION SELECT fingerprint FROM boxes"
+    before = set(provisioner.query(names))
+    with strace.tracing(provisioner.process.pid, "--follow-forks", "--string-limit=8192") as calls:
         assert job.run()[0].status == 0
-    answers = [place for place in acknowledgements(calls) if "HTTP/1.1 200" in calls[place].arguments]
-    for place in answers:
-        assert strace.unsynced(calls[:place], provisioner.data) == set()
-
-    without_syncs = [call for call in calls[: answers[-1]] if call.name not in strace.SYNCS]
-    assert Path(f"{provisioner.database}-wal") in strace.unsynced(without_syncs, provisioner.data)
+    answers = [n for n in acknowledgements(calls) if re.search(r'"state\\":\\"(held|registered)', calls[n].arguments)]
+    writes = [(n, call.arguments) for n, call in enumerate(calls) if call.name == "pwrite64"]
+    new = [name for (name,) in set(provisioner.query(names)) - before]
+    first_writes = sorted(next(n for n, data in writes if name in data) for name in new)
+    assert len(answers) == len(first_writes) > 0  # Each of these answers is for one new item or key.
+    for written, answered in zip(first_writes, answers, strict=True):
+        assert (written < answered, strace.unsynced(calls[:answered], provisioner.data)) == (True, set())

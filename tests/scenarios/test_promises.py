@@ -204,12 +204,11 @@ class TestStatusTellsTheTruth:
         provisioner.advance(8 * DAY)
         assert (beta.inbox(), alpha.state(id)) == ([], "expired")
 
-    def test_a_provisioners_clock_that_went_back_delays_no_notice(self, provisioner, alpha, beta):
+    def test_a_provisioners_clock_that_is_behind_for_a_while_expires_nothing(self, provisioner, alpha, beta):
         id = alpha.send("beta/manager")
-        provisioner.advance(-400 * DAY)
-        assert alpha.state(id) == "held"
-        provisioner.advance(8 * DAY)
-        assert alpha.state(id) == "expired"
+        for jump in (-30 * DAY, 30 * DAY):
+            provisioner.advance(jump)
+            assert alpha.state(id) == "held"
 
     def test_a_stale_answer_refuses_no_other_mail(self, provisioner, alpha, beta, proxy):
         def out_of_step(request):
@@ -234,6 +233,22 @@ class TestStatusTellsTheTruth:
         provisioner.ok("limits", "box_entries=100")
         beta.inbox()
         assert alpha.state(id) == "read"
+
+    def test_a_receipt_that_waits_holds_up_no_other_and_no_removal(self, provisioner, alpha, beta):
+        old = alpha.send("beta/manager")
+        beta.inbox()
+        provisioner.advance(8 * DAY)
+        with provisioner.down():  # It sweeps as it starts.
+            pass
+        new = alpha.send("beta/manager")
+        provisioner.ok("limits", "box_entries=2")
+        for id in (old, new):
+            beta.get(id)
+        beta.ok("link", "remove", "alpha")
+        assert (alpha.state(new), alpha.links()) == ("read", [])
+        assert [(item["type"], "full" in item["reason"]) for item in beta.json("mail", "outbox")["items"]] == [
+            ("receipt", True)
+        ]
 
     def test_mail_that_never_left_expires_too(self, provisioner, alpha, beta):
         with provisioner.down():

@@ -12,7 +12,6 @@ from agentwatch import limits
 
 # A refusal has to have a cause, or refusing all mail would keep every promise.
 _CAUSES = {
-    "no_link": {"link removed"},
     "box_entries": {"boxes full"},
     "own_box_entries": {"boxes full"},
     "box_full": {"boxes full"},
@@ -49,13 +48,14 @@ class Mail:
     """Its text is unique. Each flag says that something has been true at least once."""
 
     text: str
+    sender: str
+    recipient: str
     born_at: int  # By the provisioner's clock.
     age: int = 0  # How far that clock has moved forward since, whatever it moved back in between.
     hold: int = limits.HOLD
     id: str | None = None
-    sender: str = ""
-    recipient: str = ""
     follows: set = field(default_factory=set)  # The texts that its sender had sent to its recipient, and knew of.
+    has_attachment: bool = False
     is_accepted: bool = False
     is_turned_down: bool = False  # The sending command said "not sent".
     was_held: bool = False
@@ -76,10 +76,13 @@ def require(holds, promise, detail):
 class Ledger:
     def __init__(self, faults, now):
         self.mail, self._faults, self._now = {}, faults, now
-        self._held_ever, self._held_now = set(), set()
+        self._held_ever, self._held_now, self._unlinked = set(), set(), set()
 
-    def sending(self, text):
-        return self.mail.setdefault(text, Mail(text, born_at=self._now))
+    def sending(self, text, sender, recipient):
+        return self.mail.setdefault(text, Mail(text, sender, recipient, born_at=self._now))
+
+    def note_removal(self, *machines):
+        self._unlinked.add(frozenset(machines))
 
     def note_time(self, now):
         for mail in self.mail.values():
@@ -96,8 +99,6 @@ class Ledger:
 
     def turned_down(self, mail, code):
         mail.is_turned_down = True
-        if code == "no_link":  # A link can also go back to before it was made.
-            return
         require(self._has_cause(mail, code), "refusals have a cause", (mail, code))
 
     def look_at_the_provisioner(self, provisioner, *, is_restored=False):
@@ -135,7 +136,7 @@ class Ledger:
             sent, context = list(filter(None, sent)), (mail, sent, received)
             is_told = mail.is_turned_down or any(row.state in ("refused", "expired") for row in sent)
             # One copy of a machine may refuse mail over a link that the other has yet to see removed.
-            is_stored = any(received) if self._faults["link removed"] else all(received)
+            is_stored = any(received) if self._has_cause(mail, "no_link") else all(received)
             require(is_stored or is_told or self._is_beyond_the_promise(mail, sent), "not lost", context)
             if self._now >= mail.born_at + mail.hold:
                 require(not any(row.state in ("queued", "held") for row in sent), "its sender is told", context)
@@ -144,6 +145,9 @@ class Ledger:
                 agree = len(states) == 1 or (states == {"delivered", "read"} and self._may_lack_a_receipt())
                 require(agree and (sent or not mail.is_turned_down), "status is true", context)
                 require(mail.has_rung or states == {"read"} or not self._is_held(mail), "has rung", context)
+
+    def attachments_owed(self):
+        return [m for m in self.mail.values() if m.has_attachment and self._is_held(m) and not m.is_past_the_hold]
 
     def outcomes(self):
         """To show that the stories are not all of mail that nothing was promised for."""
@@ -155,7 +159,7 @@ class Ledger:
     def _learn(self, row, rows_before):
         mail = self.mail[row.text]
         if mail.id is None:
-            mail.id, mail.sender, mail.recipient = row.id, row.sender, row.recipient
+            mail.id = row.id
             mail.hold -= max(0, mail.born_at - row.sent_at)  # A slow clock dates it earlier.
             ends = ("out", row.sender, row.recipient)
             mail.follows = {r.text for r in rows_before if (r.folder, r.sender, r.recipient) == ends and not r.reason}
@@ -175,6 +179,8 @@ class Ledger:
         require(row.has_notice or not row.reason, "its sender is told", row)
 
     def _has_cause(self, mail, code):
+        if code == "no_link":
+            return frozenset(end.partition("/")[0] for end in (mail.sender, mail.recipient)) in self._unlinked
         return any(self._faults[fault] for fault in _CAUSES.get(code, ())) or (
             code in ("expired", "refused") and mail.is_past_the_hold
         )

@@ -6,9 +6,11 @@ its requests, and `crash` the point at which it is killed.
 
 import json
 import shutil
+import tempfile
 from collections import Counter
 from contextlib import suppress
 from itertools import combinations
+from pathlib import Path
 from unittest import mock
 
 from agentwatch import limits
@@ -73,17 +75,18 @@ class World:
 
     def send(self, by, to, *, key=False, attach=False, **trouble):
         (attachment := self._folder / "attachment").write_text("attached")
-        self._post(by, ["send", to, *(["--attach", attachment] if attach else [])], key, trouble)
+        mail = self._post(by, to, ["send", to, *(["--attach", attachment] if attach else [])], key, trouble)
+        mail.has_attachment = attach
 
     def reply(self, by, *, key=False, **trouble):
         """To the latest mail."""
         if received := self._received(by, trouble):
-            self._post(by, ["reply", received[-1].id], key, trouble)
+            self._post(by, received[-1].sender, ["reply", received[-1].id], key, trouble)
 
     def bring_in(self, by, to, **trouble):
         """Write to a third agent in the latest mail's thread, which sends copies."""
         if received := self._received(by, trouble):
-            self._post(by, ["send", to, "--thread", received[-1].id], False, trouble)
+            self._post(by, to, ["send", to, "--thread", received[-1].id], False, trouble)
 
     def get(self, by, **trouble):
         self._run(by, ["mail", "get", "--limit", 2], **trouble)
@@ -93,6 +96,7 @@ class World:
 
     def unlink(self, by, to, **trouble):
         self.count("link removed")
+        self.ledger.note_removal(_machine(by), _machine(to))
         self._run(by, ["link", "remove", _machine(to)], **trouble)
 
     def relink(self, by, to, **trouble):
@@ -178,6 +182,8 @@ class World:
             self.chores()
         self._catch_up()
         self.ledger.check_at_rest(self._all_copies())
+        for mail in self.ledger.attachments_owed():
+            self._save_attachments(mail)
 
     # For the wire
 
@@ -192,13 +198,22 @@ class World:
         finally:
             self.ledger.look_at_the_provisioner(self.provisioner)
 
-    def _post(self, by, words, key, trouble):
+    def _post(self, by, to, words, key, trouble):
         self.ledger.note_time(self._provisioners_time())
-        mail = self.ledger.sending(f"mail {len(self.ledger.mail)}")
+        mail = self.ledger.sending(f"mail {len(self.ledger.mail)}", by, to)
         words = ["mail", *words, "--text", mail.text, *(["--key", mail.text] if key else [])]
         result = self._run(by, words, mail=mail, **trouble)
         if key and "id" not in result:  # Its agent cannot know what happened, and the key lets it simply try again.
             self._run(by, words, mail=mail, twin=trouble.get("twin"))
+        return mail
+
+    def _save_attachments(self, mail):
+        if any(row.id == mail.id for row in self._received(mail.recipient, {})):
+            with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+                result = self._run(mail.recipient, ["mail", "save", mail.id, "--to", folder])
+                require(
+                    [file.read_text() for file in Path(folder).iterdir()] == ["attached"], "not lost", (mail, result)
+                )
 
     def _run(self, by, words, *, mail=None, twin=False, wire=(), crash=None):
         """What the command printed; nothing if it was killed first."""
