@@ -233,11 +233,13 @@ class Run(Call):
             if not self._outage_is_told:  # A wait tries again and again.
                 events.note(self.home, machine.clock(), "unreachable", command=self.command.name, cause=error.message)
         except errors.AgentwatchError as error:
+            if isinstance(error, errors.NotRegistered):
+                error.hint = f"Run: {self.home.register_line(machine.name)}"
             # Once its work is committed a command must not fail, or its user would do that work again.
             is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
             if is_first and (Need.STANDING in self.command.needs or not is_rejection):
                 raise
-            self.outage = f"{error.message} {error.hint}"
+            self.outage = f"{error.message} ({error.hint})"
         if self.findings.moved_to and not self.outage:
             from agentwatch.update import moving
 

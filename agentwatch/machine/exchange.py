@@ -27,7 +27,7 @@ from agentwatch.version import VERSION
 from agentwatch.wire.exchange import REFUSED, Ask, Reply, Wake
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import NOT_UPLOADED, Reason
-from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST
+from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST, Route
 
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 
@@ -45,6 +45,9 @@ class Findings:
     keys: dict[str, PublicKeys] = field(default_factory=dict)
     moved_to: str | None = None
     doorbells: dict[str, Wake] | None = None  # They are asked for if this is not None.
+
+    def stall_of(self, queued: Queued) -> Reason | None:
+        return self.stalled.get(queued.link) or self.stalled.get(queued.id)
 
 
 def is_owed(machine: Machine, findings: Findings) -> bool:
@@ -108,6 +111,8 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
                 machine.links.abandon(queued.link, now)
             elif queued.type == REQUEST:
                 requests.forget(store, queued.id)
+            elif queued.type == RECEIPT and verdict.reason.code == "expired" and not post.again:
+                receipts.owe_again(store, Route.of(post.item))
         elif verdict.reason and verdict.reason.code == NOT_UPLOADED:
             uploads.repeat(store, queued.id, now)
         elif verdict.reason:

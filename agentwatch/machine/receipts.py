@@ -8,11 +8,18 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.items import Draft, Party
 from agentwatch.wire.links import Links
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import READ, RECEIPT, REFUSED
+from agentwatch.wire.routes import READ, RECEIPT, REFUSED, Route
 
 
 def owe(store: Store, id: str, link: str | None, state: str) -> None:
     store.change("REPLACE INTO owed_receipts VALUES (?, ?, ?)", id, link, state)
+
+
+def owe_again(store: Store, receipt: Route) -> None:
+    """For one that expired on its way, as when a clock that was frozen for a week dated it."""
+    for id in receipt.ids:
+        verb = "REPLACE" if receipt.state == READ else "INSERT OR IGNORE"
+        store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, receipt.state)
 
 
 def settled(store: Store, id: str, state: str) -> None:

@@ -11,7 +11,10 @@ from agentwatch.errors import Damaged, NewerFormat
 from agentwatch.machine import schema
 from agentwatch.machine.events import Event
 
-_WAY_OUT = "Restore it from a backup, or move it away: the next command reads the last 7 days of mail again."
+_WAY_OUT = (
+    "Restore it from a backup, or move it away: the next command reads the last 7 days of mail again, "
+    "but what was still queued is lost."
+)
 
 
 class Store:

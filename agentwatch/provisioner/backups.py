@@ -97,8 +97,7 @@ def _unpack(file: Path, work: Path) -> Database:
     """All of it is checked before anything is replaced."""
     try:
         with zipfile.ZipFile(file) as archive:
-            if not archive.getinfo(_ROWS).file_size:  # SQLite would take it for a new database.
-                raise EOFError
+            archive.getinfo(_ROWS)  # Or a new database would stand in for it.
             archive.extractall(work, [name for name in archive.namelist() if _MEMBER.fullmatch(name)])
         return Sqlite(work / _ROWS, is_scratch=True)
     except errors.NewerFormat:

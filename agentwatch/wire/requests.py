@@ -60,7 +60,10 @@ def _verify(request: Request, digest: str, headers: Mapping[str, str], provision
     if not keys.signed("request", _covered(request, signer, audience, time, digest), proof):
         raise BadSignature("The request's signature does not match it.")
     if audience != provisioner:
-        raise NotRegistered("This is not the provisioner that the machine registered with.")
+        raise NotRegistered(
+            "This is not the provisioner that the machine registered with. "
+            "If it has lost its database, its operator should restore a backup first."
+        )
     if abs(int(time) - now) > limits.CLOCK_SKEW:
         raise ClockSkew("The request's time is too far from the provisioner's.")
     return keys

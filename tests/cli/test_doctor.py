@@ -47,6 +47,10 @@ def test_the_fixes_that_are_commands_work_as_printed(provisioner, alpha, beta):
         alpha.ok(*found[check]["fix"].split()[1:])
     assert findings(alpha) == {}
 
+    alpha.paths.agents.parent.chmod(0o500)
+    assert finish(alpha.launch(["/bin/sh", "-c", findings(alpha)["files"]["fix"]], PATH="/usr/bin:/bin")).status == 0
+    assert findings(alpha) == {}
+
     settings = alpha.home / ".claude/settings.json"
     settings.write_text(settings.read_text().replace("/agentwatch hook", "/gone/agentwatch hook"))
     assert "another agentwatch" in findings(alpha)["hooks"]["detail"]

@@ -86,6 +86,7 @@ def test_where_the_data_goes(tmp_path):
     ("spoil", "code"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged_file"),
+        (lambda path: path.write_bytes(b""), "damaged_file"),
         (lambda path: query(path, "DROP TABLE alembic_version"), "damaged_file"),
         (lambda path: query(path, "UPDATE alembic_version SET version_num = '9999'"), "newer_format"),
     ],

@@ -210,6 +210,15 @@ class TestStatusTellsTheTruth:
             provisioner.advance(jump)
             assert alpha.state(id) == "held"
 
+    def test_a_receipt_that_a_frozen_clock_dated_goes_again(self, provisioner, alpha, beta):
+        id = alpha.send("beta/manager")
+        beta.inbox()
+        with provisioner.down():
+            beta.get(id)
+        provisioner.advance(8 * DAY)
+        assert beta.json("mail", "outbox")["items"] == []
+        assert alpha.state(id) == "read"
+
     def test_a_stale_answer_refuses_no_other_mail(self, provisioner, alpha, beta, proxy):
         def out_of_step(request):
             real = proxy.forward(request)

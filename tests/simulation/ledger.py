@@ -135,12 +135,11 @@ class Ledger:
             sent, received = (_rows_at(copies, mail, *end) for end in ((mail.sender, "out"), (mail.recipient, "in")))
             sent, context = list(filter(None, sent)), (mail, sent, received)
             is_told = mail.is_turned_down or any(row.state in ("refused", "expired") for row in sent)
-            # One copy of a machine may refuse mail over a link that the other has yet to see removed.
-            is_stored = any(received) if self._has_cause(mail, "no_link") else all(received)
+            is_stored = all(received) or (mail.was_stored and self._may_cross_a_removal(mail))
             require(is_stored or is_told or self._is_beyond_the_promise(mail, sent), "not lost", context)
             if self._now >= mail.born_at + mail.hold:
                 require(not any(row.state in ("queued", "held") for row in sent), "its sender is told", context)
-            elif all(received) and not mail.is_past_the_hold:
+            elif all(received) and not (mail.is_past_the_hold or self._may_cross_a_removal(mail)):
                 states = {row.state for row in sent + received}
                 agree = len(states) == 1 or (states == {"delivered", "read"} and self._may_lack_a_receipt())
                 require(agree and (sent or not mail.is_turned_down), "status is true", context)
@@ -184,6 +183,11 @@ class Ledger:
         return any(self._faults[fault] for fault in _CAUSES.get(code, ())) or (
             code in ("expired", "refused") and mail.is_past_the_hold
         )
+
+    def _may_cross_a_removal(self, mail):
+        """Then one store of a machine may take it, and another refuse it."""
+        has_two_stores = any(self._faults[fault] for fault in ("second copy", "older home", "store deleted"))
+        return has_two_stores and self._has_cause(mail, "no_link")
 
     def _may_lack_a_receipt(self):
         """Both places that kept it may have gone back in time."""

@@ -74,7 +74,8 @@ def _links(machine: Machine, findings: Findings) -> Iterator[Finding]:
     for link in standing:
         name, registered = link.machine, findings.keys.get(link.machine)
         if registered is None and name != ASSISTANT:
-            yield Finding(PROBLEM, f"{name} is no longer registered.", f"agentwatch link remove {link.id}")
+            fix = f"After a restore, {name} registers again. If it is gone for good: agentwatch link remove {link.id}"
+            yield Finding(PROBLEM, f"{name} is no longer registered.", fix)
         elif registered not in (None, link.keys):
             fix = f"Get its fingerprint from its operator, then: {linking.start(machine, name)} --fingerprint FP"
             yield Finding(PROBLEM, f"{name} has a new key, which ended the link.", fix)
@@ -102,7 +103,7 @@ def _doorbells(machine: Machine, findings: Findings) -> Iterator[Finding]:
 
 def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
     if queued := outbox.pending(machine.store):
-        first, reason = queued[0], findings.stalled.get(queued[0].link)
+        first, reason = queued[0], findings.stall_of(queued[0])
         why = f" It waits because {reason.words(first.recipient)}." if reason else ""
         detail = f"It holds {counted(len(queued), 'item')}. The first expires at {rfc3339(first.expires_at)}.{why}"
         yield Finding(PROBLEM, detail, "agentwatch mail outbox --flush")

@@ -46,6 +46,8 @@ def modes(home: Home) -> Iterator[Finding]:
         yield Finding(PROBLEM, f"{_and_more(foreign)} belongs to another user.", fix)
     if exposed := [path for path, each in facts.items() if each.st_mode & 0o077]:
         yield Finding(PROBLEM, f"{_and_more(exposed)} is open to other users.", f"chmod -R go-rwx {named}")
+    if closed := [path for path, each in facts.items() if not each.st_mode & 0o200 and _is_written(home, path)]:
+        yield Finding(PROBLEM, f"{_and_more(closed)} is read-only.", f"chmod -R u+w {named}")
     yield Finding(OK, "Only this user can read them.")
 
 
@@ -74,6 +76,11 @@ def gateway(home: Home) -> Iterator[Finding]:
     for problem in (health := control.health(home)).problems:
         yield Finding(PROBLEM, problem, "Mend that. The gateway goes on by itself, and its log has more.")
     yield Finding(OK, f"Version {health.version} runs as pid {health.pid}.")
+
+
+def _is_written(home: Home, path: Path) -> bool:
+    """Other files are replaced, which takes only their folder."""
+    return path.is_dir() or path in (home.store, home.lock)
 
 
 def _and_more(paths: list[Path]) -> str:

@@ -3,13 +3,14 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Collection
+from contextlib import closing, suppress
 from pathlib import Path
 
 import sqlalchemy
 from sqlalchemy import Connection, event
 
 from agentwatch import files, limits
-from agentwatch.errors import AgentwatchError
+from agentwatch.errors import AgentwatchError, Damaged
 from agentwatch.provisioner.storage.database import Database, Scope
 from agentwatch.times import SECOND
 
@@ -23,6 +24,10 @@ class Sqlite(Database):
         files.make_private_folder(path.parent)
         if not path.exists():
             path.touch(mode=0o600)  # SQLite gives its other files the same mode.
+            with closing(sqlite3.connect(path)) as db, suppress(sqlite3.Error):  # The next write would fail too.
+                db.execute("PRAGMA user_version = 0")  # Writes the first page.
+        elif not path.stat().st_size:  # SQLite would take it for a new database.
+            raise Damaged(f"{path} is damaged: it is empty.", self.way_out)
         engine = sqlalchemy.create_engine(
             sqlalchemy.URL.create("sqlite", database=str(path)),
             connect_args={"timeout": limits.DATABASE_WAIT / SECOND},
