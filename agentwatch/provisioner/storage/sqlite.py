@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Collection
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy
@@ -23,9 +23,7 @@ class Sqlite(Database):
         self.path = path
         files.make_private_folder(path.parent)
         if not path.exists():
-            path.touch(mode=0o600)  # SQLite gives its other files the same mode.
-            with closing(sqlite3.connect(path)) as db, suppress(sqlite3.Error):  # The next write would fail too.
-                db.execute("PRAGMA user_version = 0")  # Writes the first page.
+            self._create()
         elif not path.stat().st_size:  # SQLite would take it for a new database.
             raise Damaged(f"{path} is damaged: it is empty.", self.way_out)
         engine = sqlalchemy.create_engine(
@@ -41,6 +39,17 @@ class Sqlite(Database):
 
     async def announcements(self) -> AsyncIterator[str | None]:
         yield await asyncio.Future()  # None ever comes.
+
+    def _create(self) -> None:
+        """With its first page, so that an empty file can only be damage."""
+        self.path.touch(mode=0o600)  # SQLite gives its other files the same mode.
+        try:
+            with closing(sqlite3.connect(self.path)) as db:
+                db.execute("PRAGMA user_version = 0")
+        except sqlite3.Error as error:
+            if not self.path.stat().st_size:
+                self.path.unlink()
+            raise self._explain(error) or error from None
 
     def _begin_reading(self, db: Connection) -> None:
         db.exec_driver_sql("BEGIN")
