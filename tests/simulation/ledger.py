@@ -123,7 +123,8 @@ class Ledger:
             require(after or self.mail[before.text].is_turned_down, "not lost", ("it left the store", before))
             require(before.state != "read" or after.state == "read", "read stays read", after)
         for first, second in combinations([row for row in rows if row.folder == "in"], 2):
-            require(second.text not in self.mail[first.text].follows, "in order", (first, second))
+            is_overtaken = second.text in self.mail[first.text].follows
+            require(not is_overtaken or self.mail[second.text].is_past_the_hold, "in order", (first, second))
         copy.rows = rows
 
     def check_at_rest(self, copies):
@@ -137,7 +138,7 @@ class Ledger:
             is_told = mail.is_turned_down or any(row.state in ("refused", "expired") for row in sent)
             is_stored = all(received) or (mail.was_stored and self._may_cross_a_removal(mail))
             require(is_stored or is_told or self._is_beyond_the_promise(mail, sent), "not lost", context)
-            if self._now >= mail.born_at + mail.hold:
+            if self._is_due(mail):
                 require(not any(row.state in ("queued", "held") for row in sent), "its sender is told", context)
             elif all(received) and not (mail.is_past_the_hold or self._may_cross_a_removal(mail)):
                 states = {row.state for row in sent + received}
@@ -196,10 +197,14 @@ class Ledger:
     def _is_held(self, mail):
         return mail.id in self._held_now
 
+    def _is_due(self, mail):
+        """Mail can be past the hold and its notice not due, if the clock has gone back."""
+        return self._now >= mail.born_at + mail.hold
+
     def _is_beyond_the_promise(self, mail, sent):
         """The limits in docs/reliability.md. The other checks see to it that only a fault can bring these about."""
         if mail.is_past_the_hold:  # It reached a store that was lost, or its sender lost the store that would tell.
-            return mail.was_stored or not sent
+            return mail.was_stored or not sent or not self._is_due(mail)
         # Neither the provisioner nor its sender has it any more.
         return not self._is_held(mail) and all(row.state == "read" for row in sent)
 

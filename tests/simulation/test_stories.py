@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from agentwatch.times import DAY
 from tests.simulation import stories
 from tests.simulation.ledger import Broken
 from tests.simulation.sabotage import SABOTAGES
@@ -31,3 +32,17 @@ def test_the_checks_catch_a_product_in_which(world, name):
     with sabotage.done():
         failures = (stories.failure_of(world, stories.story(sabotage.seed + n)) for n in range(40))
         assert any(isinstance(failure, Broken) and failure.args[0] == sabotage.breaks for failure in failures)
+
+
+def test_mail_swept_before_the_provisioners_clock_jumps_back_gets_its_notice_that_much_later(world):
+    world.begin()
+    world.send("beta/manager", "alpha/sol")
+    world.jump_clock("provisioner", 8 * DAY)
+    world.chores()
+    world.jump_clock("provisioner", -8 * DAY)
+    world.rest()
+    assert world.states_sent("beta/manager") == ["held"]
+
+    world.now += 7 * DAY
+    world.rest()
+    assert world.states_sent("beta/manager") == ["expired"]

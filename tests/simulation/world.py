@@ -1,4 +1,4 @@
-"""Three machines and a provisioner on a simulated clock. Each public method of `World` is a step of a story.
+"""Three machines and a provisioner on a simulated clock. Most public methods of `World` are steps of a story.
 
 A command is the whole CLI on a real home, with the clock and the transport passed in. `wire` is the fate of each of
 its requests, and `crash` the point at which it is killed.
@@ -184,6 +184,12 @@ class World:
         self.ledger.check_at_rest(self._all_copies())
         for mail in self.ledger.attachments_owed():
             self._save_attachments(mail)
+
+    # For a test
+
+    def states_sent(self, by):
+        rows = self._copy_for(_machine(by), twin=False).rows
+        return [row.state for row in rows if (row.folder, row.sender) == ("out", by)]
 
     # For the wire
 
