@@ -71,6 +71,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return _client(found) if found else None
 
     async def authorize(self, client: Client, params: AuthorizationParams) -> str:
+        """The SDK's protocol requires this. Only the SDK's own /authorize calls it, and `routes` leaves that out."""
         raise NotImplementedError("The dashboard answers /authorize.")
 
     async def load_authorization_code(self, client: Client, authorization_code: str) -> AuthorizationCode | None:
