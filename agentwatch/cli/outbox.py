@@ -24,7 +24,7 @@ def listing(run: Run) -> None:
         patience.back_off()
 
     listed, more = queued[: run.args.limit], len(queued[run.args.limit :])
-    reasons = {item: (why := run.findings.stall_of(item)) and why.words(item.recipient) for item in listed}
+    reasons = {item: run.findings.why_it_waits(item) for item in listed}
     items = [
         {"id": item.id, "type": item.type, "to": str(item.recipient), "bytes": item.size}
         | {"expires_at": rfc3339(item.expires_at), "reason": reasons[item]}

@@ -46,8 +46,9 @@ class Findings:
     moved_to: str | None = None
     doorbells: dict[str, Wake] | None = None  # They are asked for if this is not None.
 
-    def stall_of(self, queued: Queued) -> Reason | None:
-        return self.stalled.get(queued.link) or self.stalled.get(queued.id)
+    def why_it_waits(self, queued: Queued) -> str | None:
+        reason = self.stalled.get(queued.link) or self.stalled.get(queued.id)
+        return reason.words(queued.recipient) if reason else None
 
 
 def is_owed(machine: Machine, findings: Findings) -> bool:

@@ -17,8 +17,8 @@ def owe(store: Store, id: str, link: str | None, state: str) -> None:
 
 def owe_again(store: Store, receipt: Route) -> None:
     """For one that expired on its way, as when a clock that was frozen for a week dated it."""
+    verb = "REPLACE" if receipt.state == READ else "INSERT OR IGNORE"  # A `read` that is owed by now has to stay.
     for id in receipt.ids:
-        verb = "REPLACE" if receipt.state == READ else "INSERT OR IGNORE"
         store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, receipt.state)
 
 

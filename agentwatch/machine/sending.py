@@ -85,16 +85,17 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
     """Commit the mail to the outbox, for the next exchange to post; or, between sessions, to the inbox."""
     nonce, digest = _nonce_and_digest(machine, mail)
     seed = seed_of(machine.keys.public.raw, nonce)
-    earlier = messages.sent(machine.store, id_of(seed))
+    id = id_of(seed)
+    earlier = messages.sent(machine.store, id)
     if earlier and earlier.reason and not earlier.was_held:  # It never got anywhere, so its key is still free.
         take_back(machine, earlier)
     elif earlier:
         if earlier.digest != digest:
             raise errors.KeyConflict(f"That --key was used for a different message, {earlier.id}.")
         return Sent(earlier.id, earlier.seq, is_repeat=True)
-    elif messages.was_pruned(machine.store, id_of(seed), mail.agent):
+    elif messages.was_pruned(machine.store, id, mail.agent):
         hint = "If this is the same message, it has gone already. For another, use a new key."
-        raise errors.KeyConflict(f"That --key was used for {id_of(seed)}, which has been pruned.", hint)
+        raise errors.KeyConflict(f"That --key was used for {id}, which has been pruned.", hint)
     user = mail.user or (machine.user_of(mail.agent) if machine.is_tunnel else None)
     link = _link_to(machine, mail.to.machine, user)
     if machine.is_tunnel and mail.to.machine == machine.name:
@@ -125,7 +126,7 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         not_before=thread.messages[-1].sent_at + 1 if thread else 0,
         nonce=nonce,
     )
-    with _naming_any_doubt(machine, id_of(seed)), machine.transaction():
+    with _naming_any_doubt(machine, id), machine.transaction():
         letter = read_mail(intake.post(machine, draft) if link else intake.deliver(machine, draft))
         uploads.add(machine.store, letter.id, attachments, None if link else letter.sent_at + limits.HOLD)
         if thread and mail.to not in present:

@@ -103,8 +103,8 @@ def _doorbells(machine: Machine, findings: Findings) -> Iterator[Finding]:
 
 def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
     if queued := outbox.pending(machine.store):
-        first, reason = queued[0], findings.stall_of(queued[0])
-        why = f" It waits because {reason.words(first.recipient)}." if reason else ""
+        first, reason = queued[0], findings.why_it_waits(queued[0])
+        why = f" It waits because {reason}." if reason else ""
         detail = f"It holds {counted(len(queued), 'item')}. The first expires at {rfc3339(first.expires_at)}.{why}"
         yield Finding(PROBLEM, detail, "agentwatch mail outbox --flush")
     yield Finding(OK, "It is empty.")
