@@ -19,7 +19,7 @@ from agentwatch.wire.attachments import Sealer
 from agentwatch.wire.items import seal
 from tests.support.parties import Peer
 from tests.support.servers import Answer
-from tests.support.shell import PATIENCE, capped, finish
+from tests.support.shell import MEMORY_CAP, PATIENCE, capped, finish
 
 ENDLESS, HUGE = Path("/dev/zero"), 64 * 1024 * limits.MIB
 SEND = "mail send beta/manager"
@@ -100,7 +100,7 @@ def test_what_a_provisioner_is_sent(provisioner, alpha, beta):
     alpha.send("beta/manager")  # By now it has the threads that it needs.
     pid, address = provisioner.process.pid, ("127.0.0.1", int(provisioner.url.rpartition(":")[2]))
     in_use = 1024 * int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-    resource.prlimit(pid, resource.RLIMIT_DATA, (in_use + 100_000_000,) * 2)
+    resource.prlimit(pid, resource.RLIMIT_DATA, (in_use + MEMORY_CAP,) * 2)
 
     large = requests.Request("POST", "/v1/exchange", bytes(limits.MIB))
     signed = requests.sign(large, Peer.of(alpha).keys, alpha.client().provisioner_id, provisioner.clock())

@@ -83,11 +83,8 @@ class Get(Job):
 
 class Accept(Job):
     def prepare(self):
-        return self.provisioner.machine("gamma", "scout"), (
-            "link",
-            "accept",
-            self.alpha.json("link", "offer", "gamma")["id"],
-        )
+        gamma = self.provisioner.machine("gamma", "scout")
+        return gamma, ("link", "accept", self.alpha.json("link", "offer", "gamma")["id"])
 
     def see_through(self, result):
         if result.status != 0:

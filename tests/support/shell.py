@@ -18,6 +18,7 @@ from agentwatch.times import system_clock
 
 PROGRAM = str(Path(sys.executable).with_name("agentwatch"))
 REPOSITORY = Path(__file__).parents[2]
+MEMORY_CAP = 100_000_000
 PATIENCE = 40  # Seconds. Only a failing test waits this long.
 
 
@@ -26,8 +27,8 @@ def need(program):
 
 
 def capped():
-    """What to start a command under, for it to have 100 MB."""
-    return [need("prlimit"), "--as=100000000"]
+    """What to start a command under, for it to have no more than `MEMORY_CAP`."""
+    return [need("prlimit"), f"--as={MEMORY_CAP}"]
 
 
 def until(condition, patience=PATIENCE):
