@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+FROM_CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: beads demo test test-oldest soak crash-points lint docs fixture screenshot lock
+.PHONY: beads bench demo test test-oldest soak crash-points lint docs fixture screenshot lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
@@ -22,11 +23,23 @@ soak: .venv/dev-installed
 crash-points: .venv/dev-installed
 	$(BIN)/pytest --numprocesses auto --every-crash-point $(PYTEST_FLAGS) tests/scenarios/test_crash_points.py
 
+# PARTS chooses among those of tests/benchmarks/__main__.py.
+bench: .venv/dev-installed .venv/wheels/fetched .venv/peers/installed .venv/ntfy/bin/ntfy
+	@$(BIN)/python -m tests.benchmarks $(PARTS)
+
+.venv/peers/installed: tests/benchmarks/peers.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.venv/ntfy/bin/ntfy: | $(BIN)/pip
+	$(FROM_CONDA_FORGE) --prefix $(CURDIR)/.venv/ntfy ntfy=2.21
+
 # The `bd` that the board tests run, from conda-forge.
 beads: .venv/beads/bin/bd
 
 .venv/beads/bin/bd: | $(BIN)/pip
-	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/beads --override-channels --channel conda-forge beads=0.62
+	$(FROM_CONDA_FORGE) --prefix $(CURDIR)/.venv/beads beads=0.62
 
 lint: .venv/dev-installed .venv/linter/installed
 	$(BIN)/ruff check .

@@ -20,7 +20,8 @@ def _programs():
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, *, fsync=False):
+        """No test takes the operating system down, so none could tell that fsync is off."""
         self._programs, self._numbers = _programs(), itertools.count()
         # Not under pytest's folder: that is closed to other users, and too deep for a socket's name.
         self.folder, self._user = Path(tempfile.mkdtemp(prefix="agentwatch-pg-")), {}
@@ -30,8 +31,7 @@ class Cluster:
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid}
         self._run("initdb", "--username=tests", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
         with (self.folder / "data/postgresql.conf").open("a") as settings:
-            # No test takes the operating system down, so none could tell that fsync is off.
-            settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\nfsync = off\n")
+            settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\nfsync = {fsync}\n")
         self.start()
 
     def start(self):

@@ -1,0 +1,90 @@
+"""Machines that are no more than keys and a cursor, so that one process can be thousands."""
+
+import json
+
+from agentwatch.provisioner import audit, doorbells, machines
+from agentwatch.provisioner.vault import Vault
+from agentwatch.times import system_clock
+from agentwatch.version import VERSION
+from agentwatch.wire import requests
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.exchange import HELD, Ask, Cursor, Post
+from agentwatch.wire.items import seal
+from agentwatch.wire.names import Address
+from tests.benchmarks.connection import Connection
+from tests.support.parties import Peer
+
+KILOBYTE = "x" * 1000
+
+
+class Member(Peer):
+    def __init__(self, provisioner, name):
+        super().__init__(name)
+        self.connection, self._provisioner_id = Connection(provisioner.port, provisioner.trust), provisioner.id
+        self.cursor = self.peer = self.link = None
+
+    def sealed_mail(self):
+        return seal(self.mail(self.peer, self.link, system_clock(), text=KILOBYTE), self.keys)
+
+    def request(self, path, body):
+        """Signed, as `Connection.send` takes it."""
+        request = requests.Request("POST", path, to_json(body))
+        return *request, requests.sign(request, self.keys, self._provisioner_id, system_clock())
+
+    def asking(self, *items):
+        ask = Ask(VERSION, self.cursor, tuple(map(Post, items)), ("sol", "manager"))
+        return self.request("/v1/exchange", ask.to_json())
+
+    def polling(self, milliseconds):
+        cursor = self.cursor and self.cursor.to_json()
+        return self.request("/v1/wait", {"cursor": cursor, "agent": "sol", "timeout": milliseconds})
+
+    async def take_reply(self):
+        reply = json.loads(await self.connection.answer())
+        assert not reply["rewound"]
+        assert all(verdict["state"] == HELD for verdict in reply["verdicts"]), reply["verdicts"]
+        if reply["entries"]:
+            self.cursor = Cursor(reply["entries"][-1]["number"], reply["entries"][-1]["tag"])
+
+    async def exchange(self, *items):
+        await self.connection.send(*self.asking(*items))
+        await self.take_reply()
+
+    async def offer_to(self, peer):
+        offer = self.offer(peer, system_clock())
+        self.peer, self.link = peer, offer.route.id
+        await self.exchange(seal(offer, self.keys))
+        return offer
+
+
+def registered(provisioner, prefix, count):
+    members, by = [Member(provisioner, f"{prefix}-{number}") for number in range(count)], _operator()
+    with provisioner.writing() as db:
+        for member in members:
+            machines.reserve(db, member.name, "mailbox", by)
+            machines.give_key(db, member.name, member.keys.public, by.now)
+    return members
+
+
+async def senders(provisioner, count, doorbell):
+    """Each is linked with a `peer` of its own, whose agent has a doorbell at that URL."""
+    found, recipients = registered(provisioner, "from", count), registered(provisioner, "to", count)
+    with provisioner.writing() as db:
+        for recipient in recipients:
+            agent, vault = Address(recipient.name, "manager"), Vault(provisioner.data / "vault.key")
+            doorbells.put(db, vault, agent, doorbells.Typed(doorbell), _operator())
+    for sender, recipient in zip(found, recipients, strict=True):
+        offer = await sender.offer_to(recipient)
+        await recipient.exchange(seal(recipient.statement(sender, offer, system_clock()), recipient.keys))
+        await sender.exchange()
+        hang_up([sender, recipient])
+    return found
+
+
+def hang_up(members):
+    for member in members:
+        member.connection.close()
+
+
+def _operator():
+    return audit.operator(system_clock(), "benchmark")

@@ -1,0 +1,197 @@
+"""The provisioner under load, in plain HTTP as behind a proxy. Every recipient has a doorbell."""
+
+import asyncio
+import json
+import multiprocessing
+import statistics
+import time
+from contextlib import closing
+from functools import partial
+
+from agentwatch import limits
+from tests.benchmarks import fleet, hoards
+from tests.benchmarks.connection import Connection
+from tests.benchmarks.figures import bounded, compared, in_turn, medians, ms, p99, per_second, shown
+from tests.benchmarks.fleet import KILOBYTE
+from tests.benchmarks.peers import Ntfy
+from tests.benchmarks.provisioner import Provisioner
+from tests.support.postgres import Cluster
+from tests.support.servers import Answer, Server
+from tests.support.shell import until
+
+POLLS = 5000
+_CONNECTIONS = 32
+_BURST = 30  # Posts on each connection in one round.
+_BURSTS = 9
+_SAMPLES = 200
+_SETTLING = 0.03  # Seconds for a poll to be parked, and for a server to fall idle.
+
+
+class Doorbell(Server):
+    rang_at = 0
+
+    def answer(self, request):
+        self.rang_at = time.perf_counter()
+        return Answer()
+
+
+class Ours:
+    """Items are sealed beforehand. Each request is signed as it goes, since it names the cursor of the last reply."""
+
+    def __init__(self, stage, provisioner, count=_CONNECTIONS):
+        self._run, self._doorbell = _runner(stage), stage.ending.enter_context(Doorbell())
+        self._senders = self._run(fleet.senders(provisioner, count, self._doorbell.url))
+        self._unrung = self._senders[1:]
+        stage.ending.callback(fleet.hang_up, self._senders)
+
+    def burst(self):
+        lanes = [[partial(each.exchange, each.sealed_mail()) for _ in range(_BURST)] for each in self._senders]
+        return self._run(_burst(lanes))
+
+    def exchange(self, posts):
+        sender = self._senders[0]
+        return self._run(_timed(partial(sender.exchange, *(sender.sealed_mail() for _ in range(posts)))))
+
+    def wake_a_poll(self):
+        return self._run(self._wake_a_poll(self._senders[0]))
+
+    def ring(self):
+        """Of a doorbell that has not rung yet, so that it rings at once."""
+        sender, rings = self._unrung.pop(), len(self._doorbell.requests)
+        self._run(sender.exchange())
+        request, started = sender.asking(sender.sealed_mail()), time.perf_counter()
+        self._run(sender.connection.send(*request))
+        until(lambda: len(self._doorbell.requests) > rings)
+        self._run(sender.take_reply())
+        return self._doorbell.rang_at - started
+
+    async def _wake_a_poll(self, sender):
+        await sender.exchange()
+        await sender.peer.exchange()
+        await sender.peer.connection.send(*sender.peer.polling(limits.LONG_POLL))
+        request = sender.asking(sender.sealed_mail())
+        await asyncio.sleep(_SETTLING)
+        started = time.perf_counter()
+        await sender.connection.send(*request)
+        answer = await sender.peer.connection.answer()
+        took = time.perf_counter() - started
+        assert json.loads(answer)["due"]
+        await sender.take_reply()
+        return took
+
+
+class Theirs:
+    def __init__(self, stage):
+        self.ntfy, self._run = Ntfy(stage), _runner(stage)
+        self._connections = [Connection(self.ntfy.port) for _ in range(_CONNECTIONS + 1)]
+        self._subscriber = self._connections.pop()
+        self._run(self._subscriber.send("GET", "/heard/json"))
+        self._run(self._subscriber.until(b'"event":"open"'))
+        for connection in (self._subscriber, *self._connections):
+            stage.ending.callback(connection.close)
+
+    def burst(self):
+        async def post(connection, topic):
+            await connection.send("POST", f"/topic-{topic}", KILOBYTE.encode())
+            await connection.answer()
+
+        return self._run(_burst([[partial(post, each, n)] * _BURST for n, each in enumerate(self._connections)]))
+
+    def tell_a_subscriber(self):
+        async def post():
+            await self._connections[0].send("POST", "/heard", KILOBYTE.encode())
+            await self._subscriber.until(KILOBYTE.encode())
+
+        time.sleep(_SETTLING)
+        took = self._run(_timed(post))
+        self._run(self._connections[0].answer())
+        return took
+
+
+def latency(stage):
+    ours, theirs = Ours(stage, Provisioner(stage)), Theirs(stage)
+    took = medians(_SAMPLES, {"ours": ours.wake_a_poll, "theirs": theirs.tell_a_subscriber})
+    yield compared("post sent, to an open poll answered", took["ours"], "ntfy", took["theirs"], at_most=4)
+    yield shown("post sent, to the ring", ms(medians(_CONNECTIONS - 2, {"": ours.ring}, pause=_SETTLING)[""]))
+
+
+def posts(stage):
+    provisioner = Provisioner(stage)
+    ours, theirs = Ours(stage, provisioner), Theirs(stage)
+    found = in_turn(_BURSTS, {"ours": ours.burst, "theirs": theirs.burst}, pause=3)
+    assert provisioner.count("unread") == theirs.ntfy.stored() == (_BURSTS + 1) * _CONNECTIONS * _BURST
+    (rate, slowest), (their_rate, their_slowest) = map(_summary, found.values())
+    yield compared("durable posts, 32 connections", rate, "ntfy", their_rate, at_least=3, unit=per_second)
+    yield compared("their p99", slowest, "ntfy", their_slowest, at_most=1)
+
+
+def postgres(stage):
+    cluster = stage.ending.enter_context(closing(Cluster(fsync=True)))
+    for workers, words in ((1, "one process"), (2, "two processes")):
+        ours = Ours(stage, Provisioner(stage, f"of-{workers}", postgres=cluster.new_database(), workers=workers))
+        took = medians(_SAMPLES // 2, {"": ours.wake_a_poll})[""]
+        rate, slowest = _summary(in_turn(_BURSTS // 2, {"": ours.burst}, pause=1)[""])
+        yield shown(f"{words}: durable posts", per_second(rate), f"p99 {ms(slowest)}")
+        yield shown(f"{words}: post, to a poll answered", ms(took))
+
+
+def crowd(stage):
+    empty, full = Provisioner(stage, "empty"), Provisioner(stage, "full")
+    members = fleet.registered(full, "crowd", POLLS)
+    hoards.fill_boxes(full, members, 1_000_000)
+    alone, crowded = Ours(stage, empty, 1), Ours(stage, full, 1)
+    crowded.exchange(1)
+
+    before = full.memory()
+    pollers = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(_keep_polling(members)))
+    pollers.start()
+    stage.ending.callback(pollers.kill)
+    time.sleep(2 * limits.LONG_POLL / 1000)  # They start over one period, and each is renewed in the next.
+    trials = {(posts, ours): partial(ours.exchange, posts) for posts in (0, 1) for ours in (alone, crowded)}
+    took = medians(_SAMPLES, trials, pause=_SETTLING)
+    assert pollers.is_alive()
+    assert full.count("listeners") > 0.99 * POLLS
+    for posts, work in enumerate(("an exchange that only pulls", "an exchange that posts")):
+        yield compared(work, took[posts, crowded], "an empty provisioner", took[posts, alone], at_most=1.5)
+    yield bounded("memory for each open poll", (full.memory() - before) / POLLS / 1000, 30, "kB")
+    cpu = full.cpu_seconds()
+    time.sleep(10)
+    yield shown("renewing the polls takes, of one core", f"{(full.cpu_seconds() - cpu) * 10:.0f} %")
+    yield shown("disk for each item", f"{full.file.stat().st_size / 1e9:.1f} kB")
+
+
+async def _keep_polling(members):
+    """They are spread evenly over the length of a poll, as those of a real fleet would be."""
+
+    async def poll(number, member):
+        await asyncio.sleep(number / len(members) * limits.LONG_POLL / 1000)
+        while True:
+            await member.connection.send(*member.polling(limits.LONG_POLL))
+            assert not json.loads(await member.connection.answer())["due"]
+
+    await asyncio.gather(*(poll(*each) for each in enumerate(members)))
+
+
+async def _burst(lanes):
+    """The rate and the p99 of some calls. Those of one lane go one after another."""
+
+    async def one_by_one(calls):
+        return [await _timed(call) for call in calls]
+
+    started = time.perf_counter()
+    times = [took for lane in await asyncio.gather(*map(one_by_one, lanes)) for took in lane]
+    return len(times) / (time.perf_counter() - started), p99(times)
+
+
+async def _timed(call):
+    started = time.perf_counter()
+    await call()
+    return time.perf_counter() - started
+
+
+def _summary(bursts):
+    return tuple(map(statistics.median, zip(*bursts, strict=True)))
+
+
+def _runner(stage):
+    return stage.ending.enter_context(closing(asyncio.new_event_loop())).run_until_complete
