@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import rings
+from agentwatch.provisioner import settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.outlook import Outlook
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.times import rfc3339
 from agentwatch.wire.exchange import HELD
@@ -170,7 +171,8 @@ def outlook(me: Assistant, mail: Record) -> str | None:
 
 def status(me: Assistant, mail: Record) -> Status:
     is_on_its_way = mail.state in (HELD, DELIVERED)
-    wake = rings.wakes(me.db, me.keys.public.fingerprint, [mail.id], me.now).get(mail.id) if is_on_its_way else None
+    outlook = Outlook(me.db, settings.quotas(me.db), me.now)
+    wake = outlook.of_ids(me.keys.public.fingerprint, [mail.id]).get(mail.id) if is_on_its_way else None
     return Status(
         id=mail.id,
         to=mail.recipient,

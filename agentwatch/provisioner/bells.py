@@ -1,18 +1,38 @@
 """A doorbell's state as the policy sees it, and the plan for its next ring."""
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 
 from agentwatch import limits
 from agentwatch.doorbell import policy
+from agentwatch.limits import Quotas
 from agentwatch.provisioner import settings
 from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.times import DAY
 from agentwatch.wire.names import Address
 
+_FIRST_UNREAD = select(func.min(unread.c.may_ring_at)).where(matching(unread, "machine", "agent"), ~unread.c.is_quiet)
+_DOORBELL = Prepared(
+    select(
+        doorbells,
+        _FIRST_UNREAD.filter_by(rung=False).scalar_subquery().label("fresh_at"),
+        _FIRST_UNREAD.filter_by(rung=True).scalar_subquery().label("rung_at"),
+    ).where(matching(doorbells, "machine", "agent"))
+)
+_GOOD_RINGS = Prepared(
+    select(rings.c.at)
+    .where(matching(rings, "machine", "agent"), rings.c.at >= bindparam("since"))
+    .filter_by(ok=True, is_test=False)
+    .order_by(rings.c.at)
+)
+_PLAN = Prepared(
+    update(doorbells).where(matching(doorbells, "machine", "agent")).values(given("due_at", "retry_at", "planned_at"))
+)
+
 
 def find(db: Connection, agent: Address) -> Record | None:
-    return db.execute(select(doorbells).filter_by(**agent._asdict())).first()
+    return _DOORBELL.first(db, **agent._asdict())
 
 
 def change(db: Connection, agent: Address, **values: object) -> None:
@@ -23,13 +43,11 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
     doorbell = find(db, agent)
     if doorbell is None:
         return None
-    first_unread = select(func.min(unread.c.may_ring_at)).filter_by(is_quiet=False, **agent._asdict())
-    good = select(rings.c.at).filter_by(ok=True, is_test=False, **agent._asdict()).order_by(rings.c.at)
     clock_went_back = doorbell.planned_at > now + limits.CLOCK_SKEW
     return policy.Bell(
-        fresh_at=db.scalar(first_unread.filter_by(rung=False)),
-        rung_unread=db.scalar(first_unread.filter_by(rung=True)) is not None,
-        rings=tuple(db.scalars(good.where(rings.c.at >= now - 2 * DAY))),
+        fresh_at=doorbell.fresh_at,
+        rung_unread=doorbell.rung_at is not None,
+        rings=tuple(_GOOD_RINGS.column(db, since=now - 2 * DAY, **agent._asdict())),
         reminders=doorbell.reminders,
         state=doorbell.state,
         answer=doorbell.answer,
@@ -39,9 +57,12 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
 
 def plan(db: Connection, agent: Address, now: int) -> int | None:
     """Ask the policy when to ring, and commit the answer with whatever made it necessary."""
-    state = bell(db, agent, now)
+    return plan_from(db, agent, bell(db, agent, now), settings.quotas(db), now)
+
+
+def plan_from(db: Connection, agent: Address, state: policy.Bell | None, quotas: Quotas, now: int) -> int | None:
     if state is None:
         return None
-    due = policy.next_ring(state, settings.quotas(db), now)
-    change(db, agent, due_at=due, retry_at=state.retry_at, planned_at=now)
+    due = policy.next_ring(state, quotas, now)
+    _PLAN.change(db, due_at=due, retry_at=state.retry_at, planned_at=now, **agent._asdict())
     return due

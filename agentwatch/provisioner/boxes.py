@@ -6,17 +6,52 @@ from collections import Counter
 from itertools import accumulate
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_, update
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import boxes, entries, shares, unread
 from agentwatch.wire.exchange import Bounce, Cursor, Entry
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import Reason
 
 _SWEEP_ROWS = 2000  # Keeps the sweep from holding up the writer.
+
+_AFTER = matching(entries, "box") & (entries.c.number > bindparam("after"))
+_ITS_MAIL = (unread.c.machine == bindparam("machine")) & (unread.c.number == entries.c.number)
+
+_BOX = Prepared(select(boxes).where(matching(boxes, "fingerprint")))
+_SHARE = Prepared(select(shares).where(matching(shares, "box", "sender")))
+_TAG = Prepared(select(entries.c.tag).where(matching(entries, "box", "number")))
+_POSTED = Prepared(
+    select(entries.c.digest).where(
+        matching(entries, "box", "sender", "item_id"), entries.c.keep_until > bindparam("now")
+    )
+)
+_SIZES = Prepared(select(entries.c.size).where(_AFTER).order_by(entries.c.number).limit(bindparam("most")))
+_PAGE = Prepared(
+    select(entries, unread.c.id.label("unread"))
+    .outerjoin_from(entries, unread, _ITS_MAIL)
+    .where(_AFTER)
+    .order_by(entries.c.number)
+    .limit(bindparam("most"))
+)
+
+_NEW_ENTRY = Prepared(insert(entries))
+_NEW_SHARE = Prepared(insert(shares))
+_SET_LAST = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(given("last_number", "last_tag")))
+_ADD_TO_BOX = Prepared(
+    update(boxes)
+    .where(matching(boxes, "fingerprint"))
+    .values(entries=boxes.c.entries + bindparam("number"), bytes=boxes.c.bytes + bindparam("size"))
+)
+_ADD_TO_SHARE = Prepared(
+    update(shares)
+    .where(matching(shares, "box", "sender"))
+    .values(entries=shares.c.entries + bindparam("number"), bytes=shares.c.bytes + bindparam("size"))
+)
 
 
 class Content(NamedTuple):
@@ -37,7 +72,7 @@ class Slot:
 
     def __init__(self, db: Connection, box: Record, sender: str) -> None:
         self._db, self.box, self._sender = db, box, sender
-        self._share = db.execute(select(shares).filter_by(box=box.fingerprint, sender=sender)).first()
+        self._share = _SHARE.first(db, box=box.fingerprint, sender=sender)
         self._last = Cursor(box.last_number, box.last_tag)
         self.added = Counter[str]()  # Entries and bytes.
 
@@ -53,14 +88,14 @@ class Slot:
         """Add an entry and return its number."""
         self._last, size = Cursor(self._last.number + 1, secrets.token_hex(8)), len(content.item or b"")
         place = {"box": self.box.fingerprint, "sender": self._sender, "size": size} | self._last._asdict()
-        self._db.execute(insert(entries), place | content._asdict())
+        _NEW_ENTRY.change(self._db, **place, **content._asdict())
         self.added.update(entries=1, bytes=size + content.attached)
         return self._last.number
 
     def close(self) -> None:
         if self.added:
-            box, last = self.box.fingerprint, {"last_number": self._last.number, "last_tag": self._last.tag}
-            self._db.execute(update(boxes).filter_by(fingerprint=box).values(**last))
+            box = self.box.fingerprint
+            _SET_LAST.change(self._db, fingerprint=box, last_number=self._last.number, last_tag=self._last.tag)
             count(self._db, box, self._sender, self.added["entries"], self.added["bytes"])
 
 
@@ -70,48 +105,35 @@ def create(db: Connection, machine: str, keys: PublicKeys) -> None:
 
 
 def find(db: Connection, fingerprint: str) -> Record | None:
-    return db.execute(select(boxes).where(boxes.c.fingerprint == fingerprint)).first()
+    return _BOX.first(db, fingerprint=fingerprint)
 
 
 def posted(db: Connection, sender: str, item_id: str, now: int) -> Record | None:
     """The entry of a post in its sender's own box."""
-    query = select(entries.c.digest).where(
-        entries.c.box == sender, entries.c.sender == sender, entries.c.item_id == item_id, entries.c.keep_until > now
-    )
-    return db.execute(query).first()
+    return _POSTED.first(db, box=sender, sender=sender, item_id=item_id, now=now)
 
 
 def knows(db: Connection, box: Record, cursor: Cursor | None) -> bool:
     """The newest tag outlives its entry, so a machine that was idle for a week need not read again."""
     if cursor is None or cursor == (box.last_number, box.last_tag):
         return True
-    tag = db.scalar(select(entries.c.tag).where(entries.c.box == box.fingerprint, entries.c.number == cursor.number))
-    return bool(tag == cursor.tag)
+    return any(tag == cursor.tag for tag in _TAG.column(db, box=box.fingerprint, number=cursor.number))
 
 
 def has_news(db: Connection, box: Record, cursor: Cursor | None) -> bool:
     """Whether an exchange would move the cursor."""
-    later = db.scalar(select(entries.c.number).where(*_after(box, cursor)).limit(1))
-    return later is not None or not knows(db, box, cursor)
+    return bool(_SIZES.column(db, **_after(box, cursor), most=1)) or not knows(db, box, cursor)
 
 
 def page(db: Connection, box: Record, cursor: Cursor | None, now: int) -> tuple[tuple[Entry, ...], bool]:
     """One batch of the entries after the cursor, and whether more follow."""
     # The sizes come first, on their own: PostgreSQL's driver would load every item that the query could return.
-    sizes = select(entries.c.size).where(*_after(box, cursor)).order_by(entries.c.number)
-    totals = list(accumulate(db.scalars(sizes.limit(limits.BATCH_ITEMS + 1))))
+    totals = list(accumulate(_SIZES.column(db, **_after(box, cursor), most=limits.BATCH_ITEMS + 1)))
     if not totals:
         return (), False
     fitting = min(bisect_left(totals, limits.BATCH_BYTES) + 1, limits.BATCH_ITEMS)
-    is_unread = and_(unread.c.machine == box.machine, unread.c.number == entries.c.number)
-    query = (
-        select(entries, unread.c.id.label("unread"))
-        .outerjoin_from(entries, unread, is_unread)
-        .where(*_after(box, cursor))
-        .order_by(entries.c.number)
-        .limit(fitting)
-    )
-    return tuple(_entry(row, now) for row in db.execute(query)), len(totals) > fitting
+    rows = _PAGE.rows(db, **_after(box, cursor), machine=box.machine, most=fitting)
+    return tuple(_entry(row, now) for row in rows), len(totals) > fitting
 
 
 def sweep(db: Connection, now: int) -> bool:
@@ -132,11 +154,9 @@ def sweep(db: Connection, now: int) -> bool:
 
 def count(db: Connection, box: str, sender: str, number: int, size: int) -> None:
     """Add to what a box holds, and to that sender's share of it."""
-    whole = update(boxes).where(boxes.c.fingerprint == box)
-    db.execute(whole.values(entries=boxes.c.entries + number, bytes=boxes.c.bytes + size))
-    share = update(shares).where(shares.c.box == box, shares.c.sender == sender)
-    if not db.execute(share.values(entries=shares.c.entries + number, bytes=shares.c.bytes + size)).rowcount:
-        db.execute(insert(shares).values(box=box, sender=sender, entries=number, bytes=size))
+    _ADD_TO_BOX.change(db, fingerprint=box, number=number, size=size)
+    if not _ADD_TO_SHARE.change(db, box=box, sender=sender, number=number, size=size):
+        _NEW_SHARE.change(db, box=box, sender=sender, entries=number, bytes=size)
 
 
 def end(db: Connection, fingerprint: str, why: str) -> None:
@@ -145,8 +165,8 @@ def end(db: Connection, fingerprint: str, why: str) -> None:
     db.execute(update(boxes).where(boxes.c.fingerprint == fingerprint).values(ended=why, entries=0, bytes=0))
 
 
-def _after(box: Record, cursor: Cursor | None) -> tuple[ColumnElement[bool], ...]:
-    return entries.c.box == box.fingerprint, entries.c.number > (cursor.number if cursor else 0)
+def _after(box: Record, cursor: Cursor | None) -> dict[str, object]:
+    return {"box": box.fingerprint, "after": cursor.number if cursor else 0}
 
 
 def _entry(row: Record, now: int) -> Entry:

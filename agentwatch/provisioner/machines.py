@@ -84,10 +84,12 @@ def exist(db: Connection) -> bool:
 
 
 def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
+    if not wanted:
+        return {}
     query = select(machines.c.name, tables.boxes.c.public_keys).where(
         machines.c.name.in_(wanted), machines.c.box == tables.boxes.c.fingerprint
     )
-    return {row.name: PublicKeys.parse(row.public_keys) for row in db.execute(query)} if wanted else {}
+    return {row.name: PublicKeys.parse(row.public_keys) for row in db.execute(query)}
 
 
 def _end_key(db: Connection, machine: Record, why: str, now: int) -> int:

@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner import attachments, audit, bells, boxes, presence, rings, settings, traffic
+from agentwatch.provisioner.memo import Memo
+from agentwatch.provisioner.outlook import Outlook
 from agentwatch.provisioner.rates import Rate
 from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import entries, sides, unread
 from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
@@ -19,6 +22,13 @@ from agentwatch.wire.exchange import HELD, LATER, REFUSED, Post, Verdict
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import NOT_UPLOADED, Reason
 from agentwatch.wire.routes import Route
+
+_PAIR = (bindparam("one", type_=Text), bindparam("other", type_=Text))
+_SIDES = Prepared(
+    select(sides.c.signer, sides.c.removed).where(
+        matching(sides, "link"), sides.c.signer.in_(_PAIR), sides.c.peer.in_(_PAIR)
+    )
+)
 
 
 class _NotTaken(Exception):
@@ -29,6 +39,7 @@ class _NotTaken(Exception):
 class Taken(NamedTuple):
     verdicts: tuple[Verdict, ...] = ()
     touched: frozenset[str] = frozenset()  # Boxes with new entries.
+    rings_now: bool = False  # A doorbell is due for the mail.
 
 
 def take(db: Connection, sender: Record, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
@@ -49,9 +60,9 @@ class _Desk:
         self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
         self._rates: dict[str, Rate] = {}
         self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
-        self._exists = cache(partial(presence.exists, db))
-        self._is_listening = cache(partial(presence.is_listening, db, now=now))
-        self._mailed = Counter[Address]()
+        self._exists = Memo(partial(presence.exists, db))
+        self._outlook = Outlook(db, self._quotas, now)
+        self._mailed: dict[str, Record] = {}  # By id.
 
     def take_all(self, posts: Sequence[Post]) -> Taken:
         outcomes = [self._take(post) for post in posts]
@@ -59,12 +70,14 @@ class _Desk:
             slot.close()
         for rate in self._rates.values():
             rate.close()
-        for agent, mails in self._mailed.items():
+        due = []
+        for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
-            bells.plan(self._db, agent, self._now)
-        wakes = rings.wakes(self._db, self._sender.fingerprint, [id for _, id in outcomes if id], self._now)
-        verdicts = tuple(verdict._replace(wake=wakes.get(id or "")) for verdict, id in outcomes)
-        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added))
+            due.append(bells.plan_from(self._db, agent, self._outlook.bell[agent], self._quotas, self._now))
+        repeats = [id for _, id in outcomes if id and id not in self._mailed]
+        found = self._outlook.of_ids(self._sender.fingerprint, repeats) | self._outlook.of(self._mailed.values())
+        verdicts = tuple(verdict._replace(wake=found.get(id or "")) for verdict, id in outcomes)
+        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added), self._now in due)
 
     def _take(self, post: Post) -> tuple[Verdict, str | None]:
         """The verdict, and the post's id if it is mail that is held."""
@@ -111,7 +124,7 @@ class _Desk:
             self._check_link(post, route, signed)
             self._check_gateway(route)
             # After a restore, the list of agents may be older than the mail.
-            if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
+            if route.type in routes.LETTERS and not post.again and not self._exists[route.recipient]:
                 raise _NotTaken(REFUSED, "unknown_agent")
             attached = self._attached(route)
             for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
@@ -143,9 +156,8 @@ class _Desk:
     def _sides(self, route: Route) -> dict[str, bool]:
         """For each of the two keys that has signed the link, whether it removed it."""
         if (key := (route.link, route.recipient_key)) not in self._signed:
-            pair = (route.sender_key, route.recipient_key)
-            query = select(sides).where(sides.c.link == route.link, sides.c.signer.in_(pair), sides.c.peer.in_(pair))
-            self._signed[key] = {side.signer: side.removed for side in self._db.execute(query)}
+            found = _SIDES.rows(self._db, link=route.link, one=route.sender_key, other=route.recipient_key)
+            self._signed[key] = {side.signer: bool(side.removed) for side in found}
         return self._signed[key]
 
     def _is_owed(self, route: Route, signed: dict[str, bool]) -> bool:
@@ -203,8 +215,8 @@ class _Desk:
         if route.attachments:
             attachments.keep(self._db, route.sender_key, route.attachments, keep_until)
         if route.type == routes.MAIL:
-            rings.add(self._db, route, number, keep_until, self._is_listening(route.recipient), self._now)
-            self._mailed[route.recipient] += 1
+            is_listening = self._outlook.is_listening[route.recipient]
+            self._mailed[route.id] = rings.add(self._db, route, number, keep_until, is_listening, self._now)
         elif route.type == routes.RECEIPT and route.state == routes.DELIVERED:
             self._db.execute(update(unread).where(*_mail_named_by(route)).values(delivered=True))
         elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:

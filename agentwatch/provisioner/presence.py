@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.provisioner import audit
+from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import agents, listeners, machines
 from agentwatch.times import MINUTE
 from agentwatch.wire.encoding import to_json
@@ -17,6 +18,21 @@ from agentwatch.wire.registration import TUNNEL
 _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write nothing.
 _MOST_LISTED = 10  # Names in one entry of the audit log.
 
+_AGENTS = Prepared(select(agents.c.name, agents.c.forecast).where(matching(agents, "machine")))
+_AGENT = Prepared(select(agents.c.forecast).where(matching(agents, "machine", "name")))
+_MACHINE = Prepared(select(machines).where(matching(machines, "name")))
+_SEEN = Prepared(update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address")))
+
+_OPEN_POLL = Prepared(
+    select(listeners.c.id)
+    .where(matching(listeners, "machine", "agent"), listeners.c.until.between(bindparam("now"), bindparam("latest")))
+    .limit(1)
+)
+_NEW_POLL = Prepared(insert(listeners))
+_END_POLL = Prepared(delete(listeners).where(matching(listeners, "machine", "agent", "id")))
+_END_POLLS = Prepared(delete(listeners).where(matching(listeners, "machine", "agent")))
+_PROLONG_POLL = Prepared(update(listeners).where(matching(listeners, "machine", "agent", "id")).values(given("until")))
+
 
 class News(NamedTuple):
     added: list[str]
@@ -27,12 +43,12 @@ class News(NamedTuple):
 
 def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     """What the exchange changes about its machine; None if there is nothing to write."""
-    stored = {agent.name: agent.forecast for agent in db.execute(select(agents).filter_by(machine=machine))}
+    stored = dict(_AGENTS.rows(db, machine=machine))
     known = set(stored)
     retired = known & set(ask.retired)
     room = limits.AGENTS - len(known - retired)
     added = sorted(set(ask.agents) - known - set(ask.retired))[:room]
-    seen = db.execute(select(machines).where(machines.c.name == machine)).one()
+    (seen,) = _MACHINE.rows(db, name=machine)
     is_the_same = (seen.version, seen.address) == (ask.version, ask.address)
     is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
     forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in ask.forecasts.items()}
@@ -43,9 +59,9 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
 
 
 def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
-    seen = {"last_seen": now, "version": ask.version, "address": ask.address}
-    db.execute(update(machines).where(machines.c.name == machine).values(**seen))
-    db.execute(delete(agents).where(agents.c.machine == machine, agents.c.name.in_(news.retired)))
+    _SEEN.change(db, name=machine, last_seen=now, version=ask.version, address=ask.address)
+    if news.retired:
+        db.execute(delete(agents).where(agents.c.machine == machine, agents.c.name.in_(news.retired)))
     for name in news.added:
         db.execute(insert(agents).values(machine=machine, name=name))
     for name, forecast in news.forecasts.items():
@@ -60,13 +76,12 @@ def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None
 
 
 def exists(db: Connection, agent: Address) -> bool:
-    query = select(agents).where(agents.c.machine == agent.machine, agents.c.name == agent.agent)
-    return db.execute(query).first() is not None
+    return _AGENT.first(db, machine=agent.machine, name=agent.agent) is not None
 
 
 def forecast(db: Connection, agent: Address) -> Forecast | None:
-    stored = db.scalar(select(agents.c.forecast).filter_by(machine=agent.machine, name=agent.agent))
-    return Forecast.from_json(Fields.parse(stored)) if stored else None
+    found = _AGENT.first(db, machine=agent.machine, name=agent.agent)
+    return Forecast.from_json(Fields.parse(found.forecast)) if found and found.forecast else None
 
 
 def has_gateway(db: Connection, machine: str) -> bool:
@@ -80,23 +95,22 @@ def is_awake(db: Connection, machine: str, now: int) -> bool:
 
 def start_listening(db: Connection, agent: Address, id: str, until: int) -> None:
     if agent.agent == GATEWAY:
-        db.execute(delete(listeners).filter_by(**agent._asdict()))
+        _END_POLLS.change(db, **agent._asdict())
         until += limits.GATEWAY_GRACE
-    db.execute(insert(listeners).values(id=id, until=until, **agent._asdict()))
+    _NEW_POLL.change(db, id=id, until=until, **agent._asdict())
 
 
 def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up: bool) -> None:
     """A gateway that got its answer is about to poll again."""
     poll = {"id": id} | agent._asdict()
     if agent.agent == GATEWAY and not hung_up:
-        db.execute(update(listeners).filter_by(**poll).values(until=now + limits.GATEWAY_GRACE))
+        _PROLONG_POLL.change(db, until=now + limits.GATEWAY_GRACE, **poll)
     else:
-        db.execute(delete(listeners).filter_by(**poll))
+        _END_POLL.change(db, **poll)
 
 
 def is_listening(db: Connection, agent: Address, now: int) -> bool:
-    open_now = listeners.c.until.between(now, now + limits.LONG_POLL + MINUTE)
-    return db.execute(select(listeners).filter_by(**agent._asdict()).where(open_now)).first() is not None
+    return _OPEN_POLL.first(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict()) is not None
 
 
 def sweep(db: Connection, now: int) -> None:

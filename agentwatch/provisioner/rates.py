@@ -1,9 +1,14 @@
 """How much of a quota a key has used in the present period."""
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, insert, select, update
 
 from agentwatch import limits
+from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import rates
+
+_RATE = Prepared(select(rates).where(matching(rates, "box", "quota")))
+_NEW_RATE = Prepared(insert(rates))
+_SET_RATE = Prepared(update(rates).where(matching(rates, "box", "quota")).values(given("since", "used")))
 
 
 class Rate:
@@ -11,7 +16,7 @@ class Rate:
 
     def __init__(self, db: Connection, box: str, quota: str, limit: int, period: int, now: int) -> None:
         self._db, self._key, self._limit = db, {"box": box, "quota": quota}, limit
-        found = db.execute(select(rates).filter_by(**self._key)).first()
+        found = _RATE.first(db, **self._key)
         # Another host's clock may be a little ahead. A period that begins later than that blocks nothing.
         is_running = found is not None and found.since - limits.CLOCK_SKEW <= now < found.since + period
         self._since: int = found.since if found and is_running else now
@@ -24,5 +29,6 @@ class Rate:
         return True
 
     def close(self) -> None:
-        self._db.execute(delete(rates).filter_by(**self._key))
-        self._db.execute(insert(rates).values(since=self._since, used=self._used, **self._key))
+        rate = self._key | {"since": self._since, "used": self._used}
+        if not _SET_RATE.change(self._db, **rate):
+            _NEW_RATE.change(self._db, **rate)

@@ -1,29 +1,41 @@
 """Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
 
 from collections.abc import Collection
-from dataclasses import replace
-from functools import cache
+from types import SimpleNamespace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select, update
 
 from agentwatch import limits
-from agentwatch.doorbell import forecasts, kinds, policy, webhook
+from agentwatch.doorbell import kinds, policy, webhook
 from agentwatch.doorbell.ring import Waiting, body, fitting
-from agentwatch.provisioner import bells, presence, settings
+from agentwatch.provisioner import bells
 from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.provisioner.targets import Call, call_to
 from agentwatch.provisioner.vault import Vault
 from agentwatch.times import DAY
-from agentwatch.wire.exchange import Forecast, Wake
-from agentwatch.wire.names import CHAT, Address
+from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
 
 _LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
 _HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
-_NOTHING_WAKES_A_CHAT = Wake("none", "the assistant sees the mail when the operator next has it look")
+
+_NEW_MAIL = Prepared(insert(unread))
+_DUE = Prepared(
+    select(doorbells)
+    .where(or_(doorbells.c.due_at <= bindparam("now"), doorbells.c.planned_at > bindparam("future")))
+    .where(
+        or_(
+            doorbells.c.leased_at.is_(None),
+            ~doorbells.c.leased_at.between(bindparam("lease_from"), bindparam("lease_to")),
+        )
+    )
+    .order_by(doorbells.c.due_at)
+    .limit(bindparam("most"))
+)
 
 
 class Ring(NamedTuple):
@@ -31,13 +43,14 @@ class Ring(NamedTuple):
     call: Call
 
 
-def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> None:
+def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> Record:
     """The caller plans the doorbell afterwards, once for all the mail that it adds."""
     may_ring_at = policy.may_ring_at(now, is_listening)
     mail = {"id": route.id, "number": number, "sender": str(route.sender), "sender_key": route.sender_key}
     timing = {"arrived_at": now, "may_ring_at": may_ring_at, "expires_at": expires_at}
     marks = {"delivered": False, "rung": False, "named": False, "is_quiet": route.is_quiet}
-    db.execute(insert(unread), route.recipient._asdict() | mail | timing | marks)
+    _NEW_MAIL.change(db, **(row := route.recipient._asdict() | mail | timing | marks))
+    return SimpleNamespace(**row)
 
 
 def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record]:
@@ -49,56 +62,12 @@ def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record
     return sorted(settled, key=lambda mail: mail.number)
 
 
-def wakes(db: Connection, sender_key: str, ids: Collection[str], now: int) -> dict[str, Wake]:
-    """For each of a sender's mails that is still unread, what will bring its recipient to it."""
-
-    @cache
-    def session(agent: Address) -> tuple[Forecast, bool] | None:
-        forecast = presence.forecast(db, agent)
-        return forecast and (forecast, presence.is_awake(db, agent.machine, now))
-
-    @cache
-    def doorbell(agent: Address, rung: bool) -> Wake:
-        if presence.is_listening(db, agent, now):
-            return policy.LISTENING
-        bell = bells.bell(db, agent, now)
-        if bell is None:
-            return _NOTHING_WAKES_A_CHAT if agent == CHAT else policy.NO_DOORBELL
-        return policy.forecast(bell, settings.quotas(db), now, rung=rung)
-
-    def wake(mail: Record) -> Wake:
-        agent = Address(mail.machine, mail.agent)
-        if mail.is_quiet:
-            return policy.LISTENING if presence.is_listening(db, agent, now) else policy.QUIET
-        if (by_doorbell := doorbell(agent, mail.rung)) != policy.NO_DOORBELL or not (found := session(agent)):
-            return by_doorbell
-        forecast, is_awake = found
-        return forecasts.wake(forecast, is_told=mail.number <= forecast.told) if is_awake else forecasts.ASLEEP
-
-    if not ids:
-        return {}
-    found = db.execute(select(unread).where(unread.c.sender_key == sender_key, unread.c.id.in_(ids))).all()
-    return {mail.id: wake(mail) for mail in found}
-
-
-def doorbells_of(db: Connection, machine: str, now: int) -> dict[str, Wake]:
-    """What each of a machine's doorbells would do about a mail that came now."""
-    quotas, found = settings.quotas(db), {}
-    for name in db.scalars(select(doorbells.c.agent).filter_by(machine=machine).limit(limits.AGENTS)).all():
-        if bell := bells.bell(db, Address(machine, name), now):
-            found[name] = policy.forecast(replace(bell, fresh_at=now), quotas, now)
-    return found
-
-
 def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
     """Doorbells that may be due, that no live process is ringing, and that are this process's to ring."""
-    query = select(doorbells).where(
-        or_(doorbells.c.due_at <= now, doorbells.c.planned_at > now + limits.CLOCK_SKEW),  # Or the clock went back.
-        or_(doorbells.c.leased_at.is_(None), ~doorbells.c.leased_at.between(now - _LEASE, now + _LEASE)),
-    )
+    future = now + limits.CLOCK_SKEW  # A plan made later than this means that the clock went back.
     return [
         Address(doorbell.machine, doorbell.agent)
-        for doorbell in db.execute(query.order_by(doorbells.c.due_at).limit(most))
+        for doorbell in _DUE.rows(db, now=now, future=future, lease_from=now - _LEASE, lease_to=now + _LEASE, most=most)
         # A host that lacks the key steps back for a while. If no other steps in, the ring fails, and that shows.
         if abs(now - (doorbell.due_at or 0)) > limits.RING_HANDOVER or vault.opens(doorbell.secret)
     ]

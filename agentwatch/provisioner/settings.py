@@ -8,14 +8,17 @@ from sqlalchemy import Connection, delete, insert, select
 from agentwatch.limits import Quotas
 from agentwatch.provisioner import audit
 from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import settings
 from agentwatch.wire.ids import id_of
 from agentwatch.wire.urls import is_loopback
 
+_VALUE = Prepared(select(settings.c.value).where(matching(settings, "name")))
+_ALL = Prepared(select(settings))
+
 
 def get(db: Connection, name: str) -> str | None:
-    value: str | None = db.scalar(select(settings.c.value).where(settings.c.name == name))
-    return value
+    return next(iter(_VALUE.column(db, name=name)), None)
 
 
 def put(db: Connection, name: str, value: str | None) -> None:
@@ -63,8 +66,7 @@ def set_allow_private(db: Connection, allow: bool, by: Actor) -> None:
 
 
 def quotas(db: Connection) -> Quotas:
-    changed = db.execute(select(settings).where(settings.c.name.in_(Quotas._fields)))
-    return Quotas(**{row.name: int(row.value) for row in changed})
+    return Quotas(**{name: int(value) for name, value in _ALL.rows(db) if name in Quotas._fields})
 
 
 def set_quota(db: Connection, name: str, value: int, by: Actor) -> None:

@@ -3,10 +3,16 @@
 from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
+from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import rings, traffic
 from agentwatch.times import DAY, HOUR
+
+_NEW_HOUR = Prepared(insert(traffic))
+_ADD_TO_HOUR = Prepared(
+    update(traffic).where(matching(traffic, "machine", "hour")).values(mails=traffic.c.mails + bindparam("more"))
+)
 
 
 class Hour(NamedTuple):
@@ -22,8 +28,8 @@ class Hour(NamedTuple):
 
 def count_mail(db: Connection, machine: str, mails: int, now: int) -> None:
     key = {"machine": machine, "hour": now - now % HOUR}
-    if not db.execute(update(traffic).filter_by(**key).values(mails=traffic.c.mails + mails)).rowcount:
-        db.execute(insert(traffic).values(mails=mails, **key))
+    if not _ADD_TO_HOUR.change(db, more=mails, **key):
+        _NEW_HOUR.change(db, mails=mails, **key)
 
 
 def last_day(db: Connection, now: int, machine: str | None = None) -> list[Hour]:

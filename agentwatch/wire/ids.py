@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from agentwatch.errors import AmbiguousId, Usage
 from agentwatch.wire.encoding import BASE32, base32, hashed
@@ -31,6 +32,7 @@ def id_of(seed: bytes) -> str:
     return base32(hashed("id", seed), ID_LENGTH)
 
 
+@lru_cache(maxsize=1024)  # The same few keys are in item after item.
 def fingerprint_of(public_keys: bytes) -> str:
     return _grouped(base32(hashed("fingerprint", public_keys), FINGERPRINT_LENGTH))
 

@@ -1,8 +1,7 @@
 """A machine's two keys: Ed25519 says who it is, and X25519 opens its mail."""
 
 import hmac
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from nacl.exceptions import CryptoError
 from nacl.public import PrivateKey, PublicKey, SealedBox
@@ -16,8 +15,7 @@ KEY_BYTES = 32
 SIGNATURE_BYTES = 64
 
 
-@dataclass(frozen=True)
-class PublicKeys:
+class PublicKeys(NamedTuple):
     raw: bytes  # The identity key, then the mail key.
 
     @classmethod
@@ -27,7 +25,7 @@ class PublicKeys:
     def __str__(self) -> str:
         return to_base64(self.raw)
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         return fingerprint_of(self.raw)
 

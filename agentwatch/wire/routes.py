@@ -1,6 +1,7 @@
 """The route: an item's first line, and the only part of it that the provisioner can read."""
 
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
@@ -37,8 +38,7 @@ REMOVED = "removed"
 RECEIPT_STATES = (DELIVERED, READ, REFUSED)
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     type: str
     id: str
     sender: Address
@@ -78,7 +78,12 @@ class Route:
         end = item.find(b"\n", 0, limits.ROUTE_BYTES + 1)
         if end < 0:
             raise Malformed("the item has no route")
-        fields = Fields.parse(item[:end])
+        return cls._of_line(item[:end])
+
+    @classmethod
+    @lru_cache(maxsize=256)  # Both ends read each route twice.
+    def _of_line(cls, line: bytes) -> "Route":
+        fields = Fields.parse(line)
         kind = fields.text("type", WORD)
         address = AGENT_ADDRESS if kind in LETTERS else ADDRESS
         route = cls(

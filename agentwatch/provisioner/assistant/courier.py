@@ -53,14 +53,14 @@ class Courier:
         deadline, box = time.monotonic() + patience / SECOND, await writer.read(party.fingerprint)
         if not patience or box is None:
             return
-        with self._polls.parked(box) as woken:
+        with self._polls.parked(box) as poll:
             await writer.write(lambda db: presence.start_listening(db, CHAT, id, clock() + patience), {ASSISTANT})
             try:
                 while not await self.look(until) and (left := deadline - time.monotonic()) > 0:
                     with suppress(asyncio.TimeoutError):
-                        await asyncio.wait_for(woken.wait(), min(left, _TICK_SECONDS))
-                    woken.clear()
-                    if self._polls.is_closed or await is_gone():
+                        await asyncio.wait_for(poll.woken.wait(), min(left, _TICK_SECONDS))
+                    poll.woken.clear()
+                    if poll.is_over or await is_gone():
                         break
             finally:
                 await writer.write(lambda db: presence.stop_listening(db, CHAT, id, clock(), hung_up=True), {ASSISTANT})

@@ -2,34 +2,33 @@
 
 import asyncio
 import re
-import secrets
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from sqlalchemy import Connection
+from starlette.background import BackgroundTasks
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from agentwatch import errors, limits, logs
-from agentwatch.provisioner import attachments, boxes, exchange, machines, presence, registrations, settings
+from agentwatch.provisioner import attachments, exchange, machines, registrations, settings
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.posts import Taken
+from agentwatch.provisioner.service import waiting
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
-from agentwatch.times import SECOND
 from agentwatch.version import VERSION
 from agentwatch.web import bodies
 from agentwatch.web.clients import client_of
 from agentwatch.wire import requests
 from agentwatch.wire.encoding import Json, to_base64, to_json
-from agentwatch.wire.exchange import Ask, Cursor
+from agentwatch.wire.exchange import Ask, Cursor, Reply
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.names import AGENT, GATEWAY, MACHINE, Address
+from agentwatch.wire.names import AGENT, GATEWAY, MACHINE
 from agentwatch.wire.uploads import Piece
 
 # Any other error is the provisioner's own trouble.
@@ -53,7 +52,9 @@ Handler = Callable[[Request], Awaitable[Json]]
 
 class Api:
     def __init__(self, parts: Parts, polls: Polls, ringer: Ringer) -> None:
-        self._writer, self._clock, self._polls, self._ringer = parts.writer, parts.clock, polls, ringer
+        self._parts, self._writer, self._clock = parts, parts.writer, parts.clock
+        self._polls, self._ringer = polls, ringer
+        self._machines: dict[PublicKeys, str] = {}  # Spares an exchange a read. Its write checks the key again.
         self._identity = ""
         self._asking: asyncio.Task[str] | None = None
         self._large_bodies: Counter[tuple[str, str]] = Counter()  # Those that are being read, by key and route.
@@ -89,55 +90,42 @@ class Api:
 
     async def _exchange(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
-        ask, taken = Ask.from_json(fields), Taken()
+        ask = Ask.from_json(fields)
 
-        def take(db: Connection) -> Taken:
+        def only_answer(db: Connection) -> Reply | None:
+            now = self._clock()
+            return exchange.answer(db, keys, ask, Taken(), now) if exchange.is_read_only(db, keys, ask, now) else None
+
+        def take_and_answer(db: Connection) -> tuple[Taken, Reply]:
             taken = exchange.take(db, keys, ask, self._clock())
             self._writer.database.announce(db, taken.touched)
-            return taken
+            return taken, exchange.answer(db, keys, ask, taken, self._clock())
 
-        if scope := await self._writer.read(lambda db: exchange.scope(db, keys, ask, self._clock())):
-            taken = await self._writer.write(take, scope)
-            self._polls.wake(taken.touched)
+        if not ask.posts and (reply := await self._writer.read(only_answer)):
+            return reply.to_json()
+        machine = self._machines.get(keys) or await self._machine_of(keys)
+        try:
+            taken, reply = await self._writer.write(take_and_answer, exchange.scope(machine, ask))
+        except errors.AgentwatchError:
+            self._machines.pop(keys, None)
+            raise
+        self._polls.wake(taken.touched)
+        if taken.rings_now:
             self._ringer.nudge()
-        reply = await self._writer.read(lambda db: exchange.answer(db, keys, ask, taken, self._clock()))
         return reply.to_json()
 
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
         cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
         patience, name = min(fields.number("timeout"), limits.LONG_POLL), fields.optional_text("agent", _LISTENER)
-        deadline = time.monotonic() + patience / SECOND
-
-        def is_due(db: Connection) -> bool:
-            return boxes.has_news(db, machines.box_of(db, keys), cursor)
-
-        with self._polls.parked(keys.fingerprint) as woken:
-            is_due_now = await self._writer.read(is_due)
-            if is_due_now and name != GATEWAY:  # A gateway that is never without news must still count as awake.
-                return {"due": True}
-            machine = (await self._writer.read(lambda db: machines.box_of(db, keys))).machine
-            listener, until = (Address(machine, name or ""), secrets.token_hex(8)), self._clock() + patience
-            await self._writer.write(lambda db: presence.start_listening(db, *listener, until), {machine})
-            try:
-                while not (is_due_now or self._polls.is_closed):
-                    if not await _is_set_first(woken, _disconnect(request), deadline):
-                        break
-                    woken.clear()
-                    is_due_now = await self._writer.read(is_due)
-            finally:
-                hung_up = await request.is_disconnected()
-                await self._writer.write(
-                    lambda db: presence.stop_listening(db, *listener, self._clock(), hung_up=hung_up), {machine}
-                )
-        return {"due": is_due_now or await self._writer.read(is_due)}
+        wanted = waiting.Wanted(keys, cursor, name or "", patience)
+        request.state.afterwards = afterwards = BackgroundTasks()
+        with self._polls.parked(keys.fingerprint) as poll:
+            return {"due": await waiting.wait(self._parts, poll, wanted, request.receive, afterwards)}
 
     async def _upload(self, request: Request) -> Json:
         keys, fields = await self._signed(request, limits.UPLOADS_AT_ONCE)
-        piece, machine = (
-            Piece.from_json(fields),
-            (await self._writer.read(lambda db: machines.box_of(db, keys))).machine,
-        )
+        piece, machine = Piece.from_json(fields), await self._machine_of(keys)
         progress = await self._writer.write(
             lambda db: attachments.take(db, machines.box_of(db, keys), piece, self._clock()), {machine}
         )
@@ -169,7 +157,7 @@ class Api:
     async def _large_body(self, request: Request, head: requests.Request, at_once: int) -> bytes:
         """It is read only from a registered key, which has proven itself first."""
         keys = requests.verify_head(head, request.headers, self._identity, self._clock())
-        await self._writer.read(lambda db: machines.box_of(db, keys))
+        await self._machine_of(keys)
         counted = keys.fingerprint, request.scope["path"]
         if self._large_bodies[counted] >= at_once:
             raise errors.RateLimited(f"This key is sending {at_once} large requests already.")
@@ -178,6 +166,11 @@ class Api:
             return await bodies.read(request, limits.BODY_BYTES)
         finally:
             self._large_bodies -= Counter([counted])
+
+    async def _machine_of(self, keys: PublicKeys) -> str:
+        """This also turns away a key that is not in good standing, before it reaches the writer."""
+        self._machines[keys] = machine = str((await self._writer.read(lambda db: machines.box_of(db, keys))).machine)
+        return machine
 
     async def _ask_who_we_are(self) -> str:
         """Anyone can cause this, so all who ask at one time share one read."""
@@ -198,20 +191,5 @@ class Api:
                 vague = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
                 answer = {"error": vague.to_json()}
         answer |= {"time": self._clock(), "request": requests.mark(request.headers) or None}
-        return Response(to_json(answer), status, media_type="application/json")
-
-
-async def _disconnect(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-
-
-async def _is_set_first(event: asyncio.Event, other: Awaitable[object], deadline: float) -> bool:
-    """Wait for the event, the other thing or the deadline, whichever comes first."""
-    tasks = [asyncio.ensure_future(event.wait()), asyncio.ensure_future(other)]
-    try:
-        done, _ = await asyncio.wait(tasks, timeout=deadline - time.monotonic(), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-    return done == {tasks[0]}
+        afterwards = getattr(request.state, "afterwards", None)
+        return Response(to_json(answer), status, media_type="application/json", background=afterwards)

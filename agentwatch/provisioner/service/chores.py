@@ -47,12 +47,8 @@ class Chores:
         return outcome.ok
 
     async def follow_others(self) -> None:
-        """Their word is a hint only: a poll that is woken looks for itself."""
         async for box in self._parts.writer.database.announcements():
-            if box is None:
-                self._polls.wake_all()
-            else:
-                self._polls.wake([box])
+            self._polls.hint(box)
 
 
 def sweep(db: Connection, now: int) -> bool:

@@ -5,34 +5,52 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
+class Poll:
+    def __init__(self, is_over: bool) -> None:
+        self.woken = asyncio.Event()
+        self.has_grown = False  # Its box has, for certain. Any other waking is only a reason to look.
+        self.is_over, self.hung_up = is_over, False
+
+    def end(self, *, hung_up: bool = False) -> None:
+        self.is_over, self.hung_up = True, self.hung_up or hung_up
+        self.woken.set()
+
+
 class Polls:
     def __init__(self) -> None:
-        self._parked: dict[str, set[asyncio.Event]] = {}
-        self.is_closed = False
+        self._parked: dict[str, set[Poll]] = {}
+        self._is_closed = False
 
     @contextmanager
-    def parked(self, box: str) -> Iterator[asyncio.Event]:
-        """An event that is set when the box grows. Park first and look afterwards, or a post slips between."""
-        event = asyncio.Event()
-        self._parked.setdefault(box, set()).add(event)
+    def parked(self, box: str) -> Iterator[Poll]:
+        """Park first and look afterwards, or a post slips between."""
+        poll = Poll(is_over=self._is_closed)
+        self._parked.setdefault(box, set()).add(poll)
         try:
-            yield event
+            yield poll
         finally:
-            self._parked[box].remove(event)
+            self._parked[box].remove(poll)
             if not self._parked[box]:
                 del self._parked[box]
 
     def wake(self, boxes: Iterable[str]) -> None:
-        for box in boxes:
-            for event in self._parked.get(box, ()):
-                event.set()
+        """This process has just committed entries to these."""
+        for poll in self._of(boxes):
+            poll.has_grown = True
+            poll.woken.set()
 
-    def wake_all(self) -> None:
-        self.wake(self._parked)
+    def hint(self, box: str | None) -> None:
+        """Another process may have, to this box or to any. Its word can come late, when the entries are pulled."""
+        for poll in self._of(self._parked if box is None else [box]):
+            poll.woken.set()
 
     def close(self) -> None:
-        self.is_closed = True
-        self.wake_all()
+        self._is_closed = True
+        for poll in self._of(self._parked):
+            poll.end()
 
     def count(self) -> int:
         return sum(map(len, self._parked.values()))
+
+    def _of(self, boxes: Iterable[str]) -> Iterator[Poll]:
+        return (poll for box in boxes for poll in self._parked.get(box, ()))

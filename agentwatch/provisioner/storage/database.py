@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, Engine, Row, exc
+from sqlalchemy import Connection, Engine, exc
 
 from agentwatch.errors import AgentwatchError, Damaged, NewerFormat
 from agentwatch.provisioner.storage import tables
 
-Record = Row[Any]
+Record = Any  # A row whose columns are attributes: SQLAlchemy's, or one of `prepared`.
 
 # The machines whose rows a transaction may change. None is all of them, and the provisioner's own rows too.
 Scope = Collection[str] | None
@@ -61,15 +61,15 @@ class Database(ABC):
 
     @abstractmethod
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
-        """None for an error of the driver that can only be a bug."""
+        """None for an error that is not the driver's, or can only be a bug."""
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
         try:
             with self._engine.begin() as db:
                 yield db
-        except exc.DBAPIError as error:
-            if known := self._explain(error.orig):
+        except Exception as error:  # The errors of a prepared statement come as the driver raised them.
+            if known := self._explain(error.orig if isinstance(error, exc.DBAPIError) else error):
                 raise known from error
             raise
 

@@ -4,7 +4,8 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
@@ -21,7 +22,12 @@ _MOST_JOBS = 128  # Bounds how long the first job of a group waits for the last.
 class _Job(NamedTuple):
     work: Callable[[Connection], Any]
     scope: Scope
-    result: Future[Any]
+    result: asyncio.Future[Any]
+
+
+class _Outcome(NamedTuple):
+    value: Any = None
+    error: Exception | None = None
 
 
 class Writer:
@@ -35,9 +41,9 @@ class Writer:
 
     async def write(self, work: Callable[[Connection], T], scope: Scope = None) -> T:
         """Return once the work is on disk. If it raises, it alone is undone."""
-        result: Future[T] = Future()
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put(_Job(work, scope, result))
-        return await asyncio.wrap_future(result)
+        return await result
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         def in_transaction() -> T:
@@ -51,22 +57,29 @@ class Writer:
             jobs = [self._jobs.get()]
             while len(jobs) < _MOST_JOBS and not self._jobs.empty():
                 jobs.append(self._jobs.get())
-            self._commit([job for job in jobs if job.result.set_running_or_notify_cancel()])
+            outcomes = self._commit(jobs)
+            with suppress(RuntimeError):  # The loop has ended.
+                jobs[0].result.get_loop().call_soon_threadsafe(_hand_back, jobs, outcomes)  # One waking for all.
 
-    def _commit(self, jobs: list[_Job]) -> None:
+    def _commit(self, jobs: list[_Job]) -> list[_Outcome]:
         is_narrow = all(job.scope is not None for job in jobs)
         scope = {machine for job in jobs for machine in job.scope or ()} if is_narrow else None
         try:
             with self.database.writing(scope) as db:
-                results = [job.work(db) for job in jobs]
+                return [_Outcome(job.work(db)) for job in jobs]
         except Exception as error:
             # Failures are rare: finding the culprit by running each job alone spares a savepoint for each.
             # But if the connection broke, the commit may have happened.
-            for job in jobs:
-                if len(jobs) == 1 or isinstance(error, DatabaseFailed):
-                    job.result.set_exception(error)
-                else:
-                    self._commit([job])
+            if len(jobs) == 1 or isinstance(error, DatabaseFailed):
+                return [_Outcome(error=error)] * len(jobs)
+        return [outcome for job in jobs for outcome in self._commit([job])]
+
+
+def _hand_back(jobs: list[_Job], outcomes: list[_Outcome]) -> None:
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        if job.result.cancelled():
+            continue
+        if outcome.error:
+            job.result.set_exception(outcome.error)
         else:
-            for job, result in zip(jobs, results, strict=True):
-                job.result.set_result(result)
+            job.result.set_result(outcome.value)

@@ -1,0 +1,70 @@
+"""One long poll, from its first look at the box to its answer."""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+from starlette.background import BackgroundTasks
+from starlette.types import Receive
+
+from agentwatch.errors import AgentwatchError
+from agentwatch.provisioner import boxes, machines, presence
+from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.polls import Poll
+from agentwatch.times import SECOND
+from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import GATEWAY, Address
+
+
+class Wanted(NamedTuple):
+    keys: PublicKeys
+    cursor: Cursor | None
+    agent: str
+    patience: int
+
+    def is_due(self, db: Connection) -> bool:
+        return boxes.has_news(db, machines.box_of(db, self.keys), self.cursor)
+
+
+async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, afterwards: BackgroundTasks) -> bool:
+    """Return whether an exchange is due. That the agent no longer listens is written `afterwards`."""
+    writer, clock = parts.writer, parts.clock
+    machine, is_due = await writer.read(lambda db: (machines.box_of(db, wanted.keys).machine, wanted.is_due(db)))
+    if is_due and wanted.agent != GATEWAY:  # A gateway that is never without news must still count as awake.
+        return True
+    listener = Address(machine, wanted.agent), secrets.token_hex(8)
+
+    async def stop_listening() -> None:
+        with suppress(AgentwatchError):  # The row runs out by itself.
+            await writer.write(
+                lambda db: presence.stop_listening(db, *listener, clock(), hung_up=poll.hung_up), {machine}
+            )
+
+    with _ended_in_time(poll, wanted.patience, receive):
+        await writer.write(lambda db: presence.start_listening(db, *listener, clock() + wanted.patience), {machine})
+        afterwards.add_task(stop_listening)
+        while not (is_due or poll.is_over):
+            await poll.woken.wait()
+            poll.woken.clear()
+            is_due = poll.has_grown or await writer.read(wanted.is_due)
+    return is_due or poll.has_grown
+
+
+@contextmanager
+def _ended_in_time(poll: Poll, patience: int, receive: Receive) -> Iterator[None]:
+    async def notice_a_hang_up() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        poll.end(hung_up=True)
+
+    timer = asyncio.get_running_loop().call_later(patience / SECOND, poll.end)
+    watcher = asyncio.create_task(notice_a_hang_up())
+    try:
+        yield
+    finally:
+        timer.cancel()
+        watcher.cancel()

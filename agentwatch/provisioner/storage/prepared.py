@@ -1,0 +1,65 @@
+"""Statements that nearly every request runs: built and compiled once, then handed straight to the driver.
+
+SQLAlchemy takes some twenty times as long to build and run a statement as SQLite takes to answer it. This way has no
+lists for IN, and SQLite's booleans come back as 0 and 1. So all that is not on a request's usual path stays with
+`db.execute`.
+"""
+
+from collections import namedtuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import BindParameter, ColumnElement, Connection, Select, Table, and_, bindparam
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.dml import UpdateBase
+
+from agentwatch.provisioner.storage.database import Record
+
+
+def given(*names: str) -> dict[str, BindParameter[Any]]:
+    """Columns whose values come with each run, under the columns' own names."""
+    return {name: bindparam(name) for name in names}
+
+
+def matching(table: Table, *names: str) -> ColumnElement[bool]:
+    return and_(*(table.c[name] == value for name, value in given(*names).items()))
+
+
+class _Compiled(NamedTuple):
+    sql: str
+    constants: dict[str, object]
+    order: Sequence[str] | None  # Of the values, for a driver that takes them by position.
+
+
+class Prepared:
+    def __init__(self, statement: Select[Any] | UpdateBase) -> None:
+        self._statement = statement
+        self._compiled: dict[str, _Compiled] = {}  # By dialect.
+        names = statement.selected_columns.keys() if isinstance(statement, Select) else ()
+        self._record = namedtuple("Record", names, rename=True)  # type: ignore[misc]
+
+    def rows(self, db: Connection, **values: object) -> list[Record]:
+        return [self._record(*row) for row in self._execute(db, values).fetchall()]
+
+    def first(self, db: Connection, **values: object) -> Record | None:
+        rows = self._execute(db, values).fetchall()
+        return self._record(*rows[0]) if rows else None
+
+    def column(self, db: Connection, **values: object) -> list[Any]:
+        return [row[0] for row in self._execute(db, values).fetchall()]
+
+    def change(self, db: Connection, **values: object) -> int:
+        """Return how many rows changed."""
+        return int(self._execute(db, values).rowcount)
+
+    def _execute(self, db: Connection, values: dict[str, object]) -> Any:
+        sql, constants, order = self._compiled.get(db.dialect.name) or self._compile(db)
+        values |= constants
+        driver: Any = db.connection.dbapi_connection
+        return driver.execute(sql, values if order is None else [values[name] for name in order])
+
+    def _compile(self, db: Connection) -> _Compiled:
+        compiled = self._statement.compile(dialect=db.dialect)
+        assert isinstance(compiled, SQLCompiler)
+        constants = {name: value for name, value in compiled.params.items() if value is not None}
+        return self._compiled.setdefault(db.dialect.name, _Compiled(compiled.string, constants, compiled.positiontup))
