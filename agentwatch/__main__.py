@@ -1,23 +1,50 @@
-"""The console script."""
+"""The console script. A hook and --version are answered before anything that they do not need is imported."""
 
+import atexit
+import gc
+import os
 import sys
+
+# New objects between two collections. The imports of a command make fewer and leave no garbage, so by default
+# Python would search them a hundred times for nothing.
+_COLLECT_AFTER = 100_000
 
 
 def main() -> int:
-    if sys.argv[1:] == ["--version"]:  # Answered before anything else is imported.
+    gc.set_threshold(_COLLECT_AFTER)
+    status: list[int] = []
+    atexit.register(_skip_teardown, status)  # Registered first, so it runs last, and after every thread has ended.
+    status.append(_run(sys.argv[1:]))
+    return status[0]
+
+
+def _run(words: list[str]) -> int:
+    if words == ["--version"]:
         from agentwatch.version import VERSION
 
         sys.stdout.write(f"agentwatch {VERSION}\n")
+        sys.stdout.flush()
         return 0
 
-    if sys.argv[1:2] == ["hook"] and not {"--help", "-h"} & {*sys.argv}:
+    if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
+        from agentwatch.hooks import calm
+
+        if calm.holds():
+            calm.pass_over_the_event()
+            return 0
         from agentwatch.hooks import hook
 
-        return hook.main(sys.argv[2:])
+        return hook.main(words[1:])
 
     from agentwatch.cli.main import run
 
-    return run(sys.argv[1:])
+    return run(words)
+
+
+def _skip_teardown(status: list[int]) -> None:
+    """Freeing each object in turn would add a tenth to a command's time. All output is flushed as it is written."""
+    if status:  # Or an exception is on its way out, and Python knows the status.
+        os._exit(status[0])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ if not os.path.isdir(packages):
         "agentwatch: its Python has changed, or its packages are gone.\n"
         "Run the installer again, fresh from the provisioner, in the same role. Keys, links and mail are kept."
     )
-sys.path[:0] = [f"{build}/lib", packages]
+sys.path += [f"{build}/lib", packages]  # Last, or each of Python's own modules would be looked for there first.
 
 # Held until the process ends. It keeps later updates from removing this build under a long `wait mail`.
 fcntl.flock(os.open(f"{build}/agentwatch.py", os.O_RDONLY), fcntl.LOCK_SH)

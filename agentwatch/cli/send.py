@@ -1,7 +1,6 @@
 """`mail send` and `mail reply`, and the sending that `mail ask` shares."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from agentwatch import errors
@@ -49,7 +48,7 @@ def post(
         with run.visit() as machine:
             if not args.allow_secret:
                 guards.refuse_own_key(text, machine.keys)
-            outgoing = replace(addressed(machine), text=text, key=args.key, extras=extras, is_quiet=is_quiet)
+            outgoing = addressed(machine)._replace(text=text, key=args.key, extras=extras, is_quiet=is_quiet)
             sent = sending.send(machine, outgoing)
             mail = _first_try(run, machine, sent)
         if mail.state == "queued" and run.upload(wait=True):

@@ -4,7 +4,7 @@ A stored time that lies further ahead than any rule or another host's clock coul
 went back. It is disregarded, so that it blocks nothing.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
@@ -23,8 +23,7 @@ QUIET = Wake("none", "the mail is quiet: the agent sees it when it next looks")
 LISTENING = Wake("listening", "the agent is waiting for mail")
 
 
-@dataclass(frozen=True)
-class Bell:
+class Bell(NamedTuple):
     fresh_at: int | None = None  # When the first unread mail that has not rung may ring.
     rung_unread: bool = False  # Some mail has rung and is still unread.
     rings: tuple[int, ...] = ()  # The good rings of at least the last day, oldest first.

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from agentwatch import errors, limits, processes
@@ -78,16 +77,16 @@ def stop(machine: Machine, name: str) -> Session:
 
 def hibernate(machine: Machine, name: str, command: Sequence[str], eta: int) -> Session:
     hibernation = Hibernation(_runnable(command), eta, machine.clock())
-    return _change(machine, replace(machine.sessions.require(name), hibernation=hibernation))
+    return _change(machine, machine.sessions.require(name)._replace(hibernation=hibernation))
 
 
 def resume(machine: Machine, name: str) -> Session:
     session = machine.sessions.require(name)
-    return _change(machine, replace(session, hibernation=None)) if session.hibernation else session
+    return _change(machine, session._replace(hibernation=None)) if session.hibernation else session
 
 
 def set_wake(machine: Machine, name: str, *, is_off: bool) -> Session:
-    session = replace(machine.sessions.require(name), wake_is_off=is_off)
+    session = machine.sessions.require(name)._replace(wake_is_off=is_off)
     machine.sessions.put(session)
     return session
 
@@ -126,7 +125,7 @@ def _begin(machine: Machine, session: Session) -> None:
     machine.agents.save()
     activity.forget(machine.home, session)
     before = machine.sessions.get(session.name)
-    session = replace(session, wake_is_off=bool(before and before.wake_is_off))
+    session = session._replace(wake_is_off=bool(before and before.wake_is_off))
     if session.hibernation:
         machine.sessions.put(session)  # The count of failed wakes goes on.
     else:

@@ -1,7 +1,6 @@
 """Typing the notice of new mail into the pane of an idle agent."""
 
 import time
-from dataclasses import replace
 
 from agentwatch import limits, logs
 from agentwatch.doorbell.forecasts import ATTENDED, BUSY, UNHOOKED
@@ -26,7 +25,7 @@ def step(station: Station) -> int | None:
     with station.visit() as machine:
         for session in (session for session in machine.sessions if session in known):
             if session.has_exited != (session.pane not in alive):
-                machine.sessions.put(replace(session, has_exited=not session.has_exited))
+                machine.sessions.put(session._replace(has_exited=not session.has_exited))
             obstacle = _obstacle(home, session, alive.get(session.pane))
             ring = None if session.hibernation else bells.due(machine, session)
             if ring and not (obstacle := obstacle or _obstacle_now(home, session)):

@@ -2,14 +2,16 @@
 
 import os
 import select
+import sqlite3
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.hooks import hosts, notices, pulling, turns
+from agentwatch.hooks import calm, hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
 from agentwatch.machine.agents import Agents
 from agentwatch.machine.home import Home
@@ -46,7 +48,16 @@ def _notice(home: Home, event: Event, clock: Clock) -> str | None:
     if found is None:
         return None
     pulling.pull_if_due(home, clock)
-    return notices.untold(home, found.name)
+    notice = notices.untold(home, found.name)
+    _spare_the_next_hooks(home)
+    return notice
+
+
+def _spare_the_next_hooks(home: Home) -> None:
+    with suppress(OSError, sqlite3.Error):
+        state, pulled_at = calm.state_of(str(home.store)), home.hook_check.stat().st_mtime
+        if notices.are_all_told(home):
+            calm.declare(str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND)
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:

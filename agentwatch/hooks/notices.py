@@ -12,7 +12,7 @@ from agentwatch.wire.ids import ID
 from agentwatch.wire.names import ADDRESS
 
 # Spelled as in its index.
-_UNREAD = "SELECT id, sender FROM messages WHERE agent = ? AND folder = 'in' AND state = 'delivered' AND NOT announced"
+_UNREAD = "FROM messages WHERE folder = 'in' AND state = 'delivered' AND NOT announced"
 _BUSY_SECONDS = 0.2  # For a commit to end.
 _MARK_SECONDS = 60  # A newer mark may be for mail that came after this hook's look.
 
@@ -38,13 +38,23 @@ def untold(home: Home, agent: str) -> str | None:
     return f"agentwatch: {count} for {agent}: {listed}. The command that reads it: {reading}"
 
 
+def are_all_told(home: Home) -> bool:
+    """Of any agent's mail. With more of it unread than is quick to check, the answer is no."""
+    rows = _rows(home, f"SELECT agent, id {_UNREAD} LIMIT ?", limits.ROWS)
+    return len(rows) < limits.ROWS and all((home.told / agent / id).exists() for agent, id in rows)
+
+
 def _unread(home: Home, agent: str) -> dict[str, str]:
+    rows = _rows(home, f"SELECT id, sender {_UNREAD} AND agent = ? ORDER BY seq", agent)
+    return {id: sender for id, sender in rows if ID.fullmatch(id) and ADDRESS.fullmatch(sender)}
+
+
+def _rows(home: Home, sql: str, *values: object) -> list[tuple[str, str]]:
     """Without the machine's lock. SQLite's own locking shows a reader whole commits only."""
     if not home.store.exists():
-        return {}
+        return []
     with closing(sqlite3.connect(f"{home.store.as_uri()}?mode=ro", uri=True, timeout=_BUSY_SECONDS)) as db:
-        rows = db.execute(f"{_UNREAD} ORDER BY seq", (agent,)).fetchall()
-    return {id: sender for id, sender in rows if ID.fullmatch(id) and ADDRESS.fullmatch(sender)}
+        return db.execute(sql, values).fetchall()
 
 
 def _mark(path: Path) -> bool:

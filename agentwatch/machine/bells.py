@@ -1,7 +1,6 @@
 """A session's state as the doorbell policy sees it. Here a ring is a typed notice, or a run of the wake command."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from agentwatch import limits
@@ -80,7 +79,7 @@ def reset(store: Store, name: str) -> None:
 def forecast(machine: Machine, session: Session) -> Forecast:
     """For a mail that comes now."""
     record, now = _record(machine.store, session.name), machine.clock()
-    at = policy.next_ring(replace(_bell(machine.store, session.name, now), fresh_at=now), Quotas(), now) or now
+    at = policy.next_ring(_bell(machine.store, session.name, now)._replace(fresh_at=now), Quotas(), now) or now
     doing = activity.read(machine.home, session)
     if session.wake_is_off:
         code, number = forecasts.OFF, 0

@@ -1,7 +1,7 @@
 """The machine's half of the exchange: post the outbox, pull the box, and commit each reply whole."""
 
 import time
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
 
 from agentwatch import limits
 from agentwatch.errors import Unreachable
@@ -32,19 +32,19 @@ from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST, Route
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 
 
-@dataclass
 class Findings:
     """What a command's exchanges brought, besides what is in the store."""
 
-    calls: set[str] = field(default_factory=set)  # Those that the command itself waits for.
-    tried: set[str] = field(default_factory=set)
-    refused: dict[Queued, Reason] = field(default_factory=dict)
-    # Why posts have to wait: by their link, or by id for a receipt, which holds up nothing else.
-    stalled: dict[str | None, Reason] = field(default_factory=dict)
-    set_aside: list[str] = field(default_factory=list)
-    keys: dict[str, PublicKeys] = field(default_factory=dict)
-    moved_to: str | None = None
-    doorbells: dict[str, Wake] | None = None  # They are asked for if this is not None.
+    def __init__(self, *, wants_doorbells: bool = False) -> None:
+        self.calls: set[str] = set()  # Those that the command itself waits for.
+        self.tried: set[str] = set()
+        self.refused: dict[Queued, Reason] = {}
+        # Why posts have to wait: by their link, or by id for a receipt, which holds up nothing else.
+        self.stalled: dict[str | None, Reason] = {}
+        self.set_aside: list[str] = []
+        self.keys: dict[str, PublicKeys] = {}
+        self.moved_to: str | None = None
+        self.doorbells: Mapping[str, Wake] | None = {} if wants_doorbells else None
 
     def why_it_waits(self, queued: Queued) -> str | None:
         reason = self.stalled.get(queued.link) or self.stalled.get(queued.id)
@@ -70,7 +70,8 @@ def sync(
     lists = rosters.drafts(machine)
     if not _is_rereading(machine) and (lists or receipts.are_owed(store)):
         with machine.transaction():
-            for draft in receipts.drafts(store, machine.party(), machine.links) + lists:
+            intake.post_receipts(machine)
+            for draft in lists:
                 intake.post(machine, draft)
 
     while True:
@@ -78,7 +79,7 @@ def sync(
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
         names, forecasts = (agents.active, tuple(agents.retired)), bells.forecast_all(machine)
         ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of, address, forecasts)
-        reply = client.exchange(ask := replace(ask, wants_doorbells=findings.doorbells is not None))
+        reply = client.exchange(ask := ask._replace(wants_doorbells=findings.doorbells is not None))
         with machine.transaction():
             _commit(machine, list(batch), ask, reply, findings)
         if reply.rewound:

@@ -5,7 +5,6 @@ receiving and reading the box anew are one code path, and every step is safe to 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
@@ -28,6 +27,12 @@ def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
     if draft.type != routes.COPY:  # A copy for an agent of this machine counts once its mail is known to have gone.
         apply(machine, item, LAST_TIME)
     return item
+
+
+def post_receipts(machine: Machine) -> None:
+    """All that are owed, in the caller's transaction."""
+    for draft in receipts.drafts(machine.store, machine.party(), machine.links):
+        post(machine, draft)
 
 
 def deliver(machine: Machine, draft: Draft) -> Item:
@@ -117,7 +122,7 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
         sent_at = max(sent_at, answered.sent_at)
     kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
     filing = Filing(agent, folder, kind, state, route.expires_at, route.link, is_quiet=route.is_quiet)
-    return messages.keep(machine.store, replace(letter, sent_at=sent_at), filing)
+    return messages.keep(machine.store, letter._replace(sent_at=sent_at), filing)
 
 
 def _note(machine: Machine, event: str, letter: Letter) -> None:

@@ -1,7 +1,6 @@
 """Making, answering and ending links."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 from agentwatch import errors
 from agentwatch.machine import intake, outbox
@@ -108,7 +107,7 @@ def remove(machine: Machine, name: str, user: str | None = None) -> list[Link]:
     with machine.transaction():
         for link in ended:
             assert link.mine is not None
-            sign(machine, link, replace(link.mine, number=link.mine.number + 1), REMOVED)
+            sign(machine, link, link.mine._replace(number=link.mine.number + 1), REMOVED)
     return ended
 
 

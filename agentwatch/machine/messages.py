@@ -1,7 +1,6 @@
 """Messages in the store: keeping each once, and finding them again."""
 
 import sqlite3
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentwatch import limits
@@ -35,8 +34,7 @@ class Filing(NamedTuple):
     is_quiet: bool = False
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     seq: int
     id: str
     agent: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from agentwatch.machine import messages, receipts, status
+from agentwatch.machine import intake, messages, receipts, status
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import UNREAD, Filter, Message, Page
 from agentwatch.wire.routes import READ
@@ -54,6 +54,8 @@ def mark_read(machine: Machine, shown: Iterable[Message]) -> None:
                     status.confirm(machine.store, local, READ)
                 else:
                     receipts.owe(machine.store, message.id, message.link, READ)
+        if machine.is_caught_up:  # The exchange would do this in a commit of its own, which is five more syncs.
+            intake.post_receipts(machine)
 
 
 def mark_page(machine: Machine, message: Message, page: int) -> None:

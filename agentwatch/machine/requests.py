@@ -8,7 +8,7 @@ from agentwatch.wire.link_requests import LinkRequest
 
 def keep(store: Store, request: LinkRequest) -> None:
     """One that is known stays as it is."""
-    row = vars(request) | {"keys": str(request.keys)}
+    row = request._asdict() | {"keys": str(request.keys)}
     columns = ", ".join(f'"{name}"' for name in row)
     store.change(f"INSERT OR IGNORE INTO requests ({columns}) VALUES ({', '.join('?' * len(row))})", *row.values())
 

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from agentwatch import errors, limits
@@ -23,8 +22,7 @@ from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participan
 LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
 
 
-@dataclass(frozen=True)
-class Outgoing:
+class Outgoing(NamedTuple):
     agent: str
     to: Address
     text: str = ""
@@ -32,7 +30,7 @@ class Outgoing:
     reply_to: str | None = None
     key: str | None = None
     user: str | None = None  # Whose link it takes, if its agent is not a session.
-    extras: Extras = field(default_factory=Extras)
+    extras: Extras = Extras()
     is_quiet: bool = False
 
 
@@ -121,7 +119,7 @@ def send(machine: Machine, mail: Outgoing) -> Sent:
         digest=digest,
         attachments=tuple(each.id for each in attachments),
         is_quiet=mail.is_quiet,
-        body=place.to_json() | replace(mail.extras, attachments=attachments).to_json(),
+        body=place.to_json() | mail.extras._replace(attachments=attachments).to_json(),
         text=mail.text,
         not_before=thread.messages[-1].sent_at + 1 if thread else 0,
         nonce=nonce,

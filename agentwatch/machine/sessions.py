@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from agentwatch.errors import UnknownAgent, Usage
 from agentwatch.machine import statefile
 from agentwatch.machine.agents import Found, named_in
+from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import UNICODE, Fields
 from agentwatch.wire.names import AGENT
 
@@ -16,8 +17,7 @@ _TMUX = re.compile(r"(/.*),([0-9]{1,9}),-?[0-9]+")
 _IF_MOVED = "no mail is lost, but each session has to be started or adopted again"
 
 
-@dataclass(frozen=True)
-class Pane:
+class Pane(NamedTuple):
     socket: str
     server: int  # Its pid. The next server on that socket gives out the same ids again.
     id: str
@@ -33,8 +33,7 @@ class Pane:
         return cls(fields.text("socket"), fields.number("server"), fields.text("id", _PANE_ID))
 
 
-@dataclass(frozen=True)
-class Hibernation:
+class Hibernation(NamedTuple):
     command: tuple[str, ...]
     eta: int  # Seconds, or 0.
     since: int
@@ -47,8 +46,7 @@ class Hibernation:
         return cls(command, fields.number("eta"), fields.number("since"))
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(NamedTuple):
     name: str
     user: str
     program: str
@@ -59,6 +57,10 @@ class Session:
     has_exited: bool = False  # As the gateway last saw it.
     wake_is_off: bool = False
     hibernation: Hibernation | None = None
+
+    def to_json(self) -> Json:
+        parts = {"pane": self.pane._asdict(), "hibernation": self.hibernation and self.hibernation._asdict()}
+        return self._asdict() | parts
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Session":
@@ -113,7 +115,7 @@ class Sessions:
         self._save()
 
     def _save(self) -> None:
-        statefile.write(self._path, {"sessions": [asdict(session) for session in self]})
+        statefile.write(self._path, {"sessions": [session.to_json() for session in self]})
 
 
 def _parse(fields: Fields) -> list[Session]:

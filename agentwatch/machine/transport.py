@@ -54,12 +54,13 @@ class HttpTransport:
         httpx limits each read but not their sum, and cannot limit a name lookup. So the request runs in a
         thread, which is abandoned at the deadline.
         """
+        client = self._connected()
         pieces: queue.SimpleQueue[Response | Exception | None] = queue.SimpleQueue()
         abandoned = threading.Event()
 
         def receive() -> None:
             try:
-                for piece in self._receive(request, headers, most, hold):
+                for piece in self._receive(client, request, headers, most, hold):
                     if abandoned.is_set():
                         break
                     pieces.put(piece)
@@ -79,15 +80,17 @@ class HttpTransport:
         finally:
             abandoned.set()
 
-    def _receive(self, request: Request, headers: Mapping[str, str], most: int, hold: int) -> Iterator[Response]:
-        import httpx  # The slowest import by far, so only commands that reach the network pay for it.
+    def _receive(
+        self, client: "httpx.Client", request: Request, headers: Mapping[str, str], most: int, hold: int
+    ) -> Iterator[Response]:
+        import httpx
 
         timeout = httpx.Timeout((hold + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
         # httpx's objects form cycles, which would keep each chunk of an upload until a collection. A spent iterator
         # keeps nothing.
         content, headers = iter([request.body]), {**headers, "content-length": str(len(request.body))}
         try:
-            with self._connected().stream(
+            with client.stream(
                 request.method, self.url + request.target, content=content, headers=headers, timeout=timeout
             ) as response:
                 yield Response(response.status_code, b"")
@@ -104,17 +107,20 @@ class HttpTransport:
             raise self._unreachable(str(error)[:200].rstrip(".") or "the connection broke") from error
 
     def _connected(self) -> "httpx.Client":
-        import ssl
-
-        import httpx
-
+        """Its imports are the slowest by far, so only commands that reach the network pay for them."""
         if self._client is None:
+            import ssl
+
+            from agentwatch.machine.trust import Trust
+
             # Plain HTTP goes to loopback only, which needs neither a proxy nor the time to load certificates.
-            secure = self.url.startswith("https:")
+            trust = Trust() if self.url.startswith("https:") else None
+            import httpx
+
             try:
                 self._client = httpx.Client(
-                    verify=True if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                    trust_env=secure,
+                    verify=trust.context() if trust else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                    trust_env=trust is not None,
                     headers={
                         "user-agent": f"agentwatch/{VERSION}",
                         "content-type": "application/json",

@@ -1,7 +1,6 @@
 """What a sender is told will bring each recipient to its unread mail."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import Connection, select
@@ -44,7 +43,7 @@ class Outlook:
         found = {}
         for name in self._db.scalars(select(doorbells.c.agent).filter_by(machine=machine).limit(limits.AGENTS)).all():
             if bell := self.bell[Address(machine, name)]:
-                found[name] = policy.forecast(replace(bell, fresh_at=self._now), self._quotas, self._now)
+                found[name] = policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
         return found
 
     def _wake(self, mail: Record) -> Wake:

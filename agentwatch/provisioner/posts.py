@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.provisioner import attachments, audit, bells, boxes, presence, rings, settings, traffic
+from agentwatch.provisioner import attachments, audit, bells, boxes, presence, receipts, rings, settings, traffic
 from agentwatch.provisioner.memo import Memo
 from agentwatch.provisioner.outlook import Outlook
 from agentwatch.provisioner.rates import Rate
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
-from agentwatch.provisioner.storage.tables import entries, sides, unread
+from agentwatch.provisioner.storage.tables import entries, sides
 from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
 from agentwatch.wire.exchange import HELD, LATER, REFUSED, Post, Verdict
@@ -168,9 +168,7 @@ class _Desk:
         if route.type == routes.RECEIPT and not self._is_rationed:
             return True  # The connector's, which sends each only once.
         if route.type == routes.RECEIPT:
-            unconfirmed = (~unread.c.delivered,) if route.state == routes.DELIVERED else ()
-            news = select(unread).where(*_mail_named_by(route), *unconfirmed).limit(1)
-            return route.state in routes.RECEIPT_STATES and self._db.execute(news).first() is not None
+            return receipts.brings_news(self._db, route)
         if route.type != routes.STATEMENT or route.recipient_key not in signed:
             return False
         return route.sender_key not in signed or (route.state == routes.REMOVED and not signed[route.sender_key])
@@ -217,10 +215,8 @@ class _Desk:
         if route.type == routes.MAIL:
             is_listening = self._outlook.is_listening[route.recipient]
             self._mailed[route.id] = rings.add(self._db, route, number, keep_until, is_listening, self._now)
-        elif route.type == routes.RECEIPT and route.state == routes.DELIVERED:
-            self._db.execute(update(unread).where(*_mail_named_by(route)).values(delivered=True))
-        elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:
-            rings.settle(self._db, self._now, *_mail_named_by(route))
+        elif route.type == routes.RECEIPT:
+            receipts.apply(self._db, route, self._now)
 
     def _sign(self, route: Route, signed: dict[str, bool]) -> None:
         side = {"link": route.link, "signer": route.sender_key, "peer": route.recipient_key}
@@ -245,12 +241,3 @@ class _Desk:
             limit = getattr(self._quotas, quota)
             self._rates[quota] = Rate(self._db, self._sender.fingerprint, quota, limit, period, self._now)
         return self._rates[quota].spend()
-
-
-def _mail_named_by(receipt: Route) -> tuple[ColumnElement[bool], ...]:
-    """Only mail that went from the receipt's recipient to its sender."""
-    return (
-        unread.c.sender_key == receipt.recipient_key,
-        unread.c.machine == receipt.sender.machine,
-        unread.c.id.in_(receipt.ids),
-    )

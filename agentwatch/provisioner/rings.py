@@ -1,6 +1,6 @@
 """Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from agentwatch.doorbell import kinds, policy, webhook
 from agentwatch.doorbell.ring import Waiting, body, fitting
 from agentwatch.provisioner import bells
 from agentwatch.provisioner.storage.database import Record
-from agentwatch.provisioner.storage.prepared import Prepared
+from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.provisioner.targets import Call, call_to
 from agentwatch.provisioner.vault import Vault
@@ -24,6 +24,10 @@ _HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
 
 _NEW_MAIL = Prepared(insert(unread))
+_ANY_NAMED = Prepared(
+    select(unread.c.id).where(matching(unread, "machine", "agent")).filter_by(rung=True, named=True).limit(1)
+)
+_UNRING = Prepared(update(unread).where(matching(unread, "machine", "agent")).filter_by(rung=True).values(rung=False))
 _DUE = Prepared(
     select(doorbells)
     .where(or_(doorbells.c.due_at <= bindparam("now"), doorbells.c.planned_at > bindparam("future")))
@@ -56,10 +60,15 @@ def add(db: Connection, route: Route, number: int, expires_at: int, is_listening
 def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record]:
     """Stop ringing for some mail, and return it in the order in which it came."""
     settled = db.execute(delete(unread).where(*which).returning(unread)).all()
-    for agent in {Address(mail.machine, mail.agent) for mail in settled}:
+    replan(db, {Address(mail.machine, mail.agent) for mail in settled}, now)
+    return sorted(settled, key=lambda mail: mail.number)
+
+
+def replan(db: Connection, agents: Iterable[Address], now: int) -> None:
+    """After some of their mail has stopped ringing."""
+    for agent in agents:
         _ring_next_for_the_unnamed(db, agent)
         bells.plan(db, agent, now)
-    return sorted(settled, key=lambda mail: mail.number)
 
 
 def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
@@ -112,9 +121,8 @@ def sweep(db: Connection, now: int) -> None:
 
 def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
     """Once all that rings have named is read, mail that they only counted is new again."""
-    named = select(unread).filter_by(rung=True, named=True, **agent._asdict())
-    if db.execute(named.limit(1)).first() is None:
-        db.execute(update(unread).filter_by(rung=True, **agent._asdict()).values(rung=False))
+    if _ANY_NAMED.first(db, **agent._asdict()) is None:
+        _UNRING.change(db, **agent._asdict())
 
 
 def _lease(db: Connection, agent: Address, now: int) -> Ring:

@@ -5,12 +5,15 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import Literal
+from types import MappingProxyType
+from typing import Any, Literal
 
 from agentwatch.errors import Malformed
 
 Json = dict[str, object]
 Purpose = Literal["fingerprint", "seed", "id", "item", "request", "nonce", "digest", "notice", "handover", "identity"]
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})  # A default that nobody can fill.
 
 # Crockford's alphabet, which leaves out the letters that look like digits.
 BASE32 = "0123456789abcdefghjkmnpqrstvwxyz"

@@ -1,12 +1,12 @@
 """The exchange: one request that carries a machine's outbox, and one reply that carries its box."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.wire.encoding import Json, to_base64
+from agentwatch.wire.encoding import NOTHING, Json, to_base64
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.ids import ID
@@ -128,8 +128,7 @@ class Entry(NamedTuple):
         return cls(cursor, fields.blob("item") if "item" in fields else None, unread=fields.flag("unread"))
 
 
-@dataclass(frozen=True)
-class Ask:
+class Ask(NamedTuple):
     version: str
     cursor: Cursor | None = None
     posts: tuple[Post, ...] = ()
@@ -138,7 +137,7 @@ class Ask:
     keys_of: tuple[str, ...] = ()  # Machines whose keys are wanted, to make an offer.
     wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
     address: str | None = None  # The provisioner's URL, as the machine has it.
-    forecasts: dict[str, Forecast] = field(default_factory=dict)  # By session.
+    forecasts: Mapping[str, Forecast] = NOTHING  # By session.
     wants_doorbells: bool = False
 
     def to_json(self) -> Json:
@@ -173,17 +172,16 @@ class Ask:
         )
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     verdicts: tuple[Verdict, ...] = ()  # One for each post, in order.
     entries: tuple[Entry, ...] = ()
     more: bool = False
     rewound: bool = False  # The cursor is unknown: no post was taken, and the entries are from the start.
-    keys: dict[str, PublicKeys] = field(default_factory=dict)
-    wakes: dict[str, Wake] = field(default_factory=dict)
+    keys: Mapping[str, PublicKeys] = NOTHING
+    wakes: Mapping[str, Wake] = NOTHING
     moved_to: str | None = None  # The provisioner's URL, if the machine has one that it gave up.
     loop_limits: LoopLimits | None = None
-    doorbells: dict[str, Wake] = field(default_factory=dict)  # By agent: what each would do about new mail.
+    doorbells: Mapping[str, Wake] = NOTHING  # By agent: what each would do about new mail.
 
     def to_json(self) -> Json:
         return {

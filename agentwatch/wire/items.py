@@ -7,7 +7,7 @@ The route travels in the clear and under the signature, so the provisioner can r
 """
 
 import secrets
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from nacl.exceptions import CryptoError
@@ -15,7 +15,7 @@ from nacl.secret import SecretBox
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.wire.encoding import Json, hashed, to_base64, to_json
+from agentwatch.wire.encoding import NOTHING, hashed, to_base64, to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.keys import SIGNATURE_BYTES, PublicKeys, SecretKeys
@@ -30,8 +30,7 @@ class Party(NamedTuple):
     keys: PublicKeys
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     """What a sender chooses about an item."""
 
     type: str
@@ -43,14 +42,13 @@ class Draft:
     digest: str | None = None
     attachments: tuple[str, ...] = ()
     is_quiet: bool = False
-    body: Json = field(default_factory=dict)
+    body: Mapping[str, object] = NOTHING
     text: str = ""
     not_before: int = 0  # Dates the item after what it follows, whatever the clock says.
-    nonce: bytes = field(default_factory=lambda: secrets.token_bytes(NONCE_BYTES))
+    nonce: bytes | None = None  # By default a random one.
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     route: Route
     sender_keys: PublicKeys
     recipient_keys: PublicKeys
@@ -70,7 +68,8 @@ class Item:
 
 
 def compose(draft: Draft, sender: Party, now: int) -> Item:
-    id, sent_at = id_of(seed_of(sender.keys.raw, draft.nonce)), max(now, draft.not_before)
+    nonce = draft.nonce or secrets.token_bytes(NONCE_BYTES)
+    id, sent_at = id_of(seed_of(sender.keys.raw, nonce)), max(now, draft.not_before)
     route = Route(
         type=draft.type,
         id=id,
@@ -89,9 +88,9 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
     header = {
         "from_keys": str(sender.keys),
         "to_keys": str(draft.to.keys),
-        "nonce": to_base64(draft.nonce),
+        "nonce": to_base64(nonce),
         "sent_at": sent_at,
-        "body": draft.body,
+        "body": dict(draft.body),
     }
     return parse(b"\n".join((route.line(), to_json(header), draft.text.encode())))
 

@@ -1,6 +1,6 @@
 """Requests for a grant or a link, and their answers. Neither needs a link, and neither carries a text."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
@@ -24,8 +24,7 @@ LINKED = "approved: linked"
 OFFER_WAITS = "approved: the offer waits"
 
 
-@dataclass(frozen=True)
-class LinkRequest:
+class LinkRequest(NamedTuple):
     id: str
     is_ours: bool
     machine: str  # The other one, as are `keys`.
@@ -57,7 +56,7 @@ def answered(request: LinkRequest, item: Item, own_key: str) -> LinkRequest:
     if (item.route.sender_key, item.route.recipient_key) != ((asked, asking) if request.is_ours else (asking, asked)):
         raise Malformed("the answer is not from the machine that was asked")
     answer, offer = item.body.text("answer", WORD), item.body.optional_text("offer", ID)
-    return request if request.answer else replace(request, answer=answer, offer=offer)
+    return request if request.answer else request._replace(answer=answer, offer=offer)
 
 
 def accepts_itself(offer: Link, request: LinkRequest, links: Links, now: int) -> bool:

@@ -5,7 +5,7 @@ offer's hash. The highest number wins and removal is final, so replaying any of 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
@@ -22,8 +22,7 @@ from agentwatch.wire.routes import OFFER, REMOVED
 _MOST_GRANTS = 32
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """What one machine says of its end of a link."""
 
     number: int = 1
@@ -39,8 +38,7 @@ class Side:
         return cls(fields.number("number"), grants, fields.optional_text("user", AGENT))
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     id: str
     machine: str  # The other one, as are `keys`.
     keys: PublicKeys
@@ -180,22 +178,22 @@ class Links:
         if known is None and item.sent_at > link.offer_expires_at + limits.CLOCK_SKEW:
             raise Malformed("the offer had expired when it was accepted")
         if known is None or side.number > known.number:
-            side = replace(side, user=known.user) if known else side  # Who it is with was settled at the start.
-            link = replace(link, mine=side) if ours else replace(link, theirs=side)
+            side = side._replace(user=known.user) if known else side  # Who it is with was settled at the start.
+            link = link._replace(mine=side) if ours else link._replace(theirs=side)
         if ours and link.pinned_at is None:
-            link = replace(link, pinned_at=item.sent_at)
+            link = link._replace(pinned_at=item.sent_at)
         if route.state == REMOVED:
-            link = replace(link, removed_at=min(link.removed_at or item.sent_at, latest))
+            link = link._replace(removed_at=min(link.removed_at or item.sent_at, latest))
         self._links[link.id] = link
 
     def decline(self, link: Link) -> None:
-        self._links[link.id] = replace(link, declined=True)
+        self._links[link.id] = link._replace(declined=True)
 
     def abandon(self, id: str | None, now: int) -> None:
         """End a link on this side alone, because the other will never get this side's statement."""
         link = self.get(id)
         if link and link.removed_at is None:
-            self._links[link.id] = replace(link, removed_at=now)
+            self._links[link.id] = link._replace(removed_at=now)
 
     def forget_lapsed_offers(self, now: int) -> None:
         self._links = {link.id: link for link in self if link.mine or link.offer_expires_at > now}

@@ -6,7 +6,7 @@ heard of the thread, and an outsider can neither join a thread nor take its id f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, TooLarge
@@ -18,8 +18,7 @@ from agentwatch.wire.items import Item
 from agentwatch.wire.names import AGENT_ADDRESS, Address
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Where a letter stands in a conversation."""
 
     secret: bytes
@@ -49,8 +48,7 @@ class Place:
         return place if place.thread == body.text("thread", ID) else None
 
 
-@dataclass(frozen=True)
-class Extras:
+class Extras(NamedTuple):
     """What a letter may have besides its text."""
 
     attachments: tuple[Attachment, ...] = ()
@@ -66,8 +64,7 @@ class Extras:
         return cls(listed_in(body), body.flag("no_reply"))
 
 
-@dataclass(frozen=True)
-class Letter:
+class Letter(NamedTuple):
     id: str
     nonce: bytes
     sender: Address
@@ -75,7 +72,7 @@ class Letter:
     sent_at: int
     place: Place
     text: str
-    extras: Extras = field(default_factory=Extras)
+    extras: Extras = Extras()
     forwarded_by: Address | None = None  # Set when all of the above is only this agent's word.
 
 
@@ -133,4 +130,4 @@ def read_copy(item: Item) -> Letter:
     own_id = letter.nonce and letter.id == id_of(seed_of(item.sender_keys.raw, letter.nonce))
     if own_id and letter.sender.machine == item.route.sender.machine:
         return letter
-    return replace(letter, forwarded_by=item.route.sender)
+    return letter._replace(forwarded_by=item.route.sender)

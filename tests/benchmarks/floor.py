@@ -2,7 +2,7 @@
 
 import sys
 
-sys.path.insert(0, sys.argv[1])
+sys.path.append(sys.argv[1])
 
 import argparse  # noqa: F401
 import json  # noqa: F401

@@ -1,7 +1,6 @@
 """A linked machine signs and seals whatever it likes. Each item is taken or set aside, and mail goes on."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -53,7 +52,7 @@ def test_an_item_with_a_spoiled(alpha, beta, part):
     @settings(max_examples=300)
     @given(st.sampled_from(drafts), st.data())
     def take(draft, data):
-        draft = replace(draft, nonce=len(faults).to_bytes(NONCE_BYTES, "big"))
+        draft = draft._replace(nonce=len(faults).to_bytes(NONCE_BYTES, "big"))
         item = compose(draft, sender.party(), system_clock())
         *lines, text = item.signed.split(b"\n")
         route, header = map(json.loads, lines)
@@ -61,7 +60,7 @@ def test_an_item_with_a_spoiled(alpha, beta, part):
         parts[part] = data.draw(spoiled(parts[part]))
         header = header | {"body": parts["body"]} if part == "body" else parts["header"]
         signed = b"\n".join((json.dumps(parts["route"]).encode(), json.dumps(header).encode(), text))
-        faults.append(entries.take(machine, Entry(Cursor(1, "0"), seal(replace(item, signed=signed), sender.keys))))
+        faults.append(entries.take(machine, Entry(Cursor(1, "0"), seal(item._replace(signed=signed), sender.keys))))
 
     with beta.opened() as machine, machine.transaction():
         take()

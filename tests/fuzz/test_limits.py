@@ -7,7 +7,6 @@ import re
 import resource
 import socket
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -78,7 +77,7 @@ def test_items(alpha, beta, proxy):
         item = sender.mail(Peer.of(beta), link, system_clock(), text="", body=body)
         line, rest = item.signed.split(b"\n", 1)
         line = json.dumps(json.loads(line) | dict(route)).encode()
-        return seal(replace(item, signed=line + b"\n" + rest + text), sender.keys)
+        return seal(item._replace(signed=line + b"\n" + rest + text), sender.keys)
 
     items = {
         "the item is past the limit": mail(bytes(2 * limits.MIB)),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentwatch.cli import read
 from agentwatch.machine import exchange, intake, outbox, sending, status
-from agentwatch.provisioner import boxes, posts
+from agentwatch.provisioner import boxes, receipts
 
 
 class Sabotage(NamedTuple):
@@ -34,7 +34,7 @@ class Sabotage(NamedTuple):
 SABOTAGES = {
     "the cursor is committed before the items": Sabotage(
         exchange.sync,
-        "reply = client.exchange(ask := replace(ask, wants_doorbells=findings.doorbells is not None))",
+        "reply = client.exchange(ask := ask._replace(wants_doorbells=findings.doorbells is not None))",
         "reply = client.exchange(ask); machine.cursor = reply.entries[-1].cursor if reply.entries else machine.cursor",
         "not lost",
         9,
@@ -51,7 +51,7 @@ SABOTAGES = {
         sending._nonce_and_digest, "mail.key is None", "True", "stored once", 0
     ),
     "pulling stops the doorbell, as only reading should": Sabotage(
-        posts._Desk._append, "route.state == routes.DELIVERED", "False", "has rung", 1
+        receipts.apply, "receipt.state == DELIVERED", "False", "has rung", 1
     ),
     "a refusal leaves no notice": Sabotage(
         status.fail, "_notify(store, mail, seed, text, now)", "pass", "its sender is told", 0

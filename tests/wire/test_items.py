@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -81,7 +80,7 @@ def test_nobody_can_take_anothers_id():
     stolen = GAMMA.mail(BETA, LINK, nonce=MAIL.nonce)
     assert stolen.route.id != MAIL.route.id
     with pytest.raises(Malformed, match="not the sender's to use"):
-        unseal(seal(replace(stolen, signed=with_route(stolen.signed, id=MAIL.route.id)), GAMMA.keys), BETA.keys)
+        unseal(seal(stolen._replace(signed=with_route(stolen.signed, id=MAIL.route.id)), GAMMA.keys), BETA.keys)
 
 
 def test_the_largest_text_fits_whatever_it_holds():

@@ -1,7 +1,5 @@
 """When an offer accepts itself: each test breaks one condition of a case that does."""
 
-from dataclasses import replace
-
 import pytest
 
 from agentwatch import limits
@@ -56,7 +54,7 @@ def test_that_machines_approved_answer_names_it(case):
 
 def test_the_answer_is_to_this_machines_own_request(case):
     offer = case.offer()
-    assert not case.accepts(offer, replace(case.answered(offer), is_ours=False))
+    assert not case.accepts(offer, case.answered(offer)._replace(is_ours=False))
     theirs = case.taylor.item("request", case.bot.party(), body={"grant": "mail.sessions"})
     case.request = link_requests.read(theirs, case.key, NOW)
     with pytest.raises(Malformed):  # Nobody answers their own request.

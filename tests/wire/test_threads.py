@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from agentwatch.errors import Malformed
@@ -38,5 +36,5 @@ def test_a_copy_from_the_writers_machine_is_proven():
 
 def test_any_other_copy_is_forwarded():
     assert read_copy(copy(GAMMA, FIRST)).forwarded_by == Address("gamma", "sol")
-    under_anothers_id = replace(FIRST, sender=Address("gamma", "sol"))
+    under_anothers_id = FIRST._replace(sender=Address("gamma", "sol"))
     assert read_copy(copy(GAMMA, under_anothers_id)).forwarded_by == Address("gamma", "sol")

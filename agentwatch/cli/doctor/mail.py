@@ -20,7 +20,7 @@ _LITTLE_ROOM = 2 * limits.ATTACHED_BYTES
 def examine(report: Report, machine: Machine, client: Client) -> None:
     machine.store.verify()  # Nothing is written to a store that fails this.
     report.run("store", _store, machine)
-    findings, url = Findings(doorbells={}), machine.settings.provisioner
+    findings, url = Findings(wants_doorbells=True), machine.settings.provisioner
     try:
         _exchange(machine, client, findings)
     except errors.Unreachable as error:

@@ -1,7 +1,5 @@
 """The assistant's links. Only the operator starts one: it accepts no offer."""
 
-from dataclasses import replace
-
 from sqlalchemy import Connection, delete, func, insert, select
 
 from agentwatch import errors, limits
@@ -95,7 +93,7 @@ def take_statement(me: Assistant, item: Item) -> None:
     elif route.link and len(ended_lately) < limits.LOST_LINKS and not _is_taken(me.db, route.link):
         offer_hash, theirs = item.body.text("offer"), Side.from_json(item.body)
         lost = Link(route.link, route.sender.machine, item.sender_keys, route.recipient_key, offer_hash, me.now)
-        _store(me.db, lost := replace(lost, mine=Side(), theirs=theirs, removed_at=me.now))
+        _store(me.db, lost := lost._replace(mine=Side(), theirs=theirs, removed_at=me.now))
         _end(me, lost)
 
 

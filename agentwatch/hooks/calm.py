@@ -1,0 +1,47 @@
+"""The way out for most hooks, which come after every tool call and find nothing new.
+
+A hook that has looked leaves word that no agent has mail to be told of. That holds until the store changes or the next
+pull is due, and meanwhile no event can matter. Importing even `json` or `limits` here would take longer than all else.
+"""
+
+import os
+import select
+import time
+
+_FILE = ".cache/agentwatch/hook-calm"  # Under the home folder.
+_HEAD_BYTES = 28  # SQLite's header, through its count of commits. A file's time can be too coarse.
+_STDIN_SECONDS = 2
+
+
+def holds() -> bool:
+    try:
+        with open(_path(), "rb") as file:
+            since, until, state, store = file.read().split(b" ", 3)
+        return float(since) <= time.time() < float(until) and state == state_of(os.fsdecode(store))
+    except (OSError, ValueError):
+        return False
+
+
+def declare(store: str, state: bytes, until: float) -> None:
+    """`state` is from before the look. A file that is torn or lost only costs another look, so nothing is synced."""
+    with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(b"%f %f %s %s" % (time.time(), until, state, os.fsencode(store)))
+
+
+def state_of(store: str) -> bytes:
+    with open(store, "rb", buffering=0) as file:
+        return f"{os.fstat(file.fileno()).st_mtime_ns}:{file.read(_HEAD_BYTES).hex()}".encode()
+
+
+def pass_over_the_event() -> None:
+    """A host may report an error if its pipe closes early."""
+    deadline = time.monotonic() + _STDIN_SECONDS
+    try:
+        while (left := deadline - time.monotonic()) > 0 and select.select([0], [], [], left)[0] and os.read(0, 1 << 16):
+            pass
+    except OSError:
+        return
+
+
+def _path() -> str:
+    return os.path.join(os.path.expanduser("~"), _FILE)
