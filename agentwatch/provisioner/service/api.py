@@ -109,7 +109,8 @@ class Api:
         except errors.AgentwatchError:
             self._machines.pop(keys, None)
             raise
-        self._polls.wake(taken.touched)
+        if self._polls.wake(taken.touched):
+            await asyncio.sleep(0)  # The recipient's answer goes first, since more hangs on it.
         if taken.rings_now:
             self._ringer.nudge()
         return reply.to_json()

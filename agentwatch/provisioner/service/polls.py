@@ -33,11 +33,13 @@ class Polls:
             if not self._parked[box]:
                 del self._parked[box]
 
-    def wake(self, boxes: Iterable[str]) -> None:
-        """This process has just committed entries to these."""
-        for poll in self._of(boxes):
+    def wake(self, boxes: Iterable[str]) -> bool:
+        """This process has just committed entries to these. Return whether any had a poll."""
+        polls = list(self._of(boxes))
+        for poll in polls:
             poll.has_grown = True
             poll.woken.set()
+        return bool(polls)
 
     def hint(self, box: str | None) -> None:
         """Another process may have, to this box or to any. Its word can come late, when the entries are pulled."""

@@ -17,6 +17,11 @@ Record = Any  # A row whose columns are attributes: SQLAlchemy's, or one of `pre
 Scope = Collection[str] | None
 
 
+def driver_of(db: Connection) -> Any:
+    """Both drivers' connections have an `execute` that returns a cursor."""
+    return db.connection.dbapi_connection
+
+
 class Database(ABC):
     way_out: str  # What to do if it is damaged.
 

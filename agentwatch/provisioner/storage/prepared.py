@@ -13,7 +13,7 @@ from sqlalchemy import BindParameter, ColumnElement, Connection, Select, Table, 
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
 
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.database import Record, driver_of
 
 
 def given(*names: str) -> dict[str, BindParameter[Any]]:
@@ -55,8 +55,7 @@ class Prepared:
     def _execute(self, db: Connection, values: dict[str, object]) -> Any:
         sql, constants, order = self._compiled.get(db.dialect.name) or self._compile(db)
         values |= constants
-        driver: Any = db.connection.dbapi_connection
-        return driver.execute(sql, values if order is None else [values[name] for name in order])
+        return driver_of(db).execute(sql, values if order is None else [values[name] for name in order])
 
     def _compile(self, db: Connection) -> _Compiled:
         compiled = self._statement.compile(dialect=db.dialect)

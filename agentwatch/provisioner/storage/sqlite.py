@@ -11,7 +11,7 @@ from sqlalchemy import Connection, event
 
 from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError, Damaged
-from agentwatch.provisioner.storage.database import Database, Scope
+from agentwatch.provisioner.storage.database import Database, Scope, driver_of
 from agentwatch.times import SECOND
 
 
@@ -52,10 +52,10 @@ class Sqlite(Database):
             raise self._explain(error) or error from None
 
     def _begin_reading(self, db: Connection) -> None:
-        db.exec_driver_sql("BEGIN")
+        driver_of(db).execute("BEGIN")
 
     def _begin_writing(self, db: Connection, scope: Scope) -> None:
-        db.exec_driver_sql("BEGIN IMMEDIATE")
+        driver_of(db).execute("BEGIN IMMEDIATE")
 
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
         return files.explain_sqlite(error, self.path, self.way_out) if isinstance(error, sqlite3.Error) else None
