@@ -15,6 +15,22 @@ from agentwatch.wire.threads import Letter, Place
 from tests.benchmarks.fleet import KILOBYTE
 
 _SEALED_BYTES = 1900  # Of a mail of 1 KB.
+_ONE_MORE = (
+    """
+    INSERT INTO entries (box, number, tag, sender, item_id, keep_until, size, item, attached)
+    SELECT box, :number, '0', sender, lower(hex(randomblob(10))), :until, :size, zeroblob(:size), 0 FROM pairs
+    """,
+    """
+    INSERT INTO unread (machine, number, agent, id, sender, sender_key, arrived_at, may_ring_at, expires_at,
+        delivered, rung, named, is_quiet)
+    SELECT machine, :number, 'manager', lower(hex(randomblob(10))), writer || '/sol', sender, :now, :now, :until,
+        1, 0, 0, 0 FROM pairs
+    """,
+    """
+    UPDATE boxes SET last_number = :number, last_tag = '0', entries = entries + 1, bytes = bytes + :size
+    WHERE fingerprint IN (SELECT box FROM pairs)
+    """,
+)
 
 
 def fill_store(installed, count, agents):
@@ -33,31 +49,20 @@ def fill_store(installed, count, agents):
 
 
 def fill_boxes(provisioner, members, count):
-    """Unread mail, spread evenly. Each member's cursor is then at the end of its box."""
+    """Unread mail, each from the next member. Every member's cursor is then at the end of its box."""
     each, now = count // len(members), system_clock()
+    ends = [(member.name, member.keys.public.fingerprint) for member in members]
     with closing(sqlite3.connect(provisioner.file, timeout=limits.DATABASE_WAIT)) as db:
         db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
-        for number in range(1, each + 1):  # Box by box within a round, so that a box's rows lie apart as real ones do.
-            with db:
-                for member, sender in zip(members, members[1:] + members[:1], strict=True):
-                    _hold(db, member, sender, number, now)
-        with db:
-            totals = "UPDATE boxes SET last_number = ?1, last_tag = ?2, entries = ?1, bytes = ?3 WHERE fingerprint = ?4"
-            for member in members:
-                db.execute(totals, (*member.cursor, each * _SEALED_BYTES, member.keys.public.fingerprint))
+        db.execute("CREATE TEMP TABLE pairs (machine, box, writer, sender)")
+        db.executemany("INSERT INTO pairs VALUES (?, ?, ?, ?)", map(tuple.__add__, ends, ends[1:] + ends[:1]))
+        for number in range(1, each + 1):  # One to each box in turn, so that a box's rows lie apart as real ones do.
+            values = {"number": number, "now": now, "until": now + limits.HOLD, "size": _SEALED_BYTES}
+            for statement in _ONE_MORE:
+                db.execute(statement, values)
+            if number % 25 == 0:  # The provisioner's sweep needs a turn.
+                db.commit()
+        db.commit()
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def _hold(db, member, sender, number, now):
-    id, tag, key, until = secrets.token_hex(10), secrets.token_hex(8), sender.keys.public.fingerprint, now + limits.HOLD
-    db.execute(
-        "INSERT INTO entries (box, number, tag, sender, item_id, keep_until, size, item, attached)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?7, zeroblob(?7), 0)",
-        (member.keys.public.fingerprint, number, tag, key, id, until, _SEALED_BYTES),
-    )
-    db.execute(
-        "INSERT INTO unread (machine, number, id, sender, sender_key, expires_at, arrived_at, may_ring_at,"
-        " agent, delivered, rung, named, is_quiet) VALUES (?, ?, ?, ?, ?, ?, ?7, ?7, 'manager', 1, 0, 0, 0)",
-        (member.name, number, id, f"{sender.name}/sol", key, until, now),
-    )
-    member.cursor = Cursor(number, tag)
+    for member in members:
+        member.cursor = Cursor(each, "0")

@@ -140,13 +140,12 @@ def crowd(stage):
     members = fleet.registered(full, "crowd", POLLS)
     hoards.fill_boxes(full, members, 1_000_000)
     alone, crowded = Ours(stage, empty, 1), Ours(stage, full, 1)
-    crowded.exchange(1)
 
     before = full.memory()
     pollers = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(_keep_polling(members)))
     pollers.start()
     stage.ending.callback(pollers.kill)
-    time.sleep(2 * limits.LONG_POLL / 1000)  # They start over one period, and each is renewed in the next.
+    time.sleep(limits.LONG_POLL / 1000 + 5)  # They start over the length of a poll.
     trials = {(posts, ours): partial(ours.exchange, posts) for posts in (0, 1) for ours in (alone, crowded)}
     took = medians(_SAMPLES, trials, pause=_SETTLING)
     assert pollers.is_alive()
