@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import closing
@@ -16,6 +17,9 @@ from tests.support.starts import Starts  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+gc.set_threshold(100_000)  # As the console script has it.
 
 
 def pytest_addoption(parser):

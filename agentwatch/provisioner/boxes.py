@@ -41,11 +41,10 @@ _PAGE = Prepared(
 
 _NEW_ENTRY = Prepared(insert(entries))
 _NEW_SHARE = Prepared(insert(shares))
-_SET_LAST = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(given("last_number", "last_tag")))
-_ADD_TO_BOX = Prepared(
-    update(boxes)
-    .where(matching(boxes, "fingerprint"))
-    .values(entries=boxes.c.entries + bindparam("number"), bytes=boxes.c.bytes + bindparam("size"))
+_GROWN = {"entries": boxes.c.entries + bindparam("number"), "bytes": boxes.c.bytes + bindparam("size")}
+_ADD_TO_BOX = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(_GROWN))
+_APPEND_TO_BOX = Prepared(
+    update(boxes).where(matching(boxes, "fingerprint")).values(**_GROWN, **given("last_number", "last_tag"))
 )
 _ADD_TO_SHARE = Prepared(
     update(shares)
@@ -94,9 +93,10 @@ class Slot:
 
     def close(self) -> None:
         if self.added:
-            box = self.box.fingerprint
-            _SET_LAST.change(self._db, fingerprint=box, last_number=self._last.number, last_tag=self._last.tag)
-            count(self._db, box, self._sender, self.added["entries"], self.added["bytes"])
+            box, added = self.box.fingerprint, {"number": self.added["entries"], "size": self.added["bytes"]}
+            last = {"last_number": self._last.number, "last_tag": self._last.tag}
+            _APPEND_TO_BOX.change(self._db, fingerprint=box, **last, **added)
+            _add_to_share(self._db, box, self._sender, **added)
 
 
 def create(db: Connection, machine: str, keys: PublicKeys) -> None:
@@ -155,14 +155,18 @@ def sweep(db: Connection, now: int) -> bool:
 def count(db: Connection, box: str, sender: str, number: int, size: int) -> None:
     """Add to what a box holds, and to that sender's share of it."""
     _ADD_TO_BOX.change(db, fingerprint=box, number=number, size=size)
-    if not _ADD_TO_SHARE.change(db, box=box, sender=sender, number=number, size=size):
-        _NEW_SHARE.change(db, box=box, sender=sender, entries=number, bytes=size)
+    _add_to_share(db, box, sender, number, size)
 
 
 def end(db: Connection, fingerprint: str, why: str) -> None:
     db.execute(delete(entries).where(entries.c.box == fingerprint))
     db.execute(delete(shares).where(shares.c.box == fingerprint))
     db.execute(update(boxes).where(boxes.c.fingerprint == fingerprint).values(ended=why, entries=0, bytes=0))
+
+
+def _add_to_share(db: Connection, box: str, sender: str, number: int, size: int) -> None:
+    if not _ADD_TO_SHARE.change(db, box=box, sender=sender, number=number, size=size):
+        _NEW_SHARE.change(db, box=box, sender=sender, entries=number, bytes=size)
 
 
 def _after(box: Record, cursor: Cursor | None) -> dict[str, object]:

@@ -37,7 +37,7 @@ _DUE = Prepared(
             ~doorbells.c.leased_at.between(bindparam("lease_from"), bindparam("lease_to")),
         )
     )
-    .order_by(doorbells.c.due_at)
+    .order_by(doorbells.c.due_at + 0)  # For the bare column, the database would walk every doorbell in that order.
     .limit(bindparam("most"))
 )
 

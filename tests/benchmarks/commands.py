@@ -78,6 +78,7 @@ def mail(stage):
     pair = Pair(provisioner, "alpha", "beta")
     floor = (stage.python, "-I", Path(__file__).with_name("floor.py"), pair.sender.packages)
     others = {
+        "mail inbox, with nothing new": partial(pair.recipient.time, "mail", "inbox", prints="No unread mail"),
         "agent-mail send": partial(agent_mail.send, KILOBYTE),
         "agent-mail read": partial(agent_mail.read, KILOBYTE),
         "ntfy publish": partial(ntfy.publish, KILOBYTE),
@@ -88,7 +89,7 @@ def mail(stage):
     for name in _COMMANDS:
         yield compared(name, took[name], "the floor", took["floor"], at_most=0.9)
     for name in others:
-        yield shown(name, ms(took[name]), f"{took[name] / took['floor']:.2f} x the floor")
+        yield compared(name, took[name], "the floor", took["floor"])
 
 
 def text(stage):
@@ -117,6 +118,12 @@ def start(stage):
     took = medians(5 * _ROUNDS, trials)
     for name in list(trials)[1:]:
         yield compared(name, took[name], "python -I -c pass", took["python"], at_most=1.8)
+
+    def look():
+        machine.paths.store.touch()
+        return hook()
+
+    yield shown("hook, after a change to the store", ms(medians(_ROUNDS, {"": look})[""]))
 
 
 def large_store(stage):

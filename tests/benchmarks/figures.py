@@ -42,7 +42,7 @@ def shown(work, value, remark=""):
 def compared(work, ours, beside, theirs, *, at_most=None, at_least=None, unit=ms):
     ratio = ours / theirs
     goal = f"at most {at_most}" if at_most else f"at least {at_least}"
-    verdict = _verdict(goal, ratio <= at_most if at_most else ratio >= at_least)
+    verdict = _verdict(goal, ratio <= at_most if at_most else ratio >= at_least) if at_most or at_least else ""
     return shown(work, unit(ours), f"{f'{ratio:.2f} x {beside} ({unit(theirs)})':<44}{verdict}")
 
 

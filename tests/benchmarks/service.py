@@ -123,6 +123,11 @@ def posts(stage):
     (rate, slowest), (their_rate, their_slowest) = map(_summary, found.values())
     yield compared("durable posts, 32 connections", rate, "ntfy", their_rate, at_least=3, unit=per_second)
     yield compared("their p99", slowest, "ntfy", their_slowest, at_most=1)
+    (rate, slowest), (their_rate, their_slowest) = (
+        _summary([side.burst() for _ in range(_BURSTS)]) for side in (ours, theirs)
+    )
+    yield compared("the same, with no pauses", rate, "ntfy", their_rate, unit=per_second)
+    yield compared("their p99", slowest, "ntfy", their_slowest)
 
 
 def postgres(stage):

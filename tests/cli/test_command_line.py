@@ -1,6 +1,5 @@
-"""What holds for every command: usage errors, --json, --help, the allowlist, and what gets imported."""
+"""What holds for every command: usage errors, --json, --help and the allowlist."""
 
-import re
 import sys
 
 import pytest
@@ -9,17 +8,6 @@ from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
 from tests.support.shell import Shell, finish
 
-SERVER = {
-    "jinja2",
-    "prometheus_client",
-    "psycopg",
-    "alembic",
-    "sqlalchemy",
-    "starlette",
-    "uvicorn",
-    "cryptography",
-    "platformdirs",
-}
 ID = "0" * 20
 SAMPLES = {
     "DURATION": "1d",
@@ -132,23 +120,6 @@ def test_a_home_that_cannot_be_used_is_named(shell):
     (shell.home / ".local").write_text("a file")
     error = shell.error("whoami")
     assert (error["code"], str(shell.home) in error["message"]) == ("file_error", True)
-
-
-def test_a_command_imports_only_what_it_needs(provisioner, alpha):
-    def imports(*words):
-        result = alpha.spawn(*words, PYTHONPROFILEIMPORTTIME="1")
-        assert result.status == 0
-        return set(re.findall(r"\| +([\w.]+)$", result.err, re.MULTILINE))
-
-    assert {name for name in imports("--version") if name.startswith("agentwatch.")} <= {
-        "agentwatch.__main__",
-        "agentwatch.version",
-    }
-    assert not imports("--help") & {"nacl", "sqlite3", "httpx", *SERVER}
-    assert not imports("whoami") & {"httpx", "ssl", *SERVER}
-    online = imports("mail", "inbox")
-    assert (online & SERVER, "httpx" in online) == (set(), True)
-    assert not imports("provisioner", "machines", "--data", provisioner.data) & {"alembic", "httpx", "uvicorn"}
 
 
 def test_without_the_server_extra_the_provisioner_says_how_to_get_it(shell):

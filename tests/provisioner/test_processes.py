@@ -80,6 +80,13 @@ def park(pool, provisioner, host):
     return poll
 
 
+def test_late_word_of_a_post_answers_no_poll(provisioner, beta):
+    with beta.opened() as machine, ThreadPoolExecutor() as pool:
+        poll = pool.submit(beta.client().wait, machine.cursor, beta.agent, 300)
+        until(lambda: provisioner.query("SELECT pg_notify('agentwatch_boxes', ?)", beta.fingerprint) and poll.done())
+    assert poll.result() is False
+
+
 def test_a_post_to_one_wakes_a_long_poll_on_the_other(provisioner, alpha, beta, second, pool, cluster):
     poll = park(pool, provisioner, beta)
     alpha.send("beta/manager")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -90,6 +91,12 @@ class Shell:
 
     def spawn(self, *words, stdin=b"", **options):
         return finish(self.start(*words, **options), stdin)
+
+    def imports(self, *words, **options):
+        """The modules that a command loads."""
+        result = self.spawn(*words, PYTHONPROFILEIMPORTTIME="1", **options)
+        assert result.status == 0, result
+        return set(re.findall(r"\| +([\w.]+)$", result.err, re.MULTILINE))
 
     def sh(self, line):
         """A printed command, in a bare shell that has no agent and no agentwatch on its PATH."""
