@@ -1,17 +1,14 @@
 """The console script. A hook and --version are answered before anything that they do not need is imported."""
 
 import atexit
-import gc
 import os
 import sys
 
-# New objects between two collections. The imports of a command make fewer and leave no garbage, so by default
-# Python would search them a hundred times for nothing.
-_COLLECT_AFTER = 100_000
+from agentwatch import collector
 
 
 def main() -> int:
-    gc.set_threshold(_COLLECT_AFTER)
+    collector.hold_off()
     status: list[int] = []
     atexit.register(_skip_teardown, status)  # Registered first, so it runs last, and after every thread has ended.
     status.append(_run(sys.argv[1:]))

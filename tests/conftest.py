@@ -19,7 +19,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-gc.set_threshold(100_000)  # As the console script has it.
+gc.set_threshold(100_000)  # Collections would take a good part of the tests' time.
 
 
 def pytest_addoption(parser):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from agentwatch import limits
+from agentwatch import collector, limits
 from agentwatch.errors import Unreachable
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
@@ -54,13 +54,12 @@ class HttpTransport:
         httpx limits each read but not their sum, and cannot limit a name lookup. So the request runs in a
         thread, which is abandoned at the deadline.
         """
-        client = self._connected()
         pieces: queue.SimpleQueue[Response | Exception | None] = queue.SimpleQueue()
         abandoned = threading.Event()
 
         def receive() -> None:
             try:
-                for piece in self._receive(client, request, headers, most, hold):
+                for piece in self._receive(request, headers, most, hold):
                     if abandoned.is_set():
                         break
                     pieces.put(piece)
@@ -80,9 +79,8 @@ class HttpTransport:
         finally:
             abandoned.set()
 
-    def _receive(
-        self, client: "httpx.Client", request: Request, headers: Mapping[str, str], most: int, hold: int
-    ) -> Iterator[Response]:
+    def _receive(self, request: Request, headers: Mapping[str, str], most: int, hold: int) -> Iterator[Response]:
+        client = self._connected()
         import httpx
 
         timeout = httpx.Timeout((hold + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
@@ -129,6 +127,8 @@ class HttpTransport:
                 )
             except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
                 raise self._unreachable("SSL_CERT_FILE or a proxy variable cannot be used") from error
+            finally:
+                collector.resume()  # Those were the last imports.
         return self._client
 
     def _unreachable(self, cause: str) -> Unreachable:

@@ -14,6 +14,8 @@ from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.routes import Route
 
+_FEW_ENTRIES = 8
+
 
 def is_read_only(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> bool:
     """Whether `take` would have nothing to do."""
@@ -21,7 +23,10 @@ def is_read_only(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> bool:
 
 
 def scope(machine: str, ask: Ask) -> set[str]:
-    """The machines whose rows `take` may change."""
+    """The machines whose rows `take` may change.
+
+    A post is taken only from the sender that it names. So that one is in, even if a restore has outdated `machine`.
+    """
     names = {machine}
     for post in ask.posts:
         with suppress(Malformed):
@@ -39,6 +44,12 @@ def take(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> Taken:
     if not boxes.knows(db, box, ask.cursor):
         return Taken()  # These posts would overtake earlier ones that this database has lost.
     return posts.take(db, box, ask.posts, now)
+
+
+def is_answer_brief(db: Connection, keys: PublicKeys, ask: Ask) -> bool:
+    """Whether `answer` can run in the transaction of `take`: it reads little, and nothing outside that one's scope."""
+    behind = machines.box_of(db, keys).last_number - (ask.cursor.number if ask.cursor else 0)
+    return 0 <= behind <= _FEW_ENTRIES and not ask.wakes_of
 
 
 def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -> Reply:

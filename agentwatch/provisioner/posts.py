@@ -70,14 +70,15 @@ class _Desk:
             slot.close()
         for rate in self._rates.values():
             rate.close()
-        due = []
+        rings_now = False
         for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
-            due.append(bells.plan_from(self._db, agent, self._outlook.bell[agent], self._quotas, self._now))
+            due_at = bells.plan_from(self._db, agent, self._outlook.bell[agent], self._quotas, self._now)
+            rings_now |= due_at == self._now
         repeats = [id for _, id in outcomes if id and id not in self._mailed]
         found = self._outlook.of_ids(self._sender.fingerprint, repeats) | self._outlook.of(self._mailed.values())
         verdicts = tuple(verdict._replace(wake=found.get(id or "")) for verdict, id in outcomes)
-        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added), self._now in due)
+        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added), rings_now)
 
     def _take(self, post: Post) -> tuple[Verdict, str | None]:
         """The verdict, and the post's id if it is mail that is held."""

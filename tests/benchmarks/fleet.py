@@ -69,16 +69,20 @@ def registered(provisioner, prefix, count):
 async def senders(provisioner, count, doorbell):
     """Each is linked with a `peer` of its own, whose agent has a doorbell at that URL."""
     found, recipients = registered(provisioner, "from", count), registered(provisioner, "to", count)
-    with provisioner.writing() as db:
-        for recipient in recipients:
-            agent, vault = Address(recipient.name, "manager"), Vault(provisioner.data / "vault.key")
-            doorbells.put(db, vault, agent, doorbells.Typed(doorbell), _operator())
+    give_doorbells(provisioner, recipients, doorbell)
     for sender, recipient in zip(found, recipients, strict=True):
         offer = await sender.offer_to(recipient)
         await recipient.exchange(seal(recipient.statement(sender, offer, system_clock()), recipient.keys))
         await sender.exchange()
         hang_up([sender, recipient])
     return found
+
+
+def give_doorbells(provisioner, members, url):
+    vault = Vault(provisioner.data / "vault.key")
+    with provisioner.writing() as db:
+        for member in members:
+            doorbells.put(db, vault, Address(member.name, "manager"), doorbells.Typed(url), _operator())
 
 
 def hang_up(members):

@@ -20,6 +20,7 @@ from tests.support.servers import Answer, Server
 from tests.support.shell import until
 
 POLLS = 5000
+_ITEMS = 1_000_000
 _CONNECTIONS = 32
 _BURST = 30  # Posts on each connection in one round.
 _BURSTS = 9
@@ -143,7 +144,8 @@ def postgres(stage):
 def crowd(stage):
     empty, full = Provisioner(stage, "empty"), Provisioner(stage, "full")
     members = fleet.registered(full, "crowd", POLLS)
-    hoards.fill_boxes(full, members, 1_000_000)
+    fleet.give_doorbells(full, members, stage.ending.enter_context(Doorbell()).url)
+    hoards.fill_boxes(full, members, _ITEMS)
     alone, crowded = Ours(stage, empty, 1), Ours(stage, full, 1)
 
     before = full.memory()
@@ -161,7 +163,7 @@ def crowd(stage):
     cpu = full.cpu_seconds()
     time.sleep(10)
     yield shown("renewing the polls takes, of one core", f"{(full.cpu_seconds() - cpu) * 10:.0f} %")
-    yield shown("disk for each item", f"{full.file.stat().st_size / 1e9:.1f} kB")
+    yield shown("disk for each entry of a box", f"{full.file.stat().st_size / _ITEMS / 1000:.1f} kB")
 
 
 async def _keep_polling(members):

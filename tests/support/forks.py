@@ -59,7 +59,7 @@ class Fork:
 def settle_in(env):
     """What a new fork does first."""
     gc.freeze()  # Or the first collection would copy every page that the fork shares.
-    gc.set_threshold(100_000)  # As the console script has it.
+    gc.set_threshold(100_000)  # Collections would take a good part of the tests' time.
     os.environ.clear()
     os.environ.update(env)
     if sys.platform == "linux":  # Some systems let only a parent trace a process.

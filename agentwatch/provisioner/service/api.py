@@ -92,20 +92,22 @@ class Api:
         keys, fields = await self._signed(request)
         ask = Ask.from_json(fields)
 
-        def only_answer(db: Connection) -> Reply | None:
-            now = self._clock()
-            return exchange.answer(db, keys, ask, Taken(), now) if exchange.is_read_only(db, keys, ask, now) else None
+        def answer(db: Connection, taken: Taken) -> Reply:
+            return exchange.answer(db, keys, ask, taken, self._clock())
 
-        def take_and_answer(db: Connection) -> tuple[Taken, Reply]:
+        def only_answer(db: Connection) -> Reply | None:
+            return answer(db, Taken()) if exchange.is_read_only(db, keys, ask, self._clock()) else None
+
+        def take(db: Connection) -> tuple[Taken, Reply | None]:
             taken = exchange.take(db, keys, ask, self._clock())
             self._writer.database.announce(db, taken.touched)
-            return taken, exchange.answer(db, keys, ask, taken, self._clock())
+            return taken, answer(db, taken) if exchange.is_answer_brief(db, keys, ask) else None
 
         if not ask.posts and (reply := await self._writer.read(only_answer)):
             return reply.to_json()
         machine = self._machines.get(keys) or await self._machine_of(keys)
         try:
-            taken, reply = await self._writer.write(take_and_answer, exchange.scope(machine, ask))
+            taken, reply = await self._writer.write(take, exchange.scope(machine, ask))
         except errors.AgentwatchError:
             self._machines.pop(keys, None)
             raise
@@ -113,7 +115,7 @@ class Api:
             await asyncio.sleep(0)  # The recipient's answer goes first, since more hangs on it.
         if taken.rings_now:
             self._ringer.nudge()
-        return reply.to_json()
+        return (reply or await self._writer.read(partial(answer, taken=taken))).to_json()
 
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)

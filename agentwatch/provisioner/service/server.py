@@ -10,7 +10,7 @@ from typing import NamedTuple
 import uvicorn
 from starlette.applications import Starlette
 
-from agentwatch import limits, logs
+from agentwatch import collector, limits, logs
 from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.caller import Caller
 from agentwatch.provisioner.dashboard.site import Dashboard
@@ -51,6 +51,7 @@ def serve(options: Options, listener: socket.socket) -> None:
         service = _Service(Parts(Writer(database), vault, shelf, Caller(vault, options.clock), options.clock), options)
         for stop in STOP_SIGNALS:  # uvicorn raises the signal again once it has stopped cleanly.
             signal.signal(stop, service.handle_exit)
+        collector.resume()
         service.run([listener])
 
 

@@ -3,13 +3,14 @@
 import asyncio
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 from starlette.background import BackgroundTasks
 from starlette.types import Receive
 
+from agentwatch import logs
 from agentwatch.errors import AgentwatchError
 from agentwatch.provisioner import boxes, machines, presence
 from agentwatch.provisioner.parts import Parts
@@ -39,10 +40,12 @@ async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, after
     listener = Address(machine, wanted.agent), secrets.token_hex(8)
 
     async def stop_listening() -> None:
-        with suppress(AgentwatchError):  # The row runs out by itself.
+        try:
             await writer.write(
                 lambda db: presence.stop_listening(db, *listener, clock(), hung_up=poll.hung_up), {machine}
             )
+        except AgentwatchError as error:  # The answer has gone, and the row runs out by itself.
+            logs.failure("stop_listening", error)
 
     with _ended_in_time(poll, wanted.patience, receive):
         await writer.write(lambda db: presence.start_listening(db, *listener, clock() + wanted.patience), {machine})

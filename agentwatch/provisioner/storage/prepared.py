@@ -32,6 +32,8 @@ class _Compiled(NamedTuple):
 
 
 class Prepared:
+    """Each run gives a value for every `bindparam`, by its name. For a plain `insert`, that is every column."""
+
     def __init__(self, statement: Select[Any] | UpdateBase) -> None:
         self._statement = statement
         self._compiled: dict[str, _Compiled] = {}  # By dialect.
