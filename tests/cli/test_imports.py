@@ -19,7 +19,7 @@ def test_a_command_imports_only_what_it_needs(provisioner, alpha, beta):
     assert not alpha.imports("--help") & {"nacl", "sqlite3", *NETWORK, *NEEDLESS, *UPDATER, *SERVER}
     assert not alpha.imports("whoami") & {*NETWORK, *NEEDLESS, *UPDATER, *SERVER}
     for host, *words in ((alpha, "send", beta.address, "--text=hi"), (beta, "inbox"), (beta, "get")):
-        heavy = {*UPDATER, *SERVER, "httpx", "subprocess", "agentwatch.gateway"}
+        heavy = {*UPDATER, *SERVER, "httpx", "agentwatch.processes", "agentwatch.gateway"}
         assert host.imports("mail", *words) & heavy == {"httpx"}
     assert not alpha.imports("provisioner", "machines", "--data", provisioner.data) & {"alembic", "httpx", "uvicorn"}
 
