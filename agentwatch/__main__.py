@@ -39,7 +39,7 @@ def _run(words: list[str]) -> int:
 
 
 def _skip_teardown(status: list[int]) -> None:
-    """Freeing each object in turn would add a tenth to a command's time. All output is flushed as it is written."""
+    """Freeing each object in turn takes time and serves nobody. All output is flushed as it is written."""
     if status:  # Or an exception is on its way out, and Python knows the status.
         os._exit(status[0])
 

@@ -170,9 +170,10 @@ def outlook(me: Assistant, mail: Record) -> str | None:
 
 
 def status(me: Assistant, mail: Record) -> Status:
-    is_on_its_way = mail.state in (HELD, DELIVERED)
-    outlook = Outlook(me.db, settings.quotas(me.db), me.now)
-    wake = outlook.of_ids(me.keys.public.fingerprint, [mail.id]).get(mail.id) if is_on_its_way else None
+    wake = None
+    if mail.state in (HELD, DELIVERED):
+        wakes = Outlook(me.db, settings.quotas(me.db), me.now).of_ids(me.keys.public.fingerprint, [mail.id])
+        wake = wakes.get(mail.id)
     return Status(
         id=mail.id,
         to=mail.recipient,

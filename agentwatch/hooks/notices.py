@@ -13,6 +13,7 @@ from agentwatch.wire.names import ADDRESS
 
 # Spelled as in its index.
 _UNREAD = "FROM messages WHERE folder = 'in' AND state = 'delivered' AND NOT announced"
+_MOST_CHECKED = 50  # Unread mails whose marks one hook looks for, on behalf of the next.
 _BUSY_SECONDS = 0.2  # For a commit to end.
 _MARK_SECONDS = 60  # A newer mark may be for mail that came after this hook's look.
 
@@ -40,8 +41,8 @@ def untold(home: Home, agent: str) -> str | None:
 
 def are_all_told(home: Home) -> bool:
     """Of any agent's mail. With more of it unread than is quick to check, the answer is no."""
-    rows = _rows(home, f"SELECT agent, id {_UNREAD} LIMIT ?", limits.ROWS)
-    return len(rows) < limits.ROWS and all((home.told / agent / id).exists() for agent, id in rows)
+    rows = _rows(home, f"SELECT agent, id {_UNREAD} LIMIT ?", _MOST_CHECKED)
+    return len(rows) < _MOST_CHECKED and all((home.told / agent / id).exists() for agent, id in rows)
 
 
 def _unread(home: Home, agent: str) -> dict[str, str]:

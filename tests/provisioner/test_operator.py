@@ -1,6 +1,7 @@
 import asyncio
 import os
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from agentwatch.provisioner import settings
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer
-from tests.support.shell import Shell
+from tests.support.shell import PATIENCE, Shell
 from tests.support.world import query
 
 
@@ -147,6 +148,23 @@ def test_another_programs_database_is_left_alone(tmp_path, cluster):
     cluster.query(url, "CREATE TABLE alembic_version (version_num text)")
     assert Shell(tmp_path).error("provisioner", "machines", "--database", url, status=65)["code"] == "damaged_file"
     assert cluster.query(url, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == [(1,)]
+
+
+def test_a_job_that_is_cancelled_while_it_waits_is_not_run(database):
+    started, release = threading.Event(), threading.Event()
+
+    async def cancel_behind_another():
+        writer = Writer(database)
+        first = asyncio.ensure_future(writer.write(lambda db: (started.set(), release.wait(PATIENCE))))
+        await asyncio.to_thread(started.wait, PATIENCE)
+        second = asyncio.ensure_future(writer.write(lambda db: settings.put(db, "cancelled", "written")))
+        await asyncio.sleep(0)
+        second.cancel()
+        release.set()
+        await first
+        return await writer.write(lambda db: settings.get(db, "cancelled"))
+
+    assert asyncio.run(cancel_behind_another()) is None
 
 
 def test_a_job_that_fails_takes_no_other_with_it(database):

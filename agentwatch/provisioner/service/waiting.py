@@ -27,14 +27,16 @@ class Wanted(NamedTuple):
     agent: str
     patience: int
 
-    def is_due(self, db: Connection) -> bool:
-        return boxes.has_news(db, machines.box_of(db, self.keys), self.cursor)
+    def look(self, db: Connection) -> tuple[str, bool]:
+        """The key's machine, and whether an exchange is due."""
+        box = machines.box_of(db, self.keys)
+        return box.machine, boxes.has_news(db, box, self.cursor)
 
 
 async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, afterwards: BackgroundTasks) -> bool:
     """Return whether an exchange is due. That the agent no longer listens is written `afterwards`."""
     writer, clock = parts.writer, parts.clock
-    machine, is_due = await writer.read(lambda db: (machines.box_of(db, wanted.keys).machine, wanted.is_due(db)))
+    machine, is_due = await writer.read(wanted.look)
     if is_due and wanted.agent != GATEWAY:  # A gateway that is never without news must still count as awake.
         return True
     listener = Address(machine, wanted.agent), secrets.token_hex(8)
@@ -50,10 +52,11 @@ async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, after
     with _ended_in_time(poll, wanted.patience, receive):
         await writer.write(lambda db: presence.start_listening(db, *listener, clock() + wanted.patience), {machine})
         afterwards.add_task(stop_listening)
-        while not (is_due or poll.is_over):
+        while not (is_due or poll.has_grown or poll.is_over):
             await poll.woken.wait()
             poll.woken.clear()
-            is_due = poll.has_grown or await writer.read(wanted.is_due)
+            if not poll.has_grown:
+                _, is_due = await writer.read(wanted.look)
     return is_due or poll.has_grown
 
 

@@ -1,12 +1,13 @@
 """Statements that nearly every request runs: built and compiled once, then handed straight to the driver.
 
-SQLAlchemy takes some twenty times as long to build and run a statement as SQLite takes to answer it. This way has no
+SQLAlchemy takes many times as long to build and run a statement as SQLite takes to answer it. This way has no
 lists for IN, and SQLite's booleans come back as 0 and 1. So all that is not on a request's usual path stays with
 `db.execute`.
 """
 
 from collections import namedtuple
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, ColumnElement, Connection, Select, Table, and_, bindparam
@@ -37,8 +38,6 @@ class Prepared:
     def __init__(self, statement: Select[Any] | UpdateBase) -> None:
         self._statement = statement
         self._compiled: dict[str, _Compiled] = {}  # By dialect.
-        names = statement.selected_columns.keys() if isinstance(statement, Select) else ()
-        self._record = namedtuple("Record", names, rename=True)  # type: ignore[misc]
 
     def rows(self, db: Connection, **values: object) -> list[Record]:
         return [self._record(*row) for row in self._execute(db, values).fetchall()]
@@ -53,6 +52,11 @@ class Prepared:
     def change(self, db: Connection, **values: object) -> int:
         """Return how many rows changed."""
         return int(self._execute(db, values).rowcount)
+
+    @cached_property
+    def _record(self) -> Any:
+        assert isinstance(self._statement, Select)
+        return namedtuple("Record", self._statement.selected_columns.keys(), rename=True)
 
     def _execute(self, db: Connection, values: dict[str, object]) -> Any:
         sql, constants, order = self._compiled.get(db.dialect.name) or self._compile(db)

@@ -57,6 +57,8 @@ class Writer:
             jobs = [self._jobs.get()]
             while len(jobs) < _MOST_JOBS and not self._jobs.empty():
                 jobs.append(self._jobs.get())
+            if not (jobs := [job for job in jobs if not job.result.cancelled()]):
+                continue
             outcomes = self._commit(jobs)
             with suppress(RuntimeError):  # The loop has ended.
                 jobs[0].result.get_loop().call_soon_threadsafe(_hand_back, jobs, outcomes)  # One waking for all.
