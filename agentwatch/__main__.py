@@ -4,10 +4,16 @@ import atexit
 import os
 import sys
 
-from agentwatch import collector
-
 
 def main() -> int:
+    if sys.argv[1:] == ["--version"]:
+        from agentwatch.version import VERSION
+
+        sys.stdout.write(f"agentwatch {VERSION}\n")
+        return 0
+
+    from agentwatch import collector
+
     collector.hold_off()
     status: list[int] = []
     atexit.register(_skip_teardown, status)  # Registered first, so it runs last, and after every thread has ended.
@@ -16,13 +22,6 @@ def main() -> int:
 
 
 def _run(words: list[str]) -> int:
-    if words == ["--version"]:
-        from agentwatch.version import VERSION
-
-        sys.stdout.write(f"agentwatch {VERSION}\n")
-        sys.stdout.flush()
-        return 0
-
     if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
         from agentwatch.hooks import calm
 

@@ -1,5 +1,6 @@
 """What holds for every command: usage errors, --json, --help and the allowlist."""
 
+import os
 import sys
 
 import pytest
@@ -126,6 +127,13 @@ def test_without_the_server_extra_the_provisioner_says_how_to_get_it(shell):
     script = "import sys; sys.modules['sqlalchemy'] = None; from agentwatch.__main__ import main; sys.exit(main())"
     result = finish(shell.launch([sys.executable, "-c", script, "provisioner", "machines"]))
     assert (result.status, ".[server]" in result.err) == (1, True)
+
+
+def test_version_into_a_closed_pipe_is_no_traceback(shell):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as closed:
+        assert "Traceback" not in finish(shell.start("--version", stdout=closed)).err
 
 
 def test_version(shell):

@@ -15,7 +15,7 @@ NEEDLESS = {"dataclasses", "inspect", "logging"}  # To us, that is. httpx has th
 
 def test_a_command_imports_only_what_it_needs(provisioner, alpha, beta):
     ours = {name for name in alpha.imports("--version") if name.startswith("agentwatch.")}
-    assert ours == {"agentwatch.__main__", "agentwatch.collector", "agentwatch.version"}
+    assert ours == {"agentwatch.__main__", "agentwatch.version"}
     assert not alpha.imports("--help") & {"nacl", "sqlite3", *NETWORK, *NEEDLESS, *UPDATER, *SERVER}
     assert not alpha.imports("whoami") & {*NETWORK, *NEEDLESS, *UPDATER, *SERVER}
     for host, *words in ((alpha, "send", beta.address, "--text=hi"), (beta, "inbox"), (beta, "get")):
