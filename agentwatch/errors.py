@@ -366,7 +366,7 @@ class BoxFull(AgentwatchError, code="box_full"):
 
 
 class KeyConflict(AgentwatchError, code="key_conflict"):
-    """The --key was used before for a different message."""
+    """The --key was used before for a different message; or it is the id of a mail that has its answer already."""
 
     hint = "Repeat the first send exactly, or use a new key."
 
@@ -381,7 +381,7 @@ class LoopGuard(AgentwatchError, code="loop_guard"):
 
 
 class SecretInText(AgentwatchError, code="secret_in_text"):
-    """The text holds a private key or a well-known form of token, or an attachment holds a key of agentwatch."""
+    """A text or an attachment holds a private key or a well-known form of token."""
 
     hint = "Take it out. If it is no secret, or the operator wants it sent, add --allow-secret."
 
@@ -401,7 +401,7 @@ class NotSent(AgentwatchError, code="not_sent"):
 class AttachmentFailed(AgentwatchError, code="attachment_failed"):
     """An attachment has expired, is not at the provisioner, or is not what its mail signed."""
 
-    hint = "Attachments are kept for 7 days. Ask its sender to send it again."
+    hint = "Ask its sender to send it again."
 
 
 class Refused(AgentwatchError, code="refused"):

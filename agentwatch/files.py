@@ -80,9 +80,11 @@ def read_state(path: Path) -> str:
 
 def decode(data: bytes) -> str:
     """UTF-8, or UTF-16 after a byte order mark. The mark is dropped and line ends are kept."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    return data.decode("utf-8").removeprefix("\ufeff")  # Unlike utf-8-sig, this reports true offsets.
+    return data.decode(encoding_of(data)).removeprefix("\ufeff")  # Unlike utf-8-sig, this reports true offsets.
+
+
+def encoding_of(start: bytes) -> str:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
 
 
 def explain(error: OSError, path: Path | None = None) -> AgentwatchError:

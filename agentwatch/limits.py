@@ -15,6 +15,7 @@ TEXTLESS_BYTES = ROUTE_BYTES + 4 * KIB  # An item that has no text. Some of thes
 RECEIPT_IDS = 500  # A backlog of 10,000 is confirmed in 20 items.
 PARTICIPANTS = 32  # Each message costs one copy for each participant.
 HOLD = 7 * DAY  # A machine may stay frozen for a week and miss nothing.
+LONG_HOLD = 30 * DAY  # For receipts and attachments that wait for a party that is frozen for longer.
 CLOCK_SKEW = 5 * MINUTE  # How far two clocks may differ before one of them counts as wrong.
 
 # Attachments
@@ -23,6 +24,11 @@ ATTACHMENTS = 20  # In one mail. Their keys and names fit an item's header.
 CHUNK_BYTES = 512 * KIB  # One request, and all of a file that is in memory. It is part of the format.
 FILE_NAME_BYTES = 200  # File systems allow 255, and a taken name gets a number.
 UPLOAD_LIFE = DAY  # For an upload whose mail has not come, as when its machine froze.
+SAVE_GRACE = 3 * DAY  # To save the attachments of a mail that was read late. It spans a weekend.
+
+# Questions. Both count from the first read.
+QUESTION_REMINDERS = (15 * MINUTE, HOUR)  # The run may have died, or the chat that it told may have missed that.
+ANSWER_WAIT = 2 * HOUR  # Then the sender is told. The run of the last reminder has had an hour.
 
 # Exchanges
 BATCH_ITEMS = 500  # Items in one request or reply: bounds a transaction on either side.
@@ -39,6 +45,9 @@ RETRY_PAUSES = (SECOND // 10, 4 * SECOND // 10)  # Enough for a dropped connecti
 RETRY_WINDOW = 2 * SECOND  # A request that took longer to fail is not tried again.
 REQUEST_DEADLINE = 20 * SECOND  # One request in all, however steadily its bytes drip.
 SYNC_DEADLINE = 45 * SECOND  # A run of exchanges in all: ends well inside another command's LOCK_WAIT.
+OUTAGE_WAIT = 20 * SECOND  # The first send of an outage outlasts a restart: its VM may freeze when the run ends.
+OUTAGE_PAUSE = SECOND // 2  # Between its tries.
+TWIN_WINDOW = 10 * MINUTE  # In which a send that was killed and is typed again counts as the same.
 LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.
 MAIL_WAIT = 10 * MINUTE  # `wait mail` by default.
 REPLY_WAIT = MINUTE  # `mail ask` by default: inside a shell tool's limit.
@@ -124,6 +133,7 @@ IDLE_CONNECTION = 75 * SECOND  # Longer than a proxy's, so that the proxy is the
 SMALL_BODY = 64 * KIB  # Any form, and all that is read before a signature is checked.
 LARGE_BODIES = 4  # Exchanges at once for one key. A machine's lock allows it one, and it may have copies.
 UPLOADS_AT_ONCE = 20  # For one key. They take no lock, so each of its agents may have one.
+PULL_LAG = 100  # Entries by which the record of a machine's cursor may lag, so that few exchanges write it.
 CLIENTS = 50_000  # Addresses that are counted apart in one minute. The rest share one count.
 STOP_GRACE = 5 * SECOND  # For work in hand when a process is told to stop.
 DATABASE_READERS = 6  # Threads in one process, each with a connection.

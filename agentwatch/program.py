@@ -24,3 +24,8 @@ def command_line(*words: object, agent: str | None = None) -> str:
     """A command of this program that runs as it stands in any shell, whatever its PATH and its agent."""
     line = shlex.join([*invocation(), *map(str, words)])
     return f"AGENTWATCH_AGENT={agent} {line}" if agent else line
+
+
+def elsewhere(*words: object) -> str:
+    """The same for another machine, which is taken to be installed as this one is."""
+    return f"~/{LAUNCHER} {shlex.join(map(str, words))}" if is_installed() else command_line(*words)

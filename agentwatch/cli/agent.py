@@ -1,6 +1,7 @@
 """`agent register`, `list`, `remove` and `messaging`."""
 
 from agentwatch.cli.console import counted, row
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.errors import Usage
 from agentwatch.machine import reading
@@ -33,10 +34,12 @@ def listing(run: Run) -> None:
     records, lines = [], []
     for name, at in sorted(agents.last_active.items()):
         ids = [id for id, conversation in agents.conversations.items() if conversation.agent == name]
-        conversations = [{"id": id, "this_shell": id == shell} for id in ids]
+        in_use = agents.chat_in_use(name)
+        conversations = [{"id": id, "this_shell": id == shell, "in_use": id == in_use} for id in ids]
         records.append({"name": name, "last_active": at and rfc3339(at), "conversations": conversations})
-        lines += [row(name, id, id == shell and "this shell") for id in ids] or [row(name, "no conversation id")]
-    run.console.show({"agents": records}, lines or ["No agents. Run: agentwatch agent register --name NAME"])
+        rows = [row(name, id, id == in_use and len(ids) > 1 and "in use", id == shell and "this shell") for id in ids]
+        lines += rows or [row(name, "no conversation id")]
+    run.console.show({"agents": records}, lines or [runnable("No agents. Run: agentwatch agent register --name NAME")])
 
 
 def remove(run: Run) -> None:

@@ -16,8 +16,9 @@ from agentwatch.wire.encoding import Json
 def history(run: Run) -> None:
     with run.visit() as machine:
         page = archive.history(machine.store, which := filters.chosen(run, machine), run.args.limit)
+        records = envelopes.records(machine, page.messages)
     lines = [envelopes.line(message, envelopes.state(message)) for message in page.messages]
-    _show(run, page, which, list(map(envelopes.to_json, page.messages)), lines or ["No mail."])
+    _show(run, page, which, records, lines or ["No mail."])
 
 
 def search(run: Run) -> None:
@@ -27,7 +28,8 @@ def search(run: Run) -> None:
     with run.visit() as machine:
         page = searching.search(machine, words, which := filters.chosen(run, machine), run.args.limit)
         found = {m: searching.excerpt(messages.text_of(machine.store, m), words) for m in page.messages}
-    records = [envelopes.to_json(message) | {"excerpt": excerpt} for message, excerpt in found.items()]
+        listed = zip(envelopes.records(machine, found), found.values(), strict=True)
+    records = [envelope | {"excerpt": excerpt} for envelope, excerpt in listed]
     lines = [line for m, excerpt in found.items() for line in (envelopes.line(m, envelopes.state(m)), f"| {excerpt}")]
     _show(
         run,
@@ -57,11 +59,13 @@ def export(run: Run) -> None:
 def prune(run: Run) -> None:
     is_dry_run = run.args.dry_run
     with run.visit() as machine:
+        if not run.knows_the_time:
+            run.require_provisioner("Nothing was deleted: ages count only on a clock that it has confirmed.")
         before = max(0, machine.clock() - run.args.older_than)
         pruned = archive.prune(machine, filters.chosen(run, machine).agent, before, is_dry_run=is_dry_run)
     verb = "Would delete" if is_dry_run else "Deleted"
     line = f"{verb} {counted(pruned.deleted, 'message')} from before {rfc3339(before)}."
-    kept = f" Kept {pruned.kept} as old, but unread or still on the way." if pruned.kept else ""
+    kept = f" Kept {pruned.kept} as old, but unread, on the way or waiting for an answer." if pruned.kept else ""
     run.console.show(pruned._asdict() | {"dry_run": is_dry_run}, [line + kept])
 
 
@@ -71,10 +75,9 @@ def _batches(run: Run, which: Filter) -> Iterator[list[Json]]:
     while True:
         batch: list[Json] = []
         with run.revisit() as machine:
-            room = limits.BATCH_BYTES
-            for message in archive.batch(machine.store, which, last, limits.BATCH_ITEMS):
-                text = messages.text_of(machine.store, message)
-                batch.append(envelopes.to_json(message) | {"agent": message.agent, "text": text})
+            room, found = limits.BATCH_BYTES, archive.batch(machine.store, which, last, limits.BATCH_ITEMS)
+            for message, envelope in zip(found, envelopes.records(machine, found), strict=True):
+                batch.append(envelope | {"agent": message.agent, "text": messages.text_of(machine.store, message)})
                 last, room = message.seq, room - message.size
                 if room <= 0:
                     break

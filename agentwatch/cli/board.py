@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from agentwatch import errors, limits
 from agentwatch.cli import calling, inputs, transcript
 from agentwatch.cli.console import row, with_rest
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.gateway.boards.registry import Boards
 from agentwatch.wire.calls import BD, PROJECTS, Call
@@ -28,12 +29,11 @@ def projects(run: Run) -> None:
 
 
 def bd(run: Run) -> None:
-    (name, project), words = run.args.machine_project, run.args.arg
-    if run.console.as_json:
-        words.insert(words.index("--") if "--" in words else len(words), "--json")
-    result = calling.one(
-        run, name, Call(BD, project, words=tuple(inputs.argument(word, "An argument") for word in words))
-    )
+    (name, project), typed = run.args.machine_project, run.args.arg
+    flags, rest = (typed[: typed.index("--")], typed[typed.index("--") :]) if "--" in typed else (typed, [])
+    words = [*(flag for flag in flags if flag != "--allow-secret"), *["--json"] * run.console.as_json, *rest]
+    call = Call(BD, project, words=tuple(inputs.argument(word, "An argument") for word in words))
+    result = calling.one(run, name, call, allow_secret="--allow-secret" in flags)
     output, is_cut = result.text("output"), result.flag("cut")
     try:
         parsed = None if is_cut or not run.console.as_json else json.loads(output)
@@ -113,13 +113,14 @@ def _own_projects(run: Run) -> None:
         boards, name = list(Boards(run.home.boards)), machine.name
     records = [{"name": board.name, "user": board.user, "directory": board.directory} for board in boards]
     lines = [row(*record.values()) for record in records]
-    none = "No boards. To offer one: agentwatch board add PROJECT DIR"
+    none = runnable("No boards. To offer one: agentwatch board add PROJECT DIR")
     run.console.show({"machine": name, "projects": records}, lines or [none])
 
 
 def _call(run: Run, operation: str, task: str = "", text: str = "", limit: int = limits.ROWS) -> Fields:
     name, project = run.args.at
-    return calling.one(run, name, Call(operation, project, task, limit=min(limit, limits.BOARD_ROWS), text=text))
+    call = Call(operation, project, task, limit=min(limit, limits.BOARD_ROWS), text=text)
+    return calling.one(run, name, call, allow_secret=bool(text) and run.args.allow_secret)
 
 
 def _change(run: Run, operation: str, news: str, task: str = "", text: str = "") -> None:

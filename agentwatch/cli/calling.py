@@ -9,19 +9,23 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.polling import Poller
 from agentwatch.times import SECOND
+from agentwatch.wire import guards
 from agentwatch.wire.calls import Call, read_result
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.items import Draft
 from agentwatch.wire.links import Link
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import CALL
 
 Outcome = Fields | errors.AgentwatchError
 
 
-def one(run: Run, name: str, call: Call) -> Fields:
+def one(run: Run, name: str, call: Call, *, allow_secret: bool = False) -> Fields:
     call.check()
     with run.visit() as machine:
+        if not allow_secret:
+            guards.refuse_secret(" ".join((*call.words, call.text)), machine.keys)
         if name == machine.name:
             raise errors.Usage(f"{name} is this machine.", "For a board of its own, run bd in the project's folder.")
         run.sync(machine)
@@ -63,7 +67,7 @@ class Waiting:
         run, poller = self._run, Poller(self._patience)
         try:
             while self._open:
-                poller.wait(self._client, self._cursor)
+                poller.wait(self._client, self._cursor, Listener())
                 with run.visit() as machine:
                     self._exchange(machine)
         except errors.AgentwatchError as error:  # The calls are out, whatever went wrong here.

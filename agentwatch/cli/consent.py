@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from agentwatch import errors
 from agentwatch.cli import inputs, link
 from agentwatch.cli.console import row, with_rest
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.gateway.users import Users
 from agentwatch.machine import asking, linking
@@ -45,7 +46,7 @@ def listing(run: Run) -> None:
     more = len(requests[limit:] + offers[limit:])
     record = {"requests": asked, "offers": offered, "more": more, "synced": run.synced}
     run.console.show(
-        record, with_rest(lines, more) or [f"Nothing waits for {user}. agentwatch link list shows the links."]
+        record, with_rest(lines, more) or [runnable(f"Nothing waits for {user}. agentwatch link list shows the links.")]
     )
 
 

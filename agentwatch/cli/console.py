@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from agentwatch.cli.hints import runnable
 from agentwatch.errors import AgentwatchError, OutputFailed
 from agentwatch.limits import MIB
 
@@ -44,12 +45,19 @@ def json_line(record: Mapping[str, object]) -> str:
 class Console:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        self.has_delivered = False  # Whether the system has taken the command's result.
         self._has_shown = False
         self._notes: list[str] = []
 
-    def show(self, record: Mapping[str, object], lines: Iterable[str]) -> None:
-        """The command's one result. When this returns, the system has taken every byte."""
+    def show(self, record: Mapping[str, object], lines: Iterable[str], failure: AgentwatchError | None = None) -> None:
+        """The command's one result. When this returns, the system has taken every byte.
+
+        The caller raises the `failure` afterwards.
+        """
+        if failure:
+            record = {**record, "error": failure.to_json() | {"hint": runnable(failure.hint)}}
         self.raw(json_line(record) + "\n" if self.as_json else _text(lines))
+        self.has_delivered = True
 
     def raw(self, text: str) -> None:
         self._has_shown = True
@@ -86,7 +94,7 @@ class Console:
 
     def note(self, text: str) -> None:
         """Kept until `flush_notes`: stderr can block, and the machine's lock may be held now."""
-        self._notes.append(text)
+        self._notes.append(runnable(text))
 
     def take_notes(self) -> list[str]:
         notes, self._notes = list(dict.fromkeys(self._notes)), []
@@ -99,8 +107,8 @@ class Console:
         self.flush_notes()
         if self.as_json and not self._has_shown:
             with suppress(OutputFailed):
-                return self.show({"error": error.to_json()}, ())
-        return self._to_stderr((error.message, error.hint))
+                return self.show({}, (), error)
+        return self._to_stderr((error.message, runnable(error.hint)))
 
     def _to_stderr(self, lines: Iterable[str]) -> None:
         with suppress(OSError):

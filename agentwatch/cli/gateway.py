@@ -92,5 +92,5 @@ def _show(call: Call, home: Home, found: control.Health) -> None:
     if not found.problems:
         return call.console.show(record, [line])
     failure = errors.GatewayDown(f"The gateway runs, but: {' '.join(found.problems)}", "It keeps trying by itself.")
-    call.console.show(record | {"error": failure.to_json()}, [line])
+    call.console.show(record, [line], failure)
     raise failure

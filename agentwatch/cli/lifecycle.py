@@ -21,12 +21,14 @@ from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.transport import Connect, HttpTransport
 from agentwatch.times import Clock
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import RECEIPT
+from agentwatch.wire.routes import NOTICE, RECEIPT
 
 NAME_THE_AGENT = (
     "Name the agent: run agentwatch agent register --name NAME once in this agent's shell "
@@ -47,6 +49,7 @@ class Run(Call):
         self.findings = exchange.Findings()
         self.outage: str | None = None  # Why the last exchange failed.
         self._outage_is_told = False
+        self._is_revoked = False
         self._exchanges = 0
         self.connection = Connection(self.connect)
         self._lock: lock.Lock | None = None
@@ -70,6 +73,11 @@ class Run(Call):
     @property
     def synced(self) -> bool:
         return self.outage is None
+
+    @property
+    def knows_the_time(self) -> bool:
+        """Whether the provisioner has confirmed the clock. It does that before it turns a revoked key away."""
+        return self.synced or self._is_revoked
 
     @property
     def is_diskless(self) -> bool:
@@ -146,6 +154,16 @@ class Run(Call):
                 self.sync(machine)
         return any(ended)
 
+    def outlast_outage(self, patience: Patience) -> bool:
+        """Outside a visit: wait until the provisioner answers again. Return whether it did in time."""
+        while self._client and not (patience.is_over or self._is_revoked):
+            patience.sleep(limits.OUTAGE_PAUSE)
+            with suppress(errors.AgentwatchError):
+                self._client.wait(None, Listener(), 0)
+                self.outage, self._exchanges = None, max(1, self._exchanges)
+                return True
+        return False
+
     def report_queued(self, what: str, reason: str | None, result: tuple[Json, list[str]] | None = None) -> None:
         """Say why something stays in the outbox. Where that dies with the run, fail, after showing any `result`."""
         why = f"{self.outage} {what}." if self.outage else f"{what}: {reason}." if reason else f"{what}."
@@ -155,7 +173,7 @@ class Run(Call):
         if self.is_diskless:
             failure = errors.NotSent(f"{why} This machine has no disk, so its outbox ends with this run.")
             if result:
-                self.console.show(result[0] | {"error": failure.to_json()}, result[1])
+                self.console.show(*result, failure)
             raise failure
         by_hand = "Nothing sends it until another agentwatch command runs; agentwatch mail outbox --flush keeps trying."
         self.console.note(f"{why} {'The gateway sends it as soon as it can.' if self.has_gateway else by_hand}")
@@ -171,14 +189,14 @@ class Run(Call):
             self._outage_is_told = True
             self.console.note(f"{self.outage} {consequence}")
 
-    def require_provisioner(self) -> None:
+    def require_provisioner(self, consequence: str = "") -> None:
         if self.outage:
             self._outage_is_told = True
-            raise errors.Unreachable(self.outage)
+            raise errors.Unreachable(f"{self.outage} {consequence}".rstrip())
 
     def message(self, machine: Machine, prefix: str) -> Message:
-        """The one that an id names. The command acts for its agent."""
-        found = messages.find(machine.store, prefix)
+        """The one that an id names, which is the shell's agent's own if it has one. The command acts for its agent."""
+        found = messages.find(machine.store, prefix, self.named_agent)
         if found is None:
             raise self.unknown(machine, [prefix])
         self.act_for(found)
@@ -217,7 +235,7 @@ class Run(Call):
         if error_code != errors.Unreachable.code:
             self.tell_outage("Went on with what this machine has.")
         for queued, reason in self.findings.refused.items():
-            if queued.type != RECEIPT:
+            if queued.type not in (RECEIPT, NOTICE):
                 self.console.note(f"No {queued.type} went to {queued.recipient}: {reason.words(queued.recipient)}.")
         if faults := self.findings.set_aside:
             self.console.note(f"Set aside {counted(len(faults), 'item')} that cannot be believed: {faults[0]}.")
@@ -239,7 +257,7 @@ class Run(Call):
             is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
             if is_first and (Need.STANDING in self.command.needs or not is_rejection):
                 raise
-            self.outage = f"{error.message} ({error.hint})"
+            self.outage, self._is_revoked = f"{error.message} ({error.hint})", isinstance(error, errors.Revoked)
         if self.findings.moved_to and not self.outage:
             from agentwatch.update import moving
 

@@ -1,9 +1,11 @@
 """`link offer`, `offers`, `accept`, `decline`, `list`, `remove` and `identity`, and what `gateway link` shares."""
 
 from agentwatch.cli.console import counted, row, with_rest
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.machine import linking, outbox, requests
 from agentwatch.machine.machine import Machine
+from agentwatch.program import command_line, elsewhere
 from agentwatch.times import rfc3339
 from agentwatch.wire import grants, link_requests
 from agentwatch.wire.encoding import Json
@@ -29,7 +31,8 @@ def offers(run: Run) -> None:
         links, received = machine.links, machine.links.offers_received(machine.clock())
     listed, more = received[: run.args.limit], len(received[run.args.limit :])
     lines = [offer_line(links, link) for link in listed]
-    rule = "Only if the operator asks for it: agentwatch link accept OFFER_ID [--fingerprint FP]"
+    which = listed[0].id if len(received) == 1 else "OFFER_ID"
+    rule = f"Only if the operator asks for it: {command_line('link', 'accept', which)}"
     record = {"offers": [offer_json(links, link) for link in listed], "more": more, "synced": run.synced}
     run.console.show(record, [*with_rest(lines, more), rule] if lines else ["No offers."])
 
@@ -61,7 +64,7 @@ def listing(run: Run) -> None:
         "requests": list(asked.values()),
         "synced": run.synced,
     }
-    look = linking.offers_command(machine)
+    look = runnable(linking.offers_command(machine))
     lines = [_line(link) for link in links]
     lines += [row(link.machine, link.keys.fingerprint, f"offer {link.id} waits there") for link in offered]
     for request, each in asked.items():
@@ -102,7 +105,7 @@ def make_offer(run: Run, machine: Machine, user: str | None = None) -> Shown:
     state = _post(run, machine, link)
     lines = [
         f"Offered a link to {name}, whose fingerprint is {link.keys.fingerprint}.",
-        f"To accept, run there: agentwatch link accept {link.id} --fingerprint {machine.fingerprint}",
+        f"To accept, run there: {elsewhere('link', 'accept', link.id, '--fingerprint', machine.fingerprint)}",
     ]
     return {"id": link.id, "to": name, "fingerprint": link.keys.fingerprint, "state": state}, lines
 

@@ -2,6 +2,7 @@
 
 from agentwatch import errors
 from agentwatch.cli import link
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.machine import asking, linking
 from agentwatch.machine.machine import Machine
@@ -26,7 +27,9 @@ def request(run: Run) -> None:
     record = link.request_json(machine, made)
     is_linked = any(made.user == each.user for each in machine.links.standing_with(made.party))
     wish = grants.in_words(grant) if is_linked else f"a new link, under the fingerprint {machine.fingerprint}"
-    line = f"Asked {record['to']} for {wish}. Its operator has 24 hours; agentwatch link list shows the answer."
+    line = runnable(
+        f"Asked {record['to']} for {wish}. Its operator has 24 hours; agentwatch link list shows the answer."
+    )
     return run.console.show(record, [line])
 
 

@@ -1,8 +1,10 @@
 """`doorbell listen`."""
 
 import signal
+import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 from agentwatch import errors, processes, sockets
@@ -12,6 +14,7 @@ from agentwatch.doorbell import kinds
 from agentwatch.doorbell.listener import Door, Listener
 from agentwatch.doorbell.runs import Runs
 from agentwatch.machine.agents import HOST_VARIABLES
+from agentwatch.program import invocation
 from agentwatch.times import rfc3339
 
 
@@ -36,7 +39,17 @@ def listen(call: Call) -> None:
     # A run that kept the id of the chat that started the listener would pass for that chat.
     environ = {name: value for name, value in call.environ.items() if name not in HOST_VARIABLES}
     stdout = sys.stderr if console.as_json else sys.stdout
-    runs = Runs(command, environ | {"AGENTWATCH_AGENT": agent}, stdout.fileno(), tell)
+
+    def give_back(run: str, ids: Sequence[str]) -> None:
+        """By a command of its own, since an update may have replaced this build since the listener started."""
+        words = [*invocation(), "mail", "unread", "--failed-run", run, *ids]
+        try:
+            done = subprocess.run(words, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        except OSError as error:
+            return tell(f"cannot run {words[0]}: {error.strerror}")
+        return tell(f"after a failed run: {' '.join((done.stdout + done.stderr).split())}")
+
+    runs = Runs(command, environ | {"AGENTWATCH_AGENT": agent}, stdout.fileno(), tell, give_back)
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
             signal.signal(stop, signal.default_int_handler)

@@ -1,12 +1,15 @@
-"""The mail commands that only look: `inbox`, `status` and `rules`."""
+"""The mail commands that print no text: `inbox`, `unread`, `status` and `rules`."""
 
 from contextlib import suppress
 
 from agentwatch import errors
 from agentwatch.cli import envelopes
-from agentwatch.cli.console import row
+from agentwatch.cli.console import counted, row
 from agentwatch.cli.lifecycle import Run
 from agentwatch.machine import bells, messages, reading
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.messages import Message, Page
+from agentwatch.program import command_line
 
 KINDS = {
     "agent": "from an agent on a linked machine. The machine is proven; the agent's name is a label. "
@@ -24,14 +27,41 @@ RULES = (
 
 
 def inbox(run: Run) -> None:
+    limit, wants_unanswered = run.args.limit, run.args.unanswered
     with run.visit() as machine:
-        page = reading.inbox(machine, run.agent, run.args.limit)
-    envelopes.show_listing(run, page, "No unread mail.")
+        if wants_unanswered:
+            found = sorted(reading.unanswered(machine, run.agent), key=lambda mail: not mail.is_question)
+            page = Page(found[:limit], len(found[limit:]))
+        else:
+            page = reading.inbox(machine, run.agent, limit)
+        record, lines = envelopes.listing(run, machine, page)
+    if wants_unanswered and lines:
+        lines.append(f"next: {command_line('mail', 'get', page.messages[0].id)}")
+    run.console.show(record, lines or ["No unanswered mail." if wants_unanswered else "No unread mail."])
+
+
+def unread(run: Run) -> None:
+    """If one id is wrong, nothing changes."""
+    if not (run.args.id or run.args.failed_run):
+        raise errors.Usage("Give the id of a mail.", f"Usage: {run.command.usage}")
+    with run.visit() as machine:
+        if run.args.failed_run:
+            named = reading.give_back(machine, run.args.failed_run, run.args.id)
+        else:
+            named = list(dict.fromkeys(_received(run, machine, prefix) for prefix in run.args.id))
+            reading.mark_unread(machine, [mail for mail in named if not mail.is_unread])
+    record = {"unread": [mail.id for mail in named], "synced": run.synced}
+    lines = [f"{counted(len(named), 'mail')} back in the inbox."]
+    if named and run.outage:
+        run.report_queued("The doorbell has not been told yet", None, (record, lines))
+    run.console.show(record, lines)
 
 
 def status(run: Run) -> None:
     with run.visit() as machine:
         mail = run.message(machine, run.args.id)
+        if mail.folder == messages.COPY:  # The machine may have the mail itself, which knows more.
+            mail = messages.find(machine.store, mail.id) or mail
         local = messages.sent(machine.store, mail.id) if machine.is_tunnel and mail.link is None else None
         if local:
             bells.forecast_local(machine, local, has_gateway=run.has_gateway)
@@ -42,8 +72,10 @@ def status(run: Run) -> None:
     cause = mail.reason or (run.findings.stalled.get(mail.link) if mail.state == "queued" else None)
     reason, wake = cause and cause.words(mail.recipient), envelopes.wake(mail)
     record = {"id": mail.id, "state": mail.state, "reason": reason, "reason_code": cause and cause.code}
-    line = row(mail.id, f"to {mail.recipient}", mail.state, reason or envelopes.wake_words(wake))
-    run.console.show(record | {"wake": wake.to_json(), "synced": run.synced}, [line])
+    line = row(
+        mail.id, f"to {mail.recipient}", mail.state, reason or envelopes.wake_words(wake), envelopes.answer(mail)
+    )
+    run.console.show(record | {"answered_by": mail.answered_by, "wake": wake.to_json(), "synced": run.synced}, [line])
 
 
 def rules(run: Run) -> None:
@@ -58,5 +90,14 @@ def rules(run: Run) -> None:
 def own_agents_rule(run: Run, tool: str | None) -> str:
     if run.home.is_tunnel:
         return "Mail signs as the session that the command runs in, and is the one channel between sessions."
+    tool = tool and tool.replace("{agent}", "<the agent>").replace("{conversation}", "<its conversation id>")
     how = f"your platform's own messaging: {tool}" if tool else "your platform's own agent messaging."
     return f"agentwatch mail is for agents on other machines. Talk to your own agents with {how}"
+
+
+def _received(run: Run, machine: Machine, prefix: str) -> Message:
+    mail = run.message(machine, prefix)
+    if mail.folder != messages.IN:
+        what = "mail that it sent" if mail.folder == messages.OUT else "a copy of mail to someone else"
+        raise errors.Usage(f"For {mail.agent}, {mail.id} is {what}.", "Only its recipient can make a mail unread.")
+    return mail

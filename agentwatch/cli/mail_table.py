@@ -24,19 +24,24 @@ _TEXT = (
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
     Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery", values.send_key),
     Arg("[--attach FILE]...", "a file; repeat the flag for more, up to 20 and 25 MiB. It needs no text", values.path),
-    Arg("[--allow-secret]", "send a text that seems to hold a key or a token"),
+    Arg("[--allow-secret]", "send a text or a file that seems to hold a key or a token"),
+    Arg("[--copy-all]", "copy it also to participants of the thread whom you have not been shown"),
 )
-_MANNER = (Arg("[--quiet]", "ring no doorbell"), Arg("[--no-reply]", "tell the reader that it needs no answer"))
+_MANNER = (
+    Arg("[--expect-reply]", "make it a question: it rings again while unanswered, and you are told if it stays so"),
+    Arg("[--quiet]", "ring no doorbell"),
+    Arg("[--no-reply]", "tell the reader that it needs no answer"),
+)
 _TO = Arg("TO", "MACHINE/AGENT")
 _THREAD = Arg("[--thread THREAD]", "post into a thread and bring TO in", typed_id)
 _FROM = Arg("[--from SENDER]", "only from this MACHINE or MACHINE/AGENT", user_address)
 _NARROWING = (_FROM, SINCE, Arg("[--before ID]", "the page before this message", typed_id), LIMIT)
 _ALL_AGENTS = Arg("[--all-agents]", "the mail of every agent of this machine")
 
-_SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS]}'
+_SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS], "unseen"}'
 _LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
 _PAGED = '"more", "before", "synced"}'
-_TEXTS = '{"messages": [ENVELOPE with "text"], "more", "synced"}'
+_TEXTS = '{"messages": [ENVELOPE with "text", "unseen" and "hand_off"], "more", "synced"}'
 
 _MAIL = (
     Command(
@@ -48,13 +53,18 @@ _MAIL = (
         _SENT,
     ),
     Command(
-        "mail reply", "send.reply", OWN_PULL, "Answer a mail, as the agent it went to.", (_ID, *_TEXT, *_MANNER), _SENT
+        "mail reply",
+        "send.reply",
+        OWN_PULL,
+        "Answer a mail, as the agent it went to. With the mail's id as --key, only if it has no answer yet.",
+        (_ID, *_TEXT, *_MANNER),
+        _SENT,
     ),
     Command(
         "mail ask",
         "wait.ask",
         OWN_PULL | Need.AGENT,
-        "Send mail, wait for its reply, and print that and mark it read.",
+        "Send a question, wait for its reply, and print that and mark it read.",
         (
             _TO,
             *_TEXT,
@@ -68,17 +78,48 @@ _MAIL = (
         "read.get",
         ARCHIVE,
         "Print mail and mark it read. With no id: what waits, oldest first.",
-        (_ID._replace(name="[ID...]"), Arg("[--raw]", "print one mail's text alone, exactly"), _PAGE, LIMIT),
+        (
+            _ID._replace(name="[ID...]"),
+            Arg("[--raw]", "print one mail's text alone, exactly"),
+            Arg("[--whole]", "cut nothing into pages, for a pipe or a file"),
+            _PAGE,
+            LIMIT,
+        ),
         _TEXTS,
     ),
-    Command("mail inbox", "mail.inbox", ONLINE | Need.AGENT, "List unread mail.", (LIMIT,), _LISTING),
+    Command(
+        "mail inbox",
+        "mail.inbox",
+        ONLINE | Need.AGENT,
+        "List unread mail.",
+        (Arg("[--unanswered]", "instead, mail read in the last 7 days that has no reply; questions first"), LIMIT),
+        _LISTING,
+    ),
+    Command(
+        "mail unread",
+        "mail.unread",
+        ARCHIVE,
+        "Put mail back into the inbox. It rings again in 15 minutes at the earliest, and its sender still sees `read`.",
+        (
+            _ID._replace(name="[ID...]"),
+            Arg("[--failed-run RUN]", "only what has no answer, and also all that was read under AGENTWATCH_RUN=RUN"),
+        ),
+        '{"unread": [ID], "synced"}',
+    ),
     Command(
         "mail save",
         "save.save",
         ARCHIVE,
         "Fetch a mail's attachments, check them, and write them as new files.",
-        (_ID, Arg("[--to DIR]", "the folder, which is made if need be", values.path, ".")),
-        '{"id", "files": [{"name", "bytes", "sha256", "path", "was_there"}]}',
+        (
+            _ID,
+            Arg(
+                "[--to DIR]",
+                "the folder, which is made if need be; by default the mail's own, outside any project",
+                values.path,
+            ),
+        ),
+        '{"id", "folder", "files": [{"name", "bytes", "sha256", "path", "was_there"}]}',
     ),
     Command(
         "mail history",
@@ -108,7 +149,7 @@ _MAIL = (
         "mail prune",
         "archive.prune",
         ARCHIVE,
-        "Delete old mail from this machine, unless it is unread or still on the way.",
+        "Delete old mail from this machine, unless it is unread, on the way or waiting for an answer.",
         (
             Arg("--older-than DURATION", "such as 30d", values.duration),
             _ALL_AGENTS,
@@ -124,18 +165,20 @@ _MAIL = (
         (
             Arg("THREAD", "the id of the thread, or of a message in it", typed_id),
             Arg("[--start ID]", "begin at this message", typed_id),
+            Arg("[--last N]", "only the newest N", values.count),
+            Arg("[--new]", "only what came after the agent's own last message"),
             _PAGE,
             LIMIT,
         ),
-        '{"thread", "participants": [ADDRESS], ' + _TEXTS[1:],
+        '{"thread", "participants": [ADDRESS], "messages": [ENVELOPE with "text"], "more", "synced"}',
     ),
     Command(
         "mail recover",
         "read.recover",
         ARCHIVE | Need.AGENT,
-        "Print mail that a `mail get` began to show and never finished.",
+        "Print mail that a `mail get` began to show and never finished. With none, name the latest that has no answer.",
         (Arg("[--since DURATION]", "also what was read in that time, such as 30m", values.duration), LIMIT),
-        _TEXTS,
+        _TEXTS[:-1] + ', "unanswered"}',
     ),
     Command(
         "mail status",
@@ -143,7 +186,7 @@ _MAIL = (
         ARCHIVE,
         "Say what became of a mail.",
         (_ID,),
-        '{"id", "state", "reason", "reason_code", "wake": {"state", "detail"}, "synced"}',
+        '{"id", "state", "reason", "reason_code", "answered_by", "wake": {"state", "detail"}, "synced"}',
     ),
     Command(
         "mail outbox",
@@ -161,12 +204,13 @@ _MAIL = (
     Command(
         "wait mail",
         "wait.mail",
-        ONLINE | Need.AGENT,
-        "Wait for unread mail that no earlier wait listed, and list it. A tunnel machine needs --thread or --from.",
+        ONLINE,
+        "Wait for unread mail that no earlier wait listed, and list it. A tunnel machine needs one of the filters.",
         (
             Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.MAIL_WAIT // SECOND)),
             Arg("[--thread THREAD]", "only in this thread", typed_id),
             _FROM,
+            Arg("[--reply-to ID]", "only the answer to this mail, read or not. It needs no agent", typed_id),
             LIMIT,
         ),
         _LISTING,

@@ -34,6 +34,6 @@ def listing(run: Run) -> None:
     lines = [row(item.id, item.type, f"to {item.recipient}", reasons[item]) for item in listed]
     if queued and run.args.flush:
         failure = errors.Timeout(f"The outbox still holds {counted(len(queued), 'item')}.")
-        run.console.show(record | {"error": failure.to_json()}, with_rest(lines, more))
+        run.console.show(record, with_rest(lines, more), failure)
         raise failure
     run.console.show(record, with_rest(lines, more) or ["The outbox is empty."])

@@ -5,6 +5,7 @@ from agentwatch.cli import operating
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import row, with_rest
 from agentwatch.cli.operating import operator
+from agentwatch.program import LAUNCHER
 from agentwatch.provisioner import attention, audit, doorbells, machines, registrations, settings, summaries
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import to_json
@@ -16,7 +17,7 @@ def reserve(call: Call) -> None:
     with operating.writing(call) as db:
         machines.reserve(db, name, role, operator(call))
         url = settings.url(db) or "URL"
-    step = f"agentwatch register --name {name}{_role_flag(call)} --provisioner {url}"
+    step = f"~/{LAUNCHER} register --name {name}{_role_flag(call)} --provisioner {url}"
     call.console.show({"machine": name, "role": role}, [f"Reserved {name}. On that machine, run: {step}"])
 
 
@@ -39,7 +40,7 @@ def invite(call: Call) -> None:
         if file:
             files.make_private_folder(file.parent)
             files.write_new(file, to_json(made) + b"\n")
-    register = f"agentwatch register{_role_flag(call)} --invite-file FILE"
+    register = f"~/{LAUNCHER} register{_role_flag(call)} --invite-file FILE"
     step = f"It works once, until {expiry['expires_at']}. On {name}, run: {register}"
     if file:
         return call.console.show({"machine": name, "file": str(file)} | expiry, [f"Wrote {file}. {step}"])

@@ -1,64 +1,68 @@
 """The commands that print texts: `mail get`, `mail recover` and `mail thread`."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from agentwatch import errors, limits
 from agentwatch.cli import envelopes, transcript
 from agentwatch.cli.console import counted, row
+from agentwatch.cli.frames import Frames
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.transcript import Transcript
+from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.machine import messages, reading, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import IN, Message, Page
+from agentwatch.machine.threads import Showing, Thread
 from agentwatch.program import command_line
-from agentwatch.times import rfc3339
-from agentwatch.wire.attachments import shortened
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import complete
 
 _FOOTER_BYTES = 1000  # The commands that go on, and the end mark.
-_NAME_BYTES = 60  # Of an attachment, as it is shown. Twenty of them fit beside a full page.
 
 
 class _Output(NamedTuple):
     """Prepared under the lock, and printed without it."""
 
-    finished: Sequence[Message]
+    shown: Showing
     record: Json
     lines: list[str]
     paged: Message | None = None  # A long message of which this is one page, and not its end.
+
+    @property
+    def held(self) -> Sequence[Message]:
+        return [self.paged] if self.paged else self.shown.messages
 
 
 def get(run: Run) -> None:
     args = run.args
     if args.raw and (len(args.id) != 1 or run.console.as_json or args.page > 1):
         raise errors.Usage("--raw prints the whole text of one mail.", "Give one id, and neither --json nor --page.")
+    if args.whole and args.page > 1:
+        raise errors.Usage("--whole prints no pages.", "Leave out --page.")
     with run.visit(settle=False) as machine:
-        found = {prefix: messages.find(machine.store, prefix) for prefix in args.id}
-        missing = [prefix for prefix, message in found.items() if message is None]
+        found = {prefix: _named_by(run, machine, prefix) for prefix in args.id}
+        missing = [prefix for prefix, each in found.items() if not each]
         failure = run.unknown(machine, missing) if missing else None
         if failure and len(missing) == len(found):
             raise failure
-        named = list(dict.fromkeys(filter(None, found.values())))
+        named = list(dict.fromkeys(message for each in found.values() for message in each))
         if named:
             run.act_for(named[0])
         page = Page(named) if named else reading.inbox(machine, run.agent, args.limit)
         if args.raw:
-            output = _Output(named, {}, [messages.text_of(machine.store, named[0])])
+            output = _Output(Showing(named), {}, [messages.text_of(machine.store, named[0])])
         else:
-            output = _prepare(run, machine, page, args.page, by_id=bool(named))
-        reading.hold(machine, [output.paged] if output.paged else output.finished)
+            output = _prepare(run, machine, page, None if args.whole else args.page, by_id=bool(named))
+        reading.hold(machine, output.held)
 
     if args.raw:
         run.console.raw(output.lines[0])
         if named[0].folder == IN and not named[0].is_unread:
-            run.console.note(f"{named[0].id} was read before.")
+            run.console.note(row(f"{named[0].id} was read before.", envelopes.answer(named[0])))
     else:
-        record = output.record | ({"error": failure.to_json()} if failure else {})
-        run.console.show(record, output.lines or ["No unread mail."])
+        run.console.show(output.record, output.lines or ["No unread mail."], failure)
     _mark_read(run, output, args.page)
     if failure:
         raise failure
@@ -68,7 +72,7 @@ def show_reply(run: Run, reply: Message, question: Json) -> None:
     """As `mail get` would, for `mail ask`."""
     with run.visit(settle=False) as machine:
         output = _prepare(run, machine, Page([run.message(machine, reply.id)]), 1, by_id=True)
-        reading.hold(machine, [output.paged] if output.paged else output.finished)
+        reading.hold(machine, output.held)
     run.console.show(question | output.record, output.lines)
     _mark_read(run, output, page=1)
 
@@ -78,51 +82,94 @@ def recover(run: Run) -> None:
         since = None if run.args.since is None else machine.clock() - run.args.since
         page = reading.interrupted(machine, run.agent, since, run.args.limit)
         output = _prepare(run, machine, page, 1, by_id=True)
-    run.console.show(output.record, output.lines or ["Nothing to recover."])
+        latest = [] if page.messages else reading.unanswered(machine, run.agent)[-1:]
+    lines = output.lines or ["Nothing to recover."]
+    for mail in latest:
+        printing = f"next: {command_line('mail', 'get', mail.id)}"
+        lines = [
+            "No output was cut off. The latest mail that was read and has no answer:",
+            envelopes.line(mail),
+            printing,
+        ]
+    run.console.show(output.record | {"unanswered": latest[0].id if latest else None}, lines)
     _mark_read(run, output, page=1)
 
 
 def thread(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit(settle=False) as machine:
         found = threads.find(machine.store, run.agent, run.args.thread)
         if found is None:
             raise errors.UnknownId(f"{run.agent} holds no thread {run.args.thread}.")
-        ids = [message.id for message in found.messages]
-        start = complete(run.args.start, ids) if run.args.start else ids[0]
-        if start is None:
-            raise errors.UnknownId(f"{run.args.start} is not in the thread {found.id}.", "Leave out --start.")
-        wanted = found.messages[ids.index(start) :]
+        wanted = _part_of(run, found)
         page = Page(wanted[: run.args.limit], len(wanted[run.args.limit :]))
-        participants = [str(address) for address in found.participants]
-        record = {"thread": found.id, "participants": participants} | _record(run, machine, page)
+        participants = threads.participants(machine.store, run.agent, found.id)
+        names = [str(address) for address in participants]
+        record = {"thread": found.id, "participants": names} | _record(run, machine, page)
 
-        header = [row(f"thread {found.id}", participants and f"participants {', '.join(participants)}")]
+        earlier = len(found.messages) - len(wanted) if run.args.last or run.args.new else 0
+        header = [
+            row(f"thread {found.id}", names and f"participants {', '.join(names)}", earlier and f"{earlier} earlier")
+        ]
         shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
         lines = header + shown.lines
         if rest := wanted[len(shown.finished) :]:
             words = ("mail", "thread", found.id, "--start", rest[0].id, *_page_flag(shown))
             lines.append(f"next: {command_line(*words, agent=run.agent)}")
     run.console.show(record, [*lines, _end(shown, len(rest))])
+    seen = page.messages if run.console.as_json else shown.finished
+    with run.revisit() as machine, machine.transaction():
+        threads.note_shown(machine.store, Showing(seen, {(run.agent, found.id): participants}))
 
 
-def _prepare(run: Run, machine: Machine, page: Page, page_number: int, *, by_id: bool) -> _Output:
-    record = _record(run, machine, page)
+def _named_by(run: Run, machine: Machine, prefix: str) -> list[Message]:
+    if not run.args.raw:
+        return reading.named_by(machine, prefix, run.named_agent)
+    found = messages.find(machine.store, prefix, run.named_agent)  # Its reader could not tell a notice from the text.
+    return [found] if found else []
+
+
+def _part_of(run: Run, found: Thread) -> list[Message]:
+    args, ids = run.args, [message.id for message in found.messages]
+    start = complete(args.start, ids) if args.start else ids[0]
+    if start is None:
+        raise errors.UnknownId(f"{args.start} is not in the thread {found.id}.", "Leave out --start.")
+    wanted = found._replace(messages=found.messages[ids.index(start) :])
+    return (wanted.since_own_last if args.new else wanted.messages)[-(args.last or 0) :]
+
+
+def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *, by_id: bool) -> _Output:
+    """With no `page_number`, nothing is cut."""
+    frames, hand_offs = Frames(machine, page.messages), _hand_offs(run, machine, page.messages)
     if run.console.as_json or not page.messages:
-        return _Output(page.messages, record, [])
+        record = _record(
+            run, machine, page, lambda m: {"unseen": len(frames.unseen(m)), "hand_off": hand_offs.get(m.agent)}
+        )
+        return _Output(frames.showing(page.messages), record, [])
+    footer = [f"hand-off: {line}" for line in hand_offs.values()]
     ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
-    shown = _fit(machine, page, partial(_mail_frame, is_diskless=machine.is_diskless), page_number, ids_bytes)
-    lines, first = shown.lines, page.messages[0]
-    if first.is_unread and first.pages_shown < page_number - 1:  # Pages were skipped, so it stays unread.
+    shown = _fit(machine, page, frames.frame, page_number, ids_bytes + transcript.size(footer))
+    lines, first = shown.lines + footer, page.messages[0]
+    if first.is_unread and first.pages_shown < (page_number or 1) - 1:  # Pages were skipped, so it stays unread.
         shown = Transcript(lines, (), page.messages, first.pages_shown + 1)
     if shown.rest and (by_id or not shown.finished):
-        ids = [message.id for message in (shown.rest if by_id else shown.rest[:1])]
-        lines.append(f"next: {command_line('mail', 'get', *ids, *_page_flag(shown))}")
+        rest = shown.rest if by_id else shown.rest[:1]
+        owner = None if rest[0].folder == IN else rest[0].agent  # Or the id would name its recipient's mail.
+        lines.append(f"next: {command_line('mail', 'get', *(m.id for m in rest), *_page_flag(shown), agent=owner)}")
     elif unread := _still_unread(machine, first.agent, shown):
         lines.append(f"next ({unread} unread): {command_line('mail', 'get', agent=first.agent)}")
     if by_id and page.more:
         lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
     lines.append(_end(shown, len(shown.rest) + page.more))
-    return _Output(shown.finished, record, lines, paged=None if shown.finished else first)
+    return _Output(frames.showing(shown.finished), {}, lines, paged=None if shown.finished else first)
+
+
+def _hand_offs(run: Run, machine: Machine, found: Sequence[Message]) -> dict[str, str]:
+    """For a shell with no agent, such as a routine's: how to reach each chat that has yet to deal with its mail."""
+    if run.found or machine.is_tunnel:
+        return {}
+    waiting = dict.fromkeys(m.agent for m in found if m.folder == IN and not m.answered_by)
+    lines = {agent: machine.agents.hand_off(agent, machine.settings.agent_messaging) for agent in waiting}
+    return {agent: line for agent, line in lines.items() if line}
 
 
 def _still_unread(machine: Machine, agent: str, shown: Transcript) -> int:
@@ -131,14 +178,19 @@ def _still_unread(machine: Machine, agent: str, shown: Transcript) -> int:
     return reading.count_unread(machine, agent) - sum(m.is_unread and m.agent == agent for m in shown.finished)
 
 
-def _fit(machine: Machine, page: Page, frame: transcript.Frame, number: int, reserved: int) -> Transcript:
-    room = limits.PAGE_BYTES - _FOOTER_BYTES - reserved
-    return transcript.fit(page.messages, partial(messages.text_of, machine.store), frame, number, room)
+def _fit(machine: Machine, page: Page, frame: transcript.Frame, number: int | None, reserved: int) -> Transcript:
+    text_of = partial(messages.text_of, machine.store)
+    if number is None:
+        return transcript.whole(page.messages, text_of, frame)
+    return transcript.fit(page.messages, text_of, frame, number, limits.PAGE_BYTES - _FOOTER_BYTES - reserved)
 
 
-def _record(run: Run, machine: Machine, page: Page) -> Json:
+def _record(run: Run, machine: Machine, page: Page, more_of: Callable[[Message], Json] = lambda _: {}) -> Json:
     wanted = page.messages if run.console.as_json else []
-    full = [envelopes.to_json(message) | {"text": messages.text_of(machine.store, message)} for message in wanted]
+    full = [
+        envelope | {"text": messages.text_of(machine.store, message)} | more_of(message)
+        for message, envelope in zip(wanted, envelopes.records(machine, wanted), strict=True)
+    ]
     return {"messages": full, "more": page.more, "synced": run.synced}
 
 
@@ -146,24 +198,7 @@ def _mark_read(run: Run, output: _Output, page: int) -> None:
     with run.revisit() as machine:
         if output.paged:
             reading.mark_page(machine, output.paged, page)
-        reading.mark_read(machine, output.finished)
-
-
-def _mail_frame(message: Message, quoted: list[str], page: str | None, *, is_diskless: bool) -> list[str]:
-    remark = message.state if message.folder != IN else None if message.is_unread else "read before"
-    lines = [envelopes.line(message, remark, page), *quoted]
-    if attached := message.extras.attachments:
-        names = (json.dumps(shortened(each.name, _NAME_BYTES), ensure_ascii=False) for each in attached)
-        lines += [
-            row(f"attachment {name}", counted(each.size, "byte")) for name, each in zip(names, attached, strict=True)
-        ]
-        lines.append(f"save (until {rfc3339(message.attached_until)}): {command_line('mail', 'save', message.id)}")
-    if message.folder == IN and message.kind in ("agent", "assistant") and not message.extras.no_reply:
-        once = ("--key", message.id) if is_diskless else ()  # Two runs may be at work on one mail.
-        lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT', *once)}")
-    if message.kind != "notice":
-        lines.append(f"thread: {command_line('mail', 'thread', message.thread, agent=message.agent)}")
-    return lines
+        reading.mark_read(machine, output.shown, run.environ.get(RUN_VARIABLE))
 
 
 def _thread_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
@@ -175,6 +210,6 @@ def _page_flag(shown: Transcript) -> tuple[object, ...]:
 
 
 def _end(shown: Transcript, more: int) -> str:
-    if not shown.finished:
+    if shown.rest and not shown.finished:
         return row("end", "the message goes on")
     return row("end", counted(len(shown.finished), "message"), more and f"{more} more")

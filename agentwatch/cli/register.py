@@ -4,12 +4,15 @@ from contextlib import suppress
 
 from agentwatch import errors, limits
 from agentwatch.cli import inputs
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.mail import own_agents_rule
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.registration import Application
+from agentwatch.machine.renaming import Former
 from agentwatch.times import SECOND
 from agentwatch.update import moving
+from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.registration import MAILBOX, TUNNEL, Invite, Standing
 
@@ -32,9 +35,17 @@ def register(run: Run) -> None:
         if application.move:
             moving.move_updates(run.home, *application.move)
         application.record(standing)
+    if application.former:
+        _tell_of(run, application.former)
 
     code, fingerprint = standing.code, application.fingerprint
-    record = {"machine": name, "state": standing.state, "code": code, "fingerprint": fingerprint}
+    record: Json = {"machine": name, "state": standing.state, "code": code, "fingerprint": fingerprint}
+    if former := application.former:
+        record["former"] = {
+            "machine": former.name,
+            "folder": str(former.folder),
+            "queued": [m.id for m in former.queued],
+        }
     if code:
         lines = [
             f"code: {code}",
@@ -43,39 +54,54 @@ def register(run: Run) -> None:
             f"  agentwatch provisioner approve {code} --fingerprint {fingerprint}",
         ]
         if run.args.no_wait:
-            return run.console.show(record, [*lines, f"Then run {run.home.register_line(name)} again."])
+            return run.console.show(record, [*lines, runnable(f"Then run this again: {run.home.register_line(name)}")])
         run.console.progress([*lines, "Waiting for the approval."])
         standing = _approval(application, standing, run.home.register_line(name))
         with run.locked():
             application.record(standing)
     name_agents = f"Each agent runs this once, in its own shell: {_NAME_AN_AGENT}"
     next_steps = _start_gateway(run) if run.args.tunnel else [name_agents]
-    lines = [f"{name} is registered, with the fingerprint {fingerprint}.", *next_steps]
+    lines = [f"{name} is registered, with the fingerprint {fingerprint}.", *map(runnable, next_steps)]
     return run.console.show(record | {"state": standing.state}, lines)
 
 
 def whoami(run: Run) -> None:
     with run.visit() as machine:
-        settings, fingerprint = machine.settings, machine.fingerprint
-    found = run.found
+        settings, fingerprint, agents = machine.settings, machine.fingerprint, machine.agents
+    found, tool = run.found, settings.agent_messaging
+    others = [name for name in agents.active if name != run.named_agent and agents.chat_in_use(name)] if tool else []
+    hand_offs = {name: agents.hand_off(name, tool) for name in others}
     record = {
         "machine": settings.machine,
         "agent": run.named_agent,
         "agent_source": found.source if found else None,
         "agent_messaging": settings.agent_messaging,
+        "hand_offs": hand_offs,
         "fingerprint": fingerprint,
         "provisioner": settings.provisioner,
     }
-    none = f"none; {'this is no session' if run.home.is_tunnel else f'run {_NAME_AN_AGENT}'}"
+    none = f"none; {'this is no session' if run.home.is_tunnel else runnable(f'run {_NAME_AN_AGENT}')}"
     agent = f"{found.name} ({_SOURCES[found.source]})" if found else none
     lines = [
         f"machine: {settings.machine}",
         f"agent: {agent}",
         f"fingerprint: {fingerprint}",
         f"provisioner: {settings.provisioner}",
-        own_agents_rule(run, settings.agent_messaging),
+        own_agents_rule(run, tool),
+        *(f"hand-off to {name}: {line}" for name, line in hand_offs.items()),
     ]
     run.console.show(record, lines)
+
+
+def _tell_of(run: Run, former: Former) -> None:
+    run.console.note(f"This home held the mail and the agents of {former.name}. They are now in {former.folder}")
+    for mail in former.queued[: limits.ROWS]:
+        run.console.note(
+            f"The queued mail {mail.id} from {mail.sender} to {mail.recipient} will not be sent from here."
+        )
+    if more := len(former.queued[limits.ROWS :]):
+        run.console.note(f"Nor will {more} more.")
+    run.console.flush_notes()
 
 
 def _start_gateway(run: Run) -> list[str]:

@@ -8,7 +8,7 @@ from agentwatch.machine.home import Home
 
 _INSTEAD = {
     "link": "There, links take a password: use the Links page, or see agentwatch gateway link list",
-    "wait": "There, the gateway tells a session of its mail. To wait for an answer, add --thread or --from.",
+    "wait": "There, the gateway tells a session of its mail. To wait for some, add --reply-to, --thread or --from.",
 }
 
 

@@ -1,6 +1,6 @@
 """`mail save`."""
 
-from agentwatch import errors
+from agentwatch import errors, files
 from agentwatch.cli.console import counted, row
 from agentwatch.cli.lifecycle import Run
 from agentwatch.machine import events, saving
@@ -14,14 +14,17 @@ def save(run: Run) -> None:
         mail, client, now = run.message(machine, run.args.id), run.connection.client(machine), machine.clock()
     if not mail.extras.attachments:
         raise errors.AttachmentFailed(f"{mail.id} has no attachments.", f"For its text: agentwatch mail get {mail.id}")
-    if run.args.to.exists() and not run.args.to.is_dir():
-        raise errors.Usage(f"{run.args.to} is not a folder.", "--to names the folder. The files keep their own names.")
+    folder = run.args.to or run.home.saved / mail.id  # In a project, tools would obey or run a file by its name.
+    if folder.exists() and not folder.is_dir():
+        raise errors.Usage(f"{folder} is not a folder.", "--to names the folder. The files keep their own names.")
+    if run.args.to is None:
+        files.make_private_folder(folder)
     records: list[Json] = []
     lines, failure = [], None
     for attachment in mail.extras.attachments:
         try:
             with run.console.meter() as on_progress:
-                path, was_there = saving.save(run.home, client, attachment, run.args.to, on_progress)
+                path, was_there = saving.save(run.home, client, attachment, folder, on_progress)
         except errors.AgentwatchError as error:
             failure = failure or error
             if isinstance(error, errors.AttachmentFailed):
@@ -30,10 +33,10 @@ def save(run: Run) -> None:
         facts = {"name": attachment.name, "bytes": attachment.size, "sha256": attachment.sha256}
         records.append(facts | {"path": str(path), "was_there": was_there})
         lines.append(row(path, counted(attachment.size, "byte"), was_there and "saved before"))
-    if isinstance(failure, errors.AttachmentFailed) and now >= mail.attached_until:
-        failure = errors.AttachmentFailed(f"The attachments of {mail.id} expired at {rfc3339(mail.attached_until)}.")
+    if isinstance(failure, errors.AttachmentFailed) and now >= (until := mail.attached_until(now)):
+        failure = errors.AttachmentFailed(f"The attachments of {mail.id} expired at {rfc3339(until)}.")
     if records:
         events.note(run.home, now, "saved", id=mail.id, attachments=len(records))
-        run.console.show({"id": mail.id, "files": records} | ({"error": failure.to_json()} if failure else {}), lines)
+        run.console.show({"id": mail.id, "folder": str(folder), "files": records}, lines, failure)
     if failure:
         raise failure

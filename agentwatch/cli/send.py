@@ -1,16 +1,20 @@
 """`mail send` and `mail reply`, and the sending that `mail ask` shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.cli import envelopes, inputs
 from agentwatch.cli.console import row
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import bells, linking, messages, outbox, sending, spool
+from agentwatch.machine import bells, exchange, linking, messages, outbox, sending, spool, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
+from agentwatch.machine.patience import Patience
 from agentwatch.machine.sending import Outgoing, Sent
+from agentwatch.machine.unreported import Unreported
 from agentwatch.wire import guards
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.names import agent_address
@@ -19,41 +23,58 @@ from agentwatch.wire.routes import COPY
 from agentwatch.wire.threads import Extras
 
 
+class Manner(NamedTuple):
+    is_quiet: bool = False
+    no_reply: bool = False
+    is_question: bool = False
+    outlasts_an_outage: bool = True
+
+
+class Posted(NamedTuple):
+    mail: Message
+    sent: Sent
+    unseen: list[str]  # The messages of its thread that its writer has not seen.
+
+
 def send(run: Run) -> None:
-    _show(run, *post(run, partial(to_the_agent_named, run), is_quiet=run.args.quiet, no_reply=run.args.no_reply))
+    _post_and_show(run, partial(to_the_agent_named, run))
 
 
 def reply(run: Run) -> None:
-    args = run.args
+    _post_and_show(run, partial(_to_the_sender, run))
+
+
+@contextmanager
+def until_reported(run: Run) -> Iterator[Unreported]:
+    """Around a send and the printing of its result."""
+    unreported = Unreported()
     try:
-        _show(run, *post(run, partial(_to_the_sender, run), is_quiet=args.quiet, no_reply=args.no_reply))
-    except errors.KeyConflict:
-        if args.key != args.id:
-            raise
-        hint = "Send nothing. Only for a further answer, leave out --key."
-        raise errors.KeyConflict(f"{args.id} has been answered already, perhaps by another run.", hint) from None
+        yield unreported
+    finally:
+        if run.console.has_delivered:
+            unreported.end()
+        unreported.close()
 
 
-def post(
-    run: Run, addressed: Callable[[Machine], Outgoing], *, is_quiet: bool = False, no_reply: bool = False
-) -> tuple[Message, Sent]:
+def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unreported: Unreported) -> Posted:
     """The text and the files are read before the lock is taken, and uploaded after it is freed."""
     args, sent, is_in_doubt = run.args, None, False
     is_bare = args.attach and args.text is None and args.text_file is None
     text = "" if is_bare else inputs.mail_text(args.text, args.text_file)
-    if not args.allow_secret:
-        guards.refuse_secret(text)
-    extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), no_reply)
+    extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), manner.no_reply)
+    patience = Patience(limits.OUTAGE_WAIT)
     try:
         with run.visit() as machine:
             if not args.allow_secret:
-                guards.refuse_own_key(text, machine.keys)
-            outgoing = addressed(machine)._replace(text=text, key=args.key, extras=extras, is_quiet=is_quiet)
-            sent = sending.send(machine, outgoing)
+                guards.refuse_secret(text, machine.keys)
+            outgoing = addressed(machine)._replace(text=text, key=args.key, extras=extras, copy_all=args.copy_all)
+            outgoing = outgoing._replace(is_quiet=manner.is_quiet, is_question=manner.is_question)
+            sent = sending.send(machine, outgoing, unreported)
             mail = _first_try(run, machine, sent)
-        if mail.state == "queued" and run.upload(wait=True):
-            with run.revisit() as machine:
-                mail = _unless_refused(run, machine, sent)
+            unseen = threads.unseen(machine.store, mail.agent, mail.thread)
+        mail = _uploaded(run, mail, sent)
+        if manner.outlasts_an_outage and mail.state == "queued" and run.outage and not run.has_gateway:
+            mail = _after_the_outage(run, mail, sent, patience)
     except errors.MaybeSent:
         is_in_doubt = True
         raise
@@ -64,7 +85,7 @@ def post(
     finally:
         if not is_in_doubt and (sent is None or sent.is_repeat):
             spool.discard(run.home, extras.attachments)
-    return mail, sent
+    return Posted(mail, sent, unseen)
 
 
 def to_the_agent_named(run: Run, machine: Machine) -> Outgoing:
@@ -81,21 +102,24 @@ def to_the_agent_named(run: Run, machine: Machine) -> Outgoing:
     )
 
 
-def record_of(run: Run, mail: Message, sent: Sent) -> Json:
+def record_of(run: Run, posted: Posted) -> Json:
+    mail, sent, unseen = posted
     refused = [queued.recipient for queued in run.findings.refused if queued.type == COPY]
-    uncopied = [str(address) for address in dict.fromkeys([*sent.unlinked, *refused])]
+    uncopied = [str(address) for address in dict.fromkeys([*sent.strangers, *sent.unlinked, *refused])]
     record = {"id": mail.id, "thread": mail.thread, "to": str(mail.recipient), "state": mail.state}
-    return record | {"wake": envelopes.wake(mail).to_json(), "repeat": sent.is_repeat, "uncopied": uncopied}
+    more = {"wake": envelopes.wake(mail).to_json(), "repeat": sent.is_repeat, "uncopied": uncopied}
+    return record | more | {"unseen": len(unseen)}
 
 
-def line_of(mail: Message, sent: Sent) -> str:
+def line_of(run: Run, posted: Posted) -> str:
+    mail, why = posted.mail, "with this key" if run.args.key else "by a command that was cut off"
     return row(
         mail.id,
         f"to {mail.recipient}",
         mail.thread != mail.id and f"thread {mail.thread}",
         mail.state,
         mail.state != "queued" and envelopes.wake_words(envelopes.wake(mail)),
-        sent.is_repeat and "sent before with this key",
+        posted.sent.is_repeat and f"sent before {why}",
     )
 
 
@@ -104,9 +128,22 @@ def report_queued(run: Run, mail: Message, result: tuple[Json, list[str]]) -> No
     run.report_queued("The mail is queued", reason, result)
 
 
+def _post_and_show(run: Run, addressed: Callable[[Machine], Outgoing]) -> None:
+    args = run.args
+    if args.expect_reply and (args.quiet or args.no_reply):
+        flag = "--quiet" if args.quiet else "--no-reply"
+        raise errors.Usage(f"--expect-reply and {flag} contradict each other.", "Give one of them.")
+    with until_reported(run) as unreported:
+        posted = post(run, addressed, Manner(args.quiet, args.no_reply, args.expect_reply), unreported)
+        record, lines = record_of(run, posted), [line_of(run, posted), *envelopes.unseen(posted.mail, posted.unseen)]
+        if posted.mail.state == "queued":
+            report_queued(run, posted.mail, (record, lines))
+        run.console.show(record, lines)
+
+
 def _to_the_sender(run: Run, machine: Machine) -> Outgoing:
     # As for a send, this refusal comes before anything is pulled.
-    if (known := messages.find(machine.store, run.args.id)) and known.folder == messages.IN:
+    if (known := messages.find(machine.store, run.args.id, run.named_agent)) and known.folder == messages.IN:
         sending.refuse_own_agent(machine, known.sender)
     if not (known and known.sender.machine == machine.name):
         run.sync(machine)
@@ -120,19 +157,43 @@ def _first_try(run: Run, machine: Machine, sent: Sent) -> Message:
     elif sent.is_repeat or any(queued.id == sent.id for queued in outbox.ready(machine.store)):
         run.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
     mail = _unless_refused(run, machine, sent)
+    for address in sent.strangers:
+        run.console.note(
+            f"{address} gets no copy: it is in the thread, but you have not been shown that. "
+            "It gets later ones after mail thread, or with --copy-all."
+        )
     for address in sent.unlinked:
         start = linking.start(machine, address.machine)
         run.console.note(f"{address} gets no copy: there is no link with {address.machine}. To make one: {start}")
     return mail
 
 
+def _uploaded(run: Run, mail: Message, sent: Sent) -> Message:
+    if mail.state == "queued" and run.upload(wait=True):
+        with run.revisit() as machine:
+            return _unless_refused(run, machine, sent)
+    return mail
+
+
+def _after_the_outage(run: Run, mail: Message, sent: Sent, patience: Patience) -> Message:
+    """The first send of an outage goes on trying, since no later command may come to send it."""
+    with run.revisit() as machine:
+        is_first = exchange.is_first_to_meet_the_outage(machine)
+    while is_first and mail.state == "queued" and run.outage and run.outlast_outage(patience):
+        with run.revisit() as machine:
+            run.sync(machine)
+            mail = _unless_refused(run, machine, sent)
+        mail = _uploaded(run, mail, sent)
+    return mail
+
+
 def _unless_refused(run: Run, machine: Machine, sent: Sent) -> Message:
     mail = _stored(machine, sent)
-    if mail.reason:
+    if error := sending.refusal(mail, sent):
         run.take_refusal(sent.id)
         if not sent.is_repeat:
             sending.take_back(machine, mail)
-        raise mail.reason.error(mail.recipient)
+        raise error
     return mail
 
 
@@ -143,10 +204,3 @@ def _stored(machine: Machine, sent: Sent) -> Message:
         hint = "It may have arrived. Ask its recipient before you send it again."
         raise errors.UnknownId(f"{sent.id} left the store while it was being sent.", hint)
     return found[0]
-
-
-def _show(run: Run, mail: Message, sent: Sent) -> None:
-    record, lines = record_of(run, mail, sent), [line_of(mail, sent)]
-    if mail.state == "queued":
-        report_queued(run, mail, (record, lines))
-    run.console.show(record, lines)

@@ -11,6 +11,7 @@ from agentwatch.gateway.sessions import describe
 from agentwatch.machine import linking, rosters
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.sessions import Session
+from agentwatch.program import elsewhere
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND, rfc3339
 from agentwatch.wire import grants
 from agentwatch.wire.calls import SESSIONS, Call
@@ -92,7 +93,7 @@ def _agents(machine: Machine, name: str) -> _Found:
     kept = filter(None, (rosters.get(machine.store, link, is_ours=False) for link in machine.links.standing(name)))
     roster, now = max(kept, key=lambda roster: roster.at, default=None), machine.clock()
     if roster is None:
-        hint = f"An agent there can run: agentwatch link grant {machine.name} {grants.LIST}"
+        hint = f"An agent there can run: {elsewhere('link', 'grant', machine.name, grants.LIST)}"
         return errors.NoGrant(f"{name} has sent no list of its agents.", hint)
     rows: list[tuple[Json, str]] = [
         (

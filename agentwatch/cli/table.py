@@ -48,7 +48,7 @@ _MACHINE = (
             Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
             Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
         ),
-        '{"machine", "state": "waiting"|"registered", "code", "fingerprint"}',
+        '{"machine", "state": "waiting"|"registered", "code", "fingerprint", "former": {"machine", "folder", "queued"}}',
     ),
     Command(
         "whoami",
@@ -56,7 +56,7 @@ _MACHINE = (
         LOCAL,
         "Say which machine and agent this shell is.",
         (),
-        '{"machine", "agent", "agent_source", "agent_messaging", "fingerprint", "provisioner"}',
+        '{"machine", "agent", "agent_source", "agent_messaging", "hand_offs", "fingerprint", "provisioner"}',
     ),
     Command(
         "doctor",
@@ -104,7 +104,7 @@ _MACHINE = (
         _AGENTS,
         "List this machine's agents and their conversation ids.",
         (),
-        '{"agents": [{"name", "last_active", "conversations": [{"id", "this_shell"}]}]}',
+        '{"agents": [{"name", "last_active", "conversations": [{"id", "this_shell", "in_use"}]}]}',
     ),
     Command(
         "agent remove",

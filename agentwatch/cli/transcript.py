@@ -51,10 +51,16 @@ def fit(
     return Transcript(lines, messages, (), 1)
 
 
+def whole(messages: Sequence[Message], text_of: Callable[[Message], str], frame: Frame) -> Transcript:
+    """For a reader that cuts no output."""
+    blocks = (frame(m, [_NEW_LINE + line for line in _lines_of(text_of(m))], None) for m in messages)
+    return Transcript([line for block in blocks for line in block], messages, (), 1)
+
+
 def paginate(text: str) -> list[list[str]]:
     pages: list[list[str]] = [[]]
     room = _TEXT_BYTES
-    for line in re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else ():  # Attachments need no text.
+    for line in _lines_of(text):
         prefix, rest = _NEW_LINE, escaped(line).encode()
         while (needed := len(prefix) + len(rest) + 1) > room:
             # Only a line that no page could hold is split.
@@ -71,3 +77,7 @@ def paginate(text: str) -> list[list[str]]:
 
 def size(lines: Sequence[str]) -> int:
     return sum(len(escaped(line).encode()) + 1 for line in lines)
+
+
+def _lines_of(text: str) -> list[str]:
+    return re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else []  # Attachments need no text.

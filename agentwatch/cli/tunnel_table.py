@@ -16,6 +16,7 @@ _WORDS = (
     Arg("[MESSAGE]", "the text"),
     Arg("[--text TEXT]", "the same; write --text=TEXT if it starts with a dash"),
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
+    Arg("[--allow-secret]", "write a text that seems to hold a key or a token"),
 )
 
 _SESSION_JSON = '{"name", "user", "address", "wake", "hibernating", "synced"}'
@@ -104,7 +105,10 @@ _BOARDS = (
         "board.bd",
         _CALL,
         "Run a bd command on a board, if it is on the gateway's list.",
-        (Arg("MACHINE/PROJECT", "the board", board_address), Arg("ARG...", "such as: list --status in_progress")),
+        (
+            Arg("MACHINE/PROJECT", "the board", board_address),
+            Arg("ARG...", "such as: list --status in_progress. It takes --allow-secret too"),
+        ),
         '{"board", "result", "output", "cut"}, where "result" is what bd --json printed, or else "output" is',
     ),
     _board(

@@ -26,6 +26,7 @@ def count(typed: str) -> int:
 
 
 def duration(typed: str) -> int:
+    _refuse_capital_m(typed)
     match = re.fullmatch(rf"({_NUMBER}) ?([a-z]+)", typed.strip().lower())
     if not match or match[2] not in _UNITS:
         raise Usage(f"{typed!r} is not a duration.", "Give a number and a unit, such as 90s, 30m, 2h or 1d.")
@@ -47,6 +48,7 @@ def moment(typed: str) -> Callable[[int], int]:
         except ValueError:
             raise Usage(f"{typed!r} is not a time.", "Write it as 2026-12-25 or 2026-12-25T09:30:00Z.") from None
         return lambda now: max(0, round(given.replace(tzinfo=given.tzinfo or timezone.utc).timestamp() * SECOND))
+    _refuse_capital_m(typed)
     try:
         ago = duration(typed)
     except Usage:
@@ -54,6 +56,13 @@ def moment(typed: str) -> Callable[[int], int]:
             f"{typed!r} is not a time.", "Say how long ago, as in 2h or 7d, or give a date: 2026-12-25."
         ) from None
     return lambda now: max(0, now - ago)
+
+
+def _refuse_capital_m(typed: str) -> None:
+    if re.fullmatch(rf"({_NUMBER}) ?M", typed.strip()):
+        raise Usage(
+            f"{typed!r} is ambiguous: M may be minutes or months.", "For minutes, write m. For months, give days: 30d."
+        )
 
 
 def path(typed: str) -> Path:

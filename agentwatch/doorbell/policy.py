@@ -31,10 +31,15 @@ class Bell(NamedTuple):
     state: str = READY
     answer: str = ""  # The last try, in words.
     retry_at: int | None = None
+    remind_from: int = 0  # No reminder comes before this, so that mail which was made unread never rings at once.
 
 
 def may_ring_at(arrived_at: int, listening: bool) -> int:
     return arrived_at + limits.RING_HOLD if listening else arrived_at
+
+
+def may_ring_again_at(made_unread_at: int) -> int:
+    return made_unread_at + limits.RING_REMINDERS[0]
 
 
 def next_ring(bell: Bell, quotas: Quotas, now: int) -> int | None:
@@ -46,7 +51,9 @@ def next_ring(bell: Bell, quotas: Quotas, now: int) -> int | None:
         fresh_at = bell.fresh_at if bell.fresh_at <= now + limits.RING_HOLD + limits.CLOCK_SKEW else now
         wanted.append(max(fresh_at, last + limits.RING_MERGE) if bell.rung_unread else fresh_at)
     if bell.rung_unread:
-        wanted.append(last + limits.RING_REMINDERS[min(bell.reminders, len(limits.RING_REMINDERS) - 1)])
+        remind_from = bell.remind_from if bell.remind_from <= may_ring_again_at(now) + limits.CLOCK_SKEW else now
+        pause = limits.RING_REMINDERS[min(bell.reminders, len(limits.RING_REMINDERS) - 1)]
+        wanted.append(max(last + pause, remind_from))
     if bell.state == OFF or not wanted:
         return None
 

@@ -17,5 +17,4 @@ def answer_here() -> str:
 def hand_to_chat(agent: str) -> str:
     return f"""{_FETCH}
 Do not answer it here. Pass the whole output to the chat of the agent {agent}, which answers.
-Use your platform's agent messaging: {_PROGRAM} whoami names the tool,
-and {_PROGRAM} agent list gives the chat's id."""
+Use your platform's agent messaging, as the output's hand-off line says. Pass on no mail that is marked answered."""

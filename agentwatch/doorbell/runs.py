@@ -1,21 +1,28 @@
 """Running a command for mail, one run at a time. Ids that come meanwhile merge into the next."""
 
-import subprocess
+import secrets
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from agentwatch import limits, processes
+from agentwatch.doorbell.ring import RUN_VARIABLE
 
 
 class Runs:
     def __init__(
-        self, command: Sequence[str], environ: Mapping[str, str], stdout: int, tell: Callable[[str], None]
+        self,
+        command: Sequence[str],
+        environ: Mapping[str, str],
+        stdout: int,
+        tell: Callable[[str], None],
+        give_back: Callable[[str, Sequence[str]], None],
     ) -> None:
-        self._command, self._environ, self._stdout, self._tell = command, environ, stdout, tell
+        """`give_back` gets the name and the ids of each run that does not end well."""
+        self._command, self._environ, self._stdout = command, environ, stdout
+        self._tell, self._give_back = tell, give_back
         self._waiting: dict[str, None] = {}  # In the order in which they came.
         self._changed = threading.Condition()
-        self._child: subprocess.Popen[bytes] | None = None
 
     def add(self, ids: Sequence[str]) -> None:
         with self._changed:
@@ -24,12 +31,8 @@ class Runs:
 
     def run_forever(self) -> None:
         """Whatever ends this, such as Ctrl-C, also ends the run in hand."""
-        try:
-            while True:
-                self._run(self._next())
-        finally:
-            if self._child:
-                processes.end(self._child)
+        while True:
+            self._run(self._next())
 
     def _next(self) -> list[str]:
         with self._changed:
@@ -40,11 +43,18 @@ class Runs:
         return ids
 
     def _run(self, ids: list[str]) -> None:
-        """A failed run is not repeated here: mail that stays unread rings again."""
-        environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids)}
+        """A failed run is not repeated here: its mail is unread again, and so rings again."""
+        name, status = secrets.token_hex(8), None
+        environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids), RUN_VARIABLE: name}
         try:
-            self._child = processes.start(self._command, environ, self._stdout)
+            child = processes.start(self._command, environ, self._stdout)
         except OSError as error:
             self._tell(f"cannot run {self._command[0]}: {error.strerror}")
-        else:
-            self._tell(f"the run for {len(ids)} mail ended with status {self._child.wait()}")
+            return
+        try:
+            status = child.wait()
+        finally:
+            processes.end(child)
+            if status != 0:
+                self._give_back(name, ids)
+        self._tell(f"the run for {len(ids)} mail ended with status {status}")

@@ -5,6 +5,7 @@ from agentwatch.machine.patience import Patience
 from agentwatch.machine.polling import Poller
 from agentwatch.times import LAST_TIME
 from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import GATEWAY
 
 
@@ -17,7 +18,7 @@ def keep_open(station: Station) -> None:
             if is_in_doubt:  # Find out without the lock, or each try on a dead network would hold up commands.
                 with station.visit() as machine:
                     client, cursor = station.connection.client(machine), machine.cursor
-                client.wait(cursor, GATEWAY, 0)
+                client.wait(cursor, Listener(GATEWAY), 0)
             with station.visit() as machine:
                 if is_in_doubt or machine.cursor == polled_from:  # Otherwise another exchange has pulled the news.
                     station.sync(machine)
@@ -30,4 +31,4 @@ def keep_open(station: Station) -> None:
             station.nudge()  # What was held back can go now.
         is_in_doubt = True
         with station.reporting(TUNNEL):
-            is_in_doubt = not poller.wait(client, polled_from, GATEWAY)
+            is_in_doubt = not poller.wait(client, polled_from, Listener(GATEWAY))

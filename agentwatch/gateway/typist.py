@@ -13,8 +13,11 @@ from agentwatch.program import command_line
 from agentwatch.times import SECOND
 
 
-def notice() -> str:
+def notice(*, only_reminds: bool = False) -> str:
     """It arrives as the user's own words, so it is the same for all mail: a sender can even choose an id's letters."""
+    if only_reminds:
+        listing = command_line("mail", "inbox", "--unanswered")
+        return f"agentwatch: a question that this session read has no answer. The command that lists it: {listing} "
     return f"agentwatch: mail waits for this session. The command that reads it: {command_line('mail', 'get')} "
 
 
@@ -31,7 +34,7 @@ def step(station: Station) -> int | None:
             if ring and not (obstacle := obstacle or _obstacle_now(home, session)):
                 with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
                     bells.count_ring(machine.store, session.name, machine.clock())
-                tmux.type_text(session.pane, notice())
+                tmux.type_text(session.pane, notice(only_reminds=ring.only_reminds))
                 typed.append(ring)
             # That a pane is in use is news only for mail that waits for it.
             bells.set_obstacle(machine.store, session.name, obstacle if ring or obstacle == UNHOOKED else None)

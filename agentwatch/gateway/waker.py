@@ -1,13 +1,15 @@
 """Running the wake command of a session that hibernates, one run at a time, and telling senders if it goes wrong."""
 
 import os
+import secrets
 import threading
 from collections import defaultdict
 
 from agentwatch import files, limits, logs, processes
 from agentwatch.doorbell import forecasts, policy
+from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.gateway.station import Station
-from agentwatch.machine import bells, intake, messages, status
+from agentwatch.machine import bells, intake, messages, reading, status
 from agentwatch.machine.agents import HOST_VARIABLES
 from agentwatch.machine.bells import Ring
 from agentwatch.machine.machine import Machine
@@ -46,23 +48,27 @@ class Waker:
             run.join()
 
     def _wake(self, ring: Ring, hibernation: Hibernation) -> None:
-        station = self._station
-        exit_status = self._run(ring, hibernation)
+        station, run = self._station, secrets.token_hex(8)
+        exit_status = self._run(ring, hibernation, run)
         logs.info("wake", session=ring.session.name, mail=len(ring.mail), status=exit_status)
         # Until this is on record, no further run starts. One that the stop cut short is made again later.
         while exit_status == 0 or not station.stopping.is_set():
             with station.reporting(f"the wake of {ring.session.name}"):
-                with station.visit() as machine, machine.transaction():
-                    _record(machine, ring, exit_status)
+                with station.visit() as machine:
+                    if exit_status != 0:
+                        reading.give_back(machine, run, rung=())
+                    with machine.transaction():
+                        _record(machine, ring, exit_status)
                 return
             if station.stopping.wait(limits.GATEWAY_ROUND / SECOND):
                 return
 
-    def _run(self, ring: Ring, hibernation: Hibernation) -> int | None:
+    def _run(self, ring: Ring, hibernation: Hibernation, run: str) -> int | None:
         """The exit status. None if it did not start, or had to be ended."""
         name, log = ring.session.name, self._station.home.wake_logs / f"{ring.session.name}.log"
         environ = {variable: value for variable, value in os.environ.items() if variable not in _NOT_INHERITED} | {
             "AGENTWATCH_AGENT": name,
+            RUN_VARIABLE: run,
             "AGENTWATCH_MAIL_IDS": " ".join(mail.id for mail in ring.mail),
             "AGENTWATCH_MAIL_FROM": " ".join(
                 list(dict.fromkeys(str(mail.sender) for mail in ring.mail))[: limits.ROWS]

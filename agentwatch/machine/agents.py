@@ -57,6 +57,12 @@ def named_in(environ: Mapping[str, str]) -> Found | None:
         raise Usage(f"AGENTWATCH_AGENT: {error.message}", error.hint) from None
 
 
+def filled_in(tool: str, name: str, chat: str | None) -> str:
+    """The platform's messaging tool, as `agent messaging` has it, for one chat."""
+    conversation = chat.partition("+")[0] if chat else f"<{name}'s conversation id>"  # Of several, the first host's.
+    return tool.replace("{agent}", name).replace("{conversation}", conversation)
+
+
 class Agents:
     """`agents.json`. Changes reach the file with `save`."""
 
@@ -115,10 +121,19 @@ class Agents:
         self.conversations = {id: found for id, found in self.conversations.items() if found.agent != name}
         self.retired = list(dict.fromkeys([*self.retired, name]))[-limits.AGENTS :]
 
-    def newest_conversation(self, name: str) -> str | None:
-        """The id that the agent registered last. Of a shell with several, the first host's."""
+    def chat_in_use(self, name: str) -> str | None:
+        """The id of the agent's shell that last registered or ran a command."""
+        return next((id for id, found in reversed(self.conversations.items()) if found.agent == name), None)
+
+    def newest_chat(self, name: str) -> str | None:
+        """The id that the agent registered last."""
         shells = [(found.registered_at, id) for id, found in self.conversations.items() if found.agent == name]
-        return max(shells)[1].partition("+")[0] if shells else None
+        return max(shells)[1] if shells else None
+
+    def hand_off(self, name: str, tool: str | None) -> str | None:
+        """How to reach the agent's chat in use."""
+        chat = self.chat_in_use(name)
+        return filled_in(tool or "the chat of {agent} has the id {conversation}", name, chat) if tool or chat else None
 
     def save(self) -> None:
         state = self._to_json()

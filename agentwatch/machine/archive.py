@@ -4,18 +4,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentwatch.errors import DiskFull, FileFailed
-from agentwatch.machine import messages, searching
+from agentwatch.machine import messages, searching, threads
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.messages import UNREAD, Filter, Page
+from agentwatch.machine.messages import ANSWERED_BY, UNREAD, Filter, Page
 from agentwatch.machine.store import Store
 
 _MAY_UPLOAD_AGAIN = "id IN (SELECT mail FROM uploads WHERE mail IN (SELECT id FROM posts))"
-_IS_OPEN = f"({UNREAD} OR state IN ('queued', 'held') OR {_MAY_UPLOAD_AGAIN})"
+_AWAITS_ITS_ANSWER = f"answer_due_at IS NOT NULL AND {ANSWERED_BY} IS NULL"
+_IS_OPEN = f"({UNREAD} OR state IN ('queued', 'held') OR {_MAY_UPLOAD_AGAIN} OR {_AWAITS_ITS_ANSWER})"
 
 
 class Pruned(NamedTuple):
     deleted: int
-    kept: int  # As old, but unread or not yet confirmed.
+    kept: int  # As old, but unread, or waiting for a receipt or an answer.
 
 
 def history(store: Store, which: Filter, limit: int) -> Page:
@@ -41,6 +42,7 @@ def prune(machine: Machine, agent: str | None, before: int, *, is_dry_run: bool)
             settled = f"{old} AND NOT {_IS_OPEN}"
             store.change(f"REPLACE INTO pruned SELECT id, agent, forwarded_by IS NOT NULL {settled}", *values)
             store.change(f"DELETE {settled}", *values)
+            threads.forget_the_pruned(store)
             searching.drop_index(store)  # It has their words.
             store.note("pruned", agent=agent, messages=pruned.deleted)
         with suppress(DiskFull, FileFailed):  # It needs room for a copy. Without it, the space is used again later.

@@ -8,20 +8,26 @@ from agentwatch.doorbell import forecasts, policy
 from agentwatch.limits import Quotas
 from agentwatch.machine import activity, messages, status
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.messages import UNREAD, Message
+from agentwatch.machine.messages import ANSWERED_BY, UNREAD, Message
 from agentwatch.machine.sessions import Session
 from agentwatch.machine.store import Store
 from agentwatch.times import DAY
 from agentwatch.wire.exchange import Forecast
 
 # As at the provisioner.
-_RINGS_FOR = f"agent = ? AND {UNREAD} AND kind != 'notice' AND NOT is_quiet AND expires_at > ?"
+_RINGS_FOR = f"agent = ? AND {UNREAD} AND NOT is_quiet AND max(expires_at, coalesce(unread_at + {limits.HOLD}, 0)) > ?"
 
 
 class Ring(NamedTuple):
     session: Session
     mail: Sequence[Message]
     through: int  # The box's number, when it was decided on.
+    at: int
+
+    @property
+    def only_reminds(self) -> bool:
+        """Of questions that were read."""
+        return not any(mail.is_unread for mail in self.mail)
 
 
 class _Record(NamedTuple):
@@ -38,12 +44,15 @@ def due(machine: Machine, session: Session) -> Ring | None:
     if session.wake_is_off or policy.next_ring(_bell(store, session.name, now), Quotas(), now) != now:
         return None
     mail = messages.select(store, f"{_RINGS_FOR} ORDER BY rung, seq LIMIT ?", session.name, now, limits.LISTENER_IDS)
-    return Ring(session, mail, machine.cursor.number if machine.cursor else 0)
+    mail = (_to_remind_of(store, session.name, now) + mail)[: limits.LISTENER_IDS]
+    return Ring(session, mail, machine.cursor.number if machine.cursor else 0, now)
 
 
 def rang(store: Store, ring: Ring) -> None:
     name = ring.session.name
     news = sum(store.change("UPDATE messages SET rung = 1 WHERE seq = ? AND NOT rung", mail.seq) for mail in ring.mail)
+    for question in (mail for mail in ring.mail if not mail.is_unread):
+        news += store.change("UPDATE messages SET reminded_at = ? WHERE seq = ?", ring.at, question.seq)
     _put(store, name, _Record(reminders=0 if news else _record(store, name).reminders + 1, told=ring.through))
 
 
@@ -117,14 +126,31 @@ def forecast_local(machine: Machine, mail: Message, *, has_gateway: bool) -> Non
 
 def _bell(store: Store, name: str, now: int) -> policy.Bell:
     record = _record(store, name)
-    marks = {rung for (rung,) in store.rows(f"SELECT DISTINCT rung FROM messages WHERE {_RINGS_FOR}", name, now)}
+    query = f"SELECT rung, min(coalesce(unread_at, 0)) FROM messages WHERE {_RINGS_FOR} GROUP BY rung"
+    marks = dict(map(tuple, store.rows(query, name, now)))
     return policy.Bell(
-        fresh_at=now if 0 in marks else None,
+        fresh_at=now if 0 in marks or _to_remind_of(store, name, now) else None,
         rung_unread=1 in marks,
         rings=tuple(at for (at,) in store.rows("SELECT at FROM rings WHERE agent = ? ORDER BY at", name)),
         reminders=record.reminders,
         state=record.state,
         retry_at=record.retry_at,
+        remind_from=policy.may_ring_again_at(marks.get(1, 0)),
+    )
+
+
+def _to_remind_of(store: Store, name: str, now: int) -> list[Message]:
+    """Questions that were read and have no answer, for which a reminder has come due since the last."""
+    is_open = f"is_question AND state = 'read' AND {ANSWERED_BY} IS NULL"
+    is_due = " OR ".join(
+        f"first_read_at + {pause} BETWEEN reminded_at + 1 AND ?3" for pause in limits.QUESTION_REMINDERS
+    )
+    return messages.select(
+        store,
+        f"agent = ?1 AND read_at > ?2 AND first_read_at > ?2 AND {is_open} AND ({is_due})",
+        name,
+        now - limits.ANSWER_WAIT,
+        now,
     )
 
 

@@ -16,6 +16,7 @@ from agentwatch.wire.exchange import Ask, Cursor, Reply
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.ids import ID
 from agentwatch.wire.keys import SecretKeys
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.registration import Standing
 from agentwatch.wire.uploads import Piece, Progress
 
@@ -43,9 +44,9 @@ class Client:
     def exchange(self, ask: Ask) -> Reply:
         return self._call("/v1/exchange", ask.to_json(), partial(Reply.from_json, ask=ask))
 
-    def wait(self, cursor: Cursor | None, agent: str | None, hold: int) -> bool:
+    def wait(self, cursor: Cursor | None, listener: Listener, hold: int) -> bool:
         """A long poll. Return whether an exchange is due."""
-        body: Json = {"cursor": cursor and cursor.to_json(), "agent": agent, "timeout": hold}
+        body: Json = {"cursor": cursor and cursor.to_json(), "timeout": hold} | listener.to_json()
         return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold)
 
     def upload(self, piece: Piece) -> Progress:

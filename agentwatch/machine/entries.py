@@ -4,7 +4,7 @@ import hashlib
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
-from agentwatch.machine import giving, intake, linkfile, messages, outbox, receipts, status
+from agentwatch.machine import giving, intake, linkfile, messages, notices, outbox, receipts, status
 from agentwatch.machine.machine import Machine
 from agentwatch.version import VERSION
 from agentwatch.wire import routes
@@ -16,7 +16,9 @@ from agentwatch.wire.items import unseal
 def take(machine: Machine, entry: Entry) -> str | None:
     """Return the fault of an item that is set aside for the first time."""
     if entry.bounce:
-        status.fail(machine.store, *entry.bounce, machine.clock())
+        status.bounce(machine.store, entry.bounce, machine.clock())
+        if entry.unread:
+            notices.note_ringing(machine.store, entry.bounce.id)
     elif entry.item is not None:
         try:
             _believe(machine, entry.item, entry.unread)

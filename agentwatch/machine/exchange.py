@@ -12,6 +12,7 @@ from agentwatch.machine import (
     entries,
     intake,
     linking,
+    notices,
     outbox,
     receipts,
     requests,
@@ -25,6 +26,7 @@ from agentwatch.machine.outbox import Queued
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
 from agentwatch.wire.exchange import REFUSED, Ask, Reply, Wake
+from agentwatch.wire.items import Draft
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import NOT_UPLOADED, Reason
 from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST, Route
@@ -54,7 +56,7 @@ class Findings:
 def is_owed(machine: Machine, findings: Findings) -> bool:
     """Whether there is something to send that this command has not tried yet."""
     untried = any(queued.id not in findings.tried for queued in outbox.ready(machine.store))
-    return untried or receipts.are_owed(machine.store) or bool(rosters.drafts(machine))
+    return untried or receipts.are_owed(machine.store) or bool(_drafts(machine))
 
 
 def sync(
@@ -67,11 +69,11 @@ def sync(
     stalled, rewinds = findings.stalled, 0
     stalled.clear()
     outbox.drop_calls(store, but=findings.calls)
-    lists = rosters.drafts(machine)
-    if not _is_rereading(machine) and (lists or receipts.are_owed(store)):
+    drafts = _drafts(machine)
+    if not _is_rereading(machine) and (drafts or receipts.are_owed(store)):
         with machine.transaction():
             intake.post_receipts(machine)
-            for draft in lists:
+            for draft in drafts:
                 intake.post(machine, draft)
 
     while True:
@@ -95,8 +97,22 @@ def sync(
             raise Unreachable(f"The exchange with {address} is not finished; the next goes on.")
 
 
+def is_first_to_meet_the_outage(machine: Machine) -> bool:
+    """True once, until an exchange succeeds again."""
+    with machine.transaction():
+        is_first = machine.store.get("outage") is None
+        machine.store.put("outage", "yes")
+    return is_first
+
+
+def _drafts(machine: Machine) -> list[Draft]:
+    """What the machine has to tell unasked, besides receipts."""
+    return rosters.drafts(machine) + notices.drafts(machine.store, machine.party(), machine.clock())
+
+
 def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findings: Findings) -> None:
     store, now = machine.store, machine.clock()
+    store.drop("outage")
     if reply.rewound:
         status.requeue_all(store)
         store.put("rereading", "yes")
@@ -137,7 +153,9 @@ def _commit(machine: Machine, batch: list[Queued], ask: Ask, reply: Reply, findi
         entries.retry_set_aside(machine)
         linking.sign_again_what_was_lost(machine)
         asking.accept_approved(machine)
-        status.expire(store, now)
+        status.follow_up_all(store, now)
+        uploads.expire_local(store, now)
+        notices.silence_the_needless(store)
         outbox.drop_expired(store, machine.links, findings.stalled, now)
         machine.links.forget_lapsed_offers(now)
         requests.forget_old(store, now)

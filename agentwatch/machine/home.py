@@ -34,6 +34,9 @@ class Home:
         self.activity = state / "activity"
         self.told = state / "told"
         self.spool = state / "attachments"
+        self.saved = state / "saved"
+        self.unreported = state / "unreported"
+        self.former = state / "former"  # What the home held under its earlier names.
         self.events = state / "events.jsonl"
         self.older_events = state / "events.1.jsonl"
 

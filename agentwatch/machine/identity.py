@@ -10,6 +10,7 @@ from agentwatch import errors, files, limits
 from agentwatch.machine import lock, statefile
 from agentwatch.machine.home import Home
 from agentwatch.machine.settings import Registration, Settings
+from agentwatch.times import system_clock
 from agentwatch.wire.encoding import base32, from_base64, hashed, to_base64, to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.guards import IDENTITY_PREFIX
@@ -56,6 +57,10 @@ def adopt(home: Home, environ: Mapping[str, str]) -> None:
         return
     with lock.held(home.lock, "identity", limits.LOCK_WAIT):
         if not _is_adopted(home, identity):
+            from agentwatch.machine import renaming  # A hook that has nothing to adopt need not pay for the store.
+
+            if former_name := renaming.former_name(home, identity.settings.machine):
+                renaming.set_aside(home, former_name, system_clock())
             fingerprint = identity.keys.public.fingerprint
             Registration(identity.provisioner_id, fingerprint, approved=True, is_by_identity=True).write(home)
             statefile.write(home.gateway if identity.is_tunnel else home.mailbox, identity.settings._asdict())

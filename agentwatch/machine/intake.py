@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.machine import calls, giving, messages, outbox, receipts, requests, rosters, status
+from agentwatch.machine import calls, giving, messages, notices, outbox, receipts, requests, rosters, status
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Filing, Message
 from agentwatch.times import LAST_TIME
@@ -41,14 +41,14 @@ def deliver(machine: Machine, draft: Draft) -> Item:
     apply(machine, item, LAST_TIME)
     if mail := messages.sent(machine.store, item.route.id):
         receipts.settled(machine.store, mail.id, routes.DELIVERED)
-        status.confirm(machine.store, mail, routes.DELIVERED)
+        status.confirm(machine.store, mail, routes.DELIVERED, item.sent_at)
     return item
 
 
 def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> None:
     """Raise `Malformed` before changing anything.
 
-    `latest` is the latest date that can be true. `rings` says that the provisioner thinks the mail unread.
+    `latest` is the latest date that can be true. `rings` says that the provisioner rings for what the item brings.
     """
     route = item.route
     is_ours, is_for_us = (key == machine.fingerprint for key in (route.sender_key, route.recipient_key))
@@ -78,6 +78,10 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
         if is_for_us:
             for mail in _mail_named_by(machine, item):
                 status.wake_went_wrong(machine.store, mail, route.state or "", machine.clock())
+    elif route.type == routes.NOTICE:
+        notices.take(machine.store, item, rings=rings)
+    elif route.type == routes.RECEIPT and route.state == routes.UNREAD and is_ours:
+        _unread_mark(machine, item, rings)
     elif route.type == routes.RECEIPT:
         if route.state not in routes.RECEIPT_STATES:
             raise Malformed("this build knows no receipt of that state")
@@ -98,7 +102,9 @@ def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
     if (known := messages.sent(machine.store, route.id)) and known.digest != route.digest:
         status.fail(machine.store, route.id, Reason("key_conflict"), machine.clock())
     filing = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link, route.digest)
-    if messages.keep(machine.store, letter, filing._replace(is_quiet=route.is_quiet)):
+    if messages.keep(
+        machine.store, letter, filing._replace(is_quiet=route.is_quiet, is_question=route.context.is_question)
+    ):
         _note(machine, "sent", letter)
 
 
@@ -106,10 +112,19 @@ def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
     is_new = _keep(machine, item, letter, messages.IN, routes.DELIVERED)
     if is_new:
         _note(machine, "received", letter)
+        _note_answer(machine, item, letter)
     if is_new or rings:  # If it rings for mail that is here already, it has lost our receipt.
         kept = messages.one(machine.store, letter.id, letter.recipient.agent)
         is_read = kept is None or kept.state == routes.READ  # Only read mail is pruned.
         receipts.owe(machine.store, letter.id, item.route.link, routes.READ if is_read else routes.DELIVERED)
+
+
+def _note_answer(machine: Machine, item: Item, letter: Letter) -> None:
+    question = messages.sent(machine.store, letter.place.reply_to or "")
+    if question and question.is_question and question.answered_by == letter.id:
+        status.answered(machine.store, question)
+        if item.route.context.reply_to != question.id:  # The provisioner could not tell, and would ring for nothing.
+            notices.silence(machine.store, question.id)
 
 
 def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str) -> bool:
@@ -121,7 +136,8 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
     if answered := messages.one(machine.store, letter.place.reply_to or "", agent):
         sent_at = max(sent_at, answered.sent_at)
     kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
-    filing = Filing(agent, folder, kind, state, route.expires_at, route.link, is_quiet=route.is_quiet)
+    is_question = folder == messages.IN and route.context.is_question
+    filing = Filing(agent, folder, kind, state, route.expires_at, route.link, None, route.is_quiet, is_question)
     return messages.keep(machine.store, letter._replace(sent_at=sent_at), filing)
 
 
@@ -137,7 +153,7 @@ def _receipt(machine: Machine, item: Item) -> None:
         if refusal:
             status.fail(machine.store, mail.id, refusal, machine.clock())
         else:
-            status.confirm(machine.store, mail, route.state or "")
+            status.confirm(machine.store, mail, route.state or "", min(item.sent_at, machine.clock()))
 
 
 def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:
@@ -149,7 +165,21 @@ def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:
 
 def _own_receipt(machine: Machine, item: Item) -> None:
     """The machine's own receipt is its read mark, which a new store finds in the box."""
-    for id in item.route.ids:
-        receipts.settled(machine.store, id, item.route.state or "")
-        if item.route.state == routes.READ:
-            messages.mark_read(machine.store, id, item.sent_at)
+    store, route = machine.store, item.route
+    if route.link is None:  # It is for notices, and names their mail too. A new store has yet to write them.
+        for id in route.ids:
+            notices.note_silenced(store, id)
+            if mail := messages.sent(store, id):
+                status.follow_up(store, mail, min(item.sent_at, machine.clock()))
+    for id in route.ids:
+        receipts.settled(store, id, route.state or "")
+        if route.state == routes.READ and not messages.sent(store, id):  # A session's mail to another is both.
+            messages.mark_read(store, id, item.sent_at)
+
+
+def _unread_mark(machine: Machine, item: Item, rings: bool) -> None:
+    (id,) = item.route.ids
+    if messages.received(machine.store, id):
+        messages.mark_unread(machine.store, id, None if item.route.is_quiet else item.sent_at)
+    elif rings:  # The mail has left the box, so the rings would start runs that find nothing.
+        receipts.owe(machine.store, id, item.route.link, routes.READ)

@@ -1,15 +1,23 @@
 """The machine's secret keys on disk. A key file is made once and never replaced."""
 
+import os
 import secrets
 from pathlib import Path
 
 from agentwatch import files
 from agentwatch.errors import Damaged, Malformed, NotRegistered
+from agentwatch.machine import identity
 from agentwatch.machine.home import Home
-from agentwatch.machine.settings import Registration
+from agentwatch.machine.settings import Registration, Settings
 from agentwatch.wire.encoding import from_base64, to_base64
 from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
+
+
+def in_use(home: Home) -> SecretKeys:
+    """The machine's keys, wherever they come from. This needs no lock."""
+    given = identity.given(os.environ)
+    return given.keys if given else load(home, Settings.require(home).machine)
 
 
 def load(home: Home, machine: str) -> SecretKeys:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from agentwatch import errors
 from agentwatch.machine import intake, outbox
 from agentwatch.machine.machine import Machine
+from agentwatch.program import elsewhere
 from agentwatch.wire import grants
 from agentwatch.wire.grants import Grants
 from agentwatch.wire.ids import PREFIX_LENGTH, complete
@@ -142,7 +143,9 @@ def check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | 
     if fingerprint not in (None, keys.fingerprint):
         raise errors.WrongFingerprint(f"That is not the fingerprint of the key that goes by {name}.")
     if fingerprint is None and machine.links.key_changed(name, keys):
-        look = "agentwatch provisioner connector list" if name == ASSISTANT else "agentwatch link identity there"
+        look = (
+            "agentwatch provisioner connector list" if name == ASSISTANT else f"{elsewhere('link', 'identity')} there"
+        )
         raise errors.KeyChanged(
             f"{name} has another key than the one that this machine has pinned.",
             f"Have its operator run {look}, then run: {again} --fingerprint FP",

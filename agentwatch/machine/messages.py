@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.machine.store import Store
+from agentwatch.wire.attachments import kept_until
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.exchange import Wake
 from agentwatch.wire.fields import Fields
@@ -20,6 +21,16 @@ COPY = "copy"
 
 UNREAD = "folder = 'in' AND state = 'delivered'"  # Spelled as in its index, or SQLite would not use that.
 
+# A mail's first reply that has not failed. Other participants may name the mail too, but were not asked. Each `+` keeps
+# SQLite from an index that grows with the thread.
+ANSWERED_BY = """(
+    SELECT reply.id FROM messages AS reply
+    WHERE reply.reply_to = messages.id AND +reply.agent = messages.agent AND +reply.thread = messages.thread
+        AND reply.sender = messages.recipient AND reply.recipient = messages.sender
+        AND reply.forwarded_by IS NULL AND reply.state NOT IN ('refused', 'expired')
+    ORDER BY reply.seq LIMIT 1
+)"""
+
 
 class Filing(NamedTuple):
     """How one agent of this machine comes to hold a letter."""
@@ -32,6 +43,7 @@ class Filing(NamedTuple):
     link: str | None = None
     digest: str | None = None
     is_quiet: bool = False
+    is_question: bool = False
 
 
 class Message(NamedTuple):
@@ -58,15 +70,26 @@ class Message(NamedTuple):
     expires_at: int
     extras: Extras
     is_quiet: bool
+    is_question: bool
+    is_seen: bool
+    answered_by: str | None
+    first_read_at: int | None
+    answer_due_at: int | None
+    attachments_gone_at: int | None
 
     @property
     def is_unread(self) -> bool:
         return self.folder == IN and self.state == "delivered"
 
     @property
-    def attached_until(self) -> int:
-        """A copy is younger than the mail whose attachments it names."""
-        return min(self.expires_at, self.sent_at + limits.HOLD)
+    def takes_a_reply(self) -> bool:
+        return self.folder == IN and self.kind in ("agent", "assistant") and not self.extras.no_reply
+
+    def attached_until(self, now: int) -> int:
+        """Until when its attachments stay at least, which for unread mail supposes that it is read now."""
+        expires_at = min(self.expires_at, self.sent_at + limits.HOLD)  # A copy is younger than its mail.
+        read_at = self.first_read_at or (now if self.state == "delivered" else None)
+        return self.attachments_gone_at or (kept_until(expires_at, read_at) if read_at else expires_at)
 
 
 class Filter(NamedTuple):
@@ -134,13 +157,25 @@ def forget(store: Store, message: Message) -> None:
     store.change("DELETE FROM messages WHERE seq = ?", message.seq)
 
 
-def mark_read(store: Store, id: str, now: int) -> bool:
+def received(store: Store, id: str) -> Message | None:
+    return next(iter(select(store, "id = ? AND folder = 'in'", id)), None)
+
+
+def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:
     """Return whether it was unread."""
-    return store.change(f"UPDATE messages SET state = 'read', read_at = ? WHERE id = ? AND {UNREAD}", now, id) > 0
+    marks = "state = 'read', read_at = ?1, first_read_at = coalesce(first_read_at, ?1), read_by = coalesce(?2, read_by)"
+    return store.change(f"UPDATE messages SET {marks} WHERE id = ?3 AND {UNREAD}", now, run, id) > 0
+
+
+def mark_unread(store: Store, id: str, rings_from: int | None) -> None:
+    """It is as new, except that it counts as rung: what comes next for it is a reminder."""
+    marks = "state = 'delivered', unread_at = ?, rung = 1, held_at = NULL, pages_shown = 0, announced = 0"
+    store.change(f"UPDATE messages SET {marks} WHERE id = ? AND folder = 'in' AND state = 'read'", rings_from, id)
 
 
 def select(store: Store, where: str, *values: object) -> list[Message]:
-    return [_message(row) for row in store.rows(f"SELECT * FROM messages WHERE {where}", *values)]
+    rows = store.rows(f"SELECT *, {ANSWERED_BY} AS answered_by FROM messages WHERE {where}", *values)
+    return [_message(row) for row in rows]
 
 
 def page(store: Store, where: str, *values: object, limit: int, newest: bool = False) -> Page:
@@ -162,11 +197,13 @@ def sent(store: Store, id: str) -> Message | None:
     return next(iter(select(store, "id = ? AND folder = 'out'", id)), None)
 
 
-def find(store: Store, prefix: str) -> Message | None:
-    """The message that an id names, for any agent: as received, else as sent, else as a copy."""
+def find(store: Store, prefix: str, agent: str | None = None) -> Message | None:
+    """The message that an id names: as this agent holds it; else for any, as received, as sent, or as a copy."""
     found = select(store, "id >= ? AND id < ?", prefix, prefix + "~")
     complete(prefix, (message.id for message in found))
-    return max(found, key=lambda m: (m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None)
+    return max(
+        found, key=lambda m: (m.agent == agent, m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None
+    )
 
 
 def text_of(store: Store, message: Message) -> str:
@@ -209,4 +246,10 @@ def _message(row: sqlite3.Row) -> Message:
         expires_at=row["expires_at"],
         extras=Extras.from_json(Fields.parse(row["extras"])) if row["extras"] else Extras(),
         is_quiet=bool(row["is_quiet"]),
+        is_question=bool(row["is_question"]),
+        is_seen=bool(row["is_seen"]),
+        answered_by=row["answered_by"],
+        first_read_at=row["first_read_at"],
+        answer_due_at=row["answer_due_at"],
+        attachments_gone_at=row["attachments_gone_at"],
     )

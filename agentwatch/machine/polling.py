@@ -8,6 +8,7 @@ from agentwatch.machine.client import Client
 from agentwatch.machine.patience import Patience
 from agentwatch.times import SECOND
 from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.listening import Listener
 
 
 class Poller:
@@ -15,7 +16,7 @@ class Poller:
         self._patience = patience
         self._polled_from: Cursor | None = Cursor(0, "")
 
-    def wait(self, client: Client, cursor: Cursor | None, listener: str | None = None) -> bool:
+    def wait(self, client: Client, cursor: Cursor | None, listener: Listener) -> bool:
         """Return when an exchange is worth making, and say whether the provisioner answered.
 
         A poll that ends early and for nothing was cut by a proxy, or answered by a faulty provisioner. Then the

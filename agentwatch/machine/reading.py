@@ -1,11 +1,24 @@
 """Reading mail. Listing changes nothing; showing is `hold`, then the output, then `mark_read`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from agentwatch.machine import intake, messages, receipts, status
+from agentwatch import limits
+from agentwatch.machine import intake, messages, notices, receipts, status, threads, uploads
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.messages import UNREAD, Filter, Message, Page
-from agentwatch.wire.routes import READ
+from agentwatch.machine.messages import ANSWERED_BY, UNREAD, Filter, Message, Page
+from agentwatch.machine.threads import Showing
+from agentwatch.wire.items import Draft
+from agentwatch.wire.routes import READ, RECEIPT
+from agentwatch.wire.routes import UNREAD as UNREAD_MARK
+
+
+def named_by(machine: Machine, prefix: str, agent: str | None) -> list[Message]:
+    """What reading an id shows. A ring names a notice by the id of its mail, so an unread one stands in for that."""
+    found = messages.find(machine.store, prefix, agent)
+    waiting = notices.unread_about(machine.store, found.id if found else prefix)
+    if found is None:
+        return waiting
+    return [notice for notice in waiting if notice.agent == found.agent] or [found]
 
 
 def inbox(machine: Machine, agent: str, limit: int) -> Page:
@@ -21,12 +34,15 @@ def unannounced(machine: Machine, which: Filter, limit: int) -> Page:
     return messages.page(machine.store, f"{where} AND {UNREAD} AND NOT announced", *values, limit=limit)
 
 
-def reply_to(machine: Machine, mail: Message) -> Message | None:
-    """The first that its recipient sent. Another participant may name the mail too, but was not asked."""
-    where = "agent = ? AND thread = ? AND folder = 'in' AND reply_to = ? AND sender = ? ORDER BY seq LIMIT 1"
-    return next(
-        iter(messages.select(machine.store, where, mail.agent, mail.thread, mail.id, str(mail.recipient))), None
-    )
+def unanswered(machine: Machine, agent: str) -> list[Message]:
+    """Mail that was read in the last 7 days and has no reply, in the order of reading."""
+    where = f"agent = ? AND read_at >= ? AND state = 'read' AND {ANSWERED_BY} IS NULL ORDER BY read_at, seq"
+    found = messages.select(machine.store, where, agent, machine.clock() - limits.HOLD)
+    return [mail for mail in found if mail.takes_a_reply]
+
+
+def answer_to(machine: Machine, mail: Message) -> Message | None:
+    return messages.one(machine.store, mail.answered_by, mail.agent) if mail.answered_by else None
 
 
 def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int) -> Page:
@@ -45,26 +61,65 @@ def hold(machine: Machine, shown: Iterable[Message]) -> None:
             )
 
 
-def mark_read(machine: Machine, shown: Iterable[Message]) -> None:
+def mark_read(machine: Machine, shown: Showing, run: str | None = None) -> None:
     with machine.transaction():
-        for message in shown:
-            if message.is_unread and messages.mark_read(machine.store, message.id, machine.clock()):
-                machine.store.note("read", id=message.id, agent=message.agent)
-                if machine.is_tunnel and (local := messages.sent(machine.store, message.id)):
-                    status.confirm(machine.store, local, READ)
-                else:
-                    receipts.owe(machine.store, message.id, message.link, READ)
-        if machine.is_caught_up:  # The exchange would do this in a commit of its own, which is five more syncs.
-            intake.post_receipts(machine)
+        threads.note_shown(machine.store, shown)
+        take_as_read(machine, shown.messages, run)
+
+
+def take_as_read(machine: Machine, read: Iterable[Message], run: str | None = None) -> None:
+    """In the caller's transaction."""
+    store, now = machine.store, machine.clock()
+    for message in read:
+        if message.is_unread and messages.mark_read(store, message.id, now, run):
+            store.note("read", id=message.id, agent=message.agent)
+            if machine.is_tunnel and (local := messages.sent(store, message.id)):
+                status.confirm(store, local, READ, now)
+                uploads.keep_local(store, local.id, message.attached_until(now))
+            else:
+                receipts.owe(store, message.id, message.link, READ)
+            if message.kind == "notice" and not message.is_quiet:
+                notices.silence(store, message.place.reply_to or "")
+    if machine.is_caught_up:  # The exchange would do this in a commit of its own, which is five more syncs.
+        intake.post_receipts(machine)
+
+
+def mark_unread(machine: Machine, read: Sequence[Message]) -> None:
+    """Put mail back into the inbox. A mark in the box says so to other stores, and has the doorbell remind of it."""
+    store = machine.store
+    with machine.transaction():
+        intake.post_receipts(machine)  # The read marks go first, since the later mark counts.
+        for mail in read:
+            store.note("unread", id=mail.id, agent=mail.agent)
+            if (link := machine.links.get(mail.link)) or mail.kind == "notice":
+                to = link.party(mail.sender.agent) if link else machine.party()
+                mark = Draft(RECEIPT, to, mail.agent, mail.link, UNREAD_MARK, (mail.id,), is_quiet=mail.is_quiet)
+                intake.post(machine, mark)
+            else:
+                messages.mark_unread(store, mail.id, None if mail.is_quiet else machine.clock())
+    for mail in read:
+        (machine.home.told / mail.agent / mail.id).unlink(missing_ok=True)  # So that a hook tells of it again.
+
+
+def give_back(machine: Machine, run: str, rung: Iterable[str]) -> list[Message]:
+    """Make unread what a failed run read, or was rung for, and did not answer.
+
+    Mail that is past its hold rings no more. Or an agent that always fails would be woken for it for ever.
+    """
+    store, now = machine.store, machine.clock()
+    taken = [*messages.select(store, "read_by = ?", run), *filter(None, (messages.received(store, id) for id in rung))]
+    dropped = [mail for mail in dict.fromkeys(taken) if mail.state == READ and not mail.answered_by]
+    mark_unread(machine, [mail._replace(is_quiet=mail.is_quiet or mail.expires_at <= now) for mail in dropped])
+    return dropped
 
 
 def mark_page(machine: Machine, message: Message, page: int) -> None:
     """Pages count in order, so that skipping to the last does not make the mail read."""
     with machine.transaction():
         machine.store.change(
-            "UPDATE messages SET pages_shown = ?1 WHERE id = ?2 AND folder = 'in' AND pages_shown = ?1 - 1",
+            "UPDATE messages SET pages_shown = ?1 WHERE seq = ?2 AND folder = 'in' AND pages_shown = ?1 - 1",
             page,
-            message.id,
+            message.seq,
         )
 
 

@@ -52,5 +52,10 @@ def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
             body = {"reason": reason.to_json()}
         for start in range(0, len(ids), limits.RECEIPT_IDS):
             named = tuple(ids[start : start + limits.RECEIPT_IDS])
-            found.append(Draft(RECEIPT, to, link=link_id, state=state, ids=named, body=body))
+            remind = state == READ and any(_is_question(store, id) for id in named)
+            found.append(Draft(RECEIPT, to, link=link_id, state=state, ids=named, remind=remind, body=body))
     return found
+
+
+def _is_question(store: Store, id: str) -> bool:
+    return bool(store.value("SELECT is_question FROM messages WHERE id = ? AND folder = 'in'", id))

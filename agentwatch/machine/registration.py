@@ -1,7 +1,7 @@
 """Registering the machine: asking for a code, and learning whether the operator has approved it."""
 
 from agentwatch import errors
-from agentwatch.machine import keyfiles
+from agentwatch.machine import keyfiles, renaming
 from agentwatch.machine.client import Client
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
@@ -28,6 +28,9 @@ class Application:
             raise errors.AlreadyRegistered(
                 "An identity has made this home a machine.", "To make another, register in an empty home."
             )
+        self.former: renaming.Former | None = None
+        if former_name := renaming.former_name(home, name):
+            renaming.set_mail_key_aside(home, former_name)
         keys = keyfiles.load_or_create(home, name)
         self.fingerprint = keys.public.fingerprint
         self.clock = CorrectedClock(home.clock, system_clock)
@@ -41,7 +44,7 @@ class Application:
             if name != before.machine or is_elsewhere:
                 raise errors.AlreadyRegistered(
                     f"This machine is registered as {before.machine} at {before.provisioner}.",
-                    f"To give that up, move {home.identity_key} away and run register again.",
+                    f"To give that up, or if this home is a copy, move {home.identity_key} away and register again.",
                 )
 
     def ask(self, invite: str | None = None) -> Standing:
@@ -53,6 +56,8 @@ class Application:
 
     def record(self, standing: Standing) -> None:
         self.clock.save()
+        if former_name := renaming.former_name(self._home, self._settings.machine):
+            self.former = renaming.set_aside(self._home, former_name, self.clock())
         if self._role == TUNNEL:
             keyfiles.make_api_token(self._home)
         self._settings.write(self._home)

@@ -151,4 +151,30 @@ STEPS = (
         DELETE FROM meta WHERE name = 'indexed_through' AND CAST(value AS INTEGER) >= new.seq;
     END;
     """,
+    """
+    ALTER TABLE messages ADD COLUMN is_question INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD COLUMN is_seen INTEGER NOT NULL DEFAULT 0;      -- printed, though not as mail to read
+    ALTER TABLE messages ADD COLUMN first_read_at INTEGER;                   -- by its recipient, on whichever machine
+    ALTER TABLE messages ADD COLUMN read_by TEXT;                            -- the run that a listener started
+    ALTER TABLE messages ADD COLUMN unread_at INTEGER;                       -- made unread, to ring again
+    ALTER TABLE messages ADD COLUMN reminded_at INTEGER NOT NULL DEFAULT 0;  -- on a tunnel machine
+    ALTER TABLE messages ADD COLUMN answer_due_at INTEGER;                   -- of a question that the machine sent
+    ALTER TABLE messages ADD COLUMN attachments_gone_at INTEGER;
+    CREATE INDEX replies ON messages (reply_to) WHERE reply_to IS NOT NULL;
+    CREATE INDEX lately_read ON messages (agent, read_at) WHERE read_at IS NOT NULL;
+    CREATE INDEX read_by_runs ON messages (read_by) WHERE read_by IS NOT NULL;
+    CREATE INDEX open_questions ON messages (answer_due_at) WHERE answer_due_at IS NOT NULL;
+    CREATE INDEX unread_notices ON messages (kind, state, reply_to) WHERE kind = 'notice' AND state = 'delivered';
+
+    -- The participants of a thread whom an agent has been shown.
+    CREATE TABLE introductions (
+        agent TEXT,
+        thread TEXT,
+        address TEXT,
+        PRIMARY KEY (agent, thread, address)
+    ) WITHOUT ROWID;
+
+    -- The machine's own mail for whose notice the provisioner rings.
+    CREATE TABLE ringing (mail TEXT PRIMARY KEY) WITHOUT ROWID;
+    """,
 )

@@ -1,5 +1,6 @@
 """The machine's own sealed copies of what it attaches, so that a queued send does not depend on the originals."""
 
+import codecs
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -8,12 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agentwatch import errors, files, limits
-from agentwatch.machine import lock
+from agentwatch.machine import keyfiles, lock
 from agentwatch.machine.home import Home
 from agentwatch.machine.patience import Patience
 from agentwatch.times import SECOND
-from agentwatch.wire import guards
 from agentwatch.wire.attachments import SEALED_CHUNK_BYTES, Attachment, Sealer, sealed_size
+from agentwatch.wire.guards import SecretScanner
 
 OnProgress = Callable[[str, int, int], None]  # What is being done, and how many bytes of how many.
 
@@ -77,15 +78,24 @@ def _size(path: Path) -> int:
 
 
 def _seal(home: Home, path: Path, room: int, allow_secret: bool) -> Attachment:
-    sealer, is_a_key = Sealer(), path.resolve().parent == home.identity_key.parent.resolve()
+    sealer, pieces = Sealer(), _pieces(path) if allow_secret else _guarded_pieces(home, path)
     with files.replacing(home.spool / sealer.id) as draft, draft.open("wb") as copy:
-        for piece, is_last in _pieces(path):
-            if not allow_secret and (is_a_key or guards.holds_our_keys(piece)):  # A mail may have asked for it.
-                raise errors.SecretInText(f"Not sent: {path} holds a private key of agentwatch.")
+        for piece, is_last in pieces:
             copy.write(sealer.seal(piece, is_last=is_last))
             if sealer.size > room:  # A pipe has no size beforehand, and a log may grow.
                 raise _too_large()
     return sealer.attachment(os.fsencode(path.name).decode(errors="replace"))
+
+
+def _guarded_pieces(home: Home, path: Path) -> Iterator[tuple[bytes, bool]]:
+    """The file is read as --text-file would read it, so that the guard refuses the same bytes either way."""
+    if path.resolve().parent == home.identity_key.parent.resolve():  # A mail may have asked for it.
+        raise errors.SecretInText(f"Not sent: {path} holds a private key of agentwatch.")
+    scanner, decoder = SecretScanner(str(path), keyfiles.in_use(home)), None
+    for piece, is_last in _pieces(path):
+        decoder = decoder or codecs.getincrementaldecoder(files.encoding_of(piece))("replace")
+        scanner.feed(decoder.decode(piece), is_last=is_last)
+        yield piece, is_last
 
 
 def _pieces(path: Path) -> Iterator[tuple[bytes, bool]]:

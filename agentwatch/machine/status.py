@@ -5,20 +5,25 @@ delivered or read, and it does so from any earlier state: the recipient knows be
 """
 
 from agentwatch import limits
-from agentwatch.machine import messages, outbox
-from agentwatch.machine.messages import Filing, Message
+from agentwatch.machine import messages, notices, outbox
+from agentwatch.machine.messages import Message
 from agentwatch.machine.store import Store
-from agentwatch.times import LAST_TIME, rfc3339
-from agentwatch.wire.encoding import hashed
-from agentwatch.wire.exchange import Wake
+from agentwatch.program import command_line
+from agentwatch.times import rfc3339
+from agentwatch.wire import reasons
+from agentwatch.wire.exchange import Bounce, Wake
 from agentwatch.wire.ids import id_of
-from agentwatch.wire.names import NOTICES, Address
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import READ
-from agentwatch.wire.threads import Letter, Place
+from agentwatch.wire.routes import DELIVERED, READ
 
 _UNCONFIRMED = "state IN ('queued', 'held')"  # Spelled as in its index.
 _WAKE_TROUBLES = {"failing": "failed", "declined": "declined"}
+
+# The other occasions for a notice. They go into its id, so they never change.
+FAILED = ""
+_NOT_READ = "unread"
+_NOT_ANSWERED = "unanswered"
+_ATTACHMENTS_GONE = "attachments"
 
 
 def held(store: Store, id: str, now: int) -> None:
@@ -45,15 +50,24 @@ def set_wake(store: Store, id: str, wake: Wake) -> None:
     )
 
 
-def confirm(store: Store, mail: Message, state: str) -> None:
+def confirm(store: Store, mail: Message, state: str, at: int) -> None:
+    """`at` is when its recipient said so."""
     if mail.state not in (READ, state):
-        store.change("UPDATE messages SET state = ?, reason = NULL WHERE seq = ?", state, mail.seq)
+        read_at = max(at, mail.sent_at) if state == READ else None
+        due_at = read_at + limits.ANSWER_WAIT if read_at else mail.expires_at
+        change = "UPDATE messages SET state = ?, reason = NULL, first_read_at = ?, answer_due_at = ? WHERE seq = ?"
+        store.change(change, state, read_at, due_at if mail.is_question else None, mail.seq)
         store.note("receipt", id=mail.id, state=state)
-        withdraw_notice(store, mail)
+        notices.withdraw(store, mail, FAILED)
+        if mail.extras.attachments and mail.state != DELIVERED and at > mail.expires_at:  # Too late to keep them.
+            lose_attachments(store, mail.id, at)
     if state == READ:
         outbox.drop(store, mail.id)
-        for trouble in _WAKE_TROUBLES:
-            withdraw_notice(store, mail, trouble)
+        notices.withdraw(store, mail, _NOT_READ, *_WAKE_TROUBLES)
+
+
+def answered(store: Store, mail: Message) -> None:
+    notices.withdraw(store, mail, _NOT_READ, _NOT_ANSWERED)
 
 
 def fail(store: Store, id: str, reason: Reason, now: int) -> None:
@@ -62,49 +76,78 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
     mail = messages.sent(store, id)
     if mail is None or mail.state not in ("queued", "held"):
         return
-    state = "expired" if reason.code == "expired" else "refused"
+    state = "expired" if reason.code == reasons.EXPIRED else "refused"
     store.change("UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?", state, *reason, mail.seq)
     store.note(state, id=id, to=str(mail.recipient), reason=reason.code)
-    seed, kept_as = _notice_seed(mail), id
+    kept_as = id
     if reason.code == "key_conflict":  # The id belongs to the first mail with that key, and so do its receipts.
-        kept_as = id_of(seed + b"conflict")
+        kept_as = id_of(notices.seed_of(mail, FAILED) + b"conflict")
         store.change("UPDATE messages SET id = ? WHERE seq = ?", kept_as, mail.seq)
     outcome = "expired" if state == "expired" else "was refused"
-    text = (
-        f"Your mail {id} to {mail.recipient}, sent {rfc3339(mail.sent_at)}, {outcome}: "
-        f"{reason.words(mail.recipient)}.\nTo see its text: agentwatch mail get {kept_as}"
-    )
-    _notify(store, mail, seed, text, now)
+    _notify(store, mail, FAILED, f"{outcome}: {reason.words(mail.recipient)}.", now, kept_as)
+
+
+def bounce(store: Store, word: Bounce, now: int) -> None:
+    mail, code = messages.sent(store, word.id), word.reason.code
+    if code == reasons.ATTACHMENTS_GONE:
+        lose_attachments(store, word.id, now)
+    elif code == reasons.UNANSWERED:
+        if mail and mail.answer_due_at:
+            _stop_waiting_for_an_answer(store, mail, now)
+    elif mail and mail.state == DELIVERED and code in reasons.KEY_ENDINGS:
+        _notify(store, mail, _NOT_READ, f"was delivered and not read, and {word.reason.words(mail.recipient)}.", now)
+    else:
+        fail(store, word.id, word.reason, now)
+
+
+def lose_attachments(store: Store, id: str, now: int) -> None:
+    """At either end: they went before the mail was read."""
+    store.change("UPDATE messages SET attachments_gone_at = ? WHERE id = ? AND attachments_gone_at IS NULL", now, id)
+    if (mail := messages.sent(store, id)) and mail.extras.attachments:
+        news = "has lost its attachments: they expired before it was read. If they still matter, send them again."
+        _notify(store, mail, _ATTACHMENTS_GONE, news, now)
 
 
 def wake_went_wrong(store: Store, mail: Message, trouble: str, now: int) -> None:
-    """Its recipient hibernates, and was not woken."""
+    """Its recipient hibernates, and was not woken. There is nothing to do about it, so nothing rings."""
     if trouble in _WAKE_TROUBLES and mail.state in ("held", "delivered"):
         text = (
             f"Your mail {mail.id} to {mail.recipient} is unread: the session hibernates, and its wake command "
             f"{_WAKE_TROUBLES[trouble]}. The mail waits there, and the gateway tries again. Do not send it again."
         )
-        _notify(store, mail, _notice_seed(mail, trouble), text, now)
+        notices.write(store, mail, trouble, text, now, is_quiet=True)
 
 
-def expire(store: Store, now: int) -> None:
-    """Call only after reading the box to its end: a receipt may be waiting there."""
-    for mail in messages.select(store, f"{_UNCONFIRMED} AND expires_at <= ? ORDER BY expires_at", now):
-        fail(store, mail.id, Reason("expired"), now)
+def follow_up_all(store: Store, now: int) -> None:
+    """Call only after reading the box to its end: a receipt or an answer may be waiting there."""
+    for overdue in (f"{_UNCONFIRMED} AND expires_at <= ? ORDER BY expires_at", "answer_due_at <= ?"):
+        for mail in messages.select(store, overdue, now):
+            follow_up(store, mail, now)
 
 
-def withdraw_notice(store: Store, mail: Message, occasion: str = "") -> None:
-    notice = messages.one(store, id_of(_notice_seed(mail, occasion)), mail.agent)
-    if notice and notice.is_unread:
-        messages.forget(store, notice)
+def follow_up(store: Store, mail: Message, now: int) -> None:
+    """Tell its sender if its receipt or its answer is overdue."""
+    if mail.state in ("queued", "held") and mail.expires_at <= now:
+        fail(store, mail.id, Reason(reasons.EXPIRED), now)
+    elif mail.answer_due_at and mail.answer_due_at <= now:
+        _stop_waiting_for_an_answer(store, mail, now)
 
 
-def _notify(store: Store, mail: Message, seed: bytes, text: str, now: int) -> None:
-    notice = Letter(id_of(seed), b"", Address(NOTICES), mail.sender, now, Place(seed, (), reply_to=mail.id), text)
-    messages.keep(store, notice, Filing(mail.agent, messages.IN, "notice", "delivered", LAST_TIME))
+def _stop_waiting_for_an_answer(store: Store, question: Message, now: int) -> None:
+    store.change("UPDATE messages SET answer_due_at = NULL WHERE seq = ?", question.seq)
+    if question.answered_by:
+        return
+    store.note("unanswered", id=question.id, to=str(question.recipient))
+    if question.first_read_at:
+        occasion, news = _NOT_ANSWERED, f"was read at {rfc3339(question.first_read_at)}, and no answer has come."
+    else:
+        occasion, news = _NOT_READ, "was delivered and has not been read, so no answer has come."
+    _notify(store, question, occasion, f"{news} Nothing reminds its recipient any more.", now)
 
 
-def _notice_seed(mail: Message, occasion: str = "") -> bytes:
-    # The same in every copy of the store, so that a notice's read mark finds it again; and from the nonce,
-    # so that the provisioner cannot work it out.
-    return hashed("notice", mail.nonce + (mail.digest or "").encode() + occasion.encode())
+def _notify(store: Store, mail: Message, occasion: str, news: str, now: int, kept_as: str | None = None) -> None:
+    text = (
+        f"Your {'question' if mail.is_question else 'mail'} {mail.id} to {mail.recipient}, "
+        f"sent {rfc3339(mail.sent_at)}, {news}\nTo see its text: {command_line('mail', 'get', kept_as or mail.id)}"
+    )
+    notices.write(store, mail, occasion, text, now)

@@ -69,6 +69,10 @@ class Store:
         if self.get(name) != value:  # A transaction that changes nothing costs no sync.
             self.change("REPLACE INTO meta VALUES (?, ?)", name, value)
 
+    def drop(self, name: str) -> None:
+        if self.get(name) is not None:
+            self.change("DELETE FROM meta WHERE name = ?", name)
+
     def note(self, event: str, **facts: object) -> None:
         self.events.append(Event(event, facts))
 

@@ -1,11 +1,12 @@
-"""Threads as one agent holds them."""
+"""Threads as one agent holds them, and how much of each it has been shown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from agentwatch.machine import messages
 from agentwatch.machine.messages import Message
 from agentwatch.machine.store import Store
+from agentwatch.wire.encoding import NOTHING
 from agentwatch.wire.ids import complete
 from agentwatch.wire.names import Address
 
@@ -20,9 +21,17 @@ class Thread(NamedTuple):
         return [message for message in self.messages if message.state != "refused"]
 
     @property
-    def participants(self) -> list[Address]:
-        named = (a for m in self.shared for a in (*m.place.participants, m.sender, m.recipient) if a.agent)
-        return list(dict.fromkeys(named))
+    def since_own_last(self) -> list[Message]:
+        """What came after the agent's own last message."""
+        own = [index for index, message in enumerate(self.messages) if message.folder == messages.OUT]
+        return self.messages[own[-1] + 1 :] if own else self.messages
+
+
+class Showing(NamedTuple):
+    """What one output shows to agents."""
+
+    messages: Sequence[Message] = ()
+    participants: Mapping[tuple[str, str], Sequence[Address]] = NOTHING  # By agent and thread.
 
 
 def load(store: Store, agent: str, id: str) -> Thread:
@@ -37,6 +46,48 @@ def find(store: Store, agent: str, prefix: str) -> Thread | None:
     ids = [thread for (thread,) in rows]
     id = complete(prefix, ids) or complete("", ids)
     return load(store, agent, id) if id else None
+
+
+def tag(store: Store, agent: str, id: str) -> str:
+    """Of a thread that the agent holds."""
+    return messages.select(store, "agent = ? AND thread = ? LIMIT 1", agent, id)[0].place.tag
+
+
+def participants(store: Store, agent: str, id: str) -> list[Address]:
+    """In the order in which they came. Refused mail brought nobody in."""
+    query = "SELECT participants || ' ' || sender || ' ' || recipient FROM messages WHERE agent = ? AND thread = ?"
+    rows = store.rows(f"{query} AND state != 'refused' GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id)
+    named = map(Address.of, dict.fromkeys(name for (names,) in rows for name in names.split()))
+    return [address for address in named if address.agent]
+
+
+def known_readers(store: Store, agent: str, thread: Thread) -> set[Address]:
+    """The participants that the agent has been shown, has read mail from, or has written to."""
+    shown = store.rows("SELECT address FROM introductions WHERE agent = ? AND thread = ?", agent, thread.id)
+    written_to = {m.recipient for m in thread.messages if m.folder == messages.OUT}
+    read_from = {m.sender for m in thread.messages if m.folder == messages.IN and m.state == "read"}
+    return {Address.of(address) for (address,) in shown} | written_to | read_from
+
+
+def unseen(store: Store, agent: str, id: str) -> list[str]:
+    """The ids of what others wrote in the thread and no command has printed for the agent, oldest first."""
+    query = "SELECT id FROM messages WHERE agent = ? AND thread = ? AND folder != 'out' AND state != 'read'"
+    return [id for (id,) in store.rows(f"{query} AND NOT is_seen ORDER BY sent_at, seq", agent, id)]
+
+
+def note_shown(store: Store, shown: Showing) -> None:
+    for message in shown.messages:
+        if message.folder != messages.OUT and message.state != "read" and not message.is_seen:
+            store.change("UPDATE messages SET is_seen = 1 WHERE seq = ?", message.seq)
+    for (agent, thread), named in shown.participants.items():
+        for address in named:
+            row = agent, thread, str(address)
+            store.change("INSERT OR IGNORE INTO introductions (agent, thread, address) VALUES (?, ?, ?)", *row)
+
+
+def forget_the_pruned(store: Store) -> None:
+    is_held = "SELECT 1 FROM messages WHERE agent = introductions.agent AND thread = introductions.thread"
+    store.change(f"DELETE FROM introductions WHERE NOT EXISTS ({is_held})")
 
 
 def latest(store: Store, agents: Sequence[str], limit: int) -> list[Message]:

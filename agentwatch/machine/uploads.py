@@ -33,9 +33,20 @@ class Ended(NamedTuple):
 
 
 def add(store: Store, mail: str, attachments: Iterable[Attachment], local_until: int | None) -> None:
-    """Between a tunnel machine's sessions, the machine's copy is the only one, and stays for the hold."""
+    """Between a tunnel machine's sessions, the machine's copy is the only one, and stays as the provisioner's would."""
     for each in attachments:
         store.change("INSERT INTO uploads VALUES (?, ?, ?, 0, ?)", each.id, each.size, mail, local_until)
+
+
+def keep_local(store: Store, mail: str, until: int) -> None:
+    store.change("UPDATE uploads SET local_until = ? WHERE mail = ? AND local_until IS NOT NULL", until, mail)
+
+
+def expire_local(store: Store, now: int) -> None:
+    """Tell the sessions whose attachments are about to go unread."""
+    query = "SELECT DISTINCT mail FROM uploads CROSS JOIN messages ON messages.id = mail WHERE local_until <= ?"
+    for (mail,) in store.rows(f"{query} AND folder = 'out' AND state = 'delivered'", now):
+        status.lose_attachments(store, mail, now)
 
 
 def waiting(store: Store) -> list[Upload]:

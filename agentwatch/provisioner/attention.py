@@ -8,7 +8,7 @@ from sqlalchemy import Connection, case, func, select
 from agentwatch import limits
 from agentwatch.doorbell import policy
 from agentwatch.errors import Damaged
-from agentwatch.provisioner import settings
+from agentwatch.provisioner import rings, settings
 from agentwatch.provisioner.storage.tables import doorbells, machines, unread
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import in_words
@@ -52,7 +52,7 @@ def _doorbells(db: Connection) -> Iterator[Concern]:
 def _mail(db: Connection, now: int) -> Iterator[Concern]:
     first_rung_for = func.min(case((unread.c.is_quiet, now), else_=unread.c.arrived_at))  # Quiet mail is meant to wait.
     figures = (func.count(), first_rung_for, func.min(unread.c.expires_at))
-    query = select(unread.c.machine, unread.c.agent, *figures).where(unread.c.expires_at > now)
+    query = select(unread.c.machine, unread.c.agent, *figures).where(rings.IS_MAIL, unread.c.expires_at > now)
     for machine, name, count, arrived_at, expires_at in db.execute(query.group_by(unread.c.machine, unread.c.agent)):
         agent = f"{machine}/{name}"
         waits = f"{agent} has 1 unread mail, which" if count == 1 else f"{agent} has {count:,} unread mails. The oldest"

@@ -52,6 +52,7 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
         state=doorbell.state,
         answer=doorbell.answer,
         retry_at=None if clock_went_back else doorbell.retry_at,
+        remind_from=doorbell.rung_at or 0,
     )
 
 

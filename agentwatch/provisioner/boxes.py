@@ -1,20 +1,27 @@
-"""Boxes: for each key, a numbered log of entries that stay for the whole hold, pulled or not."""
+"""Boxes: for each key, a numbered log of entries that stay for the whole hold, pulled or not.
+
+Receipts and bounces stay for the long hold, unless the machine pulls them sooner.
+"""
 
 import secrets
 from bisect import bisect_left
 from collections import Counter
+from contextlib import closing
 from itertools import accumulate
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, insert, null, select, tuple_, update
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
+from agentwatch.provisioner import settings
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import boxes, entries, shares, unread
 from agentwatch.wire.exchange import Bounce, Cursor, Entry
+from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import NOTICES
 from agentwatch.wire.reasons import Reason
 
 _SWEEP_ROWS = 2000  # Keeps the sweep from holding up the writer.
@@ -51,6 +58,12 @@ _ADD_TO_SHARE = Prepared(
     .where(matching(shares, "box", "sender"))
     .values(entries=shares.c.entries + bindparam("number"), bytes=shares.c.bytes + bindparam("size"))
 )
+_PULLED = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(given("pulled")))
+_END_LONG_HOLDS = Prepared(
+    update(entries)
+    .where(_AFTER, entries.c.number <= bindparam("through"), entries.c.keep_if_pulled.is_not(None))
+    .values(keep_until=entries.c.keep_if_pulled, keep_if_pulled=null())
+)
 
 
 class Content(NamedTuple):
@@ -61,6 +74,10 @@ class Content(NamedTuple):
     link: str | None = None
     bounce: str | None = None
     attached: int = 0
+    keep_if_pulled: int | None = None
+
+    def with_long_hold(self) -> "Content":
+        return self._replace(keep_until=long_hold_end(self.keep_until), keep_if_pulled=self.keep_until)
 
 
 class Slot:
@@ -100,7 +117,7 @@ class Slot:
 
 
 def create(db: Connection, machine: str, keys: PublicKeys) -> None:
-    empty = {"last_number": 0, "entries": 0, "bytes": 0}
+    empty = {"last_number": 0, "entries": 0, "bytes": 0, "pulled": 0}
     db.execute(insert(boxes).values(fingerprint=keys.fingerprint, machine=machine, public_keys=str(keys), **empty))
 
 
@@ -111,6 +128,36 @@ def find(db: Connection, fingerprint: str) -> Record | None:
 def posted(db: Connection, sender: str, item_id: str, now: int) -> Record | None:
     """The entry of a post in its sender's own box."""
     return _POSTED.first(db, box=sender, sender=sender, item_id=item_id, now=now)
+
+
+def append_own(db: Connection, fingerprint: str, content: Content) -> int | None:
+    """Add an entry of the provisioner's own, which always has room. Return its number, or None if the box has ended."""
+    box = find(db, fingerprint)
+    if box is None or box.ended:
+        return None
+    with closing(Slot(db, box, NOTICES)) as slot:
+        return slot.append(content)
+
+
+def can_keep_longer(db: Connection, fingerprint: str) -> bool:
+    """Whether a machine's own posts may stay past their hold. They may while half of its share is free for new ones."""
+    share, quotas = _SHARE.first(db, box=fingerprint, sender=fingerprint), settings.quotas(db)
+    return share is None or (4 * share.entries <= quotas.box_entries and 4 * share.bytes <= quotas.box_bytes)
+
+
+def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until: int) -> None:
+    """Keep one of the machine's own mails, and the entry with that number, at least until then."""
+    in_the_box = update(entries).filter_by(box=box)
+    for kept in (in_the_box.filter_by(sender=box, item_id=mail), in_the_box.filter_by(number=receipt)):
+        db.execute(kept.where(entries.c.keep_until < until).values(keep_until=until))
+        db.execute(kept.where(entries.c.keep_if_pulled < until).values(keep_if_pulled=until))
+
+
+def note_pulled(db: Connection, box: Record, number: int) -> None:
+    """The machine has the entries up to this one, so none of them needs the long hold."""
+    if number > box.pulled:
+        _END_LONG_HOLDS.change(db, box=box.fingerprint, after=box.pulled, through=number)
+        _PULLED.change(db, fingerprint=box.fingerprint, pulled=number)
 
 
 def knows(db: Connection, box: Record, cursor: Cursor | None) -> bool:
@@ -177,6 +224,5 @@ def _entry(row: Record, now: int) -> Entry:
     cursor = Cursor(row.number, row.tag)
     if row.keep_until <= now:
         return Entry(cursor)  # Expired and not yet swept: it only moves the cursor.
-    if row.bounce:
-        return Entry(cursor, bounce=Bounce(row.item_id, Reason(row.bounce)))
-    return Entry(cursor, row.item, unread=row.unread is not None)
+    bounce = Bounce(row.item_id, Reason(row.bounce)) if row.bounce else None
+    return Entry(cursor, row.item, bounce, unread=row.unread is not None)

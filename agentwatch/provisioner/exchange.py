@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
+from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner import boxes, machines, posts, presence, rings, settings
 from agentwatch.provisioner.outlook import Outlook
@@ -43,6 +44,8 @@ def take(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> Taken:
             rings.settle(db, now, unread.c.machine == box.machine, unread.c.agent.in_(news.retired))
     if not boxes.knows(db, box, ask.cursor):
         return Taken()  # These posts would overtake earlier ones that this database has lost.
+    if ask.cursor and (news or ask.cursor.number >= box.pulled + limits.PULL_LAG):
+        boxes.note_pulled(db, box, ask.cursor.number)
     return posts.take(db, box, ask.posts, now)
 
 

@@ -1,11 +1,9 @@
 """Machines: reserving a name, giving it a key, and ending that key."""
 
-from contextlib import closing
-
 from sqlalchemy import Connection, delete, insert, select, update
 
-from agentwatch import errors, limits
-from agentwatch.provisioner import audit, boxes, passes, rings
+from agentwatch import errors
+from agentwatch.provisioner import audit, bounces, boxes, follow_ups, passes, rings
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.database import Record
@@ -48,12 +46,10 @@ def revoke(db: Connection, name: str, by: Actor) -> int:
 def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
     """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
     boxes.end(db, box, why)
-    lost = rings.settle(db, now, unread.c.machine == name)
+    follow_ups.forget_unread(db, box)
+    lost = [mail for mail in rings.settle(db, now, unread.c.machine == name) if mail.kind == rings.MAIL]
     for mail in lost:
-        sender = boxes.find(db, mail.sender_key)
-        if sender and not sender.ended:
-            with closing(boxes.Slot(db, sender, box)) as slot:
-                slot.append(boxes.Content(mail.id, now + limits.HOLD, bounce=why))
+        bounces.tell_sender(db, mail, why, now)
     return len(lost)
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from agentwatch import limits
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.limits import Quotas
-from agentwatch.provisioner import bells, presence
+from agentwatch.provisioner import bells, presence, rings
 from agentwatch.provisioner.memo import Memo
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import doorbells, unread
@@ -23,10 +23,14 @@ class Outlook:
 
     def __init__(self, db: Connection, quotas: Quotas, now: int) -> None:
         self._db, self._quotas, self._now = db, quotas, now
-        self.is_listening = Memo(partial(presence.is_listening, db, now=now))
+        self._listeners = Memo(partial(presence.listening, db, now=now))
         self.bell = Memo(partial(bells.bell, db, now=now))
         self._forecast = Memo(partial(presence.forecast, db))
         self._is_awake = Memo(partial(presence.is_awake, db, now=now))
+
+    def is_heard(self, agent: Address, sender: str, thread: str | None, reply_to: str | None) -> bool:
+        """Whether the agent is waiting for such a mail."""
+        return any(listener.hears(sender, thread, reply_to) for listener in self._listeners[agent])
 
     def of(self, mails: Iterable[Record]) -> dict[str, Wake]:
         return {mail.id: self._wake(mail) for mail in mails}
@@ -35,7 +39,7 @@ class Outlook:
         """For those of a sender's mails that are still unread."""
         if not ids:
             return {}
-        query = select(unread).where(unread.c.sender_key == sender_key, unread.c.id.in_(ids))
+        query = select(unread).filter_by(sender_key=sender_key, kind=rings.MAIL).where(unread.c.id.in_(ids))
         return self.of(self._db.execute(query).all())
 
     def of_doorbells(self, machine: str) -> dict[str, Wake]:
@@ -48,7 +52,7 @@ class Outlook:
 
     def _wake(self, mail: Record) -> Wake:
         agent = Address(mail.machine, mail.agent)
-        if self.is_listening[agent]:
+        if self.is_heard(agent, mail.sender, mail.thread, mail.reply_to):
             return policy.LISTENING
         if mail.is_quiet:
             return policy.QUIET

@@ -9,7 +9,19 @@ from sqlalchemy import Connection, Text, bindparam, delete, insert, select, upda
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.provisioner import attachments, audit, bells, boxes, presence, receipts, rings, settings, traffic
+from agentwatch.provisioner import (
+    attachments,
+    audit,
+    bells,
+    bounces,
+    boxes,
+    follow_ups,
+    presence,
+    receipts,
+    rings,
+    settings,
+    traffic,
+)
 from agentwatch.provisioner.memo import Memo
 from agentwatch.provisioner.outlook import Outlook
 from agentwatch.provisioner.rates import Rate
@@ -57,12 +69,14 @@ class _Desk:
         self._db, self._sender, self._now, self._is_rationed = db, sender, now, is_rationed
         self._quotas = settings.quotas(db)
         self._stalled: set[str | None] = set()  # Links with a post that waits. Nothing overtakes it.
+        self._turned_down: set[str] = set()  # Their copies must not pass for those of another mail with that id.
         self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
         self._rates: dict[str, Rate] = {}
         self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
         self._exists = Memo(partial(presence.exists, db))
         self._outlook = Outlook(db, self._quotas, now)
         self._mailed: dict[str, Record] = {}  # By id.
+        self._refused: list[tuple[Record, int]] = []  # Mail that a receipt refused, and that receipt's number.
 
     def take_all(self, posts: Sequence[Post]) -> Taken:
         outcomes = [self._take(post) for post in posts]
@@ -70,6 +84,8 @@ class _Desk:
             slot.close()
         for rate in self._rates.values():
             rate.close()
+        for mail, receipt in self._refused:  # Only now, since a bounce needs the box's numbers as the slots left them.
+            bounces.tell_sender(self._db, mail, routes.REFUSED, self._now, receipt)
         rings_now = False
         for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
@@ -93,8 +109,10 @@ class _Desk:
             if refusal.verdict.state == LATER:
                 if route.type != routes.RECEIPT:  # Their order does not matter, and a removal may be behind one.
                     self._stalled.add(route.link)
-            elif route.attachments:  # Or a few typing errors would fill the sender's box for a day.
-                attachments.drop(self._db, self._sender.fingerprint, route.attachments)
+            else:
+                self._turned_down.add(route.id)
+                if route.attachments:  # Or a few typing errors would fill the sender's box for a day.
+                    attachments.drop(self._db, self._sender.fingerprint, route.attachments)
             return refusal.verdict, None
         return Verdict(HELD), route.id if route.type == routes.MAIL else None
 
@@ -107,14 +125,14 @@ class _Desk:
         return earlier is not None
 
     def _hold(self, post: Post, route: Route) -> None:
-        db, now = self._db, self._now
+        now = self._now
         is_link_item = route.type in routes.LINK_ITEMS
         largest = limits.TEXTLESS_BYTES if route.type in routes.TEXTLESS else limits.ITEM_BYTES
         if len(post.item) > largest:
             raise _NotTaken(REFUSED, "too_large", largest)
         if route.expires_at <= now and not is_link_item:
             raise _NotTaken(REFUSED, "expired")
-        if route.link in self._stalled or (post.after and not boxes.posted(db, route.sender_key, post.after, now)):
+        if route.link in self._stalled or (post.after and not self._is_held(post.after)):
             raise _NotTaken(LATER, "behind")
         if not self._spend("posts_per_minute", MINUTE):
             raise _NotTaken(LATER, "posts_per_minute", self._quotas.posts_per_minute)
@@ -137,6 +155,9 @@ class _Desk:
         if is_link_item:
             self._sign(route, signed)
 
+    def _is_held(self, id: str) -> bool:
+        return id not in self._turned_down and bool(boxes.posted(self._db, self._sender.fingerprint, id, self._now))
+
     def _targets(self, route: Route) -> list[boxes.Slot]:
         """The boxes that get the post: the recipient's, then the sender's own."""
         if route.recipient_key not in self._slots:
@@ -151,8 +172,9 @@ class _Desk:
         is_removal = route.type == routes.STATEMENT and route.state == routes.REMOVED
         if recipient.ended and route.type != routes.RECEIPT and not is_removal:
             raise _NotTaken(REFUSED, recipient.ended)
+        is_unread_mark = route.type == routes.RECEIPT and route.state == routes.UNREAD
         # A read mark or a removal matters to its sender even when nobody is left to hear of it.
-        return [own] if recipient.ended or route.link is None else [theirs, own]
+        return [own] if recipient.ended or route.link is None or is_unread_mark else [theirs, own]
 
     def _sides(self, route: Route) -> dict[str, bool]:
         """For each of the two keys that has signed the link, whether it removed it."""
@@ -208,16 +230,25 @@ class _Desk:
         keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
         link = route.link if is_link_item else None
         content = boxes.Content(route.id, keep_until, post.item, route.digest, link)
-        number = targets[0].append(content._replace(attached=attached))
+        waits_for_a_sender = route.type == routes.RECEIPT and len(targets) > 1
+        number = targets[0].append(
+            (content.with_long_hold() if waits_for_a_sender else content)._replace(attached=attached)
+        )
         for own in targets[1:]:
             own.append(content)
         if route.attachments:
             attachments.keep(self._db, route.sender_key, route.attachments, keep_until)
         if route.type == routes.MAIL:
-            is_listening = self._outlook.is_listening[route.recipient]
+            context = route.context
+            is_listening = self._outlook.is_heard(route.recipient, str(route.sender), context.thread, context.reply_to)
             self._mailed[route.id] = rings.add(self._db, route, number, keep_until, is_listening, self._now)
+            follow_ups.note_mail(self._db, route, keep_until, self._now)
+        elif route.type == routes.NOTICE:
+            rings.add_notice(self._db, route.sender, route.sender_key, route.ids[0], number, self._now)
+        elif route.type == routes.RECEIPT and route.state == routes.UNREAD:
+            rings.add_again(self._db, route, number, self._now)
         elif route.type == routes.RECEIPT:
-            receipts.apply(self._db, route, self._now)
+            self._refused += ((mail, number) for mail in receipts.apply(self._db, route, number, self._now))
 
     def _sign(self, route: Route, signed: dict[str, bool]) -> None:
         side = {"link": route.link, "signer": route.sender_key, "peer": route.recipient_key}

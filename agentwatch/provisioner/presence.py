@@ -12,10 +12,12 @@ from agentwatch.times import MINUTE
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.exchange import Ask, Forecast
 from agentwatch.wire.fields import Fields
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import GATEWAY, Address
 from agentwatch.wire.registration import TUNNEL
 
 _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write nothing.
+_MOST_POLLS = 100  # Of one agent, that a mail is compared with. For any further ones it rings at once.
 _MOST_LISTED = 10  # Names in one entry of the audit log.
 
 _AGENTS = Prepared(select(agents.c.name, agents.c.forecast).where(matching(agents, "machine")))
@@ -23,10 +25,10 @@ _AGENT = Prepared(select(agents.c.forecast).where(matching(agents, "machine", "n
 _MACHINE = Prepared(select(machines).where(matching(machines, "name")))
 _SEEN = Prepared(update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address")))
 
-_OPEN_POLL = Prepared(
-    select(listeners.c.id)
+_OPEN_POLLS = Prepared(
+    select(*(listeners.c[name] for name in Listener._fields))
     .where(matching(listeners, "machine", "agent"), listeners.c.until.between(bindparam("now"), bindparam("latest")))
-    .limit(1)
+    .limit(_MOST_POLLS)
 )
 _NEW_POLL = Prepared(insert(listeners))
 _END_POLL = Prepared(delete(listeners).where(matching(listeners, "machine", "agent", "id")))
@@ -90,14 +92,14 @@ def has_gateway(db: Connection, machine: str) -> bool:
 
 def is_awake(db: Connection, machine: str, now: int) -> bool:
     """Whether the machine's gateway has a poll open, or is between two."""
-    return is_listening(db, Address(machine, GATEWAY), now)
+    return bool(listening(db, Address(machine, GATEWAY), now))
 
 
-def start_listening(db: Connection, agent: Address, id: str, until: int) -> None:
-    if agent.agent == GATEWAY:
-        _END_POLLS.change(db, **agent._asdict())
+def start_listening(db: Connection, machine: str, listener: Listener, id: str, until: int) -> None:
+    if listener.agent == GATEWAY:
+        _END_POLLS.change(db, machine=machine, agent=GATEWAY)
         until += limits.GATEWAY_GRACE
-    _NEW_POLL.change(db, id=id, until=until, **agent._asdict())
+    _NEW_POLL.change(db, machine=machine, id=id, until=until, **listener._asdict())
 
 
 def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up: bool) -> None:
@@ -109,8 +111,9 @@ def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up
         _END_POLL.change(db, **poll)
 
 
-def is_listening(db: Connection, agent: Address, now: int) -> bool:
-    return _OPEN_POLL.first(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict()) is not None
+def listening(db: Connection, agent: Address, now: int) -> list[Listener]:
+    polls = _OPEN_POLLS.rows(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict())
+    return [Listener(*poll) for poll in polls]
 
 
 def sweep(db: Connection, now: int) -> None:

@@ -2,10 +2,11 @@
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from agentwatch.provisioner import rings
+from agentwatch.provisioner import follow_ups, rings
+from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import unread
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import DELIVERED, RECEIPT_STATES, Route
+from agentwatch.wire.routes import DELIVERED, RECEIPT_STATES, REFUSED, Route
 
 # Only mail that went from the receipt's recipient to its sender. The ids are a list, so these are built once but not
 # `Prepared`.
@@ -17,7 +18,7 @@ _NAMED = (
 _ANY = select(unread.c.id).where(*_NAMED).limit(1)
 _ANY_UNDELIVERED = _ANY.where(~unread.c.delivered)
 _DELIVER = update(unread).where(*_NAMED).values(delivered=True)
-_SETTLE = delete(unread).where(*_NAMED).returning(unread.c.agent)
+_SETTLE = delete(unread).where(*_NAMED).returning(unread)
 
 
 def brings_news(db: Connection, receipt: Route) -> bool:
@@ -25,12 +26,17 @@ def brings_news(db: Connection, receipt: Route) -> bool:
     return receipt.state in RECEIPT_STATES and db.execute(query, _values(receipt)).first() is not None
 
 
-def apply(db: Connection, receipt: Route, now: int) -> None:
+def apply(db: Connection, receipt: Route, number: int, now: int) -> list[Record]:
+    """`number` is that of its entry in its recipient's box. Return the unread mail that it refuses."""
+    if receipt.state not in RECEIPT_STATES:
+        return []
+    follow_ups.note_receipt(db, receipt, number, now)
     if receipt.state == DELIVERED:
         db.execute(_DELIVER, _values(receipt))
-    elif receipt.state in RECEIPT_STATES:
-        agents = set(db.scalars(_SETTLE, _values(receipt)))
-        rings.replan(db, (Address(receipt.sender.machine, agent) for agent in agents), now)
+        return []
+    settled = db.execute(_SETTLE, _values(receipt)).all()
+    rings.replan(db, {Address(mail.machine, mail.agent) for mail in settled}, now)
+    return [mail for mail in settled if receipt.state == REFUSED and mail.kind == rings.MAIL]
 
 
 def _values(receipt: Route) -> dict[str, object]:

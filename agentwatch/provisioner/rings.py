@@ -1,7 +1,6 @@
 """Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
 
 from collections.abc import Collection, Iterable
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select, update
@@ -9,19 +8,28 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from agentwatch import limits
 from agentwatch.doorbell import kinds, policy, webhook
 from agentwatch.doorbell.ring import Waiting, body, fitting
-from agentwatch.provisioner import bells
+from agentwatch.provisioner import bells, presence
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.provisioner.targets import Call, call_to
 from agentwatch.provisioner.vault import Vault
 from agentwatch.times import DAY
-from agentwatch.wire.names import Address
+from agentwatch.wire.names import NOTICES, Address
 from agentwatch.wire.routes import Route
 
 _LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
 _HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
+
+# The kinds of row in `unread`
+MAIL = "mail"
+AGAIN = "again"  # Mail that was made unread. It rings on the schedule of reminders.
+REMINDER = "reminder"  # Of a question that was read and has no answer. It rings once.
+NOTICE = "notice"  # For the sender of a mail that went wrong, under that mail's id.
+
+IS_MAIL = unread.c.kind.in_((MAIL, AGAIN))
+IS_UNDELIVERED = (unread.c.kind == MAIL) & ~unread.c.delivered
 
 _NEW_MAIL = Prepared(insert(unread))
 _ANY_NAMED = Prepared(
@@ -47,14 +55,76 @@ class Ring(NamedTuple):
     call: Call
 
 
-def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> Record:
+class Unread(NamedTuple):
+    """A row of `unread`."""
+
+    machine: str
+    agent: str
+    kind: str
+    id: str
+    sender: str
+    sender_key: str
+    number: int
+    arrived_at: int
+    may_ring_at: int
+    expires_at: int
+    is_quiet: bool = False
+    thread: str | None = None
+    reply_to: str | None = None
+    delivered: bool = False
+    rung: bool = False
+    named: bool = False
+
+
+def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> Unread:
     """The caller plans the doorbell afterwards, once for all the mail that it adds."""
-    may_ring_at = policy.may_ring_at(now, is_listening)
-    mail = {"id": route.id, "number": number, "sender": str(route.sender), "sender_key": route.sender_key}
-    timing = {"arrived_at": now, "may_ring_at": may_ring_at, "expires_at": expires_at}
-    marks = {"delivered": False, "rung": False, "named": False, "is_quiet": route.is_quiet}
-    _NEW_MAIL.change(db, **(row := route.recipient._asdict() | mail | timing | marks))
-    return SimpleNamespace(**row)
+    mail = Unread(
+        *route.recipient,
+        MAIL,
+        route.id,
+        str(route.sender),
+        route.sender_key,
+        number,
+        arrived_at=now,
+        may_ring_at=policy.may_ring_at(now, is_listening),
+        expires_at=expires_at,
+        is_quiet=route.is_quiet,
+        thread=route.context.thread,
+        reply_to=route.context.reply_to,
+    )
+    _NEW_MAIL.change(db, **mail._asdict())
+    return mail
+
+
+def add_again(db: Connection, receipt: Route, number: int, now: int) -> None:
+    """Ring for the mail or the notice that an `unread` receipt names, as if a ring had just named it."""
+    writer = str(receipt.recipient) if receipt.link else NOTICES
+    mail = Unread(
+        *receipt.sender,
+        AGAIN,
+        receipt.ids[0],
+        writer,
+        receipt.recipient_key,
+        number,
+        arrived_at=now,
+        may_ring_at=policy.may_ring_again_at(now),
+        expires_at=now + limits.HOLD,
+        is_quiet=receipt.is_quiet,
+        rung=True,
+        named=True,
+    )
+    _add_once(db, mail, now)
+
+
+def add_reminder(db: Connection, question: Record, number: int, until: int, now: int) -> None:
+    whose = question.id, question.sender, question.sender_key
+    _add_once(db, Unread(*Address.of(question.recipient), REMINDER, *whose, number, now, now, until), now)
+
+
+def add_notice(db: Connection, agent: Address, key: str, mail: str, number: int, now: int) -> None:
+    """`key` is that of the agent's own machine, whose read mark ends the ringing."""
+    if presence.exists(db, agent):
+        _add_once(db, Unread(*agent, NOTICE, mail, NOTICES, key, number, now, now, now + limits.HOLD), now)
 
 
 def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record]:
@@ -84,8 +154,11 @@ def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
 
 def claim(db: Connection, vault: Vault, now: int, wanted: Collection[Address]) -> list[Ring]:
     """Lease each of these rings that is still due. Only their machines' rows change."""
-    settle(db, now, unread.c.machine.in_({agent.machine for agent in wanted}), unread.c.expires_at <= now)
-    free = [agent for agent in due(db, vault, now, limits.RINGS_AT_ONCE) if agent in wanted]
+    expired = unread.c.machine.in_({agent.machine for agent in wanted}), unread.c.expires_at <= now
+    settle(db, now, *expired, ~IS_UNDELIVERED)
+    # What is left goes in a moment, when the follow-ups tell its senders. No ring may name it meanwhile.
+    waiting = {Address(*agent) for agent in db.execute(select(unread.c.machine, unread.c.agent).where(*expired))}
+    free = [agent for agent in due(db, vault, now, limits.RINGS_AT_ONCE) if agent in wanted and agent not in waiting]
     return [_lease(db, agent, now) for agent in free if bells.plan(db, agent, now) == now]
 
 
@@ -99,6 +172,7 @@ def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None
     if outcome.ok:
         fresh = update(unread).filter_by(rung=False, is_quiet=False, **agent._asdict())
         brought_news = db.execute(fresh.where(unread.c.number <= doorbell.ring_through).values(rung=True)).rowcount
+        db.execute(delete(unread).filter_by(kind=REMINDER, rung=True, named=True, **agent._asdict()))
         reminders = 0 if brought_news else doorbell.reminders + 1
         _ring_next_for_the_unnamed(db, agent)
         bells.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
@@ -115,8 +189,17 @@ def note(db: Connection, agent: Address, id: str, outcome: kinds.Outcome, now: i
 
 
 def sweep(db: Connection, now: int) -> None:
-    settle(db, now, unread.c.expires_at <= now)
+    settle(db, now, unread.c.expires_at <= now, ~IS_UNDELIVERED)
     db.execute(delete(rings).where(rings.c.at < now - _HISTORY))
+
+
+def _add_once(db: Connection, new: Unread, now: int) -> None:
+    """An id rings for one reason at a time, and a reminder is the weakest."""
+    same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine}
+    db.execute(delete(unread).filter_by(**same).where((unread.c.kind == REMINDER) | (unread.c.expires_at <= now)))
+    if db.execute(select(unread.c.id).filter_by(**same)).first() is None:
+        _NEW_MAIL.change(db, **new._asdict())
+    bells.plan(db, Address(new.machine, new.agent), now)
 
 
 def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:

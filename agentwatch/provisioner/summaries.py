@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, func, select
 
 from agentwatch.provisioner import doorbells
+from agentwatch.provisioner.rings import IS_MAIL
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import agents, boxes, machines, rings, sides, unread
 
@@ -34,7 +35,9 @@ def of_machines(db: Connection, now: int, limit: int, containing: str = "") -> t
     names_on = defaultdict(list)
     for agent in db.execute(select(agents).where(agents.c.machine.in_(listed)).order_by(agents.c.name)):
         names_on[agent.machine].append(agent.name)
-    counts = select(unread.c.machine, func.count()).where(unread.c.machine.in_(listed), unread.c.expires_at > now)
+    counts = select(unread.c.machine, func.count()).where(
+        unread.c.machine.in_(listed), IS_MAIL, unread.c.expires_at > now
+    )
     waiting = {name: count for name, count in db.execute(counts.group_by(unread.c.machine))}  # noqa: C416
     found = [Summary(machine, names_on[machine.name], waiting.get(machine.name, 0)) for machine in db.execute(first)]
     return found, db.execute(select(func.count()).select_from(machines).where(which)).scalar_one() - len(found)
@@ -44,7 +47,7 @@ def of_agents(db: Connection, machine: str, now: int) -> list[Agent]:
     known = set(db.scalars(select(agents.c.name).filter_by(machine=machine)))
     bells = {doorbell.agent: doorbell for doorbell in doorbells.every(db, machine)}
     counts = select(unread.c.agent, func.count(), func.min(unread.c.arrived_at))
-    counts = counts.where(unread.c.machine == machine, unread.c.expires_at > now).group_by(unread.c.agent)
+    counts = counts.where(unread.c.machine == machine, IS_MAIL, unread.c.expires_at > now).group_by(unread.c.agent)
     waiting = {name: (count, oldest_at) for name, count, oldest_at in db.execute(counts)}
     names = sorted({*known, *bells, *waiting})
     return [Agent(name, name in known, *waiting.get(name, (0, None)), bells.get(name)) for name in names]

@@ -2,11 +2,12 @@
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
-from agentwatch.wire.grants import MAIL, Grants
-from agentwatch.wire.items import Item, Party
+from agentwatch.wire import grants
+from agentwatch.wire.grants import Grants
+from agentwatch.wire.items import Item, Party, long_hold_end
 from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import ASSISTANT, BOARD, Address
-from agentwatch.wire.routes import ASKING, LETTERS, LINK_ITEMS, TYPES
+from agentwatch.wire.routes import ASKING, LETTERS, LINK_ITEMS, MAIL, RECEIPT, TYPES
 
 
 def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = None) -> None:
@@ -22,7 +23,10 @@ def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = 
             raise Malformed("the item pairs this machine's name or key with another's")
     if route.type in LINK_ITEMS:
         return  # They never expire, and `Links.apply` judges them.
-    if min(route.expires_at, item.sent_at + limits.HOLD) + limits.CLOCK_SKEW < now:
+    expires_at = min(route.expires_at, item.sent_at + limits.HOLD)
+    if route.type == RECEIPT or (route.type == MAIL and item.sender_keys == me.keys):
+        expires_at = long_hold_end(expires_at)  # They tell a sender what became of its mail, however late it looks.
+    if expires_at + limits.CLOCK_SKEW < now:
         raise Malformed("the item has expired")
     if item.sender_keys == me.keys or route.type in ASKING:
         return
@@ -30,7 +34,7 @@ def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = 
     link = links.get(route.link)
     if link is None or link.mine is None or (link.machine, link.keys) != (route.sender.machine, item.sender_keys):
         raise Malformed("no link here joins the sender's name to its key")
-    has_grant = MAIL in (link.gives if given is None else given)
+    has_grant = grants.MAIL in (link.gives if given is None else given)
     if route.type in LETTERS and not (has_grant and _stood(link, links.ended_at(link), item.sent_at)):
         raise NoLink(f"{link.machine} may not write here.")
 

@@ -18,6 +18,7 @@ from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import FINGERPRINT, ID, id_of
+from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.releases import SHA256
 
 SEALED_CHUNK_BYTES = limits.CHUNK_BYTES + sodium.crypto_secretstream_xchacha20poly1305_ABYTES
@@ -95,6 +96,11 @@ def opened(attachment: Attachment, sealed: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
     if (tag, size, digest.hexdigest()) != (_LAST, attachment.size, attachment.sha256):
         raise Malformed("it is not the file that the mail signed")
+
+
+def kept_until(expires_at: int, read_at: int) -> int:
+    """When the attachments of a delivered mail go, given when it is first read."""
+    return min(max(expires_at, read_at + limits.SAVE_GRACE), long_hold_end(expires_at))
 
 
 def chunk_count(size: int) -> int:

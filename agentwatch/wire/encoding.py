@@ -11,9 +11,11 @@ from typing import Any, Literal
 from agentwatch.errors import Malformed
 
 Json = dict[str, object]
-Purpose = Literal["fingerprint", "seed", "id", "item", "request", "nonce", "digest", "notice", "handover", "identity"]
+Purpose = Literal[
+    "fingerprint", "seed", "id", "thread", "item", "request", "nonce", "digest", "notice", "handover", "identity"
+]
 
-NOTHING: Mapping[str, Any] = MappingProxyType({})  # A default that nobody can fill.
+NOTHING: Mapping[Any, Any] = MappingProxyType({})  # A default that nobody can fill.
 
 # Crockford's alphabet, which leaves out the letters that look like digits.
 BASE32 = "0123456789abcdefghjkmnpqrstvwxyz"

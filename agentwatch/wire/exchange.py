@@ -100,7 +100,7 @@ class Verdict(NamedTuple):
 
 
 class Bounce(NamedTuple):
-    """The provisioner's word that mail which it held can no longer be delivered."""
+    """The provisioner's word that mail which it held will not arrive, has no answer or has lost its attachments."""
 
     id: str
     reason: Reason
@@ -112,20 +112,22 @@ class Entry(NamedTuple):
     cursor: Cursor
     item: bytes | None = None  # Not parsed here, so that a bad item spoils only itself.
     bounce: Bounce | None = None
-    unread: bool = False  # The provisioner has no read receipt for this mail, and rings for it.
+    unread: bool = False  # The provisioner has no read receipt for what this entry brings, and rings for it.
 
     def to_json(self) -> Json:
         if self.bounce:
-            return self.cursor.to_json() | {"bounce": {"id": self.bounce.id} | self.bounce.reason.to_json()}
-        return self.cursor.to_json() | {"item": to_base64(self.item) if self.item else None, "unread": self.unread}
+            content: Json = {"bounce": {"id": self.bounce.id} | self.bounce.reason.to_json()}
+        else:
+            content = {"item": to_base64(self.item) if self.item else None}
+        return self.cursor.to_json() | content | {"unread": self.unread}
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Entry":
-        cursor = Cursor.from_json(fields)
+        cursor, unread = Cursor.from_json(fields), fields.flag("unread")
         if "bounce" in fields:
             bounce = fields.child("bounce")
-            return cls(cursor, bounce=Bounce(bounce.text("id", ID), Reason.from_json(bounce)))
-        return cls(cursor, fields.blob("item") if "item" in fields else None, unread=fields.flag("unread"))
+            return cls(cursor, bounce=Bounce(bounce.text("id", ID), Reason.from_json(bounce)), unread=unread)
+        return cls(cursor, fields.blob("item") if "item" in fields else None, unread=unread)
 
 
 class Ask(NamedTuple):

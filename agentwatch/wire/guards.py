@@ -1,7 +1,7 @@
 """What a sender checks before a letter leaves: that it is no part of a loop, and holds no secret."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from agentwatch import limits
@@ -13,32 +13,42 @@ from agentwatch.wire.fields import Fields
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 
 IDENTITY_PREFIX = "agentwatch-identity-1."
-_IDENTITY = re.escape(IDENTITY_PREFIX) + r"[\w-]{40,}"
 
-# Each has a prefix that its issuer chose to be recognised by. So hashes, UUIDs and plain base64 pass.
+# Each form is a literal start and a pattern for the rest. A token's start is one that its issuer chose to be recognised
+# by, so hashes, UUIDs and plain base64 pass.
+_NOT_IN_BASE64 = r"(?<![+/]....)"  # After a start of four characters.
 _TOKENS = {
-    "a machine's exported identity": _IDENTITY,
-    "an age secret key": r"AGE-SECRET-KEY-[0-9A-Z-]{50,}",
-    "an AWS access key": r"(?<![+/])A[KS]IA[0-9A-Z]{16}(?![+/])",
-    "a GitHub token": r"gh[oprsu]_[A-Za-z0-9]{30,}|github_pat_\w{40,}",
-    "a GitLab token": r"glpat-[\w-]{20,}",
-    "a Slack token": r"(?:xox[abeprs]|xapp)-\d[A-Za-z0-9-]{10,}|hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
-    "an Anthropic key": r"sk-ant-[\w-]{20,}",
-    "an OpenAI key": r"sk-(?:proj|svcacct|admin)-[\w-]{20,}|sk-[A-Za-z0-9]{32,}",
-    "an xAI key": r"xai-[A-Za-z0-9]{40,}",
-    "a Google API key": r"(?<![+/])AIza[\w-]{35}(?![+/])",
-    "a Stripe key": r"[rs]k_live_[A-Za-z0-9]{16,}",
-    "a webhook's secret": r"whsec_[A-Za-z0-9+/]{24,}",
-    "an npm token": r"npm_[A-Za-z0-9]{36}",
-    "a PyPI token": r"pypi-Ag[\w-]{50,}",
-    "a Hugging Face token": r"hf_[A-Za-z0-9]{34,}",
-    "a SendGrid key": r"SG\.[\w-]{22}\.[\w-]{43}",
-    "a JSON Web Token": r"eyJ[\w-]{10,}\.eyJ[\w-]{2,}\.[\w-]{20,}",
+    "a machine's exported identity": {IDENTITY_PREFIX: r"[\w-]{40,}"},
+    "an age secret key": {"AGE-SECRET-KEY-": r"[0-9A-Z-]{50,}"},
+    "an AWS access key": dict.fromkeys(("AKIA", "ASIA"), _NOT_IN_BASE64 + r"[0-9A-Z]{16}(?![+/])"),
+    "a GitHub token": {"gh": r"[oprsu]_[A-Za-z0-9]{30,}", "github_pat_": r"\w{40,}"},
+    "a GitLab token": {"glpat-": r"[\w-]{20,}"},
+    "a Slack token": {
+        "xox": r"[abeprs]-\d[A-Za-z0-9-]{10,}",
+        "xapp-": r"\d[A-Za-z0-9-]{10,}",
+        "hooks.slack.com/services/T": r"\w+/B\w+/\w{20,}",
+    },
+    "an Anthropic key": {"sk-ant-": r"[\w-]{20,}"},
+    "an OpenAI key": {"sk-": r"(?:(?:proj|svcacct|admin)-[\w-]{20,}|[A-Za-z0-9]{32,})"},
+    "an xAI key": {"xai-": r"[A-Za-z0-9]{40,}"},
+    "a Google API key": {"AIza": _NOT_IN_BASE64 + r"[\w-]{35}(?![+/])"},
+    "a Stripe key": dict.fromkeys(("rk_live_", "sk_live_"), r"[A-Za-z0-9]{16,}"),
+    "a webhook's secret": {"whsec_": r"[A-Za-z0-9+/]{24,}"},
+    "an npm token": {"npm_": r"[A-Za-z0-9]{36}"},
+    "a PyPI token": {"pypi-Ag": r"[\w-]{50,}"},
+    "a Hugging Face token": {"hf_": r"[A-Za-z0-9]{34,}"},
+    "a SendGrid key": {"SG.": r"[\w-]{22}\.[\w-]{43}"},
+    "a JSON Web Token": {"eyJ": r"[\w-]{10,}\.eyJ[\w-]{2,}\.[\w-]{20,}"},
 }
-_RELEASE_KEY = r'"secret": ?"[\w-]{43,64}",\s*"public"'
-_PRIVATE_KEY = rf"BEGIN [A-Z0-9 ]{{0,30}}PRIVATE KEY(?: BLOCK)? ?----|PuTTY-User-Key-File-\d|{_RELEASE_KEY}"
+_PRIVATE_KEYS = {
+    "BEGIN ": r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?----",
+    "PuTTY-User-Key-File-": r"\d",
+    '"secret":': r' ?"[\w-]{43,64}",\s*"public"',  # A release key.
+}
 # Not inside a run of base64url. But after a diff's dash, an escape in JSON or a URL, or a colour in a log.
 _WORD_START = r"(?:(?<![A-Za-z0-9])(?<![\w-][_-])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
+_LOOK_BEHIND = 8  # Characters, for that.
+_OVERLAP = 16 * limits.KIB  # Longer than any secret that has to be seen whole.
 
 
 class LoopLimits(NamedTuple):
@@ -73,26 +83,42 @@ def refuse_loop(thread: str, sent_at: Iterable[int], most: LoopLimits, now: int)
             )
 
 
-def refuse_secret(text: str) -> None:
-    kinds = ["a private key", *_TOKENS]
-    tokens = "|".join(f"({form})" for form in _TOKENS.values())
-    if found := re.search(rf"({_PRIVATE_KEY})|{_WORD_START}(?:{tokens})(?![A-Za-z0-9])", text, re.ASCII):
-        raise _secret_at(text, found.start(), kinds[(found.lastindex or 1) - 1])
+def refuse_secret(text: str, keys: SecretKeys | None = None) -> None:
+    SecretScanner("the text", keys).feed(text, is_last=True)
 
 
-def refuse_own_key(text: str, keys: SecretKeys) -> None:
-    """As its key files have it, which is plain base64."""
-    for key in (keys.raw[:KEY_BYTES], keys.raw[KEY_BYTES:]):
-        if (place := text.find(to_base64(key))) >= 0:
-            raise _secret_at(text, place, "a private key of this machine")
+class SecretScanner:
+    """Looks through a text that comes in pieces. A refusal names the kind and the line, and never the value."""
+
+    def __init__(self, source: str, keys: SecretKeys | None) -> None:
+        """`keys` are the sender's own. Its key files have them in plain base64, which no form would tell."""
+        self._source, self._tail, self._start, self._lines = source, "", 0, 1
+        self._own_keys = [to_base64(key) for key in (keys.raw[:KEY_BYTES], keys.raw[KEY_BYTES:])] if keys else []
+
+    def feed(self, piece: str, *, is_last: bool) -> None:
+        """What starts near the end of a piece is judged with the next, when its own end can be seen."""
+        text = self._tail + piece
+        end = len(text) if is_last else max(self._start, len(text) - _OVERLAP)
+        if found := min((each for each in self._secrets(text) if each[0] < end), default=None):
+            line = self._lines + text.count("\n", 0, found[0])
+            raise SecretInText(f"Not sent: line {line} of {self._source} seems to hold {found[1]}.")
+        cut = max(0, end - _LOOK_BEHIND)
+        self._tail, self._start, self._lines = text[cut:], end - cut, self._lines + text.count("\n", 0, cut)
+
+    def _secrets(self, text: str) -> Iterator[tuple[int, str]]:
+        """The first of each form: its place and its kind."""
+        for kind, start, rest in _forms():
+            # A pattern that begins with a literal is found ten times as quickly, and most need not even be compiled.
+            if start in text and (found := re.compile(re.escape(start) + rest, re.ASCII).search(text, self._start)):
+                yield found.start(), kind
+        for key in self._own_keys:
+            if (place := text.find(key, self._start)) >= 0:
+                yield place, "a private key of this machine"
 
 
-def holds_our_keys(data: bytes) -> bool:
-    """An identity, or a release key."""
-    return re.search(f"{_IDENTITY}|{_RELEASE_KEY}".encode(), data) is not None
-
-
-def _secret_at(text: str, place: int, kind: str) -> SecretInText:
-    """It names the kind and the line, and never the value."""
-    line = text.count("\n", 0, place) + 1
-    return SecretInText(f"Not sent: line {line} of the text seems to hold {kind}.")
+def _forms() -> Iterator[tuple[str, str, str]]:
+    for start, rest in _PRIVATE_KEYS.items():
+        yield "a private key", start, rest
+    for kind, forms in _TOKENS.items():
+        for start, rest in forms.items():
+            yield kind, start, f"(?<={_WORD_START}.{{{len(start)}}}){rest}(?![A-Za-z0-9])"

@@ -20,7 +20,7 @@ from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.keys import SIGNATURE_BYTES, PublicKeys, SecretKeys
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import SELF_NAMING, Route
+from agentwatch.wire.routes import SELF_NAMING, Context, Route
 
 _WRAP_BYTES = 80  # A key of 32 bytes in a sealed box.
 
@@ -42,6 +42,8 @@ class Draft(NamedTuple):
     digest: str | None = None
     attachments: tuple[str, ...] = ()
     is_quiet: bool = False
+    context: Context = Context()
+    remind: bool = False
     body: Mapping[str, object] = NOTHING
     text: str = ""
     not_before: int = 0  # Dates the item after what it follows, whatever the clock says.
@@ -84,6 +86,8 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         digest=draft.digest,
         attachments=draft.attachments,
         is_quiet=draft.is_quiet,
+        context=draft.context,
+        remind=draft.remind,
     )
     header = {
         "from_keys": str(sender.keys),
@@ -93,6 +97,11 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         "body": dict(draft.body),
     }
     return parse(b"\n".join((route.line(), to_json(header), draft.text.encode())))
+
+
+def long_hold_end(expires_at: int) -> int:
+    """The latest time to which an item, or a mail's attachments, are kept past their expiry for a frozen party."""
+    return expires_at - limits.HOLD + limits.LONG_HOLD
 
 
 def parse(signed: bytes) -> Item:

@@ -28,6 +28,7 @@ _WORDS = {
     "offers_per_hour": "this machine is past the limit of {limit} offers and requests an hour",
     "malformed": "the provisioner could not read it",
     "expired": "no receipt came from {machine} within 7 days",
+    "refused": "{machine} would not take it",
     "own_key_changed": "this machine's key was replaced while it was in the outbox",
     "attachment_lost": "this machine's copy of an attachment is gone",
     "not_uploaded": "an attachment has to be uploaded first",
@@ -59,6 +60,12 @@ _LINK_AGAIN = "The operator links it again with: agentwatch provisioner connecto
 _OF_THE_ASSISTANT = {"unknown_agent": f"Its one address is {CHAT}.", "key_changed": _LINK_AGAIN, "no_link": _LINK_AGAIN}
 
 NOT_UPLOADED = "not_uploaded"
+
+# Codes of bounces
+EXPIRED = "expired"
+KEY_ENDINGS = ("key_changed", "revoked")
+UNANSWERED = "unanswered"
+ATTACHMENTS_GONE = "attachments_gone"
 
 
 class Reason(NamedTuple):

@@ -19,6 +19,7 @@ REQUEST = "request"
 ANSWER = "answer"
 AGENT_LIST = "agent_list"
 WAKE = "wake"
+NOTICE = "notice"
 CALL = "call"
 RESULT = "result"
 
@@ -26,16 +27,25 @@ LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
 LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They outlive the hold.
 ASKING = (REQUEST, ANSWER)  # They need no link. In its place they name the request.
 SELF_NAMING = (OFFER, REQUEST)  # Their `link` is their own id.
-TEXTLESS = (RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE)
+TEXTLESS = (RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE, NOTICE)
 TYPES = (*LETTERS, *TEXTLESS, CALL, RESULT)
 
 # The `state` of a receipt, and of a statement.
 DELIVERED = "delivered"
 READ = "read"
 REFUSED = "refused"
+UNREAD = "unread"  # Undoes `read` for its signer alone, and stays in that machine's box.
 REMOVED = "removed"
 
-RECEIPT_STATES = (DELIVERED, READ, REFUSED)
+RECEIPT_STATES = (DELIVERED, READ, REFUSED)  # Those that a mail's sender gets.
+
+
+class Context(NamedTuple):
+    """What the provisioner is told of a mail's conversation, to know when to ring."""
+
+    thread: str | None = None  # The thread's tag.
+    reply_to: str | None = None
+    is_question: bool = False
 
 
 class Route(NamedTuple):
@@ -48,10 +58,12 @@ class Route(NamedTuple):
     expires_at: int
     link: str | None = None  # None when a machine addresses itself.
     state: str | None = None
-    ids: tuple[str, ...] = ()  # The mail that a receipt or a `wake` is about.
+    ids: tuple[str, ...] = ()  # The mail that a receipt, a `wake` or a `notice` is about.
     digest: str | None = None  # Tells the repeat of a keyed send from a conflict.
     attachments: tuple[str, ...] = ()  # Of mail: the ids of uploads that have to be whole before it is taken.
     is_quiet: bool = False  # Of mail: nothing rings for it.
+    context: Context = Context()  # Of mail.
+    remind: bool = False  # Of a `read` receipt: ring again for the questions that stay unanswered.
 
     def line(self) -> bytes:
         return to_json(
@@ -69,6 +81,10 @@ class Route(NamedTuple):
                 "digest": self.digest,
                 "attachments": self.attachments or None,
                 "quiet": self.is_quiet or None,
+                "thread": self.context.thread,
+                "reply_to": self.context.reply_to,
+                "question": self.context.is_question or None,
+                "remind": self.remind or None,
             }
         )
 
@@ -100,12 +116,20 @@ class Route(NamedTuple):
             digest=fields.optional_text("digest", ID),
             attachments=fields.texts("attachments", ID, limits.ATTACHMENTS) if kind == MAIL else (),
             is_quiet=fields.flag("quiet"),
+            context=Context(
+                fields.optional_text("thread", ID), fields.optional_text("reply_to", ID), fields.flag("question")
+            ),
+            remind=fields.flag("remind"),
         )
         to_itself = route.sender_key == route.recipient_key
         if to_itself != (route.link is None) or (to_itself and kind in LINK_ITEMS):
             raise Malformed("an item names a link if, and only if, it goes to another machine")
         if kind in LETTERS and (route.state or route.ids):
             raise Malformed("mail has no state and names no ids")
+        if kind == NOTICE and not to_itself:
+            raise Malformed("a machine writes notices only for itself")
+        if (kind == NOTICE or route.state == UNREAD) and not (route.sender.agent and len(route.ids) == 1):
+            raise Malformed("what asks for a ring names one agent and one id")
         if kind in SELF_NAMING and route.link != route.id:
             raise Malformed("an offer's or a request's id is not its link's")
         return route

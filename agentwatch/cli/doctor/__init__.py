@@ -6,6 +6,7 @@ from agentwatch import errors
 from agentwatch.cli.console import counted, row
 from agentwatch.cli.doctor import mail, setup
 from agentwatch.cli.doctor.findings import OK, PROBLEM, SKIPPED, Finding, Report
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.machine.machine import Machine
 
@@ -49,7 +50,7 @@ def _check_that_met(run: Run, error: errors.AgentwatchError) -> str:
 
 
 def _show(run: Run, findings: list[Finding]) -> None:
-    lines = []
+    findings, lines = [each._replace(fix=each.fix and runnable(each.fix)) for each in findings], []
     for each in findings:
         if each.state not in (OK, SKIPPED):
             lines += [row(each.state, each.check, each.detail), f"  fix: {each.fix}"]
@@ -59,6 +60,6 @@ def _show(run: Run, findings: list[Finding]) -> None:
     problems = sum(each.state == PROBLEM for each in findings)
     record = {"ok": not problems, "checks": [each._asdict() for each in findings]}
     failure = errors.Unwell(f"Found {counted(problems, 'problem')}.") if problems else None
-    run.console.show(record | ({"error": failure.to_json()} if failure else {}), lines)
+    run.console.show(record, lines, failure)
     if failure:
         raise failure

@@ -38,7 +38,8 @@ def install(home: Home, now: int) -> Iterator[Finding]:
 
 def modes(home: Home) -> Iterator[Finding]:
     folders = [folder for folder in (home.mailbox.parent, home.store.parent) if folder.exists()]
-    paths = [path for folder in folders for path in (folder, *folder.rglob("*")) if not path.is_symlink()]
+    found = (path for folder in folders for path in (folder, *folder.rglob("*")))
+    paths = [path for path in found if not (path.is_symlink() or home.saved in path.parents)]  # Those are the agents'.
     facts = {path: path.stat() for path in paths if path.exists()}
     named = shlex.join(map(str, folders))
     if foreign := [path for path, each in facts.items() if each.st_uid != os.geteuid()]:

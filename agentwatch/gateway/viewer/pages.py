@@ -38,7 +38,8 @@ def thread(station: Station, user: str, visit: Visit) -> Response:
         # Several sessions can hold one message. Its recipient's row says best what became of it.
         once = {m.id: m for m in sorted(held, key=lambda m: (m.folder != messages.COPY, m.folder == messages.IN))}
         found = threads.Thread(id, sorted(once.values(), key=lambda message: (message.sent_at, message.seq)))
+        participants = dict.fromkeys(each for name in own for each in threads.participants(machine.store, name, id))
         shown = [(message, messages.text_of(machine.store, message)) for message in found.messages[-limits.ROWS :]]
     if not shown:
         raise errors.UnknownId(f"No session of {user} holds a thread {id}.", "The first page lists the latest.")
-    return visit.page("thread.html", thread=found, shown=shown)
+    return visit.page("thread.html", thread=found, participants=participants, shown=shown)

@@ -15,6 +15,7 @@ from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.times import SECOND
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import ASSISTANT, CHAT
 
 T = TypeVar("T")
@@ -54,7 +55,10 @@ class Courier:
         if not patience or box is None:
             return
         with self._polls.parked(box) as poll:
-            await writer.write(lambda db: presence.start_listening(db, CHAT, id, clock() + patience), {ASSISTANT})
+            await writer.write(
+                lambda db: presence.start_listening(db, ASSISTANT, Listener(CHAT.agent), id, clock() + patience),
+                {ASSISTANT},
+            )
             try:
                 while not await self.look(until) and (left := deadline - time.monotonic()) > 0:
                     with suppress(asyncio.TimeoutError):

@@ -21,7 +21,7 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.exchange import Cursor
 from agentwatch.wire.items import Draft, Item, Party, unseal
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
-from agentwatch.wire.reasons import Reason
+from agentwatch.wire.reasons import KEY_ENDINGS, Reason
 from agentwatch.wire.routes import Route
 
 _IS_ITS_BOX = tables.boxes.c.fingerprint == assistant_keys.c.fingerprint
@@ -61,11 +61,12 @@ def _read_box(me: Assistant) -> None:
     taking = _Taking(me)
     while entries := boxes.page(me.db, machines.box_of(me.db, me.keys.public), Cursor(number, ""), me.now)[0]:
         for entry in entries:
-            if entry.bounce:
+            if entry.bounce and entry.bounce.reason.code in KEY_ENDINGS:  # It works out the rest for itself.
                 messages.refuse(me.db, (entry.bounce.id,), entry.bounce.reason.code)
             elif entry.item:
                 taking.take(entry.item)
         number = entries[-1].cursor.number
+    boxes.note_pulled(me.db, machines.box_of(me.db, me.keys.public), number)
     taking.owed.send(me)
     messages.expire(me.db, me.now)
     rings.settle(me.db, me.now, unread.c.machine == ASSISTANT)  # Nothing rings for it, and it can no longer expire.

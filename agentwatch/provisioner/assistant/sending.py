@@ -21,21 +21,29 @@ from agentwatch.wire.threads import Letter, Place, copy_body, participants_with,
 _COPIES_AT_ONCE = 100  # Even of the longest texts, that is 25 MiB.
 
 
+class Outgoing(NamedTuple):
+    to: Address | None  # A reply need not name its recipient.
+    text: str
+    thread: str | None = None  # An id or its start, as is the next.
+    reply_to: str | None = None
+    is_question: bool = False
+    copy_all: bool = False  # Also to participants whom the assistant has not been shown.
+
+
 class Sent(NamedTuple):
     mail: Record
     is_brought_in: bool  # Its recipient is new to the thread, and got copies of all of it.
     uncopied: list[Address]  # Participants who did not get their copies.
 
 
-def send(me: Assistant, named: Address | None, text: str, thread: str | None, reply_to: str | None) -> Sent:
-    """`thread` and `reply_to` are ids, or their starts. A reply need not name its recipient."""
-    _check(text)
-    answered = messages.require(me.db, reply_to) if reply_to else None
-    to = named or _sender_of(answered)
+def send(me: Assistant, mail: Outgoing) -> Sent:
+    _check(mail.text)
+    answered = messages.require(me.db, mail.reply_to) if mail.reply_to else None
+    to = mail.to or _sender_of(answered)
     link = links.for_mail(me.db, me.now, to.machine)
     if link is None:
         raise _no_link(me, to.machine)
-    earlier = _joined_thread(me, thread, answered)
+    earlier = _joined_thread(me, mail.thread, answered)
     if earlier:
         most = guards.LoopLimits.of(settings.quotas(me.db))
         guards.refuse_loop(earlier[0].thread, (message.sent_at for message in messages.shared(earlier)), most, me.now)
@@ -48,8 +56,9 @@ def send(me: Assistant, named: Address | None, text: str, thread: str | None, re
             link.party(to.agent),
             agent=CHAT.agent,
             link=link.id,
+            context=place.context(is_question=mail.is_question),
             body=place.to_json(),
-            text=text,
+            text=mail.text,
             not_before=earlier[-1].sent_at + 1 if earlier else 0,
             nonce=nonce,
         )
@@ -59,11 +68,20 @@ def send(me: Assistant, named: Address | None, text: str, thread: str | None, re
     messages.keep(me, item, sealed, messages.OUT)
 
     letter = read_mail(item)
-    uncopied = [other for other in place.participants if other not in (CHAT, to) and not _copy(me, [letter], other)]
+    others = [other for other in place.participants if other not in (CHAT, to)]
+    readers = others if mail.copy_all else _known_readers(earlier, answered)
+    uncopied = [other for other in others if not (other in readers and _copy(me, [letter], other))]
     is_brought_in = bool(earlier) and to not in present
     if is_brought_in and not _copy(me, (messages.opened(me, message) for message in messages.shared(earlier)), to):
         uncopied.append(to)
     return Sent(messages.require(me.db, letter.id), is_brought_in, uncopied)
+
+
+def _known_readers(thread: list[Record], answered: Record | None) -> list[Address]:
+    """Those whom the assistant wrote to, and those named by the mail that it answers or has read."""
+    read = [message for message in thread if message.folder == messages.IN and not message.is_unread]
+    written_to = [Address.of(message.recipient) for message in thread if message.folder == messages.OUT]
+    return messages.participants([*read, answered] if answered else read) + written_to
 
 
 def _sender_of(answered: Record | None) -> Address:

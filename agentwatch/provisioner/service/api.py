@@ -1,7 +1,6 @@
 """The HTTP routes that machines call. docs/protocol.md describes them."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -28,7 +27,8 @@ from agentwatch.wire.exchange import Ask, Cursor, Reply
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.names import AGENT, GATEWAY, MACHINE
+from agentwatch.wire.listening import Listener
+from agentwatch.wire.names import MACHINE
 from agentwatch.wire.uploads import Piece
 
 # Any other error is the provisioner's own trouble.
@@ -44,8 +44,6 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.TooLarge: 413,
     errors.RateLimited: 429,
 }
-
-_LISTENER = re.compile(f"{AGENT.pattern}|{re.escape(GATEWAY)}")
 
 Handler = Callable[[Request], Awaitable[Json]]
 
@@ -120,8 +118,8 @@ class Api:
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
         cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
-        patience, name = min(fields.number("timeout"), limits.LONG_POLL), fields.optional_text("agent", _LISTENER)
-        wanted = waiting.Wanted(keys, cursor, name or "", patience)
+        patience = min(fields.number("timeout"), limits.LONG_POLL)
+        wanted = waiting.Wanted(keys, cursor, Listener.from_json(fields), patience)
         request.state.afterwards = afterwards = BackgroundTasks()
         with self._polls.parked(keys.fingerprint) as poll:
             return {"due": await waiting.wait(self._parts, poll, wanted, request.receive, afterwards)}

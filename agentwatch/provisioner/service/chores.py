@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from sqlalchemy import Connection
 
 from agentwatch import logs
-from agentwatch.provisioner import alerts, attachments, boxes, logins, passes, presence, rings, traffic
+from agentwatch.provisioner import alerts, attachments, boxes, follow_ups, logins, passes, presence, rings, traffic
 from agentwatch.provisioner.assistant import messages, sign_ins
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Polls
@@ -22,7 +22,12 @@ class Chores:
     def __init__(self, parts: Parts, polls: Polls) -> None:
         self._parts, self._polls = parts, polls
 
+    async def follow_up(self) -> None:
+        await self._follow_up()
+        await asyncio.sleep(_LOOK_SECONDS)
+
     async def sweep(self) -> None:
+        await self._follow_up()
         if not await self._parts.writer.write(lambda db: sweep(db, self._parts.clock())):
             await asyncio.sleep(_SWEEP_SECONDS)
 
@@ -40,6 +45,18 @@ class Chores:
                 await writer.write(lambda db: alerts.settle(db, review, clock()))
         await asyncio.sleep(_LOOK_SECONDS)
 
+    async def _follow_up(self) -> None:
+        writer, clock = self._parts.writer, self._parts.clock
+
+        def run(db: Connection) -> set[str]:
+            touched = follow_ups.run_due(db, clock())
+            writer.database.announce(db, touched)
+            return touched
+
+        while await writer.read(lambda db: follow_ups.are_due(db, clock())):
+            for box in await writer.write(run):
+                self._polls.hint(box)
+
     async def _arrives(self, alert: Call) -> bool:
         outcome = await self._parts.caller.make(alert)
         (logs.info if outcome.ok else logs.warning)("alert", answer=outcome.answer)
@@ -53,6 +70,8 @@ class Chores:
 
 def sweep(db: Connection, now: int) -> bool:
     """Delete what has expired. Return whether more may be left."""
+    if follow_ups.are_due(db, now):  # They go first, since they keep some of it for longer.
+        return True
     for module in (presence, rings, traffic, passes, logins, sign_ins, messages):
         module.sweep(db, now)
     return boxes.sweep(db, now) | attachments.sweep(db, now)

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from agentwatch.errors import AgentwatchError
 from agentwatch.provisioner import attention, doorbells, passes
 from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.rings import IS_MAIL
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.storage import tables
 from agentwatch.times import SECOND
@@ -79,7 +80,7 @@ class Metrics:
 
         unread, boxes = tables.unread.c, tables.boxes.c
         mails, oldest = db.execute(
-            select(func.count(), func.min(unread.arrived_at)).where(unread.expires_at > now)
+            select(func.count(), func.min(unread.arrived_at)).where(IS_MAIL, unread.expires_at > now)
         ).one()
         gauge("unread_mails", "Mail with no read receipt.", mails)
         gauge("oldest_unread_seconds", "Age of the oldest such mail.", oldest and (now - oldest) / SECOND)

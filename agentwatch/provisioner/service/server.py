@@ -90,7 +90,8 @@ class _Service(uvicorn.Server):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(limits.RINGS_AT_ONCE + 8))
         await super().startup(sockets)
         chores = self._chores
-        steps = [self._ringer.step, self._courier.step, chores.sweep, chores.warn, chores.alert, chores.follow_others]
+        steps = [self._ringer.step, self._courier.step]
+        steps += [chores.follow_up, chores.sweep, chores.warn, chores.alert, chores.follow_others]
         steps += [self._renew_certificate] if self._certificate else []
         self._tasks = [asyncio.create_task(forever(step)) for step in steps]
         logs.info("started", version=VERSION)

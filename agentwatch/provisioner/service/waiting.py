@@ -18,13 +18,14 @@ from agentwatch.provisioner.service.polls import Poll
 from agentwatch.times import SECOND
 from agentwatch.wire.exchange import Cursor
 from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import GATEWAY, Address
 
 
 class Wanted(NamedTuple):
     keys: PublicKeys
     cursor: Cursor | None
-    agent: str
+    listener: Listener
     patience: int
 
     def look(self, db: Connection) -> tuple[str, bool]:
@@ -37,20 +38,22 @@ async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, after
     """Return whether an exchange is due. That the agent no longer listens is written `afterwards`."""
     writer, clock = parts.writer, parts.clock
     machine, is_due = await writer.read(wanted.look)
-    if is_due and wanted.agent != GATEWAY:  # A gateway that is never without news must still count as awake.
+    if is_due and wanted.listener.agent != GATEWAY:  # A gateway that is never without news must still count as awake.
         return True
-    listener = Address(machine, wanted.agent), secrets.token_hex(8)
+    agent, id = Address(machine, wanted.listener.agent), secrets.token_hex(8)
 
     async def stop_listening() -> None:
         try:
             await writer.write(
-                lambda db: presence.stop_listening(db, *listener, clock(), hung_up=poll.hung_up), {machine}
+                lambda db: presence.stop_listening(db, agent, id, clock(), hung_up=poll.hung_up), {machine}
             )
         except AgentwatchError as error:  # The answer has gone, and the row runs out by itself.
             logs.failure("stop_listening", error)
 
     with _ended_in_time(poll, wanted.patience, receive):
-        await writer.write(lambda db: presence.start_listening(db, *listener, clock() + wanted.patience), {machine})
+        await writer.write(
+            lambda db: presence.start_listening(db, machine, wanted.listener, id, clock() + wanted.patience), {machine}
+        )
         afterwards.add_task(stop_listening)
         while not (is_due or poll.has_grown or poll.is_over):
             await poll.woken.wait()

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 
@@ -55,6 +55,7 @@ boxes = Table(
     Column("last_tag", Text),
     Column("entries", BigInteger, nullable=False),
     Column("bytes", BigInteger, nullable=False),
+    Column("pulled", BigInteger, nullable=False),  # The machine has committed at least the entries up to this number.
 )
 
 # How much of a box one sender fills.
@@ -83,7 +84,7 @@ entries = Table(
     Column("box", Text, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("tag", Text, nullable=False),
-    Column("sender", Text, nullable=False),  # A fingerprint; for a bounce, that of the box that ended.
+    Column("sender", Text, nullable=False),  # A fingerprint, or `agentwatch` for the provisioner's own.
     Column("item_id", Text, nullable=False),
     Column("digest", Text),
     Column("link", Text),  # Set on offers and statements only.
@@ -92,6 +93,9 @@ entries = Table(
     Column("keep_until", BigInteger, nullable=False),
     Column("item", LargeBinary),
     Column("attached", Integer, nullable=False),  # Bytes that the box is charged for besides.
+    Column(
+        "keep_if_pulled", BigInteger
+    ),  # Set on an entry that waits for a frozen machine: its `keep_until` afterwards.
     Index("entries_by_item", "box", "sender", "item_id"),
     Index("entries_by_expiry", "keep_until"),
     Index("entries_by_link", "link"),
@@ -128,7 +132,7 @@ sides = Table(
     Index("sides_by_signer", "signer"),
 )
 
-# Mail for which no read receipt has come.
+# What doorbells ring for: mostly mail for which no read receipt has come.
 unread = Table(
     "unread",
     metadata,
@@ -145,9 +149,30 @@ unread = Table(
     Column("named", Boolean, nullable=False),  # A ring has named it, and not only counted it.
     Column("expires_at", BigInteger, nullable=False),
     Column("is_quiet", Boolean, nullable=False),
+    Column("kind", Text, nullable=False),  # One of those in rings.py.
+    Column("thread", Text),  # As in the route, as is the next.
+    Column("reply_to", Text),
     Index("unread_by_agent", "machine", "agent", "rung", "may_ring_at"),
     Index("unread_by_id", "sender_key", "id"),
     Index("unread_by_expiry", "expires_at"),
+)
+
+# Questions that wait for their answer, and attachments that wait for their mail to be read.
+follow_ups = Table(
+    "follow_ups",
+    metadata,
+    Column("sender_key", Text, primary_key=True),
+    Column("id", Text, primary_key=True),  # The mail's.
+    Column("topic", Text, primary_key=True),  # answer or attachments
+    Column("sender", Text, nullable=False),  # MACHINE/AGENT, as is the recipient.
+    Column("recipient", Text, nullable=False),
+    Column("recipient_key", Text, nullable=False),
+    Column("attachments", Text, nullable=False),  # Ids, separated by spaces.
+    Column("expires_at", BigInteger, nullable=False),  # The mail's.
+    Column("receipt", BigInteger),  # The number of its latest receipt in the sender's box.
+    Column("read_at", BigInteger),
+    Column("due_at", BigInteger, nullable=False),
+    Index("follow_ups_by_due", "due_at"),
 )
 
 doorbells = Table(
@@ -196,6 +221,9 @@ listeners = Table(
     Column("agent", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("until", BigInteger, nullable=False),
+    Column("sender", Text),  # The poll's filters.
+    Column("thread", Text),
+    Column("reply_to", Text),
 )
 
 # How much mail came for a machine in each hour of the last days.

@@ -1,0 +1,32 @@
+"""Questions, rings for notices, the long hold, and filters on long polls."""
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Index, Text
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    op.add_column("boxes", Column("pulled", BigInteger, nullable=False, server_default="0"))
+    op.add_column("entries", Column("keep_if_pulled", BigInteger))
+    op.add_column("unread", Column("kind", Text, nullable=False, server_default="mail"))
+    for name in ("thread", "reply_to"):
+        op.add_column("unread", Column(name, Text))
+    for name in ("sender", "thread", "reply_to"):
+        op.add_column("listeners", Column(name, Text))
+    op.create_table(
+        "follow_ups",
+        Column("sender_key", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("topic", Text, primary_key=True),
+        Column("sender", Text, nullable=False),
+        Column("recipient", Text, nullable=False),
+        Column("recipient_key", Text, nullable=False),
+        Column("attachments", Text, nullable=False),
+        Column("expires_at", BigInteger, nullable=False),
+        Column("receipt", BigInteger),
+        Column("read_at", BigInteger),
+        Column("due_at", BigInteger, nullable=False),
+        Index("follow_ups_by_due", "due_at"),
+    )
