@@ -1,7 +1,9 @@
 import gc
 import os
 import signal
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,6 +15,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.beads import Beads  # noqa: E402
 from tests.support.postgres import Cluster  # noqa: E402
 from tests.support.servers import Proxy, Receiver  # noqa: E402
+from tests.support.shell import Shell  # noqa: E402
 from tests.support.starts import Starts  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
@@ -57,6 +60,12 @@ def ctrl_c_works():
 def sessions_start_at_once():
     """Their stand-ins have no hook to report that they have."""
     limits.START_WATCH = 0
+
+
+@pytest.fixture(autouse=True, scope="session")
+def sends_queue_at_once():
+    """Many tests send during an outage that does not end. A command in a process of its own still waits."""
+    limits.OUTAGE_WAIT = 0
 
 
 @pytest.fixture(scope="session")
@@ -146,3 +155,22 @@ def doorbell(provisioner, beta):
     with Receiver() as receiver:
         receiver.secret = provisioner.json("doorbell", "set", "beta/manager", "--url", receiver.url)["secret"]
         yield receiver
+
+
+@pytest.fixture
+def senders_doorbell(provisioner, alpha):
+    """The receiver of alpha/sol's rings."""
+    with Receiver() as receiver:
+        provisioner.ok("doorbell", "set", "alpha/sol", "--url", receiver.url)
+        yield receiver
+
+
+@pytest.fixture
+def diskless(tmp_path):
+    """`diskless(host)` gives a function that starts a run of that machine in an empty home."""
+
+    def runs_of(host):
+        secret = host.ok("identity", "export", "--to", "-")
+        return lambda **env: Shell(Path(tempfile.mkdtemp(dir=tmp_path)), AGENTWATCH_IDENTITY=secret, **env)
+
+    return runs_of

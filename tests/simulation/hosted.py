@@ -11,6 +11,7 @@ from agentwatch.doorbell.kinds import Outcome
 from agentwatch.doorbell.policy import FAILING, READY
 from agentwatch.errors import Unreachable
 from agentwatch.machine.transport import Response
+from agentwatch.provisioner import follow_ups
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service import chores
 from agentwatch.provisioner.service.api import Api
@@ -55,6 +56,9 @@ class Hosted:
     def ring(self, *, is_heard=True, is_answered=True):
         """Make the rings that are due. Return the ids that a receiver heard."""
         self._answer, self._rung = (is_heard, is_answered), []
+        with self.database.writing() as db:
+            while follow_ups.are_due(db, self._clock()):
+                follow_ups.run_due(db, self._clock())
 
         async def ring():
             await self._ringer.start_due()

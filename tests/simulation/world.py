@@ -234,7 +234,7 @@ class World:
             self.ledger.note_output(output)
 
         with (
-            mock.patch.multiple(limits, BATCH_ITEMS=self._batch, RETRY_PAUSES=(0, 0)),
+            mock.patch.multiple(limits, BATCH_ITEMS=self._batch, RETRY_PAUSES=(0, 0), OUTAGE_WAIT=0),
             wired_into_the_machine(fuse, on_print),
             suppress(Crash),
         ):

@@ -11,7 +11,7 @@ from multiprocessing import connection
 from pathlib import Path
 
 from agentwatch.cli.main import run
-from tests.support.shell import PATIENCE, Result
+from tests.support.shell import PATIENCE, PROGRAM, Result
 
 _HANDLERS = ("serve", "daemon", "send", "read", "mail", "wait", "link", "register", "roles")
 _LIBRARIES = ("httpx", "httpcore", "encodings.idna", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql")
@@ -68,7 +68,7 @@ def settle_in(env):
 
 def _main(words, env, outputs, gate):
     settle_in(env)
-    sys.dont_write_bytecode = True
+    sys.argv, sys.dont_write_bytecode = [PROGRAM], True
     for descriptor, path in enumerate(outputs, start=1):
         with path.open("w") as file:
             os.dup2(file.fileno(), descriptor)

@@ -14,7 +14,7 @@ from agentwatch.wire.names import Address
 from agentwatch.wire.routes import CALL, Route
 from tests.support import shifted
 from tests.support.postgres import Cluster
-from tests.support.shell import PATIENCE, Shell
+from tests.support.shell import PATIENCE, Shell, until
 
 
 def query(path, sql, *values):
@@ -76,6 +76,16 @@ class Provisioner(Shell):
 
     def query(self, sql, *values):
         return Cluster.query(self.postgres, sql, *values) if self.postgres else query(self.database, sql, *values)
+
+    def rings_for(self, address):
+        """The ids that the agent's doorbell rings for, or would if it had one."""
+        rows = self.query("SELECT id FROM unread WHERE machine = ? AND agent = ? ORDER BY number", *Address.of(address))
+        return [id for (id,) in rows]
+
+    def until_quiet(self):
+        """Wait until no ring and no follow-up is due."""
+        due = "SELECT 1 FROM doorbells WHERE due_at <= ? UNION SELECT 1 FROM follow_ups WHERE due_at <= ?"
+        until(lambda: not self.query(due, self.clock(), self.clock()))
 
     def calls_to(self, host):
         items = self.query("SELECT item FROM entries WHERE box = ?", host.fingerprint)

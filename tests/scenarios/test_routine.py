@@ -1,0 +1,173 @@
+"""Fifty questions for a routine that a ring starts, with the manual's prompts, and much that goes wrong around it.
+
+No model runs here. `Model` stands in for one: it does what each sentence of its prompt says, and knows nothing else.
+"""
+
+import json
+import os
+import queue
+import random
+import re
+import shlex
+import textwrap
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+
+from agentwatch.doorbell import webhook
+from agentwatch.times import HOUR, MINUTE
+from tests.support.forks import Fork
+from tests.support.printed import line_of
+from tests.support.servers import Answer, Receiver
+from tests.support.shell import PROGRAM, REPOSITORY, Shell, until
+
+MANUAL = (REPOSITORY / "docs/doorbells.md").read_text()
+BLOCKS = [textwrap.dedent(block).strip() for block in re.findall(r"(?m)(?:^    .*\n)+", MANUAL)]
+QUESTIONS = 50
+
+# What becomes of the runs that get a question, one after the other. The last fate repeats.
+FATES = [("answers",), ("hands off",), ("dies", "answers"), ("dies", "dies", "hands off"), ("dies",)]
+
+
+def block(start):
+    (found,) = (each for each in BLOCKS if each.startswith(start))
+    return found
+
+
+ANSWER_HERE = block("This run was started")
+HAND_TO_CHAT = "\n".join([*ANSWER_HERE.splitlines()[:-1], block("Do not answer it here.")])
+
+
+class Model:
+    def __init__(self, shell, chats=None):
+        self._shell, self._chats = shell, chats
+
+    def run(self, line):
+        """A process of its own, as are those of the runs beside it."""
+        program, *words = shlex.split(line)
+        assert program in ("~/.local/bin/agentwatch", PROGRAM)
+        return Fork(self._shell, *words).finish()
+
+    def fetch(self, id):
+        return self.run(re.search(r"For each ID in ids, run: (.*)", ANSWER_HERE)[1].replace("ID", id)).out
+
+    def go_on(self, prompt, output):
+        if "send it with the reply command that mail get printed" in prompt:
+            self.answer(output)
+        elif "as the output's hand-off line says" in prompt and "\nhand-off: " in output:
+            self._chats[line_of("hand-off", output)].put(output)
+
+    def answer(self, output):
+        """Each answer has words of its own, as a model's would."""
+        if "\nreply: " in output:
+            number = re.search(r"\| Question (\d+)", output)[1]
+            result = self.run(line_of("reply", output).replace("TEXT", f"'Answer {number}, {os.urandom(4).hex()}'"))
+            assert result.status == 0 or "answered already, by " in result.err, result
+
+
+class Platform(Receiver):
+    """Starts a run for each ring, and for some rings two."""
+
+    def __init__(self, home, fates):
+        super().__init__()
+        self.chat, self.runs, self.happened = queue.SimpleQueue(), [], Counter()
+        self._model = Model(Shell(home), {"SendToAgent chat-of-manager": self.chat})
+        self._fates, self._lock, self._pool = fates, threading.Lock(), ThreadPoolExecutor(4)
+
+    def answer(self, request):
+        ids = json.loads(request.body)["ids"]
+        is_doubled = len(self.requests) % 3 == 0
+        self.happened["doubled"] += is_doubled
+        self.runs += [self._pool.submit(self._run, ids) for _ in range(1 + is_doubled)]
+        return Answer()
+
+    def _run(self, ids):
+        for id in ids:
+            output = self._model.fetch(id)
+            if number := re.search(r"\| Question (\d+)", output):
+                with self._lock:
+                    fates = self._fates[int(number[1])]
+                    fate = fates.pop(0) if fates[1:] else fates[0]
+                    self.happened[fate] += 1
+                if fate == "dies":
+                    return
+                self._model.go_on(ANSWER_HERE if fate == "answers" else HAND_TO_CHAT, output)
+
+
+def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, beta, senders_doorbell):
+    chance = random.Random(1)
+    fates = [list(fate) for fate in chance.choices(FATES, weights=(12, 6, 3, 1, 1), k=QUESTIONS)]
+    hopeless = {number for number, fate in enumerate(fates) if fate == ["dies"]}
+    beta.ok("agent", "messaging", "--set", "SendToAgent {conversation}")
+    provisioner.ok("limits", "rings_per_hour=200")
+    chat, sender, questions = Model(beta), Model(alpha), []
+
+    def let_the_runs_end():
+        provisioner.until_quiet()
+        while platform.runs:
+            platform.runs.pop().result()
+
+    with Platform(beta.home, fates) as platform:
+        provisioner.ok("doorbell", "set", "beta/manager", "--url", platform.url)
+        for number in range(QUESTIONS):
+            asking = f"{PROGRAM} mail send beta/manager --text 'Question {number}' --expect-reply"
+            questions.append(sender.run(asking).out.split()[0])
+            if number % 5 == 4:
+                provisioner.advance(MINUTE)
+            if number == QUESTIONS // 2:
+                until(lambda: not all(run.done() for run in platform.runs))
+                provisioner.restart()
+        for _ in range(30 * 4):
+            let_the_runs_end()
+            while not platform.chat.empty():
+                chat.answer(platform.chat.get())
+            if not (provisioner.query("SELECT * FROM follow_ups") or provisioner.rings_for("beta/manager")):
+                break
+            provisioner.advance_to_the_next_ring("beta/manager")
+
+    assert min(platform.happened[each] for each in ("doubled", "dies", "hands off", "answers")) >= 3
+    provisioner.until_quiet()
+    provisioner.advance(HOUR)
+    inbox = alpha.json("mail", "get", "--limit", 1000)["messages"]
+    outcomes = [[mail for mail in inbox if mail["reply_to"] == id] for id in questions]
+    assert (len(inbox), [len(each) for each in outcomes]) == (QUESTIONS, [1] * QUESTIONS)
+    for number, (id, (outcome,)) in enumerate(zip(questions, outcomes, strict=True)):
+        answered_by = beta.json("mail", "status", id)["answered_by"]
+        if outcome["kind"] == "notice":
+            assert ("no answer has come" in outcome["text"], answered_by) == (True, None)
+            assert any(id in request.json["ids"] for request in senders_doorbell.requests)
+        else:
+            assert (outcome["text"].startswith(f"Answer {number}, "), answered_by) == (True, outcome["id"])
+    assert hopeless <= {number for number, (outcome,) in enumerate(outcomes) if outcome["kind"] == "notice"}
+
+
+def test_the_listeners_recipe_passes_on_whole_texts_and_gives_back_what_a_failed_run_read(
+    provisioner, alpha, beta, tmp_path
+):
+    (tmp_path / "ring.secret").write_text(webhook.new_secret())
+    (tmp_path / "agentwatch").symlink_to(PROGRAM)
+    (agent := tmp_path / "my-agent").write_text(
+        '#!/bin/sh\ncat > input\nagentwatch mail get > /dev/null\nagentwatch mail reply "$(cat first)" --text Yes.\n'
+        "test -e mended\n"
+    )
+    agent.chmod(0o700)
+    recipe = block("agentwatch doorbell listen").replace(" -- ", " --json --listen 127.0.0.1:0 -- ")
+    listener = beta.launch(["/bin/sh", "-c", f"cd '{tmp_path}' && exec {recipe}"], PATH=f"{tmp_path}:/usr/bin:/bin")
+    url, text = json.loads(listener.stdout.readline())["listening"], "a line of the log\n" * 1700
+
+    answered, long = alpha.send("beta/manager"), alpha.send("beta/manager", text)
+    quiet = alpha.send("beta/manager", "no ring names this", "--quiet")
+    (tmp_path / "first").write_text(answered)
+    provisioner.ok("doorbell", "set", "beta/manager", "--url", url, "--secret-file", tmp_path / "ring.secret")
+    for pause in (15 * MINUTE, HOUR):
+        assert any(b"ended with status 1" in line for line in listener.stderr)
+        assert (tmp_path / "input").read_text().count("| a line of the log\n") == 1700
+        assert beta.inbox() == [long, quiet]
+        ((due_at,),) = provisioner.query("SELECT due_at FROM doorbells")
+        assert pause - MINUTE < due_at - provisioner.clock() <= pause
+        if pause == HOUR:
+            (tmp_path / "mended").touch()
+        provisioner.advance(pause)
+    assert any(b"ended with status 0" in line for line in listener.stderr)
+    assert (beta.inbox(), provisioner.rings_for("beta/manager")) == ([], [])
