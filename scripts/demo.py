@@ -106,13 +106,14 @@ def play(folder: Path, operator: Shell, url: str) -> None:
     operator.run("provisioner", "doorbell", "set", "beta/manager", "--url", doorbell(rings))
 
     step("The loop: send, ring, read, reply")
-    sent = found(r"^(\w+)", alpha.run("mail", "send", "beta/manager", "--text", "Is the release branch green?"))
+    question = ("--text", "Is the release branch green?", "--expect-reply")
+    sent = found(r"^(\w+)", alpha.run("mail", "send", "beta/manager", *question))
     ring = rings.get(timeout=PATIENCE)
     print(f"\nThe doorbell rings: {ring}")
     woken = Shell("beta, in a run that names no agent", beta.program, HOME=beta.variables["HOME"])
     for id in json.loads(ring)["ids"]:
-        woken.run("mail", "get", id)
-        woken.run("mail", "reply", id, "--text", "Yes. Go ahead and tag it.")
+        reply = shlex.split(found(r"reply: (.*)", woken.run("mail", "get", id)))[1:]
+        woken.run(*("Yes. Go ahead and tag it." if word == "TEXT" else word for word in reply))
     alpha.run("mail", "status", sent)
     found(r"(Go ahead)", alpha.run("mail", "get"))
 

@@ -48,7 +48,8 @@ _MACHINE = (
             Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
             Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
         ),
-        '{"machine", "state": "waiting"|"registered", "code", "fingerprint", "former": {"machine", "folder", "queued"}}',
+        '{"machine", "state": "waiting"|"registered", "code", "fingerprint", '
+        '"former": {"machine", "folder", "queued": [ID]}}',
     ),
     Command(
         "whoami",

@@ -8,23 +8,22 @@ import os
 import queue
 import random
 import re
-import shlex
 import textwrap
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-
 from agentwatch.doorbell import webhook
 from agentwatch.times import HOUR, MINUTE
-from tests.support.forks import Fork
-from tests.support.printed import line_of
+from tests.support import forks
+from tests.support.printed import follow, line_of
 from tests.support.servers import Answer, Receiver
-from tests.support.shell import PROGRAM, REPOSITORY, Shell, until
+from tests.support.shell import PROGRAM, REPOSITORY, Shell
 
 MANUAL = (REPOSITORY / "docs/doorbells.md").read_text()
 BLOCKS = [textwrap.dedent(block).strip() for block in re.findall(r"(?m)(?:^    .*\n)+", MANUAL)]
 QUESTIONS = 50
+NEXT_EVENTS = "SELECT due_at FROM doorbells WHERE machine = 'beta' UNION SELECT due_at FROM follow_ups"
 
 # What becomes of the runs that get a question, one after the other. The last fate repeats.
 FATES = [("answers",), ("hands off",), ("dies", "answers"), ("dies", "dies", "hands off"), ("dies",)]
@@ -40,30 +39,40 @@ HAND_TO_CHAT = "\n".join([*ANSWER_HERE.splitlines()[:-1], block("Do not answer i
 
 
 class Model:
-    def __init__(self, shell, chats=None):
-        self._shell, self._chats = shell, chats
-
-    def run(self, line):
-        """A process of its own, as are those of the runs beside it."""
-        program, *words = shlex.split(line)
-        assert program in ("~/.local/bin/agentwatch", PROGRAM)
-        return Fork(self._shell, *words).finish()
+    def __init__(self, shell):
+        self._shell = shell
 
     def fetch(self, id):
-        return self.run(re.search(r"For each ID in ids, run: (.*)", ANSWER_HERE)[1].replace("ID", id)).out
+        return follow(self._shell, re.search(r"For each ID in ids, run: (.*)", ANSWER_HERE)[1].replace("ID", id)).out
 
     def go_on(self, prompt, output):
+        """Return the tool call with which it hands the output on, if it does."""
         if "send it with the reply command that mail get printed" in prompt:
             self.answer(output)
         elif "as the output's hand-off line says" in prompt and "\nhand-off: " in output:
-            self._chats[line_of("hand-off", output)].put(output)
+            return line_of("hand-off", output)
+        return None
 
     def answer(self, output):
         """Each answer has words of its own, as a model's would."""
         if "\nreply: " in output:
-            number = re.search(r"\| Question (\d+)", output)[1]
-            result = self.run(line_of("reply", output).replace("TEXT", f"'Answer {number}, {os.urandom(4).hex()}'"))
+            text = f"Answer {number_in(output)}, {os.urandom(4).hex()}"
+            result = follow(self._shell, line_of("reply", output), text)
             assert result.status == 0 or "answered already, by " in result.err, result
+
+
+def number_in(output):
+    found = re.search(r"\| Question (\d+)", output)
+    return int(found[1]) if found else None
+
+
+def routine(home, ids, platform):
+    """One run, in a process of its own. After each `mail get`, the platform gives it a prompt or kills it."""
+    forks.settle_in({})
+    model = Model(Shell(home))
+    for id in ids:
+        platform.send(output := model.fetch(id))
+        platform.send(model.go_on(platform.recv(), output))
 
 
 class Platform(Receiver):
@@ -72,27 +81,35 @@ class Platform(Receiver):
     def __init__(self, home, fates):
         super().__init__()
         self.chat, self.runs, self.happened = queue.SimpleQueue(), [], Counter()
-        self._model = Model(Shell(home), {"SendToAgent chat-of-manager": self.chat})
-        self._fates, self._lock, self._pool = fates, threading.Lock(), ThreadPoolExecutor(4)
+        self._home, self._fates, self._lock, self._pool = home, fates, threading.Lock(), ThreadPoolExecutor(4)
 
     def answer(self, request):
-        ids = json.loads(request.body)["ids"]
         is_doubled = len(self.requests) % 3 == 0
         self.happened["doubled"] += is_doubled
-        self.runs += [self._pool.submit(self._run, ids) for _ in range(1 + is_doubled)]
+        self.runs += [self._pool.submit(self._run, request.json["ids"]) for _ in range(1 + is_doubled)]
         return Answer()
 
     def _run(self, ids):
-        for id in ids:
-            output = self._model.fetch(id)
-            if number := re.search(r"\| Question (\d+)", output):
-                with self._lock:
-                    fates = self._fates[int(number[1])]
-                    fate = fates.pop(0) if fates[1:] else fates[0]
-                    self.happened[fate] += 1
-                if fate == "dies":
-                    return
-                self._model.go_on(ANSWER_HERE if fate == "answers" else HAND_TO_CHAT, output)
+        run, theirs = forks.FORKS.Pipe()
+        with theirs:
+            process = forks.start(routine, self._home, ids, theirs)
+        for _ in ids:
+            fate = self._fate_of(number_in(output := run.recv()))
+            if fate == "dies":
+                return process.kill()
+            run.send(ANSWER_HERE if fate == "answers" else HAND_TO_CHAT)
+            if tool_call := run.recv():
+                assert tool_call == "SendToAgent chat-of-manager"
+                self.chat.put(output)
+        return None
+
+    def _fate_of(self, number):
+        """A `mail get` that met the restart has printed no question."""
+        with self._lock:
+            fates = ["answers"] if number is None else self._fates[number]
+            fate = fates.pop(0) if fates[1:] else fates[0]
+            self.happened[fate] += 1
+        return fate
 
 
 def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, beta, senders_doorbell):
@@ -101,7 +118,7 @@ def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, bet
     hopeless = {number for number, fate in enumerate(fates) if fate == ["dies"]}
     beta.ok("agent", "messaging", "--set", "SendToAgent {conversation}")
     provisioner.ok("limits", "rings_per_hour=200")
-    chat, sender, questions = Model(beta), Model(alpha), []
+    chat, questions = Model(beta), []
 
     def let_the_runs_end():
         provisioner.until_quiet()
@@ -111,20 +128,18 @@ def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, bet
     with Platform(beta.home, fates) as platform:
         provisioner.ok("doorbell", "set", "beta/manager", "--url", platform.url)
         for number in range(QUESTIONS):
-            asking = f"{PROGRAM} mail send beta/manager --text 'Question {number}' --expect-reply"
-            questions.append(sender.run(asking).out.split()[0])
+            questions.append(alpha.send("beta/manager", f"Question {number}", "--expect-reply"))
             if number % 5 == 4:
                 provisioner.advance(MINUTE)
             if number == QUESTIONS // 2:
-                until(lambda: not all(run.done() for run in platform.runs))
                 provisioner.restart()
-        for _ in range(30 * 4):
+        for _ in range(4 * QUESTIONS):
             let_the_runs_end()
             while not platform.chat.empty():
                 chat.answer(platform.chat.get())
-            if not (provisioner.query("SELECT * FROM follow_ups") or provisioner.rings_for("beta/manager")):
+            if not (due := [at for (at,) in provisioner.query(NEXT_EVENTS) if at]):
                 break
-            provisioner.advance_to_the_next_ring("beta/manager")
+            provisioner.advance(max(0, min(due) + MINUTE - provisioner.clock()))
 
     assert min(platform.happened[each] for each in ("doubled", "dies", "hands off", "answers")) >= 3
     provisioner.until_quiet()

@@ -93,9 +93,7 @@ entries = Table(
     Column("keep_until", BigInteger, nullable=False),
     Column("item", LargeBinary),
     Column("attached", Integer, nullable=False),  # Bytes that the box is charged for besides.
-    Column(
-        "keep_if_pulled", BigInteger
-    ),  # Set on an entry that waits for a frozen machine: its `keep_until` afterwards.
+    Column("keep_if_pulled", BigInteger),  # Of an entry on the long hold: its `keep_until` once the machine has it.
     Index("entries_by_item", "box", "sender", "item_id"),
     Index("entries_by_expiry", "keep_until"),
     Index("entries_by_link", "link"),
