@@ -12,7 +12,7 @@ from agentwatch.wire import reasons
 from scripts import write_docs
 from tests.support.shell import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted(write_docs.DOCS.glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(write_docs.DOCS.glob("*.md"))]
 
 
 def text_of(path):
@@ -56,9 +56,11 @@ def test_the_manual_has_the_prompts_that_the_dashboard_has():
 
 
 def test_each_promise_names_its_tests():
-    named = re.findall(r"\*Tests:\* `(\w+)`", text_of(write_docs.DOCS / "reliability.md"))
-    assert named == re.findall(r"(?m)^class (\w+)", text_of(REPOSITORY / "tests/scenarios/test_promises.py"))
-    assert len(named) == 7
+    promises = re.split(r"(?m)^## \d+\. ", text_of(write_docs.DOCS / "reliability.md"))[1:]
+    named = [re.findall(r"`(Test\w+)`", promise) for promise in promises]
+    sources = "".join(map(text_of, (REPOSITORY / "tests/scenarios").glob("*.py")))
+    assert (len(named), all(named)) == (10, True)
+    assert sorted(name for names in named for name in names) == sorted(re.findall(r"(?m)^class (Test\w+)", sources))
 
 
 def test_each_limit_and_each_reason_is_documented():
