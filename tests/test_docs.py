@@ -31,7 +31,7 @@ def test_links_lead_somewhere(page):
         assert path.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", text_of(path))
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
 
 
 def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
@@ -58,7 +58,8 @@ def test_the_manual_has_the_prompts_that_the_dashboard_has():
 def test_each_promise_names_its_tests():
     promises = re.split(r"(?m)^## \d+\. ", text_of(write_docs.DOCS / "reliability.md"))[1:]
     named = [re.findall(r"`(Test\w+)`", promise) for promise in promises]
-    sources = "".join(map(text_of, (REPOSITORY / "tests/scenarios").glob("*.py")))
+    files = ("promises", "long_freezes", "answers", "readers")
+    sources = "".join(text_of(REPOSITORY / f"tests/scenarios/test_{name}.py") for name in files)
     assert (len(named), all(named)) == (10, True)
     assert sorted(name for names in named for name in names) == sorted(re.findall(r"(?m)^class (Test\w+)", sources))
 

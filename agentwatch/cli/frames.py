@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from agentwatch import limits
 from agentwatch.cli import envelopes
 from agentwatch.cli.console import counted, row
 from agentwatch.machine import threads
@@ -23,7 +24,7 @@ class Frames:
     def __init__(self, machine: Machine, wanted: Sequence[Message]) -> None:
         self._name, self._now, store = machine.name, machine.clock(), machine.store
         places, printed = {(m.agent, m.thread) for m in wanted}, {message.id for message in wanted}
-        self._participants = {place: threads.participants(store, *place) for place in places}
+        self._participants = {place: threads.participants(store, *place)[: limits.PARTICIPANTS] for place in places}
         self._unseen = {place: [id for id in threads.unseen(store, *place) if id not in printed] for place in places}
 
     def frame(self, message: Message, quoted: list[str], page: str | None) -> list[str]:

@@ -14,8 +14,8 @@ from agentwatch.errors import Usage
 from agentwatch.machine.messages import Message
 
 # A fixed size, so that a page is the same page whichever command shows it. The rest is for the envelope,
-# a thread's participants and the commands at the end.
-_TEXT_BYTES = limits.PAGE_BYTES - 3500
+# the attachments, a thread's participants and the commands at the end.
+_TEXT_BYTES = limits.PAGE_BYTES - 5500
 _NEW_LINE = "| "
 _SAME_LINE = "|+"  # Goes on with a line that the page before could not finish.
 

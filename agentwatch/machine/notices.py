@@ -42,10 +42,13 @@ def unread_about(store: Store, prefix: str) -> list[Message]:
 
 
 def drafts(store: Store, me: Party, now: int) -> list[Draft]:
-    """For each new notice that nothing rings for, the item that asks for a ring."""
-    is_silent = "read_at IS NULL AND NOT is_quiet AND expires_at > ? AND reply_to NOT IN (SELECT mail FROM ringing)"
+    """For each new notice that nothing rings for, the item that asks for a ring.
+
+    A notice asks once. Another copy of the store may know better and stop the ringing, and the two must not take turns.
+    """
+    is_new = "read_at IS NULL AND NOT has_asked_to_ring AND NOT is_quiet AND expires_at > ?"
     found = []
-    for notice in messages.select(store, f"{_UNREAD} AND {is_silent}", now):
+    for notice in messages.select(store, f"{_UNREAD} AND {is_new} AND reply_to NOT IN (SELECT mail FROM ringing)", now):
         body: Json = {"seed": to_base64(notice.place.secret), "text": messages.text_of(store, notice)}
         found.append(Draft(NOTICE, me, agent=notice.agent, ids=(notice.place.reply_to or "",), body=body))
     return found
@@ -58,6 +61,7 @@ def take(store: Store, item: Item, *, rings: bool) -> None:
     note_ringing(store, mail)
     if rings and not messages.sent(store, mail):
         _keep(store, agent, mail, seed, text, item.sent_at, is_quiet=False)
+    store.change("UPDATE messages SET has_asked_to_ring = 1 WHERE id = ?", id_of(seed))
 
 
 def note_ringing(store: Store, mail: str) -> None:

@@ -160,6 +160,7 @@ STEPS = (
     ALTER TABLE messages ADD COLUMN reminded_at INTEGER NOT NULL DEFAULT 0;  -- on a tunnel machine
     ALTER TABLE messages ADD COLUMN answer_due_at INTEGER;                   -- of a question that the machine sent
     ALTER TABLE messages ADD COLUMN attachments_gone_at INTEGER;
+    ALTER TABLE messages ADD COLUMN has_asked_to_ring INTEGER NOT NULL DEFAULT 0;  -- a notice
     CREATE INDEX replies ON messages (reply_to) WHERE reply_to IS NOT NULL;
     CREATE INDEX lately_read ON messages (agent, read_at) WHERE read_at IS NOT NULL;
     CREATE INDEX read_by_runs ON messages (read_by) WHERE read_by IS NOT NULL;

@@ -117,7 +117,8 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
     attachments = tuple(each._replace(owner=machine.fingerprint) for each in mail.extras.attachments)
     participants = participants_with(present, me, mail.to)
     others = [address for address in participants if address not in (me, mail.to)]
-    strangers = _strangers(machine, mail, others)
+    unlinked = [each for each in others if each.machine != machine.name and not _link_to(machine, each.machine, user)]
+    strangers = _strangers(machine, mail, [address for address in others if address not in unlinked])
     place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
     draft = Draft(
         MAIL,
@@ -144,8 +145,9 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
         if thread and mail.to not in present:
             for message in thread.shared:
                 _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
-        readers = (address for address in others if address not in strangers)
-        unlinked = [address for address in readers if not _copy(machine, letter, address, letter, user)]
+        for address in others:
+            if address not in (*unlinked, *strangers):
+                _copy(machine, letter, address, letter, user)
     stored = messages.sent(machine.store, letter.id)
     assert stored is not None
     return Sent(letter.id, stored.seq, False, mail.is_only_answer, tuple(unlinked), tuple(strangers))
@@ -228,11 +230,9 @@ def _strangers(machine: Machine, mail: Outgoing, others: list[Address]) -> list[
     return [address for address in others if address not in known]
 
 
-def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> bool:
-    """Queue a copy behind the mail that occasions it. Return False if no link leads there."""
+def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> None:
+    """Queue a copy behind the mail that occasions it. With no link, it is for an agent of this machine."""
     link = _link_to(machine, to.machine, user)
-    if link is None and to.machine != machine.name:
-        return False
     party = link.party(to.agent) if link else machine.party(to.agent)
     link_id = link.id if link else None
     draft = Draft(COPY, party, agent=occasion.sender.agent, link=link_id, body=copy_body(letter), text=letter.text)
@@ -240,7 +240,6 @@ def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user:
         intake.post(machine, draft, after=occasion.id)
     else:  # That mail has arrived already, and the provisioner never hears of it.
         (intake.post if link else intake.deliver)(machine, draft)
-    return True
 
 
 def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | None]:

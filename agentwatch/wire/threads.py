@@ -11,9 +11,9 @@ from typing import NamedTuple
 from agentwatch import limits
 from agentwatch.errors import Malformed, TooLarge
 from agentwatch.wire.attachments import Attachment, listed_in
-from agentwatch.wire.encoding import Json, hashed, to_base64
+from agentwatch.wire.encoding import Json, base32, hashed, to_base64
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.ids import ID, NONCE_BYTES, id_of, seed_of
+from agentwatch.wire.ids import ID, ID_LENGTH, NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.items import Item
 from agentwatch.wire.names import AGENT_ADDRESS, Address
 from agentwatch.wire.routes import Context
@@ -33,7 +33,7 @@ class Place(NamedTuple):
     @property
     def tag(self) -> str:
         """Stands for the thread in a route. Only those who have its secret can work it out."""
-        return id_of(hashed("thread", self.secret))
+        return base32(hashed("thread", self.secret), ID_LENGTH)
 
     def context(self, *, is_question: bool) -> Context:
         return Context(self.tag, self.reply_to, is_question)

@@ -51,7 +51,9 @@ def test_register_again_renames_and_list_marks_this_shell(alpha):
         "luna · chat-of-sol · this shell",
         "sol · no conversation id",
     ]
-    assert alpha.json("agent", "list")["agents"][1]["conversations"] == [{"id": "chat-of-sol", "this_shell": True}]
+    assert alpha.json("agent", "list")["agents"][1]["conversations"] == [
+        {"id": "chat-of-sol", "this_shell": True, "in_use": True}
+    ]
 
 
 def test_a_removed_agent_is_unreachable_until_it_is_used_again(provisioner, alpha, beta):

@@ -146,3 +146,17 @@ def test_a_pruned_copy_stays_away_and_an_upload_that_may_be_needed_stays(provisi
     provisioner.restore()
     alpha.ok("mail", "outbox", "--flush", "--timeout", "5")
     beta.ok("mail", "save", first, "--to", beta.home)
+
+
+def test_a_clock_that_nobody_confirms_deletes_nothing(provisioner, alpha, beta):
+    beta.get(id := alpha.send("beta/manager"))
+    beta.clock = lambda: provisioner.clock() + 60 * DAY
+    with provisioner.down():
+        assert "Nothing was deleted" in beta.error("mail", "prune", "--older-than", "30d")["message"]
+    assert beta.json("mail", "prune", "--older-than", "30d")["deleted"] == 0
+    assert ids(beta.json("mail", "history")) == [id]
+
+
+def test_a_capital_m_is_neither_minutes_nor_months(beta):
+    for words in (("prune", "--older-than", "1M"), ("history", "--since", "3 M"), ("recover", "--since", "1.5M")):
+        assert "minutes or months" in beta.error("mail", *words, status=2)["message"]

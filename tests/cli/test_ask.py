@@ -16,7 +16,7 @@ def test_it_prints_and_reads_the_reply_and_nothing_else(provisioner, alpha, beta
     process, id = asking(alpha, "beta/manager", "--json")
     until(lambda: provisioner.query("SELECT 1 FROM listeners"))
     first = beta.json("mail", "send", "alpha/sol", "--text", "Other.")
-    assert first["wake"]["state"] == "listening"
+    assert first["wake"]["state"] == "none"  # It waits for the reply alone.
     others = [first["id"], beta.send("alpha/sol", "In the thread.", "--thread", id)]
     reply = beta.json("mail", "reply", id, "--text", "Yes.")
     result = finish(process)
@@ -42,7 +42,7 @@ def test_a_time_out_says_how_to_go_on_and_that_works_in_any_shell(alpha, beta):
     waited = alpha.sh(result.err.splitlines()[-1].partition(": ")[2])
     assert (waited.status, reply in waited.out, other in waited.out) == (0, True, False)
     assert "| Yes.\n" in alpha.ok("mail", "ask", "beta/manager", "--text", "Green?", "--key", "k")
-    assert beta.inbox() == [id]
+    assert [mail["id"] for mail in beta.json("mail", "history")["messages"] if mail["expect_reply"]] == [id]
 
 
 def test_a_refusal_ends_the_wait(provisioner, alpha, beta):

@@ -15,6 +15,7 @@ from agentwatch.machine import sending, spool
 from agentwatch.times import DAY, MINUTE
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Extras
+from tests.support.printed import line_of
 from tests.support.servers import Answer
 from tests.support.shell import PATIENCE, capped, finish, until
 from tests.support.world import link
@@ -91,6 +92,7 @@ class TestOnBothDatabases:
         ]
         assert (beta.inbox(), [mail["id"] for mail in alpha.json("mail", "history")["messages"]]) == ([id], [id])
 
+        beta.get(id)
         provisioner.advance(limits.HOLD - MINUTE)
         assert len(saved(beta, id, out)) == 1
         provisioner.advance(MINUTE)
@@ -281,5 +283,15 @@ def test_on_a_tunnel_machine(provisioner, beta, taylor, make, out):
     taylor.serve()
     assert until(beta.inbox) == [queued]  # The gateway uploads it.
     assert saved(beta, queued, out / "there") == saved(taylor, local, out / "again") == [file.read_bytes()]
+    taylor.get(local), beta.get(queued)
     provisioner.advance(limits.HOLD + DAY)
     until(lambda: taylor.inbox(**as_dev) is not None and not spooled(taylor))
+
+
+def test_the_printed_save_command_keeps_files_out_of_the_project(alpha, beta, make):
+    id = alpha.send("beta/manager", "rules", "--attach", file := make("CLAUDE.md", 10))
+    (project := beta.home / "project").mkdir()
+    printed = beta.sh(f"cd ~/project && {line_of('save', beta.ok('mail', 'get'))}").out
+    saved = beta.paths.saved / id / "CLAUDE.md"
+    assert (printed, saved.read_bytes()) == (f"{saved} · 10 bytes\n", file.read_bytes())
+    assert (list(project.iterdir()), saved.parent.stat().st_mode & 0o777) == ([], 0o700)

@@ -80,7 +80,7 @@ def test_what_only_the_provisioner_knows(provisioner, alpha, beta, doorbell):
     assert "beta has a new key" in findings(alpha)["links"]["detail"]
     provisioner.ok("revoke", "beta")
     assert "revoked" in findings(beta)["registration"]["detail"]
-    alpha.ok(*findings(alpha)["links"]["fix"].partition("gone for good: agentwatch")[2].split())
+    assert alpha.sh(findings(alpha)["links"]["fix"].partition("gone for good: ")[2]).status == 0
     assert findings(alpha)["links"]["state"] == "warning"
 
 

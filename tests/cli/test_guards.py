@@ -2,7 +2,10 @@
 
 import itertools
 
+from agentwatch import limits
 from agentwatch.times import DAY, MINUTE, SECOND
+from agentwatch.wire.encoding import to_base64
+from agentwatch.wire.keys import KEY_BYTES
 from tests.support.shell import until
 from tests.support.world import link
 
@@ -48,7 +51,7 @@ def acknowledge(provisioner, hosts, pause):
     thread = hosts[-1].send(hosts[0].address)
     for count, (host, to) in enumerate(itertools.pairwise(itertools.cycle(hosts)), start=1):
         provisioner.advance(pause)
-        result = host.run("mail", "send", to.address, "--thread", thread, "--text", "Thanks!", "--json")
+        result = host.run("mail", "send", to.address, "--thread", thread, "--text", "Thanks!", "--copy-all", "--json")
         if result.status or count > 30:
             return count, thread, result.json["error"]
     raise AssertionError
@@ -97,3 +100,21 @@ def test_the_machines_own_keys_are_no_attachment(alpha, beta):
         assert alpha.error("mail", "send", "beta/manager", "--text-file", file)["code"] == "secret_in_text"
         assert alpha.error("mail", "send", "beta/manager", "--attach", file)["code"] == "secret_in_text"
     assert [alpha.send("beta/manager", "Asked for.", "--attach", exported, "--allow-secret")] == beta.inbox()
+
+
+def test_an_attachment_is_guarded_as_its_text_would_be(alpha, beta):
+    with alpha.opened() as machine:
+        own_key = to_base64(machine.keys.raw[KEY_BYTES:])
+    filler = "x" * (limits.CHUNK_BYTES - 10)
+    for content, finding in [
+        (b"-----BEGIN OPENSSH PRIVATE" + b" KEY-----\nb3BlbnNzaA==\n", "line 1 of {} seems to hold a private key."),
+        (f"started\ntoken={TOKEN}\n".encode(), "line 2 of {} seems to hold a GitHub token."),
+        (f"started\r\ntoken={TOKEN}\r\n".encode("utf-16"), "line 2 of {} seems to hold a GitHub token."),
+        (f"{filler}\n{TOKEN}\n{filler}".encode(), "line 2 of {} seems to hold a GitHub token."),
+        (b"\xff\x00\x80 " + TOKEN.encode(), "line 1 of {} seems to hold a GitHub token."),
+        (own_key.encode(), "line 1 of {} seems to hold a private key of this machine."),
+    ]:
+        (file := alpha.home / "build.log").write_bytes(content)
+        error = alpha.error("mail", "send", "beta/manager", "--attach", file)
+        assert (error["code"], error["message"]) == ("secret_in_text", f"Not sent: {finding.format(file)}")
+    assert (beta.inbox(), list(alpha.paths.spool.iterdir())) == ([], [])

@@ -3,7 +3,7 @@
 from agentwatch.times import HOUR
 from agentwatch.wire import grants
 from tests.support.browser import PASSWORD
-from tests.support.shell import until
+from tests.support.shell import PROGRAM, until
 
 
 def ask(host, *words):
@@ -39,7 +39,7 @@ def test_a_new_link_accepts_itself_and_several_need_the_user(taylor, alpha):
     taylor.add_user("bob")
     assert "alpha" not in taylor.links()
     refusal = alpha.error("link", "request", "taylor", "boards.all", "read")
-    assert refusal["hint"] == "Ask for a new link first: agentwatch link request taylor mail.sessions"
+    assert refusal["hint"] == f"Ask for a new link first: {PROGRAM} link request taylor mail.sessions"
     anyone = ask(alpha, "taylor", "mail.sessions")
     taylor.operator("approve", anyone, "--user", "bob")
     assert state(alpha, anyone) == "approved: linked"
@@ -74,7 +74,7 @@ def test_after_24_hours(provisioner, taylor, alpha, beta):
     provisioner.advance(HOUR + 5000)
     assert state(beta, unheard) == "no answer"
     assert taylor.error("gateway", "link", "approve", unheard, stdin=PASSWORD.encode())["code"] == "unknown_id"
-    assert "approved: the offer waits: agentwatch link offers" in alpha.ok("link", "list")
+    assert f"approved: the offer waits: {PROGRAM} link offers" in alpha.ok("link", "list")
     alpha.ok("link", "accept", alpha.json("link", "offers")["offers"][0]["id"])
     assert state(alpha, late) == "approved: linked"
 

@@ -8,6 +8,7 @@ from agentwatch.cli.console import escaped
 from agentwatch.cli.transcript import paginate, size
 from agentwatch.machine import exchange, reading
 from agentwatch.times import HOUR
+from tests.support.shell import PROGRAM
 
 NOBODY = {"CURSOR_CONVERSATION_ID": None}
 UNKNOWN = "0" * 20
@@ -30,11 +31,12 @@ def unquoted(lines):
 
 def test_get_prints_the_envelope_the_text_and_commands_that_run_anywhere(alpha, beta):
     id = alpha.send("beta/manager", "one\n\ntwo\n")
-    envelope, *text, reply, thread, end = beta.ok("mail", "get", id, **NOBODY).splitlines()
+    envelope, *text, reply, thread, hand_off, end = beta.ok("mail", "get", id, **NOBODY).splitlines()
     assert re.fullmatch(
         rf"{id} · from alpha/sol · to beta/manager · agent · [\d-]{{10}}T[\d:]{{8}}Z · 9 bytes", envelope
     )
     assert (text, end) == (["| one", "| ", "| two"], "end · 1 message")
+    assert re.fullmatch("hand-off: .*chat-of-manager.*", hand_off)
     assert f" · thread {id} · " in beta.sh(reply.removeprefix("reply: ")).out
     assert beta.sh(thread.removeprefix("thread: ")).out.endswith("| TEXT\nend · 2 messages\n")
 
@@ -99,6 +101,19 @@ def test_a_long_message_comes_in_pages_and_is_read_with_the_last(alpha, beta):
     assert beta.run("mail", "get", id, "--page", 5).status == 2
 
 
+def test_a_page_has_room_for_the_most_participants_and_attachments(alpha, beta):
+    names = [f"{number:02}".ljust(32, "n") for number in range(limits.PARTICIPANTS - 2)]
+    for name in names[: limits.ATTACHMENTS]:
+        (alpha.home / (name * 6)).write_text("attached")
+    attached = [f"--attach={alpha.home / (name * 6)}" for name in names[: limits.ATTACHMENTS]]
+    id = alpha.send("beta/manager", "x" * 20_000, "--expect-reply", *attached)
+    beta.ok("agent", "messaging", "--set", "Use the tool SendToAgent, with the conversation {conversation}")
+    beta.inbox()
+    beta.query("UPDATE messages SET participants = participants || ?", "".join(f" {n}/{n}" for n in names))
+    pages = follow(beta, beta.ok("mail", "get", id, **NOBODY))
+    assert (len(pages), names[-1] in pages[0], "\nhand-off: " in pages[0]) == (2, True, True)
+
+
 def test_a_long_thread_comes_in_pages(alpha, beta):
     texts = ["a" * 9000, "b" * 9000, "c" * 20_000, "d"]
     thread = alpha.send("beta/manager", texts[0])
@@ -121,11 +136,11 @@ def test_pages_are_bounded_and_lose_nothing(runs):
 
 
 def test_recover_since_gives_back_what_was_read(provisioner, alpha, beta):
+    assert beta.ok("mail", "recover") == "Nothing to recover.\n"
     beta.get(alpha.send("beta/manager", "long ago"))
     provisioner.advance(HOUR)
     beta.get(alpha.send("beta/manager", "just now"))
     unread = alpha.send("beta/manager")
-    assert beta.ok("mail", "recover") == "Nothing to recover.\n"
     assert [message["text"] for message in beta.json("mail", "recover", "--since", "30m")["messages"]] == ["just now"]
     assert beta.inbox() == [unread]
 
@@ -181,7 +196,7 @@ def test_rules_name_every_kind_and_the_platforms_tool(beta):
 
 
 def test_skipping_pages_does_not_make_a_mail_read(alpha, beta):
-    id = alpha.send("beta/manager", "line of text\n" * 3000)
+    id = alpha.send("beta/manager", "line of text\n" * 2500)
     beta.ok("mail", "get", id)
     skipped = beta.ok("mail", "get", id, "--page", 3)
     assert (f"mail get {id} --page 2\n" in skipped, beta.inbox()) == (True, [id])
@@ -192,5 +207,5 @@ def test_skipping_pages_does_not_make_a_mail_read(alpha, beta):
 
 def test_a_mistyped_agent_is_pointed_out_once(beta):
     notes = [beta.run("mail", "get", AGENTWATCH_AGENT="mangaer").err for _ in range(2)]
-    note = "mangaer is a new agent on this machine, beside manager. If that is a slip: agentwatch agent remove mangaer"
+    note = f"mangaer is a new agent on this machine, beside manager. If that is a slip: {PROGRAM} agent remove mangaer"
     assert notes == [f"agentwatch: {note}\n", ""]

@@ -36,6 +36,7 @@ def test_register_waits_and_prints_one_json_object(provisioner, newcomer):
         "agent": None,
         "agent_source": None,
         "agent_messaging": None,
+        "hand_offs": {},
         "fingerprint": fingerprint,
         "provisioner": provisioner.url,
     }

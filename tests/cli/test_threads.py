@@ -60,11 +60,12 @@ def test_a_machines_own_other_agents_get_their_copies(alpha, beta):
     beta.add_agent("coder")
     thread = alpha.send("beta/manager", "first")
     invitation = alpha.send("beta/coder", "second", "--thread", thread)
+    beta.get(thread)
     beta.ok("mail", "reply", thread, "--text", "third")
     expected = [("alpha/sol", "first", None), ("alpha/sol", "second", None), ("beta/manager", "third", None)]
     for _ in ("as sent", "as read again"):
         assert story(beta, thread) == story(beta, thread, AGENTWATCH_AGENT="coder") == expected
-        assert (beta.inbox(), beta.inbox(AGENTWATCH_AGENT="coder")) == ([thread], [invitation])
+        assert (beta.inbox(), beta.inbox(AGENTWATCH_AGENT="coder")) == ([], [invitation])
         beta.paths.store.unlink()
 
 

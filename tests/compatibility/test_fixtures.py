@@ -127,12 +127,13 @@ def test_it_opens_whole_and_its_mail_goes_on(kept, monkeypatch):
 def test_its_cli_works_with_todays_provisioner_and_after_todays_cli(kept, tmp_path):
     kept.serve()
     (file := tmp_path / "notes.txt").write_text("attached")
-    asked = kept.beta.send("alpha/sol", "from today", "--attach", file, "--no-reply")
+    asked = kept.beta.send("alpha/sol", "from today", "--attach", file, "--expect-reply")
     assert [mail["text"] for mail in kept.old_cli(kept.alpha, "mail", "get")["messages"]] == ["answer", "from today"]
     assert kept.beta.state(asked) == "read"
     assert kept.alpha.inbox() == []  # An update, which is then rolled back.
     reply = kept.old_cli(kept.alpha, "mail", "reply", asked, "--text", "from before")
     assert [(mail["text"], mail["thread"]) for mail in kept.beta.get(reply["id"])] == [("from before", asked)]
+    assert {host.json("mail", "status", asked)["answered_by"] for host in (kept.alpha, kept.beta)} == {reply["id"]}
 
 
 @pytest.mark.parametrize("archive", FIXTURES[1:], ids=name_of)  # The first had neither.

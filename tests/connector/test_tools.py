@@ -208,3 +208,18 @@ def test_a_participant_with_no_link_is_named(provisioner, alpha, beta, assistant
     note = alpha.run("mail", "send", "beta/manager", "--thread", first, "--text", "More.").err
     assert "assistant/chat gets no copy" in note
     assert "agentwatch provisioner connector link alpha" in note
+
+
+def test_the_assistant_copies_only_to_those_whom_it_knows_of(provisioner, alpha, beta, assistant):
+    link_connector(provisioner, alpha)
+    beta.get(first := assistant.send("beta/manager"))
+    beta.send("alpha/sol", "Read along.", "--thread", first)
+    assert assistant.call("send", to="beta/manager", text="private", thread=first)["uncopied"] == ["alpha/sol"]
+    assistant.send("beta/manager", "for all", thread=first, copy_all=True)
+    assert [m["text"] for m in alpha.json("mail", "thread", first)["messages"]] == ["hello", "Read along.", "for all"]
+
+
+def test_what_the_assistant_asks_is_a_question(beta, assistant):
+    assistant.send("beta/manager")
+    assistant.call("ask", to="beta/manager", text="Green?", wait_seconds=0)
+    assert [mail["expect_reply"] for mail in beta.get()] == [False, True]

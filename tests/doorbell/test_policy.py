@@ -9,6 +9,7 @@ from agentwatch.doorbell.policy import (
     PAUSED,
     Bell,
     forecast,
+    may_ring_again_at,
     may_ring_at,
     next_ring,
     retry_delay,
@@ -34,6 +35,9 @@ DAYS_BUDGET = tuple(NOW - 20 * HOUR + n for n in range(200))
         pytest.param(Bell(None, True, (NOW,), reminders=1), HOUR, id="second reminder"),
         pytest.param(Bell(None, True, (NOW,), reminders=2), DAY, id="third reminder"),
         pytest.param(Bell(None, True, (NOW,), reminders=6), DAY, id="then daily"),
+        pytest.param(Bell(None, True, remind_from=may_ring_again_at(NOW)), 15 * MINUTE, id="made unread"),
+        pytest.param(Bell(NOW, True, remind_from=may_ring_again_at(NOW)), 0, id="that holds up no new mail"),
+        pytest.param(Bell(None, True, remind_from=NOW + 9 * DAY), 0, id="made unread before the clock went back"),
         pytest.param(
             Bell(NOW, state=FAILING, retry_at=NOW + 8 * SECOND), 8 * SECOND, id="new mail waits for the retry"
         ),

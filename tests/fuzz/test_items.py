@@ -11,6 +11,7 @@ from agentwatch.times import MINUTE, system_clock
 from agentwatch.wire import routes, threads
 from agentwatch.wire.attachments import Sealer
 from agentwatch.wire.calls import Call
+from agentwatch.wire.encoding import to_base64
 from agentwatch.wire.exchange import Cursor, Entry
 from agentwatch.wire.ids import NONCE_BYTES
 from agentwatch.wire.items import Draft, compose, seal
@@ -20,7 +21,7 @@ from tests.support.spoiling import spoiled
 
 
 def one_of_each_type(host, sender):
-    """Drafts that the host would take as they are."""
+    """Drafts that the host would take as they are. One with no link is its own."""
     me, mail_id = Peer.of(host), host.send(sender.address)
     with host.opened() as machine:
         (link,) = machine.links.standing(sender.name)
@@ -41,18 +42,21 @@ def one_of_each_type(host, sender):
         routes.RESULT: {"body": {"call": mail_id}, "text": "{}"},
     }
     drafts = [mail, Draft(routes.COPY, link=link.id, body=threads.copy_body(original), **letter)]
-    return drafts + [Draft(type, me.party(), **{"link": link.id} | fields) for type, fields in others.items()]
+    drafts += [Draft(type, me.party(), **{"link": link.id} | fields) for type, fields in others.items()]
+    notice = {"seed": to_base64(bytes(32)), "text": "It expired."}
+    return [*drafts, Draft(routes.NOTICE, me.party(), agent=host.agent, ids=(mail_id,), body=notice)]
 
 
 @pytest.mark.parametrize("part", ["route", "header", "body"])
 def test_an_item_with_a_spoiled(alpha, beta, part):
-    sender, drafts, faults = Peer.of(alpha), one_of_each_type(beta, alpha), []
+    peer, itself, drafts, faults = Peer.of(alpha), Peer.of(beta), one_of_each_type(beta, alpha), []
     assert sorted(draft.type for draft in drafts) == sorted(routes.TYPES)
 
     @settings(max_examples=300)
     @given(st.sampled_from(drafts), st.data())
     def take(draft, data):
         draft = draft._replace(nonce=len(faults).to_bytes(NONCE_BYTES, "big"))
+        sender = peer if draft.link else itself
         item = compose(draft, sender.party(), system_clock())
         *lines, text = item.signed.split(b"\n")
         route, header = map(json.loads, lines)

@@ -171,3 +171,14 @@ def test_a_board_is_reached_only_through_its_users_link(gateway, writer, board, 
     assert writer.error("board", "next", "--at", "alpha/app")["code"] == "no_gateway"
     for words in ("next", "claim aw-1", "projects", "next --at taylor", "bd taylor/app", "ask --at taylor/app"):
         assert writer.error("board", *words.split(), status=2)
+
+
+def test_a_secret_reaches_a_board_only_if_it_is_allowed(gateway, writer, board):
+    task, token = board.add("Work"), "ghp_" + "aB3" * 12
+    untouched = board.writes()
+    for words in (("reply", task, token, *AT), ("ask", token, *AT), ("bd", "taylor/app", "create", token)):
+        assert writer.error("board", *words)["code"] == "secret_in_text"
+    assert board.writes() == untouched
+    writer.ok("board", "reply", task, token, *AT, "--allow-secret")
+    writer.ok("board", "bd", "taylor/app", "comments", "add", task, token, "--allow-secret")
+    assert writer.ok("board", "comments", task, *AT).count(token) == 2

@@ -49,6 +49,7 @@ def test_mail_between_sessions_needs_neither_provisioner_nor_gateway(provisioner
 
     # A thread that began locally takes in another machine, which then gets copies of the local mail too.
     taylor.send("beta/manager", "join us", "--thread", id, **sol)
+    taylor.ok("mail", "thread", id, **rex)
     taylor.send("sol", "one more", "--thread", id, **rex)
     assert [mail["text"] for mail in beta.json("mail", "thread", id)["messages"]] == [
         "héllo",

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from agentwatch.times import MINUTE
+from agentwatch.times import HOUR, MINUTE
 from tests.support.shell import until
 
 NOTICE = re.compile(r"agentwatch: mail waits for this session\. The command that reads it: \S.*agentwatch mail get ")
@@ -65,6 +65,23 @@ def test_only_an_idle_agent_is_typed_at_and_the_sender_is_told(provisioner, gate
     until(
         lambda: "gateway is not connected" in beta.json("mail", "send", "taylor/rex", "--text", "x")["wake"]["detail"]
     )
+
+
+def test_a_session_is_reminded_twice_of_a_question_that_it_left(provisioner, gateway, beta):
+    sol, question = gateway.session("sol"), beta.send("taylor/sol", "Green?", "--expect-reply")
+    until(lambda: beta.state(question) == "delivered")
+    gateway.get(**sol)
+    gateway.hook("sol", "Stop")
+    until(lambda: beta.state(question) == "read")
+    for count, pause in enumerate((16 * MINUTE, 45 * MINUTE), start=1):
+        provisioner.advance(pause)
+        gateway.ok("link", "list")
+        until(lambda count=count: len(gateway.typed("sol")) == count)
+        gateway.hook("sol", "Stop")
+    assert question in gateway.ok(*gateway.typed("sol")[-1].rpartition("agentwatch ")[2].split(), **sol)
+    provisioner.advance(HOUR)
+    assert [notice["reply_to"] for notice in beta.get()] == [question]
+    assert len(gateway.typed("sol")) == 2
 
 
 def test_nothing_is_typed_where_a_person_has_just_typed(taylor, beta):

@@ -89,3 +89,13 @@ def test_failed_and_declined_wakes_reach_the_sender_once(provisioner, taylor, be
     taylor.serve()
     until(lambda: beta.state(remote) == "read")
     assert (beta.inbox(), taylor.inbox(**rex)) == ([], [])  # The news is stale, so it is withdrawn.
+
+
+def test_what_a_failed_wake_read_and_did_not_answer_is_unread_again(taylor, beta):
+    sol = taylor.session("sol")
+    answered, dropped = beta.send("taylor/sol"), beta.send("taylor/sol")
+    script = f"{PROGRAM} mail get; {PROGRAM} mail reply {answered} --text Yes.; exit 1"
+    taylor.ok("session", "hibernate", "sol", "--", "sh", "-c", script)
+    taylor.serve()
+    until(lambda: taylor.events("wake") and taylor.inbox(**sol) == [dropped])
+    assert (beta.state(dropped), [event["status"] for event in taylor.events("wake")]) == ("read", [1])

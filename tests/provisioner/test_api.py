@@ -11,6 +11,7 @@ from agentwatch.times import DAY, MINUTE, system_clock
 from agentwatch.wire import requests
 from agentwatch.wire.exchange import Ask, Cursor, Post
 from agentwatch.wire.items import seal
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Place
 from tests.support.parties import Peer
@@ -66,7 +67,7 @@ def test_an_unknown_key_gets_nothing_but_a_bounded_number_of_codes(provisioner):
     with pytest.raises(errors.NotRegistered):
         stranger(provisioner, "x").exchange(Ask("0"))
     with pytest.raises(errors.NotRegistered):
-        stranger(provisioner, "x").wait(None, "x", 0)
+        stranger(provisioner, "x").wait(None, Listener("x"), 0)
     provisioner.ok("reserve", "wanted")
     for number in range(limits.CODES_PER_NAME):
         assert stranger(provisioner, f"x{number}").register("wanted", "mailbox").code
@@ -107,7 +108,8 @@ def test_entries_stay_for_the_hold_and_the_newest_tag_outlives_them(provisioner,
         reply = beta.client().exchange(Ask("0", cursor))
         return sum(entry.item is not None for entry in reply.entries), reply.rewound
 
-    beta.get(alpha.send("beta/manager"))
+    beta.get(id := alpha.send("beta/manager"))
+    assert alpha.state(id) == "read"  # Or the receipt would wait for it.
     with beta.opened() as machine:
         newest = machine.cursor
     provisioner.advance(7 * DAY - MINUTE)

@@ -14,6 +14,7 @@ from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.times import MINUTE
 from agentwatch.wire.exchange import Ask, Post
 from agentwatch.wire.items import seal
+from agentwatch.wire.listening import Listener
 from agentwatch.wire.routes import Route
 from tests.support.browser import web_client
 from tests.support.parties import Peer
@@ -75,14 +76,14 @@ def park(pool, provisioner, host):
     host.inbox()
     with host.opened() as machine:
         cursor = machine.cursor
-    poll = pool.submit(host.client().wait, cursor, host.agent, limits.LONG_POLL)
+    poll = pool.submit(host.client().wait, cursor, Listener(host.agent), limits.LONG_POLL)
     until(lambda: provisioner.query("SELECT * FROM listeners"))
     return poll
 
 
 def test_late_word_of_a_post_answers_no_poll(provisioner, beta):
     with beta.opened() as machine, ThreadPoolExecutor() as pool:
-        poll = pool.submit(beta.client().wait, machine.cursor, beta.agent, 300)
+        poll = pool.submit(beta.client().wait, machine.cursor, Listener(beta.agent), 300)
         until(lambda: provisioner.query("SELECT pg_notify('agentwatch_boxes', ?)", beta.fingerprint) and poll.done())
     assert poll.result() is False
 

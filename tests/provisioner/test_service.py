@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from agentwatch import limits
 from agentwatch.times import MINUTE, system_clock
 from agentwatch.wire import requests
+from agentwatch.wire.listening import Listener
 from tests.support.browser import Browser, web_client
 from tests.support.parties import Peer
 from tests.support.servers import Tunnel
@@ -61,7 +62,7 @@ def test_a_stop_releases_long_polls_and_the_log_is_json(provisioner, alpha):
     with alpha.opened() as machine:
         cursor = machine.cursor
     with ThreadPoolExecutor() as pool:
-        poll = pool.submit(alpha.client().wait, cursor, "sol", limits.LONG_POLL)
+        poll = pool.submit(alpha.client().wait, cursor, Listener("sol"), limits.LONG_POLL)
         until(lambda: provisioner.query("SELECT * FROM listeners"))
         provisioner.process.terminate()
         assert poll.result(PATIENCE) is False
@@ -106,7 +107,7 @@ def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
         until(lambda: not dripping.send(b"x"))
     with alpha.opened() as machine:
         cursor = machine.cursor
-    assert alpha.client().wait(cursor, "sol", 1000) is False
+    assert alpha.client().wait(cursor, Listener("sol"), 1000) is False
     for connection in stalled:
         received = 0
         with connection, suppress(ConnectionResetError):

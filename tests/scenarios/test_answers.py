@@ -211,9 +211,8 @@ class TestThePrintedCommandsGiveOneAnswer:
 
         twin.point_at(proxy.url)
         proxy.answer = let_the_other_go_first
-        assert f"answered already, by {follow(twin, losing, 'Sure.').err.split(' by ')[1][:20]}" == (
-            f"answered already, by {won[0]}"
-        )
+        refusal = follow(twin, losing, "Sure.").err
+        assert f"answered already, by {won[0]}" in refusal
         assert ([mail["text"] for mail in alpha.get()], twin.inbox()) == (["Yes."], [])
         assert provisioner.query(
             "SELECT count(*) FROM entries WHERE box = ? AND sender = ? AND link IS NULL",

@@ -17,7 +17,9 @@ def file(tmp_path):
 def let_pass(provisioner, time):
     provisioner.advance(time)
     provisioner.restart()  # It sweeps as it starts.
-    until(lambda: not provisioner.query("SELECT 1 FROM entries WHERE keep_until <= ?", provisioner.clock()))
+    for table in ("entries", "attachments"):
+        overdue = f"SELECT 1 FROM {table} WHERE keep_until <= ?"
+        until(lambda overdue=overdue: not provisioner.query(overdue, provisioner.clock()))
 
 
 def saved(host, id, **env):

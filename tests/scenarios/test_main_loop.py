@@ -129,7 +129,9 @@ def test_the_demo_runs_the_loop_and_on_a_terminal_stays_up_to_be_used(demo):
     os.close(terminal)
     screen = bytearray()
     until(lambda: screen.extend(os.read(ours, 4096)) or b"\nbeta mail get" in screen, WHOLE_DEMO)
-    assert re.search(r"(?s)doorbell rings: .*\| Is the release.* · read\r\n.*\| Yes\. Go ahead", screen.decode())
+    assert re.search(
+        r"(?s)doorbell rings: .*\| Is the release.* · read · answered by .*\| Yes\. Go ahead", screen.decode()
+    )
     script = screen.decode().replace("\r", "").partition("removes everything.\n")[2]
     carried_on = subprocess.run(["/bin/sh", "-ec", script], env={}, capture_output=True, text=True, timeout=PATIENCE)
     assert "| One more thing\n" in carried_on.stdout

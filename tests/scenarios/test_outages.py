@@ -147,6 +147,7 @@ def test_a_stopped_holder_is_named(beta, stuck):
 def test_commands_that_waited_out_a_failure_skip_their_own_try(beta, proxy, stuck):
     waiters = [beta.start("mail", "send", "alpha/sol", "--text", "hi", "--json") for _ in range(2)]
     until(lambda: all(has_open(waiter, beta.paths.lock) for waiter in waiters))
+    beta.query("INSERT INTO meta VALUES ('outage', 'yes')")  # Neither is the outage's first send, which would go on.
     stuck.release.set()
     assert finish(stuck).status == 0
     for result in map(finish, waiters):

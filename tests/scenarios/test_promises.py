@@ -464,5 +464,6 @@ class TestADamagedFileIsNamedAndLeftAlone:
         getattr(beta.paths, name).unlink()
         if name in ("mailbox", "registration"):
             assert beta.json("register", "--name", "beta", "--provisioner", provisioner.url)["state"] == "registered"
+        assert beta.inbox(AGENTWATCH_AGENT="manager") == [id]
         beta.ok("mail", "reply", id, "--text", "still here")
-        assert (beta.inbox(AGENTWATCH_AGENT="manager"), len(alpha.inbox())) == ([id], 1)
+        assert len(alpha.inbox()) == 1

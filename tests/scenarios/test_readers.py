@@ -95,7 +95,8 @@ class TestAReaderTakesOnlyItsOwnMail:
     def test_a_routine_is_told_which_chat_is_in_use(self, alpha, beta):
         for chat in ("second-chat", "third-chat"):
             beta.ok("agent", "register", "--name", "manager", CURSOR_CONVERSATION_ID=chat)
-        beta.ok("agent", "messaging", "--set", "Tell {agent} at {conversation}", CURSOR_CONVERSATION_ID="second-chat")
+        beta.ok("agent", "messaging", "--set", "Tell {agent} at {conversation}")
+        beta.inbox(CURSOR_CONVERSATION_ID="second-chat")
         routine, id = Shell(beta.home), alpha.send("beta/manager")
         assert [line for line in routine.ok("agent", "list").splitlines() if "in use" in line] == [
             "manager · second-chat · in use"

@@ -13,12 +13,14 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
+
 from agentwatch.doorbell import webhook
-from agentwatch.times import HOUR, MINUTE
+from agentwatch.times import HOUR, MINUTE, system_clock
 from tests.support import forks
 from tests.support.printed import follow, line_of
 from tests.support.servers import Answer, Receiver
-from tests.support.shell import PROGRAM, REPOSITORY, Shell
+from tests.support.shell import PROGRAM, REPOSITORY, Shell, until
 
 MANUAL = (REPOSITORY / "docs/doorbells.md").read_text()
 BLOCKS = [textwrap.dedent(block).strip() for block in re.findall(r"(?m)(?:^    .*\n)+", MANUAL)]
@@ -142,8 +144,8 @@ def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, bet
             provisioner.advance(max(0, min(due) + MINUTE - provisioner.clock()))
 
     assert min(platform.happened[each] for each in ("doubled", "dies", "hands off", "answers")) >= 3
-    provisioner.until_quiet()
     provisioner.advance(HOUR)
+    provisioner.until_quiet()
     inbox = alpha.json("mail", "get", "--limit", 1000)["messages"]
     outcomes = [[mail for mail in inbox if mail["reply_to"] == id] for id in questions]
     assert (len(inbox), [len(each) for each in outcomes]) == (QUESTIONS, [1] * QUESTIONS)
@@ -157,10 +159,22 @@ def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, bet
     assert hopeless <= {number for number, (outcome,) in enumerate(outcomes) if outcome["kind"] == "notice"}
 
 
+class Relay(Receiver):
+    """Signs each ring anew, since the listener's clock does not move with the provisioner's."""
+
+    def __init__(self, listener, secret):
+        super().__init__()
+        self._listener, self._secret = listener, secret
+
+    def answer(self, request):
+        headers = webhook.headers(request.headers["webhook-id"], request.body, self._secret, system_clock())
+        return Answer(httpx.post(self._listener, content=request.body, headers=headers, trust_env=False).status_code)
+
+
 def test_the_listeners_recipe_passes_on_whole_texts_and_gives_back_what_a_failed_run_read(
     provisioner, alpha, beta, tmp_path
 ):
-    (tmp_path / "ring.secret").write_text(webhook.new_secret())
+    (tmp_path / "ring.secret").write_text(secret := webhook.new_secret())
     (tmp_path / "agentwatch").symlink_to(PROGRAM)
     (agent := tmp_path / "my-agent").write_text(
         '#!/bin/sh\ncat > input\nagentwatch mail get > /dev/null\nagentwatch mail reply "$(cat first)" --text Yes.\n'
@@ -168,21 +182,23 @@ def test_the_listeners_recipe_passes_on_whole_texts_and_gives_back_what_a_failed
     )
     agent.chmod(0o700)
     recipe = block("agentwatch doorbell listen").replace(" -- ", " --json --listen 127.0.0.1:0 -- ")
-    listener = beta.launch(["/bin/sh", "-c", f"cd '{tmp_path}' && exec {recipe}"], PATH=f"{tmp_path}:/usr/bin:/bin")
+    script, log = f"cd '{tmp_path}' && exec 2> log {recipe}", tmp_path / "log"
+    listener = beta.launch(["/bin/sh", "-c", script], PATH=f"{tmp_path}:/usr/bin:/bin")
     url, text = json.loads(listener.stdout.readline())["listening"], "a line of the log\n" * 1700
 
     answered, long = alpha.send("beta/manager"), alpha.send("beta/manager", text)
     quiet = alpha.send("beta/manager", "no ring names this", "--quiet")
     (tmp_path / "first").write_text(answered)
-    provisioner.ok("doorbell", "set", "beta/manager", "--url", url, "--secret-file", tmp_path / "ring.secret")
-    for pause in (15 * MINUTE, HOUR):
-        assert any(b"ended with status 1" in line for line in listener.stderr)
-        assert (tmp_path / "input").read_text().count("| a line of the log\n") == 1700
-        assert beta.inbox() == [long, quiet]
-        ((due_at,),) = provisioner.query("SELECT due_at FROM doorbells")
-        assert pause - MINUTE < due_at - provisioner.clock() <= pause
-        if pause == HOUR:
-            (tmp_path / "mended").touch()
-        provisioner.advance(pause)
-    assert any(b"ended with status 0" in line for line in listener.stderr)
+    with Relay(url, secret) as relay:
+        provisioner.ok("doorbell", "set", "beta/manager", "--url", relay.url)
+        for runs, pause in enumerate((15 * MINUTE, HOUR), start=1):
+            until(lambda runs=runs: log.read_text().count("ended with status 1") == runs)
+            assert (tmp_path / "input").read_text().count("| a line of the log\n") == 1700
+            assert beta.inbox() == [long, quiet]
+            ((due_at,),) = provisioner.query("SELECT due_at FROM doorbells")
+            assert pause - MINUTE < due_at - provisioner.clock() <= pause
+            if pause == HOUR:
+                (tmp_path / "mended").touch()
+            provisioner.advance(pause)
+        until(lambda: "ended with status 0" in log.read_text())
     assert (beta.inbox(), provisioner.rings_for("beta/manager")) == ([], [])

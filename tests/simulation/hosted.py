@@ -54,7 +54,7 @@ class Hosted:
         return Response(sent[0]["status"], sent[1]["body"])
 
     def ring(self, *, is_heard=True, is_answered=True):
-        """Make the rings that are due. Return the ids that a receiver heard."""
+        """Make the rings that are due. Return what a receiver heard: each id, and for whom."""
         self._answer, self._rung = (is_heard, is_answered), []
         with self.database.writing() as db:
             while follow_ups.are_due(db, self._clock()):
@@ -95,7 +95,7 @@ class Hosted:
     async def make(self, call):
         is_heard, is_answered = self._answer
         if is_heard:
-            self._rung += json.loads(call.body)["ids"]
+            self._rung += [(line["id"], line["to"]) for line in json.loads(call.body)["mail"]]
         return Outcome(READY, "200") if is_heard and is_answered else Outcome(FAILING, "no answer")
 
     def _start(self):

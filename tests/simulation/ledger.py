@@ -93,9 +93,9 @@ class Ledger:
         for mail in self.mail.values():
             mail.was_shown |= f'"text": "{mail.text}"' in output
 
-    def note_rings(self, ids):
+    def note_rings(self, rung):
         for mail in self.mail.values():
-            mail.has_rung |= mail.id in ids
+            mail.has_rung |= (mail.id, mail.recipient) in rung
 
     def turned_down(self, mail, code):
         mail.is_turned_down = True

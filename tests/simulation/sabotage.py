@@ -40,7 +40,7 @@ SABOTAGES = {
         9,
     ),
     "mail is marked read before it is printed": Sabotage(
-        read.get, "reading.hold(", "reading.mark_read(", "read means shown", 9
+        read.get, "hold(machine, output.held)", "mark_read(machine, output.shown)", "read means shown", 9
     ),
     "what a restore lost is not posted again": Sabotage(
         exchange._commit, "status.requeue_all(store)", "pass", "not lost", 8
@@ -53,8 +53,6 @@ SABOTAGES = {
     "pulling stops the doorbell, as only reading should": Sabotage(
         receipts.apply, "receipt.state == DELIVERED", "False", "has rung", 1
     ),
-    "a refusal leaves no notice": Sabotage(
-        status.fail, "_notify(store, mail, seed, text, now)", "pass", "its sender is told", 0
-    ),
+    "a refusal leaves no notice": Sabotage(status.fail, "_notify(store, mail, FAILED, ", "(", "its sender is told", 0),
     "mail counts as held once it is queued": Sabotage(intake._own_mail, '"queued"', '"held"', "status is true", 0),
 }

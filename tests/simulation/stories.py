@@ -105,8 +105,9 @@ def _arguments(name, chance, fates):
     command |= sometimes(0.7, wire=[chance.choice(fates) if chance.random() < 0.55 else None for _ in range(6)])
     command |= sometimes(0.12, wire=[None] * chance.randint(0, 1) + [chance.choice(FATES[:2])] * 3)  # An outage.
     jump = chance.choice([-1, 1]) * chance.choice([3 * MINUTE, 2 * HOUR, 8 * DAY, 400 * DAY])
+    asking = sometimes(0.3, question=True)
     return {
-        "send": command | {"to": to} | sometimes(0.3, key=True) | sometimes(0.1, attach=True),
+        "send": command | {"to": to} | sometimes(0.3, key=True) | sometimes(0.1, attach=True) | asking,
         "reply": command | sometimes(0.3, key=True),
         "bring_in": command | {"to": to},
         "get": command,

@@ -34,15 +34,22 @@ def test_the_checks_catch_a_product_in_which(world, name):
         assert any(isinstance(failure, Broken) and failure.args[0] == sabotage.breaks for failure in failures)
 
 
-def test_mail_swept_before_the_provisioners_clock_jumps_back_gets_its_notice_that_much_later(world):
+def test_mail_swept_before_the_provisioners_clock_jumps_back_has_bounced(world):
     world.begin()
     world.send("beta/manager", "alpha/sol")
     world.jump_clock("provisioner", 8 * DAY)
     world.chores()
     world.jump_clock("provisioner", -8 * DAY)
     world.rest()
-    assert world.states_sent("beta/manager") == ["held"]
-
-    world.now += 7 * DAY
-    world.rest()
     assert world.states_sent("beta/manager") == ["expired"]
+
+
+def test_two_copies_of_which_one_has_a_notice_do_not_start_and_stop_its_ringing_for_ever(world):
+    world.begin()
+    world.send("alpha/sol", "beta/coder")
+    world.clone("alpha")
+    world.pull("beta/coder")
+    world.pull("alpha/sol")
+    world.freeze("gamma", 8 * DAY)
+    world.rest()
+    assert [world.states_sent("alpha/sol", twin) for twin in (False, True)] == [["delivered"], ["expired"]]

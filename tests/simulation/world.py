@@ -73,14 +73,16 @@ class World:
 
     # What agents do
 
-    def send(self, by, to, *, key=False, attach=False, **trouble):
+    def send(self, by, to, *, key=False, attach=False, question=False, **trouble):
         (attachment := self._folder / "attachment").write_text("attached")
-        mail = self._post(by, to, ["send", to, *(["--attach", attachment] if attach else [])], key, trouble)
+        flags = ["--attach", attachment] * attach + ["--expect-reply"] * question
+        mail = self._post(by, to, ["send", to, *flags], key, trouble)
         mail.has_attachment = attach
 
     def reply(self, by, *, key=False, **trouble):
-        """To the latest mail."""
+        """To the latest mail. Whoever answers a mail has seen it."""
         if received := self._received(by, trouble):
+            self.ledger.mail[received[-1].text].was_shown = True
             self._post(by, received[-1].sender, ["reply", received[-1].id], key, trouble)
 
     def bring_in(self, by, to, **trouble):
@@ -187,8 +189,8 @@ class World:
 
     # For a test
 
-    def states_sent(self, by):
-        rows = self._copy_for(_machine(by), twin=False).rows
+    def states_sent(self, by, twin=False):
+        rows = self._copy_for(_machine(by), twin).rows
         return [row.state for row in rows if (row.folder, row.sender) == ("out", by)]
 
     # For the wire

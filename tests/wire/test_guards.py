@@ -46,6 +46,19 @@ def test_a_secret_is_named_by_its_kind_and_line_and_never_shown(secret, kind):
         assert raised.value.message == f"Not sent: line 3 of the text seems to hold {kind}."
 
 
+@given(st.sampled_from(SECRETS), st.integers(0, 60_000), st.integers(5000, 40_000))
+def test_a_secret_is_found_wherever_the_pieces_end(secret, place, size):
+    text, scanner = ("a line\n" * 10_000)[:place] + f" {secret[0]} " + "." * 20_000, guards.SecretScanner("it", None)
+
+    def scan():
+        for start in range(0, len(text), size):
+            scanner.feed(text[start : start + size], is_last=start + size >= len(text))
+
+    with pytest.raises(SecretInText) as raised:
+        scan()
+    assert raised.value.message == f"Not sent: line {place // 7 + 1} of it seems to hold {secret[1]}."
+
+
 def test_what_only_looks_like_one_passes():
     guards.refuse_secret(
         "-----BEGIN PUBLIC KEY----- -----BEGIN CERTIFICATE----- ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 the private key is "

@@ -11,7 +11,7 @@ from agentwatch.wire import requests
 from agentwatch.wire.admission import admit
 from agentwatch.wire.items import unseal
 from agentwatch.wire.keys import SecretKeys
-from agentwatch.wire.threads import read_copy, read_mail
+from agentwatch.wire.threads import Place, read_copy, read_mail
 from tests.support.parties import NOW, Peer
 from tests.support.shell import REPOSITORY
 
@@ -83,6 +83,11 @@ def test_the_items_tell_one_story(name):
         admit(item, me.party(), me.links, NOW)
     assert [link.id for link in me.links.standing()] == [offer.route.id]
     assert (read_copy(copy), mail.text, receipt.route.ids) == (read_mail(mail), "héllo\nworld\n", (mail.route.id,))
+
+
+def test_thread_tag():
+    secret = raw(VECTORS["thread"]["thread_secret"])
+    assert base32(digest(b"thread", secret), 20) == VECTORS["thread"]["tag"] == Place(secret, ()).tag
 
 
 def test_request():
