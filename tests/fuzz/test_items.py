@@ -52,23 +52,29 @@ def test_an_item_with_a_spoiled(alpha, beta, part):
     peer, itself, drafts, faults = Peer.of(alpha), Peer.of(beta), one_of_each_type(beta, alpha), []
     assert sorted(draft.type for draft in drafts) == sorted(routes.TYPES)
 
-    @settings(max_examples=300)
-    @given(st.sampled_from(drafts), st.data())
-    def take(draft, data):
+    def take(draft, spoil):
         draft = draft._replace(nonce=len(faults).to_bytes(NONCE_BYTES, "big"))
         sender = peer if draft.link else itself
         item = compose(draft, sender.party(), system_clock())
         *lines, text = item.signed.split(b"\n")
         route, header = map(json.loads, lines)
         parts = {"route": route, "header": header, "body": header["body"]}
-        parts[part] = data.draw(spoiled(parts[part]))
+        parts[part] = spoil(parts[part])
         header = header | {"body": parts["body"]} if part == "body" else parts["header"]
         signed = b"\n".join((json.dumps(parts["route"]).encode(), json.dumps(header).encode(), text))
         faults.append(entries.take(machine, Entry(Cursor(1, "0"), seal(item._replace(signed=signed), sender.keys))))
 
+    @settings(max_examples=300)
+    @given(st.sampled_from(drafts), st.data())
+    def take_spoiled(draft, data):
+        take(draft, lambda value: data.draw(spoiled(value)))
+
     with beta.opened() as machine, machine.transaction():
-        take()
-    assert 0 < faults.count(None) < len(faults)
+        for draft in drafts:
+            take(draft, lambda value: value)
+        assert faults == [None] * len(drafts)
+        take_spoiled()
+    assert len(set(faults)) > 3
     for words in ("mail get", "mail history", "mail export", "link list", "link offers", "logs"):
         beta.ok(*words.split())
     id = alpha.send("beta/manager")
