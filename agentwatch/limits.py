@@ -29,6 +29,7 @@ SAVE_GRACE = 3 * DAY  # To save the attachments of a mail that was read late. It
 # Questions. Both count from the first read.
 QUESTION_REMINDERS = (15 * MINUTE, HOUR)  # The run may have died, or the chat that it told may have missed that.
 ANSWER_WAIT = 2 * HOUR  # Then the sender is told. The run of the last reminder has had an hour.
+NOTICE_HOLD = 2 * HOUR  # For mail that bounced in a crowded box. By then its notice has rung three times.
 
 # Exchanges
 BATCH_ITEMS = 500  # Items in one request or reply: bounds a transaction on either side.

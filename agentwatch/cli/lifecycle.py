@@ -217,7 +217,8 @@ class Run(Call):
             hint = "The mail may be waiting at the provisioner. Run the command again in a while."
             return errors.Unreachable(f"{subject} not on this machine yet. {self.outage}", hint)
         where = f"{self.found.name}'s mailbox" if self.found else "any agent's mailbox on this machine"
-        return errors.UnknownId(f"{subject} not waiting in {where}.")
+        for_any_shell = "Check the id. Mail that nobody pulled leaves the provisioner after 7 days."
+        return errors.UnknownId(f"{subject} not waiting in {where}.", None if self.found else for_any_shell)
 
     def take_refusal(self, id: str | None) -> Reason | None:
         """Why a post was refused, for a command that reports this as its own failure and not as a note."""

@@ -170,7 +170,7 @@ _MAIL = (
             _PAGE,
             LIMIT,
         ),
-        '{"thread", "participants": [ADDRESS], "messages": [ENVELOPE with "text"], "more", "synced"}',
+        '{"thread", "participants": [ADDRESS], "messages": [ENVELOPE with "text"], "unseen", "more", "synced"}',
     ),
     Command(
         "mail recover",

@@ -112,6 +112,10 @@ def thread(run: Run) -> None:
         ]
         shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
         lines = header + shown.lines
+        unseen = threads.unseen(machine.store, run.agent, found.id)
+        left_out = [id for id in unseen if id not in {message.id for message in wanted}]
+        record["unseen"] = len(left_out)
+        lines += envelopes.unseen(found.messages[0], left_out)
         if rest := wanted[len(shown.finished) :]:
             words = ("mail", "thread", found.id, "--start", rest[0].id, *_page_flag(shown))
             lines.append(f"next: {command_line(*words, agent=run.agent)}")

@@ -1,7 +1,7 @@
 """`wait mail` and `mail ask`."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -84,7 +84,8 @@ class _ForAnswer:
     question: Message  # As the last look found it.
 
     def __init__(self, run: Run, prefix: str) -> None:
-        self._run, self._prefix, self._has_other_mail = run, prefix, False
+        self._run, self._prefix = run, prefix
+        self._nearby: Sequence[Message] = ()
 
     def look(self, machine: Machine) -> tuple[Message | None, Listener]:
         named = self._run.message(machine, self._prefix)
@@ -97,7 +98,7 @@ class _ForAnswer:
         if question.reason and not reply:
             raise question.reason.error(question.recipient)
         nearby = Filter(question.agent, question.recipient, question.thread)
-        self._has_other_mail = bool(reading.unannounced(machine, nearby, 1).messages)
+        self._nearby = reading.unannounced(machine, nearby, 1).messages
         return reply, Listener(question.agent, str(question.recipient), reply_to=question.id)
 
     def timeout(self) -> errors.Timeout:
@@ -105,7 +106,8 @@ class _ForAnswer:
         message = (
             f"No reply to {question.id} came in {self._run.args.timeout / SECOND:g} s. Its state is {question.state}."
         )
-        message += " Other mail from its recipient is unread in its thread." * self._has_other_mail
+        for other in self._nearby:
+            message += f" Its recipient's mail {other.id} is unread in its thread."
         if question.is_question and question.state in ("delivered", "read") and question.answer_due_at is None:
             hint = "Stop waiting: nothing reminds its recipient any more. Ask again, or tell your operator."
             return errors.Timeout(message, hint)

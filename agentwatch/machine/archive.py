@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentwatch import limits
 from agentwatch.errors import DiskFull, FileFailed
 from agentwatch.machine import messages, searching, threads
 from agentwatch.machine.machine import Machine
@@ -11,7 +12,10 @@ from agentwatch.machine.store import Store
 
 _MAY_UPLOAD_AGAIN = "id IN (SELECT mail FROM uploads WHERE mail IN (SELECT id FROM posts))"
 _AWAITS_ITS_ANSWER = f"answer_due_at IS NOT NULL AND {ANSWERED_BY} IS NULL"
-_IS_OPEN = f"({UNREAD} OR state IN ('queued', 'held') OR {_MAY_UPLOAD_AGAIN} OR {_AWAITS_ITS_ANSWER})"
+_IS_OWED_AN_ANSWER = f"is_question AND coalesce(read_at, 0) >= {{lately}} AND folder = 'in' AND {ANSWERED_BY} IS NULL"
+_IS_OPEN = f"""(
+    {UNREAD} OR state IN ('queued', 'held') OR {_MAY_UPLOAD_AGAIN} OR {_AWAITS_ITS_ANSWER} OR {_IS_OWED_AN_ANSWER}
+)"""
 
 
 class Pruned(NamedTuple):
@@ -35,11 +39,12 @@ def prune(machine: Machine, agent: str | None, before: int, *, is_dry_run: bool)
     store, (where, values) = machine.store, Filter(agent).sql()
     old = f"FROM messages WHERE {where} AND sent_at < ?"
     values.append(before)
-    counts = store.rows(f"SELECT count(*) - total({_IS_OPEN}), total({_IS_OPEN}) {old}", *values)[0]
+    is_open = _IS_OPEN.format(lately=machine.clock() - limits.HOLD)
+    counts = store.rows(f"SELECT count(*) - total({is_open}), total({is_open}) {old}", *values)[0]
     pruned = Pruned(*map(int, counts))
     if pruned.deleted and not is_dry_run:
         with machine.transaction():
-            settled = f"{old} AND NOT {_IS_OPEN}"
+            settled = f"{old} AND NOT {is_open}"
             store.change(f"REPLACE INTO pruned SELECT id, agent, forwarded_by IS NOT NULL {settled}", *values)
             store.change(f"DELETE {settled}", *values)
             threads.forget_the_pruned(store)

@@ -166,7 +166,8 @@ def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:
 def _own_receipt(machine: Machine, item: Item) -> None:
     """The machine's own receipt is its read mark, which a new store finds in the box."""
     store, route = machine.store, item.route
-    if route.link is None:  # It is for notices, and names their mail too. A new store has yet to write them.
+    if route.link is None:
+        # It names notices and their mail. A new store has yet to write those notices, so that comes first.
         for id in route.ids:
             notices.note_silenced(store, id)
             if mail := messages.sent(store, id):

@@ -201,6 +201,8 @@ def find(store: Store, prefix: str, agent: str | None = None) -> Message | None:
     """The message that an id names: as this agent holds it; else for any, as received, as sent, or as a copy."""
     found = select(store, "id >= ? AND id < ?", prefix, prefix + "~")
     complete(prefix, (message.id for message in found))
+    if agent and found and all(m.agent != agent for m in found) and was_pruned(store, found[0].id, agent):
+        return None  # Another agent's copy must not stand in for it.
     return max(
         found, key=lambda m: (m.agent == agent, m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None
     )

@@ -28,6 +28,8 @@ def withdraw(store: Store, mail: Message, *occasions: str) -> None:
         notice = messages.one(store, id_of(seed_of(mail, occasion)), mail.agent)
         if notice and notice.is_unread:
             messages.forget(store, notice)
+            if notice.first_read_at:  # It was made unread, and so rings under its own id.
+                silence(store, notice.id)
 
 
 def seed_of(mail: Message, occasion: str) -> bytes:
@@ -55,7 +57,7 @@ def drafts(store: Store, me: Party, now: int) -> list[Draft]:
 
 
 def take(store: Store, item: Item, *, rings: bool) -> None:
-    """Such an item. A store that lacks the mail, as a run with no disk does, gets the notice from it."""
+    """Note that a ring was asked for. A store that lacks the mail, as a run with no disk does, gets the notice too."""
     (mail,), agent = item.route.ids, item.route.sender
     seed, text = item.body.blob("seed", 32), item.body.text("text")
     note_ringing(store, mail)
@@ -77,7 +79,7 @@ def silence(store: Store, mail: str) -> None:
 
 
 def silence_the_needless(store: Store) -> None:
-    """Where the notice was withdrawn, or read before the ringing began. Call with the box read to its end."""
+    """End the ringing for notices that were withdrawn, or read before it began. Call with the box read to its end."""
     for (mail,) in store.rows(
         f"SELECT mail FROM ringing WHERE mail NOT IN (SELECT reply_to FROM messages WHERE {_UNREAD})"
     ):

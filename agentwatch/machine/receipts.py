@@ -3,12 +3,13 @@
 from collections import defaultdict
 
 from agentwatch import limits
+from agentwatch.machine.messages import UNREAD
 from agentwatch.machine.store import Store
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.items import Draft, Party
 from agentwatch.wire.links import Links
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import READ, RECEIPT, REFUSED, Route
+from agentwatch.wire.routes import DELIVERED, READ, RECEIPT, RECEIPT_STATES, REFUSED, Route
 
 
 def owe(store: Store, id: str, link: str | None, state: str) -> None:
@@ -17,9 +18,13 @@ def owe(store: Store, id: str, link: str | None, state: str) -> None:
 
 def owe_again(store: Store, receipt: Route) -> None:
     """For one that expired on its way, as when a clock that was frozen for a week dated it."""
-    verb = "REPLACE" if receipt.state == READ else "INSERT OR IGNORE"  # A `read` that is owed by now has to stay.
+    if receipt.state not in RECEIPT_STATES:
+        return  # An `unread` mark. The mail is in the inbox, and is past ringing for.
     for id in receipt.ids:
-        store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, receipt.state)
+        is_unread = store.value(f"SELECT 1 FROM messages WHERE id = ? AND {UNREAD}", id)
+        state = DELIVERED if receipt.state == READ and is_unread else receipt.state
+        verb = "REPLACE" if state == READ else "INSERT OR IGNORE"  # A `read` that is owed by now has to stay.
+        store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, state)
 
 
 def settled(store: Store, id: str, state: str) -> None:

@@ -29,8 +29,8 @@ class Application:
                 "An identity has made this home a machine.", "To make another, register in an empty home."
             )
         self.former: renaming.Former | None = None
-        if former_name := renaming.former_name(home, name):
-            renaming.set_mail_key_aside(home, former_name)
+        former_name = renaming.former_name(home, name)
+        self._former_mail_key = renaming.set_mail_key_aside(home, former_name) if former_name else None
         keys = keyfiles.load_or_create(home, name)
         self.fingerprint = keys.public.fingerprint
         self.clock = CorrectedClock(home.clock, system_clock)
@@ -52,10 +52,13 @@ class Application:
         try:
             return self._client.register(name, self._role, invite)
         except (errors.NotReserved, errors.BadInvite) as error:
+            if self._former_mail_key:
+                renaming.put_mail_key_back(self._home, self._former_mail_key)
             raise type(error)(error.message, error.hint.replace("NAME", name + flag)) from None
 
     def record(self, standing: Standing) -> None:
         self.clock.save()
+        self._former_mail_key = None
         if former_name := renaming.former_name(self._home, self._settings.machine):
             self.former = renaming.set_aside(self._home, former_name, self.clock())
         if self._role == TUNNEL:

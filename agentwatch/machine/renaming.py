@@ -30,10 +30,17 @@ def former_name(home: Home, name: str) -> str | None:
     return None
 
 
-def set_mail_key_aside(home: Home, former: str) -> None:
+def set_mail_key_aside(home: Home, former: str) -> Path | None:
     """Before a new identity key is made. With one mail key, each of the two machines could open the other's mail."""
     if home.mail_key.exists() and not home.identity_key.exists():
-        home.mail_key.rename(home.mail_key.with_name(f"{home.mail_key.name}.{former}"))
+        return home.mail_key.rename(home.mail_key.with_name(f"{home.mail_key.name}.{former}"))
+    return None
+
+
+def put_mail_key_back(home: Home, aside: Path) -> None:
+    """The new name was refused, so the keys that were made for it go."""
+    home.identity_key.unlink()
+    aside.replace(home.mail_key)
 
 
 def set_aside(home: Home, former: str, now: int) -> Former | None:

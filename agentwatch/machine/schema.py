@@ -161,6 +161,7 @@ STEPS = (
     ALTER TABLE messages ADD COLUMN answer_due_at INTEGER;                   -- of a question that the machine sent
     ALTER TABLE messages ADD COLUMN attachments_gone_at INTEGER;
     ALTER TABLE messages ADD COLUMN has_asked_to_ring INTEGER NOT NULL DEFAULT 0;  -- a notice
+    UPDATE messages SET is_quiet = 1 WHERE kind = 'notice';  -- These never expire, so they would ring for ever.
     CREATE INDEX replies ON messages (reply_to) WHERE reply_to IS NOT NULL;
     CREATE INDEX lately_read ON messages (agent, read_at) WHERE read_at IS NOT NULL;
     CREATE INDEX read_by_runs ON messages (read_by) WHERE read_by IS NOT NULL;

@@ -59,7 +59,8 @@ def confirm(store: Store, mail: Message, state: str, at: int) -> None:
         store.change(change, state, read_at, due_at if mail.is_question else None, mail.seq)
         store.note("receipt", id=mail.id, state=state)
         notices.withdraw(store, mail, FAILED)
-        if mail.extras.attachments and mail.state != DELIVERED and at > mail.expires_at:  # Too late to keep them.
+        is_first_word = state == DELIVERED or mail.state == "expired"
+        if mail.extras.attachments and is_first_word and at > mail.expires_at:  # It came too late to keep them.
             lose_attachments(store, mail.id, at)
     if state == READ:
         outbox.drop(store, mail.id)
@@ -150,4 +151,4 @@ def _notify(store: Store, mail: Message, occasion: str, news: str, now: int, kep
         f"Your {'question' if mail.is_question else 'mail'} {mail.id} to {mail.recipient}, "
         f"sent {rfc3339(mail.sent_at)}, {news}\nTo see its text: {command_line('mail', 'get', kept_as or mail.id)}"
     )
-    notices.write(store, mail, occasion, text, now)
+    notices.write(store, mail, occasion, text, now, is_quiet=occasion == _ATTACHMENTS_GONE)

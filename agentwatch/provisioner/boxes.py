@@ -142,7 +142,8 @@ def append_own(db: Connection, fingerprint: str, content: Content) -> int | None
 def can_keep_longer(db: Connection, fingerprint: str) -> bool:
     """Whether a machine's own posts may stay past their hold. They may while half of its share is free for new ones."""
     share, quotas = _SHARE.first(db, box=fingerprint, sender=fingerprint), settings.quotas(db)
-    return share is None or (4 * share.entries <= quotas.box_entries and 4 * share.bytes <= quotas.box_bytes)
+    quarter_box = quotas.box_entries / 4, quotas.box_bytes / 4  # A share is half a box.
+    return share is None or (share.entries <= quarter_box[0] and share.bytes <= quarter_box[1])
 
 
 def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until: int) -> None:

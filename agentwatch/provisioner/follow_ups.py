@@ -86,7 +86,7 @@ def run_due(db: Connection, now: int) -> set[str]:
         bounces.tell_sender(db, mail, reasons.EXPIRED, now)
         touched.add(mail.sender_key)
     for each in db.execute(_DUE.limit(_AT_ONCE), {"now": now}).all():
-        if each.receipt is None:  # It has expired as any mail does.
+        if each.receipt is None:  # It was never delivered, and has expired as any mail does.
             _end(db, each)
         else:
             (_chase_answer if each.topic == _ANSWER else _review_attachments)(db, each, now)
@@ -97,7 +97,7 @@ def run_due(db: Connection, now: int) -> set[str]:
 def _chase_answer(db: Connection, question: Record, now: int) -> None:
     if question.read_at is None or now >= (deadline := question.read_at + limits.ANSWER_WAIT):
         _end(db, question)
-        bounces.tell_sender(db, question, reasons.UNANSWERED, now, question.receipt)
+        bounces.tell_asker(db, question, now)
         return
     # Each thing that rings has an entry of its own, whose number tells which ring was for it.
     has_doorbell = bells.find(db, Address.of(question.recipient))

@@ -107,7 +107,7 @@ class _Desk:
                 self._hold(post, route)
         except _NotTaken as refusal:
             if refusal.verdict.state == LATER:
-                if route.type != routes.RECEIPT:  # Their order does not matter, and a removal may be behind one.
+                if route.type != routes.RECEIPT:  # A receipt holds up nothing, since a removal may be behind it.
                     self._stalled.add(route.link)
             else:
                 self._turned_down.add(route.id)

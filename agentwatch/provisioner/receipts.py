@@ -16,13 +16,15 @@ _NAMED = (
     unread.c.machine == bindparam("reader"),
 )
 _ANY = select(unread.c.id).where(*_NAMED).limit(1)
-_ANY_UNDELIVERED = _ANY.where(~unread.c.delivered)
+_ANY_NEVER_READ = _ANY.where(unread.c.kind == rings.MAIL)
+_ANY_UNDELIVERED = _ANY.where(rings.IS_UNDELIVERED)
 _DELIVER = update(unread).where(*_NAMED).values(delivered=True)
 _SETTLE = delete(unread).where(*_NAMED).returning(unread)
 
 
 def brings_news(db: Connection, receipt: Route) -> bool:
-    query = _ANY_UNDELIVERED if receipt.state == DELIVERED else _ANY
+    """To another machine, only a mail's first reading is news. Its reader can make it unread as often as it likes."""
+    query = _ANY_UNDELIVERED if receipt.state == DELIVERED else _ANY_NEVER_READ if receipt.link else _ANY
     return receipt.state in RECEIPT_STATES and db.execute(query, _values(receipt)).first() is not None
 
 

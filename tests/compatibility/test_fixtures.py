@@ -18,9 +18,9 @@ from agentwatch.machine import schema
 from agentwatch.machine.store import Store
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.sqlite import Sqlite
-from agentwatch.times import system_clock
+from agentwatch.times import MINUTE, system_clock
 from tests.support.laptop import Laptop
-from tests.support.shell import finish
+from tests.support.shell import finish, until
 from tests.support.world import Provisioner
 
 FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.tar.xz"))
@@ -134,6 +134,15 @@ def test_its_cli_works_with_todays_provisioner_and_after_todays_cli(kept, tmp_pa
     reply = kept.old_cli(kept.alpha, "mail", "reply", asked, "--text", "from before")
     assert [(mail["text"], mail["thread"]) for mail in kept.beta.get(reply["id"])] == [("from before", asked)]
     assert {host.json("mail", "status", asked)["answered_by"] for host in (kept.alpha, kept.beta)} == {reply["id"]}
+
+
+@pytest.mark.parametrize("archive", [FIXTURES[4]], ids=name_of)
+def test_a_build_that_cannot_end_the_ringing_of_a_notice_is_not_rung_for_one(kept):
+    kept.serve()
+    id = kept.old_cli(kept.alpha, "mail", "send", "beta/manager", "--text", "hi")["id"]
+    kept.provisioner.advance(limits.HOLD + MINUTE)
+    until(lambda: kept.provisioner.query("SELECT 1 FROM entries WHERE item_id = ? AND bounce = 'expired'", id))
+    assert id not in kept.provisioner.rings_for("alpha/sol")
 
 
 @pytest.mark.parametrize("archive", FIXTURES[1:], ids=name_of)  # The first had neither.

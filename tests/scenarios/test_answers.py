@@ -12,6 +12,8 @@ from tests.support.servers import Answer
 from tests.support.shell import Shell, finish, until
 from tests.support.world import link
 
+SHARE = "SELECT entries FROM shares WHERE box = ? AND sender = ?"
+
 
 def ask(host, to="beta/manager", text="Green?"):
     return host.send(to, text, "--expect-reply")
@@ -115,6 +117,58 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         assert (beta.inbox(), alpha.state(id)) == ([id], "read")
         assert diskless(beta)().json("mail", "get", id)["messages"][0]["state"] == "delivered"
         assert (beta.inbox(), provisioner.rings_for("beta/manager")) == ([], [])
+
+    @pytest.mark.parametrize("is_read_offline", [False, True])
+    def test_an_unread_mark_that_expires_in_the_outbox_blocks_nothing(self, provisioner, alpha, beta, is_read_offline):
+        id = alpha.send("beta/manager")
+        beta.inbox() if is_read_offline else beta.get(id)
+        with provisioner.down():
+            beta.get(id)
+            beta.ok("mail", "unread", id)
+        provisioner.advance(8 * DAY)
+        assert beta.inbox() == beta.inbox() == [id]
+        assert beta.state(beta.send("alpha/sol")) == "held"
+
+    def test_reading_again_and_again_gives_no_room_past_a_share(self, provisioner, alpha, beta):
+        beta.get(id := alpha.send("beta/manager"))
+        beta.ok("mail", "unread", id)
+        ((held,),) = provisioner.query(SHARE, alpha.fingerprint, beta.fingerprint)
+        provisioner.ok("limits", f"box_entries={2 * held}")
+        beta.get(id)
+        assert provisioner.query(SHARE, alpha.fingerprint, beta.fingerprint) == [(held,)]
+
+    def test_a_notice_that_was_made_unread_stops_ringing_when_it_is_withdrawn(self, provisioner, alpha, beta):
+        beta.get(question := ask(alpha))
+        provisioner.advance(2 * HOUR)
+        provisioner.until_quiet()
+        alpha.ok("mail", "unread", alpha.get(question)[0]["id"])
+        alpha.get(reply(beta, question))
+        assert (alpha.inbox(), provisioner.rings_for("alpha/sol")) == ([], [])
+
+    def test_a_run_with_no_disk_is_told_of_an_expiry_in_a_crowded_box(self, provisioner, alpha, beta, diskless):
+        provisioner.ok("limits", "box_bytes=300000")
+        id = alpha.send("beta/manager")
+        provisioner.advance(3 * DAY)
+        alpha.send("beta/manager", "x " * 40_000)
+        provisioner.advance(4 * DAY + MINUTE)
+        until(lambda: provisioner.rings_for("alpha/sol") == [id])
+        assert "expired: no receipt came" in diskless(alpha)().ok("mail", "get", id)
+
+    def test_delivered_mail_never_passes_for_refused(self, provisioner, alpha, beta, diskless):
+        id = alpha.send("beta/manager")
+        beta.inbox()
+        provisioner.advance(5 * DAY)
+        provisioner.ok("revoke", "beta")
+        assert alpha.state(id) == "delivered"
+        provisioner.advance(3 * DAY)
+        assert diskless(alpha)().error("mail", "status", id)["code"] == "unknown_id"
+
+    def test_a_prune_spares_a_question_that_is_still_to_answer(self, provisioner, alpha, beta):
+        beta.get(question := ask(alpha))
+        assert beta.json("mail", "prune", "--older-than", "0s")["kept"] == 1
+        assert unanswered(beta) == [question]
+        provisioner.advance(8 * DAY)
+        assert beta.json("mail", "prune", "--older-than", "0s")["deleted"] == 1
 
     def test_only_its_recipient_makes_a_mail_unread(self, alpha, beta):
         beta.get(id := alpha.send("beta/manager"))

@@ -51,8 +51,17 @@ class TestStatusOutlastsAFreeze:
         assert provisioner.query("SELECT * FROM chunks") == []
         assert "\ngone: the attachments expired at " in beta.ok("mail", "get", id)
         assert "expired at" in beta.error("mail", "save", id)["message"]
+        assert (len(alpha.inbox()), provisioner.rings_for("alpha/sol")) == (1, [])
         (notice,) = alpha.get()
         assert (notice["reply_to"], "lost its attachments" in notice["text"], alpha.state(id)) == (id, True, "read")
+
+    def test_no_loss_is_reported_of_what_was_saved(self, provisioner, alpha, beta, file):
+        id = alpha.send("beta/manager", "log", "--attach", file)
+        beta.inbox()
+        let_pass(provisioner, 8 * DAY)
+        assert (len(beta.get(id)), saved(beta, id)) == (1, file.read_bytes())
+        let_pass(provisioner, 23 * DAY)
+        assert (alpha.inbox(), alpha.state(id)) == ([], "read")
 
     def test_between_two_sessions_too(self, provisioner, taylor, file):
         sol, dev = taylor.session("sol"), taylor.session("dev")

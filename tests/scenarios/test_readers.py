@@ -58,6 +58,7 @@ class TestAWriterKnowsItsReaders:
         assert beta.json("mail", "send", "alpha/sol", "--thread", thread, "--text", "shipping")["unseen"] == 2
         outputs = beta.ok("mail", "get", thread), beta.ok("mail", "reply", thread, "--text", "shipping")
         assert all("\nunseen (2 messages in this thread): " in output for output in outputs)
+        assert line_of("unseen", beta.ok("mail", "thread", thread, "--new")) == line_of("unseen", outputs[1])
         assert "| do not ship\n" in beta.sh(line_of("unseen", outputs[1])).out
         assert "unseen" not in beta.ok("mail", "get", thread)
 
@@ -84,6 +85,12 @@ class TestAReaderTakesOnlyItsOwnMail:
         assert [mail["from"] for mail in alpha.get()] == ["beta/coder"]
         assert Shell(beta.home).json("mail", "get", id)["messages"][0]["state"] == "delivered"
         assert beta.inbox() == []
+
+    def test_anothers_copy_does_not_stand_in_for_pruned_mail(self, alpha, beta):
+        beta.add_agent("coder")
+        beta.get(id := alpha.send("beta/manager", "for manager", "--thread", alpha.send("beta/coder")))
+        beta.ok("mail", "prune", "--older-than", "0s")
+        assert "mail prune deleted it" in beta.error("mail", "reply", id, "--text", "hi")["message"]
 
     def test_a_session_does_not_read_what_it_sent(self, taylor):
         sol, dev = taylor.session("sol"), taylor.session("dev")
@@ -117,6 +124,7 @@ class TestAReaderTakesOnlyItsOwnMail:
         (copy.home / removed).rename(copy.home / "away")
         register = ("register", "--provisioner", provisioner.url, "--no-wait", "--name")
         assert (copy.error(*register, "dleta")["code"], copy.paths.store.exists()) == ("not_reserved", True)
+        assert removed == ".config" or copy.paths.mail_key.read_text() == beta.paths.mail_key.read_text()
 
         provisioner.ok("reserve", "delta")
         result = copy.run(*register, "delta", "--json")
