@@ -95,8 +95,8 @@ def test_every_command_has_help(shell, command):
 
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if Need.HOME in command.needs])
 def test_before_registration_a_command_says_to_register(shell, name):
-    result = shell.run(*complete_line(COMMANDS[name]))
-    assert result.status == {"mail rules": 0, "mail unread": 2, "register": 2}.get(name, 1)
+    result = shell.run(*complete_line(COMMANDS[name]), *["0" * 20] * (name == "mail unread"))
+    assert result.status == {"mail rules": 0, "register": 2}.get(name, 1)
     assert ("--provisioner URL" in (result.out if name == "doctor" else result.err)) == (name != "mail rules")
 
 

@@ -90,6 +90,7 @@ def test_a_three_way_thread(provisioner, alpha, beta, assistant):
     brought_in = assistant.call("send", to="alpha/sol", text="Please help manager.", thread=second)
     assert (brought_in["thread"], brought_in["brought_in"], "uncopied" in brought_in) == (first, True, False)
     assert (alpha.inbox(), beta.inbox()) == ([brought_in["id"]], [])
+    alpha.get()
     between_agents = alpha.send("beta/manager", "I take the changelog.", "--thread", first)
     last = alpha.json("mail", "reply", brought_in["id"], "--text", "On it.")["id"]
 

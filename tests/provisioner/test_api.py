@@ -109,11 +109,12 @@ def test_entries_stay_for_the_hold_and_the_newest_tag_outlives_them(provisioner,
         return sum(entry.item is not None for entry in reply.entries), reply.rewound
 
     beta.get(id := alpha.send("beta/manager"))
-    assert alpha.state(id) == "read"  # Or the receipt would wait for it.
+    assert alpha.state(id) == "read"
     with beta.opened() as machine:
         newest = machine.cursor
     provisioner.advance(7 * DAY - MINUTE)
     assert items() == (4, False)
+    alpha.inbox()  # Only now does the provisioner learn that it has the receipt, which would wait for it.
     provisioner.advance(2 * MINUTE)
     assert items() == (2, False)  # The offer and its acceptance.
     with provisioner.down():
