@@ -62,7 +62,7 @@ def prune(run: Run) -> None:
         if not run.knows_the_time:
             run.require_provisioner("Nothing was deleted: ages count only on a clock that it has confirmed.")
         before = max(0, machine.clock() - run.args.older_than)
-        pruned = archive.prune(machine, filters.chosen(run, machine).agent, before, is_dry_run=is_dry_run)
+        pruned = archive.prune(machine, filters.chosen(run, machine), before, is_dry_run=is_dry_run)
     verb = "Would delete" if is_dry_run else "Deleted"
     line = f"{verb} {counted(pruned.deleted, 'message')} from before {rfc3339(before)}."
     kept = f" Kept {pruned.kept} as old, but unread, on the way or waiting for an answer." if pruned.kept else ""

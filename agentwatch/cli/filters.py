@@ -2,7 +2,7 @@
 
 from agentwatch import errors
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import messages, threads
+from agentwatch.machine import messages, owners, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Filter
 from agentwatch.wire.names import NOTICES, Address
@@ -18,6 +18,7 @@ def chosen(run: Run, machine: Machine) -> Filter:
         thread=_thread(run, machine, prefix) if (prefix := given("thread")) else None,
         since=since(machine.clock()) if (since := given("since")) else None,
         before=_place(run, machine, id) if (id := given("before")) else None,
+        among=None if agent else owners.open_to(machine, run.named_agent),
     )
 
 

@@ -9,7 +9,8 @@ from agentwatch.machine.identity import Identity
 
 def export(run: Run) -> None:
     with run.visit() as machine:
-        own = Identity(machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys, machine.users)
+        users = machine.users if machine.is_diskless else {session.name: session.user for session in machine.sessions}
+        own = Identity(machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys, users)
         record, now = {"machine": machine.name, "fingerprint": machine.fingerprint}, machine.clock()
     secret = own.secret()
     warning = f"Whoever has it is {machine.name}. Give it only to a secret store, as {identity.VARIABLE}."

@@ -14,7 +14,7 @@ from agentwatch.cli import values
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console, counted
 from agentwatch.cli.spec import Command, Need
-from agentwatch.machine import events, exchange, identity, lock, messages, uploads
+from agentwatch.machine import events, exchange, identity, lock, reading, uploads
 from agentwatch.machine.agents import Found, optional_shell_id
 from agentwatch.machine.client import Client, Connection
 from agentwatch.machine.clock import CorrectedClock
@@ -196,7 +196,7 @@ class Run(Call):
 
     def message(self, machine: Machine, prefix: str) -> Message:
         """The one that an id names, which is the shell's agent's own if it has one. The command acts for its agent."""
-        found = messages.find(machine.store, prefix, self.named_agent)
+        found = reading.find(machine, prefix, self.named_agent)
         if found is None:
             raise self.unknown(machine, [prefix])
         self.act_for(found)

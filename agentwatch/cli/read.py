@@ -128,7 +128,7 @@ def thread(run: Run) -> None:
 def _named_by(run: Run, machine: Machine, prefix: str) -> list[Message]:
     if not run.args.raw:
         return reading.named_by(machine, prefix, run.named_agent)
-    found = messages.find(machine.store, prefix, run.named_agent)  # Its reader could not tell a notice from the text.
+    found = reading.find(machine, prefix, run.named_agent)  # Its reader could not tell a notice from the text.
     return [found] if found else []
 
 

@@ -9,7 +9,7 @@ from agentwatch import errors, limits
 from agentwatch.cli import envelopes, inputs
 from agentwatch.cli.console import row
 from agentwatch.cli.lifecycle import Run
-from agentwatch.machine import bells, exchange, linking, messages, outbox, sending, spool, threads
+from agentwatch.machine import bells, exchange, linking, messages, outbox, reading, sending, spool, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.patience import Patience
@@ -143,7 +143,7 @@ def _post_and_show(run: Run, addressed: Callable[[Machine], Outgoing]) -> None:
 
 def _to_the_sender(run: Run, machine: Machine) -> Outgoing:
     # As for a send, this refusal comes before anything is pulled.
-    if (known := messages.find(machine.store, run.args.id, run.named_agent)) and known.folder == messages.IN:
+    if (known := reading.find(machine, run.args.id, run.named_agent)) and known.folder == messages.IN:
         sending.refuse_own_agent(machine, known.sender)
     if not (known and known.sender.machine == machine.name):
         run.sync(machine)

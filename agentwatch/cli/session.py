@@ -68,8 +68,9 @@ def stop(run: Run) -> None:
 
 def _user(run: Run, machine: Machine) -> str:
     """A session that starts again keeps its user, and one that another starts gets that one's."""
-    known = machine.sessions.get(run.args.name) or machine.sessions.in_pane(Pane.of(run.environ))
-    return Users(run.home.users).choose(run.args.user or (known.user if known else None))
+    starter = machine.sessions.in_pane(Pane.of(run.environ))
+    known = starter.user if starter and not machine.sessions.get(run.args.name) else machine.users.get(run.args.name)
+    return Users(run.home.users).choose(run.args.user or known)
 
 
 def _change(run: Run, change: Callable[[Machine], Session], news: str) -> None:

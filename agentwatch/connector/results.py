@@ -106,7 +106,10 @@ def why_nobody(live: Sequence[Link]) -> str:
     if waiting := [link.machine for link in live if not link.joined]:
         return f"The operator has yet to accept the link on {', '.join(waiting[: limits.ROWS])}."
     if live:
-        return "An agent is listed once it has run an agentwatch command on a linked machine."
+        return (
+            "An agent is listed once it has run an agentwatch command on a linked machine. "
+            "A tunnel machine's sessions are listed only if its link gives mail.list."
+        )
     return "Ask your user to press Link the assistant connector on a machine's page of the agentwatch dashboard."
 
 

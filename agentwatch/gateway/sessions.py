@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentwatch import errors, limits, processes
-from agentwatch.machine import activity, bells, tmux
+from agentwatch.doorbell.forecasts import ATTENDED, BUSY
+from agentwatch.machine import activity, bells, owners, tmux
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.patience import Patience
@@ -24,6 +25,10 @@ def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Ses
     """
     command, place = _runnable(command), _place()
     before = _free(machine, name, user)
+    if before and not before.is_adopted and (use := use_of_its_pane(machine, before)):
+        who = "Its agent is at work" if use == BUSY else "Someone is using its pane"
+        hint = f"Try again later. To end it all the same: agentwatch session stop {name}"
+        raise errors.NameTaken(f"{name} was not started anew. {who}.", hint)
     pane = before.pane if before and not before.is_adopted and tmux.exists(before.pane) else tmux.open_pane(name)
     session = Session(
         name, user, Path(command[0]).name, *place, pane, hibernation=before.hibernation if before else None
@@ -76,13 +81,31 @@ def stop(machine: Machine, name: str) -> Session:
 
 
 def hibernate(machine: Machine, name: str, command: Sequence[str], eta: int) -> Session:
-    hibernation = Hibernation(_runnable(command), eta, machine.clock())
+    hibernation = Hibernation(_runnable(command), eta, machine.clock.uncorrected())
     return _change(machine, machine.sessions.require(name)._replace(hibernation=hibernation))
 
 
 def resume(machine: Machine, name: str) -> Session:
     session = machine.sessions.require(name)
     return _change(machine, session._replace(hibernation=None)) if session.hibernation else session
+
+
+def resume_if_prompted(machine: Machine, session: Session) -> Session:
+    """Someone has gone on working with its agent."""
+    prompts = (doing.prompted_at for doing in activity.of_all(machine.home, session))
+    is_prompted = session.hibernation and max(prompts, default=0) > session.hibernation.since
+    return resume(machine, session.name) if is_prompted else session
+
+
+def use_of_its_pane(machine: Machine, session: Session) -> str | None:
+    """Why ending what runs there would cut work short."""
+    sight, doing = tmux.look([session.pane]).get(session.pane), activity.read(machine.home, session)
+    if sight is None:
+        return None
+    is_at_work = doing and not doing.is_idle and doing.foreground == sight.foreground
+    if doing and is_at_work and machine.clock.uncorrected() - doing.at < limits.TURN_LONGEST:
+        return BUSY
+    return ATTENDED if sight.is_attended else None
 
 
 def set_wake(machine: Machine, name: str, *, is_off: bool) -> Session:
@@ -113,8 +136,10 @@ def _free(machine: Machine, name: str, user: str) -> Session | None:
     """Return the session that had the name, and has exited or hibernates."""
     if name == BOARD:
         raise errors.NameTaken(f"{BOARD} is the name under which boards send their notices.")
+    if (owner := owners.of_name(machine, name)) not in (None, user):
+        raise errors.NameTaken(f"The name {name} and its mail belong to {owner}.", "Choose another name.")
     before = machine.sessions.get(name)
-    if before and (before.user != user or (not before.hibernation and tmux.look([before.pane]))):
+    if before and not before.hibernation and tmux.look([before.pane]):
         hint = f"Choose another name, or end it with agentwatch session stop {name}"
         raise errors.NameTaken(f"{before.user} has a session named {name}.", hint)
     return before

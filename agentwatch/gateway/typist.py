@@ -29,8 +29,9 @@ def step(station: Station) -> int | None:
         for session in (session for session in machine.sessions if session in known):
             if session.has_exited != (session.pane not in alive):
                 machine.sessions.put(session._replace(has_exited=not session.has_exited))
-            obstacle = _obstacle(home, session, alive.get(session.pane))
-            ring = None if session.hibernation else bells.due(machine, session)
+            if session.hibernation:
+                continue
+            obstacle, ring = _obstacle(home, session, alive.get(session.pane)), bells.due(machine, session)
             if ring and not (obstacle := obstacle or _obstacle_now(home, session)):
                 with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
                     bells.count_ring(machine.store, session.name, machine.clock())

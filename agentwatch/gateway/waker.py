@@ -8,6 +8,7 @@ from collections import defaultdict
 from agentwatch import files, limits, logs, processes
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.doorbell.ring import RUN_VARIABLE
+from agentwatch.gateway import sessions
 from agentwatch.gateway.station import Station
 from agentwatch.machine import bells, intake, messages, reading, status
 from agentwatch.machine.agents import HOST_VARIABLES
@@ -34,14 +35,22 @@ class Waker:
     def is_busy(self) -> bool:
         return any(run.is_alive() for run in list(self._runs.values()))
 
-    def step(self) -> None:
+    def step(self) -> int | None:
+        is_waiting = False
         self._runs = {name: run for name, run in self._runs.items() if run.is_alive()}
         with self._station.visit() as machine:
             self._station.set_problems(_FAILING, _failures(machine))
-            for session in machine.sessions:
-                if session.hibernation and session.name not in self._runs and (ring := bells.due(machine, session)):
+            for session in [sessions.resume_if_prompted(machine, each) for each in machine.sessions]:
+                if not session.hibernation or session.name in self._runs:
+                    continue
+                ring = bells.due(machine, session)
+                use = sessions.use_of_its_pane(machine, session) if ring else None
+                bells.set_obstacle(machine.store, session.name, use)
+                if ring and not use:
                     self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session.hibernation))
                     self._runs[session.name].start()
+                is_waiting = is_waiting or bool(use)
+        return SECOND if is_waiting else None
 
     def join(self) -> None:
         for run in self._runs.values():

@@ -21,7 +21,9 @@ def record(home: Home, session: Session, event: Event, now: int) -> None:
         return  # One more step of a turn, as most events are. It costs no call to tmux.
 
     foreground = _foreground(session)
-    activity.write(home, session, Activity(event.host.name, event.conversation, event.is_idle, foreground, now))
+    prompted_at = now if event.moment == PROMPTED else last.prompted_at if last else 0
+    doing = Activity(event.host.name, event.conversation, event.is_idle, foreground, now, prompted_at)
+    activity.write(home, session, doing)
     for other in known.values():
         was_broken_off = event.moment == PROMPTED and abs(now - other.at) > limits.TURN_LONGEST
         if was_broken_off or foreground not in ("", other.foreground):

@@ -24,6 +24,7 @@ class Activity(NamedTuple):
     is_idle: bool
     foreground: str  # The program that had the pane then. Any other would get the notice in the agent's place.
     at: int
+    prompted_at: int = 0
 
 
 def read(home: Home, session: Session) -> Activity | None:
@@ -36,9 +37,8 @@ def of_all(home: Home, session: Session) -> Iterator[Activity]:
     for path in home.activity.glob(f"{session.name}.*"):
         with suppress(Malformed, OSError):
             f = Fields.parse(path.read_bytes())
-            yield Activity(
-                f.text("host", WORD), f.text("conversation"), f.flag("is_idle"), f.text("foreground"), f.number("at")
-            )
+            state = f.text("host", WORD), f.text("conversation"), f.flag("is_idle"), f.text("foreground")
+            yield Activity(*state, f.number("at"), f.optional_number("prompted_at") or 0)
 
 
 def write(home: Home, session: Session, activity: Activity) -> None:

@@ -34,9 +34,9 @@ def batch(store: Store, which: Filter, after: int, limit: int) -> list[messages.
     return messages.select(store, f"{where} AND seq > ? ORDER BY seq LIMIT ?", *values, after, limit)
 
 
-def prune(machine: Machine, agent: str | None, before: int, *, is_dry_run: bool) -> Pruned:
+def prune(machine: Machine, which: Filter, before: int, *, is_dry_run: bool) -> Pruned:
     """Each message leaves its id behind, so that neither a box that is read again nor a --key brings it back."""
-    store, (where, values) = machine.store, Filter(agent).sql()
+    store, (where, values) = machine.store, which.sql()
     old = f"FROM messages WHERE {where} AND sent_at < ?"
     values.append(before)
     is_open = _IS_OPEN.format(lately=machine.clock() - limits.HOLD)
@@ -49,7 +49,7 @@ def prune(machine: Machine, agent: str | None, before: int, *, is_dry_run: bool)
             store.change(f"DELETE {settled}", *values)
             threads.forget_the_pruned(store)
             searching.drop_index(store)  # It has their words.
-            store.note("pruned", agent=agent, messages=pruned.deleted)
+            store.note("pruned", agent=which.agent, messages=pruned.deleted)
         with suppress(DiskFull, FileFailed):  # It needs room for a copy. Without it, the space is used again later.
             store.change("VACUUM")
     return pruned

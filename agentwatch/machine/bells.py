@@ -95,6 +95,8 @@ def forecast(machine: Machine, session: Session) -> Forecast:
     elif session.hibernation and record.failures:
         code = forecasts.WAKE_FAILED if record.state == policy.FAILING else forecasts.WAKE_DECLINED
         number = record.retry_at or now
+    elif session.hibernation and record.obstacle:
+        code, number = record.obstacle, 0
     elif session.hibernation:
         code, number = (forecasts.MERGED, at) if at > now else (forecasts.HIBERNATING, session.hibernation.eta)
     elif session.has_exited:

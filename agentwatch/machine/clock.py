@@ -17,6 +17,9 @@ class CorrectedClock:
     def __call__(self) -> int:
         return max(0, min(self._system() + self._offset, LAST_TIME // 2))  # Whatever it is told, a storable time.
 
+    def uncorrected(self) -> int:
+        return self._system()
+
     @property
     def offset(self) -> int:
         return self._offset

@@ -103,8 +103,11 @@ def take_away(machine: Machine, links: Sequence[Link], grant: str) -> list[Link]
 
 
 def remove(machine: Machine, name: str, user: str | None = None) -> list[Link]:
-    """End links, and withdraw offers."""
-    ended = named(machine, name, user, with_offers=True)
+    """End links, and withdraw offers. A link's twin, between the same two ends, would go on giving, so it ends too."""
+    chosen = named(machine, name, user, with_offers=True)
+    ends = {(link.address, link.own_user) for link in chosen if link.joined}
+    twins = [link for link in machine.links.standing() if (link.address, link.own_user) in ends and link not in chosen]
+    ended = chosen + twins
     with machine.transaction():
         for link in ended:
             assert link.mine is not None

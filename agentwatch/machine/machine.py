@@ -53,8 +53,8 @@ class Machine:
 
     @property
     def users(self) -> dict[str, str]:
-        """Whose each session is. An identity brings no sessions along, but it remembers that."""
-        return self._given.sessions if self._given else {session.name: session.user for session in self.sessions}
+        """Whose each session is, or was. An identity brings no sessions along, but it remembers that."""
+        return self._given.sessions if self._given else self.sessions.owners
 
     def user_of(self, session: str) -> str:
         if not self.is_diskless:

@@ -1,6 +1,7 @@
 """Messages in the store: keeping each once, and finding them again."""
 
 import sqlite3
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from agentwatch import limits
@@ -100,11 +101,14 @@ class Filter(NamedTuple):
     thread: str | None = None
     since: int | None = None
     before: int | None = None  # A `seq`.
+    among: Sequence[str] | None = None  # Agents.
 
     def sql(self) -> tuple[str, list[object]]:
         sender = self.sender and f"{self.sender}/"
+        among = None if self.among is None else f" {' '.join(self.among)} "
         tests = {
             "agent = ?": self.agent,
+            "instr(?, ' ' || agent || ' ')": among,
             "instr(sender || '/', ?) = 1": sender,
             "thread = ?": self.thread,
             "sent_at >= ?": self.since,
@@ -197,9 +201,9 @@ def sent(store: Store, id: str) -> Message | None:
     return next(iter(select(store, "id = ? AND folder = 'out'", id)), None)
 
 
-def find(store: Store, prefix: str, agent: str | None = None) -> Message | None:
+def find(store: Store, prefix: str, agent: str | None = None, among: Container[str] | None = None) -> Message | None:
     """The message that an id names: as this agent holds it; else for any, as received, as sent, or as a copy."""
-    found = select(store, "id >= ? AND id < ?", prefix, prefix + "~")
+    found = [m for m in select(store, "id >= ? AND id < ?", prefix, prefix + "~") if among is None or m.agent in among]
     complete(prefix, (message.id for message in found))
     if agent and found and all(m.agent != agent for m in found) and was_pruned(store, found[0].id, agent):
         return None  # Another agent's copy must not stand in for it.

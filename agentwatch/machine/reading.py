@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from agentwatch import limits
-from agentwatch.machine import intake, messages, notices, receipts, status, threads, uploads
+from agentwatch.machine import intake, messages, notices, owners, receipts, status, threads, uploads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import ANSWERED_BY, UNREAD, Filter, Message, Page
 from agentwatch.machine.threads import Showing
@@ -12,12 +12,18 @@ from agentwatch.wire.routes import READ, RECEIPT
 from agentwatch.wire.routes import UNREAD as UNREAD_MARK
 
 
+def find(machine: Machine, prefix: str, agent: str | None) -> Message | None:
+    """The message that an id names in that agent's shell."""
+    return messages.find(machine.store, prefix, agent, owners.open_to(machine, agent))
+
+
 def named_by(machine: Machine, prefix: str, agent: str | None) -> list[Message]:
     """What reading an id shows. A ring names a notice by the id of its mail, so an unread one stands in for that."""
-    found = messages.find(machine.store, prefix, agent)
+    among = owners.open_to(machine, agent)
+    found = messages.find(machine.store, prefix, agent, among)
     waiting = notices.unread_about(machine.store, found.id if found else prefix)
     if found is None:
-        return waiting
+        return [notice for notice in waiting if among is None or notice.agent in among]
     return [notice for notice in waiting if notice.agent == found.agent] or [found]
 
 

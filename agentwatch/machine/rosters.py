@@ -10,6 +10,7 @@ from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.items import Draft, Item
 from agentwatch.wire.links import Link
+from agentwatch.wire.names import ASSISTANT
 from agentwatch.wire.routes import AGENT_LIST
 
 
@@ -39,15 +40,27 @@ def get(store: Store, link: Link, *, is_ours: bool) -> Roster | None:
 
 
 def drafts(machine: Machine) -> list[Draft]:
-    """The lists that are owed. A tunnel machine owes none, since it can be asked."""
-    if machine.is_tunnel or not any(grants.LIST in link.gives for link in machine.links):
+    """The lists that are owed."""
+    if not any(grants.LIST in link.gives for link in machine.links):
         return []
     owed = []
     for link in (link for link in machine.links.standing() if grants.LIST in link.gives):
         sent = get(machine.store, link, is_ours=True)
-        # A run with no disk knows only its own agent, and the others from the last list.
-        others = sent.agents if sent and machine.is_diskless else {}
-        agents = agent_lists.newest(others | {name: at for name, at in machine.agents.last_active.items() if at})
-        if (agents or not machine.is_diskless) and (sent is None or agent_lists.is_outdated(sent.agents, agents)):
+        agents = _sessions(machine, link) if machine.is_tunnel else _agents(machine, sent)
+        if agents is not None and (sent is None or agent_lists.is_outdated(sent.agents, agents)):
             owed.append(Draft(AGENT_LIST, link.party(), link=link.id, body=agent_lists.to_json(agents)))
     return owed
+
+
+def _agents(machine: Machine, sent: Roster | None) -> AgentList | None:
+    """A run with no disk knows only its own agent, and the others from the last list."""
+    others = sent.agents if sent and machine.is_diskless else {}
+    agents = agent_lists.newest(others | {name: at for name, at in machine.agents.last_active.items() if at})
+    return agents if agents or not machine.is_diskless else None
+
+
+def _sessions(machine: Machine, link: Link) -> AgentList | None:
+    """Only for the assistant. Any other machine asks the gateway."""
+    if link.machine != ASSISTANT or machine.is_diskless:
+        return None
+    return agent_lists.newest({s.name: 0 for s in machine.sessions if s.user == link.own_user and not s.has_exited})

@@ -36,7 +36,7 @@ class Pane(NamedTuple):
 class Hibernation(NamedTuple):
     command: tuple[str, ...]
     eta: int  # Seconds, or 0.
-    since: int
+    since: int  # By the system's clock, as hooks date their events.
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Hibernation":
@@ -83,10 +83,16 @@ class Sessions:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._sessions = {session.name: session for session in statefile.read(path, _parse, _IF_MOVED) or ()}
+        sessions, self._stopped = statefile.read(path, _parse, _IF_MOVED) or ([], {})
+        self._sessions = {session.name: session for session in sessions}
 
     def __iter__(self) -> Iterator[Session]:
         return iter(sorted(self._sessions.values(), key=lambda session: session.name))
+
+    @property
+    def owners(self) -> dict[str, str]:
+        """The user of each name that a session has or had. A name stays with its user, since its mail does."""
+        return self._stopped | {session.name: session.user for session in self}
 
     def get(self, name: str) -> Session | None:
         return self._sessions.get(name)
@@ -108,16 +114,19 @@ class Sessions:
 
     def put(self, session: Session) -> None:
         self._sessions[session.name] = session
+        self._stopped.pop(session.name, None)
         self._save()
 
     def remove(self, name: str) -> None:
-        del self._sessions[name]
+        self._stopped[name] = self._sessions.pop(name).user
         self._save()
 
     def _save(self) -> None:
-        statefile.write(self._path, {"sessions": [session.to_json() for session in self]})
+        stopped = [{"name": name, "user": user} for name, user in self._stopped.items()]
+        statefile.write(self._path, {"sessions": [session.to_json() for session in self], "stopped": stopped})
 
 
-def _parse(fields: Fields) -> list[Session]:
+def _parse(fields: Fields) -> tuple[list[Session], dict[str, str]]:
     fields.require("sessions")
-    return [Session.from_json(session) for session in fields.children("sessions")]
+    stopped = {each.text("name", AGENT): each.text("user", AGENT) for each in fields.children("stopped")}
+    return [Session.from_json(session) for session in fields.children("sessions")], stopped

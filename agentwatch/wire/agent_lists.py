@@ -1,4 +1,4 @@
-"""The list of its agents that a mailbox machine sends to a tunnel machine, which cannot ask for it."""
+"""The list of its agents that a machine sends to one which cannot ask for it: a tunnel machine, or the assistant."""
 
 from collections.abc import Mapping
 

@@ -1,10 +1,13 @@
 """The connector's links: who starts and ends them, and what restores and lost keys do to them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from agentwatch import limits
 from agentwatch.machine import messages
 from agentwatch.times import SECOND
+from agentwatch.wire import grants
 from agentwatch.wire.exchange import Ask, Post
 from agentwatch.wire.items import Party, seal
 from agentwatch.wire.keys import PublicKeys
@@ -78,6 +81,10 @@ def test_a_tunnel_machine_links_for_one_user(provisioner, taylor):
     words = provisioner.ok("connector", "link", "taylor").splitlines()[-1].partition("agentwatch gateway link ")[2]
     taylor.ok("gateway", "link", *words.split(), "--user", "alice", stdin=PASSWORD.encode())
     assistant = Assistant.with_token(provisioner)
+    assert (assistant.agents(), "mail.list" in assistant.call("list_agents")["next_step"]) == ([], True)
+    taylor.gives(Peer("assistant"), grants.MAIL, grants.LIST)
+    taylor.session("later", "--user", "alice")
+    assert assistant.agents() == ["taylor/dev", "taylor/later"]
     to_alice, to_bob = assistant.send("taylor/dev"), assistant.send("taylor/other")
     assert [m["kind"] for m in taylor.get(to_alice)] == ["assistant"]
     assert (assistant.state(to_alice), assistant.state(to_bob)) == ("delivered", "refused")
@@ -88,6 +95,26 @@ def test_a_tunnel_machine_links_for_one_user(provisioner, taylor):
 
     taylor.gives(Peer("assistant"))
     assert ("no_grant" in assistant.error("send", to="taylor/dev", text="hi"), assistant.agents()) == (True, [])
+
+
+def test_removing_one_of_a_users_two_links_ends_both(provisioner, taylor):
+    sol, assistant = taylor.session("sol"), Assistant.with_token(provisioner)
+    offers = []
+    for _ in range(2):
+        offers.append(provisioner.json("connector", "link", "taylor")["id"])
+        taylor.operator("accept", offers[-1])
+    taylor.operator("remove", offers[0])
+    assert ("no_link" in assistant.error("send", to="taylor/sol", text="hi"), taylor.inbox(**sol)) == (True, [])
+    assert taylor.error("mail", "send", "assistant", "--text", "hi", **sol)["code"] == "no_link"
+
+
+def test_a_sign_in_that_is_revoked_while_it_waits_gets_no_answer(provisioner, beta, assistant):
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(assistant.error, "ask", to="beta/manager", text="Green?", wait_seconds=25)
+        until(lambda: provisioner.query("SELECT * FROM listeners"))
+        provisioner.ok("connector", "revoke", provisioner.json("connector", "list")["tokens"][0]["id"])
+        answer = beta.json("mail", "reply", beta.inbox()[0], "--text", "Yes.")["id"]
+    assert ("revoked this sign-in" in asking.result(), Assistant.with_token(provisioner).inbox()) == (True, [answer])
 
 
 def test_after_a_restore_its_mail_comes_again_and_a_lost_link_is_ended(provisioner, alpha, beta, assistant):

@@ -99,3 +99,30 @@ def test_what_a_failed_wake_read_and_did_not_answer_is_unread_again(taylor, beta
     taylor.serve()
     until(lambda: taylor.events("wake") and taylor.inbox(**sol) == [dropped])
     assert (beta.state(dropped), [event["status"] for event in taylor.events("wake")]) == ("read", [1])
+
+
+def test_a_prompt_ends_the_hibernation(gateway, beta, tmp_path):
+    gateway.session("sol")
+    gateway.ok("session", "hibernate", "sol", "--", "touch", tmp_path / "woken")
+    gateway.hook("sol", "UserPromptSubmit")
+    gateway.hook("sol", "Stop")
+    beta.send("taylor/sol")
+    until(lambda: gateway.typed("sol"))
+    assert (gateway.state_of("sol"), (tmp_path / "woken").exists()) == ("idle", False)
+
+
+def test_a_pane_is_not_replaced_in_mid_turn_or_while_it_is_attended(gateway, beta):
+    gateway.session("sol")
+    gateway.hook("sol", "UserPromptSubmit")  # In this turn, the agent marks itself.
+    start = ("session", "start", "sol", "--", "sleep", "600")
+    gateway.ok("session", "hibernate", "sol", "--", PROGRAM, *start)
+    id = beta.send("taylor/sol")
+    until(lambda: "at work" in beta.json("mail", "status", id)["wake"]["detail"])
+    assert "Its agent is at work" in gateway.error(*start)["message"]
+
+    gateway.tmux("copy-mode", "-t", "sol")
+    gateway.hook("sol", "Stop", stop_hook_active=True)
+    until(lambda: "someone is using" in beta.json("mail", "status", id)["wake"]["detail"])
+    assert ("Someone is using" in gateway.error(*start)["message"], gateway.program_in("sol")) == (True, "cat")
+    gateway.tmux("send-keys", "-t", "sol", "-X", "cancel")
+    until(lambda: gateway.program_in("sol") == "sleep")

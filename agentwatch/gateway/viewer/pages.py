@@ -5,7 +5,7 @@ from starlette.responses import Response
 from agentwatch import errors, limits
 from agentwatch.gateway.sessions import describe
 from agentwatch.gateway.station import Station
-from agentwatch.machine import asking, messages, reading, threads
+from agentwatch.machine import asking, messages, owners, reading, threads
 from agentwatch.web.visit import Visit
 from agentwatch.wire.ids import typed_id
 
@@ -14,7 +14,7 @@ def sessions(station: Station, user: str, visit: Visit) -> Response:
     with station.visit() as machine:
         own = [session for session in machine.sessions if session.user == user]
         unread = {session.name: reading.count_unread(machine, session.name) for session in own}
-        last = threads.latest(machine.store, [session.name for session in own], limits.ROWS)
+        last = threads.latest(machine.store, owners.names_of(machine, user), limits.ROWS)
         latest = [(message, messages.text_of(machine.store, message)[:200]) for message in last]
         waiting = len(asking.waiting_for(machine, user)) + len(machine.links.offers_received(machine.clock()))
         name = machine.name
@@ -33,7 +33,7 @@ def sessions(station: Station, user: str, visit: Visit) -> Response:
 def thread(station: Station, user: str, visit: Visit) -> Response:
     id = typed_id(visit.path_params["id"])
     with station.visit() as machine:
-        own = (session.name for session in machine.sessions if session.user == user)
+        own = owners.names_of(machine, user)
         held = [message for name in own for message in threads.load(machine.store, name, id).messages]
         # Several sessions can hold one message. Its recipient's row says best what became of it.
         once = {m.id: m for m in sorted(held, key=lambda m: (m.folder != messages.COPY, m.folder == messages.IN))}

@@ -133,6 +133,8 @@ class _Taking:
             if route.recipient != CHAT:
                 raise Malformed("the assistant has no such agent")
             messages.keep(me, item, sealed, messages.IN if route.type == routes.MAIL else messages.COPY)
+        elif route.type == routes.AGENT_LIST:
+            links.take_sessions(me.db, item)
         elif route.type == routes.STATEMENT:
             links.take_statement(me, item)
         elif route.type == routes.RECEIPT and route.state == routes.REFUSED:

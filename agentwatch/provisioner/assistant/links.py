@@ -1,6 +1,8 @@
 """The assistant's links. Only the operator starts one: it accepts no offer."""
 
-from sqlalchemy import Connection, delete, func, insert, select
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, func, insert, select, update
 
 from agentwatch import errors, limits
 from agentwatch.provisioner import audit, machines
@@ -8,9 +10,10 @@ from agentwatch.provisioner.assistant.party import Assistant, fingerprint, forge
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.tables import assistant_links, assistant_mail
+from agentwatch.wire import agent_lists
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.grants import MAIL
+from agentwatch.wire.grants import LIST, MAIL
 from agentwatch.wire.items import Draft, Item, Party
 from agentwatch.wire.links import Link, Links, Side
 from agentwatch.wire.names import Address
@@ -97,6 +100,17 @@ def take_statement(me: Assistant, item: Item) -> None:
         _end(me, lost)
 
 
+def take_sessions(db: Connection, item: Item) -> None:
+    names = " ".join(agent_lists.from_json(item.body))
+    db.execute(update(assistant_links).filter_by(id=item.route.link).values(sessions=names))
+
+
+def sessions_listed(db: Connection, links: Iterable[Link]) -> set[Address]:
+    granting = [link.id for link in links if MAIL in link.holds and LIST in link.holds]
+    rows = db.execute(select(assistant_links).where(assistant_links.c.id.in_(granting)))
+    return {Address(row.machine, name) for row in rows for name in (row.sessions or "").split()}
+
+
 def _end(me: Assistant, link: Link) -> None:
     """The assistant changes no grant, so its removal is always its second statement."""
     body = Side(number=2).to_json() | {"offer": link.offer_hash}
@@ -123,8 +137,9 @@ def _apply(me: Assistant, item: Item) -> Link:
 
 
 def _store(db: Connection, link: Link) -> None:
-    db.execute(delete(assistant_links).filter_by(id=link.id))
-    db.execute(insert(assistant_links).values(id=link.id, machine=link.machine, link=to_json(link.to_json()).decode()))
+    values = {"link": to_json(link.to_json()).decode()} | ({} if LIST in link.holds else {"sessions": None})
+    if not db.execute(update(assistant_links).filter_by(id=link.id).values(values)).rowcount:
+        db.execute(insert(assistant_links).values(id=link.id, machine=link.machine, **values))
 
 
 def _is_taken(db: Connection, id: str) -> bool:

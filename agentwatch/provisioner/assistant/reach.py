@@ -8,7 +8,7 @@ from agentwatch.doorbell.policy import READY
 from agentwatch.provisioner.assistant import links
 from agentwatch.provisioner.storage.tables import agents, assistant_links, doorbells, machines
 from agentwatch.wire.grants import MAIL
-from agentwatch.wire.names import BOARD, Address
+from agentwatch.wire.names import Address
 from agentwatch.wire.registration import TUNNEL
 
 
@@ -19,7 +19,9 @@ class Reachable(NamedTuple):
 
 
 def agents_in_reach(db: Connection, now: int) -> list[Reachable]:
-    linked = {link.machine for link in links.live(db, now) if MAIL in link.holds}
+    """A tunnel machine has users, whom the provisioner does not know. So there, only what its links have listed."""
+    live = links.live(db, now)
+    linked, listed = {link.machine for link in live if MAIL in link.holds}, links.sessions_listed(db, live)
     has_doorbell = and_(doorbells.c.machine == agents.c.machine, doorbells.c.agent == agents.c.name)
     query = (
         select(agents.c.machine, agents.c.name, machines.c.role, machines.c.last_seen, doorbells.c.state)
@@ -31,7 +33,7 @@ def agents_in_reach(db: Connection, now: int) -> list[Reachable]:
     return [
         Reachable(Address(row.machine, row.name), _woken_by(row.role, row.state), row.last_seen)
         for row in db.execute(query)
-        if row.machine in linked and (row.role, row.name) != (TUNNEL, BOARD)
+        if row.machine in linked and (row.role != TUNNEL or Address(row.machine, row.name) in listed)
     ]
 
 

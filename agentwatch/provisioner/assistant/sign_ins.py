@@ -20,6 +20,8 @@ from agentwatch.provisioner.storage.tables import sign_ins
 from agentwatch.times import LAST_TIME
 from agentwatch.wire.ids import complete, id_of
 
+IN_SCOPE = "agentwatch.sign_in"  # The key under which a request's ASGI scope has the id of its sign-in.
+
 _THEIR_PASSES = tables.passes.c.purpose.in_(passes.OF_SIGN_INS)
 
 
@@ -51,6 +53,10 @@ def allow(db: Connection, client: Record, asked_uri: str | None, challenge: str,
 def holding(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
     found = passes.find(db, token, now, *purposes)
     return db.execute(select(sign_ins).filter_by(id=found.subject)).first() if found else None
+
+
+def stands(db: Connection, id: str) -> bool:
+    return db.execute(select(sign_ins).filter_by(id=id)).first() is not None
 
 
 def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:

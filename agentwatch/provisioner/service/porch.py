@@ -76,6 +76,7 @@ class Porch:
             words = "The token is unknown, was revoked or has expired." if token else "This needs a token."
             challenge = {"www-authenticate": addresses.challenge(await self._url(), had_token=bool(token))}
             return _error(401, "invalid_token", f"{words} Sign in, or make one on the dashboard.", challenge)
+        request.scope[sign_ins.IN_SCOPE] = sign_in.id
         if abs(now - (sign_in.used_at or 0)) >= _USE_PRECISION:
             await writer.write(lambda db: sign_ins.note_use(db, sign_in.id, now), {ASSISTANT})
         return None

@@ -295,6 +295,7 @@ assistant_links = Table(
     Column("id", Text, primary_key=True),
     Column("machine", Text, nullable=False),
     Column("link", Text, nullable=False),  # In JSON.
+    Column("sessions", Text),  # The names that a tunnel machine last listed over it, with spaces between them.
     Index("assistant_links_by_machine", "machine"),
 )
 

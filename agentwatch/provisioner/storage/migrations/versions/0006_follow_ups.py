@@ -1,4 +1,4 @@
-"""Questions, rings for notices, the long hold, and filters on long polls."""
+"""Questions, rings for notices, the long hold, filters on long polls, and the sessions that the assistant may list."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Index, Text
@@ -15,6 +15,7 @@ def upgrade() -> None:
         op.add_column("unread", Column(name, Text))
     for name in ("sender", "thread", "reply_to"):
         op.add_column("listeners", Column(name, Text))
+    op.add_column("assistant_links", Column("sessions", Text))
     op.create_table(
         "follow_ups",
         Column("sender_key", Text, primary_key=True),
