@@ -5,6 +5,7 @@ from typing import ClassVar
 FAILED = 1
 USAGE = 2
 DAMAGED = 65
+BUG = 70
 BUSY = 75
 INTERRUPTED = 130
 
@@ -84,6 +85,12 @@ class Unwell(AgentwatchError, code="unwell"):
     """`doctor` found a problem."""
 
     hint = "Apply the fixes, or pass them on to the operator."
+
+
+class Bug(AgentwatchError, code="bug", status=BUG):
+    """agentwatch met an error that it does not know. What the command did before that may have taken effect."""
+
+    hint = "Tell the operator. If it began with an update, run: agentwatch update --rollback"
 
 
 class Interrupted(AgentwatchError, code="interrupted", status=INTERRUPTED):
@@ -210,6 +217,18 @@ class DatabaseFailed(AgentwatchError, code="database_error"):
     """PostgreSQL cannot be reached, or refuses."""
 
     hint = "Check that it runs, that the database exists, and that this user may log in and create tables in it."
+
+
+class DatabaseMissing(AgentwatchError, code="database_missing", status=DAMAGED):
+    """The data folder has had a database, and that is gone or empty."""
+
+    hint = "Mount its volume, or check --database. If it is lost, run agentwatch provisioner restore FILE."
+
+
+class StalePage(AgentwatchError, code="stale_page"):
+    """What a form would act on has changed since its page was loaded."""
+
+    hint = "This is how it stands now. If you still want that, do it again."
 
 
 class NotEmpty(AgentwatchError, code="not_empty"):

@@ -3,6 +3,7 @@
 import codecs
 import errno
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,15 @@ from pathlib import Path
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy, Malformed, NotEmpty
 
+_FAULT_IN_THE_SQL = re.compile(
+    r"no such |no column named|syntax error|ambiguous|values (were|for)|incomplete input|unrecognized token|misuse of"
+)
 _CHECK_THE_DISK = "Check the disk and its free space, then run the command again."
+
+
+def typed_path(typed: str) -> Path:
+    """As a shell would have read it. A unit file, a variable and a URL leave the tilde in."""
+    return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
 def make_private_folder(folder: Path) -> None:
@@ -100,9 +109,9 @@ def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> Agentwatch
     words = str(error)
     if words.startswith("no such module"):
         return FileFailed("This Python's SQLite has no FTS5, which a search needs.", "Install with another Python.")
-    if type(error) is sqlite3.DatabaseError or words.startswith(("no such ", "Could not decode", "unsupported")):
+    if type(error) is sqlite3.DatabaseError or words.startswith(("Could not decode", "unsupported")):
         return Damaged(f"{path} is damaged: {words.partition(' with text')[0]}.", way_out)
-    if not isinstance(error, sqlite3.OperationalError):
+    if not isinstance(error, sqlite3.OperationalError) or _FAULT_IN_THE_SQL.search(words):
         return None
     if "disk is full" in words:
         return explain(OSError(errno.ENOSPC, words), path)

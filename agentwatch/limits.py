@@ -146,6 +146,7 @@ PASSWORD_CHARS = 12  # At least. It is the only factor.
 FREE_GUESSES = 5  # Wrong passwords from one address before it has to wait.
 GUESS_WAIT = 30 * SECOND  # Doubles with each further one,
 GUESS_WAIT_LAST = HOUR  # up to this.
+REPEAT_LIFE = MINUTE  # How long a second submit of a form gets the first one's result. Longer than any form takes.
 SESSION_LIFE = 7 * DAY
 SETUP_LIFE = DAY  # The link stays in the service's log.
 AUDIT_ROWS = 5000  # For each actor, so that no machine can push out what another did.
@@ -166,6 +167,7 @@ REDIRECT_CHARS = 500
 NAME_CHARS = 60  # Of a client or a token: fits a row of the list.
 
 # What needs the operator's attention
+LONG_RING_DELAY = HOUR  # A doorbell that is held up for longer is worth an alert.
 LONG_UNREAD = 12 * HOUR  # Three rings have gone unheeded by then.
 EXPIRY_WARNING = DAY
 UPDATE_GRACE = HOUR  # A machine that ran commands this long after a release should have it.
@@ -178,6 +180,7 @@ MOVE_RETRY = HOUR  # A machine that cannot reach it loses a few seconds on each 
 
 # Updates
 UPDATE_INTERVAL = 5 * MINUTE  # A fix reaches an active machine quickly, and few commands pay for the check.
+CRASH_NEWS = DAY  # How long a machine reports a crash. One that recurs is reported anew.
 UPDATE_RETRY = 6 * HOUR  # For a build that failed. A newer one is tried at once.
 UPDATE_BUDGET = 3 * SECOND  # For the manifest, and again for the download, in a command that did not ask for an update.
 UPDATE_PROGRESS = 16 * KIB  # A download that gets this far within the budget goes on with the very next command.

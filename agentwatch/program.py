@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn")
 LAUNCHER = ".local/bin/agentwatch"  # Under the home folder.
 
 

@@ -1,4 +1,4 @@
-"""From the command line to an exit status. No error that a user can cause gets past here as a traceback."""
+"""From the command line to an exit status. Nothing gets past here as a traceback."""
 
 import importlib
 import os
@@ -12,14 +12,12 @@ from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
-from agentwatch.program import is_installed
+from agentwatch.program import SERVER_PACKAGES, is_installed
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 
 if TYPE_CHECKING:
     from agentwatch.machine.transport import Connect
-
-_SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn")
 
 
 def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | None" = None) -> int:
@@ -34,8 +32,12 @@ def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | No
     except (Exception, KeyboardInterrupt) as exception:
         error = _explained(exception)
         if error is None:
-            raise
-        console.fail(error)
+            from agentwatch.cli import crashes
+
+            console.fail(error := crashes.explain(exception))
+            crashes.report(exception, COMMANDS.get(line.words), clock)
+        else:
+            console.fail(error)
         return error.status
     console.flush_notes()
     return 0
@@ -87,9 +89,9 @@ def _explained(exception: BaseException) -> errors.AgentwatchError | None:
         return exception
     if isinstance(exception, KeyboardInterrupt):
         return errors.Interrupted("Interrupted.")
-    if isinstance(exception, ModuleNotFoundError) and exception.name in _SERVER_PACKAGES:
+    if isinstance(exception, ModuleNotFoundError) and exception.name in SERVER_PACKAGES:
         return errors.MissingExtra(f"This command needs {exception.name}, which is not installed.")
-    if isinstance(exception, ImportError) and is_installed():
+    if isinstance(exception, ImportError) and is_installed() and not (exception.name or "").startswith("agentwatch"):
         return errors.Damaged(f"A part of the program cannot be loaded: {exception}.", "Run the installer again.")
     if isinstance(exception, OSError):
         from agentwatch import files

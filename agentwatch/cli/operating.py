@@ -7,10 +7,10 @@ from sqlalchemy import Connection
 
 from agentwatch import errors
 from agentwatch.cli.call import Call
-from agentwatch.provisioner import audit, machines, settings
+from agentwatch.provisioner import audit, machines, settings, withdrawals
+from agentwatch.provisioner.own_database import open_own
 from agentwatch.provisioner.places import Places, places
 from agentwatch.provisioner.storage.database import Database
-from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.vault import Vault
 from agentwatch.release.shelf import Shelf
 
@@ -34,7 +34,7 @@ def operator(call: Call) -> audit.Actor:
 @contextmanager
 def opened(call: Call) -> Iterator[Database]:
     """With a note if this may not be the provisioner that the operator means."""
-    with closing(open_database(where(call).database)) as database:
+    with closing(open_own(where(call))) as database:
         if database.is_new:
             elsewhere = "If yours is elsewhere, give --data or --database."
             call.console.note(f"There was no provisioner, so {database.name} is new. {elsewhere}")
@@ -42,6 +42,7 @@ def opened(call: Call) -> Iterator[Database]:
             if target := _copied_to(call, db):
                 call.console.note(f"This database was copied to {target}. If that one is meant, give --database.")
         yield database
+        copy_withdrawals(call, database)
     for warning in shelf(call).warnings(call.clock()):
         call.console.note(warning)
 
@@ -56,6 +57,19 @@ def reading(call: Call) -> Iterator[Connection]:
 def writing(call: Call) -> Iterator[Connection]:
     with opened(call) as database, database.writing() as db:
         yield db
+
+
+def copy_withdrawals(call: Call, database: Database) -> None:
+    """The command's own work is committed, so it does not fail over this."""
+    path = where(call).withdrawals
+    try:
+        with database.reading() as db:
+            is_stale = withdrawals.is_copy_stale(db, path)
+        if is_stale:
+            with database.writing() as db:
+                withdrawals.write_copy(db, path)
+    except (errors.DiskFull, errors.FileFailed) as error:
+        call.console.note(f"{error.message} If the database is lost, a restore may not know of every revocation.")
 
 
 def refuse_if_copied(call: Call, db: Connection) -> None:

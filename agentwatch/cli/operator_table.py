@@ -15,16 +15,21 @@ _DATA = (
 _TUNNEL = Arg("[--tunnel]", "for a tunnel machine")
 _NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name)
 _DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
-_KEY = Arg("--key FILE", "the private release key", values.path)
+_KEY_FILE = Arg("--key FILE", "the private release key", values.path)
+_KEY = (_KEY_FILE, Arg("[--passphrase-file FILE]", "the key's passphrase, if it is encrypted; - is stdin"))
+_CHANNEL = Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable")
 _WHEELS = (
     Arg("[--wheels DIR]", "take wheels from here before asking the package index", values.path),
     Arg("[--no-wheels]", "serve no wheels; machines then use the package index"),
 )
-_SIGNING = (
-    Arg("[--expires-in DURATION]", "how long the manifest lasts", values.duration, f"{limits.MANIFEST_LIFE // DAY}d"),
+_SHELF = (
     Arg("[--out DIR]", "use this folder, to be copied to `releases` in the server's data folder", values.path),
     Arg("[--url PUBLIC_URL]", "with --out, the provisioner's address, for the installer's hash", provisioner_url),
     *_DATA,
+)
+_SIGNING = (
+    Arg("[--expires-in DURATION]", "how long the manifest lasts", values.duration, f"{limits.MANIFEST_LIFE // DAY}d"),
+    *_SHELF,
 )
 _RELEASE = '{"version", "channel", "sequence", "expires_at", "key", "installer_sha256"}'
 
@@ -34,7 +39,19 @@ _RELEASES = (
         "release.keygen",
         Need.NOTHING,
         "Make a release key.",
-        (_KEY, Arg("[--succeeds FILE]", "the key that hands over to the new one", values.path)),
+        (
+            _KEY_FILE,
+            Arg("[--passphrase-file FILE]", "encrypt it under this, which also opens the key before it; - is stdin"),
+            Arg("[--succeeds FILE]", "the key that hands over to the new one", values.path),
+        ),
+        '{"key", "file"}',
+    ),
+    Command(
+        "release encrypt",
+        "release.encrypt",
+        Need.NOTHING,
+        "Put a plain release key under a passphrase.",
+        (_KEY_FILE, Arg("--passphrase-file FILE", "at least 12 characters; - is stdin")),
         '{"key", "file"}',
     ),
     Command(
@@ -43,8 +60,8 @@ _RELEASES = (
         Need.NOTHING,
         "Build and sign a release, and put it where the provisioner serves it.",
         (
-            _KEY,
-            Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable"),
+            *_KEY,
+            _CHANNEL,
             Arg("[--source DIR]", "a checkout to build, in place of the running package", values.path),
             *_WHEELS,
             *_SIGNING,
@@ -56,8 +73,32 @@ _RELEASES = (
         "release.renew",
         Need.NOTHING,
         "Sign what is published again, with a new expiry.",
-        (_KEY, Arg("[--handover]", "take over releases that the key's predecessor signed"), *_SIGNING),
+        (*_KEY, Arg("[--handover]", "take over releases that the key's predecessor signed"), *_SIGNING),
         f'{{"releases": [{_RELEASE}]}}',
+    ),
+    Command(
+        "release promote",
+        "release.promote",
+        Need.NOTHING,
+        "Make the unstable build the stable one, byte for byte.",
+        (*_KEY, *_SIGNING),
+        _RELEASE,
+    ),
+    Command(
+        "release rollback",
+        "release.rollback",
+        Need.NOTHING,
+        "Serve a channel's previous build again. Repeating it changes nothing.",
+        (*_KEY, _CHANNEL, *_SIGNING),
+        _RELEASE,
+    ),
+    Command(
+        "release installer-line",
+        "release.installer_line",
+        Need.NOTHING,
+        "Print the line that fetches the installer, checks its hash and runs it.",
+        (Arg("[--gateway]", "for a tunnel machine"), _CHANNEL, *_SHELF),
+        '{"line", "installer_sha256"}',
     ),
 )
 
@@ -69,15 +110,16 @@ def _provisioner(name: str, handler: str, summary: str, args: tuple[Arg, ...], j
 _SERVICE = (
     _provisioner(
         "init",
-        "release.init",
+        "init.init",
         "Set the dashboard's password, make a release key and publish a first release.",
         (
             Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
             Arg("[--password-file FILE]", "- is stdin. Without it, a password is made and printed once"),
             Arg("[--key FILE]", "where the release key goes", values.path, "~/agentwatch-release.key"),
+            Arg("[--passphrase-file FILE]", "the key's; - is stdin. Without it, one is made and printed once"),
             *_WHEELS,
         ),
-        _RELEASE[:-1] + ', "url", "key_file", "password"}',
+        _RELEASE[:-1] + ', "url", "key_file", "password", "passphrase", "installer_line"}',
     ),
     _provisioner(
         "serve",
@@ -131,7 +173,7 @@ _SERVICE = (
         "upkeep.restore",
         "Put a backup in the place of what is here, which is kept in the data folder.",
         (Arg("FILE", "the backup", values.path),),
-        '{"file", "previous"}',
+        '{"file", "previous", "revocations_kept"}',
     ),
     _provisioner(
         "copy",
@@ -153,10 +195,11 @@ _MACHINES = (
     _provisioner(
         "approve",
         "provisioner.approve",
-        "Approve a machine's key. A key that it had before is replaced.",
+        "Approve a machine's key.",
         (
             Arg("CODE", "the code that `register` printed", typed_code),
             Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint),
+            Arg("[--replace]", "end the key that the machine has now, with its links and the mail that waits for it"),
         ),
         '{"machine", "fingerprint", "replaced"}',
     ),
@@ -167,7 +210,7 @@ _MACHINES = (
         (
             _NAME,
             _TUNNEL,
-            Arg("[--out FILE]", "write it to this new file, with mode 0600", values.path),
+            Arg("[--out FILE]", "write it to this new file, with mode 0600; - is stdout", values.path_or_stdout),
             Arg("[--expires-in DURATION]", "how long it works", values.duration, f"{limits.INVITE_LIFE // DAY}d"),
         ),
         '{"machine", "provisioner", "invite", "expires_at"}; with --out, {"machine", "file", "expires_at"}',

@@ -22,9 +22,11 @@ def reserve(call: Call) -> None:
 
 
 def approve(call: Call) -> None:
+    args = call.args
     with operating.writing(call) as db:
-        name, _, replaced = registrations.approve(db, call.args.code, call.args.fingerprint, operator(call))
-    warning = f" This replaces its key {replaced}; each of its links must be made again." if replaced else ""
+        approved = registrations.approve(db, args.code, args.fingerprint, operator(call), may_replace=args.replace)
+    name, replaced = approved.machine, approved.replaces
+    warning = f" Its key {replaced} has ended; each of its links must be made again." if replaced else ""
     record = {"machine": name, "fingerprint": call.args.fingerprint, "replaced": replaced}
     call.console.show(record, [f"Approved {name}.{warning}"])
 
@@ -85,7 +87,7 @@ def quotas(call: Call) -> None:
 def status(call: Call) -> None:
     with operating.reading(call) as db:
         operating.require_used(call, db)
-        found = attention.concerns(db, operating.shelf(call), call.clock())
+        found = attention.concerns(db, operating.where(call), call.clock())
     shown, more = found[: call.args.limit], len(found[call.args.limit :])
     lines = with_rest([concern.text for concern in shown], more) or ["Nothing needs attention."]
     call.console.show({"concerns": [concern.to_json() for concern in shown], "more": more}, lines)

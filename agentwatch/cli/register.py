@@ -61,6 +61,10 @@ def register(run: Run) -> None:
             application.record(standing)
     name_agents = f"Each agent runs this once, in its own shell: {_NAME_AN_AGENT}"
     next_steps = _start_gateway(run) if run.args.tunnel else [name_agents]
+    if peers := standing.former_peers:
+        record["former_peers"] = list(peers)
+        offer = f"agentwatch {'gateway ' * run.args.tunnel}link offer MACHINE"
+        next_steps.append(f"Its former key was linked with {', '.join(peers)}. To link again with each: {offer}")
     lines = [f"{name} is registered, with the fingerprint {fingerprint}.", *map(runnable, next_steps)]
     return run.console.show(record | {"state": standing.state}, lines)
 

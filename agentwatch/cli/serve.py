@@ -9,10 +9,11 @@ from agentwatch.cli import operating
 from agentwatch.cli.call import Call
 from agentwatch.provisioner import logins, settings
 from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.own_database import open_own
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service import server, workers
 from agentwatch.provisioner.service.tls import Certificate
-from agentwatch.provisioner.storage.opening import open_database, sqlite_path
+from agentwatch.provisioner.storage.opening import sqlite_path
 from agentwatch.wire.urls import is_loopback
 
 
@@ -24,7 +25,7 @@ def serve(call: Call) -> None:
             "Leave out --workers, or move there with agentwatch provisioner copy --to URL",
         )
     host, port = args.listen
-    with closing(open_database(where.database)) as database:
+    with closing(open_own(where)) as database:
         listener = sockets.listen(host, port)
         local = sockets.url_of("https" if certificate else "http", host, listener)
         with database.writing() as db:
@@ -38,6 +39,7 @@ def serve(call: Call) -> None:
             url, token = settings.url(db) or local, logins.setup_token(db, call.clock())
             has_url = settings.get(db, "url") is not None
             has_vault_key = operating.vault(call).fits(db)
+        operating.copy_withdrawals(call, database)
 
     if not has_url and not is_loopback(host):
         how = "Give" if certificate else "Put a TLS proxy in front or add --tls-cert, and give"

@@ -48,7 +48,7 @@ _MACHINE = (
             Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
             Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
         ),
-        '{"machine", "state": "waiting"|"registered", "code", "fingerprint", '
+        '{"machine", "state": "waiting"|"registered", "code", "fingerprint", "former_peers"?, '
         '"former": {"machine", "folder", "queued": [ID]}}',
     ),
     Command(

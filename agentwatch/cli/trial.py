@@ -1,28 +1,116 @@
-"""What a new build must get through before it is switched in."""
+"""What a new build must get through before it is switched in. Above all, it has to be able to fetch its own fix."""
 
+import ast
 import importlib
 import importlib.util
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
+from agentwatch import limits
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
+from agentwatch.machine.trust import Trust
+from agentwatch.program import SERVER_PACKAGES
+from agentwatch.release import publish, source
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import system_clock
+from agentwatch.update import updater
+from agentwatch.update.fetch import Fetcher
+from agentwatch.update.layout import Layout
+from agentwatch.update.records import Install
+from agentwatch.update.unpack import unpack
+from agentwatch.wire.keys import KEY_BYTES, SecretKeys
+from agentwatch.wire.manifests import ReleaseKey, verified
 
-# Besides the handlers of the machine's commands. Above all, a build has to be able to update itself.
-_MODULES = ("cli.main", "cli.help", "cli.update", "cli.self_update", "update.updater", "cli.listen", "cli.hooks")
+# Besides the handlers of the machine's commands.
+_ENTRIES = ("__main__", "cli.update", "cli.listen", "cli.hooks")
+_SERVERS_OWN = ("agentwatch.provisioner", "agentwatch.connector")
 
 
 def load_everything() -> None:
-    """Import all that a machine uses, and use each compiled package. This also leaves their bytecode on disk."""
-    needless = Need.NOTHING if importlib.util.find_spec("starlette") else Need.GATEWAY  # Only a gateway install has it.
-    commands = (command for command in COMMANDS.values() if Need.HOME in command.needs and not needless & command.needs)
-    handlers = {command.handler.partition(".")[0] for command in commands}
-    for module in (*_MODULES, *(f"cli.{handler}" for handler in handlers)):
-        importlib.import_module(f"agentwatch.{module}")
-
-    import httpx
-
-    from agentwatch.wire.keys import KEY_BYTES, SecretKeys
-    from agentwatch.wire.manifests import ReleaseKey
-
-    httpx.Client().close()
+    """This also leaves the bytecode on disk."""
+    _import_all(is_gateway=importlib.util.find_spec("starlette") is not None)  # Only a gateway install has it.
     SecretKeys(bytes(KEY_BYTES), bytes(KEY_BYTES)).sign("item", b"")
-    ReleaseKey(bytes(KEY_BYTES)).sign(b"")
+    Trust().context()
+    with tempfile.TemporaryDirectory(dir=Path(sys.argv[0]).parent) as folder:  # A sandbox may have no /tmp to write to.
+        _rehearse_an_update(Path(folder))
+
+
+def _import_all(*, is_gateway: bool) -> None:
+    """Follow every import statement, those in functions too: a module that is missing is on no list of files."""
+    needless = Need.NOTHING if is_gateway else Need.GATEWAY
+    commands = (command for command in COMMANDS.values() if Need.HOME in command.needs and not needless & command.needs)
+    handlers = (f"cli.{command.handler.partition('.')[0]}" for command in commands)
+    waiting, seen = [f"agentwatch.{name}" for name in (*_ENTRIES, *handlers)], set()
+    while waiting:
+        if (name := waiting.pop()) in seen or name.startswith(_SERVERS_OWN):
+            continue
+        seen.add(name)
+        try:
+            module = importlib.import_module(name)
+            if name.startswith("agentwatch."):
+                waiting += _imported_by(Path(module.__file__ or ""))
+        except ModuleNotFoundError as error:
+            if is_gateway or error.name not in SERVER_PACKAGES:
+                raise
+
+
+def _imported_by(file: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+            if node.module.startswith("agentwatch") and _is_package(node.module):
+                yield from (f"{node.module}.{each.name}" for each in node.names)
+
+
+def _is_package(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    return bool(spec and spec.submodule_search_locations)
+
+
+def _rehearse_an_update(folder: Path) -> None:
+    """Sign a release, then fetch, verify and unpack it as the updater would."""
+    key, shelf = ReleaseKey(bytes(KEY_BYTES)), Shelf(folder / "releases")
+    built, signer = (
+        source.Built("0", source.pack({"file": b""}), b"", b""),
+        publish.Signer(key, system_clock(), limits.HOLD),
+    )
+    manifest = publish.publish(shelf, built, "stable", signer, with_wheels=False)
+    verified(
+        shelf.manifest_path("stable").read_bytes(), shelf.signature_path("stable").read_bytes(), key.public, "stable"
+    )
+    if (url := _serve(folder)) is None:
+        return
+    layout = Layout(folder)
+    Install("mailbox", "stable", url, key.public, {}).write(layout.root)
+    fetcher = Fetcher(url, layout.downloads, limits.TRIAL_DEADLINE)
+    believed = updater.Check(layout, system_clock, is_asked=True).believed_manifest(Install.read(layout.root), fetcher)
+    assert believed == manifest
+    unpack(fetcher.file(believed.tarball), folder)
+
+
+class _Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def _serve(folder: Path) -> str | None:
+    """None in a sandbox that allows no connection to loopback, where every build would fail otherwise."""
+    try:
+        server = HTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=str(folder)), bind_and_activate=False)
+        server.socket.bind(server.server_address)  # Its own way looks up the host's name, which can take seconds.
+        server.server_activate()
+        host, port = server.socket.getsockname()
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://{host}:{port}"

@@ -12,6 +12,12 @@ from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.times import LAST_TIME
 from agentwatch.web import passwords
 
+_STILL_WITHDRAWN = "What was revoked stays revoked, and the password is the latest one."
+_NOT_KNOWN = (
+    "Nothing here knows what happened after the backup. So keys, tokens and links of the assistant that were revoked "
+    "since work again, and so does the password of that time. Revoke and change them again."
+)
+
 
 def password(call: Call) -> None:
     hashed = passwords.hashed(inputs.read_secret("-"))
@@ -44,13 +50,14 @@ def backup(call: Call) -> None:
 
 def restore(call: Call) -> None:
     file = call.args.file
-    kept = backups.restore(operating.where(call), file, operator(call))
+    kept, knows_withdrawals = backups.restore(operating.where(call), file, operator(call))
     lines = [f"Restored {file}. Machines post again what it lacks, at their next command."]
-    lines += ["Repeat each later approval, revocation, and change of a doorbell, the password or a connector's link."]
+    lines += ["Invites and codes are void. Repeat each later approval, and each later change of a doorbell."]
+    lines += [_STILL_WITHDRAWN if knows_withdrawals else _NOT_KNOWN]
     lines += [f"What was here before is in {kept}."] if kept else []
     if kept and kept.suffix != ".zip":
         lines.append("That database could not be opened. If the service is running, restart it.")
-    call.console.show({"file": str(file), "previous": kept and str(kept)}, lines)
+    call.console.show({"file": str(file), "previous": kept and str(kept), "revocations_kept": knows_withdrawals}, lines)
 
 
 def copy(call: Call) -> None:

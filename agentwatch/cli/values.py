@@ -1,7 +1,6 @@
 """Readers for the values of flags. Each raises `Usage` with the form that it expects."""
 
 import ipaddress
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -68,7 +67,15 @@ def _refuse_capital_m(typed: str) -> None:
 def path(typed: str) -> Path:
     if not typed.strip():
         raise Usage("A path is empty.", "Check for a shell variable that is not set.")
-    return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
+    if typed == "-":
+        raise Usage("This takes a path, and - does not stand for stdin or stdout here.", "Name a file or a folder.")
+    from agentwatch.files import typed_path  # Most commands take no path, and --help should not load SQLite.
+
+    return typed_path(typed)
+
+
+def path_or_stdout(typed: str) -> Path | None:
+    return None if typed == "-" else path(typed)
 
 
 def channel(typed: str) -> str:

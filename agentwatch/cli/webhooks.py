@@ -74,7 +74,7 @@ def set_alert(call: Call) -> None:
 def send_alert(call: Call) -> None:
     with operating.opened(call) as database:
         with database.reading() as db:
-            alert = alerts.trial(db, vault(call), operating.shelf(call), call.clock())
+            alert = alerts.trial(db, vault(call), operating.where(call), call.clock())
         outcome = _make(call, alert)
         with database.writing() as db:
             alerts.note(db, alert, outcome)

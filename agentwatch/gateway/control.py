@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from agentwatch import errors, limits
-from agentwatch.machine import keyfiles, lock, statefile
+from agentwatch import errors, limits, statefile
+from agentwatch.machine import keyfiles, lock
 from agentwatch.machine.home import Home
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.wire.fields import UNICODE, Fields

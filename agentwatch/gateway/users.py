@@ -4,8 +4,7 @@ import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from agentwatch import errors, limits
-from agentwatch.machine import statefile
+from agentwatch import errors, limits, statefile
 from agentwatch.web import passwords
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.names import AGENT

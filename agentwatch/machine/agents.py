@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import limits
+from agentwatch import limits, statefile
 from agentwatch.errors import TooLarge, UnknownAgent, Usage
-from agentwatch.machine import statefile
 from agentwatch.times import MINUTE
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields

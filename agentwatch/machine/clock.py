@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agentwatch.machine import statefile
+from agentwatch import statefile
 from agentwatch.times import LAST_TIME, SECOND, Clock
 
 _TOLERANCE = 2 * SECOND  # More than an answer takes to arrive, so a good clock is left alone.

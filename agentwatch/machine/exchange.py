@@ -8,6 +8,7 @@ from agentwatch.errors import Unreachable
 from agentwatch.machine import (
     asking,
     bells,
+    build_troubles,
     calls,
     entries,
     intake,
@@ -81,6 +82,7 @@ def sync(
         batch = {} if _is_rereading(machine) else outbox.batch(store, tried, stalled)
         names, forecasts = (agents.active, tuple(agents.retired)), bells.forecast_all(machine)
         ask = Ask(VERSION, machine.cursor, tuple(batch.values()), *names, keys_of, wakes_of, address, forecasts)
+        ask = ask._replace(troubles=build_troubles.present(machine.home, machine.clock.uncorrected()))
         reply = client.exchange(ask := ask._replace(wants_doorbells=findings.doorbells is not None))
         with machine.transaction():
             _commit(machine, list(batch), ask, reply, findings)

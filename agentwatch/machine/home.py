@@ -42,6 +42,9 @@ class Home:
 
         cache = root / ".cache/agentwatch"
         self.clock = cache / "clock.json"
+        self.update_trouble = cache / "update-trouble.json"
+        self.crash = cache / "crash.json"
+        self.traceback = cache / "traceback.txt"
         self.hook_check = cache / "hook-check.json"
 
     @property

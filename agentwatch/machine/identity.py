@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import errors, files, limits
-from agentwatch.machine import lock, statefile
+from agentwatch import errors, files, limits, statefile
+from agentwatch.machine import lock
 from agentwatch.machine.home import Home
 from agentwatch.machine.settings import Registration, Settings
 from agentwatch.times import system_clock

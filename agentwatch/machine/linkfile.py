@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from agentwatch.machine import statefile
+from agentwatch import statefile
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.links import Link, Links

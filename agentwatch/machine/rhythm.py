@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from agentwatch import statefile
 from agentwatch.errors import Damaged, LockBusy
-from agentwatch.machine import lock, statefile
+from agentwatch.machine import lock
 from agentwatch.times import Clock
 from agentwatch.wire.fields import Fields
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from agentwatch import statefile
 from agentwatch.errors import UnknownAgent, Usage
-from agentwatch.machine import statefile
 from agentwatch.machine.agents import Found, named_in
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import UNICODE, Fields

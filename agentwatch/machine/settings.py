@@ -3,9 +3,8 @@
 import os
 from typing import NamedTuple
 
-from agentwatch import limits
+from agentwatch import limits, statefile
 from agentwatch.errors import Malformed, NotRegistered, Usage
-from agentwatch.machine import statefile
 from agentwatch.machine.home import Home
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import FINGERPRINT, ID

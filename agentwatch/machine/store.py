@@ -100,7 +100,22 @@ class Store:
         except sqlite3.Error as error:
             if known := files.explain_sqlite(error, self._path, _WAY_OUT):
                 raise known from error
+            if isinstance(error, sqlite3.OperationalError) and (lacking := _lacking(self._path)):
+                raise Damaged(f"{self._path} is damaged: it has no {lacking}.", _WAY_OUT) from error
             raise
+
+
+def _lacking(path: Path) -> str | None:
+    """A column that a store of its version should have. If there is none, the fault is in the statement."""
+    with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path)) as db:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        model.executescript("".join(schema.STEPS[:version]))
+        return min(_columns(model) - _columns(db), default=None)
+
+
+def _columns(db: sqlite3.Connection) -> set[str]:
+    query = "SELECT t.name || '.' || c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
+    return {name for (name,) in db.execute(query)}
 
 
 def _create(path: Path) -> None:

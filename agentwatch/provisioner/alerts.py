@@ -9,13 +9,14 @@ from agentwatch.doorbell import kinds, webhook
 from agentwatch.provisioner import attention, audit, settings, targets
 from agentwatch.provisioner.attention import Concern
 from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import alert_hooks
 from agentwatch.provisioner.targets import Call
 from agentwatch.provisioner.vault import Vault
-from agentwatch.release.shelf import Shelf
 from agentwatch.wire.encoding import to_json
 
+_ALL_CLEAR_OWED = "all-clear"  # In place of the keys that were told.
 _MOST_LISTED = 20  # Keeps the body under the 20 kB of Standard Webhooks.
 
 
@@ -27,6 +28,8 @@ class Review(NamedTuple):
 def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
     """Return the secret, if it had to be made."""
     url = targets.admitted(db, kinds.WEBHOOK, typed_url)
+    if typed_secret is None and (before := find(db)) and targets.same_host(vault.unlock(before.url), url):
+        typed_secret = vault.unlock(before.secret)
     secret = kinds.given_or_new(kinds.WEBHOOK, typed_secret)
     db.execute(delete(alert_hooks))
     host, locked = targets.host_of(url), {"url": vault.lock(db, url), "secret": vault.lock(db, secret)}
@@ -55,13 +58,15 @@ def claim_check(db: Connection, vault: Vault, now: int) -> bool:
     return is_check_due(db, vault, now) and bool(db.execute(update(alert_hooks).values(checked_at=now)).rowcount)
 
 
-def review(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Review:
+def review(db: Connection, vault: Vault, where: Places, now: int) -> Review:
     """An alert goes when a concern is new, when the last one has ended, and daily in between."""
     hook = _require(db)
     told = set(hook.told.splitlines())
-    found = attention.concerns(db, shelf, now)
+    found = _concerns(db, where, now)
     serious = [concern for concern in found if not concern.may_pass or _key(concern) in told]
     keys = frozenset(map(_key, serious))
+    if told and found and not keys:  # The first page does not say that all is well, so nor may an alert.
+        return Review(frozenset({_ALL_CLEAR_OWED}), None)
     is_reminder = bool(keys) and not _is_within(limits.ALERT_REMINDER, hook.told_at, now)
     is_due = keys - told or (told and not keys) or is_reminder
     return Review(keys, _call(db, vault, hook, serious, is_test=False) if is_due else None)
@@ -73,13 +78,18 @@ def settle(db: Connection, done: Review, now: int) -> None:
     db.execute(told.values(told_at=now) if done.alert else told)
 
 
-def trial(db: Connection, vault: Vault, shelf: Shelf, now: int) -> Call:
-    return _call(db, vault, _require(db), attention.concerns(db, shelf, now), is_test=True)
+def trial(db: Connection, vault: Vault, where: Places, now: int) -> Call:
+    return _call(db, vault, _require(db), _concerns(db, where, now), is_test=True)
 
 
 def note(db: Connection, alert: Call, outcome: kinds.Outcome) -> None:
     same_hook = update(alert_hooks).filter_by(secret=alert.locked_secret)
     db.execute(same_hook.values(answer=outcome.answer, is_failing=not outcome.ok))
+
+
+def _concerns(db: Connection, where: Places, now: int) -> list[Concern]:
+    """An alert that arrives shows that its webhook works."""
+    return [concern for concern in attention.concerns(db, where, now) if concern.kind != "alert_webhook"]
 
 
 def _call(db: Connection, vault: Vault, hook: Record, concerns: list[Concern], is_test: bool) -> Call:

@@ -1,5 +1,6 @@
 """What needs the operator's attention. The dashboard, `provisioner status`, alerts and metrics all ask here."""
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,20 +9,51 @@ from sqlalchemy import Connection, case, func, select
 from agentwatch import limits
 from agentwatch.doorbell import policy
 from agentwatch.errors import Damaged
+from agentwatch.files import typed_path
 from agentwatch.provisioner import rings, settings
+from agentwatch.provisioner.places import Places
+from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.tables import doorbells, machines, unread
+from agentwatch.provisioner.vault import WAY_OUT, Vault
+from agentwatch.release import keyfile
 from agentwatch.release.shelf import Shelf
-from agentwatch.times import in_words
+from agentwatch.times import in_words, rfc3339
+from agentwatch.wire import troubles
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.fields import Fields
 from agentwatch.wire.names import ASSISTANT
 
-KINDS = ("doorbell", "expiring_mail", "unread_mail", "manifest", "old_address", "old_build")  # The worst first.
+KINDS = (  # The worst first.
+    "vault_key",
+    "release_key",
+    "bad_build",
+    "doorbell",
+    "alert_webhook",
+    "expiring_mail",
+    "unread_mail",
+    "manifest",
+    "old_address",
+    "old_build",
+)
 
 _DOORBELL_WORDS = {
     policy.FAILING: "is failing: {answer}. Check its address and its secret, then test it.",
     policy.PAUSED: "does not ring: {answer}. Switch the routine on again, or remove the doorbell.",
     policy.OFF: "is off: {answer}. Set it again, or remove it.",
+    policy.LIMITED: "is held up: {answer}. {next_try}",
+    policy.READY: "has not rung since it failed. Test it.",
 }
+_ROLL_BACK = "Where the release key is, run agentwatch release rollback --key FILE"
+_TROUBLE_WORDS = {
+    troubles.CRASH: f"crashed in {{command}}, on {{version}}. If that build is new: {_ROLL_BACK}",
+    troubles.TRIAL: f"could not update: {{version}} failed its trial. {_ROLL_BACK}",
+    troubles.FILES: "could not update: the files or packages of {version} did not install. Publish it again.",
+    troubles.SIGNATURE: "refuses the manifest, which its pinned release key did not sign. "
+    "If the key was replaced, run the installer there with --release-key KEY.",
+    troubles.OLDER: "refuses the manifest, which is older than one that it has seen. Publish the channel again.",
+    troubles.EXPIRED: "takes the manifest for expired. Renew it, or set that machine's clock right.",
+}
+_OTHER_TROUBLE = "reports trouble with its build. Run there: agentwatch doctor"
 
 
 class Concern(NamedTuple):
@@ -35,18 +67,53 @@ class Concern(NamedTuple):
         return {"kind": self.kind, "machine": self.machine, "text": self.text}
 
 
-def concerns(db: Connection, shelf: Shelf, now: int) -> list[Concern]:
-    found = [*_doorbells(db), *_mail(db, now), *_addresses(db), *_builds(db, shelf)]
+def concerns(db: Connection, where: Places, now: int) -> list[Concern]:
+    shelf = Shelf(where.releases)
+    found = [*_keys(db, where), *_doorbells(db, now), *_alert_webhook(db), *_mail(db, now), *_addresses(db)]
+    found += [*_troubles(db), *_builds(db, shelf)]
     found += [Concern("manifest", warning, warning) for warning in shelf.warnings(now)]
     return sorted(found, key=lambda concern: (KINDS.index(concern.kind), concern.subject))
 
 
-def _doorbells(db: Connection) -> Iterator[Concern]:
-    for doorbell in db.execute(select(doorbells).where(doorbells.c.state.in_(_DOORBELL_WORDS))):
-        agent, words = f"{doorbell.machine}/{doorbell.agent}", _DOORBELL_WORDS[doorbell.state]
-        may_pass = doorbell.state == policy.FAILING and doorbell.failures < limits.ALERT_FAILURES
-        text = f"The doorbell of {agent} {words.format(answer=doorbell.answer)}"
-        yield Concern("doorbell", agent, text, doorbell.machine, may_pass)
+def _keys(db: Connection, where: Places) -> Iterator[Concern]:
+    if not Vault(where.vault_key).fits(db):
+        fault = "does not open the stored secrets" if where.vault_key.exists() else "is missing"
+        text = f"{where.vault_key} {fault}, so no doorbell rings and no alert goes. {WAY_OUT}"
+        yield Concern("vault_key", "", text)
+    for path in {typed_path(keyfile.DEFAULT), typed_path(settings.get(db, "release_key_file") or keyfile.DEFAULT)}:
+        if keyfile.is_plain(path):
+            encrypt = shlex.join(["agentwatch", "release", "encrypt", "--key", str(path), "--passphrase-file", "FILE"])
+            text = f"The release key lies unprotected on this server, and can run code on every machine. Run: {encrypt}"
+            yield Concern("release_key", str(path), text)
+
+
+def _doorbells(db: Connection, now: int) -> Iterator[Concern]:
+    """One that failed stays a concern until a ring has gone through, whatever was saved meanwhile."""
+    its_rings = select(tables.rings.c.ok).filter_by(machine=doorbells.c.machine, agent=doorbells.c.agent)
+    last_rang = its_rings.order_by(tables.rings.c.seq.desc()).limit(1).scalar_subquery()
+    for doorbell in db.execute(select(doorbells).where((doorbells.c.state != policy.READY) | last_rang.is_(False))):
+        agent, wait = f"{doorbell.machine}/{doorbell.agent}", (doorbell.retry_at or now) - now
+        next_try = f"The next try is at {rfc3339(doorbell.retry_at)}." if wait > 0 else "Test it."
+        may_pass = {
+            policy.READY: True,
+            policy.FAILING: doorbell.failures < limits.ALERT_FAILURES and wait <= limits.LONG_RING_DELAY,
+            policy.LIMITED: wait <= limits.LONG_RING_DELAY,
+        }.get(doorbell.state, False)
+        words = _DOORBELL_WORDS[doorbell.state].format(answer=doorbell.answer, next_try=next_try)
+        yield Concern("doorbell", agent, f"The doorbell of {agent} {words}", doorbell.machine, may_pass)
+
+
+def _alert_webhook(db: Connection) -> Iterator[Concern]:
+    for hook in db.execute(select(tables.alert_hooks).filter_by(is_failing=True)):
+        yield Concern("alert_webhook", "", f"The alert webhook is failing: {hook.answer}. Check its URL, then test it.")
+
+
+def _troubles(db: Connection) -> Iterator[Concern]:
+    for machine in db.execute(select(machines).filter_by(state="registered").where(machines.c.troubles.is_not(None))):
+        for trouble in troubles.all_in(Fields.parse(machine.troubles)):
+            words = _TROUBLE_WORDS.get(trouble.code, _OTHER_TROUBLE).format(**trouble._asdict())
+            subject = f"{machine.name} {trouble.code} {trouble.version}"
+            yield Concern("bad_build", subject, f"{machine.name} {words}", machine.name)
 
 
 def _mail(db: Connection, now: int) -> Iterator[Concern]:
@@ -85,6 +152,7 @@ def _builds(db: Connection, shelf: Shelf) -> Iterator[Concern]:
     versions = sorted({manifest.version for manifest in manifests.values()})
     published_at = max(shelf.published_at(channel) for channel in manifests)
     behind = select(machines).filter_by(state="registered").where(machines.c.version.not_in(versions))
+    behind = behind.where(machines.c.troubles.is_(None))  # Then the cause is a concern already.
     for machine in db.execute(behind):
         is_stuck = machine.last_seen > published_at + limits.UPDATE_GRACE
         step = "To see why, run there: agentwatch update" if is_stuck else "Its next command should update it."

@@ -10,11 +10,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete
 
 from agentwatch import errors, files
-from agentwatch.provisioner import audit, passes, settings
+from agentwatch.provisioner import audit, passes, settings, withdrawals
 from agentwatch.provisioner.assistant import party, sign_ins
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.places import Places
@@ -28,34 +29,62 @@ from agentwatch.wire.releases import FILE_NAME
 
 _ROWS = "provisioner.sqlite3"
 _KEY = "vault.key"
-_MEMBER = re.compile(rf"{re.escape(_ROWS)}|{re.escape(_KEY)}|releases/(wheels/)?{FILE_NAME.pattern}")
+_DAMAGE = (zipfile.BadZipFile, KeyError, EOFError, RuntimeError, zlib.error, sqlite3.Error, errors.Damaged)
+_MEMBER = re.compile(rf"{re.escape(_ROWS)}|{re.escape(_KEY)}|releases/(wheels/|previous/)?{FILE_NAME.pattern}")
+
+
+class Restored(NamedTuple):
+    kept: Path | None  # What was there before, if anything was.
+    knows_withdrawals: bool  # Those made after the backup.
 
 
 def back_up(where: Places, database: Database, file: Path) -> None:
-    """The rows are of one moment, and no writer waits for them. Only an earlier backup is written over."""
-    if file.exists() and not (file.is_file() and (file.stat().st_size == 0 or _is_backup(file))):
-        raise errors.NotEmpty(f"{file} exists, and is not a backup.", "Choose another name for the file.")
+    """The rows are of one moment, and no writer waits for them. Only its own earlier backup is written over."""
+    _refuse_stream(file)
     with _workshop(where) as work:
+        if file.exists() and not (file.is_file() and file.stat().st_size == 0):
+            with database.reading() as db:
+                _require_own_backup(file, settings.get(db, "id"), work)
         _pack(where, database, file.resolve(), work)
 
 
-def restore(where: Places, file: Path, by: Actor) -> Path | None:
-    """Put the backup in the place of all that is there. Return where that was kept, if there was anything."""
+def restore(where: Places, file: Path, by: Actor) -> Restored:
+    """Put the backup in the place of all that is there, but for the access that was taken away since."""
+    _refuse_stream(file)
     with _workshop(where) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
         kept = _keep(where, work, by.now)
         with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
+            sources = filter(None, (withdrawals.of(db), withdrawals.read_copy(where.withdrawals)))
+            known = next((each for each in sources if each.provisioner == settings.get(old, "id")), None)
             with _sparing_the_present(db, by), _sparing_sign_ins(old, db):
                 # The assistant's mail is its store, and a machine's store does not go back with a restore either.
                 has_its_key = party.fingerprint(old) == party.fingerprint(db)
                 copying.replace_all(old, db, but=[tables.assistant_mail] if has_its_key else [])
+                _void_ways_in(db)
+                if known:
+                    withdrawals.repeat(db, known, by)
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
             if (unpacked / _KEY).exists():  # Before the commit, so that no process finds a secret without its key.
                 files.write_private(where.vault_key, (unpacked / _KEY).read_bytes())
+            withdrawals.write_copy(db, where.withdrawals)
         saved = Shelf(unpacked / "releases")
         if saved.folder.exists() and not _is_ahead(Shelf(where.releases), saved):
             shutil.copytree(saved.folder, where.releases, dirs_exist_ok=True)
-        return kept
+        return Restored(kept, known is not None)
+
+
+def _refuse_stream(file: Path) -> None:
+    if file.exists() and not (file.is_file() or file.is_dir()):
+        raise errors.Usage(
+            f"{file} is a pipe or a device, and a backup is a ZIP file, which cannot be streamed.", "Name a file."
+        )
+
+
+def _void_ways_in(db: Connection) -> None:
+    """Any of these may have been used or withdrawn since the backup."""
+    db.execute(delete(tables.passes).where(tables.passes.c.purpose.in_((passes.INVITE, passes.SETUP))))
+    db.execute(delete(tables.registrations))
 
 
 def _pack(where: Places, database: Database, file: Path, work: Path) -> None:
@@ -102,7 +131,7 @@ def _unpack(file: Path, work: Path) -> Database:
         return Sqlite(work / _ROWS, is_scratch=True)
     except errors.NewerFormat:
         raise errors.NewerFormat(f"{file} was made by a newer agentwatch.") from None
-    except (zipfile.BadZipFile, KeyError, EOFError, RuntimeError, zlib.error, sqlite3.Error, errors.Damaged) as error:
+    except _DAMAGE as error:
         raise errors.BadBackup(f"{file} is damaged, or is not a provisioner's backup.") from error
 
 
@@ -139,12 +168,29 @@ def _is_ahead(shelf: Shelf, saved: Shelf) -> bool:
     )
 
 
-def _is_backup(file: Path) -> bool:
+def _require_own_backup(file: Path, own_id: str | None, work: Path) -> None:
     try:
         with zipfile.ZipFile(file) as archive:
-            return _ROWS in archive.namelist()
-    except zipfile.BadZipFile:
-        return False
+            archive.getinfo(_ROWS)
+            made_by = _id_in(archive, work)
+    except (zipfile.BadZipFile, KeyError, IsADirectoryError):
+        raise errors.NotEmpty(f"{file} exists, and is not a backup.", "Choose another name for the file.") from None
+    if made_by not in (None, own_id):
+        raise errors.NotEmpty(
+            f"{file} is the backup of another provisioner, so it was left as it is.",
+            "If this one has lost its data, restore that file. Otherwise, choose another name.",
+        )
+
+
+def _id_in(archive: zipfile.ZipFile, work: Path) -> str | None:
+    """None if the backup is too damaged to tell, and so to restore."""
+    try:
+        with closing(sqlite3.connect(archive.extract(_ROWS, work))) as rows:
+            return next((id for (id,) in rows.execute("SELECT value FROM settings WHERE name = 'id'")), None)
+    except _DAMAGE:
+        return None
+    finally:
+        (work / _ROWS).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ class Typed(NamedTuple):
 
     url: str
     kind: str | None = None  # Guessed from the URL.
-    secret: str | None = None  # A webhook gets a new one.
+    secret: str | None = None  # On the same host, it keeps the one that it has. Otherwise a webhook gets a new one.
 
 
 class Saved(NamedTuple):
@@ -38,10 +38,13 @@ class Saved(NamedTuple):
 
 
 def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Saved:
-    """Set the doorbell with a clean record. Mail that is unread rings it at once."""
+    """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
+    before, given = bells.find(db, agent), typed.secret
     kind = typed.kind or kinds.guess(targets.url_of(typed.url))
+    if before and given is None and typed.kind in (None, "", before.kind) and targets.same_host(before.url, typed.url):
+        kind, given = before.kind, vault.unlock(before.secret)
     url = targets.admitted(db, kind, typed.url)
-    secret = kinds.given_or_new(kind, typed.secret)
+    secret = kinds.given_or_new(kind, given)
     machines.require(db, agent.machine)
 
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
@@ -51,7 +54,7 @@ def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -
     bells.plan(db, agent, by.now)
     detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
     audit.record(db, by, "doorbell.set", agent.machine, detail)
-    return Saved(kind, secret if typed.secret is None else None)
+    return Saved(kind, secret if given is None else None)
 
 
 def remove(db: Connection, agent: Address, by: Actor) -> None:

@@ -40,13 +40,16 @@ def refuse_if_waiting(db: Connection, client: str, now: int) -> int:
     return int(last.failures)
 
 
-def begin_guess(db: Connection, client: str, now: int) -> None:
-    """A guess counts as wrong before it is checked, so that many at once gain nothing."""
+def begin_guess(db: Connection, client: str, now: int) -> int:
+    """A guess counts as wrong before it is checked, so that many at once gain nothing. Return that count."""
     failures = refuse_if_waiting(db, client, now) + 1
     forget_guesses(db, client)
     db.execute(insert(guesses).values(client=client, failures=failures, at=now))
-    if failures == limits.FREE_GUESSES + 1:
-        audit.record(db, audit.anonymous(now, client), "login.throttled", None, "gave too many wrong passwords")
+    return failures
+
+
+def note_lockout(db: Connection, client: str, now: int) -> None:
+    audit.record(db, audit.anonymous(now, client), "login.throttled", None, "gave too many wrong passwords")
 
 
 def forget_guesses(db: Connection, client: str) -> None:

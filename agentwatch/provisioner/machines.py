@@ -1,13 +1,13 @@
 """Machines: reserving a name, giving it a key, and ending that key."""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, and_, delete, insert, select, update
 
 from agentwatch import errors
 from agentwatch.provisioner import audit, bounces, boxes, follow_ups, passes, rings
 from agentwatch.provisioner.audit import Actor
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.database import Record
-from agentwatch.provisioner.storage.tables import agents, machines, registrations, unread
+from agentwatch.provisioner.storage.tables import agents, machines, registrations, sides, unread
 from agentwatch.wire import names
 from agentwatch.wire.keys import PublicKeys
 
@@ -22,15 +22,34 @@ def reserve(db: Connection, name: str, role: str, by: Actor) -> None:
             "A machine that lost its key needs no new reservation. To free the name, revoke it first.",
         )
     if machine is None or (machine.state, machine.role) != ("reserved", role):
+        _void_claims(db, name)  # They were for the other role.
         db.execute(delete(machines).where(machines.c.name == name))
         db.execute(insert(machines).values(name=name, role=role, state="reserved"))
         audit.record(db, by, "machine.reserved", name, f"reserved the name {name} for a {role} machine")
 
 
 def give_key(db: Connection, name: str, keys: PublicKeys, now: int) -> None:
-    _end_key(db, require(db, name), "key_changed", now)
+    take_key_away(db, name, now)
     boxes.create(db, name, keys)
     db.execute(update(machines).where(machines.c.name == name).values(state="registered", box=keys.fingerprint))
+
+
+def take_key_away(db: Connection, name: str, now: int) -> None:
+    """For one that is replaced. Whom it was linked with is kept, since the new key has to link with them again."""
+    machine = require(db, name)
+    former = {"former_peers": " ".join(peers_of(db, machine.box))} if machine.box else {}
+    _end_key(db, machine, "key_changed", now)
+    db.execute(update(machines).where(machines.c.name == name).values(state="reserved", box=None, **former))
+
+
+def peers_of(db: Connection, box: str | None) -> dict[str, str]:
+    """The machines and keys at the far ends of the links that both sides have signed and neither has removed."""
+    other = sides.alias()
+    is_other_side = and_(other.c.link == sides.c.link, other.c.signer == sides.c.peer, other.c.peer == sides.c.signer)
+    peers = select(sides.c.peer).join(other, is_other_side)
+    peers = peers.where(sides.c.signer == box, ~sides.c.removed, ~other.c.removed)
+    query = select(tables.boxes).where(tables.boxes.c.fingerprint.in_(peers), tables.boxes.c.ended.is_(None))
+    return {peer.machine: peer.fingerprint for peer in db.execute(query.order_by(tables.boxes.c.machine))}
 
 
 def revoke(db: Connection, name: str, by: Actor) -> int:
@@ -90,6 +109,10 @@ def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
 
 def _end_key(db: Connection, machine: Record, why: str, now: int) -> int:
     """Void all that could still give the machine a key, and end the one that it has."""
-    db.execute(delete(registrations).where(registrations.c.machine == machine.name))
-    passes.void_all(db, passes.INVITE, machine.name)
+    _void_claims(db, machine.name)
     return end_box(db, machine.name, machine.box, why, now) if machine.box else 0
+
+
+def _void_claims(db: Connection, name: str) -> None:
+    db.execute(delete(registrations).where(registrations.c.machine == name))
+    passes.void_all(db, passes.INVITE, name)

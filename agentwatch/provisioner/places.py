@@ -7,6 +7,7 @@ from typing import NamedTuple
 import platformdirs
 
 from agentwatch.errors import FileFailed
+from agentwatch.files import typed_path
 
 
 class Places(NamedTuple):
@@ -16,13 +17,15 @@ class Places(NamedTuple):
     vault_key: Path
     is_database_named: bool  # By the operator. Otherwise it is the default one.
 
+    @property
+    def withdrawals(self) -> Path:
+        return self.folder / "withdrawals.json"
+
 
 def places(data: Path | None, database_url: str | None) -> Places:
     # The default is not "agentwatch": on Linux that is where the CLI is installed, and updates replace it.
-    chosen = (
-        data or os.environ.get("AGENTWATCH_PROVISIONER_DATA") or platformdirs.user_data_dir("agentwatch-provisioner")
-    )
-    folder = Path(chosen).absolute()
+    named = data or os.environ.get("AGENTWATCH_PROVISIONER_DATA", "").strip()
+    folder = typed_path(str(named or platformdirs.user_data_dir("agentwatch-provisioner")))
     url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
     default, vault_key = folder / "provisioner.sqlite3", folder / "vault.key"
     _refuse_root_for(default, vault_key)

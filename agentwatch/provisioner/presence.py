@@ -9,6 +9,7 @@ from agentwatch.provisioner import audit
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import agents, listeners, machines
 from agentwatch.times import MINUTE
+from agentwatch.wire import troubles
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.exchange import Ask, Forecast
 from agentwatch.wire.fields import Fields
@@ -23,7 +24,9 @@ _MOST_LISTED = 10  # Names in one entry of the audit log.
 _AGENTS = Prepared(select(agents.c.name, agents.c.forecast).where(matching(agents, "machine")))
 _AGENT = Prepared(select(agents.c.forecast).where(matching(agents, "machine", "name")))
 _MACHINE = Prepared(select(machines).where(matching(machines, "name")))
-_SEEN = Prepared(update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address")))
+_SEEN = Prepared(
+    update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address", "troubles"))
+)
 
 _OPEN_POLLS = Prepared(
     select(*(listeners.c[name] for name in Listener._fields))
@@ -51,7 +54,7 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     room = limits.AGENTS - len(known - retired)
     added = sorted(set(ask.agents) - known - set(ask.retired))[:room]
     (seen,) = _MACHINE.rows(db, name=machine)
-    is_the_same = (seen.version, seen.address) == (ask.version, ask.address)
+    is_the_same = (seen.version, seen.address, seen.troubles) == (ask.version, ask.address, _troubles(ask))
     is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
     forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in ask.forecasts.items()}
     changed = {
@@ -61,7 +64,7 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
 
 
 def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
-    _SEEN.change(db, name=machine, last_seen=now, version=ask.version, address=ask.address)
+    _SEEN.change(db, name=machine, last_seen=now, version=ask.version, address=ask.address, troubles=_troubles(ask))
     if news.retired:
         db.execute(delete(agents).where(agents.c.machine == machine, agents.c.name.in_(news.retired)))
     for name in news.added:
@@ -125,3 +128,7 @@ def _listed(names: list[str]) -> str:
     if len(names) > _MOST_LISTED:
         return f"{len(names)} agents"
     return f"the agent{'s' if len(names) > 1 else ''} {', '.join(names)}"
+
+
+def _troubles(ask: Ask) -> str | None:
+    return to_json(troubles.to_json(ask.troubles)).decode() if ask.troubles else None

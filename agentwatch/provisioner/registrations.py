@@ -6,9 +6,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, func, insert, select
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import audit, boxes, machines, passes, settings
+from agentwatch.provisioner import audit, boxes, machines, passes, rings, settings
 from agentwatch.provisioner.audit import Actor
-from agentwatch.provisioner.storage.tables import registrations
+from agentwatch.provisioner.storage.tables import registrations, unread
 from agentwatch.wire.ids import code_of
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.registration import Invite, Standing
@@ -26,7 +26,9 @@ class Claim(NamedTuple):
 class Waiting(NamedTuple):
     machine: str
     keys: PublicKeys
-    replaces: str | None  # The fingerprint that the machine has now.
+    replaces: str | None  # The fingerprint that the machine has now,
+    peers: list[str]  # whom that key is linked with,
+    unread: int  # and how much mail waits for it.
 
 
 def standing(db: Connection, claim: Claim, now: int) -> Standing | None:
@@ -36,7 +38,8 @@ def standing(db: Connection, claim: Claim, now: int) -> Standing | None:
         owner = machines.box_of(db, keys).machine
         if owner != name:
             raise errors.AlreadyRegistered(f"This key belongs to the machine {owner}.")
-        return Standing()
+        former, linked = machines.require(db, name).former_peers or "", machines.peers_of(db, keys.fingerprint)
+        return Standing(former_peers=tuple(peer for peer in former.split() if peer not in linked)[: limits.LISTED])
     if claim.invite is not None and not passes.holds(db, passes.INVITE, claim.invite, now, name):
         raise errors.BadInvite(f"The invite for {name} was used, replaced or withdrawn, or has expired.")
     machine = machines.find(db, name)
@@ -73,18 +76,33 @@ def waiting_under(db: Connection, code: str, now: int) -> Waiting:
     found = db.execute(query).first()
     if found is None:
         raise errors.UnknownCode(f"No registration waits under the code {code}.")
-    return Waiting(found.machine, PublicKeys.parse(found.public_keys), machines.require(db, found.machine).box)
+    box = machines.require(db, found.machine).box
+    waits = select(func.count()).where(unread.c.machine == found.machine, rings.IS_MAIL, unread.c.expires_at > now)
+    keys = PublicKeys.parse(found.public_keys)
+    return Waiting(found.machine, keys, box, [*machines.peers_of(db, box)], db.execute(waits).scalar_one())
 
 
-def approve(db: Connection, code: str, fingerprint: str, by: Actor) -> Waiting:
+def approve(db: Connection, code: str, fingerprint: str, by: Actor, *, may_replace: bool) -> Waiting:
     waiting = waiting_under(db, code, by.now)
     if waiting.keys.fingerprint != fingerprint:
         raise errors.WrongFingerprint(f"The key that waits under {code} has another fingerprint.")
+    if waiting.replaces and not may_replace:
+        raise errors.AlreadyRegistered(
+            f"Nothing was approved: {waiting.machine} has a key already, {waiting.replaces}. {loss(waiting)}",
+            "If that machine lost its key, add --replace. If this is another computer, give it a name of its own.",
+        )
     _admit(db, waiting.machine, waiting.keys, by.now)
     replaced = f", in place of {waiting.replaces}" if waiting.replaces else ""
     detail = f"approved the key {fingerprint} for {waiting.machine}{replaced}"
     audit.record(db, by, "machine.approved", waiting.machine, detail)
     return waiting
+
+
+def loss(waiting: Waiting) -> str:
+    """What replacing the machine's key costs."""
+    links = f"its links with {', '.join(waiting.peers[: limits.ROWS])}" if waiting.peers else "no link"
+    mail = f"{waiting.unread:,} unread mail{'s' * (waiting.unread != 1)}"
+    return f"Replacing that key locks out the computer that has it, ends {links}, and refuses {mail}."
 
 
 def invite(db: Connection, name: str, role: str, life: int, by: Actor) -> Invite:

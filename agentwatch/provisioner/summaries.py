@@ -3,12 +3,12 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import Connection, func, select
 
 from agentwatch.provisioner import doorbells
 from agentwatch.provisioner.rings import IS_MAIL
 from agentwatch.provisioner.storage.database import Record
-from agentwatch.provisioner.storage.tables import agents, boxes, machines, rings, sides, unread
+from agentwatch.provisioner.storage.tables import agents, machines, rings, unread
 
 _LAST_RINGS = 5
 
@@ -56,13 +56,3 @@ def of_agents(db: Connection, machine: str, now: int) -> list[Agent]:
 def last_rings(db: Connection, machine: str, agent: str) -> list[Record]:
     query = select(rings).filter_by(machine=machine, agent=agent).order_by(rings.c.seq.desc())
     return list(db.execute(query.limit(_LAST_RINGS)))
-
-
-def links(db: Connection, box: str | None) -> list[Record]:
-    """The boxes at the other ends of the links that both sides have signed, and neither has removed."""
-    other = sides.alias()
-    is_other_side = and_(other.c.link == sides.c.link, other.c.signer == sides.c.peer, other.c.peer == sides.c.signer)
-    peers = select(sides.c.peer).join(other, is_other_side)
-    peers = peers.where(sides.c.signer == box, ~sides.c.removed, ~other.c.removed)
-    query = select(boxes).where(boxes.c.fingerprint.in_(peers), boxes.c.ended.is_(None))
-    return list(db.execute(query.order_by(boxes.c.machine)))

@@ -49,3 +49,8 @@ def admitted(db: Connection, kind: str, typed: str) -> str:
 def host_of(url: str) -> str:
     """All of a URL that is ever shown. Its path is often a secret."""
     return urlsplit(url).netloc
+
+
+def same_host(url: str, typed: str) -> bool:
+    """Whether a secret that went to the one may go to the other."""
+    return urlsplit(url)[:2] == urlsplit(url_of(typed))[:2]

@@ -9,7 +9,7 @@ from agentwatch import files
 from agentwatch.errors import Damaged
 from agentwatch.provisioner.storage.tables import alert_hooks, assistant_keys, doorbells
 
-_WAY_OUT = (
+WAY_OUT = (
     "Copy the file from another host or a backup. "
     "If it is lost, move it away, remove every doorbell and the alert webhook, reset the assistant connector, "
     "and set them up again."
@@ -32,7 +32,7 @@ class Vault:
         try:
             return self._fernet().decrypt(locked).decode()
         except InvalidToken as error:
-            raise Damaged(f"{self._path} is not the key of the stored secrets.", _WAY_OUT) from error
+            raise Damaged(f"{self._path} is not the key of the stored secrets.", WAY_OUT) from error
 
     def opens(self, locked: str) -> bool:
         try:
@@ -51,7 +51,7 @@ class Vault:
         except PermissionError as error:
             raise Damaged(f"This user may not read {self._path}.", "Give the file to the service's user.") from error
         except (OSError, ValueError) as error:
-            raise Damaged(f"{self._path} is missing or is not a key.", _WAY_OUT) from error
+            raise Damaged(f"{self._path} is missing or is not a key.", WAY_OUT) from error
 
 
 def _any_secret(db: Connection) -> str | None:

@@ -1,30 +1,53 @@
-"""The file that holds a private release key."""
+"""The file that holds a private release key, plain or under a passphrase."""
 
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
-from agentwatch.errors import BadReleaseKey, Damaged
-from agentwatch.machine import statefile
-from agentwatch.wire.encoding import to_base64
+from nacl.exceptions import CryptoError
+from nacl.pwhash import argon2id
+from nacl.secret import SecretBox
+
+from agentwatch import statefile
+from agentwatch.errors import AgentwatchError, BadReleaseKey, Damaged
+from agentwatch.passphrases import as_meant
+from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.manifests import Handover, ReleaseKey
 
+DEFAULT = "~/agentwatch-release.key"
+
 _SEED_BYTES = 32
+_PASSES, _MEMORY = 3, 64 << 20  # Of Argon2id. They are part of the format.
 
 
-def create(path: Path, predecessor: ReleaseKey | None = None) -> ReleaseKey:
+def create(path: Path, passphrase: str | None, predecessor: ReleaseKey | None = None) -> ReleaseKey:
     if path.exists() or path.is_symlink():
         raise BadReleaseKey(f"{path} exists, and a key is never overwritten.", "Name a new file.")
     seed = secrets.token_bytes(_SEED_BYTES)
     key = predecessor.successor(seed) if predecessor else ReleaseKey(seed)
-    handovers = [step._asdict() for step in key.handovers]
-    statefile.write(path, {"secret": to_base64(seed), "public": key.public, "handovers": handovers})
+    _write(path, key, passphrase)
     return key
 
 
-def read(path: Path) -> ReleaseKey:
+def encrypt(path: Path, passphrase: str) -> ReleaseKey:
+    """Repeating it with the same passphrase does no harm."""
+    key = read(path, passphrase)
+    _write(path.resolve(), key, passphrase)  # Or the plain key would stay behind a link.
+    return key
+
+
+def read(path: Path, passphrase: str | None) -> ReleaseKey:
     def parse(fields: Fields) -> ReleaseKey:
-        return ReleaseKey(fields.blob("secret", _SEED_BYTES), Handover.all_in(fields))
+        if "encrypted" not in fields:
+            return ReleaseKey(fields.blob("secret", _SEED_BYTES), Handover.all_in(fields))
+        if passphrase is None:
+            raise BadReleaseKey(f"{path} is encrypted.", "Add --passphrase-file FILE, or - for stdin.")
+        try:
+            seed = _box(passphrase, fields.blob("salt", argon2id.SALTBYTES)).decrypt(fields.blob("encrypted"))
+        except CryptoError:
+            raise BadReleaseKey(f"That passphrase does not open {path}.", "Check the passphrase's file.") from None
+        return ReleaseKey(seed, Handover.all_in(fields))
 
     try:
         key = statefile.read(path, parse, "")
@@ -35,9 +58,27 @@ def read(path: Path) -> ReleaseKey:
     return key
 
 
+def is_plain(path: Path) -> bool:
+    with suppress(AgentwatchError, OSError):
+        return bool(read(path, None))
+    return False
+
+
 def keep_apart(path: Path, folder: Path) -> None:
     if path.resolve().is_relative_to(folder.resolve()):
         raise BadReleaseKey(
             f"{path} is inside {folder}, which is served, backed up and copied.",
             "Keep the release key outside it, and best on another computer.",
         )
+
+
+def _write(path: Path, key: ReleaseKey, passphrase: str | None) -> None:
+    secret: Json = {"secret": to_base64(key.seed)}
+    if passphrase is not None:
+        salt = secrets.token_bytes(argon2id.SALTBYTES)
+        secret = {"salt": to_base64(salt), "encrypted": to_base64(_box(passphrase, salt).encrypt(key.seed))}
+    statefile.write(path, secret | {"public": key.public, "handovers": [step._asdict() for step in key.handovers]})
+
+
+def _box(passphrase: str, salt: bytes) -> SecretBox:
+    return SecretBox(argon2id.kdf(SecretBox.KEY_SIZE, as_meant(passphrase).encode(), salt, _PASSES, _MEMORY))

@@ -32,13 +32,26 @@ def publish(
     tarball = Download.of(f"agentwatch-{built.version}-{sha256_of(built.tarball)[:8]}.tar.gz", built.tarball)
     files.write_private(shelf.folder / tarball.name, built.tarball)
     files.write_private(shelf.folder / f"requirements-{sha256_of(built.requirements)}.txt", built.requirements)
-    files.write_private(shelf.installer_path(channel), built.installer)
+    release = Manifest(channel, built.version, 0, 0, tarball, with_wheels, sha256_of(built.installer), "")
+    return _succeed(shelf, release, built.installer, signer)
 
-    sequence = signer.now  # From the clock, so that it rises even when the folder is new or was restored.
-    with suppress(FileNotFoundError, Malformed):
-        sequence = max(sequence, _signed_by(signer.key.public, shelf, channel).sequence + 1)
-    release = Manifest(channel, built.version, sequence, 0, tarball, with_wheels, sha256_of(built.installer), "")
-    return _sign(shelf, release, signer)
+
+def promote(shelf: Shelf, signer: Signer) -> Manifest:
+    """Make the unstable build the stable one."""
+    _check_lineage(shelf, signer.key)
+    if shelf.manifest("unstable") is None:
+        raise PublishFailed(f"{shelf.folder} has no unstable release.", "Publish one with --channel unstable.")
+    release, installer = _believed(shelf, "unstable", signer.key.public)
+    return _serve_again(shelf, release._replace(channel="stable"), installer, signer, keeps_previous=False)
+
+
+def roll_back(shelf: Shelf, channel: str, signer: Signer) -> Manifest:
+    """Serve the channel's previous build again. That stays the previous one, so a repeat changes nothing."""
+    _check_lineage(shelf, signer.key)
+    if shelf.previous.manifest(channel) is None:
+        hint = "To go back, publish an earlier checkout with --source."
+        raise PublishFailed(f"{shelf.folder} has no previous release of the {channel} channel.", hint)
+    return _serve_again(shelf, *_believed(shelf.previous, channel, signer.key.public), signer, keeps_previous=True)
 
 
 def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Manifest]:
@@ -57,13 +70,51 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
                 "If you are changing the key now, add --handover. If you changed it before, the folder is stale or "
                 "someone else has the earlier key: publish the channel again.",
             )
-        try:
-            release = _signed_by(claimed.key, shelf, channel)
-            if sha256_of(shelf.installer_path(channel).read_bytes()) != release.installer:
-                raise Malformed("its installer is not the one that was published")
-        except Malformed as error:
-            raise PublishFailed(f"The {channel} release is refused: {error.message}.", "Publish it again.") from error
+        _believed(shelf, channel, claimed.key)
+    for channel, claimed in manifests.items():
+        with suppress(PublishFailed):  # So that a rollback still finds it signed with the key in use.
+            _sign(shelf.previous, _believed(shelf.previous, channel, claimed.key)[0], signer)
     return [_sign(shelf, manifest, signer) for manifest in manifests.values()]
+
+
+def _serve_again(
+    shelf: Shelf, release: Manifest, installer: bytes, signer: Signer, *, keeps_previous: bool
+) -> Manifest:
+    tarball = shelf.folder / release.tarball.name
+    if not (tarball.is_file() and release.tarball.matches(tarball.read_bytes())):
+        raise PublishFailed(f"{tarball} is missing, or is not what was signed.", "Publish its checkout again.")
+    with suppress(PublishFailed):
+        if (present := _believed(shelf, release.channel, signer.key.public)[0]).tarball == release.tarball:
+            return present
+    return _succeed(shelf, release, installer, signer, keeps_previous=keeps_previous)
+
+
+def _succeed(
+    shelf: Shelf, release: Manifest, installer: bytes, signer: Signer, *, keeps_previous: bool = False
+) -> Manifest:
+    """Put the release in the place of its channel's, which becomes the previous one."""
+    channel, sequence = release.channel, signer.now  # From the clock, so that it rises even when the folder is new.
+    with suppress(FileNotFoundError, Malformed):
+        sequence = max(sequence, _signed_by(signer.key.public, shelf, channel).sequence + 1)
+    with suppress(PublishFailed):
+        leaving, its_installer = _believed(shelf, channel, signer.key.public)
+        if not keeps_previous and leaving.tarball != release.tarball:
+            files.write_private(shelf.previous.installer_path(channel), its_installer)
+            _sign(shelf.previous, leaving, signer)
+    files.write_private(shelf.installer_path(channel), installer)
+    return _sign(shelf, release._replace(sequence=sequence), signer)
+
+
+def _believed(shelf: Shelf, channel: str, key: str) -> tuple[Manifest, bytes]:
+    """The channel's release and its installer, if that key has signed them."""
+    try:
+        release, installer = _signed_by(key, shelf, channel), shelf.installer_path(channel).read_bytes()
+        if sha256_of(installer) != release.installer:
+            raise Malformed("its installer is not the one that was published")
+    except (Malformed, FileNotFoundError) as error:
+        cause = error.message if isinstance(error, Malformed) else f"{error.filename} is missing"
+        raise PublishFailed(f"The {channel} release is refused: {cause}.", "Publish it again.") from error
+    return release, installer
 
 
 def _signed_by(key: str, shelf: Shelf, channel: str) -> Manifest:

@@ -3,11 +3,11 @@
 import shlex
 from pathlib import Path
 
-from agentwatch import limits
+from agentwatch import files, limits
 from agentwatch.errors import Damaged, Malformed
 from agentwatch.times import rfc3339
 from agentwatch.wire.manifests import Manifest
-from agentwatch.wire.releases import CHANNELS
+from agentwatch.wire.releases import CHANNELS, pinned_installer, sha256_of
 
 
 class Shelf:
@@ -23,6 +23,11 @@ class Shelf:
 
     def installer_path(self, channel: str) -> Path:
         return self.folder / f"install-{channel}.sh"
+
+    @property
+    def previous(self) -> "Shelf":
+        """Has each channel's release before the present one: its manifest, its signature and its installer."""
+        return Shelf(self.folder / "previous")
 
     def manifest(self, channel: str) -> Manifest | None:
         """What the channel's manifest claims."""
@@ -50,6 +55,13 @@ class Shelf:
         if channel == "unstable":
             blanks["UNSTABLE=${UNSTABLE:-0}"] = "UNSTABLE=1"
         return "\n".join(blanks.get(line, line) for line in path.read_text(encoding="utf-8").split("\n")).encode()
+
+    def pin_installer(self, channel: str, url: str) -> str | None:
+        """Keep the installer as it is served now, for good, under its hash. Return that."""
+        installer = self.installer(channel, url)
+        if installer:
+            files.write_private(self.folder / pinned_installer(sha256_of(installer)), installer)
+        return sha256_of(installer) if installer else None
 
     def warnings(self, now: int) -> list[str]:
         try:

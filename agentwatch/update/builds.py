@@ -23,6 +23,8 @@ from agentwatch.update.layout import (
 from agentwatch.update.unpack import unpack
 from agentwatch.wire.manifests import Manifest
 
+FAILS_ITS_TRIAL = "The build does not start"
+
 _LAUNCHER = """#!/bin/sh
 # The launcher of agentwatch, written by its installer or updater.
 python={python}
@@ -101,7 +103,7 @@ def _packages(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
 
 def _try(command: list[str | Path], version: str) -> None:
     """In a trial, the bootstrap loads all that a machine uses before it answers."""
-    failure = "The build does not start"
+    failure = FAILS_ITS_TRIAL
     said = programs.output_of([*command, "--version"], {"AGENTWATCH_TRIAL": "1"}, limits.TRIAL_DEADLINE, failure)
     if said.split() != ["agentwatch", version]:
         raise UpdateFailed(f"{failure}: it does not give its version.")

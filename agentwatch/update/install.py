@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import files, limits
-from agentwatch.errors import AgentwatchError
+from agentwatch.errors import AgentwatchError, UpdateFailed
 from agentwatch.machine import keyfiles, lock
 from agentwatch.machine.home import Home
 from agentwatch.times import system_clock
@@ -29,6 +29,13 @@ def main(work: Path, url: str, role: str) -> int:
             before = _earlier_install(layout, manifest)
             sequences = (before.sequences if before else {}) | {manifest.channel: manifest.sequence}
             install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
+            if before and (kept := _rolled_back_to(layout, before, manifest, role)):
+                install._replace(rolled_back=before.rolled_back).write(layout.root)
+                layout.point(layout.program, layout.current / LAUNCHER)
+                sys.stdout.write(
+                    f"Staying on {kept}: {manifest.version} was rolled back, and there is no newer build.\n"
+                )
+                return _set_up_gateway(layout.root) if role == GATEWAY_ROLE else 0
             _install(layout, manifest, install, work)
     except (AgentwatchError, OSError) as cause:
         error = files.explain(cause) if isinstance(cause, OSError) else cause
@@ -81,6 +88,20 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
         layout.switch(build)
     layout.point(layout.program, layout.current / LAUNCHER)
     records.checks(layout).note_try(system_clock())
+
+
+def _rolled_back_to(layout: Layout, before: Install, offered: Manifest, role: str) -> str | None:
+    """The version that stays, if the build on offer was rolled back. One that no longer starts cannot stay."""
+    build = layout.build_at(layout.current)
+    if (
+        build
+        and (current := builds.manifest_of(build))
+        and (before.rolled_back, before.role) == (offered.tarball.sha256, role)
+    ):
+        with suppress(UpdateFailed):
+            builds.check(build, current.version)
+            return current.version
+    return None
 
 
 def _earlier_install(layout: Layout, manifest: Manifest) -> Install | None:

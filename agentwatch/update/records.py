@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import files, limits
+from agentwatch import files, limits, statefile
 from agentwatch.errors import UpdateFailed
-from agentwatch.machine import statefile
 from agentwatch.machine.home import Home
 from agentwatch.machine.rhythm import Rhythm, is_recent
 from agentwatch.update.layout import Layout

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError, Malformed, Unreachable, UpdateFailed
+from agentwatch.machine import build_troubles
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
 from agentwatch.times import Clock, rfc3339
@@ -13,6 +14,7 @@ from agentwatch.update import builds, packages, records
 from agentwatch.update.fetch import PUBLISH_AGAIN, Fetcher
 from agentwatch.update.layout import PACKAGES, Layout
 from agentwatch.update.records import Install
+from agentwatch.wire import troubles
 from agentwatch.wire.manifests import Manifest, verified
 from agentwatch.wire.releases import CHANNELS
 
@@ -28,25 +30,49 @@ class Check:
         """An update that `is_asked` for takes its time, and tries even a build that failed a moment ago."""
         self._layout, self._clock, self._is_asked = layout, clock, is_asked
         self._target = "latest"
+        self._at_stake: str | None = None  # The code under which a failure of the step in hand is reported.
 
     def run(self) -> Outcome:
         try:
-            return Outcome(self._update(), self._target)
+            state = self._update()
+            if state != "failed":
+                build_troubles.note_update(Home(self._layout.root), None)
+            return Outcome(state, self._target)
         except OSError as error:
-            return Outcome("failed", self._target, files.explain(error))
+            return self._failed(files.explain(error))
         except AgentwatchError as error:
-            return Outcome("failed", self._target, error)
+            return self._failed(error)
         finally:
             with suppress(OSError):
                 self._layout.tidy()
+
+    def refusal_of_the_manifest(self) -> AgentwatchError | None:
+        """Look, and change nothing of the install. It needs no lock."""
+        install = Install.read(self._layout.root)
+        try:
+            self.believed_manifest(install, Fetcher(install.provisioner, self._layout.downloads, limits.UPDATE_BUDGET))
+        except (Unreachable, UpdateFailed) as error:
+            return self._failed(error).failure if isinstance(error, UpdateFailed) else None
+        return None
+
+    def _failed(self, error: AgentwatchError) -> Outcome:
+        """A network's trouble is no news: the report would not get through either."""
+        if self._at_stake and not isinstance(error, Unreachable):
+            code = troubles.TRIAL if error.message.startswith(builds.FAILS_ITS_TRIAL) else self._at_stake
+            build_troubles.note_update(Home(self._layout.root), troubles.Trouble(code, self._target))
+        return Outcome("failed", self._target, error)
 
     def _update(self) -> str:
         layout = self._layout
         install = Install.read(layout.root)
         budget = limits.UPDATE_PATIENCE if self._is_asked else limits.UPDATE_BUDGET
         fetcher = Fetcher(install.provisioner, layout.downloads, budget)
-        manifest = self._believed_manifest(install, fetcher)
+        manifest = self.believed_manifest(install, fetcher)
+        sequences = install.sequences | {install.channel: manifest.sequence}
+        if (seen := install._replace(release_key=manifest.key, sequences=sequences)) != install:
+            seen.write(layout.root)
 
+        self._at_stake = troubles.FILES
         sha256, current = manifest.tarball.sha256, builds.manifest_of(layout.build_at(layout.current))
         if current and current.tarball.sha256 == sha256:
             return "current"
@@ -68,25 +94,24 @@ class Check:
             Install.read(layout.root)._replace(rolled_back=None).write(layout.root)
         return "updated"
 
-    def _believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
+    def believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
         self._target, name = install.channel, CHANNELS[install.channel]
         data, signature = fetcher.small(name), fetcher.small(f"{name}.sig")
+        self._at_stake = troubles.SIGNATURE
         try:
             self._target = Manifest.parse(data).version
             manifest = verified(data, signature, install.release_key, install.channel)
         except Malformed as error:
             hint = "Try again later. If the operator has a new release key, run the installer with --release-key KEY."
             raise UpdateFailed(f"The manifest is refused: {error.message}.", hint) from error
+        self._at_stake = troubles.OLDER
         if manifest.sequence < install.sequences.get(install.channel, 0):
             raise UpdateFailed("The manifest is older than one that this machine has seen.", PUBLISH_AGAIN)
+        self._at_stake = troubles.EXPIRED
         # The provisioner's correction may only move the time on. Otherwise it could keep a manifest alive.
         if manifest.expires_at <= max(self._clock(), CorrectedClock(Home(self._layout.root).clock, self._clock)()):
             message = f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it."
             raise UpdateFailed(message, "The operator runs: agentwatch release renew --key FILE")
-        sequences = install.sequences | {install.channel: manifest.sequence}
-        seen = install._replace(release_key=manifest.key, sequences=sequences)
-        if seen != install:
-            seen.write(self._layout.root)
         return manifest
 
     def _switch_to(self, manifest: Manifest, role: str, fetcher: Fetcher) -> None:
@@ -123,6 +148,7 @@ def undo(layout: Layout, reason: str, now: int) -> bool:
         failed, backup = builds.manifest_of(layout.build_at(layout.current)), layout.build_at(layout.backup)
         if failed and backup:
             records.note_failure(layout, failed.version, failed.tarball.sha256, reason, now)
+            build_troubles.note_update(Home(layout.root), troubles.Trouble(troubles.TRIAL, failed.version))
             layout.point(layout.current, backup)
             layout.backup.unlink()
             return True

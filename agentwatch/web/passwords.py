@@ -1,26 +1,18 @@
 """Passwords: Argon2id through libsodium, and how long to wait after wrong ones."""
 
-import secrets
-import unicodedata
-
 from nacl.exceptions import CryptoError
 from nacl.pwhash import argon2id
 
 from agentwatch import limits
 from agentwatch.errors import RateLimited, Usage
+from agentwatch.passphrases import as_meant
 from agentwatch.times import SECOND, in_words
-from agentwatch.wire.encoding import base32
 
 _PASSES, _MEMORY = 3, 64 * limits.MIB  # RFC 9106's choice for hosts that cannot spare 2 GiB.
 
 
-def new() -> str:
-    digits = base32(secrets.token_bytes(13), 20)
-    return "-".join(digits[start : start + 5] for start in range(0, 20, 5))
-
-
 def hashed(typed: str) -> str:
-    password = _as_meant(typed)
+    password = as_meant(typed)
     if len(password) < limits.PASSWORD_CHARS or not password.isprintable():
         raise Usage(
             f"A password is one line of at least {limits.PASSWORD_CHARS} characters.", "A few words make a good one."
@@ -30,7 +22,7 @@ def hashed(typed: str) -> str:
 
 def matches(stored: str, typed: str) -> bool:
     try:
-        return argon2id.verify(stored.encode(), _as_meant(typed).encode())
+        return argon2id.verify(stored.encode(), as_meant(typed).encode())
     except CryptoError:
         return False
 
@@ -44,8 +36,3 @@ def wait_after(failures: int) -> int:
 def too_soon(message: str, left: int) -> RateLimited:
     wait = in_words(left) if left >= 120 * SECOND else f"{left // SECOND + 1} seconds"
     return RateLimited(message, f"Try again in {wait}.")
-
-
-def _as_meant(typed: str) -> str:
-    """A pipe adds a line end, a phone a space, and keyboards spell é in two ways."""
-    return unicodedata.normalize("NFKC", typed).strip()

@@ -1,21 +1,26 @@
 """One request from a browser: its cookie, its form, and the answers that it can get."""
 
 import hmac
+import json
 import re
 import secrets
-from urllib.parse import parse_qsl
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from agentwatch import limits
-from agentwatch.errors import AgentwatchError, BadSignature
+from agentwatch.errors import AgentwatchError, BadSignature, StalePage
 from agentwatch.times import SECOND
-from agentwatch.web import bodies
+from agentwatch.web import bodies, submissions
 from agentwatch.web.clients import client_of
 from agentwatch.web.frame import HEADERS, Frame
 from agentwatch.wire.ids import TOKEN
+from agentwatch.wire.releases import sha256_of
 from agentwatch.wire.urls import is_loopback
+
+_NEWS = ("notice", "failure", "secret")
 
 
 class Visit:
@@ -35,17 +40,26 @@ class Visit:
         self._sent = request.cookies.get(self._cookie, "")
         self.token = self._sent if TOKEN.fullmatch(self._sent) else secrets.token_hex(32)
 
-    async def read_form(self) -> None:
-        """Refuse one that did not come from a page of ours."""
+    async def submit(self, ledger: submissions.Ledger, page: Callable[["Visit"], Awaitable[Response]]) -> Response:
+        """Give the form to its page, once. Refuse one that did not come from a page of ours."""
         body = await bodies.read(self._request, limits.SMALL_BODY)
         form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-        is_from_here = self._request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-        if not (is_from_here and hmac.compare_digest(form.get("csrf", "").encode(), self._csrf.encode())):
-            raise BadSignature(
-                "This form is out of date, or came from another site. Nothing was changed.",
-                "Load the page again. It needs cookies, and HTTPS unless it is on this computer.",
-            )
-        self.form = form
+        if self._request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+            raise _foreign()
+
+        async def act() -> Response:
+            if not hmac.compare_digest(form.get("csrf", "").encode(), self._csrf.encode()):
+                raise _foreign()
+            self.form = form
+            return await page(self)
+
+        target = self._request.scope["raw_path"] + b"?" + self._request.scope["query_string"]
+        return await submissions.once(ledger, target + b"\n" + body, act)
+
+    def require_shown(self, subject: object, what: str) -> None:
+        """A form acts only on what its page showed. `subject` is that, as it is now."""
+        if self.field("shown") != digest_of(subject):
+            raise StalePage(f"Nothing was changed: {what} is no longer as that page showed it.")
 
     def field(self, name: str) -> str:
         return self.form.get(name, "")
@@ -54,8 +68,10 @@ class Visit:
         self, template: str, error: AgentwatchError | None = None, status: int | None = None, **values: object
     ) -> Response:
         common = {"root": self._root, "path": self.path, "csrf": self._csrf, "now": self.now, "form": self.form}
+        common |= {"page_id": secrets.token_hex(16), "digest_of": digest_of}
         handed_on = self._request.cookies.get(f"{self._cookie}-once")
-        state = {"is_logged_in": self.is_logged_in, "error": error, "notice": None, "once": handed_on}
+        news = dict(parse_qsl(handed_on or ""))
+        state = {"is_logged_in": self.is_logged_in, "error": error} | {name: news.get(name) for name in _NEWS}
         response = HTMLResponse(
             self._frame.render(template, common | state | values), status or (400 if error else 200)
         )
@@ -63,11 +79,13 @@ class Visit:
             self._set_cookie(response, f"{self._cookie}-once", "", life=0)
         return self._sealed(response)
 
-    def redirect(self, path: str, once: str | None = None) -> Response:
-        """`once` is for the next page alone, such as a new secret. A reload neither shows it nor makes another."""
+    def redirect(
+        self, path: str, notice: str | None = None, *, failure: str | None = None, secret: str | None = None
+    ) -> Response:
+        """What was done is for the next page alone. No reload shows it again, and no link can put it there."""
         response = Response(status_code=303, headers={"location": self._root + path.removeprefix("/")})
-        if once:
-            self._set_cookie(response, f"{self._cookie}-once", once, life=None)
+        if news := {name: value for name, value in zip(_NEWS, (notice, failure, secret), strict=True) if value}:
+            self._set_cookie(response, f"{self._cookie}-once", urlencode(news), life=None)
         return self._sealed(response)
 
     def download(self, name: str, content: bytes) -> Response:
@@ -95,6 +113,18 @@ class Visit:
 
     def _set_cookie(self, response: Response, name: str, value: str, life: int | None) -> None:
         response.set_cookie(name, value, life, secure=self._is_secure, httponly=True, samesite="lax")
+
+
+def digest_of(subject: object) -> str:
+    """Of strings, numbers and None, in any tuples and lists."""
+    return sha256_of(json.dumps(subject).encode())[:20]
+
+
+def _foreign() -> BadSignature:
+    return BadSignature(
+        "This form is out of date, or came from another site. Nothing was changed.",
+        "Load the page again. It needs cookies, and HTTPS unless it is on this computer.",
+    )
 
 
 def _host(request: Request) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
+from agentwatch.wire import troubles
 from agentwatch.wire.encoding import NOTHING, Json, to_base64
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.guards import LoopLimits
@@ -13,6 +14,7 @@ from agentwatch.wire.ids import ID
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import AGENT, MACHINE
 from agentwatch.wire.reasons import Reason
+from agentwatch.wire.troubles import Trouble
 
 TAG = re.compile(r"[0-9a-f]{1,32}")
 _VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
@@ -141,6 +143,7 @@ class Ask(NamedTuple):
     address: str | None = None  # The provisioner's URL, as the machine has it.
     forecasts: Mapping[str, Forecast] = NOTHING  # By session.
     wants_doorbells: bool = False
+    troubles: tuple[Trouble, ...] = ()
 
     def to_json(self) -> Json:
         return {
@@ -154,7 +157,7 @@ class Ask(NamedTuple):
             "address": self.address,
             "forecasts": [{"agent": name} | forecast._asdict() for name, forecast in self.forecasts.items()] or None,
             "doorbells": self.wants_doorbells or None,
-        }
+        } | troubles.to_json(self.troubles)
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Ask":
@@ -171,6 +174,7 @@ class Ask(NamedTuple):
                 f.text("agent", AGENT): Forecast.from_json(f) for f in fields.children("forecasts", limits.AGENTS)
             },
             wants_doorbells=fields.flag("doorbells"),
+            troubles=troubles.all_in(fields),
         )
 
 

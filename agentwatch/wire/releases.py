@@ -11,6 +11,11 @@ KEY = re.compile(r"[0-9a-f]{64}")  # In hex, which cannot start with a dash: peo
 SHA256 = re.compile(r"[0-9a-f]{64}")
 VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
 FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,199}")
+PINNED_INSTALLER = re.compile(r"install-[0-9a-f]{64}\.sh")
+
+
+def pinned_installer(sha256: str) -> str:
+    return f"install-{sha256}.sh"
 
 
 def sha256_of(data: bytes) -> str:

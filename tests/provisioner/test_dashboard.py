@@ -21,7 +21,7 @@ def browser(provisioner):
 
 
 def paths(method):
-    routes = Dashboard(Parts(*[None] * 5), None).routes()
+    routes = Dashboard(Parts(*[None] * 6), None).routes()
     found = [route.path.format(name="alpha", agent="sol", id="0" * 20) for route in routes if method in route.methods]
     return [path for path in found if not path.startswith("/static")]
 

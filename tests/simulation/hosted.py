@@ -29,7 +29,8 @@ class Hosted:
     def __init__(self, folder, clock):
         self.database, self.fuse, self._clock = Sqlite(folder / "provisioner.sqlite3"), Fuse(), clock
         self._file = sqlite3.connect(self.database.path, isolation_level=None)
-        self._loop, self._parts = asyncio.new_event_loop(), Parts(self, Vault(folder / "vault.key"), None, self, clock)
+        self._loop, vault = asyncio.new_event_loop(), Vault(folder / "vault.key")
+        self._parts = Parts(self, vault, None, self, clock, None)
         self._metrics = Metrics(self._parts, Polls())
         self._answer = self._rung = None
         self._start()

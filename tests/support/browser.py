@@ -19,6 +19,10 @@ def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
 
 
+def _leads_to(form, action):
+    return re.search(rf'action="[./]*{re.escape(action[1:])}["#]', form)
+
+
 class Browser:
     def __init__(self, url, **options):
         self.client = web_client(url, follow_redirects=True, **options)
@@ -35,8 +39,16 @@ class Browser:
     def csrf(self, page="/"):
         return re.search(r'name="csrf" value="(\w+)"', self.get(page).text)[1]
 
-    def submit(self, action, page="/", /, **fields):
-        return self.client.post(action, data={"csrf": self.csrf(page), **fields})
+    def submit(self, action, page=None, /, **fields):
+        """With the hidden fields of that form, if its page has it."""
+        page = page or next(iter(re.findall(r"^/(?:machines/[^/]+|settings|links)", action)), "/")
+        page = f"/approve?code={fields['code']}" if action == "/approve" else page
+        text = self.get(page).text
+        forms = [form for form in re.findall(r"(?s)<form.*?</form>", text) if _leads_to(form, action)]
+        hidden = [dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', form)) for form in forms]
+        own = next((each for each in hidden if each.get("id") == fields.get("id")), {})
+        always = {name: re.search(rf'name="{name}" value="(\w+)"', text)[1] for name in ("csrf", "page")}
+        return self.client.post(action, data=own | always | fields)
 
     def is_logged_in(self):
         return self.get("/settings").url.path == "/settings"

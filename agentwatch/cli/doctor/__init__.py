@@ -27,7 +27,7 @@ _CHECKS = (
 
 def doctor(run: Run) -> None:
     report = Report()
-    report.run("install", setup.install, run.home, run.clock())
+    report.run("install", setup.install, run.home, run.clock)
     report.run("files", setup.modes, run.home)  # Before the machine is opened, which mends those of its keys.
     try:
         with run.locked(), closing(Machine(run.home, run.clock)) as machine:

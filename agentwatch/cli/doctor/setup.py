@@ -11,16 +11,18 @@ from agentwatch.errors import Damaged
 from agentwatch.gateway import control
 from agentwatch.hooks import hostfiles
 from agentwatch.hooks.hosts import HOSTS
+from agentwatch.machine import build_troubles
 from agentwatch.machine.home import Home
-from agentwatch.times import rfc3339
-from agentwatch.update import builds, records
+from agentwatch.times import Clock, rfc3339
+from agentwatch.update import builds, records, updater
 from agentwatch.update.layout import LAUNCHER, Layout
 from agentwatch.version import VERSION
+from agentwatch.wire.troubles import CRASH
 
 _REINSTALL = "Run the provisioner's install-agentwatch.sh again. It keeps keys, links and mail."
 
 
-def install(home: Home, now: int) -> Iterator[Finding]:
+def install(home: Home, clock: Clock) -> Iterator[Finding]:
     layout = Layout(home.root)
     if not (program.is_installed() or home.install.exists()):
         yield Finding(OK, f"Version {VERSION}. The installer did not install it, so it does not update itself.")
@@ -28,9 +30,16 @@ def install(home: Home, now: int) -> Iterator[Finding]:
     channel, manifest = records.Install.read(home.root).channel, builds.manifest_of(layout.build_at(layout.current))
     if manifest is None or layout.program.resolve() != (layout.current / LAUNCHER).resolve():
         yield Finding(PROBLEM, f"{layout.program} does not lead to a whole build.", _REINSTALL)
+    elif refusal := updater.Check(layout, clock, is_asked=False).refusal_of_the_manifest():
+        yield Finding(PROBLEM, f"No update can arrive. {refusal.message}", refusal.hint)
     elif failure := records.last_failure(layout):
         detail = f"The update to {failure.version} failed at {rfc3339(failure.at)}: {failure.reason}"
         yield Finding(WARNING, detail, "Run: agentwatch update. If it fails again, tell the operator.")
+    for crash in (each for each in build_troubles.present(home, clock()) if each.code == CRASH):
+        detail = f"This build crashed in {crash.command}; {home.traceback} says where."
+        yield Finding(
+            PROBLEM, detail, "Tell the operator. If it began with an update, run: agentwatch update --rollback"
+        )
     if not records.are_checks_on(os.environ):
         yield Finding(WARNING, "AGENTWATCH_NO_UPDATE is set, so no fix arrives.", "Unset it, or run: agentwatch update")
     yield Finding(OK, f"Version {VERSION}, on the {channel} channel.")

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import errors
-from agentwatch.machine import statefile
+from agentwatch import errors, statefile
 from agentwatch.wire.fields import UNICODE, Fields
 from agentwatch.wire.names import AGENT, PROJECT
 

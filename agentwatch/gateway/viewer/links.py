@@ -5,6 +5,7 @@ development server that an agent starts could collect a login.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from starlette.responses import Response
 
@@ -16,6 +17,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.web.visit import Visit
 from agentwatch.wire import grants
 from agentwatch.wire.ids import typed_fingerprint, typed_id
+from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import machine_name
 
 _DONE = {
@@ -36,7 +38,7 @@ def show(station: Station, user: str, visit: Visit, error: errors.AgentwatchErro
     return visit.page(
         "links.html",
         error,
-        notice=None if error else _DONE.get(visit.query.get("done", "")),
+        shown=partial(_state, links, user),
         machine=machine.name,
         fingerprint=machine.fingerprint,
         user=user,
@@ -66,7 +68,13 @@ def act(station: Station, user: str, visit: Visit) -> Response:
     except errors.AgentwatchError as error:
         return show(station, user, visit, error)
     logs.info("link", action=action, user=user, subject=visit.field("id") or visit.field("machine"))
-    return visit.redirect(f"/links?done={action}")
+    return visit.redirect("/links", _DONE[action])
+
+
+def _state(links: Links, user: str, link: Link) -> object:
+    """Of the link, and of the user's others with that machine, which change with it."""
+    others = (each for each in links.standing(link.machine) if each.own_user == user)
+    return [(each.id, each.joined, each.gives) for each in (link, *others)]
 
 
 class _Form:
@@ -98,13 +106,18 @@ class _Form:
     def grants(self) -> None:
         """For all the user's links with that machine, or a second one would go on giving."""
         chosen = tuple(grant for grant in grants.ALL if grant in map(self._visit.field, ("mail", "list", "boards")))
-        links = linking.named(self._machine, linking.named(self._machine, self._id, self._user)[0].machine, self._user)
+        links = linking.named(self._machine, self._shown_link().machine, self._user)
         if not all(grants.allow(link.gives, grant) for link in links for grant in chosen):
             self._require_password()
         linking.restate(self._machine, links, lambda given: given if set(given) == set(chosen) else chosen)
 
     def remove(self) -> None:
-        linking.remove(self._machine, self._id, self._user)
+        linking.remove(self._machine, self._shown_link().id, self._user)
+
+    def _shown_link(self) -> Link:
+        link = linking.named(self._machine, self._id, self._user, with_offers=True)[0]
+        self._visit.require_shown(_state(self._machine.links, self._user, link), f"the link with {link.machine}")
+        return link
 
     @property
     def _id(self) -> str:

@@ -20,6 +20,7 @@ from agentwatch.gateway.viewer import links, pages
 from agentwatch.machine import keyfiles
 from agentwatch.web.entrance import Page, if_logged_in, onward
 from agentwatch.web.frame import Frame
+from agentwatch.web.submissions import InMemory
 from agentwatch.web.visit import Visit
 from agentwatch.wire.names import tidy
 
@@ -41,6 +42,7 @@ class Site:
     def __init__(self, station: Station, health: Callable[[], control.Health], restart: Callable[[], None]) -> None:
         self._station, self._health, self._restart = station, health, restart
         self._frame = Frame(Path(__file__).with_name("templates"), _NAVIGATION)
+        self._ledger = InMemory()
 
     def app(self) -> Starlette:
         private: list[tuple[str, str, UsersPage]] = [
@@ -73,9 +75,7 @@ class Site:
         visit = Visit(request, self._frame, _COOKIE, self._station.clock(), is_behind_tls=False)
         try:
             visit.is_logged_in = self._user(visit) is not None
-            if request.method == "POST":
-                await visit.read_form()
-            return await page(visit)
+            return await (visit.submit(self._ledger, page) if request.method == "POST" else page(visit))
         except ClientDisconnect:
             return Response(status_code=400)
         except errors.AgentwatchError as error:

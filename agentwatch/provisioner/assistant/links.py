@@ -1,6 +1,6 @@
 """The assistant's links. Only the operator starts one: it accepts no offer."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import Connection, func, insert, select, update
 
@@ -98,6 +98,18 @@ def take_statement(me: Assistant, item: Item) -> None:
         lost = Link(route.link, route.sender.machine, item.sender_keys, route.recipient_key, offer_hash, me.now)
         _store(me.db, lost := lost._replace(mine=Side(), theirs=theirs, removed_at=me.now))
         _end(me, lost)
+
+
+def ended(db: Connection) -> tuple[str, ...]:
+    stored = db.scalars(select(assistant_links.c.link).order_by(assistant_links.c.id))
+    return tuple(link.id for link in map(_parsed, stored) if link.removed_at is not None)
+
+
+def end_unsigned(db: Connection, ids: Collection[str], now: int) -> None:
+    """For links whose removal a restore has undone. Their machines were told the first time."""
+    for link in [_parsed(stored) for stored in db.scalars(select(assistant_links.c.link))]:
+        if link.id in ids and link.removed_at is None:
+            _store(db, link._replace(removed_at=now))
 
 
 def take_sessions(db: Connection, item: Item) -> None:

@@ -1,8 +1,16 @@
 """What the dashboard's forms share."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
 from agentwatch import errors
 from agentwatch.provisioner import audit
+from agentwatch.provisioner.dashboard.subjects import Subject
 from agentwatch.web.visit import Visit
+
+T = TypeVar("T")
 
 # What an operator can mend in the form itself.
 MISTAKES = (
@@ -10,6 +18,7 @@ MISTAKES = (
     errors.AlreadyRegistered,
     errors.PrivateAddress,
     errors.RateLimited,
+    errors.StalePage,
     errors.UnknownCode,
     errors.WrongFingerprint,
 )
@@ -17,3 +26,13 @@ MISTAKES = (
 
 def operator(visit: Visit) -> audit.Actor:
     return audit.operator(visit.now, f"dashboard, {visit.client}")
+
+
+def if_shown(visit: Visit, subject: Subject, work: Callable[[Connection], T]) -> Callable[[Connection], T]:
+    """The work, for one transaction with the check that its subject is as the page showed it."""
+
+    def checked(db: Connection) -> T:
+        visit.require_shown(subject.state(db), subject.name)
+        return work(db)
+
+    return checked

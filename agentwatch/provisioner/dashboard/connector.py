@@ -1,5 +1,8 @@
 """The Assistant page, with the connector's address, links and tokens; and the buttons on a machine's page."""
 
+from collections.abc import Callable
+from functools import partial
+
 from sqlalchemy import Connection
 from starlette.responses import Response
 
@@ -7,15 +10,16 @@ from agentwatch import errors
 from agentwatch.provisioner import settings
 from agentwatch.provisioner.assistant import addresses, links, party, sign_ins
 from agentwatch.provisioner.assistant.courier import Courier
-from agentwatch.provisioner.dashboard import machine
-from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
+from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.dashboard import machine, subjects
+from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
 from agentwatch.provisioner.parts import Parts
 from agentwatch.web.visit import Visit
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import machine_name
 
-_DONE = {"revoked": "Revoked the token. It no longer works."}
-_CANNOT_LINK = (errors.AlreadyLinked, errors.NotRegistered, errors.NoLink, errors.BoxFull)
+_CANNOT_LINK = (errors.AlreadyLinked, errors.NotRegistered, errors.NoLink, errors.BoxFull, errors.StalePage)
 
 
 async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
@@ -23,7 +27,6 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
         return visit.page(
             "connector.html",
             error,
-            notice=_DONE.get(visit.query.get("done", "")),
             lack=addresses.lack_of_sdk(),
             address=f"{settings.url(db)}{addresses.MCP}",
             fingerprint=party.fingerprint(db),
@@ -39,7 +42,7 @@ async def make_token(parts: Parts, visit: Visit) -> Response:
         _, token = await parts.writer.write(lambda db: sign_ins.make_bearer(db, visit.field("name"), operator(visit)))
     except MISTAKES as error:
         return await show(parts, visit, error)
-    return visit.redirect("/connector#bearer", once=token)
+    return visit.redirect("/connector#bearer", secret=token)
 
 
 async def revoke_token(parts: Parts, visit: Visit) -> Response:
@@ -48,13 +51,13 @@ async def revoke_token(parts: Parts, visit: Visit) -> Response:
         await parts.writer.write(lambda db: sign_ins.revoke(db, id, operator(visit)))
     except errors.UnknownToken:
         return await show(parts, visit, errors.UnknownToken("That token has ended already.", "These still work."))
-    return visit.redirect("/connector?done=revoked")
+    return visit.redirect("/connector", "Revoked the token. It no longer works.")
 
 
 async def link(parts: Parts, courier: Courier, visit: Visit) -> Response:
     name = machine_name(visit.path_params["name"])
     try:
-        await courier.act(lambda me: links.offer(me, name, operator(visit)))
+        await courier.act(partial(_change_link, visit, name, links.offer))
     except _CANNOT_LINK as error:
         return await machine.show(parts, visit, error)
     return visit.redirect(f"/machines/{name}#connector")
@@ -63,7 +66,11 @@ async def link(parts: Parts, courier: Courier, visit: Visit) -> Response:
 async def unlink(parts: Parts, courier: Courier, visit: Visit) -> Response:
     name = machine_name(visit.path_params["name"])
     try:
-        await courier.act(lambda me: links.remove(me, name, operator(visit)))
+        await courier.act(partial(_change_link, visit, name, links.remove))
     except _CANNOT_LINK as error:
         return await machine.show(parts, visit, error)
-    return visit.redirect(f"/machines/{name}?done=unlinked")
+    return visit.redirect(f"/machines/{name}", "Unlinked. No more mail goes between the assistant and this machine.")
+
+
+def _change_link(visit: Visit, name: str, change: Callable[[Assistant, str, Actor], object], me: Assistant) -> None:
+    if_shown(visit, subjects.connector_link(name, visit.now), lambda db: change(me, name, operator(visit)))(me.db)

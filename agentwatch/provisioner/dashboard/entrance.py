@@ -6,7 +6,7 @@ import secrets
 from sqlalchemy import Connection
 from starlette.responses import Response
 
-from agentwatch import errors, logs
+from agentwatch import errors, limits, logs
 from agentwatch.provisioner import logins, passes
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.parts import Parts
@@ -70,11 +70,13 @@ class Entrance:
     async def check(self, visit: Visit, typed: str) -> str:
         """Return the hash that the password matches."""
         await self._writer.read(lambda db: logins.refuse_if_waiting(db, visit.client, visit.now))  # Spares the writer.
-        await self._writer.write(lambda db: logins.begin_guess(db, visit.client, visit.now))
+        failures = await self._writer.write(lambda db: logins.begin_guess(db, visit.client, visit.now))
         stored = await self._writer.read(logins.password_hash)
         async with self._hashing:
             if stored is None or not await asyncio.to_thread(passwords.matches, stored, typed):
                 logs.warning("wrong_password", client=visit.client)
+                if failures == limits.FREE_GUESSES:
+                    await self._writer.write(lambda db: logins.note_lockout(db, visit.client, visit.now))
                 raise errors.Usage("That is not the password.", _RESET)
         await self._writer.write(lambda db: logins.forget_guesses(db, visit.client))
         return stored

@@ -1,7 +1,9 @@
 """How a machine joins: New mailbox machine, and Approve a code."""
 
+from sqlalchemy import Connection
 from starlette.responses import Response
 
+from agentwatch import errors
 from agentwatch.provisioner import machines, registrations
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.parts import Parts
@@ -25,9 +27,9 @@ async def reserve(parts: Parts, visit: Visit) -> Response:
     return visit.redirect(f"/machines/{name}")
 
 
-async def code_form(parts: Parts, visit: Visit) -> Response:
+async def code_form(parts: Parts, visit: Visit, stale: errors.StalePage | None = None) -> Response:
     """No page lists the codes that wait. Anyone can ask for one, so it has to come from the machine itself."""
-    typed = visit.query.get("code", "")
+    typed = visit.field("code") or visit.query.get("code", "")
     if not typed:
         return visit.page("approve.html", code="", waiting=None)
     try:
@@ -35,13 +37,21 @@ async def code_form(parts: Parts, visit: Visit) -> Response:
         waiting = await parts.writer.read(lambda db: registrations.waiting_under(db, code, visit.now))
     except MISTAKES as error:
         return visit.page("approve.html", error, code=typed, waiting=None)
-    return visit.page("approve.html", code=code, waiting=waiting)
+    return visit.page("approve.html", stale, code=code, waiting=waiting, loss=registrations.loss(waiting))
 
 
 async def approve(parts: Parts, visit: Visit) -> Response:
+    def approve(db: Connection) -> str:
+        code, fingerprint = typed_code(visit.field("code")), typed_fingerprint(visit.field("fingerprint"))
+        waiting = registrations.waiting_under(db, code, visit.now)
+        visit.require_shown((waiting.machine, waiting.replaces), f"the machine {waiting.machine}")
+        return registrations.approve(db, code, fingerprint, operator(visit), may_replace=True).machine
+
     try:
-        shown = typed_code(visit.field("code")), typed_fingerprint(visit.field("fingerprint"))
-        approved = await parts.writer.write(lambda db: registrations.approve(db, *shown, operator(visit)))
+        name = await parts.writer.write(approve)
+    except errors.StalePage as error:
+        return await code_form(parts, visit, error)
     except MISTAKES as error:
         return visit.page("approve.html", error, code="", waiting=None)
-    return visit.redirect(f"/machines/{approved.machine}?done=approved")
+    news = "Approved. A register command that waits now finishes; after --no-wait, run it again."
+    return visit.redirect(f"/machines/{name}", news)

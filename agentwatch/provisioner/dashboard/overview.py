@@ -16,7 +16,7 @@ async def show(parts: Parts, visit: Visit) -> Response:
     wanted = re.sub(r"[^a-z0-9-]", "", tidy(visit.query.get("q", "")))
 
     def page(db: Connection) -> Response:
-        concerns = attention.concerns(db, parts.shelf, visit.now)
+        concerns = attention.concerns(db, parts.where, visit.now)
         machines, more = summaries.of_machines(db, visit.now, limits.ROWS, wanted)
         return visit.page(
             "overview.html",

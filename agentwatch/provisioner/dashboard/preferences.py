@@ -5,45 +5,50 @@ from starlette.responses import Response
 
 from agentwatch import errors
 from agentwatch.provisioner import alerts, logins
-from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
+from agentwatch.provisioner.dashboard import subjects
+from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
 from agentwatch.provisioner.dashboard.entrance import Entrance
 from agentwatch.provisioner.parts import Parts
 from agentwatch.web.visit import Visit
 
-_DONE = {
-    "saved": "Saved the alert webhook.",
-    "sent": "The test alert arrived.",
-    "removed": "Removed the alert webhook.",
-    "changed": "Changed the password. Every other browser is logged out.",
-}
+_WEBHOOK = subjects.alert_webhook()
 
 
 async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
-    hook, notice = await parts.writer.read(alerts.find), _DONE.get(visit.query.get("done", ""))
-    return visit.page("settings.html", error, notice=notice, hook=hook)
+    return await parts.writer.read(
+        lambda db: visit.page("settings.html", error, hook=alerts.find(db), shown=_WEBHOOK.state(db))
+    )
 
 
 async def set_alert(parts: Parts, visit: Visit) -> Response:
     typed = visit.field("url"), visit.field("secret") or None
     try:
-        new_secret = await parts.writer.write(lambda db: alerts.put(db, parts.vault, *typed, operator(visit)))
+        work = if_shown(visit, _WEBHOOK, lambda db: alerts.put(db, parts.vault, *typed, operator(visit)))
+        new_secret = await parts.writer.write(work)
     except MISTAKES as error:
         return await show(parts, visit, error)
-    return visit.redirect("/settings?done=saved", once=new_secret)
+    return visit.redirect("/settings", "Saved the alert webhook.", secret=new_secret)
 
 
 async def send_alert(parts: Parts, visit: Visit) -> Response:
-    alert = await parts.writer.read(lambda db: alerts.trial(db, parts.vault, parts.shelf, visit.now))
+    try:
+        work = if_shown(visit, _WEBHOOK, lambda db: alerts.trial(db, parts.vault, parts.where, visit.now))
+        alert = await parts.writer.read(work)
+    except MISTAKES as error:
+        return await show(parts, visit, error)
     outcome = await parts.caller.make(alert)
     await parts.writer.write(lambda db: alerts.note(db, alert, outcome))
     if outcome.ok:
-        return visit.redirect("/settings?done=sent")
-    return await show(parts, visit, errors.RingFailed(f"The test alert failed: {outcome.answer}.", "Check the URL."))
+        return visit.redirect("/settings", "The test alert arrived.")
+    return visit.redirect("/settings", failure=f"The test alert failed: {outcome.answer}. Check the URL.")
 
 
 async def remove_alert(parts: Parts, visit: Visit) -> Response:
-    await parts.writer.write(lambda db: alerts.remove(db, operator(visit)))
-    return visit.redirect("/settings?done=removed")
+    try:
+        await parts.writer.write(if_shown(visit, _WEBHOOK, lambda db: alerts.remove(db, operator(visit))))
+    except MISTAKES as error:
+        return await show(parts, visit, error)
+    return visit.redirect("/settings", "Removed the alert webhook.")
 
 
 async def change_password(parts: Parts, entrance: Entrance, visit: Visit) -> Response:
@@ -58,4 +63,4 @@ async def change_password(parts: Parts, entrance: Entrance, visit: Visit) -> Res
         return logins.start_session(db, operator(visit))
 
     visit.token = await parts.writer.write(change)
-    return visit.redirect("/settings?done=changed")
+    return visit.redirect("/settings", "Changed the password. Every other browser is logged out.")

@@ -1,5 +1,6 @@
 """The dashboard's routes, and what each request goes through before its page."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from agentwatch.provisioner.assistant import addresses
 from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences
 from agentwatch.provisioner.dashboard.entrance import Entrance
+from agentwatch.provisioner.dashboard.ledger import InDatabase
 from agentwatch.provisioner.parts import Parts
 from agentwatch.web.entrance import Page, if_logged_in
 from agentwatch.web.frame import Frame
@@ -28,6 +30,7 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.BadSignature: 403,
     errors.UnknownMachine: 404,
     errors.UnknownDoorbell: 404,
+    errors.OutcomeUnknown: 409,
     errors.TooLarge: 413,
 }
 
@@ -36,6 +39,7 @@ class Dashboard:
     def __init__(self, parts: Parts, courier: Courier) -> None:
         self._parts, self._frame = parts, Frame(Path(__file__).with_name("templates"), _NAVIGATION)
         self._entrance, self._courier = Entrance(parts), courier
+        self._ledger = InDatabase(parts)
 
     def routes(self) -> list[Route]:
         parts, entrance, courier = self._parts, self._entrance, self._courier
@@ -94,9 +98,12 @@ class Dashboard:
             url = await writer.read(settings.url) or ""
             visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=url.startswith("https:"))
             visit.is_logged_in = await writer.read(lambda db: passes.holds(db, passes.SESSION, visit.token, now))
-            if request.method == "POST":
-                await visit.read_form()
-            return await page(visit)
+            if request.method != "POST":
+                return await page(visit)
+            response = await visit.submit(self._ledger, page)
+            with suppress(errors.DiskFull, errors.FileFailed):  # A chore tries again, and logs why it fails.
+                await self._parts.copy_withdrawals()
+            return response
         except ClientDisconnect:
             return Response(status_code=400)
         except errors.AgentwatchError as error:

@@ -31,6 +31,11 @@ class Chores:
         if not await self._parts.writer.write(lambda db: sweep(db, self._parts.clock())):
             await asyncio.sleep(_SWEEP_SECONDS)
 
+    async def copy_withdrawals(self) -> None:
+        """Those made on another host, or by an assistant itself."""
+        await self._parts.copy_withdrawals()
+        await asyncio.sleep(_SWEEP_SECONDS)
+
     async def warn(self) -> None:
         for warning in self._parts.shelf.warnings(self._parts.clock()):
             logs.warning("manifest", message=warning)
@@ -40,7 +45,7 @@ class Chores:
         writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
         is_due = await writer.read(lambda db: alerts.is_check_due(db, vault, clock()))
         if is_due and await writer.write(lambda db: alerts.claim_check(db, vault, clock())):
-            review = await writer.read(lambda db: alerts.review(db, vault, self._parts.shelf, clock()))
+            review = await writer.read(lambda db: alerts.review(db, vault, self._parts.where, clock()))
             if review.alert is None or await self._arrives(review.alert):  # Or the next check sends it again.
                 await writer.write(lambda db: alerts.settle(db, review, clock()))
         await asyncio.sleep(_LOOK_SECONDS)

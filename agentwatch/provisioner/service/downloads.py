@@ -10,7 +10,7 @@ from starlette.routing import Route
 from agentwatch.errors import AgentwatchError, Damaged
 from agentwatch.provisioner import settings
 from agentwatch.provisioner.parts import Parts
-from agentwatch.wire.releases import CHANNELS, FILE_NAME
+from agentwatch.wire.releases import CHANNELS, FILE_NAME, PINNED_INSTALLER
 
 _MANIFESTS = {f"{name}{ending}" for name in CHANNELS.values() for ending in ("", ".sig")}
 _FRESH = {"cache-control": "no-cache", "x-content-type-options": "nosniff"}
@@ -55,7 +55,8 @@ class Downloads:
 
     def _release(self, request: Request) -> Response:
         name = request.path_params["name"]
-        return _file(self._shelf.folder, name, name in _MANIFESTS or name.endswith((".tar.gz", ".txt")))
+        is_public = name in _MANIFESTS or name.endswith((".tar.gz", ".txt")) or PINNED_INSTALLER.fullmatch(name)
+        return _file(self._shelf.folder, name, bool(is_public))
 
     def _wheel(self, request: Request) -> Response:
         name = request.path_params["name"]

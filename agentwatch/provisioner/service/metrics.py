@@ -75,7 +75,7 @@ class Metrics:
         tally("machines", "Machines.", "state", ("reserved", "registered", "revoked"), states)
         bells = Tally(doorbells.STATES[state] for state in db.scalars(select(tables.doorbells.c.state)))
         tally("doorbells", "Doorbells.", "state", doorbells.STATES.values(), bells)
-        concerns = Tally(concern.kind for concern in attention.concerns(db, self._parts.shelf, now))
+        concerns = Tally(concern.kind for concern in attention.concerns(db, self._parts.where, now))
         tally("concerns", "What needs attention.", "kind", attention.KINDS, concerns)
 
         unread, boxes = tables.unread.c, tables.boxes.c

@@ -48,7 +48,8 @@ def serve(options: Options, listener: socket.socket) -> None:
     """Return after a clean stop."""
     with closing(open_database(options.where.database)) as database:
         vault, shelf = Vault(options.where.vault_key), Shelf(options.where.releases)
-        service = _Service(Parts(Writer(database), vault, shelf, Caller(vault, options.clock), options.clock), options)
+        parts = Parts(Writer(database), vault, shelf, Caller(vault, options.clock), options.clock, options.where)
+        service = _Service(parts, options)
         for stop in STOP_SIGNALS:  # uvicorn raises the signal again once it has stopped cleanly.
             signal.signal(stop, service.handle_exit)
         collector.resume()
@@ -92,6 +93,7 @@ class _Service(uvicorn.Server):
         chores = self._chores
         steps = [self._ringer.step, self._courier.step]
         steps += [chores.follow_up, chores.sweep, chores.warn, chores.alert, chores.follow_others]
+        steps += [chores.copy_withdrawals]
         steps += [self._renew_certificate] if self._certificate else []
         self._tasks = [asyncio.create_task(forever(step)) for step in steps]
         logs.info("started", version=VERSION)

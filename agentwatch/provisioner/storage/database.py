@@ -87,6 +87,8 @@ class Database(ABC):
             found = db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one() if names else ""
         if found > tables.REVISION:
             raise NewerFormat(f"{self.name} has schema {found}; this build knows up to {tables.REVISION}.")
+        if found == tables.REVISION and (lacking := tables.metadata.tables.keys() - names):
+            raise Damaged(f"{self.name} is damaged: it has no table {min(lacking)}.", self.way_out)
         if found < tables.REVISION:
             from alembic import command, config  # Slow to import, and rarely needed.
 

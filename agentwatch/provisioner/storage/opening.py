@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from agentwatch.errors import Usage
+from agentwatch.files import typed_path
 from agentwatch.provisioner.storage.database import Database
 from agentwatch.provisioner.storage.sqlite import Sqlite
 
@@ -26,4 +27,8 @@ def open_database(url: str) -> Database:
 
 def sqlite_path(url: str) -> Path | None:
     path = url.removeprefix("sqlite:///")
-    return None if path in (url, "", ":memory:") else Path(path).absolute()
+    if path in (url, "", ":memory:"):
+        return None
+    if re.search(r"\?\w+=", path) or path.startswith("file:"):
+        raise Usage("A SQLite URL takes no parameters.", "Write it as sqlite:////path/to/file.")
+    return typed_path(path)

@@ -23,6 +23,8 @@ machines = Table(
     Column("last_seen", BigInteger),
     Column("version", Text),
     Column("address", Text),  # The URL at which it last reached the provisioner.
+    Column("troubles", Text),  # With its build, as it last reported them, in JSON.
+    Column("former_peers", Text),  # Whom the key that was replaced was linked with, with spaces between them.
 )
 
 agents = Table(
@@ -250,6 +252,15 @@ guesses = Table(
     Column("client", Text, primary_key=True),
     Column("failures", Integer, nullable=False),
     Column("at", BigInteger, nullable=False),
+)
+
+# Forms of the dashboard that were submitted a moment ago.
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("result", LargeBinary),  # Sealed. Null while the form is in hand.
 )
 
 audit = Table(

@@ -1,7 +1,7 @@
-"""Questions, rings for notices, the long hold, filters on long polls, and the sessions that the assistant may list."""
+"""Questions, notices and the long hold; filters on long polls; what machines report; submitted forms."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Index, Text
+from sqlalchemy import BigInteger, Column, Index, LargeBinary, Text
 
 revision = "0006"
 down_revision = "0005"
@@ -16,6 +16,14 @@ def upgrade() -> None:
     for name in ("sender", "thread", "reply_to"):
         op.add_column("listeners", Column(name, Text))
     op.add_column("assistant_links", Column("sessions", Text))
+    for name in ("troubles", "former_peers"):
+        op.add_column("machines", Column(name, Text))
+    op.create_table(
+        "submissions",
+        Column("id", Text, primary_key=True),
+        Column("at", BigInteger, nullable=False),
+        Column("result", LargeBinary),
+    )
     op.create_table(
         "follow_ups",
         Column("sender_key", Text, primary_key=True),

@@ -1,0 +1,17 @@
+"""What passwords and the release key's passphrase have in common."""
+
+import secrets
+import unicodedata
+
+from agentwatch.wire.encoding import base32
+
+
+def new() -> str:
+    """Of 100 random bits."""
+    digits = base32(secrets.token_bytes(13), 20)
+    return "-".join(digits[start : start + 5] for start in range(0, 20, 5))
+
+
+def as_meant(typed: str) -> str:
+    """A pipe adds a line end, a phone a space, and keyboards spell é in two ways."""
+    return unicodedata.normalize("NFKC", typed).strip()

@@ -1,0 +1,53 @@
+"""What the dashboard's forms act on. A page and its form both ask here for a subject's state."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from agentwatch.provisioner import alerts, bells, machines, passes
+from agentwatch.provisioner.assistant import links
+from agentwatch.wire.names import Address
+
+
+class Subject(NamedTuple):
+    name: str
+    state: Callable[[Connection], object]
+
+
+def machine(name: str) -> Subject:
+    return Subject(f"the machine {name}", lambda db: _machine(db, name))
+
+
+def reservation(name: str, now: int) -> Subject:
+    """With its invite, which a new one would void."""
+
+    def state(db: Connection) -> object:
+        invite = passes.open_for(db, passes.INVITE, name, now)
+        return _machine(db, name), invite and invite.digest
+
+    return Subject(f"the reservation of {name}, or its invite,", state)
+
+
+def doorbell(agent: Address) -> Subject:
+    def state(db: Connection) -> object:
+        found = bells.find(db, agent)
+        return _machine(db, agent.machine), found and found.secret  # Each save encrypts it anew.
+
+    return Subject(f"the doorbell of {agent}", state)
+
+
+def connector_link(name: str, now: int) -> Subject:
+    def state(db: Connection) -> object:
+        return _machine(db, name), sorted((link.id, link.joined) for link in links.live(db, now, name))
+
+    return Subject(f"the link with {name}", state)
+
+
+def alert_webhook() -> Subject:
+    return Subject("the alert webhook", lambda db: [hook.secret] if (hook := alerts.find(db)) else [])
+
+
+def _machine(db: Connection, name: str) -> object:
+    found = machines.require(db, name)
+    return found.state, found.role, found.box
