@@ -3,19 +3,18 @@
 import ast
 import importlib
 import importlib.util
-import socket
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+
+import httpx
 
 from agentwatch import limits
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
-from agentwatch.machine.trust import Trust
+from agentwatch.machine.transport import HttpTransport
 from agentwatch.program import SERVER_PACKAGES
 from agentwatch.release import publish, source
 from agentwatch.release.shelf import Shelf
@@ -26,7 +25,7 @@ from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
 from agentwatch.update.unpack import unpack
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
-from agentwatch.wire.manifests import ReleaseKey, verified
+from agentwatch.wire.manifests import ReleaseKey
 
 # Besides the handlers of the machine's commands.
 _ENTRIES = ("__main__", "cli.update", "cli.listen", "cli.hooks")
@@ -37,7 +36,6 @@ def load_everything() -> None:
     """This also leaves the bytecode on disk."""
     _import_all(is_gateway=importlib.util.find_spec("starlette") is not None)  # Only a gateway install has it.
     SecretKeys(bytes(KEY_BYTES), bytes(KEY_BYTES)).sign("item", b"")
-    Trust().context()
     with tempfile.TemporaryDirectory(dir=Path(sys.argv[0]).parent) as folder:  # A sandbox may have no /tmp to write to.
         _rehearse_an_update(Path(folder))
 
@@ -78,39 +76,27 @@ def _is_package(name: str) -> bool:
 
 def _rehearse_an_update(folder: Path) -> None:
     """Sign a release, then fetch, verify and unpack it as the updater would."""
-    key, shelf = ReleaseKey(bytes(KEY_BYTES)), Shelf(folder / "releases")
-    built, signer = (
-        source.Built("0", source.pack({"file": b""}), b"", b""),
-        publish.Signer(key, system_clock(), limits.HOLD),
-    )
-    manifest = publish.publish(shelf, built, "stable", signer, with_wheels=False)
-    verified(
-        shelf.manifest_path("stable").read_bytes(), shelf.signature_path("stable").read_bytes(), key.public, "stable"
-    )
-    if (url := _serve(folder)) is None:
-        return
-    layout = Layout(folder)
+    key, layout, url = ReleaseKey(bytes(KEY_BYTES)), Layout(folder), "https://provisioner.invalid"
+    built = source.Built("0", source.pack({"file": b""}), requirements=b"", installer=b"")
+    signer = publish.Signer(key, system_clock(), limits.MANIFEST_LIFE)
+    publish.publish(Shelf(folder / "releases"), built, "stable", signer, with_wheels=False)
     Install("mailbox", "stable", url, key.public, {}).write(layout.root)
-    fetcher = Fetcher(url, layout.downloads, limits.TRIAL_DEADLINE)
-    believed = updater.Check(layout, system_clock, is_asked=True).believed_manifest(Install.read(layout.root), fetcher)
-    assert believed == manifest
-    unpack(fetcher.file(believed.tarball), folder)
+
+    fetcher = Fetcher(url, layout.downloads, limits.TRIAL_DEADLINE, partial(_FromFolder, folder))
+    manifest = updater.Check(layout, system_clock, is_asked=True).believed_manifest(Install.read(layout.root), fetcher)
+    unpack(fetcher.file(manifest.tarball), folder)
 
 
-class _Quiet(SimpleHTTPRequestHandler):
-    def log_message(self, *_: object) -> None:
-        pass
+class _FromFolder(HttpTransport):
+    """All of the transport but the socket, which a sandbox may not allow."""
 
+    def __init__(self, folder: Path, url: str) -> None:
+        super().__init__(url)
+        self._folder = folder
 
-def _serve(folder: Path) -> str | None:
-    """None in a sandbox that allows no connection to loopback, where every build would fail otherwise."""
-    try:
-        server = HTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=str(folder)), bind_and_activate=False)
-        server.socket.bind(server.server_address)  # Its own way looks up the host's name, which can take seconds.
-        server.server_activate()
-        host, port = server.socket.getsockname()
-        socket.create_connection((host, port), timeout=1).close()
-    except OSError:
-        return None
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return f"http://{host}:{port}"
+    def _connected(self) -> httpx.Client:
+        super()._connected()
+        return httpx.Client(transport=httpx.MockTransport(self._answer))
+
+    def _answer(self, request: httpx.Request) -> httpx.Response:
+        return httpx.Response(200, stream=httpx.ByteStream((self._folder / request.url.path[1:]).read_bytes()))

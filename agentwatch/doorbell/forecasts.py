@@ -9,6 +9,7 @@ from agentwatch.wire.exchange import Forecast, Wake
 IDLE = "idle"
 ATTENDED = "attended"
 BUSY = "busy"
+DRAFT = "draft"
 UNHOOKED = "unhooked"
 EXITED = "exited"
 OFF = "off"
@@ -23,6 +24,7 @@ _TOLD = Wake("ringing", "the session was given notice")
 _WAKES = {
     IDLE: Wake("ringing", "the agent is idle; a notice is typed into its pane unless someone is using that"),
     ATTENDED: Wake("delayed", "someone is using the session's pane; a notice is typed once it is free"),
+    DRAFT: Wake("delayed", "someone may have left a draft in the session's pane; a notice is typed once it is gone"),
     BUSY: Wake("delayed", "the agent is at work; its hook tells it after its next step"),
     UNHOOKED: Wake("none", "no hook has reported from the program in the pane, so nothing is typed there"),
     EXITED: Wake("none", "the session is not running; the mail waits for its next start"),

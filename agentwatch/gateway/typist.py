@@ -3,7 +3,8 @@
 import time
 
 from agentwatch import limits, logs
-from agentwatch.doorbell.forecasts import ATTENDED, BUSY, UNHOOKED
+from agentwatch.doorbell.forecasts import ATTENDED, BUSY, DRAFT, UNHOOKED
+from agentwatch.gateway import drafts
 from agentwatch.gateway.station import Station
 from agentwatch.machine import activity, bells, tmux
 from agentwatch.machine.bells import Ring
@@ -32,7 +33,7 @@ def step(station: Station) -> int | None:
             if session.hibernation:
                 continue
             obstacle, ring = _obstacle(home, session, alive.get(session.pane)), bells.due(machine, session)
-            if ring and not (obstacle := obstacle or _obstacle_now(home, session)):
+            if ring and not (obstacle := obstacle or _obstacle_to_typing(home, session)):
                 with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
                     bells.count_ring(machine.store, session.name, machine.clock())
                 tmux.type_text(session.pane, notice(only_reminds=ring.only_reminds))
@@ -55,6 +56,14 @@ def _enter(station: Station, ring: Ring) -> None:
         with station.visit() as machine, machine.transaction():
             bells.rang(machine.store, ring)
     logs.info("typed", session=ring.session.name, entered=obstacle is None)
+
+
+def _obstacle_to_typing(home: Home, session: Session) -> str | None:
+    sight = tmux.look([session.pane]).get(session.pane)
+    if (obstacle := _obstacle(home, session, sight)) or sight is None:
+        return obstacle
+    prompted_at = max((doing.prompted_at for doing in activity.of_all(home, session)), default=0)
+    return DRAFT if drafts.may_be_in(tmux.cursor_line(session.pane), had_keys=sight.last_key_at > prompted_at) else None
 
 
 def _obstacle_now(home: Home, session: Session) -> str | None:

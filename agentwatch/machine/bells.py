@@ -103,7 +103,7 @@ def forecast(machine: Machine, session: Session) -> Forecast:
         code, number = forecasts.EXITED, 0
     elif doing is None or not doing.is_idle:
         code, number = forecasts.BUSY if doing else forecasts.UNHOOKED, 0
-    elif record.obstacle in (forecasts.ATTENDED, forecasts.UNHOOKED):
+    elif record.obstacle in (forecasts.ATTENDED, forecasts.DRAFT, forecasts.UNHOOKED):
         code, number = record.obstacle, 0
     elif at > now:
         code, number = forecasts.MERGED, at

@@ -34,10 +34,13 @@ class _Row(NamedTuple):
     pane_current_command: str
 
     @property
+    def last_key_at(self) -> int:
+        return int(self.session_activity) * SECOND if self.session_last_attached else 0
+
+    @property
     def is_attended(self) -> bool:
         """tmux does not say into which of a session's panes a key went."""
-        since_a_key = time.time() - int(self.session_activity)
-        was_typed_in = bool(self.session_last_attached) and since_a_key <= limits.TYPING_PAUSE / SECOND
+        was_typed_in = time.time() * SECOND - self.last_key_at <= limits.TYPING_PAUSE
         # In copy mode, or with input off, keys are lost without a word. Synchronized, they go to other panes too.
         modes = (self.pane_in_mode, self.pane_input_off, self.pane_synchronized)
         return was_typed_in or any(mode not in ("", "0") for mode in modes)
@@ -47,6 +50,7 @@ class Sight(NamedTuple):
     pid: int  # Of the pane's first process.
     command: str
     is_attended: bool
+    last_key_at: int  # A person's, in any pane of its tmux session; or their attaching. 0 if there was none.
 
     @property
     def foreground(self) -> str:
@@ -59,14 +63,28 @@ class Sight(NamedTuple):
         return ""
 
 
+class CursorLine(NamedTuple):
+    styled: str  # With its escape sequences.
+    column: int
+    is_cursor_shown: bool
+
+
 def look(panes: Iterable[Pane]) -> dict[Pane, Sight]:
     """Those of the panes that are alive."""
     seen: dict[Pane, Sight] = {}
     for pane, row in _rows(set(panes)):
         if row.pane_dead != "1":
             is_attended = row.is_attended or (pane in seen and seen[pane].is_attended)
-            seen[pane] = Sight(int(row.pane_pid), row.pane_current_command, is_attended)
+            last_key_at = max(row.last_key_at, seen[pane].last_key_at if pane in seen else 0)
+            seen[pane] = Sight(int(row.pane_pid), row.pane_current_command, is_attended, last_key_at)
     return seen
+
+
+def cursor_line(pane: Pane) -> CursorLine:
+    place = _run("-S", pane.socket, "display", "-pt", pane.id, _format("cursor_x", "cursor_y", "cursor_flag"))
+    column, row, flag = place.strip().split(":")
+    styled = _run("-uS", pane.socket, "capture-pane", "-ep", "-S", row, "-E", row, "-t", pane.id)
+    return CursorLine(styled.rstrip("\n"), int(column), flag == "1")
 
 
 def exists(pane: Pane) -> bool:

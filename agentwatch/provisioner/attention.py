@@ -40,7 +40,7 @@ _DOORBELL_WORDS = {
     policy.FAILING: "is failing: {answer}. Check its address and its secret, then test it.",
     policy.PAUSED: "does not ring: {answer}. Switch the routine on again, or remove the doorbell.",
     policy.OFF: "is off: {answer}. Set it again, or remove it.",
-    policy.LIMITED: "is held up: {answer}. {next_try}",
+    policy.LIMITED: "is held up: {answer}. Check the routine's limits, then test it.",
     policy.READY: "has not rung since it failed. Test it.",
 }
 _ROLL_BACK = "Where the release key is, run agentwatch release rollback --key FILE"
@@ -93,13 +93,14 @@ def _doorbells(db: Connection, now: int) -> Iterator[Concern]:
     last_rang = its_rings.order_by(tables.rings.c.seq.desc()).limit(1).scalar_subquery()
     for doorbell in db.execute(select(doorbells).where((doorbells.c.state != policy.READY) | last_rang.is_(False))):
         agent, wait = f"{doorbell.machine}/{doorbell.agent}", (doorbell.retry_at or now) - now
-        next_try = f"The next try is at {rfc3339(doorbell.retry_at)}." if wait > 0 else "Test it."
         may_pass = {
             policy.READY: True,
             policy.FAILING: doorbell.failures < limits.ALERT_FAILURES and wait <= limits.LONG_RING_DELAY,
             policy.LIMITED: wait <= limits.LONG_RING_DELAY,
         }.get(doorbell.state, False)
-        words = _DOORBELL_WORDS[doorbell.state].format(answer=doorbell.answer, next_try=next_try)
+        words = _DOORBELL_WORDS[doorbell.state].format(answer=doorbell.answer)
+        if wait > limits.LONG_RING_DELAY or (wait > 0 and doorbell.state == policy.LIMITED):
+            words += f" The next try is at {rfc3339(doorbell.retry_at)}."
         yield Concern("doorbell", agent, f"The doorbell of {agent} {words}", doorbell.machine, may_pass)
 
 

@@ -65,7 +65,8 @@ def advance(db: Connection, claim: Claim, now: int, client: str) -> Standing:
     if waiting >= limits.CODES_PER_NAME:
         raise errors.RateLimited(f"{waiting} codes for {name} wait for approval already, which is the limit.")
     new = Standing(code_of(secrets.token_bytes(5)), now + limits.CODE_LIFE)
-    db.execute(insert(registrations).values(machine=name, public_keys=str(claim.keys), **new._asdict()))
+    row = {"machine": name, "public_keys": str(claim.keys), "code": new.code, "expires_at": new.expires_at}
+    db.execute(insert(registrations).values(row))
     detail = f"asked to register the key {fingerprint} as {name}"
     audit.record(db, audit.anonymous(now, client), "code.requested", name, detail)
     return new

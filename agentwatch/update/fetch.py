@@ -1,7 +1,7 @@
 """Fetching from the provisioner's `/releases/`. It decides nothing about trust, beyond a file's length and hash."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from agentwatch import files, limits
@@ -17,8 +17,10 @@ PUBLISH_AGAIN = "Ask the operator to publish the channel again."
 class Fetcher:
     """Its requests share a budget of time. A download that runs out of it is resumed by the next fetcher."""
 
-    def __init__(self, url: str, downloads: Path, budget: int) -> None:
-        self._transport, self._downloads, self._budget = HttpTransport(url), downloads, budget
+    def __init__(
+        self, url: str, downloads: Path, budget: int, connect: Callable[[str], HttpTransport] = HttpTransport
+    ) -> None:
+        self._transport, self._downloads, self._budget = connect(url), downloads, budget
         self.progress = 0  # Bytes that were added to downloads.
         self.renew_budget()
 

@@ -115,7 +115,8 @@ def test_a_lost_key(provisioner, alpha, beta):
     assert "register --name beta" in beta.error("mail", "inbox")["hint"]
 
     waiting = beta.json("register", "--name", "beta", "--no-wait")
-    assert provisioner.json("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])["replaced"] == old
+    approved = provisioner.json("approve", waiting["code"], "--fingerprint", waiting["fingerprint"], "--replace")
+    assert approved["replaced"] == old
     new = beta.json("register", "--name", "beta")["fingerprint"]
     assert (new != old, beta.links(), beta.json("whoami")["agent_messaging"]) == (True, [], "SendToAgent")
     assert ([message["kind"] for message in beta.get()], beta.state(unsent)) == (["agent", "notice"], "refused")

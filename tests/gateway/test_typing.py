@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from agentwatch.gateway import drafts
+from agentwatch.machine.tmux import CursorLine
 from agentwatch.times import HOUR, MINUTE
 from tests.support.shell import until
 
@@ -133,3 +135,47 @@ def test_enter_is_withheld_if_the_agent_stops_being_idle(taylor, beta):
     assert taylor.typed("sol") == []
     taylor.hook("sol", "Stop", stop_hook_active=True)
     assert until(lambda: taylor.typed("sol"))
+
+
+def test_nothing_is_typed_onto_a_draft_however_old(taylor, beta):
+    taylor.serve(TYPING_PAUSE=1).session("sol")
+    taylor.hook("sol", "Stop")
+    keyboard, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    person = subprocess.Popen(["tmux", "attach", "-t", "sol"], env=taylor.env | {"TERM": "xterm"}, **streams)
+    try:
+        until(lambda: taylor.tmux("list-clients"))
+        os.write(keyboard, b"delete all but")
+        until(lambda: taylor.tmux("capture-pane", "-pt", "sol"))
+        until_wake(beta, beta.send("taylor/sol"), "delayed", "may have left a draft")
+        os.write(keyboard, b" the logs\r")
+        until(lambda: len(taylor.typed("sol")) == 2)
+        assert (taylor.typed("sol")[0], bool(NOTICE.fullmatch(taylor.typed("sol")[1]))) == (
+            "delete all but the logs",
+            True,
+        )
+    finally:
+        person.kill()
+        person.wait()
+        os.close(keyboard)
+        os.close(terminal)
+
+
+CLAUDE, CODEX = "\u276f\xa0", "\x1b[1m\u203a\x1b[0m\x1b[39m\x1b[49m "
+
+
+@pytest.mark.parametrize(
+    ("styled", "column", "is_cursor_shown", "is_draft"),
+    [  # As tmux shows Claude Code 2.1 and Codex 0.177.
+        pytest.param(CLAUDE + "\x1b[7m \x1b[0m\x1b[39m\x1b[49m", 2, False, False, id="claude, empty"),
+        pytest.param(CLAUDE + "half a\x1b[7m", 8, False, True, id="claude, half"),
+        pytest.param(CLAUDE + "\x1b[7mh\x1b[0m\x1b[39m\x1b[49malf a", 2, False, True, id="claude, after Home"),
+        pytest.param("  \x1b[7m \x1b[0m\x1b[39m\x1b[49m", 2, False, True, id="claude, on a second line"),
+        pytest.param(CODEX + "\x1b[2mAsk Codex to do anything\x1b[0m", 2, True, False, id="codex, empty"),
+        pytest.param(CODEX + "half a", 8, True, True, id="codex, half"),
+        pytest.param(CODEX + "half a", 2, True, True, id="codex, after Home"),
+        pytest.param("", 2, True, True, id="codex, on a second line"),
+    ],
+)
+def test_a_draft_in_a_real_host(styled, column, is_cursor_shown, is_draft):
+    assert drafts.may_be_in(CursorLine(styled, column, is_cursor_shown), had_keys=True) == is_draft

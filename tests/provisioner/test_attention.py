@@ -1,14 +1,17 @@
 """What needs attention, the alerts that say so, and the audit log."""
 
+import shlex
+
 import pytest
 import standardwebhooks
 
-from agentwatch.times import DAY, HOUR, MINUTE, system_clock
+from agentwatch.release import keyfile
+from agentwatch.times import DAY, HOUR, MINUTE, rfc3339, system_clock
 from agentwatch.wire.exchange import Ask
-from tests.support.browser import Browser, words
+from tests.support.browser import Browser, web_client, words
 from tests.support.releases import ReleaseServer
 from tests.support.servers import Answer, Receiver
-from tests.support.shell import until
+from tests.support.shell import Shell, until
 
 
 def kinds(provisioner):
@@ -60,7 +63,7 @@ def test_an_alert_goes_when_a_concern_is_new_then_daily_and_when_all_is_well(pro
     for_beta, for_alpha = alpha.send("beta/manager"), beta.send("alpha/sol")
     alerts.answer = lambda request: Answer(500)
     failed = after(13 * HOUR, 1, told=0)
-    assert failed["concerns"] == provisioner.json("status")["concerns"]
+    assert failed["concerns"] == [each for each in provisioner.json("status")["concerns"] if each["machine"]]
     assert ("beta/manager has 1 unread mail" in failed["text"], alerts.ring(1).path) == (True, "/private-path")
     browser = Browser.logged_in(provisioner)
     until(lambda: "alert webhook is failing" in words(browser.get("/")))
@@ -112,3 +115,73 @@ def test_a_machine_pushes_only_its_own_entries_out_of_the_audit_log(provisioner,
         alpha.client().exchange(Ask(str(number)))
     actors = [entry["actor"] for entry in provisioner.json("audit")["entries"]]
     assert actors == [*["machine:alpha"] * 3, "operator", "anonymous", "operator"]
+
+
+def test_an_all_clear_needs_a_ring_that_went_through(provisioner, alpha, beta, doorbell, alerts):
+    def check():
+        provisioner.advance(5 * MINUTE)
+        until(lambda: provisioner.query("SELECT checked_at FROM alert_hooks")[0][0] > provisioner.clock() - MINUTE)
+
+    doorbell.answer = lambda request: Answer(410)
+    id = alpha.send("beta/manager")
+    until(lambda: kinds(provisioner))
+    check()
+    assert "needs attention" in alerts.ring(1).json["text"]
+    beta.get(id)
+    provisioner.ok("doorbell", "set", "beta/manager", "--url", doorbell.url)
+    assert "has not rung since it failed" in provisioner.ok("status")
+    check(), check()
+
+    # A second one begins to fail, which is no alert yet, while the first is mended.
+    with Receiver() as second:
+        second.answer = lambda request: Answer(500)
+        provisioner.ok("doorbell", "set", "alpha/sol", "--url", second.url)
+        provisioner.error("doorbell", "test", "alpha/sol")
+        doorbell.answer = second.answer = lambda request: Answer()
+        provisioner.ok("doorbell", "test", "beta/manager")
+        check(), check()
+        assert (len(alerts.requests), kinds(provisioner)) == (1, [("doorbell", "alpha")])
+        provisioner.ok("doorbell", "test", "alpha/sol")
+    check()
+    assert "needs no attention" in alerts.ring(2).json["text"]
+
+
+@pytest.mark.parametrize("kind", ["claude", "webhook"])
+def test_a_receiver_that_asks_for_a_long_pause_is_a_concern(provisioner, alpha, beta, doorbell, kind):
+    given = ("--kind", kind, "--secret-file", "-")
+    provisioner.ok("doorbell", "set", "beta/manager", "--url", doorbell.url, *given, stdin=doorbell.secret.encode())
+    doorbell.answer = lambda request: Answer(429, headers=[("retry-after", "80000")])
+    alpha.send("beta/manager")
+    (concern,) = until(lambda: provisioner.json("status")["concerns"])
+    ((retry_at,),) = provisioner.query("SELECT retry_at FROM doorbells")
+    assert f"The next try is at {rfc3339(retry_at)}." in concern["text"]
+
+
+def test_every_place_has_the_same_concerns(provisioner, alpha, beta, doorbell, alerts):
+    alerts.answer = lambda request: Answer(500)
+    provisioner.error("alert", "test")
+    provisioner.home.mkdir(exist_ok=True)
+    keyfile.create(provisioner.home / "agentwatch-release.key", None)
+    (provisioner.data / "vault.key").unlink()
+    concerns = provisioner.json("status")["concerns"]
+    assert [concern["kind"] for concern in concerns] == ["vault_key", "release_key", "alert_webhook"]
+    page, token = words(Browser.logged_in(provisioner).get("/")), provisioner.json("metrics-token")["token"]
+    metrics = web_client(provisioner.url).get("/metrics", headers={"authorization": f"Bearer {token}"}).text
+    for concern in concerns:
+        assert (concern["text"] in page, f'concerns{{kind="{concern["kind"]}"}} 1' in metrics) == (True, True)
+    encrypt = concerns[1]["text"].partition("Run: agentwatch ")[2].replace("FILE", "-")
+    Shell(provisioner.home).ok(*shlex.split(encrypt), stdin=b"a long passphrase")
+    assert ("release_key", None) not in kinds(provisioner)
+
+
+def test_a_secret_stays_while_the_host_does(provisioner, beta, doorbell, alerts):
+    for receiver, noun, *subject in ((doorbell, "doorbell", "beta/manager"), (alerts, "alert")):
+        assert provisioner.json(noun, "set", *subject, "--url", f"{receiver.url}/moved")["secret"] is None
+        provisioner.ok(noun, "test", *subject)
+        request = receiver.requests[-1]
+        assert (
+            request.path,
+            bool(standardwebhooks.Webhook(receiver.secret).verify(request.body, request.headers)),
+        ) == ("/moved", True)
+        with Receiver() as elsewhere:
+            assert provisioner.json(noun, "set", *subject, "--url", elsewhere.url)["secret"].startswith("whsec_")

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import zipfile
 from contextlib import closing
 
@@ -84,8 +83,7 @@ def test_a_bad_backup_changes_nothing_and_a_backup_replaces_only_a_backup(provis
         file.write_bytes(content)
         assert provisioner.error("restore", file)["code"] == "bad_backup"
     assert (provisioner.error("backup", file)["code"], file.read_bytes()) == ("not_empty", b"my notes")
-    os.mkfifo(tmp_path / "pipe")
-    assert (provisioner.error("backup", tmp_path / "pipe")["code"], names(provisioner)) == ("not_empty", ["a", "b"])
+    assert (provisioner.error("backup", tmp_path)["code"], names(provisioner)) == ("not_empty", ["a", "b"])
     with (provisioner.data / "backup.lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert provisioner.error("backup", tmp_path / "new", status=75)["code"] == "lock_busy"

@@ -144,3 +144,21 @@ def test_long_lists_are_cut_and_the_rest_can_be_reached(provisioner, alpha, brow
     assert ["alpha/agent-59" in page for page in pages] == [False, True]
     older = re.search(r'href="\./(audit\?[^"]*)"', browser.get("/audit").text)[1].replace("&amp;", "&")
     assert "reserved the name alpha" in words(browser.get(older))
+
+
+def test_a_form_acts_once_when_it_comes_at_once_or_with_the_cookie_that_it_set(provisioner, browser):
+    new = "a password for later"
+    form = {"csrf": browser.csrf(), "page": "1", "current": PASSWORD, "password": new, "again": new}
+    with ThreadPoolExecutor() as pool:
+        answers = list(
+            pool.map(lambda _: browser.client.post("/settings/password", data=form, follow_redirects=False), range(4))
+        )
+    assert [answer.headers.get_list("set-cookie") for answer in answers] == [
+        answers[0].headers.get_list("set-cookie")
+    ] * 4
+    assert "Changed the password." in words(browser.client.post("/settings/password", data=form))
+    assert provisioner.query("SELECT count(*) FROM audit WHERE action = 'password.set'") == [(2,)]
+    session = browser.client.cookies["agentwatch-dashboard"].encode()
+    assert [session in bytes(result) for (result,) in provisioner.query("SELECT result FROM submissions")] == [
+        False
+    ] * 2

@@ -78,7 +78,9 @@ def test_where_the_data_goes(tmp_path):
     (default,) = tmp_path.rglob("provisioner.sqlite3")
     assert default.parent.name == "agentwatch-provisioner"
     shell.ok("provisioner", "reserve", "b", "--data", tmp_path / "100% é?")
-    shell.ok("provisioner", "reserve", "c", "--database", f"sqlite:///{tmp_path / 'elsewhere'}")
+    shell.ok(
+        "provisioner", "reserve", "c", "--data", tmp_path / "other", "--database", f"sqlite:///{tmp_path / 'elsewhere'}"
+    )
     paths = (default, tmp_path / "100% é?/provisioner.sqlite3", tmp_path / "elsewhere")
     assert [query(path, "SELECT name FROM machines") for path in paths] == [[("a",)], [("b",)], [("c",)]]
 

@@ -12,27 +12,12 @@ import httpx
 import pytest
 
 from agentwatch.doorbell.webhook import new_secret
-from agentwatch.release.shelf import Shelf
 from agentwatch.times import DAY, system_clock
-from tests.support.releases import WHEELS, Installed
-from tests.support.shell import REPOSITORY, Shell, finish, need
+from tests.support.releases import WHEELS, Installed, Operator
+from tests.support.shell import REPOSITORY, finish, need
 from tests.support.world import Host, link
 
 UNFILLED = (REPOSITORY / "install-agentwatch.sh").read_bytes()
-
-
-class Operator(Shell):
-    def __init__(self, provisioner):
-        super().__init__(provisioner.home, AGENTWATCH_PROVISIONER_DATA=str(provisioner.data))
-        self.url, self.shelf = provisioner.url, Shelf(provisioner.data / "releases")
-        self.key = provisioner.home / "agentwatch-release.key"
-        self.first = provisioner.json("init", "--url", self.url, "--wheels", WHEELS)
-
-    def script(self, path="/stable"):
-        return httpx.get(self.url + path, trust_env=False).raise_for_status().content
-
-    def publish(self, *flags, key=None):
-        return self.json("release", "publish", "--key", key or self.key, "--wheels", WHEELS, *flags)
 
 
 @pytest.fixture
@@ -117,8 +102,10 @@ def test_a_pinned_key_is_replaced_only_by_a_handover_or_on_request(operator, mac
     assert machine.installer(UNFILLED, "--mailbox", f"--provisioner={operator.url.upper()}/").status == 0
     assert (record(machine)["release_key"], record(machine)["provisioner"]) == (operator.first["key"], operator.url)
 
-    heir = operator.json("release", "keygen", "--key", tmp_path / "heir", "--succeeds", operator.key)["key"]
-    operator.ok("release", "renew", "--key", tmp_path / "heir", "--handover")
+    heir = operator.json(
+        "release", "keygen", "--key", tmp_path / "heir", "--succeeds", operator.key, *operator.passphrase
+    )["key"]
+    operator.release("renew", "--handover", key=tmp_path / "heir")
     assert (machine.installer(operator.script(), "--mailbox").status, record(machine)["release_key"]) == (0, heir)
 
     shutil.rmtree(operator.shelf.folder)

@@ -142,7 +142,8 @@ def test_the_operator_is_warned_ahead_of_expiry_and_renews_with_one_command(prov
 
     operator = Shell(provisioner.home, AGENTWATCH_PROVISIONER_DATA=str(provisioner.data))
     operator.clock = provisioner.clock
-    renewed = operator.json("release", "renew", "--key", first["key_file"])["releases"]
+    renew = ("release", "renew", "--key", first["key_file"], "--passphrase-file", "-")
+    renewed = operator.json(*renew, stdin=first["passphrase"].encode())["releases"]
     assert [(release["version"], release["expires_at"] > first["expires_at"]) for release in renewed] == [
         (first["version"], True)
     ] * 2
@@ -207,7 +208,7 @@ def test_a_key_is_private_never_overwritten_and_kept_out_of_what_is_served(lapto
     assert "not a checkout" in laptop.error(*laptop.words("publish", "--source", tmp_path / "none"))["message"]
     init = ("provisioner", "init", "--url", "https://example.org", "--no-wheels", "--data", tmp_path / "data")
     assert "is inside" in laptop.error(*init, "--key", tmp_path / "data/key")["message"]
-    assert "Move it to another computer" in laptop.ok(*init)
+    assert "move the key to another computer" in laptop.ok(*init)
     assert laptop.error(*init)["code"] == "publish_failed"
 
 
@@ -217,3 +218,48 @@ def test_init_sets_the_password_and_prints_only_one_that_it_made(provisioner, gi
     made = provisioner.json(*init, stdin=f"{given}\n".encode())["password"]
     assert (made is None) == (given is not None)
     assert Browser(provisioner.url).submit("/login", password=given or made).url.path == "/"
+
+
+def test_a_key_under_a_passphrase(laptop, tmp_path):
+    seed = json.loads(laptop.key.read_text())["secret"]
+    (file := tmp_path / "passphrase").write_text("one long pässphrase\r\n", encoding="utf-16")
+    given = ("--passphrase-file", file)
+    assert "fewer than 12" in laptop.run("release", "encrypt", "--key", laptop.key, given[0], "-", stdin=b"short").err
+    for _ in range(2):
+        assert laptop.json("release", "encrypt", "--key", laptop.key, *given)["key"] == laptop.public
+    assert seed not in laptop.key.read_text()
+    assert "--passphrase-file" in laptop.error(*laptop.words("publish"))["hint"]
+    assert "does not open" in laptop.error(*laptop.words("publish", given[0], "-"), stdin=b"another")["message"]
+    laptop.ok(*laptop.words("publish", given[0], "-"), stdin="one long pässphrase".encode())
+
+    laptop.ok("release", "keygen", "--key", heir := tmp_path / "heir", "--succeeds", laptop.key, *given)
+    assert "is encrypted" in laptop.error(*laptop.words("renew", "--handover", key=heir))["message"]
+    laptop.ok(*laptop.words("renew", "--handover", *given, key=heir))
+    assert laptop.believed().key != laptop.public
+
+
+def test_a_rollback_serves_only_what_the_key_signed(laptop, checkout, tmp_path):
+    first = laptop.json(*laptop.words("publish"))
+    assert "no previous release" in laptop.error(*laptop.words("rollback"))["message"]
+    second = laptop.json(*laptop.words("publish", "--source", checkout))
+    laptop.ok("release", "keygen", "--key", heir := tmp_path / "heir", "--succeeds", laptop.key)
+    laptop.ok(*laptop.words("renew", "--handover", key=heir))
+    previous = laptop.shelf.previous
+    tarball = laptop.shelf.folder / previous.manifest("stable").tarball.name
+    for path in (previous.manifest_path("stable"), previous.installer_path("stable"), tarball):
+        whole = path.read_bytes()
+        path.write_bytes(whole + b" ")
+        assert laptop.error(*laptop.words("rollback", key=heir))["code"] == "publish_failed"
+        path.write_bytes(whole)
+    laptop.ok(*laptop.words("rollback", key=heir))
+    assert (laptop.believed().version, laptop.believed().sequence > second["sequence"]) == (first["version"], True)
+
+
+def test_an_init_that_fails_leaves_no_key_whose_passphrase_nobody_has(provisioner, monkeypatch):
+    init = ("init", "--url", provisioner.url, "--no-wheels")
+    with monkeypatch.context() as patch:
+        patch.setattr(Shelf, "pin_installer", lambda *_: open("/"))  # noqa: PTH123, SIM115
+        provisioner.error(*init)
+    assert list(provisioner.home.iterdir()) == []
+    assert "Its passphrase, shown only now" in provisioner.ok(*init)
+    assert provisioner.json("status")["concerns"] == []

@@ -3,6 +3,7 @@
 import html
 import re
 import ssl
+from urllib.parse import quote
 
 import httpx
 
@@ -42,7 +43,7 @@ class Browser:
     def submit(self, action, page=None, /, **fields):
         """With the hidden fields of that form, if its page has it."""
         page = page or next(iter(re.findall(r"^/(?:machines/[^/]+|settings|links)", action)), "/")
-        page = f"/approve?code={fields['code']}" if action == "/approve" else page
+        page = f"/approve?code={quote(fields.get('code', ''))}" if action == "/approve" else page
         text = self.get(page).text
         forms = [form for form in re.findall(r"(?s)<form.*?</form>", text) if _leads_to(form, action)]
         hidden = [dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', form)) for form in forms]

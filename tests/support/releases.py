@@ -10,6 +10,8 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
+import httpx
+
 from agentwatch import limits
 from agentwatch.release import publish, source
 from agentwatch.release.shelf import Shelf
@@ -100,6 +102,8 @@ class ReleaseServer(Server):
 class Installed(Shell):
     """A shell that runs the installed CLI, always as a process."""
 
+    PATH = f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"  # For the installer.
+
     def __init__(self, home, **env):
         super().__init__(home, **env)
         self.layout = Layout(home)
@@ -117,7 +121,7 @@ class Installed(Shell):
 
     def installer(self, script, *words, **env):
         self.home.mkdir(exist_ok=True)
-        path = env.pop("PATH", f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin")
+        path = env.pop("PATH", self.PATH)
         return finish(self.launch(["/bin/bash", "-s", "--", *words], PATH=path, **env), script)
 
     def version(self):
@@ -127,3 +131,24 @@ class Installed(Shell):
         """Run a command, by default one that needs no registration, once the last check is long ago."""
         self.layout.last_check.unlink(missing_ok=True)
         return self.run(*words or ("mail", "rules", "--json"), **options)
+
+
+class Operator(Shell):
+    """At a real provisioner, after `init`."""
+
+    def __init__(self, provisioner):
+        super().__init__(provisioner.home, AGENTWATCH_PROVISIONER_DATA=str(provisioner.data))
+        self.url, self.shelf = provisioner.url, Shelf(provisioner.data / "releases")
+        self.key = provisioner.home / "agentwatch-release.key"
+        self.first = provisioner.json("init", "--url", self.url, "--wheels", WHEELS)
+        (file := provisioner.folder / "passphrase").write_text(self.first["passphrase"])
+        self.passphrase = ("--passphrase-file", file)
+
+    def script(self, path="/stable"):
+        return httpx.get(self.url + path, trust_env=False).raise_for_status().content
+
+    def release(self, verb, *flags, key=None):
+        return self.json("release", verb, "--key", key or self.key, *self.passphrase, *flags)
+
+    def publish(self, *flags, key=None):
+        return self.release("publish", "--wheels", WHEELS, *flags, key=key)

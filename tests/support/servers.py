@@ -122,12 +122,13 @@ class Proxy(Server):
     def be_honest(self):
         self.answer = self.forward
 
-    def forward(self, request):
+    def forward(self, request, *, with_headers=False):
         connection = http.client.HTTPConnection(self._upstream)
         try:
             connection.request(request.method, request.path, request.body, request.headers)
             response = connection.getresponse()
-            return Answer(response.status, response.read())
+            headers = [each for each in response.getheaders() if with_headers and each[0] != "content-length"]
+            return Answer(response.status, response.read(), headers)
         finally:
             connection.close()
 

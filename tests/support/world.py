@@ -103,10 +103,10 @@ class Provisioner(Shell):
         self.hosts.append(host)
         return host
 
-    def admit(self, host):
+    def admit(self, host, *flags):
         register = ("register", "--name", host.name, *host.role_flags)
         waiting = host.json(*register, "--provisioner", self.url, "--no-wait")
-        self.ok("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])
+        self.ok("approve", waiting["code"], "--fingerprint", waiting["fingerprint"], *flags)
         host.fingerprint = host.json(*register)["fingerprint"]
 
     def machine(self, name, agent):
@@ -162,7 +162,7 @@ class Host(Shell):
 
     def lose_key(self, provisioner):
         self.paths.identity_key.unlink()
-        provisioner.admit(self)
+        provisioner.admit(self, "--replace")
 
     @contextmanager
     def opened(self):

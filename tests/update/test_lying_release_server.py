@@ -200,7 +200,7 @@ def broken_bootstrap(server):
     server.publish("2.0", server.members("2.0") | {"agentwatch.py": b"print('to stdout'"})
 
 
-@lie("does not start: ImportError")
+@lie("does not start: ModuleNotFoundError")
 def broken_beyond_its_version(server):
     server.publish("2.0", server.members("2.0", trial="") | {"lib/agentwatch/machine.py": b""})
 

@@ -1,0 +1,38 @@
+"""Whether someone has left half a prompt in a pane, which Enter would submit with the notice."""
+
+import re
+
+from agentwatch.machine.tmux import CursorLine
+
+_SGR = re.compile(r"\x1b\[([0-9;]*)m")
+_PROMPT_SIGN = re.compile(r"[❯›>](\s|$)")  # noqa: RUF001 (Claude Code's and Codex's, at the start of their input)
+_COLOURS = (*range(30, 39), *range(90, 98))
+_ENDS = {22: "dim", 27: "reversed", 39: "coloured"}
+
+
+def may_be_in(line: CursorLine, *, had_keys: bool) -> bool:
+    """`had_keys` says that a person has pressed one since the last prompt, which is all that an unknown input shows."""
+    text = _SGR.sub("", line.styled)
+    if sign := _PROMPT_SIGN.match(text):
+        is_our_own = text[sign.end() :].startswith("agentwatch: ")  # A notice whose Enter was withheld.
+        return (had_keys or not is_our_own) and (
+            line.column > 2 or bool(_unstyled(line.styled).strip(" \xa0" + text[0]))
+        )
+    return had_keys and not (line.is_cursor_shown and line.column == 0 and not text.strip())
+
+
+def _unstyled(styled: str) -> str:
+    """What was typed is in the plain style. A placeholder is dim or coloured, and a drawn cursor is reversed."""
+    first, *rest = _SGR.split(styled)
+    plain, styles = first, set[str]()
+    for codes, text in zip(rest[::2], rest[1::2], strict=True):
+        for code in re.sub(r"([34]8);(5;\d+|2;\d+;\d+;\d+)", r"\1", codes).split(";"):
+            styles = _after(styles, int(code or 0))
+        plain += "" if styles else text
+    return plain
+
+
+def _after(styles: set[str], code: int) -> set[str]:
+    begun = "dim" if code == 2 else "reversed" if code == 7 else "coloured" if code in _COLOURS else None
+    ended = styles if code == 0 else {_ENDS.get(code)}
+    return (styles | {begun}) if begun else styles - ended
