@@ -154,8 +154,9 @@ def test_without_the_vault_key_mail_waits_and_a_reset_is_the_way_out(provisioner
 
 
 def test_a_reset_with_the_key_at_hand_ends_the_links_and_counts_what_was_unread(provisioner, beta, assistant):
-    assert [beta.send("assistant")] == assistant.inbox()
+    assert [id := beta.send("assistant")] == assistant.inbox()
     assert provisioner.json("connector", "reset") == {"unread": 1}
+    assert "was delivered and not read" in beta.ok("mail", "get", id)
     assert (beta.links(), assistant.inbox(include_read=True)) == (["alpha"], [])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select
 
 from agentwatch import errors
-from agentwatch.provisioner import boxes, machines, posts
+from agentwatch.provisioner import bounces, boxes, machines, posts
 from agentwatch.provisioner.storage.tables import agents, assistant_keys, assistant_links, assistant_mail
 from agentwatch.provisioner.vault import Vault
 from agentwatch.wire.encoding import from_base64, to_base64
@@ -77,6 +77,10 @@ def forget(db: Connection, now: int) -> str:
     if box is None:
         raise errors.NoLink("The assistant connector has no key yet.", "There is nothing to reset.")
     machines.end_box(db, ASSISTANT, box, "key_changed", now)
+    unread = select(assistant_mail.c.id, assistant_mail.c.sender).where(assistant_mail.c.is_unread)
+    for id, sender in db.execute(unread.where(assistant_mail.c.sender != str(CHAT))).all():
+        if (machine := machines.find(db, Address.of(sender).machine)) and machine.box:
+            bounces.add(db, machine.box, id, "key_changed", now)
     for table in (assistant_keys, assistant_links, assistant_mail):
         db.execute(delete(table))
     db.execute(delete(agents).filter_by(machine=ASSISTANT))
