@@ -23,7 +23,7 @@ def init(call: Call) -> None:
     if shelf.manifests():
         raise errors.PublishFailed(
             f"{where.folder} has releases already.",
-            "For a new one, run agentwatch release publish --key FILE; "
+            "For a new one, run agentwatch release publish --key FILE --passphrase-file FILE; "
             "for a new address, agentwatch provisioner serve --url URL",
         )
     is_given, is_key_new = args.password_file is not None, not args.key.exists()
@@ -44,7 +44,7 @@ def init(call: Call) -> None:
             is_made = not is_given and logins.password_hash(db) is None
             if is_given or is_made:
                 logins.set_password(db, hashed, operating.operator(call))
-        operating.copy_withdrawals(call, database)
+        operating.sync_withdrawals(call, database)
 
     url, line = urlsplit(args.url), release.pinned_line(args.url, str(record["installer_sha256"]), "--mailbox")
     listen = f" --listen {url.netloc}" if url.scheme == "http" and url.port else ""  # Loopback, so with no proxy.

@@ -42,7 +42,7 @@ def opened(call: Call) -> Iterator[Database]:
             if target := _copied_to(call, db):
                 call.console.note(f"This database was copied to {target}. If that one is meant, give --database.")
         yield database
-        copy_withdrawals(call, database)
+        sync_withdrawals(call, database)
     for warning in shelf(call).warnings(call.clock()):
         call.console.note(warning)
 
@@ -59,15 +59,15 @@ def writing(call: Call) -> Iterator[Connection]:
         yield db
 
 
-def copy_withdrawals(call: Call, database: Database) -> None:
+def sync_withdrawals(call: Call, database: Database) -> None:
     """The command's own work is committed, so it does not fail over this."""
-    path = where(call).withdrawals
+    folder, by = where(call).folder, audit.operator(call.clock(), "an earlier withdrawal")
     try:
         with database.reading() as db:
-            is_stale = withdrawals.is_copy_stale(db, path)
-        if is_stale:
+            is_in_step = withdrawals.are_in_step(db, folder)
+        if not is_in_step:
             with database.writing() as db:
-                withdrawals.write_copy(db, path)
+                withdrawals.bring_in_step(db, folder, by)
     except (errors.DiskFull, errors.FileFailed) as error:
         call.console.note(f"{error.message} If the database is lost, a restore may not know of every revocation.")
 

@@ -25,6 +25,7 @@ def keygen(call: Call) -> None:
     lines = [f"Made the release key {key.public} in {path}.", f"Keep it off the server. {WHY_APART}"]
     if predecessor:
         renewal = f"agentwatch release renew --key {shlex.quote(str(path))}"
+        renewal += " --passphrase-file FILE" * (given is not None)
         lines.append(f"To hand over, run this with the flags that you publish with: {renewal} --handover")
         lines.append(f"Once the provisioner serves the result, destroy {predecessor}.")
     call.console.show({"key": key.public, "file": str(path)}, lines)
@@ -55,7 +56,10 @@ def promote(call: Call) -> None:
 
 def rollback(call: Call) -> None:
     shelf, url, signer = _setting(call)
-    _show_served(call, shelf, publishing.roll_back(shelf, call.args.channel, signer), url, signer)
+    before, served = shelf.manifest(call.args.channel), publishing.roll_back(shelf, call.args.channel, signer)
+    if served == before:
+        call.console.note("It was rolled back already. To go further back, publish an earlier checkout with --source.")
+    _show_served(call, shelf, served, url, signer)
 
 
 def encrypt(call: Call) -> None:
@@ -70,11 +74,10 @@ def installer_line(call: Call) -> None:
     args, (shelf, url) = call.args, _shelf_and_url(call)
     if url is None:
         raise errors.Usage("Nothing says what the provisioner's address is.", "Add --url PUBLIC_URL.")
-    sha256 = shelf.pin_installer(args.channel, url)
-    if sha256 is None:
-        raise errors.PublishFailed(f"{shelf.folder} has no {args.channel} release.", "Publish one first.")
+    key, sha256 = publishing.whole(shelf, args.channel).key, shelf.pin_installer(args.channel, url)
+    assert sha256 is not None
     line = pinned_line(url, sha256, "--gateway" if args.gateway else "--mailbox")
-    for note in _copy_it(call):
+    for note in (f"It trusts the release key {key}.", *_copy_it(call)):
         call.console.note(note)
     call.console.show({"line": line, "installer_sha256": sha256}, [line])
 

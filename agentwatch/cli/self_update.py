@@ -34,7 +34,8 @@ def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) 
 
         state, version, failure = updater.Check(layout, clock, is_asked=False).run()
     except Exception as error:  # Not even a bug or a damaged package may stop the command.
-        _tell_failure(console, "latest", f"The updater is broken, so run the installer again: {error!r:.200}")
+        way_out = "the build before this one takes over" if _step_back(layout, clock) else "run the installer again"
+        _tell_failure(console, "latest", f"The updater is broken, so {way_out}: {error!r:.200}")
         return
     if failure or state == "updated":
         events.note(Home(layout.root), clock(), "update_failed" if failure else "updated", version=version)
@@ -55,6 +56,20 @@ def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) 
         console.flush_notes()
         raise SystemExit(BUSY)
     _tell_failure(console, version, reason)
+
+
+def _step_back(layout: Layout, clock: Clock) -> bool:
+    """To the backup, whose updater is known to work. Its first command checks at once."""
+    with suppress(Exception):
+        from agentwatch.machine import build_troubles
+
+        build_troubles.note_crash(Home(layout.root), "update", clock())
+        from agentwatch.update import updater
+
+        if updater.undo(layout, "Its updater is broken.", clock()):
+            layout.last_check.unlink(missing_ok=True)
+            return True
+    return False
 
 
 def _tell_failure(console: Console, version: str, reason: str) -> None:

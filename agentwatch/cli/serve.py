@@ -39,7 +39,7 @@ def serve(call: Call) -> None:
             url, token = settings.url(db) or local, logins.setup_token(db, call.clock())
             has_url = settings.get(db, "url") is not None
             has_vault_key = operating.vault(call).fits(db)
-        operating.copy_withdrawals(call, database)
+        operating.sync_withdrawals(call, database)
 
     if not has_url and not is_loopback(host):
         how = "Give" if certificate else "Put a TLS proxy in front or add --tls-cert, and give"

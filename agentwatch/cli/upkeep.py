@@ -15,7 +15,8 @@ from agentwatch.web import passwords
 _STILL_WITHDRAWN = "What was revoked stays revoked, and the password is the latest one."
 _NOT_KNOWN = (
     "Nothing here knows what happened after the backup. So keys, tokens and links of the assistant that were revoked "
-    "since work again, and so does the password of that time. Revoke and change them again."
+    "since work again, and so does the password of that time. Revoke and change them again, or copy "
+    "withdrawals-*.json from the old data folder into this one."
 )
 
 

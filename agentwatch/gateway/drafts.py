@@ -2,23 +2,33 @@
 
 import re
 
-from agentwatch.machine.tmux import CursorLine
+from agentwatch.machine import activity, tmux
+from agentwatch.machine.home import Home
+from agentwatch.machine.sessions import Session
 
 _SGR = re.compile(r"\x1b\[([0-9;]*)m")
 _PROMPT_SIGN = re.compile(r"[❯›>](\s|$)")  # noqa: RUF001 (Claude Code's and Codex's, at the start of their input)
+_SIGN_WIDTH = 2  # With its space.
 _COLOURS = (*range(30, 39), *range(90, 98))
 _ENDS = {22: "dim", 27: "reversed", 39: "coloured"}
 
 
-def may_be_in(line: CursorLine, *, had_keys: bool) -> bool:
-    """`had_keys` says that a person has pressed one since the last prompt, which is all that an unknown input shows."""
+def may_be_in_pane(home: Home, session: Session, sight: tmux.Sight) -> bool:
+    prompted_at = max((doing.prompted_at for doing in activity.of_all(home, session)), default=0)
+    return may_be_in(tmux.cursor_line(session.pane), had_keys=sight.last_key_at > prompted_at)
+
+
+def may_be_in(line: tmux.CursorLine, *, had_keys: bool) -> bool:
+    """`had_keys` says that a person has pressed one since the last prompt."""
     text = _SGR.sub("", line.styled)
-    if sign := _PROMPT_SIGN.match(text):
-        is_our_own = text[sign.end() :].startswith("agentwatch: ")  # A notice whose Enter was withheld.
-        return (had_keys or not is_our_own) and (
-            line.column > 2 or bool(_unstyled(line.styled).strip(" \xa0" + text[0]))
-        )
-    return had_keys and not (line.is_cursor_shown and line.column == 0 and not text.strip())
+    sign = _PROMPT_SIGN.match(text)
+    if sign is None:  # An input of unknown form, or a later line of a known one.
+        is_plainly_empty = line.is_cursor_shown and line.column == 0 and not text.strip()
+        return had_keys and not is_plainly_empty
+    if text[sign.end() :].startswith("agentwatch: ") and not had_keys:  # A notice whose Enter was withheld.
+        return False
+    is_cursor_past_the_sign = line.column > _SIGN_WIDTH
+    return is_cursor_past_the_sign or bool(_unstyled(line.styled).removeprefix(text[0]).strip())
 
 
 def _unstyled(styled: str) -> str:

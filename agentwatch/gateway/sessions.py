@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentwatch import errors, limits, processes
-from agentwatch.doorbell.forecasts import ATTENDED, BUSY
+from agentwatch.doorbell.forecasts import ATTENDED, BUSY, DRAFT
+from agentwatch.gateway import drafts
+from agentwatch.gateway.users import Users
 from agentwatch.machine import activity, bells, owners, tmux
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
@@ -17,6 +19,8 @@ from agentwatch.wire.session_lists import Listed
 
 EXITED = "exited"
 
+_USES = {BUSY: "Its agent is at work", ATTENDED: "Someone is using its pane", DRAFT: "Its pane may hold a draft"}
+
 
 def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Session:
     """In the current folder. It is on record before its command runs, so its first hook finds it.
@@ -26,9 +30,8 @@ def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Ses
     command, place = _runnable(command), _place()
     before = _free(machine, name, user)
     if before and not before.is_adopted and (use := use_of_its_pane(machine, before)):
-        who = "Its agent is at work" if use == BUSY else "Someone is using its pane"
         hint = f"Try again later. To end it all the same: agentwatch session stop {name}"
-        raise errors.NameTaken(f"{name} was not started anew. {who}.", hint)
+        raise errors.NameTaken(f"{name} was not started anew. {_USES[use]}.", hint)
     pane = before.pane if before and not before.is_adopted and tmux.exists(before.pane) else tmux.open_pane(name)
     session = Session(
         name, user, Path(command[0]).name, *place, pane, hibernation=before.hibernation if before else None
@@ -102,10 +105,13 @@ def use_of_its_pane(machine: Machine, session: Session) -> str | None:
     sight, doing = tmux.look([session.pane]).get(session.pane), activity.read(machine.home, session)
     if sight is None:
         return None
-    is_at_work = doing and not doing.is_idle and doing.foreground == sight.foreground
-    if doing and is_at_work and machine.clock.uncorrected() - doing.at < limits.TURN_LONGEST:
+    if sight.is_attended:
+        return ATTENDED
+    if doing is None or doing.foreground != sight.foreground:  # Its agent has gone.
+        return None
+    if not doing.is_idle and machine.clock.uncorrected() - doing.at < limits.TURN_LONGEST:
         return BUSY
-    return ATTENDED if sight.is_attended else None
+    return DRAFT if drafts.may_be_in_pane(machine.home, session, sight) else None
 
 
 def set_wake(machine: Machine, name: str, *, is_off: bool) -> Session:
@@ -138,6 +144,8 @@ def _free(machine: Machine, name: str, user: str) -> Session | None:
         raise errors.NameTaken(f"{BOARD} is the name under which boards send their notices.")
     if (owner := owners.of_name(machine, name)) not in (None, user):
         raise errors.NameTaken(f"The name {name} and its mail belong to {owner}.", "Choose another name.")
+    if owner is None and owners.has_mail(machine, name) and len(Users(machine.home.users).names) > 1:
+        raise errors.NameTaken(f"The name {name} has mail, and nothing says whose.", "Choose another name.")
     before = machine.sessions.get(name)
     if before and not before.hibernation and tmux.look([before.pane]):
         hint = f"Choose another name, or end it with agentwatch session stop {name}"

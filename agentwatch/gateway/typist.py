@@ -62,8 +62,7 @@ def _obstacle_to_typing(home: Home, session: Session) -> str | None:
     sight = tmux.look([session.pane]).get(session.pane)
     if (obstacle := _obstacle(home, session, sight)) or sight is None:
         return obstacle
-    prompted_at = max((doing.prompted_at for doing in activity.of_all(home, session)), default=0)
-    return DRAFT if drafts.may_be_in(tmux.cursor_line(session.pane), had_keys=sight.last_key_at > prompted_at) else None
+    return DRAFT if drafts.may_be_in_pane(home, session, sight) else None
 
 
 def _obstacle_now(home: Home, session: Session) -> str | None:

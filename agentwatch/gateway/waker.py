@@ -49,7 +49,7 @@ class Waker:
                 if ring and not use:
                     self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session.hibernation))
                     self._runs[session.name].start()
-                is_waiting = is_waiting or bool(use)
+                is_waiting = is_waiting or use == forecasts.ATTENDED  # Nothing is written when that ends.
         return SECOND if is_waiting else None
 
     def join(self) -> None:

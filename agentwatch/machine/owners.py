@@ -6,18 +6,25 @@ _LATEST_LINK = "SELECT link FROM messages WHERE agent = ? AND link IS NOT NULL O
 
 
 def of_name(machine: Machine, name: str) -> str | None:
-    """Where `sessions.json` lacks the name, its mail tells: a session sends over its own user's links."""
-    if owner := machine.users.get(name):
-        return owner
-    link = machine.links.get(machine.store.value(f"{_LATEST_LINK} LIMIT 1", name))
-    return link.own_user if link else None
+    return machine.users.get(name) or _by_its_mail(machine, name)
+
+
+def has_mail(machine: Machine, name: str) -> bool:
+    return machine.store.value("SELECT 1 FROM messages WHERE agent = ? LIMIT 1", name) is not None
 
 
 def names_of(machine: Machine, user: str | None) -> list[str]:
-    known = {*machine.users, *machine.agents.last_active, *machine.agents.retired}
-    return sorted(name for name in known if of_name(machine, name) == user)
+    users = machine.users
+    known = {*users, *machine.agents.last_active, *machine.agents.retired}
+    return sorted(name for name in known if (users.get(name) or _by_its_mail(machine, name)) == user)
 
 
 def open_to(machine: Machine, agent: str | None) -> list[str] | None:
     """The agents whose mail a shell may read. None is all: a mailbox machine has no users, nor has a plain shell."""
     return names_of(machine, of_name(machine, agent)) if agent and machine.is_tunnel else None
+
+
+def _by_its_mail(machine: Machine, name: str) -> str | None:
+    """For a name that `sessions.json` lacks. A session sends over its own user's links."""
+    link = machine.links.get(machine.store.value(f"{_LATEST_LINK} LIMIT 1", name))
+    return link.own_user if link else None

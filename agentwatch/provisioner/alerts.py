@@ -16,7 +16,7 @@ from agentwatch.provisioner.targets import Call
 from agentwatch.provisioner.vault import Vault
 from agentwatch.wire.encoding import to_json
 
-_ALL_CLEAR_OWED = "all-clear"  # In place of the keys that were told.
+_ALL_CLEAR_OWED = "all-clear"  # Stands in `told` while the all-clear waits for lesser concerns to end.
 _MOST_LISTED = 20  # Keeps the body under the 20 kB of Standard Webhooks.
 
 
@@ -28,12 +28,14 @@ class Review(NamedTuple):
 def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
     """Return the secret, if it had to be made."""
     url = targets.admitted(db, kinds.WEBHOOK, typed_url)
-    if typed_secret is None and (before := find(db)) and targets.same_host(vault.unlock(before.url), url):
+    before = find(db)
+    if typed_secret is None and before and targets.same_host(vault.unlock(before.url), url):
         typed_secret = vault.unlock(before.secret)
     secret = kinds.given_or_new(kinds.WEBHOOK, typed_secret)
     db.execute(delete(alert_hooks))
     host, locked = targets.host_of(url), {"url": vault.lock(db, url), "secret": vault.lock(db, secret)}
-    db.execute(insert(alert_hooks).values(host=host, told="", is_failing=False, **locked))
+    last_try = {"is_failing": True, "answer": before.answer} if before and before.is_failing else {"is_failing": False}
+    db.execute(insert(alert_hooks).values(host=host, told="", **last_try, **locked))
     audit.record(db, by, "alert.set", None, f"set the alert webhook to {host}")
     return secret if typed_secret is None else None
 

@@ -1,7 +1,8 @@
 """What needs the operator's attention. The dashboard, `provisioner status`, alerts and metrics all ask here."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection, case, func, select
@@ -21,6 +22,7 @@ from agentwatch.times import in_words, rfc3339
 from agentwatch.wire import troubles
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
+from agentwatch.wire.manifests import Manifest
 from agentwatch.wire.names import ASSISTANT
 
 KINDS = (  # The worst first.
@@ -43,11 +45,17 @@ _DOORBELL_WORDS = {
     policy.LIMITED: "is held up: {answer}. Check the routine's limits, then test it.",
     policy.READY: "has not rung since it failed. Test it.",
 }
-_ROLL_BACK = "Where the release key is, run agentwatch release rollback --key FILE"
-_TROUBLE_WORDS = {
-    troubles.CRASH: f"crashed in {{command}}, on {{version}}. If that build is new: {_ROLL_BACK}",
-    troubles.TRIAL: f"could not update: {{version}} failed its trial. {_ROLL_BACK}",
-    troubles.FILES: "could not update: the files or packages of {version} did not install. Publish it again.",
+_ROLL_BACK = (
+    "Where the release key is, run agentwatch release rollback --key FILE --passphrase-file FILE. "
+    "If the build before it is bad too, publish a good checkout."
+)
+_BUILD_WORDS = {
+    troubles.CRASH: "crashed in {command}, on {version}.",
+    troubles.ROLLED_BACK: "was rolled back from {version}, and stays until another build is published.",
+    troubles.TRIAL: "could not update: {version} failed its trial.",
+    troubles.FILES: "could not update: the files or packages of {version} did not install.",
+}
+_MANIFEST_WORDS = {
     troubles.SIGNATURE: "refuses the manifest, which its pinned release key did not sign. "
     "If the key was replaced, run the installer there with --release-key KEY.",
     troubles.OLDER: "refuses the manifest, which is older than one that it has seen. Publish the channel again.",
@@ -70,7 +78,9 @@ class Concern(NamedTuple):
 def concerns(db: Connection, where: Places, now: int) -> list[Concern]:
     shelf = Shelf(where.releases)
     found = [*_keys(db, where), *_doorbells(db, now), *_alert_webhook(db), *_mail(db, now), *_addresses(db)]
-    found += [*_troubles(db), *_builds(db, shelf)]
+    with suppress(Damaged):  # That is a concern of its own.
+        manifests = shelf.manifests()
+        found += [*_troubles(db, {manifest.version for manifest in manifests.values()}), *_builds(db, shelf, manifests)]
     found += [Concern("manifest", warning, warning) for warning in shelf.warnings(now)]
     return sorted(found, key=lambda concern: (KINDS.index(concern.kind), concern.subject))
 
@@ -109,12 +119,19 @@ def _alert_webhook(db: Connection) -> Iterator[Concern]:
         yield Concern("alert_webhook", "", f"The alert webhook is failing: {hook.answer}. Check its URL, then test it.")
 
 
-def _troubles(db: Connection) -> Iterator[Concern]:
+def _troubles(db: Connection, published: Collection[str]) -> Iterator[Concern]:
     for machine in db.execute(select(machines).filter_by(state="registered").where(machines.c.troubles.is_not(None))):
         for trouble in troubles.all_in(Fields.parse(machine.troubles)):
-            words = _TROUBLE_WORDS.get(trouble.code, _OTHER_TROUBLE).format(**trouble._asdict())
+            words, may_pass = _MANIFEST_WORDS.get(trouble.code, _OTHER_TROUBLE), False
+            if trouble.code in _BUILD_WORDS:  # A rollback of a later build would bring this one back.
+                may_pass = bool(published) and trouble.version not in published
+                step = _ROLL_BACK if trouble.version in published else "Run there: agentwatch doctor"
+                step = (
+                    "That build is not published any more, and its next command should update it." if may_pass else step
+                )
+                words = f"{_BUILD_WORDS[trouble.code].format(**trouble._asdict())} {step}"
             subject = f"{machine.name} {trouble.code} {trouble.version}"
-            yield Concern("bad_build", subject, f"{machine.name} {words}", machine.name)
+            yield Concern("bad_build", subject, f"{machine.name} {words}", machine.name, may_pass)
 
 
 def _mail(db: Connection, now: int) -> Iterator[Concern]:
@@ -143,11 +160,7 @@ def _addresses(db: Connection) -> Iterator[Concern]:
         yield Concern("old_address", machine.name, text, machine.name, may_pass=True)
 
 
-def _builds(db: Connection, shelf: Shelf) -> Iterator[Concern]:
-    try:
-        manifests = shelf.manifests()
-    except Damaged:
-        return  # That is a concern of its own.
+def _builds(db: Connection, shelf: Shelf, manifests: Mapping[str, Manifest]) -> Iterator[Concern]:
     if not manifests:
         return
     versions = sorted({manifest.version for manifest in manifests.values()})

@@ -54,24 +54,23 @@ def restore(where: Places, file: Path, by: Actor) -> Restored:
     with _workshop(where) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
         kept = _keep(where, work, by.now)
         with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
-            sources = filter(None, (withdrawals.of(db), withdrawals.read_copy(where.withdrawals)))
-            known = next((each for each in sources if each.provisioner == settings.get(old, "id")), None)
+            if not withdrawals.are_in_step(db, where.folder):  # The backup may be another provisioner's.
+                withdrawals.bring_in_step(db, where.folder, by)
+            knows_withdrawals = withdrawals.are_known_since(old, where.folder)
             with _sparing_the_present(db, by), _sparing_sign_ins(old, db):
                 # The assistant's mail is its store, and a machine's store does not go back with a restore either.
                 has_its_key = party.fingerprint(old) == party.fingerprint(db)
                 copying.replace_all(old, db, but=[tables.assistant_mail] if has_its_key else [])
                 _void_ways_in(db)
-                if known:
-                    withdrawals.repeat(db, known, by)
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
             if (unpacked / _KEY).exists():  # Before the commit, so that no process finds a secret without its key.
                 files.write_private(where.vault_key, (unpacked / _KEY).read_bytes())
-            withdrawals.write_copy(db, where.withdrawals)
+            withdrawals.bring_in_step(db, where.folder, by, has_gap=not knows_withdrawals)
         saved = Shelf(unpacked / "releases")
         if saved.folder.exists() and not _is_ahead(Shelf(where.releases), saved):
             shutil.copytree(saved.folder, where.releases, dirs_exist_ok=True)
-        return Restored(kept, known is not None)
+        return Restored(kept, knows_withdrawals)
 
 
 def _refuse_stream(file: Path) -> None:

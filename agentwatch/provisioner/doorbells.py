@@ -41,8 +41,9 @@ def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -
     """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
     before, given = bells.find(db, agent), typed.secret
     kind = typed.kind or kinds.guess(targets.url_of(typed.url))
-    if before and given is None and typed.kind in (None, "", before.kind) and targets.same_host(before.url, typed.url):
-        kind, given = before.kind, vault.unlock(before.secret)
+    if before and given is None and targets.same_host(before.url, typed.url):
+        is_alike = kind == (before.kind if typed.kind else kinds.guess(before.url))
+        kind, given = (before.kind, vault.unlock(before.secret)) if is_alike else (kind, None)
     url = targets.admitted(db, kind, typed.url)
     secret = kinds.given_or_new(kind, given)
     machines.require(db, agent.machine)

@@ -16,6 +16,8 @@ def password_hash(db: Connection) -> str | None:
 
 def set_password(db: Connection, hashed: str, by: Actor) -> None:
     """This logs everyone out, and lets in at once an operator who had to wait."""
+    before = int(settings.get(db, "password_set_at") or 0)
+    settings.put(db, "password_set_at", str(max(by.now, before + 1)))  # So that a restore can tell the later one.
     settings.put(db, "password", hashed)
     for purpose in (passes.SESSION, passes.SETUP):
         passes.void_all(db, purpose)

@@ -9,7 +9,9 @@ from agentwatch.provisioner.storage.opening import open_database, sqlite_path
 
 def open_own(where: Places) -> Database:
     """A database that was deleted, or whose volume is not mounted, must not be made anew and pass for healthy."""
-    traces = " and ".join(str(path) for path in (where.withdrawals, where.vault_key) if path.exists())
+    traces = " and ".join(
+        str(path) for path in (*where.folder.glob(withdrawals.FILES), where.vault_key) if path.exists()
+    )
     way_out = f"{DatabaseMissing.hint} To start a new provisioner, move {traces} away."
     if traces and (path := sqlite_path(where.database)) and not path.exists():
         raise DatabaseMissing(f"{path} is missing, though {where.folder} has had a database.", way_out)

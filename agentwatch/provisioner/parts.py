@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agentwatch.provisioner import withdrawals
+from agentwatch.provisioner import audit, withdrawals
 from agentwatch.provisioner.caller import Caller
 from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.storage.writer import Writer
@@ -19,6 +19,7 @@ class Parts(NamedTuple):
     clock: Clock
     where: Places
 
-    async def copy_withdrawals(self) -> None:
-        if await self.writer.read(lambda db: withdrawals.is_copy_stale(db, self.where.withdrawals)):
-            await self.writer.write(lambda db: withdrawals.write_copy(db, self.where.withdrawals))
+    async def sync_withdrawals(self) -> None:
+        folder, by = self.where.folder, audit.operator(self.clock(), "an earlier withdrawal")
+        if not await self.writer.read(lambda db: withdrawals.are_in_step(db, folder)):
+            await self.writer.write(lambda db: withdrawals.bring_in_step(db, folder, by))

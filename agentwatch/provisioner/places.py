@@ -17,10 +17,6 @@ class Places(NamedTuple):
     vault_key: Path
     is_database_named: bool  # By the operator. Otherwise it is the default one.
 
-    @property
-    def withdrawals(self) -> Path:
-        return self.folder / "withdrawals.json"
-
 
 def places(data: Path | None, database_url: str | None) -> Places:
     # The default is not "agentwatch": on Linux that is where the CLI is installed, and updates replace it.

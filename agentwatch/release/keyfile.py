@@ -59,6 +59,7 @@ def read(path: Path, passphrase: str | None) -> ReleaseKey:
 
 
 def is_plain(path: Path) -> bool:
+    """Whether it opens with no passphrase."""
     with suppress(AgentwatchError, OSError):
         return bool(read(path, None))
     return False

@@ -77,6 +77,14 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
     return [_sign(shelf, manifest, signer) for manifest in manifests.values()]
 
 
+def whole(shelf: Shelf, channel: str) -> Manifest:
+    """The channel's release, if it and its installer are as the key that it names signed them."""
+    claimed = shelf.manifest(channel)
+    if claimed is None:
+        raise PublishFailed(f"{shelf.folder} has no {channel} release.", "Publish one first.")
+    return _believed(shelf, channel, claimed.key)[0]
+
+
 def _serve_again(
     shelf: Shelf, release: Manifest, installer: bytes, signer: Signer, *, keeps_previous: bool
 ) -> Manifest:

@@ -30,13 +30,14 @@ class Check:
         """An update that `is_asked` for takes its time, and tries even a build that failed a moment ago."""
         self._layout, self._clock, self._is_asked = layout, clock, is_asked
         self._target = "latest"
-        self._at_stake: str | None = None  # The code under which a failure of the step in hand is reported.
+        self._step: str | None = None  # Of the check, as the code under which the provisioner hears that it failed.
 
     def run(self) -> Outcome:
         try:
             state = self._update()
-            if state != "failed":
+            if state in ("current", "updated"):
                 build_troubles.note_update(Home(self._layout.root), None)
+                self._layout.last_attempt.unlink(missing_ok=True)
             return Outcome(state, self._target)
         except OSError as error:
             return self._failed(files.explain(error))
@@ -57,8 +58,8 @@ class Check:
 
     def _failed(self, error: AgentwatchError) -> Outcome:
         """A network's trouble is no news: the report would not get through either."""
-        if self._at_stake and not isinstance(error, Unreachable):
-            code = troubles.TRIAL if error.message.startswith(builds.FAILS_ITS_TRIAL) else self._at_stake
+        if self._step and not isinstance(error, Unreachable):
+            code = troubles.TRIAL if error.message.startswith(builds.FAILS_ITS_TRIAL) else self._step
             build_troubles.note_update(Home(self._layout.root), troubles.Trouble(code, self._target))
         return Outcome("failed", self._target, error)
 
@@ -72,7 +73,7 @@ class Check:
         if (seen := install._replace(release_key=manifest.key, sequences=sequences)) != install:
             seen.write(layout.root)
 
-        self._at_stake = troubles.FILES
+        self._step = troubles.FILES
         sha256, current = manifest.tarball.sha256, builds.manifest_of(layout.build_at(layout.current))
         if current and current.tarball.sha256 == sha256:
             return "current"
@@ -97,17 +98,17 @@ class Check:
     def believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
         self._target, name = install.channel, CHANNELS[install.channel]
         data, signature = fetcher.small(name), fetcher.small(f"{name}.sig")
-        self._at_stake = troubles.SIGNATURE
+        self._step = troubles.SIGNATURE
         try:
             self._target = Manifest.parse(data).version
             manifest = verified(data, signature, install.release_key, install.channel)
         except Malformed as error:
             hint = "Try again later. If the operator has a new release key, run the installer with --release-key KEY."
             raise UpdateFailed(f"The manifest is refused: {error.message}.", hint) from error
-        self._at_stake = troubles.OLDER
+        self._step = troubles.OLDER
         if manifest.sequence < install.sequences.get(install.channel, 0):
             raise UpdateFailed("The manifest is older than one that this machine has seen.", PUBLISH_AGAIN)
-        self._at_stake = troubles.EXPIRED
+        self._step = troubles.EXPIRED
         # The provisioner's correction may only move the time on. Otherwise it could keep a manifest alive.
         if manifest.expires_at <= max(self._clock(), CorrectedClock(Home(self._layout.root).clock, self._clock)()):
             message = f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it."
@@ -139,6 +140,7 @@ def roll_back(layout: Layout) -> tuple[str, str]:
     layout.point(layout.current, backup)
     assert current is not None
     layout.point(layout.backup, current)
+    build_troubles.note_update(Home(layout.root), troubles.Trouble(troubles.ROLLED_BACK, leaving.version))
     return leaving.version, returning.version
 
 

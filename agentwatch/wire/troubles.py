@@ -8,6 +8,7 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 
 CRASH = "crash"
+ROLLED_BACK = "rolled_back"
 
 # Why an update failed
 SIGNATURE = "signature"

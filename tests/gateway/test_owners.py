@@ -51,3 +51,12 @@ def test_the_viewer_shows_a_stopped_sessions_mail_to_its_user_alone(taylor, stop
         browser.submit("/login", username=user, password=PASSWORD)
         pages = browser.get("/").text + browser.get(f"/threads/{stopped}").text
         assert ("hers" in pages, "for alice" in pages) == (user == "alice",) * 2
+
+
+def test_a_name_with_mail_of_no_known_user_is_given_to_nobody(taylor):
+    taylor.add_user("bob")
+    taylor.session("x", "--user", "alice")
+    taylor.send("x", **taylor.session("y", "--user", "alice"))
+    taylor.ok("session", "stop", "x")
+    taylor.paths.sessions.write_text(json.dumps(json.loads(taylor.paths.sessions.read_text()) | {"stopped": None}))
+    assert "nothing says whose" in taylor.error("session", "start", "x", "--user", "bob", "--", "cat")["message"]

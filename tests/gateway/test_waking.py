@@ -126,3 +126,15 @@ def test_a_pane_is_not_replaced_in_mid_turn_or_while_it_is_attended(gateway, bet
     assert ("Someone is using" in gateway.error(*start)["message"], gateway.program_in("sol")) == (True, "cat")
     gateway.tmux("send-keys", "-t", "sol", "-X", "cancel")
     until(lambda: gateway.program_in("sol") == "sleep")
+
+
+def test_a_pane_with_a_draft_is_not_replaced(gateway, beta):
+    gateway.session("sol")
+    gateway.hook("sol", "Stop")
+    gateway.tmux("send-keys", "-lt", "sol", "> half a prompt")
+    until(lambda: gateway.tmux("capture-pane", "-pt", "sol"))
+    start = ("session", "start", "sol", "--", "sleep", "600")
+    gateway.ok("session", "hibernate", "sol", "--", PROGRAM, *start)
+    id = beta.send("taylor/sol")
+    until(lambda: "left a draft" in beta.json("mail", "status", id)["wake"]["detail"])
+    assert ("may hold a draft" in gateway.error(*start)["message"], gateway.events("wake")) == (True, [])

@@ -160,6 +160,7 @@ def test_a_receiver_that_asks_for_a_long_pause_is_a_concern(provisioner, alpha, 
 def test_every_place_has_the_same_concerns(provisioner, alpha, beta, doorbell, alerts):
     alerts.answer = lambda request: Answer(500)
     provisioner.error("alert", "test")
+    provisioner.ok("alert", "set", "--url", alerts.url)
     provisioner.home.mkdir(exist_ok=True)
     keyfile.create(provisioner.home / "agentwatch-release.key", None)
     (provisioner.data / "vault.key").unlink()

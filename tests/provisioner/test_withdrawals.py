@@ -1,6 +1,7 @@
 """Access that was taken away stays away, and a provisioner that has lost its data does not pass for a new one."""
 
 import os
+import shutil
 from contextlib import closing
 
 import pytest
@@ -74,7 +75,10 @@ def test_a_key_that_came_after_one_backup_stays_revoked_through_a_later_one(prov
 def test_on_a_new_host_a_restore_says_what_it_cannot_know(provisioner, alpha, tmp_path):
     provisioner.back_up()
     with closing(Provisioner(tmp_path / "new")) as new:
-        assert "Nothing here knows what happened after the backup" in new.ok("restore", provisioner.folder / "backup")
+        for _ in range(2):
+            assert "Nothing here knows what happened after" in new.ok("restore", provisioner.folder / "backup")
+        new.back_up()
+        assert new.json("restore", new.folder / "backup")["revocations_kept"]
 
 
 def test_a_lost_database_stops_every_command_but_restore(provisioner, alpha, beta):
@@ -148,3 +152,24 @@ def test_a_place_is_the_one_that_was_meant_or_is_refused(tmp_path, monkeypatch):
             assert "cannot be streamed" in provisioner.error(verb, pipe, status=2)["message"]
         assert '"invite":' in provisioner.ok("invite", "ci", "--out", "-")
     assert [path.name for path in tmp_path.iterdir()] == ["server"]
+
+
+def test_a_record_that_comes_late_or_outlives_another_restore_still_counts(provisioner, alpha, beta, tmp_path):
+    provisioner.back_up()
+    provisioner.ok("revoke", "beta")
+    (record,), backup = provisioner.data.glob("withdrawals-*.json"), provisioner.folder / "backup"
+
+    def state_of_beta(provisioner):
+        return next(each["state"] for each in provisioner.json("machines")["machines"] if each["name"] == "beta")
+
+    with closing(Provisioner(tmp_path / "new")) as new:
+        new.ok("reserve", "other")
+        new.ok("backup", others := tmp_path / "others")
+        new.ok("restore", backup)
+        assert state_of_beta(new) == "registered"
+        shutil.copy(record, new.data)
+        new.start()
+        assert state_of_beta(new) == "revoked"
+    for file in (others, backup):
+        provisioner.ok("restore", file)
+    assert state_of_beta(provisioner) == "revoked"

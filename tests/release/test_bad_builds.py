@@ -46,7 +46,8 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     assert "No module named 'agentwatch.machine.trust'" in machine.checking("mail", "inbox").err
     assert machine.version() == good
     assert [f"delta could not update: {lacking} failed its trial" in text for text in troubles(provisioner)] == [True]
-    assert operator.release("rollback")["version"] == good
+    assert ("release rollback" in troubles(provisioner)[0], operator.release("rollback")["version"]) == (True, good)
+    assert "release rollback" not in troubles(provisioner)[0]
     assert (machine.checking("mail", "inbox").err, troubles(provisioner)) == ("", [])
 
     git("checkout", ".")
@@ -59,6 +60,8 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     assert "This build crashed in mail get" in machine.run("doctor").out
 
     assert machine.sh(crash.json["error"]["hint"].partition("run: ")[2]).status == 0
+    machine.ok("mail", "inbox")
+    assert [f"delta was rolled back from {crashing}" in text for text in troubles(provisioner)] == [True]
     again = installed_by(operator.first["installer_line"], machine.home)[1]
     assert (f"{crashing} was rolled back" in again.out, machine.version()) == (True, good)
     machine.layout.point(machine.layout.current, machine.layout.build_at(machine.layout.backup))  # As on all others.
@@ -67,6 +70,16 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     assert (rolled_back["version"], operator.release("rollback")) == (good, rolled_back)
     assert machine.checking("mail", "get", id, "--raw").out == "hello"
     assert (machine.version(), troubles(provisioner), alpha.state(id)) == (good, [], "read")
+
+
+def test_a_build_whose_updater_crashes_gives_way_to_the_one_before(operator, machine, checkout):
+    builds = checkout / "agentwatch/update/builds.py"
+    builds.write_text(builds.read_text().replace("supply.fetcher.file(manifest", "supply.fetch.file(manifest"))
+    bad = operator.publish("--source", checkout)["version"]
+    assert machine.json("update")["version"] == bad
+    good = operator.release("rollback")["version"]
+    assert "the build before this one takes over" in machine.checking("mail", "inbox").err
+    assert (machine.run("mail", "inbox").err, machine.version()) == ("", good)
 
 
 def test_a_pinned_line_installs_later_releases_and_nothing_that_the_server_changed(operator, checkout, tmp_path):
@@ -85,6 +98,8 @@ def test_a_pinned_line_installs_later_releases_and_nothing_that_the_server_chang
     machine, result = installed_by(line, tmp_path / "new")
     assert (result.status, machine.version()) == (0, later["version"])
 
+    operator.shelf.installer_path("stable").write_text("touch ~/taken")
+    assert "not the one that was published" in operator.error("release", "installer-line")["message"]
     (operator.shelf.folder / re.search(r"install-\w+\.sh", line)[0]).write_text("touch ~/taken")
     machine, result = installed_by(line, tmp_path / "other")
     assert (result.status, list(machine.home.iterdir())) == (1, [])

@@ -100,15 +100,15 @@ def take_statement(me: Assistant, item: Item) -> None:
         _end(me, lost)
 
 
-def ended(db: Connection) -> tuple[str, ...]:
-    stored = db.scalars(select(assistant_links.c.link).order_by(assistant_links.c.id))
-    return tuple(link.id for link in map(_parsed, stored) if link.removed_at is not None)
+def ids(db: Connection, *, ended: bool) -> frozenset[str]:
+    every = map(_parsed, db.scalars(select(assistant_links.c.link)))
+    return frozenset(link.id for link in every if (link.removed_at is not None) == ended)
 
 
-def end_unsigned(db: Connection, ids: Collection[str], now: int) -> None:
+def end_unsigned(db: Connection, which: Collection[str], now: int) -> None:
     """For links whose removal a restore has undone. Their machines were told the first time."""
     for link in [_parsed(stored) for stored in db.scalars(select(assistant_links.c.link))]:
-        if link.id in ids and link.removed_at is None:
+        if link.id in which and link.removed_at is None:
             _store(db, link._replace(removed_at=now))
 
 

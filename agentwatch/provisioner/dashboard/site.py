@@ -102,7 +102,7 @@ class Dashboard:
                 return await page(visit)
             response = await visit.submit(self._ledger, page)
             with suppress(errors.DiskFull, errors.FileFailed):  # A chore tries again, and logs why it fails.
-                await self._parts.copy_withdrawals()
+                await self._parts.sync_withdrawals()
             return response
         except ClientDisconnect:
             return Response(status_code=400)

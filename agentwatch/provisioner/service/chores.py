@@ -31,9 +31,9 @@ class Chores:
         if not await self._parts.writer.write(lambda db: sweep(db, self._parts.clock())):
             await asyncio.sleep(_SWEEP_SECONDS)
 
-    async def copy_withdrawals(self) -> None:
-        """Those made on another host, or by an assistant itself."""
-        await self._parts.copy_withdrawals()
+    async def sync_withdrawals(self) -> None:
+        """Commands and forms do this themselves. This catches what another host or an assistant has withdrawn."""
+        await self._parts.sync_withdrawals()
         await asyncio.sleep(_SWEEP_SECONDS)
 
     async def warn(self) -> None:

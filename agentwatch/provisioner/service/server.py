@@ -93,7 +93,7 @@ class _Service(uvicorn.Server):
         chores = self._chores
         steps = [self._ringer.step, self._courier.step]
         steps += [chores.follow_up, chores.sweep, chores.warn, chores.alert, chores.follow_others]
-        steps += [chores.copy_withdrawals]
+        steps += [chores.sync_withdrawals]
         steps += [self._renew_certificate] if self._certificate else []
         self._tasks = [asyncio.create_task(forever(step)) for step in steps]
         logs.info("started", version=VERSION)
