@@ -139,8 +139,9 @@ class World:
         self._copies[machine][0].become(_earlier(self._homes[machine], back))
 
     def clone(self, machine):
-        """From now on a command with `twin=True` runs on the second copy."""
+        """From now on a command with `twin=True` runs on the second copy, which replaces any before it."""
         self.count("second copy")
+        self.count("store deleted", len(self._copies[machine]) > 1)
         self._copies[machine][1:] = [self._copy(machine, 1).become(self._copies[machine][0])]
 
     # What happens to the provisioner
