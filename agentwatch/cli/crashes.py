@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentwatch import errors, files, limits
 from agentwatch.cli.spec import Command, Need
+from agentwatch.program import is_installed
 from agentwatch.times import Clock
 from agentwatch.version import VERSION
 
@@ -14,7 +15,8 @@ def explain(exception: BaseException) -> errors.Bug:
     """Without the exception's own words, which may quote a mail."""
     place = traceback.extract_tb(exception.__traceback__)[-1]
     where = f"{type(exception).__name__} at {Path(place.filename).name}:{place.lineno}"
-    return errors.Bug(f"agentwatch {VERSION} has a bug: {where}. Part of the command may have been done.")
+    hint = None if is_installed() else "Report it, with the file ~/.cache/agentwatch/traceback.txt."
+    return errors.Bug(f"agentwatch {VERSION} has a bug: {where}. Part of the command may have been done.", hint)
 
 
 def report(exception: BaseException, command: Command | None, clock: Clock) -> None:

@@ -72,9 +72,12 @@ def are_in_step(db: Connection, folder: Path) -> bool:
 def bring_in_step(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> None:
     """`db` is a writing transaction whose scope is everything, so that processes take turns at the file."""
     id = settings.identity(db)
-    withdrawn = (_read(folder, id) or Withdrawals()).then(_in(db))
+    recorded, path = _read(folder, id), _path(folder, id)
+    if recorded is None and path.exists():
+        path.rename(path.with_suffix(".damaged"))
+    withdrawn = (recorded or Withdrawals()).then(_in(db))
     _enforce(db, withdrawn, by)
-    statefile.write(_path(folder, id), _to_json(withdrawn._replace(known_since=by.now) if has_gap else withdrawn))
+    statefile.write(path, _to_json(withdrawn._replace(known_since=by.now) if has_gap else withdrawn))
 
 
 def is_blank(db: Connection) -> bool:
@@ -130,7 +133,7 @@ def _path(folder: Path, id: str) -> Path:
 
 
 def _read(folder: Path, id: str | None) -> Withdrawals | None:
-    """One that is damaged is written anew from the database."""
+    """None for one that is damaged too. It is moved aside, and written anew from the database."""
     try:
         return statefile.read(_path(folder, id), _from_json, "") if id else None
     except Damaged:

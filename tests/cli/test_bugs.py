@@ -10,10 +10,11 @@ from agentwatch.machine import messages
 )
 def test_a_fault_in_a_statement_is_a_bug(alpha, beta, monkeypatch, mistyped):
     id = alpha.send("beta/manager")
+    beta.may_crash = True
     with monkeypatch.context() as patch:
         patch.setattr(messages, "text_of", lambda store, message: store.value(mistyped))
         error = beta.error("mail", "get", id, status=70)
-    assert (error["code"], error["hint"].endswith("update --rollback")) == ("bug", True)
+    assert (error["code"], error["hint"].endswith("traceback.txt.")) == ("bug", True)
     assert ("store.value(mistyped)" in beta.paths.traceback.read_text(), beta.inbox()) == (True, [id])
 
 

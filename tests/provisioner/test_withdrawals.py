@@ -173,3 +173,11 @@ def test_a_record_that_comes_late_or_outlives_another_restore_still_counts(provi
     for file in (others, backup):
         provisioner.ok("restore", file)
     assert state_of_beta(provisioner) == "revoked"
+
+
+def test_a_damaged_record_is_kept_and_made_anew(provisioner):
+    (record,) = provisioner.data.glob("withdrawals-*.json")
+    whole = record.read_bytes()
+    record.write_bytes(whole[:20])
+    provisioner.ok("machines")
+    assert (record.read_bytes(), record.with_suffix(".damaged").read_bytes()) == (whole, whole[:20])

@@ -54,6 +54,7 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     read = checkout / "agentwatch/cli/read.py"
     read.write_text(read.read_text().replace("args = run.args\n", "args = run.arguments\n", 1))
     crashing = operator.publish("--source", checkout)["version"]
+    machine.may_crash = True
     crash = machine.checking("mail", "get", id, "--json")
     assert (crash.status, crash.json["error"]["code"], "Traceback" in crash.err) == (70, "bug", False)
     assert [f"delta crashed in mail get, on {crashing}" in text for text in troubles(provisioner)] == [True]

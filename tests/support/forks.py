@@ -11,6 +11,7 @@ from multiprocessing import connection
 from pathlib import Path
 
 from agentwatch.cli.main import run
+from agentwatch.errors import BUG
 from tests.support.shell import PATIENCE, PROGRAM, Result
 
 _HANDLERS = ("serve", "daemon", "send", "read", "mail", "wait", "link", "register", "roles")
@@ -53,6 +54,7 @@ class Fork:
         with self._folder, _REAPING:
             result = Result(self._process.exitcode, *(path.read_text("utf-8") for path in self._outputs))
         assert "Traceback" not in result.err, result.err
+        assert result.status != BUG, result
         return result
 
 

@@ -15,6 +15,8 @@ from unittest import mock
 import pytest
 
 from agentwatch.cli.main import run
+from agentwatch.errors import BUG
+from agentwatch.machine.home import Home
 from agentwatch.times import system_clock
 
 PROGRAM = str(Path(sys.executable).with_name("agentwatch"))
@@ -55,6 +57,7 @@ class Result(NamedTuple):
 def finish(process, stdin=None, patience=PATIENCE):
     out, err = process.communicate(stdin, timeout=patience)
     assert b"Traceback" not in (err or b""), err.decode()
+    assert process.returncode != BUG or getattr(process, "may_crash", False), (out, err)
     return Result(process.returncode, (out or b"").decode(), (err or b"").decode())
 
 
@@ -63,7 +66,7 @@ class Shell:
         self.home = home
         self.env = {"HOME": str(home), **env}
         self.clock, self.connect, self.program = system_clock, None, PROGRAM
-        self.children = []
+        self.children, self.may_crash = [], False
 
     def run(self, *words, stdin=b"", **env):
         """The whole CLI inside the test's process, which is ten times as quick. None unsets a variable."""
@@ -78,7 +81,9 @@ class Shell:
             status = run([str(word) for word in words], self.clock, self.connect)
             out.seek(0)
             err.seek(0)
-            return Result(status, out.read(), err.read())
+            result = Result(status, out.read(), err.read())
+        assert status != BUG or self.may_crash, Home(self.home).traceback.read_text()
+        return result
 
     def start(self, *words, under=(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **env):
         """The console script as a process of its own."""
@@ -87,6 +92,7 @@ class Shell:
     def launch(self, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **env):
         streams = {"stdin": stdin, "stdout": stdout, "stderr": subprocess.PIPE}
         self.children.append(subprocess.Popen(command, env=self._environment(env), **streams))
+        self.children[-1].may_crash = self.may_crash
         return self.children[-1]
 
     def spawn(self, *words, stdin=b"", **options):
