@@ -124,7 +124,8 @@ class Ledger:
             require(before.state != "read" or after.state == "read", "read stays read", after)
         for first, second in combinations([row for row in rows if row.folder == "in"], 2):
             is_overtaken = second.text in self.mail[first.text].follows
-            require(not is_overtaken or self.mail[second.text].is_past_the_hold, "in order", (first, second))
+            may_be_late = self.mail[second.text].is_past_the_hold or self._may_come_with_a_later_backup()
+            require(not is_overtaken or may_be_late, "in order", (first, second))
         copy.rows = rows
 
     def check_at_rest(self, copies):
@@ -194,6 +195,16 @@ class Ledger:
         """Both places that kept it may have gone back in time."""
         return self._faults["provisioner restored"] and (self._faults["store deleted"] or self._faults["older home"])
 
+    def _may_come_with_a_later_backup(self):
+        """A store and one restore lost it, and another restore brought it back."""
+        return self._faults["provisioner restored"] > 1 and self._may_lack_a_receipt()
+
+    def _may_wait_for_a_lost_link(self, mail, sent):
+        """Its recipient and the provisioner both went back to before that link. Its notice comes when it expires."""
+        is_queued = bool(sent) and all(row.state == "queued" for row in sent)
+        have_gone_back = self._faults["provisioner restored"] and self._faults["older home"]
+        return is_queued and have_gone_back and self._has_cause(mail, "no_link")
+
     def _is_held(self, mail):
         return mail.id in self._held_now
 
@@ -205,6 +216,8 @@ class Ledger:
         """The limits in docs/reliability.md. The other checks see to it that only a fault can bring these about."""
         if mail.is_past_the_hold:  # It reached a store that was lost, or its sender lost the store that would tell.
             return mail.was_stored or not sent or not self._is_due(mail)
+        if self._may_wait_for_a_lost_link(mail, sent):
+            return True
         # Neither the provisioner nor its sender has it any more.
         return not self._is_held(mail) and all(row.state == "read" for row in sent)
 
