@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 
 from agentwatch import limits
-from tests.support.assistant import link_connector, post_to_mcp
 from tests.support.browser import PASSWORD, Browser, web_client
 from tests.support.world import Provisioner
 
@@ -31,7 +30,7 @@ def logs_in(provisioner, password):
 @pytest.mark.parametrize("is_lost", [False, True], ids=["over the database", "after its loss"])
 def test_a_restore_brings_back_no_access(provisioner, alpha, beta, gamma, tmp_path, is_lost):
     browser = Browser.logged_in(provisioner)
-    link_connector(provisioner, alpha)
+    alpha.ok("link", "accept", provisioner.json("connector", "link", "alpha")["id"])
     provisioner.ok("invite", "ci", "--out", invite := tmp_path / "invite")
     token, metrics = provisioner.json("connector", "token", "app"), provisioner.json("metrics-token")["token"]
     provisioner.back_up()
@@ -55,8 +54,8 @@ def test_a_restore_brings_back_no_access(provisioner, alpha, beta, gamma, tmp_pa
         old_gamma.register("gamma", "mailbox", None)
     assert provisioner.host("ci").error("register", "--invite-file", invite)["code"] == "bad_invite"
     assert (logs_in(provisioner, PASSWORD), logs_in(provisioner, NEW_PASSWORD)) == (False, True)
-    assert post_to_mcp(provisioner.url, token["token"]).status_code == 401
-    assert provisioner.json("connector", "list")["links"] == []
+    connector = provisioner.json("connector", "list")
+    assert (connector["tokens"], connector["links"]) == ([], [])
     assert (
         web_client(provisioner.url).get("/metrics", headers={"authorization": f"Bearer {metrics}"}).status_code == 401
     )
