@@ -41,6 +41,7 @@ def tracing(pid, *options):
     """Yield a list, which has the process's calls once the block is over, in the order in which they returned."""
     with tempfile.NamedTemporaryFile("r") as log:
         command = [need("strace"), "-y", f"--trace={_TRACED}", "--status=!detached", "--signal=none", *options]
+        command.append("--quiet=exit")
         with subprocess.Popen([*command, "-o", log.name, "-p", str(pid)], stderr=subprocess.PIPE) as tracer:
             try:
                 assert b"attached" in (line := tracer.stderr.readline()), line
@@ -48,7 +49,20 @@ def tracing(pid, *options):
             finally:
                 tracer.terminate()
                 tracer.wait(PATIENCE)
-        calls += (Call(*match.groups()) for line in log if (match := _LINE.match(line)))
+        calls += (Call(*match.groups()) for line in _whole(log) if (match := _LINE.match(line)))
+
+
+def _whole(lines):
+    """strace breaks a call's line in two if it has news of another thread meanwhile."""
+    begun = {}
+    for line in lines:
+        thread = line.partition(" ")[0]
+        if line.endswith(" <unfinished ...>\n"):
+            begun[thread] = line.removesuffix(" <unfinished ...>\n")
+        elif resumed := re.match(r"\d+ +<\.\.\. \w+ resumed>(.*)", line):
+            yield begun.pop(thread, "") + resumed[1]
+        else:
+            yield line
 
 
 def unsynced(calls, folder):
