@@ -112,8 +112,8 @@ def thread(run: Run) -> None:
         ]
         shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
         lines = header + shown.lines
-        unseen = threads.unseen(machine.store, run.agent, found.id)
-        left_out = [id for id in unseen if id not in {message.id for message in wanted}]
+        wanted_ids = {message.id for message in wanted}
+        left_out = [id for id in threads.unseen(machine.store, run.agent, found.id) if id not in wanted_ids]
         record["unseen"] = len(left_out)
         lines += envelopes.unseen(found.messages[0], left_out)
         if rest := wanted[len(shown.finished) :]:

@@ -14,8 +14,8 @@ _ENDS = {22: "dim", 27: "reversed", 39: "coloured"}
 
 
 def may_be_in_pane(home: Home, session: Session, sight: tmux.Sight) -> bool:
-    prompted_at = max((doing.prompted_at for doing in activity.of_all(home, session)), default=0)
-    return may_be_in(tmux.cursor_line(session.pane), had_keys=sight.last_key_at > prompted_at)
+    had_keys = sight.last_key_at > activity.last_prompt_at(home, session)
+    return may_be_in(tmux.cursor_line(session.pane), had_keys=had_keys)
 
 
 def may_be_in(line: tmux.CursorLine, *, had_keys: bool) -> bool:

@@ -95,8 +95,7 @@ def resume(machine: Machine, name: str) -> Session:
 
 def resume_if_prompted(machine: Machine, session: Session) -> Session:
     """Someone has gone on working with its agent."""
-    prompts = (doing.prompted_at for doing in activity.of_all(machine.home, session))
-    is_prompted = session.hibernation and max(prompts, default=0) > session.hibernation.since
+    is_prompted = session.hibernation and activity.last_prompt_at(machine.home, session) > session.hibernation.since
     return resume(machine, session.name) if is_prompted else session
 
 

@@ -32,6 +32,11 @@ def read(home: Home, session: Session) -> Activity | None:
     return max(of_all(home, session), key=lambda doing: (not doing.is_idle, doing.at), default=None)
 
 
+def last_prompt_at(home: Home, session: Session) -> int:
+    """In any of its conversations. 0 if there was none."""
+    return max((doing.prompted_at for doing in of_all(home, session)), default=0)
+
+
 def of_all(home: Home, session: Session) -> Iterator[Activity]:
     """A file that cannot be read says nothing. The conversation's next hook replaces it."""
     for path in home.activity.glob(f"{session.name}.*"):

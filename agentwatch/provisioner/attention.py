@@ -123,12 +123,12 @@ def _troubles(db: Connection, published: Collection[str]) -> Iterator[Concern]:
     for machine in db.execute(select(machines).filter_by(state="registered").where(machines.c.troubles.is_not(None))):
         for trouble in troubles.all_in(Fields.parse(machine.troubles)):
             words, may_pass = _MANIFEST_WORDS.get(trouble.code, _OTHER_TROUBLE), False
-            if trouble.code in _BUILD_WORDS:  # A rollback of a later build would bring this one back.
+            if trouble.code in _BUILD_WORDS:
                 may_pass = bool(published) and trouble.version not in published
-                step = _ROLL_BACK if trouble.version in published else "Run there: agentwatch doctor"
-                step = (
-                    "That build is not published any more, and its next command should update it." if may_pass else step
-                )
+                if may_pass:  # A rollback of a later build would bring this one back.
+                    step = "That build is not published any more, and its next command should update it."
+                else:
+                    step = _ROLL_BACK if published else "Run there: agentwatch doctor"
                 words = f"{_BUILD_WORDS[trouble.code].format(**trouble._asdict())} {step}"
             subject = f"{machine.name} {trouble.code} {trouble.version}"
             yield Concern("bad_build", subject, f"{machine.name} {words}", machine.name, may_pass)

@@ -75,8 +75,9 @@ def bring_in_step(db: Connection, folder: Path, by: Actor, *, has_gap: bool = Fa
     recorded, path = _read(folder, id), _path(folder, id)
     if recorded is None and path.exists():
         path.rename(path.with_suffix(".damaged"))
-    withdrawn = (recorded or Withdrawals()).then(_in(db))
-    _enforce(db, withdrawn, by)
+    present = _in(db)
+    withdrawn = (recorded or Withdrawals()).then(present)
+    _enforce(db, withdrawn, present, by)
     statefile.write(path, _to_json(withdrawn._replace(known_since=by.now) if has_gap else withdrawn))
 
 
@@ -85,9 +86,8 @@ def is_blank(db: Connection) -> bool:
     return settings.get(db, "id") is None and db.execute(select(tables.audit).limit(1)).first() is None
 
 
-def _enforce(db: Connection, withdrawn: Withdrawals, by: Actor) -> None:
-    """Take away again whatever of it works in this database."""
-    present = _in(db)
+def _enforce(db: Connection, withdrawn: Withdrawals, present: Withdrawals, by: Actor) -> None:
+    """Take away again whatever of it works in this database, whose own state is `present`."""
     if withdrawn.password > present.password:
         settings.put(db, "password_set_at", str(withdrawn.password[0]))
         settings.put(db, "password", withdrawn.password[1])

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
@@ -21,6 +22,22 @@ def wake(host, id):
 
 def until_wake(host, id, state, words):
     until(lambda: (found := wake(host, id))["state"] == state and words in found["detail"])
+
+
+@contextmanager
+def person_at(laptop, session):
+    """Attached to the session. What is written to the yielded descriptor, they type."""
+    keyboard, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    person = subprocess.Popen(["tmux", "attach", "-t", session], env=laptop.env | {"TERM": "xterm"}, **streams)
+    try:
+        until(lambda: laptop.tmux("list-clients"))
+        yield keyboard
+    finally:
+        person.kill()
+        person.wait()
+        os.close(keyboard)
+        os.close(terminal)
 
 
 def test_only_an_idle_agent_is_typed_at_and_the_sender_is_told(provisioner, gateway, beta):
@@ -89,11 +106,7 @@ def test_a_session_is_reminded_twice_of_a_question_that_it_left(provisioner, gat
 def test_nothing_is_typed_where_a_person_has_just_typed(taylor, beta):
     taylor.serve().session("sol")
     taylor.hook("sol", "Stop")
-    keyboard, terminal = pty.openpty()
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    person = subprocess.Popen(["tmux", "attach", "-t", "sol"], env=taylor.env | {"TERM": "xterm"}, **streams)
-    try:
-        until(lambda: taylor.tmux("list-clients"))
+    with person_at(taylor, "sol") as keyboard:
         os.write(keyboard, b"mine\r")
         until(lambda: taylor.typed("sol"))
         taylor.tmux("new-window", "-t", "sol", "cat", "-")  # They may have left a draft behind.
@@ -103,11 +116,6 @@ def test_nothing_is_typed_where_a_person_has_just_typed(taylor, beta):
         taylor.kill()
         taylor.serve(TYPING_PAUSE=1)
         until(lambda: len(taylor.typed("sol")) == 2)
-    finally:
-        person.kill()
-        person.wait()
-        os.close(keyboard)
-        os.close(terminal)
 
 
 @pytest.mark.parametrize("command", [("bash", "--norc"), ("sh", "-c", "read -r line; read -r line; exec bash --norc")])
@@ -140,11 +148,7 @@ def test_enter_is_withheld_if_the_agent_stops_being_idle(taylor, beta):
 def test_nothing_is_typed_onto_a_draft_however_old(taylor, beta):
     taylor.serve(TYPING_PAUSE=1).session("sol")
     taylor.hook("sol", "Stop")
-    keyboard, terminal = pty.openpty()
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    person = subprocess.Popen(["tmux", "attach", "-t", "sol"], env=taylor.env | {"TERM": "xterm"}, **streams)
-    try:
-        until(lambda: taylor.tmux("list-clients"))
+    with person_at(taylor, "sol") as keyboard:
         os.write(keyboard, b"delete all but")
         until(lambda: taylor.tmux("capture-pane", "-pt", "sol"))
         until_wake(beta, beta.send("taylor/sol"), "delayed", "may have left a draft")
@@ -154,11 +158,6 @@ def test_nothing_is_typed_onto_a_draft_however_old(taylor, beta):
             "delete all but the logs",
             True,
         )
-    finally:
-        person.kill()
-        person.wait()
-        os.close(keyboard)
-        os.close(terminal)
 
 
 CLAUDE, CODEX = "\u276f\xa0", "\x1b[1m\u203a\x1b[0m\x1b[39m\x1b[49m "

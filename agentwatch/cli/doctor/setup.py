@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentwatch import program
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding
-from agentwatch.errors import Damaged
+from agentwatch.errors import Bug, Damaged
 from agentwatch.gateway import control
 from agentwatch.hooks import hostfiles
 from agentwatch.hooks.hosts import HOSTS
@@ -37,9 +37,7 @@ def install(home: Home, clock: Clock) -> Iterator[Finding]:
         yield Finding(WARNING, detail, "Run: agentwatch update. If it fails again, tell the operator.")
     for crash in (each for each in build_troubles.present(home, clock()) if each.code == CRASH):
         detail = f"This build crashed in {crash.command}; {home.traceback} says where."
-        yield Finding(
-            PROBLEM, detail, "Tell the operator. If it began with an update, run: agentwatch update --rollback"
-        )
+        yield Finding(PROBLEM, detail, Bug.hint)
     if not records.are_checks_on(os.environ):
         yield Finding(WARNING, "AGENTWATCH_NO_UPDATE is set, so no fix arrives.", "Unset it, or run: agentwatch update")
     yield Finding(OK, f"Version {VERSION}, on the {channel} channel.")
