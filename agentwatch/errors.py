@@ -132,6 +132,12 @@ class FileFailed(AgentwatchError, code="file_error"):
     hint = "Check the path, its owner and its mode, then run the command again."
 
 
+class NoHome(AgentwatchError, code="no_home"):
+    """There is no home folder for agentwatch's files."""
+
+    hint = "Set AGENTWATCH_HOME, or HOME, to a folder that this user may write to."
+
+
 class OutputFailed(AgentwatchError, code="output_failed"):
     """Standard output could not be written."""
 

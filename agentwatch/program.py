@@ -1,11 +1,24 @@
 """How this program was started, and how to start it again."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
 
+from agentwatch.errors import NoHome
+
 SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn")
 LAUNCHER = ".local/bin/agentwatch"  # Under the home folder.
+HOME_VARIABLE = "AGENTWATCH_HOME"
+
+
+def home_folder() -> Path:
+    """The folder under which all of agentwatch's files are."""
+    typed = os.environ.get(HOME_VARIABLE, "").strip()
+    try:
+        return Path(typed or "~").expanduser().absolute()
+    except RuntimeError:
+        raise NoHome(f"There is no home folder for {typed or '~'}: HOME is not set, or the user is unknown.") from None
 
 
 def is_installed() -> bool:
@@ -16,7 +29,7 @@ def is_installed() -> bool:
 def invocation() -> list[str]:
     """The words that run this program, whatever the PATH."""
     if is_installed():  # The launcher, since this build's own path goes away with an update.
-        return [str(Path.home() / LAUNCHER)]
+        return [str(home_folder() / LAUNCHER)]
     script = Path(sys.argv[0]).absolute()
     return [str(script)] if script.name == "agentwatch" else [sys.executable, "-m", "agentwatch"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentwatch import errors, files, limits
 from agentwatch.cli.spec import Command, Need
-from agentwatch.program import is_installed
+from agentwatch.program import home_folder, is_installed
 from agentwatch.times import Clock
 from agentwatch.version import VERSION
 
@@ -24,7 +24,7 @@ def report(exception: BaseException, command: Command | None, clock: Clock) -> N
     with suppress(Exception):
         from agentwatch.machine import build_troubles, home
 
-        own = home.Home(Path.home())
+        own = home.Home(home_folder())
         files.write_private(own.traceback, "".join(traceback.format_exception(exception)).encode(errors="replace"))
         if command and Need.HOME in command.needs:
             build_troubles.note_crash(own, command.name, clock())

@@ -1,7 +1,6 @@
 """Looking after the gateway: `health`, `restart`, its users and its boards."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from agentwatch import errors, limits
 from agentwatch.cli import inputs
@@ -14,17 +13,18 @@ from agentwatch.gateway.users import Users
 from agentwatch.machine.home import Home
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.settings import Settings
+from agentwatch.program import home_folder
 from agentwatch.times import SECOND, rfc3339
 from agentwatch.update import service
 
 
 def health(call: Call) -> None:
-    home = Home(Path.home())
+    home = Home(home_folder())
     _show(call, home, control.health(home))
 
 
 def restart(call: Call) -> None:
-    home, before = Home(Path.home()), None
+    home, before = Home(home_folder()), None
     if control.is_running(home):
         before = control.restart(home).started_at
     elif not service.start(home.root):

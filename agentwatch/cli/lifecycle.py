@@ -7,7 +7,6 @@ held while a command waits for stdin, stdout or mail.
 import argparse
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 from agentwatch import errors, limits
 from agentwatch.cli import values
@@ -23,6 +22,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.transport import Connect, HttpTransport
+from agentwatch.program import home_folder
 from agentwatch.times import Clock
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.listening import Listener
@@ -44,7 +44,7 @@ class Run(Call):
     ) -> None:
         super().__init__(command, args, console, clock)
         self.connect = connect or HttpTransport
-        self.home = Home(Path.home())
+        self.home = Home(home_folder())
         self.found: Found | None = None
         self.findings = exchange.Findings()
         self.outage: str | None = None  # Why the last exchange failed.

@@ -1,19 +1,19 @@
 """`logs`."""
 
-from pathlib import Path
 
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import row, with_rest
 from agentwatch.machine import events
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.home import Home
+from agentwatch.program import home_folder
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
 
 
 def show(call: Call) -> None:
     """It takes no lock and opens no store, so it works when little else does."""
-    home, since = Home(Path.home()), call.args.since
+    home, since = Home(home_folder()), call.args.since
     start = rfc3339(since(CorrectedClock(home.clock, call.clock)())) if since else ""
     found = [event for event in events.read(home) if str(event["time"]) >= start]
     shown = found[-call.args.limit :]

@@ -3,7 +3,6 @@
 import importlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentwatch import errors
@@ -12,7 +11,7 @@ from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
-from agentwatch.program import SERVER_PACKAGES, is_installed
+from agentwatch.program import SERVER_PACKAGES, home_folder, is_installed
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 
@@ -63,7 +62,7 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
     if Need.HOME in command.needs:
         from agentwatch.machine import home, identity
 
-        identity.adopt(home.Home(Path.home()), os.environ)
+        identity.adopt(home.Home(home_folder()), os.environ)
     if command.needs & (Need.MAILBOX | Need.GATEWAY):
         from agentwatch.cli import roles
 

@@ -1,10 +1,10 @@
 """The allowlist: which commands run on which kind of machine."""
 
-from pathlib import Path
 
 from agentwatch.cli.spec import Need
 from agentwatch.errors import NotRegistered, WrongRole
 from agentwatch.machine.home import Home
+from agentwatch.program import home_folder
 
 _INSTEAD = {
     "link": "There, links take a password: use the Links page, or see agentwatch gateway link list",
@@ -13,7 +13,7 @@ _INSTEAD = {
 
 
 def check(words: str, needs: Need) -> None:
-    home = Home(Path.home())
+    home = Home(home_folder())
     if Need.MAILBOX in needs and home.is_tunnel:
         mark = home.gateway if home.gateway.exists() else home.api_token
         raise WrongRole(
@@ -30,7 +30,7 @@ def check(words: str, needs: Need) -> None:
 
 
 def refuse_on_mailbox_machine(words: str) -> None:
-    home = Home(Path.home())
+    home = Home(home_folder())
     if not home.mailbox.exists():
         return
     hint = "Here, session list --at and the board commands reach the gateway of a linked machine."

@@ -7,12 +7,12 @@ a piped text is still there, and a send goes once.
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from agentwatch.cli.console import Console
 from agentwatch.errors import BUSY
 from agentwatch.machine import events
 from agentwatch.machine.home import Home
+from agentwatch.program import home_folder
 from agentwatch.times import Clock
 from agentwatch.update import records
 from agentwatch.update.layout import LAUNCHER, Layout
@@ -21,7 +21,7 @@ from agentwatch.version import VERSION
 
 def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
     """Return to run the command on this version. After an update, the new version takes over the process."""
-    layout = Layout(Path.home())
+    layout = Layout(home_folder())
     if records.are_checks_on(os.environ) and layout.is_running():
         with suppress(OSError):  # The cache cannot be written, but this command has its work to do.
             records.checks(layout).run_if_due("update check", clock, lambda: _check(layout, argv, console, clock))

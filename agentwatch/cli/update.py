@@ -1,18 +1,18 @@
 """`update`."""
 
-from pathlib import Path
 
 from agentwatch import limits
 from agentwatch.cli.call import Call
 from agentwatch.errors import Damaged, NotInstalled, UpdateFailed
 from agentwatch.machine import lock
+from agentwatch.program import home_folder
 from agentwatch.update import records, updater
 from agentwatch.update.layout import Layout
 from agentwatch.version import VERSION
 
 
 def update(call: Call) -> None:
-    layout = Layout(Path.home())
+    layout = Layout(home_folder())
     if not layout.is_running():
         raise NotInstalled("This copy of agentwatch did not come from the installer, so it does not update itself.")
     with lock.held(layout.lock, "update", limits.LOCK_WAIT):

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
@@ -17,6 +16,7 @@ from agentwatch.machine.agents import Agents
 from agentwatch.machine.home import Home
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.sessions import Sessions
+from agentwatch.program import home_folder
 from agentwatch.times import SECOND, Clock, system_clock
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
@@ -27,7 +27,7 @@ def main(words: Sequence[str], clock: Clock = system_clock) -> int:
     try:
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
         event = hosts.read_event(Fields.parse(_stdin()), host)
-        if event and (notice := _notice(Home(Path.home()), event, clock)):
+        if event and (notice := _notice(Home(home_folder()), event, clock)):
             os.write(sys.stdout.fileno(), to_json(event.output(notice)) + b"\n")
     except Exception as error:
         with suppress(Exception):

@@ -9,6 +9,7 @@ from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError, UpdateFailed
 from agentwatch.machine import keyfiles, lock
 from agentwatch.machine.home import Home
+from agentwatch.program import home_folder
 from agentwatch.times import system_clock
 from agentwatch.update import builds, records, service
 from agentwatch.update.fetch import Fetcher
@@ -23,7 +24,7 @@ def main(work: Path, url: str, role: str) -> int:
 
     Older installers call this too, with the packages of their own day. So its arguments stay as they are.
     """
-    layout, manifest = Layout(Path.home()), Manifest.parse((work / MANIFEST).read_bytes())
+    layout, manifest = Layout(home_folder()), Manifest.parse((work / MANIFEST).read_bytes())
     try:
         with lock.held(layout.lock, "installer", limits.UPDATE_PATIENCE):
             before = _earlier_install(layout, manifest)
