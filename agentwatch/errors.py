@@ -19,9 +19,11 @@ class AgentwatchError(Exception):
     status: ClassVar[int]
     hint: str
 
-    def __init_subclass__(cls, code: str, status: int = FAILED) -> None:
-        cls.code, cls.status = code, status
-        CATALOGUE[code] = cls
+    def __init_subclass__(cls, code: str | None = None, status: int = FAILED) -> None:
+        """A subclass with no code is a finer case of its parent, which users need not tell apart."""
+        if code:
+            cls.code, cls.status = code, status
+            CATALOGUE[code] = cls
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -267,6 +269,12 @@ class BadSignature(AgentwatchError, code="bad_signature"):
     hint = "Check that no proxy changes the path, the headers or the body."
 
 
+class WrongPath(AgentwatchError, code="wrong_path"):
+    """A request reached the provisioner with a doubled slash or a prefix before /v1/."""
+
+    hint = "Have the proxy strip the whole sub-path. In nginx, end both location and proxy_pass with a slash."
+
+
 class ClockSkew(AgentwatchError, code="clock_skew"):
     """A request's time is too far from the provisioner's."""
 
@@ -348,10 +356,7 @@ class OwnAgent(AgentwatchError, code="own_agent"):
 class UnknownAgent(AgentwatchError, code="unknown_agent"):
     """The machine has no agent of that name."""
 
-    hint = (
-        "Check the spelling. An agent exists once it has registered, pulled or sent on its machine. "
-        "For a tunnel machine's: agentwatch session list --at MACHINE"
-    )
+    hint = "Check the spelling. An agent exists once it has registered, pulled or sent on its machine."
 
 
 class UnknownId(AgentwatchError, code="unknown_id"):
@@ -421,6 +426,12 @@ class NotSent(AgentwatchError, code="not_sent"):
     """On a machine with no disk, something could only be queued."""
 
     hint = "Do not send it again. Before this run ends, run: agentwatch mail outbox --flush"
+
+
+class AlreadySent(AgentwatchError, code="already_sent"):
+    """The mail is no longer in the outbox, so it cannot be cancelled."""
+
+    hint = "To correct it, send another mail in its thread."
 
 
 class AttachmentFailed(AgentwatchError, code="attachment_failed"):

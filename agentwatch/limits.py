@@ -33,7 +33,10 @@ NOTICE_HOLD = 2 * HOUR  # For mail that bounced in a crowded box. By then its no
 
 # Exchanges
 BATCH_ITEMS = 500  # Items in one request or reply: bounds a transaction on either side.
-BATCH_BYTES = 1 * MIB  # Crosses a line of 1 Mbit/s within REQUEST_DEADLINE.
+BATCH_BYTES = 1 * MIB  # In each direction, on a line that has proved quick. The item that passes it still goes.
+FIRST_BATCH_BYTES = 128 * KIB  # Before a command has measured its line.
+LEAST_BATCH_BYTES = 8 * KIB  # Also the largest post that is sent on the off chance.
+BATCH_TIME = 5 * SECOND  # What an exchange should take, and so what a kill or a break can cost.
 BODY_BYTES = 4 * MIB  # A full batch in base64, with room to spare.
 LOOKUPS = 20  # Questions that ride on one exchange.
 LONG_POLL = 50 * SECOND  # Under the 60 s after which most proxies cut a silent connection.
@@ -44,12 +47,19 @@ CONNECT_TIMEOUT = 4 * SECOND  # Allows two lost SYN packets.
 ANSWER_TIMEOUT = 10 * SECOND  # Silence from a provisioner that took the connection.
 RETRY_PAUSES = (SECOND // 10, 4 * SECOND // 10)  # Enough for a dropped connection or a proxy's hiccup.
 RETRY_WINDOW = 2 * SECOND  # A request that took longer to fail is not tried again.
-REQUEST_DEADLINE = 20 * SECOND  # One request in all, however steadily its bytes drip.
-SYNC_DEADLINE = 45 * SECOND  # A run of exchanges in all: ends well inside another command's LOCK_WAIT.
+REQUEST_DEADLINE = 20 * SECOND  # One request in all, plus the time that its bytes would take on the slowest line.
+SLOWEST_LINE = 4 * KIB  # Bytes a second. A transfer that drips more slowly counts as stalled.
+UPLOAD_SILENCE = 50 * SECOND  # Buffers on the way hide an upload's progress. This is the most that is allowed for it.
+FREEZE = 3 * SECOND  # A process that did not run for this long was stopped, or its VM was.
+FREEZES = 3  # In one request, before it counts as failed.
+BACKLOG_TIME = 20 * SECOND  # After this, a command leaves the rest of a backlog to the next.
+BACKLOG_TIME_BY_ID = 5 * SECOND  # The same, once it has the mail that it was asked for.
+DISKLESS_BACKLOG_TIME = 10 * MINUTE  # A run with no disk can do nothing before it has read its whole box.
 OUTAGE_WAIT = 20 * SECOND  # The first send of an outage outlasts a restart: its VM may freeze when the run ends.
 OUTAGE_PAUSE = SECOND // 2  # Between its tries.
 TWIN_WINDOW = 10 * MINUTE  # In which a send that was killed and is typed again counts as the same.
 LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.
+LEAST_LOCK_WAIT = SECOND  # Under a --timeout that has run out: enough for an ordinary command to finish.
 MAIL_WAIT = 10 * MINUTE  # `wait mail` by default.
 REPLY_WAIT = MINUTE  # `mail ask` by default: inside a shell tool's limit.
 
@@ -97,6 +107,7 @@ AGENTS = 1000  # All their names travel in each exchange.
 CONVERSATIONS = 100  # Hosts make a new id for each chat and never say when one is over.
 MESSAGING_CHARS = 400  # One line of a refusal.
 SET_ASIDE = 200  # Bad items kept for another try; bounds what a hostile provisioner can leave on disk.
+RESERVE_BYTES = 256 * KIB  # Kept on disk, so that `mail prune` has room for its journal when all else is full.
 LOG_BYTES = 256 * KIB  # Each of the event log's two files: some thousands of events.
 
 # Output
@@ -128,12 +139,15 @@ LISTENER_MEMORY = 10_000  # Ids of rings, to know a repeat: weeks of the wake bu
 LISTENER_IDS = 2000  # In one run. Linux allows a variable 128 KiB.
 
 # The provisioner's service
-REQUEST_ARRIVAL = 30 * SECOND  # From a request's first byte to its last. Longer than a machine's REQUEST_DEADLINE.
+REQUEST_ARRIVAL = 30 * SECOND  # From a request's first byte to its last, plus the time for its body on SLOWEST_LINE.
 ANSWER_STALL = 60 * SECOND  # For a client that stops reading.
 IDLE_CONNECTION = 75 * SECOND  # Longer than a proxy's, so that the proxy is the one to close.
 SMALL_BODY = 64 * KIB  # Any form, and all that is read before a signature is checked.
 LARGE_BODIES = 4  # Exchanges at once for one key. A machine's lock allows it one, and it may have copies.
 UPLOADS_AT_ONCE = 20  # For one key. They take no lock, so each of its agents may have one.
+AGENT_SEEN = HOUR  # How far the record of when an agent's name was last used may lag.
+LEAST_FREE_DISK = 2 * MIB  # With less, the disk counts as full: the next batch may not fit.
+DISK_FULL_MEMORY = 30 * SECOND  # It also counts as full for this long after a write that found it so.
 PULL_LAG = 100  # Entries by which the record of a machine's cursor may lag, so that few exchanges write it.
 CLIENTS = 50_000  # Addresses that are counted apart in one minute. The rest share one count.
 STOP_GRACE = 5 * SECOND  # For work in hand when a process is told to stop.
@@ -170,6 +184,7 @@ NAME_CHARS = 60  # Of a client or a token: fits a row of the list.
 LONG_RING_DELAY = HOUR  # A doorbell that is held up for longer is worth an alert.
 LONG_UNREAD = 12 * HOUR  # Three rings have gone unheeded by then.
 EXPIRY_WARNING = DAY
+NEARLY_FULL = 0.9  # Of a box, or of a sender's share of it.
 UPDATE_GRACE = HOUR  # A machine that ran commands this long after a release should have it.
 ALERT_FAILURES = 5  # Failed rings in a row before an alert: more than a receiver's restart explains.
 ALERT_CHECK = 5 * MINUTE  # Also the least time between two alerts.

@@ -27,6 +27,7 @@ gc.set_threshold(100_000)  # Collections would take a good part of the tests' ti
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that would skip")
+    parser.addoption("--real-time", action="store_true", help="run the slow line at its real speed")
     parser.addoption("--every-crash-point", action="store_true", help="try each fault at each point, not a sample")
 
 

@@ -79,7 +79,7 @@ class Waiting:
         run.sync(machine)
         unsent = {queued.id for queued in outbox.pending(machine.store)}
         for id, link in list(self._open.items()):
-            stall = run.findings.stalled.get(link.id) if id in unsent and run.synced else None
+            stall = run.findings.stalls.of_link(link.id) if id in unsent and run.synced else None
             if reason := run.take_refusal(id) or stall:
                 self._settle(id, reason.error(Address(link.machine)))
             elif (text := calls.result(machine.store, id, link.id)) is not None:

@@ -66,6 +66,12 @@ class Console:
         except OSError as error:
             raise OutputFailed(f"Cannot write the output: {error.strerror}.") from error
 
+    def is_reader_gone(self) -> bool:
+        """Whether stdout is a pipe, a socket or a terminal whose other end has closed."""
+        watch = select.poll()
+        watch.register(sys.stdout or 1, select.POLLHUP)
+        return any(events & (select.POLLHUP | select.POLLERR) for _, events in watch.poll(0))
+
     def progress(self, lines: Iterable[str]) -> None:
         """What the user needs to see before the result. With --json, stdout is kept for the result."""
         if self.as_json:

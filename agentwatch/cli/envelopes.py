@@ -57,6 +57,11 @@ def unseen(message: Message, ids: Sequence[str]) -> list[str]:
     return [f"unseen ({counted(len(ids), 'message')} in this thread): {printing}"]
 
 
+def missing(count: int) -> list[str]:
+    what = counted(count, "earlier message")
+    return [f"incomplete: this thread lacks {what}. Their copies may still be on the way."] if count else []
+
+
 def wake(message: Message) -> Wake:
     """The last that is known of what brings the recipient to a mail."""
     if message.folder == OUT and message.state == "queued":

@@ -13,6 +13,7 @@ from agentwatch.machine.threads import Showing
 from agentwatch.program import command_line
 from agentwatch.times import rfc3339
 from agentwatch.wire.attachments import shortened
+from agentwatch.wire.encoding import Json
 from agentwatch.wire.names import Address
 
 _NAME_BYTES = 60  # Of an attachment, as it is shown. Twenty of them fit beside a full page.
@@ -26,20 +27,24 @@ class Frames:
         places, printed = {(m.agent, m.thread) for m in wanted}, {message.id for message in wanted}
         self._participants = {place: threads.participants(store, *place)[: limits.PARTICIPANTS] for place in places}
         self._unseen = {place: [id for id in threads.unseen(store, *place) if id not in printed] for place in places}
+        self._missing = {place: threads.missing_history(store, *place) for place in places}
 
     def frame(self, message: Message, quoted: list[str], page: str | None) -> list[str]:
         lines = [envelopes.line(message, *_remarks(message), page), *quoted, *self._attachments(message)]
         if others := self._others(message):
             lines.append(f"also in this thread: {', '.join(map(str, others))}")
-        lines += envelopes.unseen(message, self.unseen(message))
+        lines += envelopes.unseen(message, self._unseen[message.agent, message.thread])
+        lines += envelopes.missing(self._missing[message.agent, message.thread])
         if message.takes_a_reply and not message.answered_by:  # With this key, only one run's reply goes.
             lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT', '--key', message.id)}")
         if message.kind != "notice":
             lines.append(f"thread: {command_line('mail', 'thread', message.thread, agent=message.agent)}")
         return lines
 
-    def unseen(self, message: Message) -> list[str]:
-        return self._unseen[message.agent, message.thread]
+    def counts(self, message: Message) -> Json:
+        """Of the messages in its thread that its agent has not seen, and of those that have not arrived."""
+        place = message.agent, message.thread
+        return {"unseen": len(self._unseen[place]), "missing": self._missing[place]}
 
     def showing(self, finished: Sequence[Message]) -> Showing:
         """In a thread of two there is nobody to introduce."""

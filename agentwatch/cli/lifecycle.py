@@ -5,23 +5,25 @@ held while a command waits for stdin, stdout or mail.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from agentwatch import errors, limits
 from agentwatch.cli import values
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import Console, counted
+from agentwatch.cli.hints import runnable
 from agentwatch.cli.spec import Command, Need
 from agentwatch.machine import events, exchange, identity, lock, reading, uploads
 from agentwatch.machine.agents import Found, optional_shell_id
 from agentwatch.machine.client import Client, Connection
 from agentwatch.machine.clock import CorrectedClock
+from agentwatch.machine.findings import Findings
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
 from agentwatch.machine.patience import Patience
-from agentwatch.machine.transport import Connect, HttpTransport
+from agentwatch.machine.transport import Connect, Frozen, HttpTransport, is_network_forbidden
 from agentwatch.program import home_folder
 from agentwatch.times import Clock
 from agentwatch.wire.encoding import Json
@@ -35,6 +37,7 @@ NAME_THE_AGENT = (
     "(a shell with no conversation id: set AGENTWATCH_AGENT=NAME)."
 )
 NAME_THE_SESSION = "This command runs in no session."
+_BEHIND = "More waits at the provisioner than one command could pull. The next command goes on with it."
 _MOST_EXCHANGES = 2  # What the second one brings can be confirmed by the next command.
 
 
@@ -46,8 +49,10 @@ class Run(Call):
         self.connect = connect or HttpTransport
         self.home = Home(home_folder())
         self.found: Found | None = None
-        self.findings = exchange.Findings()
+        self.findings = Findings()
         self.outage: str | None = None  # Why the last exchange failed.
+        self.patience: Patience | None = None  # Of a command that has a --timeout.
+        self._failure: errors.AgentwatchError | None = None
         self._outage_is_told = False
         self._is_revoked = False
         self._exchanges = 0
@@ -72,12 +77,12 @@ class Run(Call):
 
     @property
     def synced(self) -> bool:
-        return self.outage is None
+        return self.outage is None and not self.findings.is_behind
 
     @property
     def knows_the_time(self) -> bool:
         """Whether the provisioner has confirmed the clock. It does that before it turns a revoked key away."""
-        return self.synced or self._is_revoked
+        return self.outage is None or self._is_revoked or isinstance(self._failure, errors.DiskFull)
 
     @property
     def is_diskless(self) -> bool:
@@ -88,19 +93,26 @@ class Run(Call):
         return lock.is_held(self.home.gateway_lock)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, patience: Patience | None = None) -> Iterator[None]:
         try:
-            with lock.held(self.home.lock, self.command.name, self._lock_wait()) as self._lock:
+            with lock.held(self.home.lock, self.command.name, self._lock_wait(patience)) as self._lock:
                 yield
         finally:
             self.console.flush_notes()
 
     @contextmanager
-    def visit(self, *, settle: bool = True) -> Iterator[Machine]:
-        """Open the machine as the command's needs say. Without `settle`, a `revisit` sends what is owed."""
-        self.outage, self._exchanges = None, 0
-        self.findings.tried.clear()
-        with self.locked(), closing(Machine(self.home, self.clock)) as machine:
+    def visit(self, *, settle: bool = True, wanted: Sequence[str] = ()) -> Iterator[Machine]:
+        """Open the machine as the command's needs say. Without `settle`, a `revisit` sends what is owed.
+
+        Mail with an id that is `wanted` does not wait behind a backlog.
+        """
+        findings, patience = self.findings, self.patience
+        self.outage, self._failure, self._exchanges = None, None, 0
+        findings.tried.clear()
+        findings.wanted, findings.backlog_time = tuple(wanted), None
+        if patience and patience.left < limits.BACKLOG_TIME:
+            findings.backlog_time = patience
+        with self.locked(patience), closing(Machine(self.home, self.clock)) as machine:
             self._identify(machine)
             if Need.PULL in self.command.needs:
                 self.sync(machine)
@@ -120,14 +132,27 @@ class Run(Call):
             yield machine
             self.settle(machine)
 
+    @contextmanager
+    def despite_a_full_disk(self) -> Iterator[None]:
+        """Around the recording of what was shown. Stored mail stays readable without that."""
+        try:
+            yield
+        except errors.DiskFull as error:
+            self._outage_is_told |= isinstance(self._failure, errors.DiskFull)
+            prune = "agentwatch mail prune --older-than 7d --all-agents"
+            self.console.note(f"{error.message} Nothing is marked read, and no mail comes in. To make room: {prune}")
+
     def sync(self, machine: Machine, *, keys_of: tuple[str, ...] = (), wakes_of: tuple[str, ...] = ()) -> None:
         """Make an exchange. If the provisioner is down, the command goes on with what the store has."""
         assert self._lock is not None
         self.outage = self.outage or self._lock.outage
-        if not self.outage:
+        if self.outage:
+            exchange.expire_unsent(machine)
+        else:
             self._exchange(machine, keys_of, wakes_of)
         if machine.is_diskless and not machine.is_caught_up:  # It has nothing to go on with, not even its links.
             self.require_provisioner()
+            raise errors.Unreachable("This run has not read its box to the end yet.", "Run the command again.")
 
     def settle(self, machine: Machine) -> None:
         if self._exchanges < _MOST_EXCHANGES and exchange.is_owed(machine, self.findings):
@@ -156,7 +181,7 @@ class Run(Call):
 
     def outlast_outage(self, patience: Patience) -> bool:
         """Outside a visit: wait until the provisioner answers again. Return whether it did in time."""
-        while self._client and not (patience.is_over or self._is_revoked):
+        while self._client and not (patience.is_over or self._is_revoked or is_network_forbidden()):
             patience.sleep(limits.OUTAGE_PAUSE)
             with suppress(errors.AgentwatchError):
                 self._client.wait(None, Listener(), 0)
@@ -180,8 +205,24 @@ class Run(Call):
 
     def stall(self, link: str | None, to: Address) -> str | None:
         """Why the provisioner has the link's posts wait, if it does."""
-        reason = self.findings.stalled.get(link)
+        reason = self.findings.stalls.of_link(link)
         return reason.words(to) if reason else None
+
+    def nothing(self, what: str) -> list[str]:
+        """The output of a command that found no such mail. It must not pass for an answer of the provisioner's."""
+        if isinstance(self._failure, errors.DiskFull):
+            self._outage_is_told = True
+            raise self._failure
+        if self.synced or self.console.as_json:
+            return [f"No {what}."]
+        self._outage_is_told = True
+        why = f"The provisioner could not be asked. {self.outage}" if self.outage else _BEHIND
+        return [f"No {what} is stored here, but some may be waiting.", runnable(why)]
+
+    def timed_out(self, busy: errors.LockBusy) -> errors.AgentwatchError:
+        """The error of a wait that did not get the lock."""
+        is_over = self.patience is not None and self.patience.is_over
+        return errors.Timeout(f"The time is up. {busy.message}", busy.hint) if is_over else busy
 
     def tell_outage(self, consequence: str) -> None:
         """Say once why the provisioner could not be used, and what follows."""
@@ -192,7 +233,10 @@ class Run(Call):
     def require_provisioner(self, consequence: str = "") -> None:
         if self.outage:
             self._outage_is_told = True
-            raise errors.Unreachable(f"{self.outage} {consequence}".rstrip())
+            if isinstance(self._failure, errors.DiskFull):
+                raise self._failure
+            hint = self._failure.hint if isinstance(self._failure, errors.Unreachable) else None
+            raise errors.Unreachable(f"{self.outage} {consequence}".rstrip(), hint)
 
     def message(self, machine: Machine, prefix: str) -> Message:
         """The one that an id names, which is the shell's agent's own if it has one. The command acts for its agent."""
@@ -212,10 +256,12 @@ class Run(Call):
             return errors.UnknownId(
                 f"{subject} no longer here: mail prune deleted it.", "Its sender may still have it."
             )
-        if self.outage:
+        if not self.synced:
             self._outage_is_told = True
+            if isinstance(self._failure, errors.DiskFull):
+                return self._failure
             hint = "The mail may be waiting at the provisioner. Run the command again in a while."
-            return errors.Unreachable(f"{subject} not on this machine yet. {self.outage}", hint)
+            return errors.Unreachable(f"{subject} not on this machine yet. {self.outage or _BEHIND}", hint)
         where = f"{self.found.name}'s mailbox" if self.found else "any agent's mailbox on this machine"
         for_any_shell = "Check the id. Mail that nobody pulled leaves the provisioner after 7 days."
         return errors.UnknownId(f"{subject} not waiting in {where}.", None if self.found else for_any_shell)
@@ -235,6 +281,11 @@ class Run(Call):
                 self.upload()
         if error_code != errors.Unreachable.code:
             self.tell_outage("Went on with what this machine has.")
+        if self.findings.is_behind and not self._outage_is_told:
+            self.console.note(_BEHIND)
+        if names := sorted(self.findings.crowded_out):
+            limit = f"A machine has at most {limits.AGENTS:,} agents' names, and idle ones make room first."
+            self.console.note(f"{limit} These take no mail now: {', '.join(names[: limits.LISTED])}.")
         for queued, reason in self.findings.refused.items():
             if queued.type not in (RECEIPT, NOTICE):
                 self.console.note(f"No {queued.type} went to {queued.recipient}: {reason.words(queued.recipient)}.")
@@ -246,9 +297,12 @@ class Run(Call):
         is_first, self._exchanges = self._exchanges == 0, self._exchanges + 1
         try:
             exchange.sync(machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
+        except errors.DiskFull as error:
+            self.outage, self._failure = error.message, error
         except errors.Unreachable as error:
-            self.outage = error.message
-            self._lock.report_outage(error.message)
+            self.outage, self._failure = error.message, error
+            if not isinstance(error, Frozen):
+                self._lock.report_outage(error.message)
             if not self._outage_is_told:  # A wait tries again and again.
                 events.note(self.home, machine.clock(), "unreachable", command=self.command.name, cause=error.message)
         except errors.AgentwatchError as error:
@@ -281,11 +335,14 @@ class Run(Call):
                 undo = "" if machine.is_tunnel else f" If that is a slip: agentwatch agent remove {self.agent}"
                 self.console.note(f"{self.agent} is a new agent on this machine, beside {others}.{undo}")
             agents.act_as(self.agent, now, optional_shell_id(self.environ))
-            agents.save()
+            with suppress(errors.DiskFull):
+                agents.save()
 
-    def _lock_wait(self) -> int:
+    def _lock_wait(self, patience: Patience | None) -> int:
         typed = self.environ.get("AGENTWATCH_LOCK_WAIT", "").strip()
         try:
-            return values.seconds(typed) if typed else limits.LOCK_WAIT
+            waits = [values.seconds(typed)] if typed else []
         except errors.Usage as error:
             raise errors.Usage(f"AGENTWATCH_LOCK_WAIT: {error.message}", "Give it in seconds.") from None
+        waits += [max(patience.left, limits.LEAST_LOCK_WAIT)] if patience else []
+        return min(waits, default=limits.LOCK_WAIT)

@@ -13,6 +13,7 @@ from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.link_requests import LinkRequest
 from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import LINK_ITEMS
 
 Shown = tuple[Json, list[str]]  # Made under the lock, and printed without it.
@@ -50,12 +51,14 @@ def decline(run: Run) -> None:
 
 
 def listing(run: Run) -> None:
+    run.findings.wants_checkup = True
     with run.visit() as machine:
         links, offered = machine.links.standing(), machine.links.offers_made(machine.clock())
         received = len(machine.links.offers_received(machine.clock()))
         asked = {request: request_json(machine, request) for request in requests.made(machine.store)}
+    ended = {link: run.findings.checkup.ended.get(link.keys.fingerprint) for link in links}
     record = {
-        "links": [_to_json(link) for link in links],
+        "links": [_to_json(link) | {"ended": ended[link]} for link in links],
         "offered": [
             {"id": link.id, "to": link.machine, "fingerprint": link.keys.fingerprint}
             | {"expires_at": rfc3339(link.offer_expires_at)}
@@ -65,7 +68,7 @@ def listing(run: Run) -> None:
         "synced": run.synced,
     }
     look = runnable(linking.offers_command(machine))
-    lines = [_line(link) for link in links]
+    lines = [_ended_line(link, why) if (why := ended[link]) else _line(link) for link in links]
     lines += [row(link.machine, link.keys.fingerprint, f"offer {link.id} waits there") for link in offered]
     for request, each in asked.items():
         state = f"{each['state']}: {look}" if each["state"] == link_requests.OFFER_WAITS else each["state"]
@@ -184,6 +187,10 @@ def _post(run: Run, machine: Machine, link: Link) -> str:
 def _line(link: Link) -> str:
     gives, holds = f"gives {grants.in_words(*link.gives)}", f"holds {grants.in_words(*link.holds)}"
     return row(link.address, link.keys.fingerprint, gives, holds, link.own_user and f"user {link.own_user}")
+
+
+def _ended_line(link: Link, why: str) -> str:
+    return row(link.address, link.keys.fingerprint, f"ended: {Reason(why).words(link.address)}")
 
 
 def _to_json(link: Link) -> Json:

@@ -37,7 +37,7 @@ def inbox(run: Run) -> None:
         record, lines = envelopes.listing(run, machine, page)
     if wants_unanswered and lines:
         lines.append(f"next: {command_line('mail', 'get', page.messages[0].id)}")
-    run.console.show(record, lines or ["No unanswered mail." if wants_unanswered else "No unread mail."])
+    run.console.show(record, lines or (["No unanswered mail."] if wants_unanswered else run.nothing("unread mail")))
 
 
 def unread(run: Run) -> None:
@@ -58,7 +58,7 @@ def unread(run: Run) -> None:
 
 
 def status(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit(wanted=[run.args.id]) as machine:
         mail = run.message(machine, run.args.id)
         if mail.folder == messages.COPY:  # The machine may have the mail itself, which knows more.
             mail = messages.find(machine.store, mail.id) or mail
@@ -69,7 +69,9 @@ def status(run: Run) -> None:
         elif mail.folder == messages.OUT and mail.state in ("held", "delivered"):
             run.sync(machine, wakes_of=(mail.id,))
             mail = messages.refreshed(machine.store, mail)
-    cause = mail.reason or (run.findings.stalled.get(mail.link) if mail.state == "queued" else None)
+    stalls = run.findings.stalls
+    stall = (stalls.of_link(mail.link) or stalls.of_posts.get(mail.id)) if mail.state == "queued" else None
+    cause = mail.reason or stall
     reason, wake = cause and cause.words(mail.recipient), envelopes.wake(mail)
     record = {"id": mail.id, "state": mail.state, "reason": reason, "reason_code": cause and cause.code}
     line = row(

@@ -38,10 +38,13 @@ _FROM = Arg("[--from SENDER]", "only from this MACHINE or MACHINE/AGENT", user_a
 _NARROWING = (_FROM, SINCE, Arg("[--before ID]", "the page before this message", typed_id), LIMIT)
 _ALL_AGENTS = Arg("[--all-agents]", "the mail of every agent of this machine")
 
-_SENT = '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS], "unseen"}'
+_SENT = (
+    '{"id", "thread", "to", "state", "wake": {"state", "detail"}, "repeat", "uncopied": [ADDRESS], "unseen", '
+    '"queued_copies"}'
+)
 _LISTING = '{"messages": [ENVELOPE], "more", "synced"}'
 _PAGED = '"more", "before", "synced"}'
-_TEXTS = '{"messages": [ENVELOPE with "text", "unseen" and "hand_off"], "more", "synced"}'
+_TEXTS = '{"messages": [ENVELOPE with "text", "unseen", "missing" and "hand_off"], "more", "synced"}'
 
 _MAIL = (
     Command(
@@ -170,7 +173,8 @@ _MAIL = (
             _PAGE,
             LIMIT,
         ),
-        '{"thread", "participants": [ADDRESS], "messages": [ENVELOPE with "text"], "unseen", "more", "synced"}',
+        '{"thread", "participants": [ADDRESS], "messages": [ENVELOPE with "text"], '
+        '"unseen", "missing", "more", "synced"}',
     ),
     Command(
         "mail recover",
@@ -200,6 +204,14 @@ _MAIL = (
         ),
         '{"items": [{"id", "type", "to", "bytes", "expires_at", "reason"}], "more", "synced"}',
     ),
+    Command(
+        "mail cancel",
+        "outbox.cancel",
+        LOCAL,
+        "Drop a mail that is still in the outbox, with its copies. Exit 1 if it has left.",
+        (_ID,),
+        '{"id", "to", "state", "synced"}',
+    ),
     Command("mail rules", "mail.rules", LOCAL, "Say how far to trust each kind of mail.", (), '{"rules", "kinds"}'),
     Command(
         "wait mail",
@@ -213,7 +225,7 @@ _MAIL = (
             Arg("[--reply-to ID]", "only the answer to this mail, read or not. It needs no agent", typed_id),
             LIMIT,
         ),
-        _LISTING,
+        _LISTING[:-1] + ', "announced_before"}',
     ),
 )
 

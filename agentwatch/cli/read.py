@@ -1,6 +1,7 @@
 """The commands that print texts: `mail get`, `mail recover` and `mail thread`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ def get(run: Run) -> None:
         raise errors.Usage("--raw prints the whole text of one mail.", "Give one id, and neither --json nor --page.")
     if args.whole and args.page > 1:
         raise errors.Usage("--whole prints no pages.", "Leave out --page.")
-    with run.visit(settle=False) as machine:
+    with run.visit(settle=False, wanted=args.id) as machine:
         found = {prefix: _named_by(run, machine, prefix) for prefix in args.id}
         missing = [prefix for prefix, each in found.items() if not each]
         failure = run.unknown(machine, missing) if missing else None
@@ -55,14 +56,15 @@ def get(run: Run) -> None:
             output = _Output(Showing(named), {}, [messages.text_of(machine.store, named[0])])
         else:
             output = _prepare(run, machine, page, None if args.whole else args.page, by_id=bool(named))
-        reading.hold(machine, output.held)
+        with suppress(errors.DiskFull):
+            reading.hold(machine, output.held)
 
     if args.raw:
         run.console.raw(output.lines[0])
         if named[0].folder == IN and not named[0].is_unread:
             run.console.note(row(f"{named[0].id} was read before.", envelopes.answer(named[0])))
     else:
-        run.console.show(output.record, output.lines or ["No unread mail."], failure)
+        run.console.show(output.record, output.lines if page.messages else run.nothing("unread mail"), failure)
     _mark_read(run, output, args.page)
     if failure:
         raise failure
@@ -115,13 +117,14 @@ def thread(run: Run) -> None:
         wanted_ids = {message.id for message in wanted}
         left_out = [id for id in threads.unseen(machine.store, run.agent, found.id) if id not in wanted_ids]
         record["unseen"] = len(left_out)
-        lines += envelopes.unseen(found.messages[0], left_out)
+        record["missing"] = missing = threads.missing_history(machine.store, run.agent, found.id)
+        lines += envelopes.unseen(found.messages[0], left_out) + envelopes.missing(missing)
         if rest := wanted[len(shown.finished) :]:
             words = ("mail", "thread", found.id, "--start", rest[0].id, *_page_flag(shown))
             lines.append(f"next: {command_line(*words, agent=run.agent)}")
     run.console.show(record, [*lines, _end(shown, len(rest))])
     seen = page.messages if run.console.as_json else shown.finished
-    with run.revisit() as machine, machine.transaction():
+    with run.despite_a_full_disk(), run.revisit() as machine, machine.transaction():
         threads.note_shown(machine.store, Showing(seen, {(run.agent, found.id): participants}))
 
 
@@ -145,9 +148,7 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *,
     """With no `page_number`, nothing is cut."""
     frames, hand_offs = Frames(machine, page.messages), _hand_offs(run, machine, page.messages)
     if run.console.as_json or not page.messages:
-        record = _record(
-            run, machine, page, lambda m: {"unseen": len(frames.unseen(m)), "hand_off": hand_offs.get(m.agent)}
-        )
+        record = _record(run, machine, page, lambda m: frames.counts(m) | {"hand_off": hand_offs.get(m.agent)})
         return _Output(frames.showing(page.messages), record, [])
     footer = [f"hand-off: {line}" for line in hand_offs.values()]
     ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
@@ -199,7 +200,7 @@ def _record(run: Run, machine: Machine, page: Page, more_of: Callable[[Message],
 
 
 def _mark_read(run: Run, output: _Output, page: int) -> None:
-    with run.revisit() as machine:
+    with run.despite_a_full_disk(), run.revisit() as machine:
         if output.paged:
             reading.mark_page(machine, output.paged, page)
         reading.mark_read(machine, output.shown, run.environ.get(RUN_VARIABLE))

@@ -7,9 +7,13 @@ from agentwatch.cli import inputs
 from agentwatch.cli.hints import runnable
 from agentwatch.cli.lifecycle import Run
 from agentwatch.cli.mail import own_agents_rule
+from agentwatch.machine import keyfiles
+from agentwatch.machine.agents import Agents
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.registration import Application
 from agentwatch.machine.renaming import Former
+from agentwatch.machine.sessions import Sessions
+from agentwatch.machine.settings import Settings
 from agentwatch.times import SECOND
 from agentwatch.update import moving
 from agentwatch.wire.encoding import Json
@@ -70,8 +74,15 @@ def register(run: Run) -> None:
 
 
 def whoami(run: Run) -> None:
-    with run.visit() as machine:
-        settings, fingerprint, agents = machine.settings, machine.fingerprint, machine.agents
+    run.patience = Patience(0)
+    try:
+        with run.visit() as machine:  # As any command, it sends what the outbox holds.
+            settings, fingerprint, agents = machine.settings, machine.fingerprint, machine.agents
+    except errors.LockBusy:  # These files are replaced whole, so they can be read without the lock.
+        settings, agents = Settings.require(run.home), Agents(run.home.agents)
+        fingerprint = keyfiles.in_use(run.home).public.fingerprint
+        has_sessions = run.home.is_tunnel and not run.is_diskless
+        run.found = (Sessions(run.home.sessions) if has_sessions else agents).find(run.environ)
     found, tool = run.found, settings.agent_messaging
     others = [name for name in agents.active if name != run.named_agent and agents.chat_in_use(name)] if tool else []
     hand_offs = {name: agents.hand_off(name, tool) for name in others}

@@ -1,7 +1,7 @@
 """`mail send` and `mail reply`, and the sending that `mail ask` shares."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -12,13 +12,14 @@ from agentwatch.cli.lifecycle import Run
 from agentwatch.machine import bells, exchange, linking, messages, outbox, reading, sending, spool, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
+from agentwatch.machine.outbox import Queued
 from agentwatch.machine.patience import Patience
 from agentwatch.machine.sending import Outgoing, Sent
 from agentwatch.machine.unreported import Unreported
 from agentwatch.wire import guards
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.names import agent_address
-from agentwatch.wire.reasons import NOT_UPLOADED, Reason
+from agentwatch.wire.reasons import BEHIND, NOT_UPLOADED, Reason
 from agentwatch.wire.routes import COPY
 from agentwatch.wire.threads import Extras
 
@@ -34,6 +35,7 @@ class Posted(NamedTuple):
     mail: Message
     sent: Sent
     unseen: list[str]  # The messages of its thread that its writer has not seen.
+    queued_copies: list[Queued]
 
 
 def send(run: Run) -> None:
@@ -64,7 +66,7 @@ def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unr
     extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), manner.no_reply)
     patience = Patience(limits.OUTAGE_WAIT)
     try:
-        with run.visit() as machine:
+        with run.visit(wanted=[args.id] if "id" in args else ()) as machine:
             if not args.allow_secret:
                 guards.refuse_secret(text, machine.keys)
             outgoing = addressed(machine)._replace(text=text, key=args.key, extras=extras, copy_all=args.copy_all)
@@ -75,6 +77,7 @@ def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unr
         mail = _uploaded(run, mail, sent)
         if manner.outlasts_an_outage and mail.state == "queued" and run.outage and not run.has_gateway:
             mail = _after_the_outage(run, mail, sent, patience)
+        copies = queued_copies(run) if sent.has_copies or (sent.is_repeat and run.is_diskless) else []
     except errors.MaybeSent:
         is_in_doubt = True
         raise
@@ -85,15 +88,15 @@ def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unr
     finally:
         if not is_in_doubt and (sent is None or sent.is_repeat):
             spool.discard(run.home, extras.attachments)
-    return Posted(mail, sent, unseen)
+    return Posted(mail, sent, unseen, copies)
 
 
 def to_the_agent_named(run: Run, machine: Machine) -> Outgoing:
     args = run.args
     to = agent_address(args.to, home=machine.name)
-    if to.machine == machine.name and "/" not in args.to and to.agent not in machine.agents.last_active:
-        meant = f"{to.agent}/AGENT" if machine.links.standing(to.agent) else f"MACHINE/{to.agent}"
-        run.console.note(f"A bare name means an agent of this machine. For one elsewhere, write {meant}.")
+    if "/" not in args.to and to.machine == machine.name and to.agent not in (*machine.agents.active, *machine.users):
+        sending.refuse_machine_as_agent(machine, to.agent)
+        run.console.note(f"A bare name means an agent of this machine. For one elsewhere, write MACHINE/{to.agent}.")
     sending.refuse_own_agent(machine, to)
     if to.machine != machine.name:
         run.sync(machine)
@@ -103,12 +106,12 @@ def to_the_agent_named(run: Run, machine: Machine) -> Outgoing:
 
 
 def record_of(run: Run, posted: Posted) -> Json:
-    mail, sent, unseen = posted
+    mail, sent, unseen, copies = posted
     refused = [queued.recipient for queued in run.findings.refused if queued.type == COPY]
     uncopied = [str(address) for address in dict.fromkeys([*sent.strangers, *sent.unlinked, *refused])]
     record = {"id": mail.id, "thread": mail.thread, "to": str(mail.recipient), "state": mail.state}
     more = {"wake": envelopes.wake(mail).to_json(), "repeat": sent.is_repeat, "uncopied": uncopied}
-    return record | more | {"unseen": len(unseen)}
+    return record | more | {"unseen": len(unseen), "queued_copies": len(copies)}
 
 
 def line_of(run: Run, posted: Posted) -> str:
@@ -123,9 +126,21 @@ def line_of(run: Run, posted: Posted) -> str:
     )
 
 
-def report_queued(run: Run, mail: Message, result: tuple[Json, list[str]]) -> None:
-    reason = run.stall(mail.link, mail.recipient) or Reason(NOT_UPLOADED).words(mail.recipient)
-    run.report_queued("The mail is queued", reason, result)
+def queued_copies(run: Run) -> list[Queued]:
+    with run.locked(), closing(Machine(run.home, run.clock)) as machine:
+        return [queued for queued in outbox.pending(machine.store) if queued.type == COPY]
+
+
+def report_queued(run: Run, posted: Posted, result: tuple[Json, list[str]] | None) -> None:
+    """Say what of the send is still in the outbox, if anything is."""
+    mail, copies, stalls = posted.mail, posted.queued_copies, run.findings.stalls
+    if mail.state == "queued":
+        otherwise = Reason(NOT_UPLOADED if mail.extras.attachments else BEHIND)
+        reason = stalls.of_link(mail.link) or stalls.of_posts.get(mail.id) or otherwise
+        run.report_queued("The mail is queued", reason.words(mail.recipient), result)
+    elif copies:
+        what = f"The thread is incomplete for its other readers, with {len(copies):,} of its copies still queued"
+        run.report_queued(what, run.findings.why_it_waits(copies[0]), result)
 
 
 def _post_and_show(run: Run, addressed: Callable[[Machine], Outgoing]) -> None:
@@ -136,8 +151,7 @@ def _post_and_show(run: Run, addressed: Callable[[Machine], Outgoing]) -> None:
     with until_reported(run) as unreported:
         posted = post(run, addressed, Manner(args.quiet, args.no_reply, args.expect_reply), unreported)
         record, lines = record_of(run, posted), [line_of(run, posted), *envelopes.unseen(posted.mail, posted.unseen)]
-        if posted.mail.state == "queued":
-            report_queued(run, posted.mail, (record, lines))
+        report_queued(run, posted, (record, lines))
         run.console.show(record, lines)
 
 
@@ -189,7 +203,7 @@ def _after_the_outage(run: Run, mail: Message, sent: Sent, patience: Patience) -
 
 def _unless_refused(run: Run, machine: Machine, sent: Sent) -> Message:
     mail = _stored(machine, sent)
-    if error := sending.refusal(mail, sent):
+    if error := sending.refusal(machine, mail, sent):
         run.take_refusal(sent.id)
         if not sent.is_repeat:
             sending.take_back(machine, mail)

@@ -192,7 +192,7 @@ _LINKS = (
         ARCHIVE,
         "List the links, and this machine's open offers and its requests.",
         (),
-        f'{{"links": [{LINK_JSON}], "offered": [{{"id", "to", "fingerprint", "expires_at"}}], '
+        f'{{"links": [{LINK_JSON[:-1]}, "ended"}}], "offered": [{{"id", "to", "fingerprint", "expires_at"}}], '
         f'"requests": [{_REQUEST}], "synced"}}',
     ),
     Command(

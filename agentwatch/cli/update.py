@@ -1,6 +1,5 @@
 """`update`."""
 
-
 from agentwatch import limits
 from agentwatch.cli.call import Call
 from agentwatch.errors import Damaged, NotInstalled, UpdateFailed

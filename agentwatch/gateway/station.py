@@ -9,6 +9,7 @@ from agentwatch import errors, files, limits, logs
 from agentwatch.gateway.control import STARTING
 from agentwatch.machine import bells, exchange, lock
 from agentwatch.machine.client import Connection
+from agentwatch.machine.findings import Findings
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.times import SECOND, Clock
@@ -30,7 +31,7 @@ class Station:
         # These belong to whichever thread has the lock.
         self._lock: lock.Lock | None = None
         self.connection = Connection()
-        self._findings = exchange.Findings()
+        self._findings = Findings()
         self._forecasts: dict[str, Forecast] = {}
 
     @property
@@ -50,8 +51,8 @@ class Station:
             with closing(Machine(self.home, self.clock)) as machine:
                 yield machine
 
-    def sync(self, machine: Machine, keys_of: tuple[str, ...] = ()) -> exchange.Findings:
-        findings, forecasts = exchange.Findings(), bells.forecast_all(machine)
+    def sync(self, machine: Machine, keys_of: tuple[str, ...] = ()) -> Findings:
+        findings, forecasts = Findings(), bells.forecast_all(machine)
         try:
             exchange.sync(machine, self.connection.client(machine), findings, keys_of)
         except errors.Unreachable as error:
@@ -68,13 +69,13 @@ class Station:
         self.nudge()
         return findings
 
-    def flush(self, machine: Machine) -> exchange.Findings:
+    def flush(self, machine: Machine) -> Findings:
         """Exchange if the provisioner has something to learn. While it is down, the tunnel does the trying."""
         has_news = exchange.is_owed(machine, self._findings) or bells.forecast_all(machine) != self._forecasts
         if has_news and self.is_connected:
             with suppress(errors.Unreachable):
                 return self.sync(machine)
-        return exchange.Findings()
+        return Findings()
 
     def set_problems(self, kind: str, by_name: Mapping[str, str]) -> None:
         """In place of all that were known for that kind of thing."""

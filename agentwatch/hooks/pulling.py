@@ -18,12 +18,13 @@ def pull_if_due(home: Home, clock: Clock) -> None:
 def _pull(home: Home, clock: Clock) -> None:
     from agentwatch.machine import exchange  # Most hooks never pay for these imports.
     from agentwatch.machine.client import Connection
+    from agentwatch.machine.findings import Findings
     from agentwatch.machine.machine import Machine
     from agentwatch.machine.transport import HttpTransport
 
     with closing(Machine(home, clock)) as machine:
         connection = Connection(lambda url: HttpTransport(url, limits.HOOK_PATIENCE))
-        client, findings = connection.client(machine), exchange.Findings()
-        exchange.sync(machine, client, findings)
+        client, findings = connection.client(machine), Findings(largest_post=limits.LEAST_BATCH_BYTES)
+        exchange.sync(machine, client, findings)  # A large post would use up its time, so that is left to a command.
         if exchange.is_owed(machine, findings):
             exchange.sync(machine, client, findings)

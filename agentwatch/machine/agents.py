@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import limits, statefile
-from agentwatch.errors import TooLarge, UnknownAgent, Usage
+from agentwatch.errors import UnknownAgent, Usage
 from agentwatch.times import MINUTE
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
@@ -86,12 +86,7 @@ class Agents:
 
     def act_as(self, name: str, now: int, shell: str | None = None) -> None:
         if name not in self.last_active and len(self.last_active) >= limits.AGENTS:
-            self.last_active = {name: self.last_active[name] for name in self.active}
-        if name not in self.last_active and len(self.last_active) >= limits.AGENTS:
-            raise TooLarge(
-                f"This machine has {limits.AGENTS:,} agents, which is the limit.",
-                "Retire one with: agentwatch agent remove NAME",
-            )
+            self._forget_the_idlest()
         self.last_active[name] = now - now % MINUTE
         self.retired = [retired for retired in self.retired if retired != name]
         if shell in self.conversations:
@@ -139,6 +134,11 @@ class Agents:
         if state != self._saved:
             statefile.write(self._path, state)
             self._saved = state
+
+    def _forget_the_idlest(self) -> None:
+        """It is not retired, so the provisioner keeps the name if it has a doorbell or unread mail."""
+        in_chats = {conversation.agent for conversation in self.conversations.values()}
+        del self.last_active[min(self.last_active, key=lambda name: (name in in_chats, self.last_active[name] or 0))]
 
     def _load(self, fields: Fields) -> None:
         fields.require("agents", "conversations")

@@ -1,11 +1,12 @@
 """All the mail that the store has: going through it, and deleting the old."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import DiskFull, FileFailed
-from agentwatch.machine import messages, searching, threads
+from agentwatch.machine import messages, reserve, searching, threads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import ANSWERED_BY, UNREAD, Filter, Page
 from agentwatch.machine.store import Store
@@ -43,13 +44,38 @@ def prune(machine: Machine, which: Filter, before: int, *, is_dry_run: bool) -> 
     counts = store.rows(f"SELECT count(*) - total({is_open}), total({is_open}) {old}", *values)[0]
     pruned = Pruned(*map(int, counts))
     if pruned.deleted and not is_dry_run:
-        with machine.transaction():
-            settled = f"{old} AND NOT {is_open}"
-            store.change(f"REPLACE INTO pruned SELECT id, agent, forwarded_by IS NOT NULL {settled}", *values)
-            store.change(f"DELETE {settled}", *values)
-            threads.forget_the_pruned(store)
-            searching.drop_index(store)  # It has their words.
-            store.note("pruned", agent=which.agent, messages=pruned.deleted)
+        # Which are settled is decided once: deleting an answer would make its question look open.
+        settled = [seq for (seq,) in store.rows(f"SELECT seq {old} AND NOT {is_open} ORDER BY seq", *values)]
+        try:
+            _delete(machine, settled, which.agent)
+        except DiskFull:
+            reserve.spend(machine)
+            store.change("PRAGMA secure_delete = FAST")  # Or each freed page would go into the journal.
+            _delete_in_parts(machine, settled, which.agent)
         with suppress(DiskFull, FileFailed):  # It needs room for a copy. Without it, the space is used again later.
             store.change("VACUUM")
     return pruned
+
+
+def _delete(machine: Machine, seqs: Sequence[int], agent: str | None) -> None:
+    store = machine.store
+    with machine.transaction():
+        searching.drop_index(store)  # It has their words.
+        for seq in seqs:
+            ((*named,),) = store.rows("SELECT id, agent, forwarded_by IS NOT NULL FROM messages WHERE seq = ?", seq)
+            store.change("DELETE FROM messages WHERE seq = ?", seq)
+            store.change("REPLACE INTO pruned VALUES (?, ?, ?)", *named)
+        threads.forget_the_pruned(store)
+        store.note("pruned", agent=agent, messages=len(seqs))
+
+
+def _delete_in_parts(machine: Machine, seqs: Sequence[int], agent: str | None) -> None:
+    """Each as large as the journal has room for."""
+    done, size = 0, limits.BATCH_ITEMS
+    while done < len(seqs):
+        try:
+            _delete(machine, seqs[done : done + size], agent)
+            done += size
+        except DiskFull:
+            if not (size := size // 2):
+                raise

@@ -84,12 +84,15 @@ def answer_what_needs_nobody(machine: Machine, users: Container[str]) -> None:
         is_for_a_link = request.grant == grants.MAIL and (request.user is None or request.user in users)
         links = _links_of(machine, request, request.user)
         is_for_a_grant = request.grant in grants.ALL and links
-        if any(grants.allow(link.gives, request.grant) for link in links):
-            _answer(machine, request, APPROVED)
-        elif machine.clock() >= request.expires_at:
-            _answer(machine, request, EXPIRED)
-        elif not (is_for_a_link or is_for_a_grant):
-            _answer(machine, request, REJECTED)
+        try:
+            if any(grants.allow(link.gives, request.grant) for link in links):
+                _answer(machine, request, APPROVED)
+            elif machine.clock() >= request.expires_at:
+                _answer(machine, request, EXPIRED)
+            elif not (is_for_a_link or is_for_a_grant):
+                _answer(machine, request, REJECTED)
+        except errors.Malformed:  # Nothing can be sealed to its key.
+            requests.forget(machine.store, request.id)
 
 
 def _waiting(machine: Machine, prefix: str, user: str) -> LinkRequest:

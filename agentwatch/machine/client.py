@@ -8,7 +8,7 @@ from typing import TypeVar
 from agentwatch import errors, limits
 from agentwatch.machine.clock import CorrectedClock
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.transport import Connect, HttpTransport, Response, Transport
+from agentwatch.machine.transport import Connect, Frozen, HttpTransport, Response, Transport
 from agentwatch.times import SECOND
 from agentwatch.wire import requests
 from agentwatch.wire.encoding import Json, to_json
@@ -27,6 +27,25 @@ _REFUSALS = {
     kind.code: kind
     for kind in (errors.NotRegistered, errors.NotReserved, errors.Revoked, errors.AlreadyRegistered, errors.BadInvite)
 }
+
+_FAULTS = {
+    errors.DiskFull.code: "has a full disk, which its operator has to mend",
+    errors.BadSignature.code: "finds the request's signature wrong, so a proxy is changing its path, headers or body",
+    errors.WrongPath.code: f"gets a doubled slash or a prefix before /v1/ from its proxy. {errors.WrongPath.hint[:-1]}",
+}
+_GATE = "so a login page or a firewall is in the way. It has to let /v1/ and /releases/ through"
+_STRANGERS = {  # Answers that are not the provisioner's own, by their status.
+    **dict.fromkeys((301, 302, 303, 307, 308), f"a redirect, {_GATE}; or the address has changed"),
+    **dict.fromkeys((401, 403, 407), f"a refusal that is not agentwatch's, {_GATE}"),
+    404: "no such page, so the address is wrong, or its proxy passes on another path",
+    413: "a refusal of the request's size, so the body limit of a proxy is too low",
+}
+
+
+class TooLargeForProxy(errors.Unreachable):
+    """Something in front of the provisioner answered 413."""
+
+    size = 0  # Of the request's body.
 
 
 class Client:
@@ -47,7 +66,10 @@ class Client:
     def wait(self, cursor: Cursor | None, listener: Listener, hold: int) -> bool:
         """A long poll. Return whether an exchange is due."""
         body: Json = {"cursor": cursor and cursor.to_json(), "timeout": hold} | listener.to_json()
-        return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold)
+        try:
+            return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold, freezes=0)
+        except Frozen:
+            return True
 
     def upload(self, piece: Piece) -> Progress:
         return self._call("/v1/upload", piece.to_json(), Progress.from_json)
@@ -56,8 +78,10 @@ class Client:
         body: Json = {"owner": owner, "id": id, "number": number}
         return self._call("/v1/download", body, lambda fields: fields.blob("chunk") if "chunk" in fields else None)
 
-    def _call(self, path: str, body: Json | None, parse: Callable[[Fields], T], hold: int = 0) -> T:
-        """Every request is safe to repeat."""
+    def _call(
+        self, path: str, body: Json | None, parse: Callable[[Fields], T], hold: int = 0, freezes: int = limits.FREEZES
+    ) -> T:
+        """Every request is safe to repeat. One that this process froze in starts afresh, up to `freezes` times."""
         request = requests.Request("GET", path) if body is None else requests.Request("POST", path, to_json(body))
         pauses, give_up = list(limits.RETRY_PAUSES), time.monotonic() + limits.RETRY_WINDOW / SECOND
         is_corrected = False
@@ -69,6 +93,13 @@ class Client:
                 if is_corrected:
                     raise self._unusable("keeps rejecting this machine's time") from error
                 is_corrected = True
+            except Frozen:
+                if not freezes:
+                    raise
+                return self._call(path, body, parse, hold, freezes - 1)
+            except TooLargeForProxy as error:
+                error.size = len(request.body)
+                raise
             except errors.Unreachable:
                 if not pauses or time.monotonic() > give_up:
                     raise
@@ -86,16 +117,20 @@ class Client:
                 return answer
             code, message = fields.child("error").text("code", WORD), fields.child("error").text("message")[:200]
         except errors.Malformed as error:
-            raise self._unusable(f"answered {response.status} with something other than agentwatch's reply") from error
+            what = _STRANGERS.get(response.status, "something other than agentwatch's reply")
+            kind = TooLargeForProxy if response.status == 413 else errors.Unreachable
+            raise self._unusable(f"answered {response.status} with {what}", kind) from error
         if code == errors.ClockSkew.code:
             self._clock.correct(now)
             raise errors.ClockSkew(message)
         if code in _REFUSALS:
             raise _REFUSALS[code](message)
-        raise self._unusable(f"answered {response.status} ({code})")
+        raise self._unusable(_FAULTS.get(code, f"answered {response.status} ({code})"))
 
-    def _unusable(self, what: str) -> errors.Unreachable:
-        return errors.Unreachable(f"The provisioner at {self._transport.url} {what}.")
+    def _unusable(self, what: str, kind: type[errors.Unreachable] = errors.Unreachable) -> errors.Unreachable:
+        return kind(
+            f"The provisioner at {self._transport.url} {what}.", "Try again, and if it stays so, tell the operator."
+        )
 
 
 class Connection:

@@ -1,7 +1,7 @@
 """Where a machine's files are.
 
-The paths follow from $HOME alone. XDG variables are set in some shells and not in others, and a run that a
-doorbell starts has to find the same machine as the shell that registered it.
+The paths follow from $AGENTWATCH_HOME or $HOME alone. XDG variables are set in some shells and not in others, and a
+run that a doorbell starts has to find the same machine as the shell that registered it.
 """
 
 from pathlib import Path
@@ -27,6 +27,7 @@ class Home:
         state = root / ".local/state/agentwatch"
         self.store = state / "mail.sqlite3"
         self.lock = state / "lock"
+        self.reserve = state / "reserve"
         self.gateway_lock = state / "gateway.lock"
         self.gateway_address = state / "gateway-address.json"
         self.gateway_log = state / "gateway.log"  # Under launchd, which keeps none itself.

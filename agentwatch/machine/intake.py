@@ -137,7 +137,8 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
         sent_at = max(sent_at, answered.sent_at)
     kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
     is_question = folder == messages.IN and route.context.is_question
-    filing = Filing(agent, folder, kind, state, route.expires_at, route.link, None, route.is_quiet, is_question)
+    expires_at = min(route.expires_at, now + limits.CLOCK_SKEW + limits.HOLD)
+    filing = Filing(agent, folder, kind, state, expires_at, route.link, None, route.is_quiet, is_question)
     return messages.keep(machine.store, letter._replace(sent_at=sent_at), filing)
 
 
@@ -148,7 +149,7 @@ def _note(machine: Machine, event: str, letter: Letter) -> None:
 
 def _receipt(machine: Machine, item: Item) -> None:
     route = item.route
-    refusal = Reason.from_json(item.body.child("reason")) if route.state == routes.REFUSED else None
+    refusal = Reason.in_receipt(item.body, route.sender) if route.state == routes.REFUSED else None
     for mail in _mail_named_by(machine, item):
         if refusal:
             status.fail(machine.store, mail.id, refusal, machine.clock())

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from agentwatch import files
 from agentwatch.errors import LockBusy, Malformed
+from agentwatch.machine.patience import Stopwatch
 from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
@@ -51,14 +52,13 @@ def held(path: Path, command: str, patience: int) -> Iterator[Lock]:
     files.make_private_folder(path.parent)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        asked_at, deadline = system_clock(), time.monotonic() + patience / SECOND
+        asked_at, waited = system_clock(), Stopwatch()
         while not take(descriptor):
-            if time.monotonic() >= deadline:
+            if not waited.was_stopped() and waited.elapsed >= patience:  # If the VM froze, so did the holder.
                 holder = _read(descriptor)
                 who = f"pid {holder.pid}, agentwatch {holder.command}" if holder.pid else "it left no name"
-                raise LockBusy(
-                    f"Another agentwatch command ({who}) held this machine's lock for {patience / SECOND:g} s."
-                )
+                seconds = round(patience / SECOND, 1)
+                raise LockBusy(f"Another agentwatch command ({who}) held this machine's lock for {seconds:g} s.")
             time.sleep(_POLL_SECONDS)
         yield Lock(descriptor, command, asked_at)
     finally:

@@ -76,17 +76,32 @@ class Machine:
 
     @property
     def cursor(self) -> Cursor | None:
-        number, _, tag = (self.store.get("cursor") or "").partition(" ")
-        return Cursor(int(number), tag) if tag else None
+        return _cursor_in(self.store.get("cursor"))
 
     @cursor.setter
     def cursor(self, cursor: Cursor | None) -> None:
         self.store.put("cursor", f"{cursor.number} {cursor.tag}" if cursor else "")
 
     @property
+    def tip(self) -> Cursor | None:
+        """An entry past the cursor, up to which the box has posts that were held and have yet to come back."""
+        return _cursor_in(self.store.get("tip"))
+
+    @tip.setter
+    def tip(self, tip: Cursor | None) -> None:
+        if tip:
+            self.store.put("tip", f"{tip.number} {tip.tag}")
+        else:
+            self.store.drop("tip")
+
+    @property
+    def is_rereading(self) -> bool:
+        return self.store.get("rereading") == "yes"
+
+    @property
     def is_caught_up(self) -> bool:
         """Whether the store has once read the box to its end, and has not been sent back to its start since."""
-        return self.store.get("statements_checked") == "yes" and self.store.get("rereading") != "yes"
+        return self.store.get("statements_checked") == "yes" and not self.is_rereading
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -111,15 +126,34 @@ class Machine:
             linkfile.write(self.home.links, self.links)
             self._links_on_disk = links
 
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Inside a transaction: if the block fails, it alone is undone."""
+        links = self.links.copy()
+        try:
+            with self.store.savepoint():
+                yield
+        except Exception:
+            self.links = links
+            raise
+
+    def read_the_box_again(self) -> None:
+        self.cursor = _UNKNOWN_CURSOR
+
     def _reconcile(self) -> None:
         """Bring the store in line with a key that is new, or a `links.json` that is missing or older."""
         has_new_key = self.store.get("key") not in (None, self.fingerprint)
         if has_new_key or self.store.get("links") not in (None, self._links_on_disk):
             with self.transaction():
-                self.cursor = _UNKNOWN_CURSOR
+                self.read_the_box_again()
                 self.store.put("statements_checked", "no")
                 if has_new_key:
                     for mail in messages.select(self.store, "state = 'queued'"):
                         status.fail(self.store, mail.id, Reason("own_key_changed"), self.clock())
                     outbox.drop_all(self.store)
                     self.store.change("DELETE FROM requests")
+
+
+def _cursor_in(stored: str | None) -> Cursor | None:
+    number, _, tag = (stored or "").partition(" ")
+    return Cursor(int(number), tag) if tag else None

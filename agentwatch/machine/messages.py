@@ -28,7 +28,7 @@ ANSWERED_BY = """(
     SELECT reply.id FROM messages AS reply
     WHERE reply.reply_to = messages.id AND +reply.agent = messages.agent AND +reply.thread = messages.thread
         AND reply.sender = messages.recipient AND reply.recipient = messages.sender
-        AND reply.forwarded_by IS NULL AND reply.state NOT IN ('refused', 'expired')
+        AND reply.forwarded_by IS NULL AND reply.state NOT IN ('refused', 'expired', 'cancelled')
     ORDER BY reply.seq LIMIT 1
 )"""
 
@@ -163,6 +163,10 @@ def forget(store: Store, message: Message) -> None:
 
 def received(store: Store, id: str) -> Message | None:
     return next(iter(select(store, "id = ? AND folder = 'in'", id)), None)
+
+
+def has_received(store: Store, prefix: str) -> bool:
+    return bool(store.value("SELECT 1 FROM messages WHERE id BETWEEN ?1 AND ?1 || '~' AND +folder = 'in'", prefix))
 
 
 def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:

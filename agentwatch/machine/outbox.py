@@ -3,12 +3,15 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from agentwatch import limits
 from agentwatch.machine.store import Store
 from agentwatch.wire.exchange import Post
 from agentwatch.wire.links import Links
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import CALL, LINK_ITEMS, RESULT, Route
+from agentwatch.wire.routes import CALL, LETTERS, LINK_ITEMS, MAIL, RESULT, Route
+
+Lane = tuple[str | None, str | None, Address | None]  # Posts in one lane keep their order.
+
+_HELD = 2  # A third value of `pending`.
 
 
 class Queued(NamedTuple):
@@ -18,6 +21,13 @@ class Queued(NamedTuple):
     link: str | None
     expires_at: int
     size: int
+    agent: str | None = None  # Of mail: its sender.
+    after: str | None = None  # Of a copy: the mail that has to be held first.
+
+    @property
+    def lane(self) -> Lane:
+        """Mail between two agents has one, and the rest of a link's posts share another."""
+        return (self.link, self.agent, self.recipient) if self.type == MAIL else (self.link, None, None)
 
 
 def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str | None = None) -> None:
@@ -49,42 +59,52 @@ def signed(store: Store, link: str | None) -> int:
 
 
 def pending(store: Store) -> list[Queued]:
-    """In the order in which they go: copies last, so that they never hold back mail or receipts."""
+    """In the order in which they go. Copies come last, so that they hold nothing back, and the newest of them first."""
     rows = store.rows(
-        "SELECT id, type, recipient, link, expires_at, length(item) FROM posts"
-        " WHERE pending ORDER BY type = 'copy', seq"
+        "SELECT posts.id, type, posts.recipient, posts.link, posts.expires_at, length(item), agent, after FROM posts"
+        " LEFT JOIN messages ON messages.id = posts.id AND folder = 'out'"
+        f" WHERE pending AND pending != {_HELD}"
+        " ORDER BY type = 'copy', CASE type WHEN 'copy' THEN -posts.seq ELSE posts.seq END"
     )
     return [Queued(id, type, Address.of(to), *rest) for id, type, to, *rest in rows]
+
+
+def unexpired(store: Store, now: int) -> list[Queued]:
+    """As `pending`, without letters that wait only for the provisioner's clock to confirm their expiry."""
+    return [queued for queued in pending(store) if queued.type not in LETTERS or now < queued.expires_at]
 
 
 def ready(store: Store) -> list[Queued]:
     """Without mail that waits for an upload, its copies, and later mail between the same two agents."""
     waiting = {id for (id,) in store.rows("SELECT mail FROM uploads WHERE NOT is_done")}
-    if not waiting:
-        return pending(store)
-    found, behind = [], set[tuple[str, Address]]()
+    found, behind = [], set[Lane]()
     for queued in pending(store):
-        sender = store.value("SELECT agent FROM messages WHERE id = ? AND folder = 'out'", queued.id)
-        if queued.id in waiting or (sender, queued.recipient) in behind:
+        if queued.id in waiting or queued.lane in behind:
             waiting.add(queued.id)
-            behind.add((sender, queued.recipient))
-        elif store.value("SELECT after FROM posts WHERE id = ?", queued.id) not in waiting:
+            behind.add(queued.lane)
+        elif queued.after not in waiting:
             found.append(queued)
     return found
 
 
-def batch(store: Store, tried: Container[str], stalled: Container[str | None]) -> dict[Queued, Post]:
-    """The next posts that fit into one exchange, leaving out those tried and those on stalled links."""
-    posts: dict[Queued, Post] = {}
-    size = 0
-    for queued in ready(store):
-        if len(posts) == limits.BATCH_ITEMS or size >= limits.BATCH_BYTES:
-            break
-        if queued.id not in tried and queued.link not in stalled:
-            ((item, after, was_held),) = store.rows("SELECT item, after, was_held FROM posts WHERE id = ?", queued.id)
-            posts[queued] = Post(item, after, bool(was_held))
-            size += queued.size
-    return posts
+def post_of(store: Store, queued: Queued) -> Post:
+    ((item, was_held),) = store.rows("SELECT item, was_held FROM posts WHERE id = ?", queued.id)
+    return Post(item, queued.after, bool(was_held))
+
+
+def has_never_left(store: Store, id: str) -> bool:
+    """As far as this store knows: an answer that said otherwise may have been lost."""
+    return store.value("SELECT 1 FROM posts WHERE id = ? AND pending AND NOT was_held", id) is not None
+
+
+def note_held(store: Store, id: str) -> None:
+    """The post is in the box, behind a backlog. Until it comes back, the box's tip vouches for it."""
+    store.change(f"UPDATE posts SET pending = {_HELD}, was_held = 1 WHERE id = ? AND pending", id)
+
+
+def requeue_held(store: Store) -> None:
+    """Call with the box read to its end: what has not come back by then is not there."""
+    store.change(f"UPDATE posts SET pending = 1 WHERE pending AND pending = {_HELD}")
 
 
 def drop(store: Store, id: str) -> None:
@@ -100,7 +120,7 @@ def drop_calls(store: Store, but: Container[str]) -> None:
 
 
 def requeue_all(store: Store) -> None:
-    store.change("UPDATE posts SET pending = 1 WHERE NOT pending")
+    store.change("UPDATE posts SET pending = 1 WHERE pending != 1")
 
 
 def drop_all(store: Store) -> None:

@@ -1,4 +1,4 @@
-"""A time limit for a command that waits, on a clock that cannot jump."""
+"""Time limits for a command that waits, on a clock that cannot jump."""
 
 import time
 
@@ -31,3 +31,18 @@ class Patience:
 
     def recover(self) -> None:
         self._pause = _FIRST_PAUSE
+
+
+class Stopwatch:
+    """Counts the time in which this process ran. It has to be looked at more often than `limits.FREEZE`."""
+
+    def __init__(self) -> None:
+        self.elapsed = 0.0
+        self._last = time.monotonic(), time.time()
+
+    def was_stopped(self) -> bool:
+        """Since the last look. In a frozen VM the monotonic clock may stand still too, so the other one also counts."""
+        last, self._last = self._last, (time.monotonic(), time.time())
+        steady, wall = ((now - before) * SECOND for now, before in zip(self._last, last, strict=True))
+        self.elapsed += steady if steady < limits.FREEZE else 0
+        return max(steady, wall) >= limits.FREEZE

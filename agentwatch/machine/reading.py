@@ -40,6 +40,11 @@ def unannounced(machine: Machine, which: Filter, limit: int) -> Page:
     return messages.page(machine.store, f"{where} AND {UNREAD} AND NOT announced", *values, limit=limit)
 
 
+def count_announced(machine: Machine, agent: str) -> int:
+    """Of the unread mail, that which a wait has listed."""
+    return messages.page(machine.store, f"agent = ? AND {UNREAD} AND announced", agent, limit=0).more
+
+
 def unanswered(machine: Machine, agent: str) -> list[Message]:
     """Mail that was read in the last 7 days and has no reply, in the order of reading."""
     where = f"agent = ? AND read_at >= ? AND state = 'read' AND {ANSWERED_BY} IS NULL ORDER BY read_at, seq"

@@ -1,13 +1,13 @@
 """Sending mail: the checks, the mail itself and its silent copies, all in one transaction."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from agentwatch import errors
-from agentwatch.machine import intake, linking, messages, notices, reading, status, threads, uploads
+from agentwatch import errors, limits
+from agentwatch.machine import intake, linking, messages, notices, outbox, reading, rosters, status, threads, uploads
 from agentwatch.machine.agents import filled_in
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.messages import Message
@@ -19,7 +19,8 @@ from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, PREFIX_LENGTH, id_of, seed_of
 from agentwatch.wire.items import Draft, long_hold_end
 from agentwatch.wire.links import Link
-from agentwatch.wire.names import Address
+from agentwatch.wire.names import ASSISTANT, Address
+from agentwatch.wire.reasons import CANCELLED
 from agentwatch.wire.routes import COPY, MAIL
 from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_mail
 
@@ -57,6 +58,30 @@ class Sent(NamedTuple):
     is_only_answer: bool = False
     unlinked: tuple[Address, ...] = ()  # Participants who get no copy, since no link leads there,
     strangers: tuple[Address, ...] = ()  # or since the writer has not been shown them.
+    has_copies: bool = False
+
+
+def refuse_machine_as_agent(machine: Machine, name: str) -> None:
+    """For a bare name that is no agent here. If it is a linked machine, its writer has left the agent out."""
+    if links := machine.links.standing(name):
+        known = agents_known_at(machine, links)
+        hint = f"Write {name}/AGENT." + (f" Known here: {', '.join(f'{name}/{a}' for a in known)}" if known else "")
+        raise errors.Usage(f"{name} is a machine, and mail goes to one of its agents.", hint)
+
+
+def agents_known_at(machine: Machine, links: Sequence[Link]) -> list[str]:
+    """Some agents at the other end: from its list, and from the latest mail that came from there or got there."""
+    listed = [
+        name for link in links if (roster := rosters.get(machine.store, link, is_ours=False)) for name in roster.agents
+    ]
+    latest = "SELECT * FROM messages ORDER BY seq DESC LIMIT ?"
+    rows = machine.store.rows(
+        f"SELECT CASE folder WHEN 'in' THEN sender ELSE recipient END FROM ({latest})"
+        " WHERE folder = 'in' OR (folder = 'out' AND was_held)",
+        limits.BATCH_ITEMS,
+    )
+    met = [address.agent for (each,) in rows if (address := Address.of(each)).machine == links[0].machine]
+    return list(dict.fromkeys([*listed, *met]))[: limits.LISTED]
 
 
 def refuse_own_agent(machine: Machine, to: Address) -> None:
@@ -120,6 +145,7 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
     unlinked = [each for each in others if each.machine != machine.name and not _link_to(machine, each.machine, user)]
     strangers = _strangers(machine, mail, [address for address in others if address not in unlinked])
     place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
+    history = thread.shared if thread and mail.to not in present else []
     draft = Draft(
         MAIL,
         link.party(mail.to.agent) if link else machine.party(mail.to.agent),
@@ -129,7 +155,7 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
         attachments=tuple(each.id for each in attachments),
         is_quiet=mail.is_quiet,
         context=place.context(is_question=mail.is_question),
-        body=place.to_json() | mail.extras._replace(attachments=attachments).to_json(),
+        body=place.to_json() | mail.extras._replace(attachments=attachments, history=len(history)).to_json(),
         text=mail.text,
         not_before=thread.messages[-1].sent_at + 1 if thread else 0,
         nonce=nonce,
@@ -142,22 +168,44 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
         item = intake.post(machine, draft) if link else intake.deliver(machine, draft)
         letter = read_mail(item)
         uploads.add(machine.store, letter.id, attachments, None if link else long_hold_end(item.route.expires_at))
-        if thread and mail.to not in present:
-            for message in thread.shared:
-                _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
+        for message in history:
+            _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
         for address in others:
             if address not in (*unlinked, *strangers):
                 _copy(machine, letter, address, letter, user)
     stored = messages.sent(machine.store, letter.id)
     assert stored is not None
-    return Sent(letter.id, stored.seq, False, mail.is_only_answer, tuple(unlinked), tuple(strangers))
+    return Sent(
+        letter.id, stored.seq, False, mail.is_only_answer, tuple(unlinked), tuple(strangers), bool(history or others)
+    )
 
 
-def refusal(mail: Message, sent: Sent) -> errors.AgentwatchError | None:
+def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchError | None:
     """The error for a mail that has failed."""
     if mail.reason and mail.reason.code == "key_conflict" and sent.is_only_answer:
         return _answered_already(mail.place.reply_to, sent.id)
-    return mail.reason.error(mail.recipient) if mail.reason else None
+    error, to = mail.reason.error(mail.recipient) if mail.reason else None, mail.recipient
+    if isinstance(error, errors.UnknownAgent) and to.machine != ASSISTANT and (link := machine.links.get(mail.link)):
+        known = [name for name in agents_known_at(machine, [link]) if name != to.agent]
+        error.hint += f" Known here: {', '.join(known)}." if known else ""
+        if grants.LIST in link.holds:
+            error.hint += f" To list them: agentwatch session list --at {to.machine}"
+        else:
+            error.hint += " For the addresses in earlier mail: " + command_line("mail", "history", agent=mail.agent)
+    return error
+
+
+def cancel(machine: Machine, mail: Message) -> None:
+    """Drop a mail from the outbox, with its copies and attachments. Call after a pull that withheld it."""
+    if mail.state == CANCELLED:
+        return
+    if not outbox.has_never_left(machine.store, mail.id):
+        hint = "It will not be sent, so nothing needs doing." if mail.reason else None
+        state = "held" if mail.state == "queued" else mail.state  # After a restore it waits to go again.
+        raise errors.AlreadySent(f"{mail.id} has left the outbox: it is {state}.", hint)
+    with machine.transaction():
+        status.cancel(machine.store, mail)
+    uploads.tidy(machine)
 
 
 def take_back(machine: Machine, mail: Message) -> None:

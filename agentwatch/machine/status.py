@@ -1,7 +1,7 @@
 """What became of the machine's own mail, and the notices that tell its sender of bad news.
 
-queued -> held -> delivered -> read, or refused or expired on the way. Only a signed receipt takes mail to
-delivered or read, and it does so from any earlier state: the recipient knows best.
+queued -> held -> delivered -> read, or refused, expired or cancelled on the way. Only a signed receipt takes
+mail to delivered or read, and it does so from any earlier state: the recipient knows best.
 """
 
 from agentwatch import limits
@@ -24,16 +24,43 @@ FAILED = ""
 _NOT_READ = "unread"
 _NOT_ANSWERED = "unanswered"
 _ATTACHMENTS_GONE = "attachments"
+_NOT_CANCELLED = "uncancelled"
 
 
 def held(store: Store, id: str, now: int) -> None:
-    """The provisioner keeps mail for one hold from now, even if a fast clock dated it later."""
+    """Mark the mail as held. Its expiry is capped at 7 days from now, in case the sender's clock was fast.
+
+    It may have been cancelled or have expired meanwhile, on a machine that could not ask the provisioner.
+    """
+    was_given_up = "id = ? AND folder = 'out' AND state IN ('cancelled', 'expired') AND NOT was_held"
+    for mail in messages.select(store, was_given_up, id):
+        store.change("UPDATE messages SET state = 'queued', reason = NULL WHERE seq = ?", mail.seq)
+        notices.withdraw(store, mail, FAILED)
+        if mail.state == reasons.CANCELLED:
+            _notify(store, mail, _NOT_CANCELLED, "was cancelled too late: an earlier try had posted it.", now)
     store.change(
         "UPDATE messages SET state = 'held', was_held = 1, expires_at = min(expires_at, ?)"
         " WHERE id = ? AND state = 'queued'",
         now + limits.HOLD,
         id,
     )
+
+
+def cancel(store: Store, mail: Message) -> None:
+    outbox.drop(store, mail.id)
+    store.change("UPDATE messages SET state = ?1, reason = ?1 WHERE seq = ?2", reasons.CANCELLED, mail.seq)
+    store.note(reasons.CANCELLED, id=mail.id, to=str(mail.recipient))
+
+
+def unsent_and_overdue(store: Store, now: int) -> list[Message]:
+    return messages.select(store, f"{_UNCONFIRMED} AND expires_at <= ? AND NOT was_held ORDER BY expires_at", now)
+
+
+def expire_unsent(store: Store, mail: Message, now: int) -> None:
+    """Tell its sender, on a clock that nobody has confirmed. The post stays, for the provisioner's to judge."""
+    store.change("UPDATE messages SET state = ?1, reason = ?1 WHERE seq = ?2", reasons.EXPIRED, mail.seq)
+    store.note(reasons.EXPIRED, id=mail.id, to=str(mail.recipient), reason=reasons.EXPIRED)
+    _notify(store, mail, FAILED, "expired: it waited in the outbox for 7 days, and could not be posted.", now)
 
 
 def requeue_all(store: Store) -> None:
@@ -78,11 +105,13 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
     if mail is None or mail.state not in ("queued", "held"):
         return
     state = "expired" if reason.code == reasons.EXPIRED else "refused"
-    store.change("UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?", state, *reason, mail.seq)
+    change = "UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?"
+    store.change(change, state, reason.code, reason.limit, mail.seq)
     store.note(state, id=id, to=str(mail.recipient), reason=reason.code)
     kept_as = id
     if reason.code == "key_conflict":  # The id belongs to the first mail with that key, and so do its receipts.
         kept_as = id_of(notices.seed_of(mail, FAILED) + b"conflict")
+        store.change("DELETE FROM messages WHERE id = ?", kept_as)  # Its recipient could invent a copy under that id.
         store.change("UPDATE messages SET id = ? WHERE seq = ?", kept_as, mail.seq)
     outcome = "expired" if state == "expired" else "was refused"
     _notify(store, mail, FAILED, f"{outcome}: {reason.words(mail.recipient)}.", now, kept_as)

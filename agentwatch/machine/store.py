@@ -61,6 +61,20 @@ class Store:
                 self._db.rollback()
             raise
 
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.change("SAVEPOINT step")
+        noted = len(self.events)
+        try:
+            yield
+        except Exception:
+            if self._db.in_transaction:  # A fault of the disk can end the whole transaction.
+                self.change("ROLLBACK TO step")
+                self.change("RELEASE step")
+            del self.events[noted:]
+            raise
+        self.change("RELEASE step")
+
     def get(self, name: str) -> str | None:
         value: str | None = self.value("SELECT value FROM meta WHERE name = ?", name)
         return value

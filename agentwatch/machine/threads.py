@@ -10,6 +10,8 @@ from agentwatch.wire.encoding import NOTHING
 from agentwatch.wire.ids import complete
 from agentwatch.wire.names import Address
 
+_REACHED_NOBODY = ("refused", "cancelled")
+
 
 class Thread(NamedTuple):
     id: str
@@ -17,8 +19,8 @@ class Thread(NamedTuple):
 
     @property
     def shared(self) -> list[Message]:
-        """Without refused mail, which reached nobody and brought nobody in."""
-        return [message for message in self.messages if message.state != "refused"]
+        """Without refused or cancelled mail, which reached nobody and brought nobody in."""
+        return [message for message in self.messages if message.state not in _REACHED_NOBODY]
 
     @property
     def since_own_last(self) -> list[Message]:
@@ -56,7 +58,9 @@ def tag(store: Store, agent: str, id: str) -> str:
 def participants(store: Store, agent: str, id: str) -> list[Address]:
     """In the order in which they came. Refused mail brought nobody in."""
     query = "SELECT participants || ' ' || sender || ' ' || recipient FROM messages WHERE agent = ? AND thread = ?"
-    rows = store.rows(f"{query} AND state != 'refused' GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id)
+    rows = store.rows(
+        f"{query} AND state NOT IN {_REACHED_NOBODY} GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id
+    )
     named = map(Address.of, dict.fromkeys(name for (names,) in rows for name in names.split()))
     return [address for address in named if address.agent]
 
@@ -73,6 +77,16 @@ def unseen(store: Store, agent: str, id: str) -> list[str]:
     """The ids of what others wrote in the thread and no command has printed for the agent, oldest first."""
     query = "SELECT id FROM messages WHERE agent = ? AND thread = ? AND folder != 'out' AND state != 'read'"
     return [id for (id,) in store.rows(f"{query} AND NOT is_seen ORDER BY sent_at, seq", agent, id)]
+
+
+def missing_history(store: Store, agent: str, id: str) -> int:
+    """How many of the copies that were announced when the agent was brought into the thread it does not have."""
+    lacking = [0]
+    for mail in messages.select(store, "agent = ? AND thread = ? AND folder = 'in' AND extras IS NOT NULL", agent, id):
+        if mail.extras.history:
+            earlier = "SELECT count(*) FROM messages WHERE agent = ? AND thread = ? AND sent_at <= ? AND id != ?"
+            lacking.append(mail.extras.history - store.value(earlier, agent, id, mail.sent_at, mail.id))
+    return max(lacking)
 
 
 def note_shown(store: Store, shown: Showing) -> None:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from agentwatch import errors, limits
 from agentwatch.machine import spool, status
-from agentwatch.machine.client import Client
+from agentwatch.machine.client import Client, TooLargeForProxy
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.spool import OnProgress
 from agentwatch.machine.store import Store
 from agentwatch.times import SECOND
 from agentwatch.wire.attachments import Attachment, chunk_count
-from agentwatch.wire.reasons import Reason
+from agentwatch.wire.reasons import PROXY_LIMIT, Reason
 from agentwatch.wire.uploads import Piece
 
 _LOST = Reason("attachment_lost")
@@ -69,7 +69,10 @@ def push(
             return None
         progress = client.upload(Piece(upload.id, upload.size))
         while progress.refusal is None and (number := progress.chunks) < chunk_count(upload.size):
-            progress = client.upload(Piece(upload.id, upload.size, number, spool.chunk(copy, number)))
+            try:
+                progress = client.upload(Piece(upload.id, upload.size, number, spool.chunk(copy, number)))
+            except TooLargeForProxy as error:  # The size of a chunk is part of the format.
+                return Ended(upload, Reason(PROXY_LIMIT, error.size))
             if progress.refusal is None and progress.chunks <= number:
                 raise errors.Unreachable("The provisioner did not keep a chunk of an attachment.")
             if on_progress:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.provisioner import boxes, settings
+from agentwatch.provisioner import boxes, room, settings
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import attachments, chunks
 from agentwatch.wire.attachments import chunk_count, sealed_size
@@ -25,7 +25,7 @@ def take(db: Connection, box: Record, piece: Piece, now: int) -> Progress:
         if full := boxes.Slot(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
             return Progress(0, full)
         db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))
-        boxes.count(db, box.fingerprint, box.fingerprint, 1, sealed_size(piece.size))
+        room.count(db, box.fingerprint, box.fingerprint, 1, sealed_size(piece.size))
     elif known.bytes != piece.size:
         raise Malformed("the attachment had another size before")
     present = known.chunks if known else 0
@@ -54,7 +54,7 @@ def drop(db: Connection, owner: str, ids: tuple[str, ...]) -> None:
         for table in (chunks, attachments):
             db.execute(delete(table).filter_by(owner=owner, id=each.id))
         if (box := boxes.find(db, owner)) and not box.ended:  # An ended box counts nothing any more.
-            boxes.count(db, owner, owner, -1, -sealed_size(each.bytes))
+            room.count(db, owner, owner, -1, -sealed_size(each.bytes))
 
 
 def chunk(db: Connection, owner: str, id: str, number: int, now: int) -> bytes | None:

@@ -11,9 +11,10 @@ from agentwatch import limits
 from agentwatch.doorbell import policy
 from agentwatch.errors import Damaged
 from agentwatch.files import typed_path
-from agentwatch.provisioner import rings, settings
+from agentwatch.provisioner import rings, room, settings
 from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.database import database_of
 from agentwatch.provisioner.storage.tables import doorbells, machines, unread
 from agentwatch.provisioner.vault import WAY_OUT, Vault
 from agentwatch.release import keyfile
@@ -26,11 +27,13 @@ from agentwatch.wire.manifests import Manifest
 from agentwatch.wire.names import ASSISTANT
 
 KINDS = (  # The worst first.
+    "disk",
     "vault_key",
     "release_key",
     "bad_build",
     "doorbell",
     "alert_webhook",
+    "full_box",
     "expiring_mail",
     "unread_mail",
     "manifest",
@@ -78,11 +81,24 @@ class Concern(NamedTuple):
 def concerns(db: Connection, where: Places, now: int) -> list[Concern]:
     shelf = Shelf(where.releases)
     found = [*_keys(db, where), *_doorbells(db, now), *_alert_webhook(db), *_mail(db, now), *_addresses(db)]
+    found += [*_disk(db), *_boxes(db)]
     with suppress(Damaged):  # That is a concern of its own.
         manifests = shelf.manifests()
         found += [*_troubles(db, {manifest.version for manifest in manifests.values()}), *_builds(db, shelf, manifests)]
     found += [Concern("manifest", warning, warning) for warning in shelf.warnings(now)]
     return sorted(found, key=lambda concern: (KINDS.index(concern.kind), concern.subject))
+
+
+def _disk(db: Connection) -> Iterator[Concern]:
+    if (database := database_of(db)).is_disk_full():
+        text = f"The disk of {database.name} is full. Held mail can be pulled, but nothing is taken. Free some space."
+        yield Concern("disk", "", text)
+
+
+def _boxes(db: Connection) -> Iterator[Concern]:
+    for owner, crowding in room.crowded(db):
+        subject, text = f"{owner} {crowding.sender} {crowding.quota}", f"{crowding.words(owner)} {crowding.fix(owner)}"
+        yield Concern("full_box", subject, text, None if owner == ASSISTANT else owner)
 
 
 def _keys(db: Connection, where: Places) -> Iterator[Concern]:

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from agentwatch import limits
-from agentwatch.provisioner import boxes, rings
+from agentwatch.provisioner import boxes, rings, room
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.names import ASSISTANT, Address
@@ -45,5 +45,5 @@ def _keep(db: Connection, mail: Record, receipt: int | None, now: int) -> None:
     They stay for as long as it rings. Where that would crowd out new mail, they stay for its first three rings.
     """
     if Address.of(mail.sender).machine != ASSISTANT:
-        hold = limits.HOLD if boxes.can_keep_longer(db, mail.sender_key) else limits.NOTICE_HOLD
+        hold = limits.HOLD if room.can_keep_longer(db, mail.sender_key) else limits.NOTICE_HOLD
         boxes.keep_longer(db, mail.sender_key, mail.id, receipt, min(now + hold, long_hold_end(mail.expires_at)))

@@ -5,19 +5,20 @@ Receipts and bounces stay for the long hold, unless the machine pulls them soone
 
 import secrets
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import accumulate
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, null, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, insert, null, or_, select, tuple_, update
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
-from agentwatch.provisioner import settings
+from agentwatch.provisioner import room
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
-from agentwatch.provisioner.storage.tables import boxes, entries, shares, unread
+from agentwatch.provisioner.storage.tables import boxes, entries, unread
 from agentwatch.wire.exchange import Bounce, Cursor, Entry
 from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.keys import PublicKeys
@@ -30,7 +31,6 @@ _AFTER = matching(entries, "box") & (entries.c.number > bindparam("after"))
 _ITS_MAIL = (unread.c.machine == bindparam("machine")) & (unread.c.number == entries.c.number)
 
 _BOX = Prepared(select(boxes).where(matching(boxes, "fingerprint")))
-_SHARE = Prepared(select(shares).where(matching(shares, "box", "sender")))
 _TAG = Prepared(select(entries.c.tag).where(matching(entries, "box", "number")))
 _POSTED = Prepared(
     select(entries.c.digest).where(
@@ -47,16 +47,9 @@ _PAGE = Prepared(
 )
 
 _NEW_ENTRY = Prepared(insert(entries))
-_NEW_SHARE = Prepared(insert(shares))
 _GROWN = {"entries": boxes.c.entries + bindparam("number"), "bytes": boxes.c.bytes + bindparam("size")}
-_ADD_TO_BOX = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(_GROWN))
 _APPEND_TO_BOX = Prepared(
     update(boxes).where(matching(boxes, "fingerprint")).values(**_GROWN, **given("last_number", "last_tag"))
-)
-_ADD_TO_SHARE = Prepared(
-    update(shares)
-    .where(matching(shares, "box", "sender"))
-    .values(entries=shares.c.entries + bindparam("number"), bytes=shares.c.bytes + bindparam("size"))
 )
 _PULLED = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(given("pulled")))
 _END_LONG_HOLDS = Prepared(
@@ -75,6 +68,8 @@ class Content(NamedTuple):
     bounce: str | None = None
     attached: int = 0
     keep_if_pulled: int | None = None
+    payer: str | None = None  # By default the sender.
+    via: str | None = None
 
     def with_long_hold(self) -> "Content":
         return self._replace(keep_until=long_hold_end(self.keep_until), keep_if_pulled=self.keep_until)
@@ -88,32 +83,29 @@ class Slot:
 
     def __init__(self, db: Connection, box: Record, sender: str) -> None:
         self._db, self.box, self._sender = db, box, sender
-        self._share = _SHARE.first(db, box=box.fingerprint, sender=sender)
+        self._share = room.share_of(db, box.fingerprint, sender)
         self._last = Cursor(box.last_number, box.last_tag)
-        self.added = Counter[str]()  # Entries and bytes.
+        self.added: dict[str, Counter[str]] = defaultdict(Counter)  # By payer: entries and bytes.
 
-    def lack_of_room(self, size: int, quotas: Quotas) -> Reason | None:
-        whose = "own_" if self.box.fingerprint == self._sender else ""
-        for measure, wanted, limit in (("entries", 1, quotas.box_entries), ("bytes", size, quotas.box_bytes)):
-            more = self.added[measure] + wanted
-            if getattr(self.box, measure) + more > limit or 2 * (getattr(self._share, measure, 0) + more) > limit:
-                return Reason(f"{whose}box_{measure}", limit)
-        return None
+    def lack_of_room(self, size: int, quotas: Quotas, *, is_copy: bool = False) -> Reason | None:
+        more = Counter(entries=1, bytes=size) + self.added.get(self._sender, Counter())
+        full = room.lack(self._db, self.box, self._share, more, quotas, is_copy=is_copy)
+        return full._replace(code=f"own_{full.code}") if full and self.box.fingerprint == self._sender else full
 
     def append(self, content: Content) -> int:
         """Add an entry and return its number."""
         self._last, size = Cursor(self._last.number + 1, secrets.token_hex(8)), len(content.item or b"")
         place = {"box": self.box.fingerprint, "sender": self._sender, "size": size} | self._last._asdict()
         _NEW_ENTRY.change(self._db, **place, **content._asdict())
-        self.added.update(entries=1, bytes=size + content.attached)
+        self.added[content.payer or self._sender].update(entries=1, bytes=size + content.attached)
         return self._last.number
 
     def close(self) -> None:
-        if self.added:
-            box, added = self.box.fingerprint, {"number": self.added["entries"], "size": self.added["bytes"]}
-            last = {"last_number": self._last.number, "last_tag": self._last.tag}
+        box, last = self.box.fingerprint, {"last_number": self._last.number, "last_tag": self._last.tag}
+        for payer, tally in self.added.items():
+            added = {"number": tally["entries"], "size": tally["bytes"]}
             _APPEND_TO_BOX.change(self._db, fingerprint=box, **last, **added)
-            _add_to_share(self._db, box, self._sender, **added)
+            room.add_to_share(self._db, box, payer, **added)
 
 
 def create(db: Connection, machine: str, keys: PublicKeys) -> None:
@@ -137,13 +129,6 @@ def append_own(db: Connection, fingerprint: str, content: Content) -> int | None
         return None
     with closing(Slot(db, box, NOTICES)) as slot:
         return slot.append(content)
-
-
-def can_keep_longer(db: Connection, fingerprint: str) -> bool:
-    """Whether a machine's own posts may stay past their hold. They may while half of its share is free for new ones."""
-    share, quotas = _SHARE.first(db, box=fingerprint, sender=fingerprint), settings.quotas(db)
-    quarter_box = quotas.box_entries / 4, quotas.box_bytes / 4  # A share is half a box.
-    return share is None or (share.entries <= quarter_box[0] and share.bytes <= quarter_box[1])
 
 
 def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until: int) -> None:
@@ -173,48 +158,51 @@ def has_news(db: Connection, box: Record, cursor: Cursor | None) -> bool:
     return bool(_SIZES.column(db, **_after(box, cursor), most=1)) or not knows(db, box, cursor)
 
 
-def page(db: Connection, box: Record, cursor: Cursor | None, now: int) -> tuple[tuple[Entry, ...], bool]:
+def page(
+    db: Connection, box: Record, cursor: Cursor | None, now: int, most_bytes: int = limits.BATCH_BYTES
+) -> tuple[tuple[Entry, ...], bool]:
     """One batch of the entries after the cursor, and whether more follow."""
     # The sizes come first, on their own: PostgreSQL's driver would load every item that the query could return.
     totals = list(accumulate(_SIZES.column(db, **_after(box, cursor), most=limits.BATCH_ITEMS + 1)))
     if not totals:
         return (), False
-    fitting = min(bisect_left(totals, limits.BATCH_BYTES) + 1, limits.BATCH_ITEMS)
+    fitting = min(bisect_left(totals, most_bytes) + 1, limits.BATCH_ITEMS)
     rows = _PAGE.rows(db, **_after(box, cursor), machine=box.machine, most=fitting)
     return tuple(_entry(row, now) for row in rows), len(totals) > fitting
 
 
+def ahead(db: Connection, box: Record, after: int, ids: Sequence[str], now: int, most_bytes: int) -> tuple[Entry, ...]:
+    """One batch of the unread mail past that entry whose ids start like one of these, the shortest first."""
+    is_named = or_(*(unread.c.id.startswith(id) for id in ids))
+    joined = select(entries.c.number, entries.c.size).join(unread, unread.c.number == entries.c.number)
+    joined = joined.where(entries.c.box == box.fingerprint, unread.c.machine == box.machine, unread.c.number > after)
+    named = joined.where(is_named, entries.c.sender != box.fingerprint, entries.c.size > 0)
+    found = db.execute(named.order_by(entries.c.size).limit(limits.LOOKUPS)).all()
+    fitting = found[: bisect_left(list(accumulate(size for _, size in found)), most_bytes) + 1]
+    place = {"box": box.fingerprint, "machine": box.machine}
+    return tuple(_entry(_PAGE.first(db, **place, after=number - 1, most=1), now) for number, _ in sorted(fitting))
+
+
 def sweep(db: Connection, now: int) -> bool:
     """Delete some expired entries. Return whether more may be left."""
-    charged = (entries.c.size + entries.c.attached).label("size")
-    query = select(entries.c.box, entries.c.number, entries.c.sender, charged).where(entries.c.keep_until <= now)
+    charged = room.PAYER.label("payer"), room.CHARGE.label("size")
+    query = select(entries.c.box, entries.c.number, *charged).where(entries.c.keep_until <= now)
     rows = db.execute(query.limit(_SWEEP_ROWS)).all()
     counts: Counter[tuple[str, str]] = Counter()
     sizes: Counter[tuple[str, str]] = Counter()
     for row in rows:
-        counts[row.box, row.sender] += 1
-        sizes[row.box, row.sender] += row.size
+        counts[row.box, row.payer] += 1
+        sizes[row.box, row.payer] += row.size
         db.execute(delete(entries).where(tuple_(entries.c.box, entries.c.number) == (row.box, row.number)))
     for share, number in counts.items():
-        count(db, *share, -number, -sizes[share])
+        room.count(db, *share, -number, -sizes[share])
     return len(rows) == _SWEEP_ROWS
-
-
-def count(db: Connection, box: str, sender: str, number: int, size: int) -> None:
-    """Add to what a box holds, and to that sender's share of it."""
-    _ADD_TO_BOX.change(db, fingerprint=box, number=number, size=size)
-    _add_to_share(db, box, sender, number, size)
 
 
 def end(db: Connection, fingerprint: str, why: str) -> None:
     db.execute(delete(entries).where(entries.c.box == fingerprint))
-    db.execute(delete(shares).where(shares.c.box == fingerprint))
+    room.forget(db, fingerprint)
     db.execute(update(boxes).where(boxes.c.fingerprint == fingerprint).values(ended=why, entries=0, bytes=0))
-
-
-def _add_to_share(db: Connection, box: str, sender: str, number: int, size: int) -> None:
-    if not _ADD_TO_SHARE.change(db, box=box, sender=sender, number=number, size=size):
-        _NEW_SHARE.change(db, box=box, sender=sender, entries=number, bytes=size)
 
 
 def _after(box: Record, cursor: Cursor | None) -> dict[str, object]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import httpx
 
-from agentwatch import limits
+from agentwatch import limits, trust
 from agentwatch.doorbell import addresses, kinds
 from agentwatch.doorbell.kinds import Outcome
 from agentwatch.doorbell.policy import FAILING
@@ -36,7 +36,7 @@ class Caller:
         except socket.gaierror:
             return Outcome(FAILING, "the receiver's name was not found")
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            if trust.refusal_in(error):
                 return Outcome(FAILING, "the receiver's certificate is not trusted")
             return Outcome(FAILING, "the receiver could not be reached")
 
@@ -51,7 +51,7 @@ class Caller:
             try:
                 return await self._post(call, secret, url, ip)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:  # Nothing was sent yet.
-                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                if trust.refusal_in(error):
                     raise
         return await self._post(call, secret, url, last)
 
@@ -74,7 +74,7 @@ class Caller:
 
     @cached_property
     def _trust(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+        return trust.context()
 
 
 async def _start_of(response: httpx.Response) -> bytes:

@@ -8,7 +8,7 @@
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agentwatch import limits
-from agentwatch.provisioner import attachments, bells, bounces, boxes, rings
+from agentwatch.provisioner import attachments, bells, bounces, boxes, rings, room
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import follow_ups, unread
@@ -109,7 +109,7 @@ def _chase_answer(db: Connection, question: Record, now: int) -> None:
 
 def _review_attachments(db: Connection, mail: Record, now: int) -> None:
     """Their mail is delivered and unread, at the end of its hold or of the long hold."""
-    if now < long_hold_end(mail.expires_at) and boxes.can_keep_longer(db, mail.sender_key):
+    if now < long_hold_end(mail.expires_at) and room.can_keep_longer(db, mail.sender_key):
         _change(db, mail, due_at=long_hold_end(mail.expires_at))
         return
     _end(db, mail)

@@ -52,6 +52,13 @@ def peers_of(db: Connection, box: str | None) -> dict[str, str]:
     return {peer.machine: peer.fingerprint for peer in db.execute(query.order_by(tables.boxes.c.machine))}
 
 
+def ended_peers(db: Connection, box: str) -> dict[str, str]:
+    """By fingerprint, why each key has ended with which this one has a link that it has not removed."""
+    peers, box_of_peer = select(sides.c.peer).where(sides.c.signer == box, ~sides.c.removed), tables.boxes.c
+    query = select(box_of_peer.fingerprint, box_of_peer.ended).where(box_of_peer.fingerprint.in_(peers))
+    return {peer.fingerprint: peer.ended for peer in db.execute(query.where(box_of_peer.ended.is_not(None)))}
+
+
 def revoke(db: Connection, name: str, by: Actor) -> int:
     """End the machine, and return how many unread mails were refused with it."""
     refused = _end_key(db, require(db, name), "revoked", by.now)

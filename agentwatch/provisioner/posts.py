@@ -19,6 +19,7 @@ from agentwatch.provisioner import (
     presence,
     receipts,
     rings,
+    room,
     settings,
     traffic,
 )
@@ -32,7 +33,7 @@ from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
 from agentwatch.wire.exchange import HELD, LATER, REFUSED, Post, Verdict
 from agentwatch.wire.names import Address
-from agentwatch.wire.reasons import NOT_UPLOADED, Reason
+from agentwatch.wire.reasons import BEHIND, COPIES_PER_MINUTE, NOT_UPLOADED, POSTS_PER_MINUTE, Reason
 from agentwatch.wire.routes import Route
 
 _PAIR = (bindparam("one", type_=Text), bindparam("other", type_=Text))
@@ -44,14 +45,15 @@ _SIDES = Prepared(
 
 
 class _NotTaken(Exception):
-    def __init__(self, state: str, code: str, limit: int | None = None) -> None:
-        self.verdict = Verdict(state, Reason(code, limit))
+    def __init__(self, state: str, code: str, limit: int | None = None, until: int | None = None) -> None:
+        self.verdict = Verdict(state, Reason(code, limit, until))
 
 
 class Taken(NamedTuple):
     verdicts: tuple[Verdict, ...] = ()
     touched: frozenset[str] = frozenset()  # Boxes with new entries.
     rings_now: bool = False  # A doorbell is due for the mail.
+    crowded_out: tuple[str, ...] = ()  # As in the reply.
 
 
 def take(db: Connection, sender: Record, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
@@ -77,6 +79,7 @@ class _Desk:
         self._outlook = Outlook(db, self._quotas, now)
         self._mailed: dict[str, Record] = {}  # By id.
         self._refused: list[tuple[Record, int]] = []  # Mail that a receipt refused, and that receipt's number.
+        self._removals: list[Route] = []
 
     def take_all(self, posts: Sequence[Post]) -> Taken:
         outcomes = [self._take(post) for post in posts]
@@ -86,6 +89,9 @@ class _Desk:
             rate.close()
         for mail, receipt in self._refused:  # Only now, since a bounce needs the box's numbers as the slots left them.
             bounces.tell_sender(self._db, mail, routes.REFUSED, self._now, receipt)
+        for removal in self._removals:
+            for box in (removal.sender_key, removal.recipient_key):
+                room.release(self._db, box, removal.link)
         rings_now = False
         for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
@@ -107,7 +113,7 @@ class _Desk:
                 self._hold(post, route)
         except _NotTaken as refusal:
             if refusal.verdict.state == LATER:
-                if route.type != routes.RECEIPT:  # A receipt holds up nothing, since a removal may be behind it.
+                if route.type not in (routes.RECEIPT, routes.COPY):  # A removal or mail may be behind these.
                     self._stalled.add(route.link)
             else:
                 self._turned_down.add(route.id)
@@ -127,19 +133,20 @@ class _Desk:
     def _hold(self, post: Post, route: Route) -> None:
         now = self._now
         is_link_item = route.type in routes.LINK_ITEMS
-        largest = limits.TEXTLESS_BYTES if route.type in routes.TEXTLESS else limits.ITEM_BYTES
+        largest = limits.ITEM_BYTES if route.type in routes.WITH_TEXT else limits.TEXTLESS_BYTES
         if len(post.item) > largest:
             raise _NotTaken(REFUSED, "too_large", largest)
         if route.expires_at <= now and not is_link_item:
             raise _NotTaken(REFUSED, "expired")
         if route.link in self._stalled or (post.after and not self._is_held(post.after)):
-            raise _NotTaken(LATER, "behind")
-        if not self._spend("posts_per_minute", MINUTE):
-            raise _NotTaken(LATER, "posts_per_minute", self._quotas.posts_per_minute)
+            raise _NotTaken(LATER, BEHIND)
+        is_copy = route.type == routes.COPY
+        if spent := self._spend(*([COPIES_PER_MINUTE] if is_copy else []), POSTS_PER_MINUTE):
+            raise _NotTaken(LATER, *spent)
 
         targets, signed = self._targets(route), self._sides(route)
-        attached = 0
-        if not self._is_owed(route, signed):
+        attached, is_owed = 0, self._is_owed(route, signed)
+        if not is_owed:
             self._check_link(post, route, signed)
             self._check_gateway(route)
             # After a restore, the list of agents may be older than the mail.
@@ -147,11 +154,12 @@ class _Desk:
                 raise _NotTaken(REFUSED, "unknown_agent")
             attached = self._attached(route)
             for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
-                if full := slot.lack_of_room(len(post.item) + extra, self._quotas):
+                if full := slot.lack_of_room(len(post.item) + extra, self._quotas, is_copy=is_copy):
                     # These wait for room: somebody counts on them already, and nobody would hear of a refusal.
                     waits = route.type in (routes.STATEMENT, routes.RECEIPT)
                     raise _NotTaken(LATER if waits else REFUSED, *full)
-        self._append(post, route, targets, attached)
+        payer = route.recipient_key if is_owed and route.type == routes.RECEIPT else None
+        self._append(post, route, targets, attached, payer)
         if is_link_item:
             self._sign(route, signed)
 
@@ -207,9 +215,9 @@ class _Desk:
         if len(signed) < 2 and needs_link:  # After a restore, the other side has yet to post its statement.
             raise _NotTaken(LATER, "link_unknown")
         # What needs no standing link, or is kept for ever, is rationed.
-        if (is_removed or not needs_link) and not self._spend("offers_per_hour", HOUR):
+        if (is_removed or not needs_link) and (spent := self._spend("offers_per_hour")):
             is_unasked = route.type in routes.SELF_NAMING and not post.again
-            raise _NotTaken(REFUSED if is_unasked else LATER, "offers_per_hour", self._quotas.offers_per_hour)
+            raise _NotTaken(REFUSED if is_unasked else LATER, *spent)
 
     def _check_gateway(self, route: Route) -> None:
         if route.type == routes.REQUEST and not presence.has_gateway(self._db, route.recipient.machine):
@@ -225,11 +233,11 @@ class _Desk:
             raise _NotTaken(REFUSED, "too_large", limits.ATTACHED_BYTES)
         return size
 
-    def _append(self, post: Post, route: Route, targets: list[boxes.Slot], attached: int) -> None:
+    def _append(self, post: Post, route: Route, targets: list[boxes.Slot], attached: int, payer: str | None) -> None:
         is_link_item = route.type in routes.LINK_ITEMS
         keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
-        link = route.link if is_link_item else None
-        content = boxes.Content(route.id, keep_until, post.item, route.digest, link)
+        link, via = (route.link, None) if is_link_item else (None, route.link)
+        content = boxes.Content(route.id, keep_until, post.item, route.digest, link, payer=payer, via=via)
         waits_for_a_sender = route.type == routes.RECEIPT and len(targets) > 1
         number = targets[0].append(
             (content.with_long_hold() if waits_for_a_sender else content)._replace(attached=attached)
@@ -260,16 +268,29 @@ class _Desk:
             kept = update(entries).where(entries.c.link == route.link, entries.c.box.in_(pair))
             self._db.execute(kept.where(entries.c.sender.in_(pair)).values(keep_until=LAST_TIME))
         if removed != signed.get(route.sender_key):
+            if removed and route.recipient_key in signed:
+                self._removals.append(route)
             verb = "removed" if removed else "offered" if route.type == routes.OFFER else "accepted"
             detail = f"{verb} a link with {route.recipient.machine}"
             by = audit.machine(self._sender.machine, self._now)
             audit.record(self._db, by, f"link.{verb}", self._sender.machine, detail)
         signed[route.sender_key] = removed
 
-    def _spend(self, quota: str, period: int) -> bool:
-        if not self._is_rationed:
-            return True
+    def _spend(self, *quotas: str) -> Reason | None:
+        """Take one from each ration; or none, and say which is spent."""
+        rates = [self._rate(quota) for quota in quotas] if self._is_rationed else []
+        if spent := next(filter(None, map(Rate.lack, rates)), None):
+            return spent
+        for rate in rates:
+            rate.spend()
+        return None
+
+    def _rate(self, quota: str) -> Rate:
         if quota not in self._rates:
-            limit = getattr(self._quotas, quota)
+            limit, period = {
+                POSTS_PER_MINUTE: (self._quotas.posts_per_minute, MINUTE),
+                COPIES_PER_MINUTE: ((self._quotas.posts_per_minute + 1) // 2, MINUTE),  # They leave room for mail.
+                "offers_per_hour": (self._quotas.offers_per_hour, HOUR),
+            }[quota]
             self._rates[quota] = Rate(self._db, self._sender.fingerprint, quota, limit, period, self._now)
-        return self._rates[quota].spend()
+        return self._rates[quota]

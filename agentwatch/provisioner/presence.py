@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from agentwatch import limits
 from agentwatch.provisioner import audit
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
-from agentwatch.provisioner.storage.tables import agents, listeners, machines
+from agentwatch.provisioner.storage.tables import agents, doorbells, listeners, machines, unread
 from agentwatch.times import MINUTE
 from agentwatch.wire import troubles
 from agentwatch.wire.encoding import to_json
@@ -21,7 +21,7 @@ _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write not
 _MOST_POLLS = 100  # Of one agent, that a mail is compared with. For any further ones it rings at once.
 _MOST_LISTED = 10  # Names in one entry of the audit log.
 
-_AGENTS = Prepared(select(agents.c.name, agents.c.forecast).where(matching(agents, "machine")))
+_AGENTS = Prepared(select(agents.c.name, agents.c.forecast, agents.c.named_at).where(matching(agents, "machine")))
 _AGENT = Prepared(select(agents.c.forecast).where(matching(agents, "machine", "name")))
 _MACHINE = Prepared(select(machines).where(matching(machines, "name")))
 _SEEN = Prepared(
@@ -44,15 +44,21 @@ class News(NamedTuple):
     retired: set[str]
     version_before: str | None
     forecasts: dict[str, str]  # Those that changed.
+    named_again: list[str]  # Those whose `named_at` lags.
+    dropped: list[str]  # Idle names that make room for new ones,
+    left_out: list[str]  # and new ones for which there is none.
 
 
 def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     """What the exchange changes about its machine; None if there is nothing to write."""
-    stored = dict(_AGENTS.rows(db, machine=machine))
-    known = set(stored)
-    retired = known & set(ask.retired)
+    rows = _AGENTS.rows(db, machine=machine)
+    stored = {agent.name: agent.forecast for agent in rows}
+    known, named = set(stored), set(ask.agents)
+    retired, new = known & set(ask.retired), sorted(named - known - set(ask.retired))
     room = limits.AGENTS - len(known - retired)
-    added = sorted(set(ask.agents) - known - set(ask.retired))[:room]
+    dropped = _idle(db, machine, named | retired)[: len(new) - room] if len(new) > room else []
+    added, left_out = new[: room + len(dropped)], new[room + len(dropped) :]
+    named_again = [agent.name for agent in rows if agent.name in named and now - agent.named_at > limits.AGENT_SEEN]
     (seen,) = _MACHINE.rows(db, name=machine)
     is_the_same = (seen.version, seen.address, seen.troubles) == (ask.version, ask.address, _troubles(ask))
     is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
@@ -60,20 +66,24 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     changed = {
         name: forecasts[name] for name in (*known, *added) if forecasts.get(name) not in (None, stored.get(name))
     }
-    return None if is_fresh and not (added or retired or changed) else News(added, retired, seen.version, changed)
+    if is_fresh and not (new or retired or changed):
+        return None
+    return News(added, retired, seen.version, changed, named_again, dropped, left_out)
 
 
 def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
     _SEEN.change(db, name=machine, last_seen=now, version=ask.version, address=ask.address, troubles=_troubles(ask))
-    if news.retired:
-        db.execute(delete(agents).where(agents.c.machine == machine, agents.c.name.in_(news.retired)))
+    if gone := [*news.retired, *news.dropped]:
+        db.execute(delete(agents).filter_by(machine=machine).where(agents.c.name.in_(gone)))
+    if again := news.named_again:
+        db.execute(update(agents).filter_by(machine=machine).where(agents.c.name.in_(again)).values(named_at=now))
     for name in news.added:
-        db.execute(insert(agents).values(machine=machine, name=name))
+        db.execute(insert(agents).values(machine=machine, name=name, named_at=now))
     for name, forecast in news.forecasts.items():
         db.execute(update(agents).filter_by(machine=machine, name=name).values(forecast=forecast))
 
     by = audit.machine(machine, now)
-    for verb, names in (("added", news.added), ("retired", sorted(news.retired))):
+    for verb, names in (("added", news.added), ("retired", sorted(gone))):
         if names:
             audit.record(db, by, f"agent.{verb}", machine, f"{verb} {_listed(names)}")
     if news.version_before not in (None, ask.version):
@@ -122,6 +132,13 @@ def listening(db: Connection, agent: Address, now: int) -> list[Listener]:
 def sweep(db: Connection, now: int) -> None:
     """Forget the polls of a process that died."""
     db.execute(delete(listeners).where(listeners.c.until < now))
+
+
+def _idle(db: Connection, machine: str, in_use: set[str]) -> list[str]:
+    """Names that have no doorbell and no unread mail, the one unused longest first."""
+    busy = select(doorbells.c.agent).filter_by(machine=machine).union(select(unread.c.agent).filter_by(machine=machine))
+    query = select(agents.c.name).filter_by(machine=machine).where(agents.c.name.not_in(busy))
+    return [name for name in db.scalars(query.order_by(agents.c.named_at, agents.c.name)) if name not in in_use]
 
 
 def _listed(names: list[str]) -> str:

@@ -5,6 +5,7 @@ from sqlalchemy import Connection, insert, select, update
 from agentwatch import limits
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.tables import rates
+from agentwatch.wire.reasons import Reason
 
 _RATE = Prepared(select(rates).where(matching(rates, "box", "quota")))
 _NEW_RATE = Prepared(insert(rates))
@@ -21,12 +22,14 @@ class Rate:
         is_running = found is not None and found.since - limits.CLOCK_SKEW <= now < found.since + period
         self._since: int = found.since if found and is_running else now
         self._used: int = found.used if found and is_running else 0
+        self._spent = Reason(quota, limit, until=self._since + period)
 
-    def spend(self) -> bool:
-        if self._used >= self._limit:
-            return False
+    def lack(self) -> Reason | None:
+        """Why nothing more can be spent in this period, if that is so."""
+        return self._spent if self._used >= self._limit else None
+
+    def spend(self) -> None:
         self._used += 1
-        return True
 
     def close(self) -> None:
         rate = self._key | {"since": self._since, "used": self._used}

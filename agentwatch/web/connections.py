@@ -1,6 +1,7 @@
 """HTTP connections with deadlines. On its own, uvicorn waits for ever for a client that sends or reads slowly."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import h11
@@ -18,10 +19,19 @@ class ImpatientConnection(H11Protocol):
     _phase: str | None = None
     _deadline: asyncio.TimerHandle | None = None
     _stall: asyncio.TimerHandle | None = None
+    _arrived = 0  # Bytes of the body that have bought no time yet.
+    _credit = 0  # Bytes that still may.
+    _unsent = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._enter(_ARRIVING)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.conn.their_state is h11.SEND_BODY:
+            self._arrived += min(len(data), self._credit)
+            self._credit = max(0, self._credit - len(data))
 
     def handle_events(self) -> None:
         """uvicorn calls this when bytes have come, and when an answer is complete."""
@@ -34,7 +44,8 @@ class ImpatientConnection(H11Protocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._stall = self._cut_off_in(limits.ANSWER_STALL)
+        self._unsent = self.transport.get_write_buffer_size()
+        self._stall = self._later(limits.ANSWER_STALL, self._check_the_answer)
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -45,13 +56,31 @@ class ImpatientConnection(H11Protocol):
         _cancel(self._deadline, self._stall)
 
     def _enter(self, phase: str) -> None:
-        if phase != self._phase:  # More bytes of the same request buy no more time.
+        if phase != self._phase:
             _cancel(self._deadline)
             patience = {_ARRIVING: limits.REQUEST_ARRIVAL, _IDLE: limits.IDLE_CONNECTION + SECOND}.get(phase)
-            self._phase, self._deadline = phase, self._cut_off_in(patience) if patience else None
+            self._phase, self._arrived, self._credit = phase, 0, limits.BODY_BYTES
+            self._deadline = self._later(patience, self._check_the_request) if patience else None
 
-    def _cut_off_in(self, milliseconds: int) -> asyncio.TimerHandle:
-        return self.loop.call_later(milliseconds / SECOND, self.transport.abort)
+    def _check_the_request(self) -> None:
+        """A body buys the time that it would take on the slowest line. A head buys none."""
+        bought, self._arrived = self._arrived * SECOND // limits.SLOWEST_LINE, 0
+        if bought >= SECOND // 10:
+            self._deadline = self._later(bought, self._check_the_request)
+        elif not self.flow.write_paused:  # Or the last answer is still on its way, and has its own check.
+            self.transport.abort()
+        else:
+            self._deadline = self._later(limits.ANSWER_STALL, self._check_the_request)
+
+    def _check_the_answer(self) -> None:
+        before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        if self._unsent < before:
+            self._stall = self._later(limits.ANSWER_STALL, self._check_the_answer)
+        else:
+            self.transport.abort()
+
+    def _later(self, milliseconds: int, check: Callable[[], None]) -> asyncio.TimerHandle:
+        return self.loop.call_later(milliseconds / SECOND, check)
 
 
 def server_config(app: ASGIApp, **more: Any) -> uvicorn.Config:

@@ -7,7 +7,7 @@ from agentwatch.wire.grants import Grants
 from agentwatch.wire.items import Item, Party, long_hold_end
 from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import ASSISTANT, BOARD, Address
-from agentwatch.wire.routes import ASKING, LETTERS, LINK_ITEMS, MAIL, RECEIPT, TYPES
+from agentwatch.wire.routes import ASKING, LETTERS, LINK_ITEMS, MAIL, RECEIPT, SELF_NAMING, TYPES
 
 
 def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = None) -> None:
@@ -21,6 +21,8 @@ def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = 
     for address, keys in ((route.sender, item.sender_keys), (route.recipient, item.recipient_keys)):
         if (address.machine == me.address.machine) != (keys == me.keys):
             raise Malformed("the item pairs this machine's name or key with another's")
+    if route.type in SELF_NAMING:
+        item.sender_keys.wrap(b"")  # These bring a new key. Nothing could be sealed to a bad one, not even a refusal.
     if route.type in LINK_ITEMS:
         return  # They never expire, and `Links.apply` judges them.
     expires_at = min(route.expires_at, item.sent_at + limits.HOLD)

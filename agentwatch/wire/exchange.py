@@ -7,10 +7,11 @@ from typing import NamedTuple
 from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.wire import troubles
+from agentwatch.wire.crowding import Crowding
 from agentwatch.wire.encoding import NOTHING, Json, to_base64
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.guards import LoopLimits
-from agentwatch.wire.ids import ID
+from agentwatch.wire.ids import FINGERPRINT, ID
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import AGENT, MACHINE
 from agentwatch.wire.reasons import Reason
@@ -19,6 +20,7 @@ from agentwatch.wire.troubles import Trouble
 TAG = re.compile(r"[0-9a-f]{1,32}")
 _VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
 _URL = re.compile(r"[^\x00-\x20\x7f\ud800-\udfff]{1,2000}")
+_ID_START = re.compile(r"[0-9a-z]{1,20}")
 _DETAIL = re.compile(r"[ -~]{0,200}")
 
 # Verdicts
@@ -142,8 +144,11 @@ class Ask(NamedTuple):
     wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
     address: str | None = None  # The provisioner's URL, as the machine has it.
     forecasts: Mapping[str, Forecast] = NOTHING  # By session.
-    wants_doorbells: bool = False
+    wants_checkup: bool = False
     troubles: tuple[Trouble, ...] = ()
+    page_bytes: int = limits.BATCH_BYTES  # The reply ends with the entry that reaches this.
+    tip: Cursor | None = None  # From an earlier reply. While the box has it, the posts held by then are there too.
+    wanted: tuple[str, ...] = ()  # Ids of mail, or their starts, that should not wait for the entries before it.
 
     def to_json(self) -> Json:
         return {
@@ -156,7 +161,10 @@ class Ask(NamedTuple):
             "wakes_of": self.wakes_of,
             "address": self.address,
             "forecasts": [{"agent": name} | forecast._asdict() for name, forecast in self.forecasts.items()] or None,
-            "doorbells": self.wants_doorbells or None,
+            "doorbells": self.wants_checkup or None,
+            "page_bytes": self.page_bytes,
+            "tip": self.tip and self.tip.to_json(),
+            "wanted": self.wanted or None,
         } | troubles.to_json(self.troubles)
 
     @classmethod
@@ -173,8 +181,37 @@ class Ask(NamedTuple):
             forecasts={
                 f.text("agent", AGENT): Forecast.from_json(f) for f in fields.children("forecasts", limits.AGENTS)
             },
-            wants_doorbells=fields.flag("doorbells"),
+            wants_checkup=fields.flag("doorbells"),
             troubles=troubles.all_in(fields),
+            page_bytes=min(fields.optional_number("page_bytes") or limits.BATCH_BYTES, limits.BATCH_BYTES),
+            tip=Cursor.from_json(fields.child("tip")) if "tip" in fields else None,
+            wanted=fields.texts("wanted", _ID_START, limits.LOOKUPS),
+        )
+
+
+class Checkup(NamedTuple):
+    """What the provisioner knows that may stop a machine's mail."""
+
+    doorbells: Mapping[str, Wake] = NOTHING  # By agent: what each would do about new mail.
+    ended: Mapping[str, str] = NOTHING  # By fingerprint: why a key that the machine is linked with has ended.
+    crowding: tuple[Crowding, ...] = ()
+    is_disk_full: bool = False
+
+    def to_json(self) -> Json:
+        return {
+            "doorbells": [{"agent": name} | wake.to_json() for name, wake in self.doorbells.items()] or None,
+            "ended": [{"key": key, "code": code} for key, code in self.ended.items()] or None,
+            "crowding": [each.to_json() for each in self.crowding] or None,
+            "disk_full": self.is_disk_full or None,
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Checkup":
+        return cls(
+            {f.text("agent", AGENT): Wake.from_json(f) for f in fields.children("doorbells")},
+            {f.text("key", FINGERPRINT): f.text("code", WORD) for f in fields.children("ended")},
+            tuple(map(Crowding.from_json, fields.children("crowding"))),
+            fields.flag("disk_full"),
         )
 
 
@@ -187,10 +224,13 @@ class Reply(NamedTuple):
     wakes: Mapping[str, Wake] = NOTHING
     moved_to: str | None = None  # The provisioner's URL, if the machine has one that it gave up.
     loop_limits: LoopLimits | None = None
-    doorbells: Mapping[str, Wake] = NOTHING  # By agent: what each would do about new mail.
+    checkup: Checkup = Checkup()
+    tip: Cursor | None = None  # The box's last entry, if `more` follow.
+    ahead: tuple[Entry, ...] = ()  # Wanted mail from among those. It moves no cursor.
+    crowded_out: tuple[str, ...] = ()  # Agents' names that this exchange left no room for.
 
     def to_json(self) -> Json:
-        return {
+        return self.checkup.to_json() | {
             "verdicts": [verdict.to_json() for verdict in self.verdicts],
             "entries": [entry.to_json() for entry in self.entries],
             "more": self.more,
@@ -199,7 +239,9 @@ class Reply(NamedTuple):
             "wakes": [{"id": id} | wake.to_json() for id, wake in self.wakes.items()],
             "moved_to": self.moved_to,
             "limits": self.loop_limits and self.loop_limits.to_json(),
-            "doorbells": [{"agent": name} | wake.to_json() for name, wake in self.doorbells.items()] or None,
+            "tip": self.tip and self.tip.to_json(),
+            "ahead": [entry.to_json() for entry in self.ahead] or None,
+            "crowded_out": self.crowded_out or None,
         }
 
     @classmethod
@@ -214,7 +256,10 @@ class Reply(NamedTuple):
             wakes={f.text("id", ID): Wake.from_json(f) for f in fields.children("wakes")},
             moved_to=fields.optional_text("moved_to", _URL),
             loop_limits=LoopLimits.from_json(fields.child("limits")) if "limits" in fields else None,
-            doorbells={f.text("agent", AGENT): Wake.from_json(f) for f in fields.children("doorbells")},
+            checkup=Checkup.from_json(fields),
+            tip=Cursor.from_json(fields.child("tip")) if "tip" in fields else None,
+            ahead=tuple(map(Entry.from_json, fields.children("ahead", limits.LOOKUPS))),
+            crowded_out=fields.texts("crowded_out", AGENT, limits.AGENTS),
         )
         if len(reply.verdicts) != (0 if reply.rewound else len(ask.posts)):
             raise Malformed("the verdicts do not match the posts")

@@ -196,7 +196,14 @@ class Links:
             self._links[link.id] = link._replace(removed_at=now)
 
     def forget_lapsed_offers(self, now: int) -> None:
-        self._links = {link.id: link for link in self if link.mine or link.offer_expires_at > now}
+        """Also those that claim to last for months, or a stranger could pile them up."""
+        latest = now + limits.LONG_HOLD
+        self._links = {link.id: link for link in self if link.mine or now < link.offer_expires_at <= latest}
+
+    def copy(self) -> "Links":
+        twin = Links(self._own_key)
+        twin._links = self._links.copy()
+        return twin
 
     def _signed(self, machine: str) -> list[Link]:
         return [link for link in self if link.machine == machine and link.mine]

@@ -7,6 +7,7 @@ can put a sentence into a notice.
 from typing import NamedTuple
 
 from agentwatch import errors
+from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
@@ -31,8 +32,13 @@ _WORDS = {
     "refused": "{machine} would not take it",
     "own_key_changed": "this machine's key was replaced while it was in the outbox",
     "attachment_lost": "this machine's copy of an attachment is gone",
+    "proxy_limit": "a proxy in front of the provisioner has a body limit below {limit} bytes, and answered 413",
+    "request_fails": "each request that carries it fails while others pass, so a proxy or firewall may be stopping it",
+    "cancelled": "its sender cancelled it",
     "not_uploaded": "an attachment has to be uploaded first",
     "posts_per_minute": "this machine is past the limit of {limit} posts a minute",
+    "copies_per_minute": "this machine is past the limit of {limit} thread copies a minute",
+    "disk_full": "the provisioner's disk is full, which its operator has to mend",
     "link_unknown": "the provisioner waits for {machine} to confirm the link",
     "behind": "an earlier post has to go first",
 }
@@ -52,6 +58,8 @@ _ERRORS: dict[str, type[errors.AgentwatchError]] = {
     "own_box_bytes": errors.BoxFull,
     "attachment_lost": errors.AttachmentFailed,
     "too_large": errors.TooLarge,
+    "proxy_limit": errors.TooLarge,
+    "disk_full": errors.Unreachable,
     "key_conflict": errors.KeyConflict,
     "offers_per_hour": errors.RateLimited,
 }
@@ -59,7 +67,21 @@ _ERRORS: dict[str, type[errors.AgentwatchError]] = {
 _LINK_AGAIN = "The operator links it again with: agentwatch provisioner connector link MACHINE"
 _OF_THE_ASSISTANT = {"unknown_agent": f"Its one address is {CHAT}.", "key_changed": _LINK_AGAIN, "no_link": _LINK_AGAIN}
 
+_HINTS = {
+    "proxy_limit": "Send less at a time, or have the operator raise it to 4 MiB. In nginx it is client_max_body_size.",
+    "disk_full": "Tell the operator, and try again later.",
+}
+
 NOT_UPLOADED = "not_uploaded"
+BEHIND = "behind"
+DISK_FULL = "disk_full"
+POSTS_PER_MINUTE = "posts_per_minute"
+COPIES_PER_MINUTE = "copies_per_minute"
+
+# Codes that a machine gives its own posts
+PROXY_LIMIT = "proxy_limit"
+REQUEST_FAILS = "request_fails"
+CANCELLED = "cancelled"
 
 # Codes of bounces
 EXPIRED = "expired"
@@ -71,19 +93,30 @@ ATTACHMENTS_GONE = "attachments_gone"
 class Reason(NamedTuple):
     code: str
     limit: int | None = None
+    until: int | None = None  # When a ration is renewed.
 
     def to_json(self) -> Json:
-        return {"code": self.code, "limit": self.limit}
+        return {"code": self.code, "limit": self.limit, "until": self.until}
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Reason":
-        return cls(fields.text("code", WORD), fields.optional_number("limit"))
+        return cls(fields.text("code", WORD), fields.optional_number("limit"), fields.optional_number("until"))
+
+    @classmethod
+    def in_receipt(cls, body: Fields, sender: Address) -> "Reason":
+        """A recipient may give only these reasons. The others are the provisioner's, and set off more than a notice."""
+        given = cls.from_json(body.child("reason"))
+        if sender.machine == ASSISTANT and given.code in ("box_entries", "box_bytes"):
+            return cls(given.code, given.limit)
+        return cls(given.code if given.code in ("no_link", "no_grant") else "refused")
 
     def words(self, to: Address) -> str:
         template = _WORDS.get(self.code, "the reason is one that this build does not know")
-        return template.format(machine=to.machine, agent=to.agent, limit=f"{self.limit or 0:,}")
+        words = template.format(machine=to.machine, agent=to.agent, limit=f"{self.limit or 0:,}")
+        return f"{words}, until {rfc3339(self.until)}" if self.until else words
 
     def error(self, to: Address) -> errors.AgentwatchError:
         kind = _ERRORS.get(self.code, errors.Refused)
         hint = _OF_THE_ASSISTANT.get(self.code) if to.machine == ASSISTANT else None
+        hint = hint or (f"Try again after {rfc3339(self.until)}." if self.until else _HINTS.get(self.code))
         return kind(f"Not sent to {to}: {self.words(to)}.", hint or kind.hint.replace("MACHINE", to.machine))

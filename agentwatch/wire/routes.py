@@ -27,8 +27,8 @@ LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
 LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They outlive the hold.
 ASKING = (REQUEST, ANSWER)  # They need no link. In its place they name the request.
 SELF_NAMING = (OFFER, REQUEST)  # Their `link` is their own id.
-TEXTLESS = (RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE, NOTICE)
-TYPES = (*LETTERS, *TEXTLESS, CALL, RESULT)
+WITH_TEXT = (*LETTERS, CALL, RESULT)
+TYPES = (*WITH_TEXT, RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE, NOTICE)
 
 # The `state` of a receipt, and of a statement.
 DELIVERED = "delivered"

@@ -62,15 +62,16 @@ class Extras(NamedTuple):
 
     attachments: tuple[Attachment, ...] = ()
     no_reply: bool = False
+    history: int = 0  # How many of the thread's earlier messages follow as copies, for a recipient who is new to it.
 
     def to_json(self) -> Json:
         """Empty for a plain letter."""
         attached: Json = {"attachments": [each.to_json() for each in self.attachments]} if self.attachments else {}
-        return attached | ({"no_reply": True} if self.no_reply else {})
+        return attached | {name: value for name in ("no_reply", "history") if (value := getattr(self, name))}
 
     @classmethod
     def from_json(cls, body: Fields) -> "Extras":
-        return cls(listed_in(body), body.flag("no_reply"))
+        return cls(listed_in(body), body.flag("no_reply"), body.optional_number("history") or 0)
 
 
 class Letter(NamedTuple):

@@ -7,6 +7,7 @@ from agentwatch import limits
 from agentwatch.cli.console import escaped
 from agentwatch.cli.transcript import paginate, size
 from agentwatch.machine import exchange, reading
+from agentwatch.machine.findings import Findings
 from agentwatch.times import HOUR
 from tests.support.shell import PROGRAM
 
@@ -169,7 +170,7 @@ def test_the_inbox_lists_50_and_its_work_does_not_grow_with_read_mail(alpha, bet
         counted = []
         with beta.opened() as machine:
             machine.store._db.set_progress_handler(lambda: counted.append(1), 1)
-            exchange.sync(machine, beta.client(), exchange.Findings())
+            exchange.sync(machine, beta.client(), Findings())
             reading.inbox(machine, "manager", limits.ROWS)
         return len(counted)
 

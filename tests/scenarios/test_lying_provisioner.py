@@ -196,7 +196,7 @@ def test_an_item_that_was_set_aside_is_tried_again_after_an_update(alpha, beta, 
 
 @pytest.mark.parametrize(("lie", "deadline"), [({"more": True, "rewound": False}, 0), ({"rewound": True}, HOUR)])
 def test_an_endless_exchange_ends(alpha, beta, proxy, monkeypatch, lie, deadline):
-    monkeypatch.setattr(limits, "SYNC_DEADLINE", deadline)
+    monkeypatch.setattr(limits, "BACKLOG_TIME", deadline)
     alpha.send("beta/manager")
     alpha.point_at(proxy.url)
     proxy.rewrite(lambda reply: reply.update(entries=[{"number": 1, "tag": "ab"}], **lie))

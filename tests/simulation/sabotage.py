@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from agentwatch.cli import read
-from agentwatch.machine import exchange, intake, outbox, sending, status
+from agentwatch.machine import exchange, intake, outbox, replies, sending, status
 from agentwatch.provisioner import boxes, receipts
 
 
@@ -33,9 +33,9 @@ class Sabotage(NamedTuple):
 
 SABOTAGES = {
     "the cursor is committed before the items": Sabotage(
-        exchange.sync,
-        "reply = client.exchange(ask := ask._replace(wants_doorbells=findings.doorbells is not None))",
-        "reply = client.exchange(ask); machine.cursor = reply.entries[-1].cursor if reply.entries else machine.cursor",
+        exchange._Sync._exchange,
+        "reply = self._client.exchange(ask)",
+        "reply = self._client.exchange(ask); machine.cursor = (ask, *reply.entries)[-1].cursor",
         "not lost",
         9,
     ),
@@ -43,10 +43,12 @@ SABOTAGES = {
         read.get, "hold(machine, output.held)", "mark_read(machine, output.shown)", "read means shown", 9
     ),
     "what a restore lost is not posted again": Sabotage(
-        exchange._commit, "status.requeue_all(store)", "pass", "not lost", 8
+        replies.commit, "status.requeue_all(store)", "pass", "not lost", 8
     ),
     "a cursor is a plain counter": Sabotage(boxes.knows, "tag == cursor.tag", "tag", "not lost", 8),
-    "the outbox posts its newest mail first": Sabotage(outbox.pending, "'copy', seq", "'copy', -seq", "in order", 5),
+    "the outbox posts its newest mail first": Sabotage(
+        outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 5
+    ),
     "a repeated key makes a new mail": Sabotage(
         sending._nonce_and_digest, "mail.key is None", "True", "stored once", 0
     ),

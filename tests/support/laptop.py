@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from agentwatch.machine import exchange, linking
+from agentwatch.machine.findings import Findings
 from agentwatch.machine.sessions import Sessions
 from tests.support import shifted
 from tests.support.browser import PASSWORD
@@ -49,7 +50,7 @@ class Laptop(Host):
         with self.locked() as machine:
             linking.restate(machine, linking.named(machine, host.name, user), lambda _: grants)
             client = self.client_of(machine)
-            exchange.sync(machine, client, exchange.Findings())
+            exchange.sync(machine, client, Findings())
 
     def serve(self, **shorter):
         offset = self.log.with_suffix(".offset")

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from agentwatch.machine import exchange, lock, sending
 from agentwatch.machine.client import Client
+from agentwatch.machine.findings import Findings
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.transport import HttpTransport
@@ -188,7 +189,7 @@ class Host(Shell):
         with self.opened() as machine:
             mails = (sending.Outgoing(self.agent, Address.of(to), text) for text in texts)
             ids = [sending.send(machine, mail).id for mail in mails]
-            exchange.sync(machine, self.client(), exchange.Findings())
+            exchange.sync(machine, self.client(), Findings())
         return ids
 
 

@@ -18,6 +18,7 @@ _CHECKS = (
     "provisioner",
     "registration",
     "links",
+    "box",
     "outbox",
     "set_aside",
     "doorbells",

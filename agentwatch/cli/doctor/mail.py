@@ -8,7 +8,7 @@ from agentwatch.cli.console import counted
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding, Report
 from agentwatch.machine import exchange, linking, outbox
 from agentwatch.machine.client import Client
-from agentwatch.machine.exchange import Findings
+from agentwatch.machine.findings import Findings
 from agentwatch.machine.machine import Machine
 from agentwatch.times import in_words, rfc3339
 from agentwatch.wire import grants
@@ -20,7 +20,7 @@ _LITTLE_ROOM = 2 * limits.ATTACHED_BYTES
 def examine(report: Report, machine: Machine, client: Client) -> None:
     machine.store.verify()  # Nothing is written to a store that fails this.
     report.run("store", _store, machine)
-    findings, url = Findings(wants_doorbells=True), machine.settings.provisioner
+    findings, url = Findings(wants_checkup=True), machine.settings.provisioner
     try:
         _exchange(machine, client, findings)
     except errors.Unreachable as error:
@@ -33,6 +33,7 @@ def examine(report: Report, machine: Machine, client: Client) -> None:
         report.run("registration", lambda: [Finding(OK, f"{machine.name}, with the key {machine.fingerprint}.")])
         report.run("clock", _clock, machine)
         report.run("links", _links, machine, findings)
+        report.run("box", _box, machine, findings)
         report.run("doorbells", _doorbells, machine, findings)
     report.run("outbox", _outbox, machine, findings)
     report.run("set_aside", _set_aside, machine)
@@ -55,6 +56,8 @@ def _store(machine: Machine) -> Iterator[Finding]:
 
 
 def _provisioner(url: str, findings: Findings) -> Iterator[Finding]:
+    if findings.checkup.is_disk_full:
+        yield Finding(PROBLEM, "Its disk is full, so it takes no mail.", "Its operator has to free some space.")
     if findings.moved_to:
         fix = "Let this machine reach the new address, and its next command switches. Export any identity again."
         yield Finding(WARNING, f"It is giving up {url} for {findings.moved_to}.", fix)
@@ -73,7 +76,10 @@ def _links(machine: Machine, findings: Findings) -> Iterator[Finding]:
     standing = machine.links.standing()
     for link in standing:
         name, registered = link.machine, findings.keys.get(link.machine)
-        if registered is None and name != ASSISTANT:
+        if findings.checkup.ended.get(link.keys.fingerprint) == "revoked" and registered is None:
+            fix = f"To forget the link: agentwatch {'gateway ' * machine.is_tunnel}link remove {link.id}"
+            yield Finding(WARNING, f"The operator revoked {name}, which ended the link.", fix)
+        elif registered is None and name != ASSISTANT:
             fix = f"After a restore, {name} registers again. If it is gone for good: agentwatch link remove {link.id}"
             yield Finding(PROBLEM, f"{name} is no longer registered.", fix)
         elif registered not in (None, link.keys):
@@ -89,8 +95,14 @@ def _links(machine: Machine, findings: Findings) -> Iterator[Finding]:
     yield Finding(OK, f"{counted(len(standing), 'link')}.")
 
 
+def _box(machine: Machine, findings: Findings) -> Iterator[Finding]:
+    for crowding in findings.checkup.crowding:
+        yield Finding(PROBLEM, crowding.words(machine.name), crowding.fix(machine.name))
+    yield Finding(OK, "It has room.")
+
+
 def _doorbells(machine: Machine, findings: Findings) -> Iterator[Finding]:
-    doorbells = findings.doorbells or {}
+    doorbells = findings.checkup.doorbells
     for agent, wake in doorbells.items():
         if wake.state in ("failing", "declined"):
             fix = f"The operator mends it, then runs: agentwatch provisioner doorbell test {machine.name}/{agent}"
@@ -102,11 +114,11 @@ def _doorbells(machine: Machine, findings: Findings) -> Iterator[Finding]:
 
 
 def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
-    if queued := outbox.pending(machine.store):
+    if queued := outbox.unexpired(machine.store, machine.clock()):
         first, reason = queued[0], findings.why_it_waits(queued[0])
         why = f" It waits because {reason}." if reason else ""
         detail = f"It holds {counted(len(queued), 'item')}. The first expires at {rfc3339(first.expires_at)}.{why}"
-        yield Finding(PROBLEM, detail, "agentwatch mail outbox --flush")
+        yield Finding(PROBLEM, detail, "Run: agentwatch mail outbox --flush. To drop a mail: agentwatch mail cancel ID")
     yield Finding(OK, "It is empty.")
 
 

@@ -12,7 +12,7 @@ from agentwatch.provisioner import boxes, machines, rings, settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.database import Database
+from agentwatch.provisioner.storage.database import Database, database_of
 from agentwatch.provisioner.storage.tables import assistant_keys, unread
 from agentwatch.provisioner.vault import Vault
 from agentwatch.wire import routes
@@ -93,16 +93,21 @@ class _Taking:
         self._unread: dict[str, tuple[int, int]] = {}  # By machine: how many mails, and their bytes.
 
     def take(self, sealed: bytes) -> None:
-        """An item that cannot be believed is left in the box, and blocks nothing."""
+        """An item that fails, unless the database does, is left in the box and blocks nothing."""
         me, route = self._me, Route.of(sealed)  # It was read once already, to put the item into the box.
         if route.sender.machine == ASSISTANT:
             return
+        keys = me.keys  # If the vault does not open them, that is no fault of the item.
         try:
-            item = unseal(sealed, me.keys)
-            if (refusal := self._refusal(item, len(sealed))) is None:
-                self._apply(item, sealed)
-        except Malformed as fault:
-            logs.warning("bad_item", sender=route.sender.machine, id=route.id, fault=fault.message)
+            with me.db.begin_nested():
+                item = unseal(sealed, keys)
+                if (refusal := self._refusal(item, len(sealed))) is None:
+                    self._apply(item, sealed)
+        except Exception as error:
+            if database_of(me.db).explain(error):
+                raise
+            fault = error.message if isinstance(error, Malformed) else type(error).__name__
+            logs.warning("bad_item", sender=route.sender.machine, id=route.id, fault=fault)
             return
         if route.type == routes.MAIL:
             sender = Party(Address(route.sender.machine), item.sender_keys)
@@ -138,7 +143,7 @@ class _Taking:
         elif route.type == routes.STATEMENT:
             links.take_statement(me, item)
         elif route.type == routes.RECEIPT and route.state == routes.REFUSED:
-            messages.refuse(me.db, route.ids, Reason.from_json(item.body.child("reason")).code, route.link)
+            messages.refuse(me.db, route.ids, Reason.in_receipt(item.body, route.sender).code, route.link)
         elif route.type == routes.RECEIPT and route.state in routes.RECEIPT_STATES:
             # It takes no read receipts. But a machine that pulls and reads in one command sends no other.
             messages.confirm(me.db, route.ids, route.link)

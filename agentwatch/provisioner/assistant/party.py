@@ -49,7 +49,7 @@ class Assistant:
             self.db.execute(
                 insert(assistant_keys).values(fingerprint=public.fingerprint, secret=locked, taken_through=0)
             )
-            self.db.execute(insert(agents).values(machine=CHAT.machine, name=CHAT.agent))
+            self.db.execute(insert(agents).values(machine=CHAT.machine, name=CHAT.agent, named_at=self.now))
             boxes.create(self.db, ASSISTANT, public)
 
     def post(self, *drafts: Draft) -> list[Posted]:

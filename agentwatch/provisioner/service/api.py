@@ -40,12 +40,21 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.NotReserved: 403,
     errors.Revoked: 403,
     errors.BadInvite: 403,
+    errors.WrongPath: 404,
     errors.AlreadyRegistered: 409,
     errors.TooLarge: 413,
     errors.RateLimited: 429,
 }
 
+# What a client is told of that.
+_DISK_FULL = errors.DiskFull("The provisioner's disk is full.", "Its operator has to free some space.")
+_OTHER_TROUBLE = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
+
 Handler = Callable[[Request], Awaitable[Json]]
+
+
+async def _refuse_the_path(request: Request) -> Json:
+    raise errors.WrongPath("The path has something before /v1/.")
 
 
 class Api:
@@ -67,10 +76,15 @@ class Api:
             ("POST", "/v1/upload", self._upload),
             ("POST", "/v1/download", self._download),
         ]
-        return [Route(path, partial(self._respond, handler), methods=[method]) for method, path, handler in table]
+        routes = [Route(path, partial(self._respond, handler), methods=[method]) for method, path, handler in table]
+        misrouted = partial(self._respond, _refuse_the_path)
+        paths = (f"/{{prefix:path}}{path}" for _, path, _ in table if path.startswith("/v1/"))
+        return routes + [Route(path, misrouted, methods=["GET", "POST"]) for path in paths]
 
     async def _health(self, request: Request) -> Json:
         await self._ask_who_we_are()
+        if self._writer.database.is_disk_full():
+            raise errors.DiskFull(f"The disk of {self._writer.database.name} is full.")
         return {"ok": True}
 
     async def _hello(self, request: Request) -> Json:
@@ -91,7 +105,10 @@ class Api:
         ask = Ask.from_json(fields)
 
         def answer(db: Connection, taken: Taken) -> Reply:
-            return exchange.answer(db, keys, ask, taken, self._clock())
+            reply = exchange.answer(db, keys, ask, taken, self._clock())
+            if ask.wants_checkup and self._writer.database.is_disk_full():
+                return reply._replace(checkup=reply.checkup._replace(is_disk_full=True))
+            return reply
 
         def only_answer(db: Connection) -> Reply | None:
             return answer(db, Taken()) if exchange.is_read_only(db, keys, ask, self._clock()) else None
@@ -106,6 +123,9 @@ class Api:
         machine = self._machines.get(keys) or await self._machine_of(keys)
         try:
             taken, reply = await self._writer.write(take, exchange.scope(machine, ask))
+        except errors.DiskFull as error:
+            logs.failure(request.scope["path"], error)
+            taken, reply = await self._writer.read(lambda db: exchange.put_off(db, keys, ask)), None
         except errors.AgentwatchError:
             self._machines.pop(keys, None)
             raise
@@ -189,8 +209,7 @@ class Api:
             status, answer = _STATUS.get(type(error), 503), {"error": error.to_json()}
             if status == 503:
                 logs.failure(request.scope["path"], error)
-                vague = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
-                answer = {"error": vague.to_json()}
+                answer = {"error": (_DISK_FULL if isinstance(error, errors.DiskFull) else _OTHER_TROUBLE).to_json()}
         answer |= {"time": self._clock(), "request": requests.mark(request.headers) or None}
         afterwards = getattr(request.state, "afterwards", None)
         return Response(to_json(answer), status, media_type="application/json", background=afterwards)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -11,7 +11,7 @@ from starlette.background import BackgroundTasks
 from starlette.types import Receive
 
 from agentwatch import logs
-from agentwatch.errors import AgentwatchError
+from agentwatch.errors import AgentwatchError, DiskFull
 from agentwatch.provisioner import boxes, machines, presence
 from agentwatch.provisioner.parts import Parts
 from agentwatch.provisioner.service.polls import Poll
@@ -51,10 +51,10 @@ async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, after
             logs.failure("stop_listening", error)
 
     with _ended_in_time(poll, wanted.patience, receive):
-        await writer.write(
-            lambda db: presence.start_listening(db, machine, wanted.listener, id, clock() + wanted.patience), {machine}
-        )
-        afterwards.add_task(stop_listening)
+        with suppress(DiskFull):  # The poll works all the same. Only senders are not told of it.
+            until = clock() + wanted.patience
+            await writer.write(lambda db: presence.start_listening(db, machine, wanted.listener, id, until), {machine})
+            afterwards.add_task(stop_listening)
         while not (is_due or poll.has_grown or poll.is_over):
             await poll.woken.wait()
             poll.woken.clear()

@@ -1,15 +1,20 @@
 """What the provisioner asks of a database: transactions, an up-to-date schema, and word of other processes' posts."""
 
+import shutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy
 from sqlalchemy import Connection, Engine, exc
 
-from agentwatch.errors import AgentwatchError, Damaged, NewerFormat
+from agentwatch import limits
+from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, NewerFormat
 from agentwatch.provisioner.storage import tables
+from agentwatch.times import SECOND
 
 Record = Any  # A row whose columns are attributes: SQLAlchemy's, or one of `prepared`.
 
@@ -22,11 +27,18 @@ def driver_of(db: Connection) -> Any:
     return db.connection.dbapi_connection
 
 
+def database_of(db: Connection) -> "Database":
+    found: Database = db.get_execution_options()["database"]
+    return found
+
+
 class Database(ABC):
     way_out: str  # What to do if it is damaged.
+    _full_until = 0.0
 
     def __init__(self, name: str, engine: Engine) -> None:
         self.name, self._engine = name, engine  # The name is for messages, and holds no password.
+        engine.update_execution_options(database=self)
         try:
             self.is_new = self._upgrade()
         except BaseException:
@@ -46,6 +58,17 @@ class Database(ABC):
         with self._transaction() as db:
             self._begin_writing(db, scope)
             yield db
+        self._full_until = 0.0
+
+    def is_disk_full(self) -> bool:
+        """A server's disk shows only in a write that has just failed."""
+        file = self._engine.url.database if self._engine.name == "sqlite" else None
+        has_no_room = file is not None and shutil.disk_usage(Path(file).parent).free < limits.LEAST_FREE_DISK
+        return has_no_room or time.monotonic() < self._full_until
+
+    def explain(self, error: Exception) -> AgentwatchError | None:
+        """None unless the database itself failed. A prepared statement's error comes as the driver raised it."""
+        return self._explain(error.orig if isinstance(error, exc.DBAPIError) else error)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -73,8 +96,12 @@ class Database(ABC):
         try:
             with self._engine.begin() as db:
                 yield db
-        except Exception as error:  # The errors of a prepared statement come as the driver raised them.
-            if known := self._explain(error.orig if isinstance(error, exc.DBAPIError) else error):
+        except Exception as error:
+            known = self.explain(error)
+            if isinstance(known, DiskFull) or (isinstance(known, FileFailed) and self.is_disk_full()):
+                self._full_until = time.monotonic() + limits.DISK_FULL_MEMORY / SECOND
+                raise DiskFull(f"The disk is full: cannot write {self.name}.") from error
+            if known:
                 raise known from error
             raise
 

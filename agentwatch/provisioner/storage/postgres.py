@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, text
 
 from agentwatch import limits
-from agentwatch.errors import AgentwatchError, DatabaseFailed, Usage
+from agentwatch.errors import AgentwatchError, DatabaseFailed, DiskFull, Usage
 from agentwatch.provisioner.storage.database import Database, Scope
 
 _CHANNEL = "agentwatch_boxes"
@@ -95,6 +95,8 @@ class Postgres(Database):
         db.exec_driver_sql(";".join(locks))
 
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
+        if isinstance(error, psycopg.errors.DiskFull):
+            return DiskFull("The disk of PostgreSQL is full.")
         is_refusal = isinstance(error, psycopg.errors.InsufficientPrivilege | psycopg.errors.InvalidSchemaName)
         if not is_refusal and not isinstance(error, psycopg.OperationalError | psycopg.InternalError):
             return None

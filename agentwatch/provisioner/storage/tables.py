@@ -33,6 +33,7 @@ agents = Table(
     Column("machine", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("forecast", Text),  # Of a tunnel machine's session, in JSON.
+    Column("named_at", BigInteger, nullable=False),  # When an exchange last had it.
 )
 
 # Keys that wait for the operator's approval.
@@ -60,7 +61,7 @@ boxes = Table(
     Column("pulled", BigInteger, nullable=False),  # The machine has committed at least the entries up to this number.
 )
 
-# How much of a box one sender fills.
+# How much of a box one machine's posts, and the receipts for them, fill.
 shares = Table(
     "shares",
     metadata,
@@ -96,6 +97,8 @@ entries = Table(
     Column("item", LargeBinary),
     Column("attached", Integer, nullable=False),  # Bytes that the box is charged for besides.
     Column("keep_if_pulled", BigInteger),  # Of an entry on the long hold: its `keep_until` once the machine has it.
+    Column("payer", Text),  # Whose share it counts against, if not its sender's.
+    Column("via", Text),  # The link that it came over, unless it is part of that link.
     Index("entries_by_item", "box", "sender", "item_id"),
     Index("entries_by_expiry", "keep_until"),
     Index("entries_by_link", "link"),

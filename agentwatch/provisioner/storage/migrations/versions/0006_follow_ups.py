@@ -1,4 +1,4 @@
-"""Questions, notices and the long hold; filters on long polls; what machines report; submitted forms."""
+"""Questions, notices and the long hold; filters on long polls; what machines report; forms; who pays for room."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Index, LargeBinary, Text
@@ -10,6 +10,9 @@ down_revision = "0005"
 def upgrade() -> None:
     op.add_column("boxes", Column("pulled", BigInteger, nullable=False, server_default="0"))
     op.add_column("entries", Column("keep_if_pulled", BigInteger))
+    for name in ("payer", "via"):
+        op.add_column("entries", Column(name, Text))
+    op.add_column("agents", Column("named_at", BigInteger, nullable=False, server_default="0"))
     op.add_column("unread", Column("kind", Text, nullable=False, server_default="mail"))
     for name in ("thread", "reply_to"):
         op.add_column("unread", Column(name, Text))

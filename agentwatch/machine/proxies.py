@@ -1,0 +1,34 @@
+"""Which proxy a URL goes through. httpx would fail on a variable that does not even apply to it."""
+
+import ipaddress
+import os
+from contextlib import suppress
+from typing import NamedTuple
+from urllib import parse, request
+
+
+class Proxy(NamedTuple):
+    url: str  # It may hold a password.
+    source: str  # The variable's name.
+
+
+def for_https(url: str) -> Proxy | None:
+    settings, target = request.getproxies(), parse.urlsplit(url)
+    scheme = next((scheme for scheme in ("https", "all") if settings.get(scheme)), None)
+    if scheme is None or request.proxy_bypass(target.netloc) or _is_listed(target.hostname, settings.get("no", "")):
+        return None
+    value, variable = settings[scheme].strip(), f"{scheme}_proxy"
+    return Proxy(
+        value if "://" in value else f"http://{value}", variable if variable in os.environ else variable.upper()
+    )
+
+
+def _is_listed(host: str | None, no_proxy: str) -> bool:
+    """By the forms that urllib does not know: a `*` among other entries, an IPv6 address, and a network."""
+    for entry in map(str.strip, no_proxy.split(",")):
+        with suppress(ValueError):
+            if entry == "*" or ipaddress.ip_address(host or "") in ipaddress.ip_network(
+                entry.strip("[]"), strict=False
+            ):
+                return True
+    return False
