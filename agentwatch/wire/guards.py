@@ -31,6 +31,7 @@ _TOKENS = {
     "an Anthropic key": {"sk-ant-": r"[\w-]{20,}"},
     "an OpenAI key": {"sk-": r"(?:(?:proj|svcacct|admin)-[\w-]{20,}|[A-Za-z0-9]{32,})"},
     "an xAI key": {"xai-": r"[A-Za-z0-9]{40,}"},
+    "a Cursor key": {"crsr_": r"[A-Za-z0-9]{32,}"},
     "a Google API key": {"AIza": _NOT_IN_BASE64 + r"[\w-]{35}(?![+/])"},
     "a Stripe key": dict.fromkeys(("rk_live_", "sk_live_"), r"[A-Za-z0-9]{16,}"),
     "a webhook's secret": {"whsec_": r"[A-Za-z0-9+/]{24,}"},
@@ -38,7 +39,8 @@ _TOKENS = {
     "a PyPI token": {"pypi-Ag": r"[\w-]{50,}"},
     "a Hugging Face token": {"hf_": r"[A-Za-z0-9]{34,}"},
     "a SendGrid key": {"SG.": r"[\w-]{22}\.[\w-]{43}"},
-    "a JSON Web Token": {"eyJ": r"[\w-]{10,}\.eyJ[\w-]{2,}\.[\w-]{20,}"},
+    # After very long claims, the signature may be in a later piece.
+    "a JSON Web Token": {"eyJ": r"[\w-]{10,}\.eyJ(?:[\w-]{8000,}|[\w-]{2,}\.[\w-]{20,})"},
 }
 _PRIVATE_KEYS = {
     "BEGIN ": r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?----",

@@ -105,12 +105,14 @@ def test_the_machines_own_keys_are_no_attachment(alpha, beta):
 def test_an_attachment_is_guarded_as_its_text_would_be(alpha, beta):
     with alpha.opened() as machine:
         own_key = to_base64(machine.keys.raw[KEY_BYTES:])
+    identity = alpha.ok("identity", "export", "--to", "-")
     filler = "x" * (limits.CHUNK_BYTES - 10)
     for content, finding in [
         (b"-----BEGIN OPENSSH PRIVATE" + b" KEY-----\nb3BlbnNzaA==\n", "line 1 of {} seems to hold a private key."),
         (f"started\ntoken={TOKEN}\n".encode(), "line 2 of {} seems to hold a GitHub token."),
         (f"started\r\ntoken={TOKEN}\r\n".encode("utf-16"), "line 2 of {} seems to hold a GitHub token."),
         (f"{filler}\n{TOKEN}\n{filler}".encode(), "line 2 of {} seems to hold a GitHub token."),
+        (f"{filler}\n{identity}".encode(), "line 2 of {} seems to hold a machine's exported identity."),
         (b"\xff\x00\x80 " + TOKEN.encode(), "line 1 of {} seems to hold a GitHub token."),
         (own_key.encode(), "line 1 of {} seems to hold a private key of this machine."),
     ]:

@@ -25,6 +25,7 @@ SECRETS = [
     ("sk-proj-" + "aB3_" * 20, "an OpenAI key"),
     ("sk-" + "aB3" * 16, "an OpenAI key"),
     ("xai-" + "aB3d" * 20, "an xAI key"),
+    ("crsr_" + "0a1b" * 16, "a Cursor key"),
     ("AIza" + "aB3-d" * 7, "a Google API key"),
     ("sk_live_" + "aB3" * 8, "a Stripe key"),
     ("whsec_" + "aB3+" * 10 + "abc=", "a webhook's secret"),
@@ -59,11 +60,24 @@ def test_a_secret_is_found_wherever_the_pieces_end(secret, place, size):
     assert raised.value.message == f"Not sent: line {place // 7 + 1} of it seems to hold {secret[1]}."
 
 
+@pytest.mark.parametrize("before_the_cut", [5, 30, 10_000, 20_000, 60_000])
+@pytest.mark.parametrize("form", [guards.IDENTITY_PREFIX + "{}.12345678", "eyJhbGciOiJIUzI1NiJ9.eyJ{}." + "aB3_" * 10])
+def test_a_very_long_secret_is_found_across_two_pieces(form, before_the_cut):
+    secret, scanner = form.format("aB3_" * 16_000), guards.SecretScanner("it", None)
+
+    def scan():
+        scanner.feed(" " * 50_000 + secret[:before_the_cut], is_last=False)
+        scanner.feed(secret[before_the_cut:], is_last=True)
+
+    with pytest.raises(SecretInText):
+        scan()
+
+
 def test_what_only_looks_like_one_passes():
     guards.refuse_secret(
         "-----BEGIN PUBLIC KEY----- -----BEGIN CERTIFICATE----- ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 the private key is "
         "in ghp_xxx, task-0123456789abcdef0123456789abcdef01234567, sk-learn, npm_config_cache, hf_hub_download, "
-        "abc+" + "AKIA" + "IOSFODNN7EXAMPLE/def sk_test_123 xoxb-your-token-goes-here"
+        "abc+" + "AKIA" + "IOSFODNN7EXAMPLE/def sk_test_123 crsr_your_api_key_here xoxb-your-token-goes-here"
     )
 
 
