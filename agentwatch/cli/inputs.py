@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+from collections.abc import Iterator
 from typing import IO
 
 from agentwatch import files, limits
@@ -10,6 +11,7 @@ from agentwatch.cli import values
 from agentwatch.errors import BadText, TooLarge, Usage
 
 _MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16 with its byte order mark.
+_PIECE_BYTES = 64 * limits.KIB
 
 
 def mail_text(text: str | None, file: str | None) -> str:
@@ -26,45 +28,57 @@ def mail_text(text: str | None, file: str | None) -> str:
     return content
 
 
+def newline_note(text: str | None) -> str | None:
+    """For the value of --text. One that has real line breaks comes from someone who knows how to make them."""
+    if text is None or "\\n" not in text or "\n" in text:
+        return None
+    return r"The text's \n stays a backslash and an n. For a newline, use --text-file - or, in bash, --text $'a\nb'."
+
+
 def read_text(file: str) -> str:
     """The text of a file, or of stdin for `-`. Endless input is cut off, and refused."""
     if file == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise BadText("Nothing is piped into stdin.", "Pipe the text in, or use a here-document: <<'EOF'")
-        return _decoded(_read(sys.stdin.buffer), "stdin")
+        return _decoded(_joined(_pieces(sys.stdin.buffer)), "stdin")
     try:
-        with values.path(file).open("rb") as stream:
-            return _decoded(_read(stream), file)
+        return _decoded(_joined(files.pieces_of(values.path(file), _PIECE_BYTES)), file)
     except OSError as error:
-        raise BadText(f"Cannot read {file}: {error.strerror}.", "Check the file's name.") from error
+        hint = error.hint if isinstance(error, files.NotAFile) else "Check the file's name."
+        raise BadText(f"Cannot read {file}: {error.strerror}.", hint) from error
 
 
-def read_secret(file: str) -> str:
+def read_secret(file: str, flag: str = "The flag") -> str:
     """As `read_text`. Its errors do not quote `file`, where a hasty hand puts the secret itself."""
     if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise BadText("Nothing is piped into stdin.", 'To keep it out of the history: read -rs S; echo "$S" | ...')
     if file != "-" and not os.path.exists(values.path(file)):  # noqa: PTH110 (pathlib's raises for a long name)
-        raise BadText(
-            "There is no file of that name.", "Give the name of a file that holds the secret, or - for stdin."
-        )
+        raise BadText(f"{flag} names no file.", "Give the name of a file that holds the secret, or - for stdin.")
     try:
         return read_text(file)
     except TooLarge:
         raise BadText("The file is far too long to be a secret.", "Check the file's name.") from None
 
 
-def _read(stream: IO[bytes]) -> bytes:
-    data = bytearray()
-    while len(data) <= _MOST_INPUT:
+def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
+    while True:
         try:
-            chunk = os.read(stream.fileno(), 64 * limits.KIB)
+            piece = os.read(stream.fileno(), _PIECE_BYTES)
         except BlockingIOError:  # On a pipe that does not block, a pause is not the end.
             select.select([stream], [], [])
             continue
-        if not chunk:
-            return bytes(data)
-        data += chunk
-    raise _too_large()
+        if not piece:
+            return
+        yield piece
+
+
+def _joined(pieces: Iterator[bytes]) -> bytes:
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > _MOST_INPUT:
+            raise _too_large()
+    return bytes(data)
 
 
 def argument(text: str, name: str) -> str:

@@ -100,18 +100,19 @@ def _guarded_pieces(home: Home, path: Path) -> Iterator[tuple[bytes, bool]]:
 
 def _pieces(path: Path) -> Iterator[tuple[bytes, bool]]:
     try:
-        with path.open("rb") as stream:
-            piece = stream.read(limits.CHUNK_BYTES)
-            while following := stream.read(limits.CHUNK_BYTES) if len(piece) == limits.CHUNK_BYTES else b"":
-                yield piece, False
-                piece = following
-            yield piece, True
+        pieces = files.pieces_of(path, limits.CHUNK_BYTES)
+        piece = next(pieces, b"")
+        for following in pieces:
+            yield piece, False
+            piece = following
+        yield piece, True
     except OSError as error:
         raise _unreadable(path, error) from error
 
 
 def _unreadable(path: Path, error: OSError) -> errors.BadAttachment:
-    return errors.BadAttachment(f"Cannot attach {path}: {error.strerror}.")
+    hint = error.hint if isinstance(error, files.NotAFile) else None
+    return errors.BadAttachment(f"Cannot attach {path}: {error.strerror}.", hint)
 
 
 def _too_large() -> errors.TooLarge:

@@ -35,7 +35,7 @@ def test_what_a_command_is_given(provisioner, alpha, beta, taylor, tmp_path):
     refusals = [
         (alpha, f"{SEND} --text-file -", "256 KiB"),
         (alpha, f"{SEND} --text-file {huge}", "256 KiB"),
-        (alpha, f"{SEND} --attach {ENDLESS}", "25 MiB"),
+        (alpha, f"{SEND} --attach {ENDLESS}", "a device"),
         (alpha, f"{SEND} --attach {huge}", "25 MiB"),
         (alpha, SEND + f" --attach {os.devnull}" * (limits.ATTACHMENTS + 1), "at most 20 attachments"),
         (alpha, "mail search" + " word" * 10_000, "50 words"),
@@ -47,6 +47,8 @@ def test_what_a_command_is_given(provisioner, alpha, beta, taylor, tmp_path):
     for host, line, limit in refusals:
         result = run_capped(host, *line.split())
         assert (result.status in (1, 2), limit in result.err) == (True, True), (line[:80], result)
+    piped = ["/bin/sh", "-c", f'/bin/cat {ENDLESS} | "$@"', "-", *capped()]
+    assert "25 MiB" in alpha.spawn(*SEND.split(), "--attach", "/dev/stdin", under=piped).err
     assert "AGENTWATCH_IDENTITY_FILE" in run_capped(alpha, "whoami", AGENTWATCH_IDENTITY_FILE=str(ENDLESS)).err
     assert (beta.inbox(), list(alpha.paths.spool.iterdir())) == ([], [])
 
