@@ -1,7 +1,9 @@
-"""The machine's secret keys on disk. A key file is made once and never replaced."""
+"""The machine's secret keys on disk. A key file is made once and never overwritten."""
 
+import errno
 import os
 import secrets
+from itertools import count
 from pathlib import Path
 
 from agentwatch import files
@@ -12,6 +14,8 @@ from agentwatch.machine.settings import Registration, Settings
 from agentwatch.wire.encoding import from_base64, to_base64
 from agentwatch.wire.ids import TOKEN
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
+
+_NO_FILE = (errno.ENOENT, errno.ELOOP, errno.EISDIR)  # A link that leads nowhere, or a folder.
 
 
 def in_use(home: Home) -> SecretKeys:
@@ -33,10 +37,24 @@ def load_or_create(home: Home, machine: str) -> SecretKeys:
     paths = (home.identity_key, home.mail_key)
     for path in filter(Path.exists, paths):
         _read(path, home.register_line(machine))  # Nothing is made while the other file is in doubt.
-    for path in paths:
+    set_mail_key_aside(home, machine)
+    for path in paths:  # In this order, a mail key that is alone can only be a former one.
         if not path.exists() and not path.is_symlink():
             files.write_private(path, to_base64(secrets.token_bytes(KEY_BYTES)).encode() + b"\n")
     return load(home, machine)
+
+
+def set_mail_key_aside(home: Home, machine: str) -> Path | None:
+    """If its identity key is gone. Whoever has the former pair, a thief or a copied home, must not open new mail.
+
+    It is kept, for the day when that identity key turns up in a backup.
+    """
+    if os.path.lexists(home.identity_key) or not home.mail_key.exists():
+        return None
+    names = (Path(f"{home.mail_key}.{machine}{f'.{number}' if number > 1 else ''}") for number in count(1))
+    aside = home.mail_key.rename(next(name for name in names if not os.path.lexists(name)))
+    files.sync(aside.parent)
+    return aside
 
 
 def _read(path: Path, again: str) -> bytes:
@@ -46,6 +64,8 @@ def _read(path: Path, again: str) -> bytes:
         if isinstance(error, FileNotFoundError) and not path.is_symlink():
             hint = f"Restore it from a backup, or run {again} for a new key; each link must then be made again."
             raise NotRegistered(f"The key {path} is lost.", hint) from error
+        if isinstance(error, OSError) and error.errno not in _NO_FILE:  # The key itself may well be whole.
+            raise files.explain(error, path) from error
         hint = f"Restore it from a backup, or move it away and run {again}; each link must then be made again."
         raise Damaged(f"{path} cannot be used as a key.", hint) from error
     for private, mode in ((path, 0o600), (path.parent, 0o700)):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import errors, files
-from agentwatch.machine import messages
+from agentwatch.machine import keyfiles, messages
 from agentwatch.machine.home import Home
 from agentwatch.machine.messages import Message
 from agentwatch.machine.settings import Settings
@@ -31,10 +31,8 @@ def former_name(home: Home, name: str) -> str | None:
 
 
 def set_mail_key_aside(home: Home, former: str) -> Path | None:
-    """Before a new identity key is made. With one mail key, each of the two machines could open the other's mail."""
-    if home.mail_key.exists() and not home.identity_key.exists():
-        return home.mail_key.rename(home.mail_key.with_name(f"{home.mail_key.name}.{former}"))
-    return None
+    """Under the name of the machine that it belongs to, and so that it can be put back."""
+    return keyfiles.set_mail_key_aside(home, former)
 
 
 def put_mail_key_back(home: Home, aside: Path) -> None:

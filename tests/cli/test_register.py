@@ -1,11 +1,15 @@
 import codecs
 import json
 import os
+import signal
 import stat
+from itertools import count
 
 import pytest
 
 from agentwatch.times import MINUTE
+from tests.support import strace
+from tests.support.forks import Fork
 from tests.support.shell import finish
 from tests.support.world import Provisioner
 
@@ -127,6 +131,32 @@ def test_a_lost_key(provisioner, alpha, beta):
     beta.ok("link", "accept", alpha.json("link", "offer", "beta", "--fingerprint", new)["id"])
     assert [link["fingerprint"] for link in alpha.json("link", "list")["links"]] == [new]
     assert [alpha.send("beta/manager", "again", "--thread", kept)] == beta.inbox()
+
+
+def test_a_new_identity_key_comes_with_a_new_mail_key_wherever_a_kill_falls(provisioner, alpha):
+    paths, register, former = alpha.paths, ("register", "--name", "alpha", "--no-wait"), []
+    for nth in count(1):
+        former.append(paths.mail_key.read_text())
+        paths.identity_key.unlink()
+        command = Fork(alpha, *register)
+        keys = [f"--trace-path={paths.mail_key.parent}{name}" for name in ("", "/link-identity.new", "/mail-key.new")]
+        with strace.tracing(command.pid, *keys, f"--inject=fsync:signal=KILL:when={nth}"):
+            status = command.finish().status
+        provisioner.admit(alpha, "--replace")
+        assert paths.mail_key.read_text() not in former
+        if status != -signal.SIGKILL:
+            break
+    assert (status, nth > 5) == (0, True)
+    assert sorted(path.read_text() for path in paths.mail_key.parent.glob("mail-key.alpha*")) == sorted(former)
+
+
+@pytest.mark.parametrize("name", ["alpha", "other"])
+def test_a_link_to_an_identity_key_that_is_not_mounted_costs_no_mail_key(alpha, name):
+    mail_key = alpha.paths.mail_key.read_text()
+    alpha.paths.identity_key.unlink()
+    alpha.paths.identity_key.symlink_to("not-mounted/key")
+    alpha.error("register", "--name", name, "--no-wait", status=65)
+    assert alpha.paths.mail_key.read_text() == mail_key
 
 
 def test_every_file_is_private_whatever_the_umask(provisioner, newcomer, alpha):
