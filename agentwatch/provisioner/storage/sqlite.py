@@ -10,9 +10,11 @@ import sqlalchemy
 from sqlalchemy import Connection, event
 
 from agentwatch import files, limits
-from agentwatch.errors import AgentwatchError, Damaged
+from agentwatch.errors import AgentwatchError, Damaged, DatabaseFailed
 from agentwatch.provisioner.storage.database import Database, Scope, driver_of
 from agentwatch.times import SECOND
+
+_OLDEST = (3, 35)  # The first with RETURNING. A scratch database needs none, so PostgreSQL can be backed up anywhere.
 
 
 class Sqlite(Database):
@@ -20,6 +22,12 @@ class Sqlite(Database):
 
     def __init__(self, path: Path, is_scratch: bool = False) -> None:
         """A scratch database has no journal, which would double its size."""
+        if sqlite3.sqlite_version_info < _OLDEST and not is_scratch:
+            raise DatabaseFailed(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and a provisioner needs 3.35 or later.",
+                "Install agentwatch with a Python that has a newer one, as those of `uv python install` do. "
+                "Or use PostgreSQL, with --database URL.",
+            )
         self.path = path
         files.make_private_folder(path.parent)
         if not path.exists():
