@@ -20,7 +20,7 @@ from agentwatch.times import rfc3339
 
 def listen(call: Call) -> None:
     agent, command, console = call.args.agent, call.args.command, call.console
-    typed = inputs.read_secret(call.args.secret_file)
+    typed = inputs.read_secret(call.args.secret_file, "--secret-file")
     try:
         secret = kinds.typed_secret(kinds.WEBHOOK, typed)
     except errors.Usage as error:

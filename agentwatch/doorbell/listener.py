@@ -3,6 +3,7 @@
 It uses the standard library alone, since it runs on a mailbox machine.
 """
 
+import re
 import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,8 @@ from agentwatch.errors import BadSignature, ClockSkew, Malformed
 from agentwatch.times import SECOND, Clock
 
 _MOST_BYTES = 2 * limits.RING_BYTES
+_LINE_BYTES = limits.KIB  # Of a chunk's size with its extensions, or of a trailer.
+_CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]+)[ \t]*(?:;.*)?\r\n")
 
 
 class Door:
@@ -73,18 +76,22 @@ class Listener(ThreadingTCPServer):
             self._room.release()
 
 
+class _Unread(Exception):
+    def __init__(self, status: HTTPStatus, why: str) -> None:
+        self.status, self.why = status, why
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: Listener
 
     def do_POST(self) -> None:
-        length = self.headers.get("content-length", "")
-        if not (length.isascii() and length.isdigit()):
-            status, words = HTTPStatus.LENGTH_REQUIRED, "refused a request: it has no length"
-        elif len(length) > 9 or int(length) > _MOST_BYTES:
-            status, words = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "refused a request: it is larger than any ring"
-        else:
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            status, words = self.server.door.answer(headers, self.rfile.read(int(length)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            is_chunked = headers.get("transfer-encoding", "").strip().lower() == "chunked"
+            content = self._chunks() if is_chunked else self._whole(headers.get("content-length", ""))
+            status, words = self.server.door.answer(headers, content)
+        except _Unread as refusal:
+            status, words = refusal.status, f"refused a request: {refusal.why}"
         self.send_response_only(status)
         self.send_header("content-length", "0")
         self.end_headers()
@@ -92,6 +99,31 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         """A request's own words stay out of the log."""
+
+    def _whole(self, length: str) -> bytes:
+        if not (length.isascii() and length.isdigit()):
+            raise _Unread(HTTPStatus.LENGTH_REQUIRED, "it has no length")
+        if len(length) > 9 or int(length) > _MOST_BYTES:
+            raise _too_large()
+        return self.rfile.read(int(length))
+
+    def _chunks(self) -> bytes:
+        content = b""
+        while line := _CHUNK_SIZE.fullmatch(self.rfile.readline(_LINE_BYTES)):
+            if not (size := int(line[1], 16)):
+                while self.rfile.readline(_LINE_BYTES).strip():  # Trailers. Left unread, they could reset the answer.
+                    pass
+                return content
+            if len(content) + size > _MOST_BYTES:
+                raise _too_large()
+            content += self.rfile.read(size)
+            if self.rfile.read(2) != b"\r\n":
+                break
+        raise _Unread(HTTPStatus.BAD_REQUEST, "its chunks are malformed")
+
+
+def _too_large() -> _Unread:
+    return _Unread(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "it is larger than any ring")
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -104,6 +104,26 @@ def test_only_a_fresh_signed_ring_for_its_agent_starts_a_run(shell, runs):
     assert numbers(runs.next()) == [4]
 
 
+def test_a_ring_in_chunks_is_read_within_the_same_limit(shell, runs):
+    _, url = listen(shell, sys.executable, "-c", REPORT, runs.server_port)
+    body = ring.body(Address("beta", "manager"), [ring.Waiting(f"{7:020}", "a/b")], 1)
+    signed = webhook.headers("a", body, SECRET, system_clock())
+
+    def status_of(chunks):
+        head = "".join(f"{name}: {value}\r\n" for name, value in (signed | {"Transfer-Encoding": "Chunked"}).items())
+        with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as connection:
+            connection.sendall(f"POST / HTTP/1.1\r\n{head}\r\n".encode() + chunks)
+            connection.shutdown(socket.SHUT_WR)
+            return int(connection.recv(100).split()[1])
+
+    assert [status_of(bad) for bad in (b"", b"-1\r\n", b"5\r\nab", b"1\r\nab\r\n0\r\n\r\n")] == [400] * 4
+    assert [status_of(large) for large in (b"ffffffffff\r\n", b"5000\r\n%b\r\n5000\r\n" % bytes(0x5000))] == [413] * 2
+    with web_client(url) as client:
+        assert client.post("/", content=iter([body[:9], body[9:]]), headers=signed).status_code == 200
+    assert numbers(runs.next()) == [7]
+    assert status_of(b"%X;note=1\r\n%b\r\n0\r\nTrailer: x\r\n\r\n" % (len(body), body)) == 200
+
+
 def test_a_real_ring_has_the_mail_read(provisioner, alpha, beta):
     (beta.home / "secret").write_text(SECRET)
     process, url = listen(beta, "/bin/sh", "-c", f"'{PROGRAM}' mail get $AGENTWATCH_MAIL_IDS")
@@ -122,4 +142,4 @@ def test_mistakes_show_at_the_start(shell):
     assert "after --" in refusal(shell.home / "secret", "/bin/true")
     assert "after --" in refusal(shell.home / "secret", "--")
     assert "is not a program" in refusal(shell.home / "secret", "--", "echo hi")
-    assert "no file of that name" in refusal(SECRET, "--", "/bin/true")
+    assert "--secret-file names no file" in refusal(SECRET, "--", "/bin/true")
