@@ -1,6 +1,7 @@
 """`mail search`, `history`, `export` and `prune`."""
 
 import json
+import unicodedata
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -50,6 +51,31 @@ def test_search_finds_whole_words_and_takes_punctuation_as_text(alpha, beta):
     assert (ids(alpha.json("mail", "search", "cafe")), beta.inbox()) == (sent[2:3], sent)
     assert ids(beta.json("mail", "search", "cafe", AGENTWATCH_AGENT="other")) == []
     assert [beta.run("mail", "search", *words).status for words in ([], [" "], ["a " * 51])] == [2, 2, 2]
+
+
+def test_accents_and_the_form_of_unicode_make_no_difference(alpha, beta):
+    text, filler = "kiểm δοκιμή Straße đường x-é한 がき 한국어 कुल", "한é " * 200
+    forms = ("NFC", "NFD")
+    sent = alpha.send_many("beta/manager", [unicodedata.normalize(form, filler + text + " ." * 200) for form in forms])
+    typed = [unicodedata.normalize(form, word) for form in forms for word in text.split()]
+    for word in {*typed, "kiem", "KIẾM", "δοκιμη", "ΔΟΚΙΜΗ", "strasse", "duong", "x-e한"}:
+        found = beta.json("mail", "search", word)
+        assert ids(found) == sent, word
+        assert ["đường" in unicodedata.normalize("NFC", mail["excerpt"]) for mail in found["messages"]] == [True] * 2
+    for word in ("kie", "かき", "कल", "\u0301"):
+        assert ids(beta.json("mail", "search", word)) == [], word
+
+
+def test_an_index_with_words_that_are_not_folded_is_made_anew(alpha, beta):
+    first = alpha.send("beta/manager", "kiểm")
+    assert ids(beta.json("mail", "search", "kiem")) == [first]
+    second = alpha.send("beta/manager", "kiểm")
+    beta.inbox()
+    beta.query("INSERT INTO words (rowid, text) SELECT max(seq), text FROM texts")
+    beta.query("REPLACE INTO meta SELECT 'indexed_through', max(seq) FROM texts")
+    assert ids(beta.json("mail", "search", "kiem")) == [first, second]
+    beta.query("INSERT INTO words (rowid, text) SELECT max(seq), 'kept' FROM texts")
+    assert ids(beta.json("mail", "search", "kept")) == [second]  # A folded one is not.
 
 
 def test_any_text_is_found_by_its_own_words(alpha, beta):
