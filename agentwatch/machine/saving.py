@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,8 @@ from agentwatch.machine.client import Client
 from agentwatch.machine.home import Home
 from agentwatch.machine.spool import OnProgress
 from agentwatch.wire.attachments import Attachment, chunk_count, opened
+
+_ENDING = re.compile(r"(?:\.tar)?\.(?:[a-z][a-z0-9]*|7z|3gp)$|$", re.IGNORECASE)  # Not the end of a version number.
 
 
 class Saved(NamedTuple):
@@ -60,9 +63,11 @@ def _chunks(home: Home, client: Client, attachment: Attachment) -> Iterator[byte
 
 
 def _names(folder: Path, name: str) -> Iterator[Path]:
-    """report.tar.gz, report-2.tar.gz, and so on."""
-    stem, dot, ending = os.fsdecode(name.encode()).partition(".")  # In UTF-8, whatever the locale.
-    return (folder / f"{stem}{f'-{number}' if number > 1 else ''}{dot}{ending}" for number in count(1))
+    """tool-1.4.tar.gz, tool-1.4-2.tar.gz, and so on."""
+    name = os.fsdecode(name.encode())  # In UTF-8, whatever the locale.
+    yield folder / name
+    for number in count(2):
+        yield folder / _ENDING.sub(rf"-{number}\g<0>", name, count=1)
 
 
 def _reserved(folder: Path, name: str) -> Path:

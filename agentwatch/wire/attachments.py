@@ -28,6 +28,7 @@ _LAST = sodium.crypto_secretstream_xchacha20poly1305_TAG_FINAL
 _KEY_BYTES = sodium.crypto_secretstream_xchacha20poly1305_KEYBYTES
 _HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
 _LONGEST_ENDING = 16  # Of a name, such as ".tar.gz". It survives when the name is cut.
+_JOINERS = "\u200c\u200d"  # Invisible, but emoji and several scripts are spelled with them.
 
 
 class Attachment(NamedTuple):
@@ -116,7 +117,10 @@ def sealed_size(size: int, chunks: int | None = None) -> int:
 def file_name(given: str) -> str:
     """A name that another machine chose, made safe: one part of a path, visible, and not that of a hidden file."""
     last_part = given.replace("\\", "/").rstrip("/").rpartition("/")[2]
-    name = "".join("_" if _hides_or_moves_text(character) else character for character in last_part).strip()
+    name = "".join(
+        "_" if _hides_or_moves_text(character) and not _joins(last_part, place) else character
+        for place, character in enumerate(last_part)
+    ).strip()
     name = f"_{name[1:]}" if name.startswith(".") else name or "attachment"
     return shortened(name, limits.FILE_NAME_BYTES)
 
@@ -128,6 +132,12 @@ def shortened(name: str, most: int) -> str:
         return name
     start, end = whole[: most - _LONGEST_ENDING - 1], whole[-_LONGEST_ENDING:]
     return f"{start.decode(errors='ignore')}~{end.decode(errors='ignore')}"
+
+
+def _joins(name: str, place: int) -> bool:
+    """Amid ASCII a joiner spells nothing, and would only make two names look alike."""
+    around = name[max(0, place - 1) : place + 2]
+    return name[place] in _JOINERS and any(not (each.isascii() or _hides_or_moves_text(each)) for each in around)
 
 
 def _hides_or_moves_text(character: str) -> bool:

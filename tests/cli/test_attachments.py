@@ -5,6 +5,7 @@ import hashlib
 import os
 import pty
 import random
+import sys
 import threading
 import tracemalloc
 
@@ -131,7 +132,7 @@ def test_what_cannot_be_attached_is_named_and_leaves_nothing(provisioner, alpha,
         ([good, tmp_path / "missing"], 2, "No such file"),
         ([good, tmp_path], 2, "is a folder"),
         ([good, large], 1, "25 MiB"),
-        ([good, "/dev/zero"], 1, "25 MiB"),
+        ([good, "/dev/zero"], 2, "a device"),
         ([good] * 21, 1, "at most 20"),
     ]:
         flags = [word for file in files for word in ("--attach", file)]
@@ -171,7 +172,8 @@ def test_the_lock_is_free_while_a_chunk_travels_and_a_cut_upload_resumes(alpha, 
 
     proxy.answer = answer
     alpha.point_at(proxy.url)
-    sending = alpha.start("mail", "send", "beta/manager", "--attach", file, "--json")
+    at_once = "from agentwatch import __main__, limits; limits.OUTAGE_WAIT = 0; exit(__main__.main())"
+    sending = alpha.launch([sys.executable, "-c", at_once, "mail", "send", "beta/manager", "--attach", file, "--json"])
     assert is_travelling.wait(PATIENCE)
     assert [alpha.send("beta/manager", AGENTWATCH_AGENT="luna", AGENTWATCH_LOCK_WAIT="0")] == beta.inbox()
     assert alpha.inbox() == []  # Even its own agent's command does not join in.
@@ -221,20 +223,26 @@ def test_no_name_leads_out_of_the_folder_or_over_a_file(alpha, beta, make, out, 
         "a\nend · 1 message\x1b[2J\u202e\x00": "a_end · 1 message_[2J__",
         "é" * 300 + ".pdf": "é" * 91 + "~" + "é" * 6 + ".pdf",
         "taken.tar.gz": "taken-2.tar.gz",
+        "tool-1.4.0.tar.gz": "tool-1.4.0-2.tar.gz",
+        "tool-1.4.0": "tool-1.4.0-2",
+        "نامه\u200cها.txt": "نامه\u200cها.txt",  # noqa: RUF001
+        "👩\u200d💻.png": "👩\u200d💻.png",
+        "\u200c\u200c.git\u200dx": "__.git_x",
         "link": "link-2",
         "": "attachment",
     }
     sealed = spool.seal(alpha.paths, [make(str(number), 9) for number in range(len(names))])
     id = send_as(alpha, tuple(each._replace(name=name) for each, name in zip(sealed, names, strict=True)))
     out.mkdir()
-    (out / "taken.tar.gz").write_text("mine")
+    for taken in ("taken.tar.gz", "tool-1.4.0.tar.gz", "tool-1.4.0"):
+        (out / taken).write_text("mine")
     (out / "link").symlink_to(tmp_path / "target")
     before = set(tmp_path.iterdir())
     files = beta.json("mail", "save", id, "--to", out)["files"]
     assert [file["path"] for file in files] == [str(out / name) for name in names.values()]
     assert ((out / "taken.tar.gz").read_text(), set(tmp_path.iterdir())) == ("mine", before)
     assert [file["was_there"] for file in beta.json("mail", "save", id, "--to", out)["files"]] == [True] * len(names)
-    assert len(list(out.iterdir())) == len(names) + 2
+    assert len(list(out.iterdir())) == len(names) + 4
     assert [line for line in beta.ok("mail", "get", id).splitlines() if line.startswith("end")] == ["end · 1 message"]
 
 
