@@ -14,7 +14,7 @@ from agentwatch.errors import AgentwatchError, Damaged, DatabaseFailed
 from agentwatch.provisioner.storage.database import Database, Scope, driver_of
 from agentwatch.times import SECOND
 
-_OLDEST = (3, 35)  # The first with RETURNING. A scratch database needs none, so PostgreSQL can be backed up anywhere.
+_OLDEST = (3, 35)  # The first with RETURNING and DROP COLUMN.
 
 
 class Sqlite(Database):
@@ -22,11 +22,11 @@ class Sqlite(Database):
 
     def __init__(self, path: Path, is_scratch: bool = False) -> None:
         """A scratch database has no journal, which would double its size."""
-        if sqlite3.sqlite_version_info < _OLDEST and not is_scratch:
+        if sqlite3.sqlite_version_info < _OLDEST:
             raise DatabaseFailed(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and a provisioner needs 3.35 or later.",
                 "Install agentwatch with a Python that has a newer one, as those of `uv python install` do. "
-                "Or use PostgreSQL, with --database URL.",
+                "PostgreSQL, with --database URL, needs it only for backups.",
             )
         self.path = path
         files.make_private_folder(path.parent)
