@@ -222,7 +222,7 @@ class BadCertificate(AgentwatchError, code="bad_certificate"):
 
 
 class DatabaseFailed(AgentwatchError, code="database_error"):
-    """PostgreSQL cannot be reached, or refuses."""
+    """PostgreSQL cannot be reached or refuses, or SQLite is too old."""
 
     hint = "Check that it runs, that the database exists, and that this user may log in and create tables in it."
 

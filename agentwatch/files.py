@@ -14,6 +14,7 @@ from pathlib import Path
 
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, LockBusy, Malformed, NotEmpty
+from agentwatch.times import SECOND
 
 _FAULT_IN_THE_SQL = re.compile(
     r"no such |no column named|syntax error|ambiguous|values (were|for)|incomplete input|unrecognized token|misuse of"
@@ -22,7 +23,6 @@ _CHECK_THE_DISK = "Check the disk and its free space, then run the command again
 _DENIED = (errno.EROFS, errno.EACCES, errno.EPERM)
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP)
 _OWN_FOLDERS = (".config/agentwatch", ".local/state/agentwatch", ".cache/agentwatch")  # Under a machine's home.
-_WRITER_WAIT = 1  # Seconds. In `COMMAND > fifo & agentwatch ...`, the writer may be the second to open it.
 
 
 class NotAFile(OSError):
@@ -61,7 +61,7 @@ def pieces_of(path: Path, size: int) -> Iterator[bytes]:
 
 def _start_of_pipe(descriptor: int) -> bytes:
     """What had to be read to learn that the pipe has a writer, or had one."""
-    if select.select([descriptor], [], [], _WRITER_WAIT)[0]:
+    if select.select([descriptor], [], [], limits.PIPE_WAIT / SECOND)[0]:
         return b""
     try:
         start = os.read(descriptor, 1)

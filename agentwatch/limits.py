@@ -58,6 +58,7 @@ DISKLESS_BACKLOG_TIME = 10 * MINUTE  # A run with no disk can do nothing before 
 OUTAGE_WAIT = 20 * SECOND  # The first send of an outage outlasts a restart: its VM may freeze when the run ends.
 OUTAGE_PAUSE = SECOND // 2  # Between its tries.
 TWIN_WINDOW = 10 * MINUTE  # In which a send that was killed and is typed again counts as the same.
+PIPE_WAIT = SECOND  # In `COMMAND > fifo & agentwatch ...`, the writer may be the second to open it.
 LOCK_WAIT = 90 * SECOND  # Inside the two minutes that agents' shell tools allow.
 LEAST_LOCK_WAIT = SECOND  # Under a --timeout that has run out: enough for an ordinary command to finish.
 MAIL_WAIT = 10 * MINUTE  # `wait mail` by default.

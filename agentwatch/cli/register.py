@@ -136,7 +136,7 @@ def _invite(run: Run) -> Invite | None:
     if file is None:
         return None
     try:
-        invite = Invite.from_json(Fields.parse(inputs.read_secret(file)))
+        invite = Invite.from_json(Fields.parse(inputs.read_secret(file, "--invite-file")))
     except (errors.Malformed, errors.Usage) as error:
         raise errors.BadInvite(
             f"{'Stdin' if file == '-' else file} is not an invite: {error.message.rstrip('.')}."

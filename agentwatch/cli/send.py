@@ -63,6 +63,8 @@ def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unr
     args, sent, is_in_doubt = run.args, None, False
     is_bare = args.attach and args.text is None and args.text_file is None
     text = "" if is_bare else inputs.mail_text(args.text, args.text_file)
+    if note := inputs.newline_note(args.text):
+        run.console.note(note)
     extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), manner.no_reply)
     patience = Patience(limits.OUTAGE_WAIT)
     try:

@@ -90,7 +90,7 @@ def remove_alert(call: Call) -> None:
 
 
 def _given_secret(call: Call) -> str | None:
-    return None if call.args.secret_file is None else inputs.read_secret(call.args.secret_file)
+    return None if call.args.secret_file is None else inputs.read_secret(call.args.secret_file, "--secret-file")
 
 
 def _shown_once(secret: str | None) -> list[str]:

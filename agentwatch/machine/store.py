@@ -148,7 +148,9 @@ def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, isolation_level=None)
     db.row_factory = sqlite3.Row
     # The default rollback journal, not WAL: WAL needs shared memory, which is unsafe on the file systems
-    # of sandboxes (gVisor, 9p, virtiofs). EXTRA also syncs the journal's removal, which is the commit.
+    # of sandboxes (gVisor, 9p, virtiofs). Emptying the journal is the commit: removing it would need a sync of the
+    # folder, which some shares refuse.
+    db.execute("PRAGMA journal_mode = TRUNCATE")
     db.execute("PRAGMA synchronous = EXTRA")
     db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
     db.execute("PRAGMA foreign_keys = ON")

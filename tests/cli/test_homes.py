@@ -100,7 +100,7 @@ def test_a_share_that_cannot_sync_a_folder(provisioner, alpha, beta, tmp_path, e
         folders = {*paths.identity_key.parents, *paths.links.parents, paths.spool, *paths.spool.parents}
         only = [f"--trace-path={folder}" for folder in folders if folder.is_relative_to(host.home)]
         command = Fork(host, "--json", *words)
-        with strace.tracing(command.pid, *only, f"--inject=fsync:error={errno}") as calls:
+        with strace.tracing(command.pid, *only, f"--inject=fsync,fdatasync:error={errno}") as calls:
             result = command.finish()
         assert (result.status, any("INJECTED" in call.result for call in calls)) == (0, True), result
         return result.json

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agentwatch import files, limits
+from agentwatch import limits
 from agentwatch.cli import inputs
 from tests.support.shell import finish, until
 
@@ -21,7 +21,7 @@ def fifo(tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(files, "_WRITER_WAIT", 0)
+    monkeypatch.setattr(limits, "PIPE_WAIT", 0)
 
 
 def test_a_pipe_that_nobody_writes_to_is_refused_quickly(alpha, beta, fifo):

@@ -22,15 +22,19 @@ def test_a_machine_in_place_of_an_address_gets_its_agents(alpha, beta):
     assert error["hint"] == "Write beta/AGENT. Known here: beta/manager"
 
 
-def test_the_hint_for_an_unknown_agent_names_only_a_command_that_works(alpha, beta):
+def test_the_hint_for_an_unknown_agent_names_only_a_command_that_works(alpha, beta, taylor):
     def hint():
         return alpha.error("mail", "send", "beta/mangaer", "--text", "hi")["hint"]
 
     assert alpha.sh(hint().rpartition(": ")[2]).status == 0
     alpha.send("beta/manager")
     assert "Known here: manager." in hint()
-    beta.ok("link", "grant", "alpha", "mail.list")
-    assert "manager" in alpha.sh(hint().rpartition(": ")[2]).out
+    assert "session list" not in hint() + beta.error("mail", "send", "taylor/nobody", "--text", "hi")["hint"]
+
+
+def test_a_backslash_and_an_n_go_as_typed_with_a_note(alpha, beta):
+    assert "For a newline" in alpha.run("mail", "send", "beta/manager", "--text", r"a\nb").err
+    assert [mail["text"] for mail in beta.get()] == [r"a\nb"]
 
 
 def test_a_second_wait_mentions_the_mail_that_the_first_listed(alpha, beta):

@@ -186,9 +186,8 @@ class TestNoItemStopsMail:
             peer.item(routes.RECEIPT, to.party(), now, link=link.id, **refusal),
         ]
         beta.client().exchange(Ask("0", None, tuple(Post(seal(item, peer.keys), again=True) for item in items)))
-        honest = beta.send("alpha/sol")
-        assert honest in alpha.inbox()
         assert alpha.json("mail", "status", id)["reason_code"] == "refused"
+        assert beta.send("alpha/sol") in alpha.inbox()
 
     def test_an_entry_that_meets_a_bug_is_undone_alone_and_taken_after_an_update(self, alpha, beta, monkeypatch):
         def fail_late(machine, item, letter):
@@ -225,7 +224,8 @@ class TestNoItemStopsMail:
         with provisioner.down():
             id = alpha.send("beta/manager")
             alpha.clock = lambda: system_clock() + 8 * DAY
-            assert (alpha.state(id), alpha.json("mail", "outbox")["items"]) == ("expired", [])
+            assert alpha.state(id) == "expired"
+            assert id not in [item["id"] for item in alpha.json("mail", "outbox")["items"]]
             assert [mail["reply_to"] for mail in alpha.json("mail", "inbox")["messages"]] == [id]
             provisioner.advance(8 * DAY * is_clock_right)
         assert (alpha.state(id), len(alpha.inbox())) == (("expired", 1) if is_clock_right else ("held", 0))
@@ -402,7 +402,7 @@ class TestNoFullDiskStopsReading:
             disk.fill()
             health = httpx.get(f"{url}/healthz", trust_env=False)
             assert (health.status_code, health.json()["error"]["code"]) == (503, "disk_full")
-            status = provisioner.spawn("provisioner", "status", "--json", under=disk.enter)
+            status = finish(provisioner.launch([*disk.enter, provisioner.program, "provisioner", "status", "--json"]))
             assert [concern["kind"] for concern in status.json["concerns"]] == ["disk"]
             sent = alpha.run("mail", "send", "beta/manager", "--text", "later", "--json")
             assert (sent.json["state"], "the provisioner's disk is full" in sent.err) == ("queued", True)

@@ -13,7 +13,7 @@ import pytest
 
 _CONFIGURATION = """
 daemon off;
-master_process off;
+user root;  # Ignored unless the tests run as root, whose folders no other user may enter.
 pid nginx.pid;
 events {{}}
 http {{
@@ -39,7 +39,7 @@ def nginx(folder, server):
     try:
         yield f"http://127.0.0.1:{port}"
     finally:
-        process.kill()
+        process.terminate()
         process.wait()
 
 
