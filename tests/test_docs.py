@@ -58,13 +58,13 @@ def test_the_manual_has_the_prompts_that_the_dashboard_has():
 def test_each_promise_names_its_tests():
     promises = re.split(r"(?m)^## \d+\. ", text_of(write_docs.DOCS / "reliability.md"))[1:]
     named = [re.findall(r"`(Test\w+)`", promise) for promise in promises]
-    files = ("promises", "long_freezes", "answers", "readers")
+    files = ("promises", "long_freezes", "answers", "readers", "progress")
     sources = "".join(text_of(REPOSITORY / f"tests/scenarios/test_{name}.py") for name in files)
-    assert (len(named), all(named)) == (10, True)
+    assert (len(named), all(named)) == (11, True)
     assert sorted(name for names in named for name in names) == sorted(re.findall(r"(?m)^class (Test\w+)", sources))
 
 
 def test_each_limit_and_each_reason_is_documented():
     assert all(f"`{name}`" in text_of(write_docs.DOCS / "provisioner.md") for name in Quotas._fields)
     undocumented = {code for code in reasons._WORDS if f"`{code}`" not in text_of(write_docs.DOCS / "protocol.md")}
-    assert undocumented == {"own_key_changed", "attachment_lost"}  # They never travel.
+    assert undocumented == {"own_key_changed", "attachment_lost", "proxy_limit", "request_fails", "cancelled"}  # Local.

@@ -75,6 +75,7 @@ def test_an_item_with_a_spoiled(alpha, beta, part):
         assert faults == [None] * len(drafts)
         take_spoiled()
     assert len(set(faults)) > 3
+    assert [fault for fault in faults if fault and "this build fails" in fault] == []
     for words in ("mail get", "mail history", "mail export", "link list", "link offers", "logs"):
         beta.ok(*words.split())
     id = alpha.send("beta/manager")
