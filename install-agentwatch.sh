@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs agentwatch for this user. It needs Python 3.10 or later and no root, and writes only under $HOME.
+# Installs agentwatch for this user. It needs Python 3.10 or later and no root, and writes only under $HOME,
+# or under $AGENTWATCH_HOME if that is set.
 # Run again, it updates, repairs or changes the channel. It keeps keys, links and mail.
 { # These braces make a download that was cut short a syntax error, so that none of it runs.
 [ -n "${BASH_VERSION:-}" ] || { echo "Run this with bash: bash install-agentwatch.sh --mailbox" >&2; exit 2; }
@@ -22,7 +23,8 @@ Options:
   --provisioner URL  where releases come from, if that is not filled in
   --release-key KEY  trust this public key (64 hex digits, from the operator), in place of a pinned one
   --uninstall        remove the program, and keep keys, links and mail
-  UNSTABLE=1         in the environment: follow the unstable channel"
+  UNSTABLE=1         in the environment: follow the unstable channel
+  AGENTWATCH_HOME=D  in the environment: use the folder D in place of the home folder"
 fail() { printf '%s\n' "$2" >&2; exit "$1"; }
 
 role='' new_key=''
@@ -38,43 +40,65 @@ while [ $# -gt 0 ]; do
   shift
 done
 [ -n "$role" ] || fail 2 "$usage"
-[ -d "${HOME:-}" ] || fail 1 "HOME does not name a folder. Set it, and run the installer again."
-program=$HOME/.local/bin/agentwatch share=$HOME/.local/share/agentwatch
+home=${AGENTWATCH_HOME:-}
+home=${home#"${home%%[![:space:]]*}"} && home=${home%"${home##*[![:space:]]}"} # Trimmed, as the program reads it.
+if [ -n "$home" ]; then
+  case $home in
+    /*) ;;
+    \~ | \~/*) home=${HOME:?is not set, and AGENTWATCH_HOME starts with ~}${home#\~} ;;
+    \~*) fail 1 "AGENTWATCH_HOME is $home. Give the folder's whole path, and run the installer again." ;;
+    *) home=$PWD/$home ;;
+  esac
+  export AGENTWATCH_HOME=$home
+  quoted=\'$(printf '%s\n' "$home" | sed "s/'/'\\\\''/g")\'
+  as_typed="AGENTWATCH_HOME=$quoted $quoted/.local/bin/agentwatch"
+else
+  [ -d "${HOME:-}" ] || fail 1 "HOME does not name a folder. Set it or AGENTWATCH_HOME, and run the installer again."
+  home=$HOME as_typed=\~/.local/bin/agentwatch
+fi
+program=$home/.local/bin/agentwatch share=$home/.local/share/agentwatch
 
 if [ -e "$program" ] && ! grep -qs '^# The launcher of agentwatch' "$program"; then
   fail 1 "$program did not come from this installer. Remove it, and run the installer again."
 fi
-config=$HOME/.config/agentwatch
+config=$home/.config/agentwatch
 if [ "$role" = gateway ] && [ -e "$config/mailbox.json" ]; then
   fail 1 "$config/mailbox.json marks this as a mailbox machine. Use --mailbox; or, if that file is a stray, move it away."
 elif [ "$role" = mailbox ] && [ -e "$config/gateway.json" ]; then
   fail 1 "$config/gateway.json marks this as a tunnel machine. Use --gateway."
 elif [ "$role" = uninstall ]; then
-  unit=$HOME/.config/systemd/user/agentwatch-gateway.service agent=$HOME/Library/LaunchAgents/agentwatch.gateway.plist
-  [ ! -e "$unit" ] || systemctl --user disable --now agentwatch-gateway.service || true
-  [ ! -e "$agent" ] || launchctl bootout "gui/$UID/agentwatch.gateway" || true
-  rm -f "$unit" "$agent"
-  rm -rf "$program" "$share" "$share".{new,backup,builds} "$HOME/.cache/agentwatch"
-  echo "Removed the program. Keys, links and mail stay in ~/.config/agentwatch and ~/.local/state/agentwatch."
+  if [ -d "$home" ] && [ -n "${HOME:-}" ]; then
+    # Service managers look in $HOME alone, so the service of any other home is named after that home.
+    suffix=$([ "$home" -ef "$HOME" ] || (cd "$home" && pwd -P) | LC_ALL=C tr -cs A-Za-z0-9 -)
+    unit=agentwatch-gateway${suffix%-}.service agent=agentwatch.gateway${suffix%-}
+    [ ! -e "$HOME/.config/systemd/user/$unit" ] || systemctl --user disable --now "$unit" || true
+    [ ! -e "$HOME/Library/LaunchAgents/$agent.plist" ] || launchctl bootout "gui/$UID/$agent" || true
+    rm -f "$HOME/.config/systemd/user/$unit" "$HOME/Library/LaunchAgents/$agent.plist"
+  fi
+  rm -rf "$program" "$share" "$share".{new,backup,builds} "$home/.cache/agentwatch"
+  echo "Removed the program. Keys, links and mail stay in $config and $home/.local/state/agentwatch."
   exit 0
 fi
 [ -n "$PROVISIONER" ] || fail 2 "This copy does not know its provisioner. Add --provisioner URL."
 
-uv=$(PATH=$PATH:$HOME/.local/bin command -v uv || true) python=''
+uv=$(PATH=$PATH:${HOME:-$home}/.local/bin command -v uv || true) python=''
+lacking="agentwatch needs Python 3.10 or later. Install it (with uv: uv python install), then run this again."
 for candidate in python3 python3.{15..10} "$([ -z "$uv" ] || "$uv" python find --system --no-project '>=3.10' 2>/dev/null)"; do
-  if "$candidate" -I -c 'import sqlite3, ssl, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
-    python=$candidate; break
-  fi
+  kind=$("$candidate" -I -c 'import platform, sqlite3, ssl, sys; assert sys.version_info >= (3, 10)
+print(platform.system(), platform.machine())' 2>/dev/null </dev/null) || continue
+  if [ "$kind" != "Darwin x86_64" ]; then python=$candidate; break; fi
+  lacking="Nothing was installed: this Python is for an Intel Mac, and the release's cryptography package has no wheel for that.
+On Apple silicon, install an arm64 Python and run this again. On an Intel Mac, in a checkout: pip install --only-binary cryptography ."
 done
-[ -n "$python" ] || fail 1 "agentwatch needs Python 3.10 or later. Install it (with uv: uv python install), then run this again."
+[ -n "$python" ] || fail 1 "$lacking"
 
 umask 077
-mkdir -p "$HOME/.cache/agentwatch"
-work=$(mktemp -d "$HOME/.cache/agentwatch/install.XXXXXX")
+mkdir -p "$home/.cache/agentwatch"
+work=$(mktemp -d "$home/.cache/agentwatch/install.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
 TMPDIR=$work "$python" -I -B -c '
-import base64, hashlib, io, json, os, platform, re, subprocess, sys, sysconfig, tarfile, urllib.request, zipfile
+import base64, hashlib, io, json, os, platform, re, ssl, subprocess, sys, sysconfig, tarfile, urllib.parse, urllib.request, zipfile
 from pathlib import Path
 
 url, unstable, embedded_key, new_key, requirements_sha256, uv, role, work = sys.argv[1:]
@@ -86,17 +110,34 @@ def require(condition, otherwise):
     if not condition:
         raise RuntimeError(otherwise)
 
-def fetch(path, sha256=None, most=1 << 20):
-    direct = [urllib.request.ProxyHandler({})] if url.lower().startswith("http:") else []
+def secure_handlers():
     try:
-        data = urllib.request.build_opener(*direct).open(f"{url}/releases/{path}", timeout=30).read(most + 1)
+        trust = ssl.create_default_context(cafile=os.environ.get("SSL_CERT_FILE") or None, capath=os.environ.get("SSL_CERT_DIR") or None)
+    except OSError as error:
+        raise RuntimeError(f"SSL_CERT_FILE cannot be used ({error}). Name a file of PEM certificates, or unset it.")
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13 on, that refuses an authority without keyUsage.
+    named = {} if urllib.request.proxy_bypass(urllib.parse.urlsplit(url).netloc) else urllib.request.getproxies()
+    variable = "https" if "https" in named else "all"
+    proxies = {"https": named[variable]} if variable in named else {}
+    kind = named.get(variable, "").rpartition("://")[0].lower()
+    require(kind in ("", "http", "https"), f"{variable.upper()}_PROXY names a {kind} proxy. Set HTTPS_PROXY to an http:// one, or add the provisioner to NO_PROXY.")
+    return urllib.request.HTTPSHandler(context=trust), urllib.request.ProxyHandler(proxies)
+
+def fetch(path, sha256=None, most=1 << 20):
+    try:
+        data = opener.open(f"{url}/releases/{path}", timeout=30).read(most + 1)
     except Exception as error:
-        raise RuntimeError(f"cannot fetch {url}/releases/{path} ({error}). Check the network and the address, or fetch this installer again.")
+        step = "Check the network and the address, or fetch this installer again."
+        if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
+            step = "If its certificate authority is missing here, name it in SSL_CERT_FILE."
+        raise RuntimeError(f"cannot fetch {url}/releases/{path} ({error}). {step}")
     require(len(data) <= most and sha256 in (None, hashlib.sha256(data).hexdigest()), f"{path} has the wrong hash or length.")
     return data
 
 require(re.match(r"(?i)https://|http://(localhost|127[.\d]+|\[::1\])([:/]|$)", url), f"{url} must start with https://, or with http:// on loopback.")
 require(re.fullmatch("([0-9a-f]{64})?", new_key), "--release-key takes the 64 hex digits that the operator saw on publishing, not a file.")
+opener = urllib.request.build_opener(*secure_handlers() if url.lower().startswith("https:") else [urllib.request.ProxyHandler({})])
+opener.addheaders = [("User-Agent", "agentwatch/installer")]
 data, signature = fetch(name), fetch(name + ".sig")
 require(data.startswith(b"{"), f"{url} gave no manifest. Check the address, and any proxy or captive portal.")
 manifest = json.loads(data)
@@ -113,9 +154,11 @@ for wheel, length, sha256 in wheels:
     (work / wheel).write_bytes(fetch(f"wheels/{wheel}", sha256, int(length)))
     zipfile.ZipFile(work / wheel).extractall(tools)
 if not wheels:
-    pips = [[uv, "pip", "install", "--python", sys.executable]] * bool(uv) + [[sys.executable, "-I", "-m", "pip", "install"]]
+    pips = [[uv, "pip", "install", "--no-cache", "--python", sys.executable]] * bool(uv)
+    pips += [[sys.executable, "-I", "-m", "pip", "install", "--no-user", "--prefix=", "--root=/"]]  # Whatever pip.conf says.
+    environ = {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1", **os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_REQUIRE_VENV": "0"}
     flags = ["-q", "--no-deps", "--require-hashes", "--only-binary", ":all:", "--target", tools, "-r", requirements]
-    require(any(subprocess.call(pip + flags) == 0 for pip in pips), "the provisioner serves no packages for this machine, and neither uv nor pip got them from the package index.")
+    require(any(subprocess.call(pip + flags, env=environ) == 0 for pip in pips), "the provisioner serves no packages for this machine, and neither uv nor pip got them from the package index.")
 sys.path.insert(0, str(tools))
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -127,7 +170,7 @@ def signed(key, data, signature):
     return True
 
 # 2. The signature, by the key that this machine has pinned, or by one that it handed over to.
-record, pinned, seen = Path.home() / ".config/agentwatch/install.json", None, 0
+record, pinned, seen = work.parents[2] / ".config/agentwatch/install.json", None, 0
 if record.exists():
     try:
         before = json.loads(record.read_bytes())
@@ -164,6 +207,6 @@ sys.exit(main(work, url, role))
 env -i "$program" --version
 if [ ! -e "$config/mailbox.json" ] && [ ! -e "$config/gateway.json" ] && [ -z "${AGENTWATCH_IDENTITY:-}${AGENTWATCH_IDENTITY_FILE:-}" ]; then
   flag=$([ "$role" = mailbox ] || echo ' --tunnel')
-  echo "Next, with a name that the operator has reserved: ~/.local/bin/agentwatch register --name NAME$flag"
+  echo "Next, with a name that the operator has reserved: $as_typed register --name NAME$flag"
 fi
 }

@@ -6,7 +6,10 @@ import sys
 
 # Not pathlib, which would double the time of --version. The real path stays valid through a switch.
 build = os.path.dirname(os.path.realpath(__file__))
-packages = f"{build}/packages-{sys.implementation.cache_tag}/lib"
+link = f"{build}/packages-{sys.implementation.cache_tag}"
+if build.endswith("/agentwatch.new"):  # On trial. The updater may have copied a link that fits only its lasting place.
+    link = f"{build.removesuffix('.new')}.builds/{os.path.basename(os.readlink(link))}"
+packages = f"{link}/lib"
 if not os.path.isdir(packages):
     sys.exit(
         "agentwatch: its Python has changed, or its packages are gone.\n"

@@ -81,7 +81,8 @@ def set_up(operator: Shell, url: str, home: Path, agent: str) -> Shell:
     shell = Shell(name, home / ".local/bin/agentwatch", HOME=str(home), CURSOR_CONVERSATION_ID=f"demo-chat-{agent}")
     home.mkdir()
     print(f"\n{name} downloads {url}/stable as install-agentwatch.sh")
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/stable") as installer:
+    request = urllib.request.Request(f"{url}/stable", headers={"User-Agent": "agentwatch/demo"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as installer:
         (home / "install-agentwatch.sh").write_bytes(installer.read())
     shell.sh("bash", "install-agentwatch.sh", "--mailbox")
     operator.run("provisioner", "reserve", name)

@@ -15,7 +15,13 @@ def explain(exception: BaseException) -> errors.Bug:
     """Without the exception's own words, which may quote a mail."""
     place = traceback.extract_tb(exception.__traceback__)[-1]
     where = f"{type(exception).__name__} at {Path(place.filename).name}:{place.lineno}"
-    hint = None if is_installed() else "Report it, with the file ~/.cache/agentwatch/traceback.txt."
+    hint = None
+    if not is_installed():
+        hint = "Report it."
+        with suppress(Exception):
+            from agentwatch.machine.home import Home
+
+            hint = f"Report it, with the file {Home(home_folder()).traceback}."
     return errors.Bug(f"agentwatch {VERSION} has a bug: {where}. Part of the command may have been done.", hint)
 
 

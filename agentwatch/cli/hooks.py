@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from agentwatch import program
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import row
 from agentwatch.errors import Usage
@@ -14,13 +15,15 @@ from agentwatch.hooks.hosts import CODEX, HOSTS, Host
 
 def install(call: Call) -> None:
     def is_here(host: Host) -> bool:
-        return any(hostfiles.path_of(host, root, call.environ).parent.is_dir() for root in (None, _project(call)))
+        return any(hostfiles.is_here(host, root, call.environ) for root in (None, _project(call)))
 
     hosts = [HOSTS[call.args.host]] if call.args.host else list(filter(is_here, HOSTS.values()))
     if not hosts:
         raise Usage("No folder of Claude Code, Cursor or Codex is here.", f"Name one with --host: {', '.join(HOSTS)}.")
     if CODEX in _apply(call, hosts, HostFile.install, "installed", "installed already"):
         call.console.note("Codex skips a new hook until you trust it in /hooks.")
+    if call.args.project and program.home_variable():
+        call.console.note("A project's hook names no folder. Start the agent's host with AGENTWATCH_HOME set.")
 
 
 def remove(call: Call) -> None:
@@ -35,7 +38,7 @@ def hook(call: Call) -> None:
 
 def _apply(call: Call, hosts: list[Host], change: Callable[[HostFile], bool], done: str, needless: str) -> list[Host]:
     """Every file is read before any is written. Return the hosts whose file changed."""
-    files = {host.name: HostFile(host, hostfiles.path_of(host, _project(call), call.environ)) for host in hosts}
+    files = {host.name: HostFile(host, _project(call), call.environ) for host in hosts}
     changed = {name: change(file) for name, file in files.items()}
     records = [{"host": name, "file": str(file.path), "changed": changed[name]} for name, file in files.items()]
     lines = [row(name, file.path, done if changed[name] else needless) for name, file in files.items()]
@@ -44,4 +47,4 @@ def _apply(call: Call, hosts: list[Host], change: Callable[[HostFile], bool], do
 
 
 def _project(call: Call) -> Path | None:
-    return Path.cwd() if call.args.project else None
+    return program.current_folder() if call.args.project else None

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agentwatch import errors, limits, passphrases
+from agentwatch import errors, limits, passphrases, program
 from agentwatch.cli import inputs, operating, release
 from agentwatch.cli.call import Call
 from agentwatch.provisioner import logins, settings
@@ -19,19 +19,20 @@ from agentwatch.wire.releases import CHANNELS
 
 def init(call: Call) -> None:
     args, where, shelf = call.args, operating.where(call), operating.shelf(call)
-    keyfile.keep_apart(args.key, where.folder)
+    key_file = args.key or keyfile.default_path()
+    keyfile.keep_apart(key_file, where.folder)
     if shelf.manifests():
         raise errors.PublishFailed(
             f"{where.folder} has releases already.",
             "For a new one, run agentwatch release publish --key FILE --passphrase-file FILE; "
             "for a new address, agentwatch provisioner serve --url URL",
         )
-    is_given, is_key_new = args.password_file is not None, not args.key.exists()
+    is_given, is_key_new = args.password_file is not None, not key_file.exists()
     password = inputs.read_secret(args.password_file) if is_given else passphrases.new()
     hashed, given_passphrase = passwords.hashed(password), release.new_passphrase(call)
     passphrase = passphrases.new() if is_key_new and given_passphrase is None else None
-    with closing(open_own(where)) as database, _undoing_a_failure(shelf, args.key if is_key_new else None):
-        key = (keyfile.create if is_key_new else keyfile.read)(args.key, given_passphrase or passphrase)
+    with closing(open_own(where)) as database, _undoing_a_failure(shelf, key_file if is_key_new else None):
+        key = (keyfile.create if is_key_new else keyfile.read)(key_file, given_passphrase or passphrase)
         signer, built = Signer(key, call.clock(), limits.MANIFEST_LIFE), source.build(None)
         stable, _ = (
             publish(shelf, built, channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
@@ -40,7 +41,7 @@ def init(call: Call) -> None:
         record, lines = release.report(shelf, stable, args.url)
         with database.writing() as db:  # Last: a password that is set has to be printed.
             settings.set_url(db, args.url, operating.operator(call))
-            settings.put(db, "release_key_file", str(args.key))
+            settings.put(db, "release_key_file", str(key_file))
             is_made = not is_given and logins.password_hash(db) is None
             if is_given or is_made:
                 logins.set_password(db, hashed, operating.operator(call))
@@ -55,15 +56,15 @@ def init(call: Call) -> None:
     lines = [
         f"Published {stable.version} on both channels.",
         *lines,
-        f"The release key, {key.public}, is in {args.key}.",
+        f"The release key, {key.public}, is in {key_file}.",
         *(encrypted if passphrase else []),
         f"Best, move the key to another computer, with a copy of {shelf.folder}. {release.WHY_APART}",
-        f"Start the provisioner: agentwatch provisioner serve{listen}",
+        "Start the provisioner: " + program.in_this_home(f"agentwatch provisioner serve{listen}"),
         f"Its dashboard is at {args.url}/" + (f" with this password, shown only now: {password}" if is_made else ""),
         "Keep this line, and run it on each machine:",
         f"  {line}",
     ]
-    record |= {"url": args.url, "key_file": str(args.key), "password": password if is_made else None}
+    record |= {"url": args.url, "key_file": str(key_file), "password": password if is_made else None}
     call.console.show(record | {"passphrase": passphrase, "installer_line": line}, lines)
 
 

@@ -1,6 +1,5 @@
 """`logs`."""
 
-
 from agentwatch.cli.call import Call
 from agentwatch.cli.console import row, with_rest
 from agentwatch.machine import events

@@ -1,6 +1,5 @@
 """The allowlist: which commands run on which kind of machine."""
 
-
 from agentwatch.cli.spec import Need
 from agentwatch.errors import NotRegistered, WrongRole
 from agentwatch.machine.home import Home

@@ -9,36 +9,38 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentwatch.cli.console import Console
-from agentwatch.errors import BUSY
+from agentwatch.errors import BUSY, DiskFull, FileFailed, NoHome
 from agentwatch.machine import events
 from agentwatch.machine.home import Home
 from agentwatch.program import home_folder
 from agentwatch.times import Clock
 from agentwatch.update import records
-from agentwatch.update.layout import LAUNCHER, Layout
+from agentwatch.update.layout import LAUNCHER, Layout, running
 from agentwatch.version import VERSION
 
 
 def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
     """Return to run the command on this version. After an update, the new version takes over the process."""
-    layout = Layout(home_folder())
-    if records.are_checks_on(os.environ) and layout.is_running():
-        with suppress(OSError):  # The cache cannot be written, but this command has its work to do.
+    if records.are_checks_on(os.environ) and (layout := running()) and layout.is_writable:
+        with suppress(OSError, FileFailed, DiskFull, NoHome):  # No check is possible, but the command has work to do.
             records.checks(layout).run_if_due("update check", clock, lambda: _check(layout, argv, console, clock))
         console.flush_notes()
 
 
 def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) -> None:
+    home = Home(home_folder())
     try:
         from agentwatch.update import updater  # Brings in `cryptography`, which most commands never need.
 
-        state, version, failure = updater.Check(layout, clock, is_asked=False).run()
+        state, version, failure = updater.Check(layout, home, clock, is_asked=False).run()
     except Exception as error:  # Not even a bug or a damaged package may stop the command.
-        way_out = "the build before this one takes over" if _step_back(layout, clock) else "run the installer again"
+        way_out = (
+            "the build before this one takes over" if _step_back(layout, home, clock) else "run the installer again"
+        )
         _tell_failure(console, "latest", f"The updater is broken, so {way_out}: {error!r:.200}")
         return
     if failure or state == "updated":
-        events.note(Home(layout.root), clock(), "update_failed" if failure else "updated", version=version)
+        events.note(home, clock(), "update_failed" if failure else "updated", version=version)
     if failure:
         _tell_failure(console, version, failure.message)
     if state != "updated":
@@ -51,22 +53,22 @@ def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) 
         os.execv(launcher, [launcher, *argv])  # This also frees the lock.
     except OSError as error:
         reason = f"The new version cannot be started: {error.strerror}."
-    if not updater.undo(layout, reason, clock()):
+    if not updater.undo(layout, home, reason, clock()):
         console.note(f"updated to {version}; run the command again.")
         console.flush_notes()
         raise SystemExit(BUSY)
     _tell_failure(console, version, reason)
 
 
-def _step_back(layout: Layout, clock: Clock) -> bool:
+def _step_back(layout: Layout, home: Home, clock: Clock) -> bool:
     """To the backup, whose updater is known to work. Its first command checks at once."""
     with suppress(Exception):
         from agentwatch.machine import build_troubles
 
-        build_troubles.note_crash(Home(layout.root), "update", clock())
+        build_troubles.note_crash(home, "update", clock())
         from agentwatch.update import updater
 
-        if updater.undo(layout, "Its updater is broken.", clock()):
+        if updater.undo(layout, home, "Its updater is broken.", clock()):
             layout.last_check.unlink(missing_ok=True)
             return True
     return False

@@ -14,6 +14,7 @@ import httpx
 from agentwatch import limits
 from agentwatch.cli.spec import Need
 from agentwatch.cli.table import COMMANDS
+from agentwatch.machine.home import Home
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.program import SERVER_PACKAGES
 from agentwatch.release import publish, source
@@ -83,7 +84,8 @@ def _rehearse_an_update(folder: Path) -> None:
     Install("mailbox", "stable", url, key.public, {}).write(layout.root)
 
     fetcher = Fetcher(url, layout.downloads, limits.TRIAL_DEADLINE, partial(_FromFolder, folder))
-    manifest = updater.Check(layout, system_clock, is_asked=True).believed_manifest(Install.read(layout.root), fetcher)
+    check = updater.Check(layout, Home(folder), system_clock, is_asked=True)
+    manifest = check.believed_manifest(Install.read(layout.root), fetcher)
     unpack(fetcher.file(manifest.tarball), folder)
 
 

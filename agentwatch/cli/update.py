@@ -1,20 +1,22 @@
 """`update`."""
 
-
 from agentwatch import limits
 from agentwatch.cli.call import Call
 from agentwatch.errors import Damaged, NotInstalled, UpdateFailed
 from agentwatch.machine import lock
+from agentwatch.machine.home import Home
 from agentwatch.program import home_folder
 from agentwatch.update import records, updater
-from agentwatch.update.layout import Layout
+from agentwatch.update.layout import UPDATE_OUTSIDE, Layout, running
 from agentwatch.version import VERSION
 
 
 def update(call: Call) -> None:
-    layout = Layout(home_folder())
-    if not layout.is_running():
+    layout = running()
+    if layout is None:
         raise NotInstalled("This copy of agentwatch did not come from the installer, so it does not update itself.")
+    if not layout.is_writable:
+        raise UpdateFailed(f"{layout.builds} is read-only here, or is another user's.", UPDATE_OUTSIDE)
     with lock.held(layout.lock, "update", limits.LOCK_WAIT):
         state, version, line = _roll_back(layout) if call.args.rollback else _check(layout, call)
     call.console.show({"state": state, "version": version, "previous": VERSION}, [line])
@@ -22,7 +24,7 @@ def update(call: Call) -> None:
 
 def _check(layout: Layout, call: Call) -> tuple[str, str, str]:
     records.checks(layout).note_try(call.clock())
-    state, version, failure = updater.Check(layout, call.clock, is_asked=True).run()
+    state, version, failure = updater.Check(layout, Home(home_folder()), call.clock, is_asked=True).run()
     if isinstance(failure, Damaged):
         raise failure
     if failure:
@@ -33,5 +35,5 @@ def _check(layout: Layout, call: Call) -> tuple[str, str, str]:
 
 
 def _roll_back(layout: Layout) -> tuple[str, str, str]:
-    left, version = updater.roll_back(layout)
+    left, version = updater.roll_back(layout, Home(home_folder()))
     return "rolled_back", version, f"Rolled back {left} -> {version}. It stays until there is a newer build."

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentwatch import errors, limits, processes
+from agentwatch import errors, limits, processes, program
 from agentwatch.doorbell.forecasts import ATTENDED, BUSY, DRAFT
 from agentwatch.gateway import drafts
 from agentwatch.gateway.users import Users
@@ -178,7 +178,7 @@ def _runnable(command: Sequence[str]) -> tuple[str, ...]:
 
 def _place() -> tuple[str, str | None]:
     """The current folder, and the name of the repository that it is in."""
-    here = Path.cwd()
+    here = program.current_folder()
     repo = next((folder.name for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), None)
     return _storable(str(here)), repo
 

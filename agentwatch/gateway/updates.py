@@ -5,23 +5,25 @@ import sys
 from pathlib import Path
 
 from agentwatch import logs
+from agentwatch.machine.home import Home
 from agentwatch.times import Clock
 from agentwatch.update import records, updater
-from agentwatch.update.layout import Layout
+from agentwatch.update.layout import Layout, running
 
 
 def is_superseded(root: Path, clock: Clock) -> bool:
     """Check if that is due. Say whether another build is current, by this check or by a command's."""
-    layout = Layout(root)
-    if not layout.is_running():
+    layout = running()
+    if layout is None:
         return False
-    if records.are_checks_on(os.environ):
-        records.checks(layout).run_if_due("update check", clock, lambda: _check(layout, clock))
+    # If its Python was upgraded under it, no new build could pass a trial here. Commands still check.
+    if records.are_checks_on(os.environ) and layout.is_writable and Path(sys.executable).exists():
+        records.checks(layout).run_if_due("update check", clock, lambda: _check(layout, Home(root), clock))
     current = layout.build_at(layout.current)
     return current is not None and current.resolve() != Path(sys.argv[0]).resolve().parent
 
 
-def _check(layout: Layout, clock: Clock) -> None:
-    _, version, failure = updater.Check(layout, clock, is_asked=False).run()
+def _check(layout: Layout, home: Home, clock: Clock) -> None:
+    _, version, failure = updater.Check(layout, home, clock, is_asked=False).run()
     if failure:
         logs.warning("update_failed", version=version, cause=failure.message)

@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections import defaultdict
 
-from agentwatch import files, limits, logs, processes
+from agentwatch import files, limits, logs, processes, program
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.gateway import sessions
@@ -76,6 +76,7 @@ class Waker:
         """The exit status. None if it did not start, or had to be ended."""
         name, log = ring.session.name, self._station.home.wake_logs / f"{ring.session.name}.log"
         environ = {variable: value for variable, value in os.environ.items() if variable not in _NOT_INHERITED} | {
+            **program.home_variable(),
             "AGENTWATCH_AGENT": name,
             RUN_VARIABLE: run,
             "AGENTWATCH_MAIL_IDS": " ".join(mail.id for mail in ring.mail),

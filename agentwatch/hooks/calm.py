@@ -44,4 +44,5 @@ def pass_over_the_event() -> None:
 
 
 def _path() -> str:
-    return os.path.join(os.path.expanduser("~"), _FILE)
+    """As `program.home_folder` finds it."""
+    return os.path.join(os.path.expanduser(os.environ.get("AGENTWATCH_HOME", "").strip() or "~"), _FILE)

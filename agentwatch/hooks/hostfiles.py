@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agentwatch import files, limits, program
-from agentwatch.errors import Damaged
+from agentwatch.errors import Damaged, NoHome
 from agentwatch.hooks.hosts import CURSOR, Host
 from agentwatch.times import SECOND
 
@@ -18,15 +18,25 @@ _INDENT = re.compile(r"^([ \t]+)\"", re.MULTILINE)
 Entry = dict[str, Any]
 
 
-def path_of(host: Host, project: Path | None, environ: Mapping[str, str]) -> Path:
+def path_of(host: Host, project: Path | None, environ: Mapping[str, str]) -> Path | None:
+    """The project's file, or else the user's. A user with no $HOME has none."""
     if project is None and (folder := environ.get(host.folder_variable)):
         return Path(folder) / Path(host.file).name
-    return (project or Path.home()) / host.file
+    root = project or program.users_home()
+    return root / host.file if root else None
+
+
+def is_here(host: Host, project: Path | None, environ: Mapping[str, str]) -> bool:
+    path = path_of(host, project, environ)
+    return path is not None and path.parent.is_dir()
 
 
 class HostFile:
-    def __init__(self, host: Host, path: Path) -> None:
-        self._host, self.path = host, path
+    def __init__(self, host: Host, project: Path | None, environ: Mapping[str, str]) -> None:
+        path = path_of(host, project, environ)
+        if path is None:
+            raise NoHome(f"{host.name} has its hooks under $HOME, which is not set.", "Set HOME, or add --project.")
+        self._host, self._is_shared, self.path = host, project is not None, path
         self._text = self._read()
         self._settings = self._parse()
 
@@ -66,7 +76,8 @@ class HostFile:
         return [self._settings.get("hooks", {}).get(event, []) for event in self._host.events]
 
     def _entry(self) -> Entry:
-        hook: Entry = {"command": _command(self._host), "timeout": limits.HOOK_TIMEOUT // SECOND}
+        command = _command(self._host, is_shared=self._is_shared)
+        hook: Entry = {"command": command, "timeout": limits.HOOK_TIMEOUT // SECOND}
         return hook if self._host == CURSOR else {"hooks": [{"type": "command"} | hook]}
 
     def _read(self) -> str:
@@ -104,10 +115,15 @@ class HostFile:
         return Damaged(f"{self.path} cannot be used: {cause}.", "No file was changed. Mend it, or name another --host.")
 
 
-def _command(host: Host) -> str:
+def _command(host: Host, *, is_shared: bool) -> str:
     """A project's file may be shared, so it names no home. Even a program that is gone does not fail a turn."""
-    run = f'"$HOME/{program.LAUNCHER}"' if program.is_installed() else shlex.join(program.invocation())
-    return f"{run} hook --host {host.name} || true"
+    run, installed = shlex.join(program.invocation()), program.installed_home()
+    if installed and installed == program.users_home():
+        run = f'"$HOME/{program.LAUNCHER}"'
+    elif installed and is_shared:
+        run = f'"${{{program.HOME_VARIABLE}:-$HOME}}/{program.LAUNCHER}"'
+    line = f"{run} hook --host {host.name} || true"
+    return line if is_shared else program.in_this_home(line)
 
 
 def _without_ours(entries: list[Any]) -> list[Any]:

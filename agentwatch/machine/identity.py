@@ -72,7 +72,7 @@ def _is_adopted(home: Home, identity: Identity) -> bool:
     if is_in_use and not (registration and registration.fingerprint == identity.keys.public.fingerprint):
         raise errors.BadIdentity(
             f"The identity is that of {identity.settings.machine}, but {home.root} is the home of another key.",
-            f"Unset {VARIABLE} and {FILE_VARIABLE}, or give the command an empty HOME.",
+            f"Unset {VARIABLE} and {FILE_VARIABLE}, or set AGENTWATCH_HOME to an empty folder.",
         )
     return bool(settings and registration)
 

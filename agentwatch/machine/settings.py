@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from agentwatch import limits, statefile
+from agentwatch import limits, program, statefile
 from agentwatch.errors import Malformed, NotRegistered, Usage
 from agentwatch.machine.home import Home
 from agentwatch.wire.fields import Fields
@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     def require(cls, home: Home) -> "Settings":
         settings = cls.read(home)
         if settings is None:
-            url = "" if home.install.exists() else " --provisioner URL"
+            url = "" if home_of_the_install(home).install.exists() else " --provisioner URL"
             raise NotRegistered(
                 f"This machine is not registered: there is no {home.settings}.",
                 "AGENTWATCH_IDENTITY is set, but empty. Check that this job is given the secret."
@@ -77,8 +77,13 @@ def messaging_line(typed: str) -> str:
     return line
 
 
+def home_of_the_install(home: Home) -> Home:
+    """Where `install.json` is: beside the running build, which AGENTWATCH_HOME does not move."""
+    return Home(program.installed_home() or home.root)
+
+
 def installers_provisioner(home: Home) -> str | None:
     def parse(fields: Fields) -> str | None:
         return provisioner_url(fields.text("provisioner")) if "provisioner" in fields else None
 
-    return statefile.read(home.install, parse, "the installer makes it again")
+    return statefile.read(home_of_the_install(home).install, parse, "the installer makes it again")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import limits
+from agentwatch import limits, program
 from agentwatch.errors import TmuxFailed
 from agentwatch.machine.agents import HOST_VARIABLES
 from agentwatch.machine.sessions import Pane
@@ -107,7 +107,10 @@ def open_pane(name: str) -> Pane:
 
 def run_in(pane: Pane, directory: str, command: Sequence[str]) -> None:
     """In place of whatever runs there. Quoted for a shell, since tmux reads a `#` or a last `;` as its own."""
-    script = f"{shlex.join(['cd', directory])} && {shlex.join(['exec', *command])}"
+    # The pane has its server's environment, and the server may have been started for another home.
+    home = program.home_variable().get(program.HOME_VARIABLE)
+    setting = ["export", f"{program.HOME_VARIABLE}={home}"] if home else ["unset", program.HOME_VARIABLE]
+    script = " && ".join(map(shlex.join, (setting, ["cd", directory], ["exec", *command])))
     _run("-S", pane.socket, "respawn-pane", "-k", "-t", pane.id, "/bin/sh", "-c", script)
 
 
@@ -171,7 +174,7 @@ def _try(*words: str) -> "subprocess.CompletedProcess[bytes]":
     try:
         return subprocess.run(
             ["tmux", *words],
-            env=environ,
+            env=environ | program.home_variable(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=limits.TMUX_DEADLINE / SECOND,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import platformdirs
 
+from agentwatch import program
 from agentwatch.errors import FileFailed
 from agentwatch.files import typed_path
 
@@ -19,13 +20,18 @@ class Places(NamedTuple):
 
 
 def places(data: Path | None, database_url: str | None) -> Places:
-    # The default is not "agentwatch": on Linux that is where the CLI is installed, and updates replace it.
     named = data or os.environ.get("AGENTWATCH_PROVISIONER_DATA", "").strip()
-    folder = typed_path(str(named or platformdirs.user_data_dir("agentwatch-provisioner")))
+    folder = typed_path(str(named)) if named else _default_folder()
     url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
     default, vault_key = folder / "provisioner.sqlite3", folder / "vault.key"
     _refuse_root_for(default, vault_key)
     return Places(folder, url or f"sqlite:///{default}", folder / "releases", vault_key, is_database_named=bool(url))
+
+
+def _default_folder() -> Path:
+    name = "agentwatch-provisioner"  # On Linux, "agentwatch" is where the CLI is installed, and updates replace it.
+    home = program.home_folder()  # Without one, platformdirs would make a folder named "~".
+    return home / ".local/share" / name if program.home_variable() else typed_path(platformdirs.user_data_dir(name))
 
 
 def _refuse_root_for(*paths: Path) -> None:

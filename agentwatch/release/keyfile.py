@@ -11,6 +11,7 @@ from nacl.secret import SecretBox
 from agentwatch import statefile
 from agentwatch.errors import AgentwatchError, BadReleaseKey, Damaged
 from agentwatch.passphrases import as_meant
+from agentwatch.program import home_folder
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.manifests import Handover, ReleaseKey
@@ -19,6 +20,10 @@ DEFAULT = "~/agentwatch-release.key"
 
 _SEED_BYTES = 32
 _PASSES, _MEMORY = 3, 64 << 20  # Of Argon2id. They are part of the format.
+
+
+def default_path() -> Path:
+    return home_folder() / "agentwatch-release.key"
 
 
 def create(path: Path, passphrase: str | None, predecessor: ReleaseKey | None = None) -> ReleaseKey:

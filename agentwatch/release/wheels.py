@@ -1,5 +1,6 @@
 """Fetching the wheels that a provisioner serves. pip does it, since it knows the operator's index and proxy."""
 
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from pathlib import Path
 from agentwatch import files
 from agentwatch.errors import PublishFailed
 from agentwatch.update import requirements
-from agentwatch.update.packages import PIP
+from agentwatch.update.packages import OUTSIDE_A_VENV, PIP
 from agentwatch.wire.releases import Download
 
 
@@ -29,7 +30,14 @@ def download(pins: Iterable[str], platform: str, folder: Path) -> None:
     command = [*PIP, "download", "--quiet", "--no-deps", "--only-binary=:all:"]
     command += [f"--python-version={python}", f"--dest={folder}", "--disable-pip-version-check", "--no-input"]
     command += [f"--platform={tag}_{machine}" for tag in (f"manylinux_{glibc}", "manylinux2014")]
-    pip = subprocess.run([*command, *pins], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    pip = subprocess.run(
+        [*command, *pins],
+        env=os.environ | OUTSIDE_A_VENV,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
     if pip.returncode:
         cause = pip.stderr.strip().rpartition("\n")[2].rstrip(".")
         raise PublishFailed(f"pip cannot download the wheels for {platform}: {cause}.")

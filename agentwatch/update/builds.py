@@ -1,14 +1,12 @@
 """From a believed manifest to a build that starts."""
 
 import secrets
-import shlex
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import files, limits
 from agentwatch.errors import Malformed, UpdateFailed
-from agentwatch.update import packages, programs, requirements
+from agentwatch.update import launcher, packages, programs, requirements
 from agentwatch.update.fetch import Fetcher
 from agentwatch.update.layout import (
     BOOTSTRAP,
@@ -20,28 +18,17 @@ from agentwatch.update.layout import (
     REQUIREMENTS,
     Layout,
 )
+from agentwatch.update.records import Install
 from agentwatch.update.unpack import unpack
 from agentwatch.wire.manifests import Manifest
 
 FAILS_ITS_TRIAL = "The build does not start"
 
-_LAUNCHER = """#!/bin/sh
-# The launcher of agentwatch, written by its installer or updater.
-python={python}
-bootstrap={bootstrap}
-if [ ! -x "$python" ] || [ ! -f "$bootstrap" ]; then
-  echo "agentwatch: the Python that it was installed with is gone, or its home has moved." >&2
-  echo "Run the installer again, fresh from the provisioner, with --{role}. Keys, links and mail are kept." >&2
-  exit 1
-fi
-exec "$python" -I -S "$bootstrap" "$@"
-"""
-
 
 class Supply(NamedTuple):
     """Where a new build's parts come from."""
 
-    role: str
+    install: Install
     fetcher: Fetcher
     patience: int  # For pip or uv.
     nearby: Path  # A folder that may have the tarball or wheels already.
@@ -49,7 +36,7 @@ class Supply(NamedTuple):
 
     @property
     def requirements(self) -> str:
-        return GATEWAY_REQUIREMENTS if self.role == GATEWAY_ROLE else REQUIREMENTS
+        return GATEWAY_REQUIREMENTS if self.install.role == GATEWAY_ROLE else REQUIREMENTS
 
 
 def prepare(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
@@ -60,21 +47,28 @@ def prepare(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
     unpack(tarball, new)
     if not (new / supply.requirements).is_file():
         raise UpdateFailed(f"The tarball has no {supply.requirements}.")
-    (new / PACKAGES).symlink_to(_packages(layout, manifest, supply))
+    folder = _packages(layout, manifest, supply)
+    layout.point(new / PACKAGES, folder)
     (new / MANIFEST).write_bytes(manifest.to_bytes())
-
-    python = Path(sys.executable).resolve()  # Not a virtual environment's link, which may be deleted.
-    launcher = _LAUNCHER.format(
-        role=supply.role, python=shlex.quote(str(python)), bootstrap=shlex.quote(str(build / BOOTSTRAP))
-    )
-    (new / LAUNCHER).write_text(launcher, encoding="utf-8", errors="surrogateescape")
-    (new / LAUNCHER).chmod(0o700)
     _sync_tree(new)
-    _try([python, "-I", "-S", new / BOOTSTRAP], manifest.version)
+    _try([launcher.this_python(), "-I", "-S", new / BOOTSTRAP], manifest.version)
     new.rename(build)
     files.sync(layout.builds)
+    layout.point(build / PACKAGES, folder)
+    launcher.write(layout, build, supply.install)
     check(build, manifest.version)  # The launcher works only from here.
     return build
+
+
+def mend(layout: Layout, install: Install) -> None:
+    """Bring the links and launchers up to date with where the home, this Python and the provisioner are now."""
+    for link in (layout.current, layout.backup):
+        if (build := layout.build_at(link)) and (build / PACKAGES).is_symlink():
+            layout.mend(link, build)
+            layout.mend(build / PACKAGES, _packages_of(layout, build))
+            launcher.write(layout, build, install)
+    if layout.is_program_linked:  # Anything else in its place is the user's.
+        layout.link_program()
 
 
 def check(build: Path, version: str) -> None:
@@ -91,7 +85,7 @@ def manifest_of(build: Path | None) -> Manifest | None:
 def _packages(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
     locked = (layout.new / supply.requirements).read_bytes()
     if supply.reuse and (supply.reuse / supply.requirements).read_bytes() == locked:
-        return (supply.reuse / PACKAGES).readlink()
+        return _packages_of(layout, supply.reuse)
     served = requirements.wheels(locked.decode(errors="replace")) if manifest.wheels else {}
     wanted = served.get(requirements.this_platform() or "", [])
     wheels = {wheel.name: supply.fetcher.file(wheel, "wheels/", [supply.nearby]) for wheel in wanted}
@@ -99,6 +93,10 @@ def _packages(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
     packages.install(folder, layout.new / supply.requirements, wheels, packages.find_uv(layout.root), supply.patience)
     _sync_tree(folder)
     return folder
+
+
+def _packages_of(layout: Layout, build: Path) -> Path:
+    return layout.builds / (build / PACKAGES).readlink().name
 
 
 def _try(command: list[str | Path], version: str) -> None:

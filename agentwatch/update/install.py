@@ -1,6 +1,7 @@
 """The second half of install-agentwatch.sh, which calls `main` once it has verified this very release."""
 
 import secrets
+import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -9,22 +10,22 @@ from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError, UpdateFailed
 from agentwatch.machine import keyfiles, lock
 from agentwatch.machine.home import Home
-from agentwatch.program import home_folder
+from agentwatch.program import LAUNCHER, home_folder, in_this_home
 from agentwatch.times import system_clock
 from agentwatch.update import builds, records, service
 from agentwatch.update.fetch import Fetcher
-from agentwatch.update.layout import GATEWAY_ROLE, LAUNCHER, MANIFEST, Layout
+from agentwatch.update.layout import GATEWAY_ROLE, MANIFEST, Layout
 from agentwatch.update.records import Install
 from agentwatch.wire.manifests import Manifest
 from agentwatch.wire.urls import provisioner_url
 
 
 def main(work: Path, url: str, role: str) -> int:
-    """`work` holds the manifest, the tarball and any wheels.
+    """`work` holds the manifest, the tarball and any wheels. It lies in `.cache/agentwatch` of the home to install in.
 
     Older installers call this too, with the packages of their own day. So its arguments stay as they are.
     """
-    layout, manifest = Layout(home_folder()), Manifest.parse((work / MANIFEST).read_bytes())
+    layout, manifest = Layout(work.parents[2]), Manifest.parse((work / MANIFEST).read_bytes())
     try:
         with lock.held(layout.lock, "installer", limits.UPDATE_PATIENCE):
             before = _earlier_install(layout, manifest)
@@ -32,7 +33,8 @@ def main(work: Path, url: str, role: str) -> int:
             install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
             if before and (kept := _rolled_back_to(layout, before, manifest, role)):
                 install._replace(rolled_back=before.rolled_back).write(layout.root)
-                layout.point(layout.program, layout.current / LAUNCHER)
+                builds.mend(layout, install)
+                layout.link_program()
                 sys.stdout.write(
                     f"Staying on {kept}: {manifest.version} was rolled back, and there is no newer build.\n"
                 )
@@ -50,16 +52,17 @@ def main(work: Path, url: str, role: str) -> int:
 
 def _set_up_gateway(root: Path) -> int:
     """A gateway that runs already notices the new build by itself."""
-    home = Home(root)
+    home = Home(home_folder())
     try:
         keyfiles.make_api_token(home)
-        written = service.install(root)
+        written = service.install(home.root, root / LAUNCHER)
         if written and home.gateway.exists() and not lock.is_held(home.gateway_lock):
-            service.start(root)
+            service.start(home.root)
     except AgentwatchError as error:
         sys.stderr.write(f"The gateway is not set up as a service. {error.message} {error.hint}\n")
         return error.status
-    by_hand = "There is no systemd or launchd here. Once registered, keep this running: agentwatch gateway serve"
+    serve = in_this_home(shlex.join([str(root / LAUNCHER), "gateway", "serve"]))
+    by_hand = f"There is no systemd or launchd here. Once registered, keep this running: {serve}"
     sys.stdout.write(f"Service: {written}\n" if written else f"{by_hand}\n")
     return 0
 
@@ -75,9 +78,7 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     # Nothing of the current build is reused: this run may be meant to repair it.
     fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
     try:
-        build = builds.prepare(
-            layout, manifest, builds.Supply(install.role, fetcher, limits.UPDATE_PATIENCE, nearby=work)
-        )
+        build = builds.prepare(layout, manifest, builds.Supply(install, fetcher, limits.UPDATE_PATIENCE, nearby=work))
     except BaseException:
         layout.tidy()
         raise
@@ -87,7 +88,7 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
         layout.point(layout.current, build)  # A repair keeps the backup.
     else:
         layout.switch(build)
-    layout.point(layout.program, layout.current / LAUNCHER)
+    layout.link_program()
     records.checks(layout).note_try(system_clock())
 
 

@@ -6,7 +6,8 @@
     ~/.local/share/agentwatch.new      a build that is being unpacked and tried
     ~/.local/share/agentwatch.builds/  the builds, and the sets of packages that they share
 
-A switch is one rename of a link, so there is a whole build behind that link at every moment.
+A switch is one rename of a link, so there is a whole build behind that link at every moment. Links are
+relative, so the home may be mounted at any path.
 """
 
 import fcntl
@@ -26,6 +27,8 @@ GATEWAY_REQUIREMENTS = "requirements-gateway.txt"  # The same, and the packages 
 GATEWAY_ROLE = "gateway"  # In `install.json`.
 PACKAGES = f"packages-{sys.implementation.cache_tag}"  # Compiled packages fit only one version of Python.
 
+UPDATE_OUTSIDE = "As the user who installed it, and outside any sandbox, run: agentwatch update"
+
 
 class Layout:
     def __init__(self, root: Path) -> None:
@@ -34,7 +37,7 @@ class Layout:
         self.current = root / ".local/share/agentwatch"
         self.backup = self.current.with_suffix(".backup")
         self.new = self.current.with_suffix(".new")
-        self.builds = self.current.with_suffix(".builds")
+        self.builds = root / program.BUILDS
 
         cache = root / ".cache/agentwatch"
         self.last_check = cache / "update-check.json"
@@ -42,13 +45,22 @@ class Layout:
         self.lock = cache / "update.lock"
         self.downloads = cache / "downloads"
 
-    def is_running(self) -> bool:
-        """Whether this very process is a build that the installer put here."""
-        return Path(sys.argv[0]).resolve().parent.parent == self.builds.resolve()
+    @property
+    def is_writable(self) -> bool:
+        """Not for root in another user's install either: that user could not read what root wrote."""
+        return os.access(self.builds, os.W_OK) and self.builds.stat().st_uid == os.geteuid()
+
+    @property
+    def is_program_linked(self) -> bool:
+        return self.program.resolve() == (self.current / LAUNCHER).resolve()
 
     def build_at(self, link: Path) -> Path | None:
         build = self.builds / link.readlink().name if link.is_symlink() else None
         return build if build and build.is_dir() else None
+
+    def link_program(self) -> None:
+        """By way of `current`, which is why that link must not be resolved."""
+        self.mend(self.program, self.current, LAUNCHER)
 
     def switch(self, build: Path) -> None:
         """The backup moves first: a kill between the two steps then leaves the CLI as it was."""
@@ -56,12 +68,17 @@ class Layout:
             self.point(self.backup, leaving)
         self.point(self.current, build)
 
-    def point(self, link: Path, target: Path) -> None:
+    def point(self, link: Path, target: Path, *inside: str) -> None:
         draft = link.with_name(f".{link.name}.link")
         draft.unlink(missing_ok=True)
-        draft.symlink_to(target)
+        draft.symlink_to(_way(link, target).joinpath(*inside))
         draft.replace(link)
         files.sync(link.parent)
+
+    def mend(self, link: Path, target: Path, *inside: str) -> None:
+        """Point the link at the target, unless it does so already."""
+        if not link.is_symlink() or link.readlink() != _way(link, target).joinpath(*inside):
+            self.point(link, target, *inside)
 
     def tidy(self) -> None:
         """Remove all that neither link leads to and no process runs from. Call with the update lock held."""
@@ -73,6 +90,17 @@ class Layout:
         for folder in folders:
             if folder not in builds and folder.resolve() not in packages:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def running() -> Layout | None:
+    """The install that this very process runs from. None in a copy that the installer did not install."""
+    home = program.installed_home()
+    return Layout(home) if home else None
+
+
+def _way(link: Path, target: Path) -> Path:
+    """Between the real folders, since `~/.local/bin` or `~/.local/share` may itself be a link."""
+    return Path(os.path.relpath(target.parent.resolve() / target.name, link.parent.resolve()))
 
 
 def _is_in_use(build: Path) -> bool:

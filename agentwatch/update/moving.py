@@ -5,7 +5,7 @@ from agentwatch.machine import lock
 from agentwatch.machine.client import Client
 from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.settings import installers_provisioner
+from agentwatch.machine.settings import home_of_the_install, installers_provisioner
 from agentwatch.machine.transport import HttpTransport
 from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
@@ -35,6 +35,8 @@ def follow(machine: Machine, moved_to: str) -> str | None:
 
 
 def move_updates(home: Home, old: str, new: str) -> None:
-    if installers_provisioner(home) == old:
-        with lock.held(Layout(home.root).lock, "move", patience=0):
-            Install.read(home.root)._replace(provisioner=new).write(home.root)
+    """An install that cannot be written does not update from here, so it does not hold the machine back."""
+    layout = Layout(home_of_the_install(home).root)
+    if installers_provisioner(home) == old and layout.is_writable:
+        with lock.held(layout.lock, "move", patience=0):
+            Install.read(layout.root)._replace(provisioner=new).write(layout.root)

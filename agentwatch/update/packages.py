@@ -10,12 +10,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentwatch.errors import UpdateFailed
+from agentwatch.program import users_home
 from agentwatch.times import SECOND
 from agentwatch.update import programs
 
 LIB = "lib"
 WHEELS = "wheels"  # Kept, so that an update fetches only those that changed.
 PIP = (sys.executable, "-I", "-m", "pip")  # Without -I, a pip.py in the current folder would run.
+
+# The user's settings choose the index, but not where the packages go. install-agentwatch.sh has these too.
+_ONLY_THE_TARGET = ("--no-user", "--prefix=", "--root=/")
+OUTSIDE_A_VENV = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_REQUIRE_VENV": "0"}
+_SYSTEM_CERTIFICATES = {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # The second is the name in older uv.
 
 
 def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: str | None, patience: int) -> None:
@@ -29,15 +35,16 @@ def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: s
 
     uv_said = ""
     if uv:
-        offline: list[str | Path] = ["--no-config", "--no-cache", "--no-index", "--find-links", folder / WHEELS]
-        command = [uv, "pip", "install", "--python", sys.executable, "--link-mode", "copy", *flags]
+        offline: list[str | Path] = ["--no-config", "--no-index", "--find-links", folder / WHEELS]
+        command = [uv, "pip", "install", "--python", sys.executable, "--no-cache", "--link-mode", "copy", *flags]
         try:
             return _run([*command, *(offline if wheels else ())], folder, deadline, "With uv")
         except UpdateFailed as error:  # A uv that is broken or too old must not end all updates.
             uv_said = f"{error.message} "
             shutil.rmtree(folder / LIB, ignore_errors=True)
     if not wheels:
-        return _run([*PIP, "install", *flags], folder, deadline, f"Its packages cannot be installed. {uv_said}With pip")
+        failure = f"Its packages cannot be installed. {uv_said}With pip"
+        return _run([*PIP, "install", *_ONLY_THE_TARGET, *flags], folder, deadline, failure)
     for name in wheels:  # These wheels need nothing but unzipping, and many systems' Python has no pip.
         with zipfile.ZipFile(folder / WHEELS / name) as wheel:
             wheel.extractall(folder / LIB)
@@ -46,10 +53,11 @@ def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: s
 
 def find_uv(root: Path) -> str | None:
     """An agent's PATH seldom has ~/.local/bin, where uv installs itself."""
-    return shutil.which("uv") or shutil.which("uv", path=root / ".local/bin")
+    return shutil.which("uv") or shutil.which("uv", path=(users_home() or root) / ".local/bin")
 
 
 def _run(command: list[str | Path], folder: Path, deadline: float, failure: str) -> None:
     patience = max(0, int((deadline - time.monotonic()) * SECOND))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # Nothing is written outside the home.
-        programs.output_of(command, os.environ | {"TMPDIR": scratch}, patience, failure)
+        environ = {**_SYSTEM_CERTIFICATES, **os.environ, **OUTSIDE_A_VENV, "TMPDIR": scratch}
+        programs.output_of(command, environ, patience, failure)

@@ -5,28 +5,27 @@ Either starts it only once the machine is registered, and leaves alone a tmux se
 
 import os
 import plistlib
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from agentwatch import files, limits
+from agentwatch import files, limits, program
 from agentwatch.errors import GatewayDown, UpdateFailed
 from agentwatch.machine.home import Home
-from agentwatch.program import LAUNCHER
 from agentwatch.update import programs
 
-# install-agentwatch.sh knows these too, for --uninstall.
-_UNIT = "agentwatch-gateway.service"
-_LABEL = "agentwatch.gateway"
-
-_PASSED_ON = ("PATH", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "TMUX_TMPDIR")
+_PASSED_ON = (
+    *("PATH", "TMUX_TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy"),
+)
 _UNIT_TEXT = """[Unit]
 Description=The gateway of agentwatch
-ConditionPathExists=%h/.config/agentwatch/gateway.json
+ConditionPathExists={registered}
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart=%h/{launcher} gateway serve
+ExecStart="{launcher}" gateway serve
 {environment}Restart=always
 RestartSec=5
 KillMode=process
@@ -36,60 +35,79 @@ WantedBy=default.target
 """
 
 
-def install(root: Path) -> Path | None:
-    """Return the file that it wrote. None if there is no manager."""
+def install(root: Path, launcher: Path) -> Path | None:
+    """For the machine whose home is `root`. Return the file that it wrote, or None if there is no manager."""
+    if (user := program.users_home()) is None:
+        return None
+    home, (unit, plist) = Home(root), _files(user, root)
     environ = {name: value for name in _PASSED_ON if (value := os.environ.get(name)) and value.isprintable()}
-    if _has_systemd(root):
-        lines = "".join(f'Environment="{name}={_for_systemd(value)}"\n' for name, value in environ.items())
-        files.write_private(_unit(root), _UNIT_TEXT.format(launcher=LAUNCHER, environment=lines).encode())
+    environ |= program.home_variable()
+    if _has_systemd(user):
+        text = _UNIT_TEXT.format(
+            registered=_path_for_systemd(home.gateway, user),
+            launcher=_path_for_systemd(launcher, user),
+            environment="".join(f'Environment="{name}={_for_systemd(value)}"\n' for name, value in environ.items()),
+        )
+        files.write_private(unit, os.fsencode(text))
         _run("systemctl", "--user", "daemon-reload")
-        _run("systemctl", "--user", "enable", _UNIT)
-        return _unit(root)
+        _run("systemctl", "--user", "enable", unit.name)
+        return unit
     if shutil.which("launchctl"):
-        home = Home(root)
         files.make_private_folder(home.gateway_log.parent)
         agent = {
-            "Label": _LABEL,
-            "ProgramArguments": [str(root / LAUNCHER), "gateway", "serve"],
-            "EnvironmentVariables": environ | {"HOME": str(root)},
+            "Label": plist.stem,
+            "ProgramArguments": [str(launcher), "gateway", "serve"],
+            "EnvironmentVariables": environ | {"HOME": str(user)},
             "KeepAlive": {"PathState": {str(home.gateway): True}},
             "AbandonProcessGroup": True,
             "StandardErrorPath": str(home.gateway_log),
         }
-        files.write_private(_plist(root), plistlib.dumps(agent))
-        return _plist(root)
+        files.write_private(plist, plistlib.dumps(agent))
+        return plist
     return None
 
 
 def start(root: Path) -> bool:
     """Return False if the installer set up no service."""
-    if _unit(root).exists():
-        _run("systemctl", "--user", "restart", _UNIT)
-    elif _plist(root).exists():
+    if (user := program.users_home()) is None:
+        return False
+    unit, plist = _files(user, root)
+    if unit.exists():
+        _run("systemctl", "--user", "restart", unit.name)
+    elif plist.exists():
         with suppress(GatewayDown):  # It may be loaded already.
-            _run("launchctl", "bootstrap", f"gui/{os.getuid()}", str(_plist(root)))
-        _run("launchctl", "kickstart", f"gui/{os.getuid()}/{_LABEL}")
+            _run("launchctl", "bootstrap", f"gui/{os.getuid()}", str(plist))
+        _run("launchctl", "kickstart", f"gui/{os.getuid()}/{plist.stem}")
     else:
         return False
     return True
 
 
-def _has_systemd(root: Path) -> bool:
+def _has_systemd(user: Path) -> bool:
     """One that runs, and for this home: a try with another HOME must not touch the user's real unit."""
     try:
         return bool(
-            {f"HOME={root}", f"HOME=$'{root}'"} & {*_run("systemctl", "--user", "show-environment").splitlines()}
+            {f"HOME={user}", f"HOME=$'{user}'"} & {*_run("systemctl", "--user", "show-environment").splitlines()}
         )
     except GatewayDown:
         return False
 
 
-def _unit(root: Path) -> Path:
-    return root / ".config/systemd/user" / _UNIT
+def _files(user: Path, root: Path) -> tuple[Path, Path]:
+    """The unit and the agent. Managers look in $HOME alone, so those of any other home are named after it.
+
+    install-agentwatch.sh makes the same names, for --uninstall.
+    """
+    suffix = "" if root.resolve() == user.resolve() else re.sub("[^A-Za-z0-9]+", "-", str(root.resolve())).rstrip("-")
+    return (
+        user / f".config/systemd/user/agentwatch-gateway{suffix}.service",
+        user / f"Library/LaunchAgents/agentwatch.gateway{suffix}.plist",
+    )
 
 
-def _plist(root: Path) -> Path:
-    return root / "Library/LaunchAgents" / f"{_LABEL}.plist"
+def _path_for_systemd(path: Path, user: Path) -> str:
+    start, rest = ("%h/", path.relative_to(user)) if path.is_relative_to(user) else ("", path)
+    return start + str(rest).replace("%", "%%")
 
 
 def _for_systemd(value: str) -> str:

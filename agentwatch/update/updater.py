@@ -26,9 +26,12 @@ class Outcome(NamedTuple):
 
 
 class Check:
-    def __init__(self, layout: Layout, clock: Clock, *, is_asked: bool) -> None:
-        """An update that `is_asked` for takes its time, and tries even a build that failed a moment ago."""
-        self._layout, self._clock, self._is_asked = layout, clock, is_asked
+    def __init__(self, layout: Layout, home: Home, clock: Clock, *, is_asked: bool) -> None:
+        """An update that `is_asked` for takes its time, and tries even a build that failed a moment ago.
+
+        `home` is that of the machine which reports a failure.
+        """
+        self._layout, self._home, self._clock, self._is_asked = layout, home, clock, is_asked
         self._target = "latest"
         self._step: str | None = None  # Of the check, as the code under which the provisioner hears that it failed.
 
@@ -36,7 +39,7 @@ class Check:
         try:
             state = self._update()
             if state in ("current", "updated"):
-                build_troubles.note_update(Home(self._layout.root), None)
+                build_troubles.note_update(self._home, None)
                 self._layout.last_attempt.unlink(missing_ok=True)
             return Outcome(state, self._target)
         except OSError as error:
@@ -60,12 +63,13 @@ class Check:
         """A network's trouble is no news: the report would not get through either."""
         if self._step and not isinstance(error, Unreachable):
             code = troubles.TRIAL if error.message.startswith(builds.FAILS_ITS_TRIAL) else self._step
-            build_troubles.note_update(Home(self._layout.root), troubles.Trouble(code, self._target))
+            build_troubles.note_update(self._home, troubles.Trouble(code, self._target))
         return Outcome("failed", self._target, error)
 
     def _update(self) -> str:
         layout = self._layout
         install = Install.read(layout.root)
+        builds.mend(layout, install)
         budget = limits.UPDATE_PATIENCE if self._is_asked else limits.UPDATE_BUDGET
         fetcher = Fetcher(install.provisioner, layout.downloads, budget)
         manifest = self.believed_manifest(install, fetcher)
@@ -83,7 +87,7 @@ class Check:
             return "failed"
         fetcher.renew_budget()  # Or a line that is slow to answer would spend it all on the manifest, every time.
         try:
-            self._switch_to(manifest, install.role, fetcher)
+            self._switch_to(manifest, install, fetcher)
         except Unreachable:
             if fetcher.progress >= limits.UPDATE_PROGRESS:
                 layout.last_check.unlink(missing_ok=True)
@@ -110,22 +114,22 @@ class Check:
             raise UpdateFailed("The manifest is older than one that this machine has seen.", PUBLISH_AGAIN)
         self._step = troubles.EXPIRED
         # The provisioner's correction may only move the time on. Otherwise it could keep a manifest alive.
-        if manifest.expires_at <= max(self._clock(), CorrectedClock(Home(self._layout.root).clock, self._clock)()):
+        if manifest.expires_at <= max(self._clock(), CorrectedClock(self._home.clock, self._clock)()):
             message = f"The manifest expired at {rfc3339(manifest.expires_at)}; the operator can renew it."
             raise UpdateFailed(message, "The operator runs: agentwatch release renew --key FILE")
         return manifest
 
-    def _switch_to(self, manifest: Manifest, role: str, fetcher: Fetcher) -> None:
+    def _switch_to(self, manifest: Manifest, install: Install, fetcher: Fetcher) -> None:
         layout = self._layout
         layout.tidy()
         patience = limits.UPDATE_PATIENCE if self._is_asked else limits.INDEX_BUDGET
         wheels = layout.current / PACKAGES / packages.WHEELS
-        supply = builds.Supply(role, fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
+        supply = builds.Supply(install, fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
         layout.switch(builds.prepare(layout, manifest, supply))
         shutil.rmtree(layout.downloads, ignore_errors=True)
 
 
-def roll_back(layout: Layout) -> tuple[str, str]:
+def roll_back(layout: Layout, home: Home) -> tuple[str, str]:
     """Swap the current build with the backup, and keep it from coming back. Return the two versions."""
     install = Install.read(layout.root)
     current, backup = layout.build_at(layout.current), layout.build_at(layout.backup)
@@ -140,17 +144,17 @@ def roll_back(layout: Layout) -> tuple[str, str]:
     layout.point(layout.current, backup)
     assert current is not None
     layout.point(layout.backup, current)
-    build_troubles.note_update(Home(layout.root), troubles.Trouble(troubles.ROLLED_BACK, leaving.version))
+    build_troubles.note_update(home, troubles.Trouble(troubles.ROLLED_BACK, leaving.version))
     return leaving.version, returning.version
 
 
-def undo(layout: Layout, reason: str, now: int) -> bool:
+def undo(layout: Layout, home: Home, reason: str, now: int) -> bool:
     """Put the backup back after an update whose build could not be run. Return whether that worked."""
     with suppress(AgentwatchError, OSError):
         failed, backup = builds.manifest_of(layout.build_at(layout.current)), layout.build_at(layout.backup)
         if failed and backup:
             records.note_failure(layout, failed.version, failed.tarball.sha256, reason, now)
-            build_troubles.note_update(Home(layout.root), troubles.Trouble(troubles.TRIAL, failed.version))
+            build_troubles.note_update(home, troubles.Trouble(troubles.TRIAL, failed.version))
             layout.point(layout.current, backup)
             layout.backup.unlink()
             return True

@@ -83,8 +83,7 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
     link(alpha, beta).add_agent("manager")
     id = alpha.send("beta/manager")
 
-    launcher = machine.layout.current / "agentwatch"
-    launcher.write_text(launcher.read_text().replace("python=", "python=/gone"))  # A VM replacement took it.
+    shutil.rmtree(next(machine.layout.builds.glob("packages-*")))
     gone = machine.run("mail", "get", id)
     assert (gone.status, "Run the installer again" in gone.err) == (1, True)
     again = machine.installer(operator.script("/unstable"), "--mailbox")

@@ -114,9 +114,10 @@ class Installed(Shell):
 
     def install_small(self, server, role="mailbox"):
         """The installer's second half alone, for builds that `ReleaseServer` made."""
-        with tempfile.TemporaryDirectory() as work, mock.patch.dict("os.environ", self.env, clear=True):
+        (cache := self.layout.lock.parent).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as work, mock.patch.dict("os.environ", self.env, clear=True):
             Path(work, "manifest.json").write_bytes(server.shelf.manifest_path("stable").read_bytes())
-            with mock.patch("shutil.which", return_value=None):
+            with mock.patch("agentwatch.update.packages.find_uv", return_value=None):
                 assert install.main(Path(work), server.url, role) == 0
 
     def installer(self, script, *words, **env):

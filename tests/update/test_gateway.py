@@ -4,6 +4,7 @@ import json
 import plistlib
 from contextlib import closing
 
+from agentwatch.program import LAUNCHER
 from agentwatch.update import service
 from tests.support.releases import Installed
 from tests.support.shell import until
@@ -27,16 +28,18 @@ def test_it_takes_an_update_by_itself_and_stays_at_its_address(server, taylor):
 def test_a_launchd_agent(tmp_path, monkeypatch):
     """launchctl is a stand-in that takes notes."""
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert (service.install(tmp_path), service.start(tmp_path)) == (None, False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert (service.install(tmp_path, tmp_path / LAUNCHER), service.start(tmp_path)) == (None, False)
     (tmp_path / "launchctl").write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/calls\n[ "$1" != bootstrap ]')
     (tmp_path / "launchctl").chmod(0o700)
-    agent = plistlib.loads(service.install(tmp_path).read_bytes())
+    agent = plistlib.loads(service.install(tmp_path, tmp_path / LAUNCHER).read_bytes())
     assert agent["ProgramArguments"] == [f"{tmp_path}/.local/bin/agentwatch", "gateway", "serve"]
     assert (service.start(tmp_path), (tmp_path / "calls").read_text().split()) == (True, ["bootstrap", "kickstart"])
 
 
 def test_a_systemd_of_another_home_is_left_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "systemctl").write_text("#!/bin/sh\necho HOME=/home/real")
     (tmp_path / "systemctl").chmod(0o700)
-    assert service.install(tmp_path) is None
+    assert service.install(tmp_path, tmp_path / LAUNCHER) is None

@@ -73,7 +73,7 @@ def test_it_checks_every_5_minutes_and_a_future_or_damaged_time_blocks_nothing(s
     assert (checks(), checks()) == (1, 0)
 
 
-def test_what_makes_no_check(server, machine, tmp_path):
+def test_what_makes_no_check(server, machine):
     server.publish("2.0")
     assert machine.checking(AGENTWATCH_NO_UPDATE="1").err == ""
     assert [machine.checking(flag).status for flag in ("--version", "--help")] == [0, 0]
@@ -81,7 +81,7 @@ def test_what_makes_no_check(server, machine, tmp_path):
         assert machine.checking().err == ""
     from_pip = Shell(machine.home)
     assert from_pip.run("mail", "rules").err == ""
-    assert from_pip.error("update")["code"] == machine.error("update", HOME=str(tmp_path))["code"] == "not_installed"
+    assert from_pip.error("update")["code"] == "not_installed"
     assert server.requests == []
     assert machine.json("update", AGENTWATCH_NO_UPDATE="1")["state"] == "updated"
 
@@ -303,8 +303,9 @@ def test_a_build_is_on_disk_before_the_switch(server, machine, tmp_path):
     server.publish("2.0")
     machine.ok("update", under=[need("strace"), "-y", "-o", tmp_path / "trace", "-e", "trace=/^(fsync|rename)"])
     before, _, after = (tmp_path / "trace").read_text().partition("/.agentwatch.link")
-    for name in (*server.members("2.0"), "agentwatch", "manifest.json"):
+    for name in (*server.members("2.0"), "manifest.json"):
         assert f"agentwatch.new/{name}>)" in before
+    assert re.search(r"fsync.*/2\.0-\w+/[^/]*agentwatch[^/]*>\)", before)  # The launcher.
     assert "/.local/share>)" in after
 
 

@@ -3,11 +3,12 @@
 import os
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import program
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding
-from agentwatch.errors import Bug, Damaged
+from agentwatch.errors import Bug, Damaged, FileFailed
 from agentwatch.gateway import control
 from agentwatch.hooks import hostfiles
 from agentwatch.hooks.hosts import HOSTS
@@ -15,7 +16,7 @@ from agentwatch.machine import build_troubles
 from agentwatch.machine.home import Home
 from agentwatch.times import Clock, rfc3339
 from agentwatch.update import builds, records, updater
-from agentwatch.update.layout import LAUNCHER, Layout
+from agentwatch.update.layout import UPDATE_OUTSIDE, running
 from agentwatch.version import VERSION
 from agentwatch.wire.troubles import CRASH
 
@@ -23,14 +24,14 @@ _REINSTALL = "Run the provisioner's install-agentwatch.sh again. It keeps keys, 
 
 
 def install(home: Home, clock: Clock) -> Iterator[Finding]:
-    layout = Layout(home.root)
-    if not (program.is_installed() or home.install.exists()):
+    layout = running()
+    if layout is None:
         yield Finding(OK, f"Version {VERSION}. The installer did not install it, so it does not update itself.")
         return
-    channel, manifest = records.Install.read(home.root).channel, builds.manifest_of(layout.build_at(layout.current))
-    if manifest is None or layout.program.resolve() != (layout.current / LAUNCHER).resolve():
+    channel, manifest = records.Install.read(layout.root).channel, builds.manifest_of(layout.build_at(layout.current))
+    if manifest is None or not layout.is_program_linked:
         yield Finding(PROBLEM, f"{layout.program} does not lead to a whole build.", _REINSTALL)
-    elif refusal := updater.Check(layout, clock, is_asked=False).refusal_of_the_manifest():
+    elif refusal := updater.Check(layout, home, clock, is_asked=False).refusal_of_the_manifest():
         yield Finding(PROBLEM, f"No update can arrive. {refusal.message}", refusal.hint)
     elif failure := records.last_failure(layout):
         detail = f"The update to {failure.version} failed at {rfc3339(failure.at)}: {failure.reason}"
@@ -40,6 +41,8 @@ def install(home: Home, clock: Clock) -> Iterator[Finding]:
         yield Finding(PROBLEM, detail, Bug.hint)
     if not records.are_checks_on(os.environ):
         yield Finding(WARNING, "AGENTWATCH_NO_UPDATE is set, so no fix arrives.", "Unset it, or run: agentwatch update")
+    if not layout.is_writable:
+        yield Finding(WARNING, f"No fix arrives from here, since {layout.builds} cannot be written.", UPDATE_OUTSIDE)
     yield Finding(OK, f"Version {VERSION}, on the {channel} channel.")
 
 
@@ -61,21 +64,25 @@ def modes(home: Home) -> Iterator[Finding]:
 
 def hooks(environ: Mapping[str, str]) -> Iterator[Finding]:
     installed = []
+    places: dict[str, Path | None] = {"": None}
+    with suppress(FileFailed):  # A folder that was deleted has no hooks.
+        if (here := program.current_folder()) != program.users_home():  # There, the user's file is no project's.
+            places[" --project"] = here
     for host in HOSTS.values():
         install = f"agentwatch hooks install --host {host.name}"
-        places = {install: None, f"{install} --project": Path.cwd()}
-        paths = {fix: hostfiles.path_of(host, project, environ) for fix, project in places.items()}
+        projects = {install + flag: each for flag, each in places.items() if hostfiles.is_here(host, each, environ)}
         try:
-            found = {fix: file for fix, path in paths.items() if (file := hostfiles.HostFile(host, path)).has_ours}
+            files = {fix: hostfiles.HostFile(host, project, environ) for fix, project in projects.items()}
         except Damaged as error:
             yield Finding(WARNING, error.message, f"Mend it, then run: {install}")
             continue
+        found = {fix: file for fix, file in files.items() if file.has_ours}
         for fix, file in found.items():
             if not file.is_current:
                 yield Finding(WARNING, f"The hook in {file.path} lacks events, or runs another agentwatch.", fix)
         if found:
             installed.append(host.name)
-        elif paths[install].parent.is_dir():
+        elif install in files:
             yield Finding(WARNING, f"{host.name} has no hook, so nothing tells its running agents of mail.", install)
     yield Finding(OK, f"Installed for {', '.join(installed)}." if installed else "No host of agents is here.")
 
