@@ -2,7 +2,7 @@
 
 RELEASE = "0.1.0"
 
-# `release publish` writes the commit here, and so does `git archive`. In a checkout the placeholder stays.
+# `release publish`, pip and `git archive` write the commit here. In a checkout the placeholder stays.
 _BUILD = "$Format:%h$"
 
 VERSION = RELEASE if _BUILD.startswith("$") else f"{RELEASE}+{_BUILD}"

@@ -35,6 +35,17 @@ class Built(NamedTuple):
 
 def build(checkout: Path | None) -> Built:
     """From a checkout, or from the package that is running."""
+    version, content = stamped(checkout)
+    if sha256_of(content[_EXTRAS[REQUIREMENTS]]).encode() not in content[_INSTALLER]:
+        raise PublishFailed("The installer pins other requirements than the release has.", "Run: make lock")
+    _check_syntax(content)
+    members = {f"lib/agentwatch/{name}": data for name, data in content.items()}
+    members |= {name: content[origin] for name, origin in _EXTRAS.items()}
+    return Built(version, pack(members), members[REQUIREMENTS], content[_INSTALLER], members[GATEWAY_REQUIREMENTS])
+
+
+def stamped(checkout: Path | None) -> tuple[str, dict[str, bytes]]:
+    """The version, and the package's files with that version written into them."""
     package = checkout / "agentwatch" if checkout else Path(__file__).parents[1]
     found = {path.relative_to(package).as_posix(): path for path in package.rglob("*") if path.is_file()}
     content = {name: path.read_bytes() for name, path in found.items() if not _LITTER.search(name)}
@@ -42,16 +53,8 @@ def build(checkout: Path | None) -> Built:
     release, stamp = _RELEASE.search(source), _BUILD.search(source)
     if not (release and stamp and {*_EXTRAS.values(), _INSTALLER} <= content.keys()):
         raise PublishFailed(f"{package.parent} is not a checkout of agentwatch.", "Give its top folder as --source.")
-    if sha256_of(content[_EXTRAS[REQUIREMENTS]]).encode() not in content[_INSTALLER]:
-        raise PublishFailed("The installer pins other requirements than the release has.", "Run: make lock")
-    _check_syntax(content)
-
     build = _identify(package, content) if stamp[1].startswith("$") else stamp[1]
-    content["version.py"] = _BUILD.sub(f'_BUILD = "{build}"', source).encode()
-    members = {f"lib/agentwatch/{name}": data for name, data in content.items()}
-    members |= {name: content[origin] for name, origin in _EXTRAS.items()}
-    version = f"{release[1]}+{build}"
-    return Built(version, pack(members), members[REQUIREMENTS], content[_INSTALLER], members[GATEWAY_REQUIREMENTS])
+    return f"{release[1]}+{build}", content | {"version.py": _BUILD.sub(f'_BUILD = "{build}"', source).encode()}
 
 
 def pack(members: dict[str, bytes]) -> bytes:

@@ -21,7 +21,7 @@ def pip(*words):
 def test_it_runs_the_main_loop_and_publishes_itself(checkout, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pip("wheel", checkout, "--wheel-dir", tmp_path)
-    pip("install", *tmp_path.glob("agentwatch-0.1.0-*.whl"), "--target", tmp_path / "site")
+    pip("install", *tmp_path.glob("agentwatch-0.1.0+*.whl"), "--target", tmp_path / "site")
     pip("install", f"git+{checkout.as_uri()}", "--target", tmp_path / "from git", "--no-compile")
     from_git, from_wheel = (source.build(tmp_path / name) for name in ("from git", "site"))
     assert from_git.tarball == from_wheel.tarball
@@ -54,10 +54,11 @@ def test_it_runs_the_main_loop_and_publishes_itself(checkout, tmp_path, monkeypa
         beta.ok("mail", "reply", id, "--text", "pong")
         assert [message["text"] for message in alpha.json("mail", "get")["messages"]] == ["pong"]
         published = operator.json("provisioner", "init", "--url", url, "--no-wheels")
+        assert operator.ok("--version") == f"agentwatch {published['version']}\n"
+        assert operator.json("provisioner", "status")["concerns"] == []  # Both machines run what is published.
     finally:
         operator.close()
 
-    (checkout / ".git").rename(tmp_path / "git")  # Then both are named for their content.
     built, (folder,) = source.build(checkout), operator.home.rglob("releases")
     assert published["version"] == built.version
     assert Shelf(Path(folder)).manifest("stable").tarball.matches(built.tarball)
