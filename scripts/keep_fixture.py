@@ -1,21 +1,23 @@
-"""Have this build live a little, and keep all that it stored, for tests/compatibility. The keys are throwaways."""
+"""Have a release live a little and publish itself, and keep all of that for tests/compatibility.
+
+It runs the agentwatch and the tests/support that are first on Python's path. The keys are throwaways.
+"""
 
 import json
 import shutil
+import sys
 import tarfile
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from agentwatch.machine import schema
-from agentwatch.provisioner.storage import tables
+from agentwatch.release import source
 from tests.support.laptop import Laptop
 from tests.support.servers import Receiver
-from tests.support.shell import REPOSITORY, until
+from tests.support.shell import Shell, until
 from tests.support.world import Provisioner, link
 
-_FIXTURES = REPOSITORY / "tests/compatibility/fixtures"
-_NOT_ON_A_MAILBOX_MACHINE = ("__pycache__", "provisioner", "connector", "gateway", "web", "release")
+_FIXTURES = Path(__file__).parents[1] / "tests/compatibility/fixtures"
 _LISTINGS = {
     "alpha": ["mail history", "link list", "agent list"],
     "beta": ["mail history", "mail inbox", "link list", "link offers"],
@@ -25,19 +27,26 @@ _LISTINGS = {
 
 
 def main():
-    archive = _FIXTURES / f"store-{len(schema.STEPS)}-provisioner-{tables.REVISION}.tar.xz"
+    archive = _FIXTURES / f"{source.build(None).version}.tar.xz"
     with tempfile.TemporaryDirectory() as name, closing(Provisioner(folder := Path(name))) as provisioner:
         _live(provisioner)
         shells = {host.name: host for host in provisioner.hosts} | {"provisioner": provisioner}
         shown = {name: {line: shells[name].json(*line.split()) for line in _LISTINGS[name]} for name in _LISTINGS}
         (folder / "shown.json").write_text(json.dumps({"at": provisioner.clock(), "listings": shown}, indent=2))
-        ignore = shutil.ignore_patterns(*_NOT_ON_A_MAILBOX_MACHINE)
-        shutil.copytree(REPOSITORY / "agentwatch", folder / "cli/agentwatch", ignore=ignore)
-        kept = ["shown.json", "cli", "backup", provisioner.data.name, *(host.home.name for host in provisioner.hosts)]
+        _publish(provisioner, key := folder / "release.key")
+        homes = (host.home.name for host in provisioner.hosts)
         with tarfile.open(archive, "x:xz") as tar:
-            for name in kept:
+            for name in ("shown.json", key.name, "backup", provisioner.data.name, *homes):
                 tar.add(folder / name, name)
     print(archive)
+
+
+def _publish(provisioner, key):
+    """The wheels are too large to keep. scripts/fetch_wheels.py fetches them by the release's requirements."""
+    operator = Shell(provisioner.home, **provisioner.env)
+    operator.ok("release", "keygen", "--key", key)
+    operator.ok("release", "publish", "--key", key, "--url", provisioner.url, "--wheels", Path(sys.prefix, "wheels"))
+    shutil.rmtree(provisioner.data / "releases/wheels")
 
 
 def _live(provisioner):

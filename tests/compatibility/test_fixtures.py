@@ -1,6 +1,8 @@
-"""What the build of each schema stored, and that build's CLI. scripts/keep_fixture.py makes a fixture."""
+"""Upgrading from each release: its data, its CLI, its installer and its updater. `make fixture` keeps a release."""
 
 import json
+import os
+import shutil
 import sqlite3
 import sys
 import tarfile
@@ -14,16 +16,18 @@ from alembic import command, config
 
 from agentwatch import limits
 from agentwatch.errors import Unreachable
-from agentwatch.machine import schema
+from agentwatch.machine.home import Home
 from agentwatch.machine.store import Store
-from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.sqlite import Sqlite
+from agentwatch.release.shelf import Shelf
 from agentwatch.times import MINUTE, system_clock
 from tests.support.laptop import Laptop
-from tests.support.shell import finish, until
+from tests.support.releases import WHEELS, Installed
+from tests.support.shell import Shell, finish, until
 from tests.support.world import Provisioner
 
-FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.tar.xz"))
+FOLDER = Path(__file__).with_name("fixtures")
+FIXTURES = sorted(FOLDER.glob("*.tar.xz"))
 
 
 def name_of(archive):
@@ -40,8 +44,9 @@ class Kept:
         self.provisioner = Provisioner(folder)
         self.provisioner.advance(self.shown["at"] - system_clock())
         self.alpha, self.beta = self.provisioner.host("alpha", "sol"), self.provisioner.host("beta", "manager")
-        if "taylor" in self.shown["listings"]:
-            self.provisioner.host("taylor", kind=Laptop)
+        self.provisioner.host("taylor", kind=Laptop)
+        self.shelf = Shelf(self.provisioner.data / "releases")
+        self.release = self.shelf.manifest("stable")
         for host in self.provisioner.hosts:
             host.clock = self.provisioner.clock
 
@@ -53,9 +58,12 @@ class Kept:
         self.beta.point_at(self.provisioner.url)
 
     def old_cli(self, host, *words):
+        if not (self.folder / "cli").exists():
+            with tarfile.open(self.shelf.folder / self.release.tarball.name) as tar:
+                tar.extractall(self.folder / "cli", filter="data")
         start = "import sys; sys.path[0] = sys.argv.pop(1); from agentwatch.__main__ import main; sys.exit(main())"
-        result = finish(host.launch([sys.executable, "-c", start, self.folder / "cli", "--json", *words]))
-        assert (self.folder / "cli/agentwatch/machine/__pycache__").exists()  # It was not today's that ran.
+        result = finish(host.launch([sys.executable, "-c", start, self.folder / "cli/lib", "--json", *words]))
+        assert (self.folder / "cli/lib/agentwatch/machine/__pycache__").exists()  # It was not today's that ran.
         assert (result.status, result.err) == (0, ""), result
         return result.json
 
@@ -91,20 +99,12 @@ class Down(NamedTuple):
         raise Unreachable("It is down.")
 
 
-def test_there_is_a_fixture_of_each_schema():
-    stores, provisioners = zip(*(name_of(path).split("-")[1::2] for path in FIXTURES), strict=True)
-    assert {*map(int, stores)} == {*range(1, len(schema.STEPS) + 1)}, "Run: make fixture"
-    assert {*map(int, provisioners)} == {*range(1, int(tables.REVISION) + 1)}, "Run: make fixture"
-
-
 @pytest.mark.parametrize("archive", FIXTURES, ids=name_of)
 def test_it_opens_whole_and_its_mail_goes_on(kept, monkeypatch):
     provisioner, alpha, beta = kept.provisioner, kept.alpha, kept.beta
     for path, kind in [(provisioner.database, Sqlite), *((host.paths.store, Store) for host in provisioner.hosts)]:
         before = rows_of(path)
         before.pop("alembic_version", None)
-        for doorbell in before.get("doorbells", ()):
-            doorbell.pop("declined", None)  # It has become one of the values of `state`.
         kind(path).close()
         assert as_much_as(before, rows_of(path)) == before
 
@@ -136,7 +136,39 @@ def test_its_cli_works_with_todays_provisioner_and_after_todays_cli(kept, tmp_pa
     assert {host.json("mail", "status", asked)["answered_by"] for host in (kept.alpha, kept.beta)} == {reply["id"]}
 
 
-@pytest.mark.parametrize("archive", [FIXTURES[4]], ids=name_of)
+@pytest.mark.parametrize("archive", FIXTURES, ids=name_of)
+def test_its_installer_and_its_updater_install_todays_build(kept, archive, tmp_path):
+    def publish():
+        operator = Shell(kept.provisioner.home, **kept.provisioner.env)
+        flags = ("--key", kept.folder / "release.key", "--url", kept.provisioner.url, "--wheels", WHEELS)
+        return operator.json("release", "publish", *flags)["version"]
+
+    kept.serve()
+    shutil.copytree(WHEELS, kept.shelf.wheels, copy_function=os.symlink)
+    script = kept.shelf.installer_path("stable").read_bytes()
+    words, old = ("--mailbox", "--provisioner", kept.provisioner.url), name_of(archive)
+    machine = Installed(kept.beta.home, **kept.beta.env)
+    assert machine.installer(script, *words).out.endswith(f"agentwatch {old}\n")
+    asked = machine.json("mail", "send", "alpha/sol", "--text", "still old")["id"]
+    kept.alpha.ok("mail", "reply", asked, "--text", "upgrade")
+
+    new = publish()
+    got = machine.checking("mail", "get", "--json")
+    assert f"updated {old} -> {new}; running" in got.err
+    assert [mail["text"] for mail in got.json["messages"]] == ["delivered", "held", "queued", "upgrade"]
+
+    assert machine.checking().err == ""  # From its own first check on, the home may move.
+    machine = Installed(machine.home.rename(tmp_path / "moved"))
+    assert machine.json("update", "--rollback") == {"state": "rolled_back", "version": old, "previous": new}
+    record = Home(machine.home).install  # As if a further build were published, for the old updater to install.
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"rolled_back": None}))
+    assert machine.json("update") == {"state": "updated", "version": new, "previous": old}
+
+    fresh = Installed(tmp_path / "fresh", AGENTWATCH_HOME=str(tmp_path / "state"))
+    assert f"agentwatch {new}\n" in fresh.installer(script, *words).out
+
+
+@pytest.mark.parametrize("archive", [FOLDER / "0.1.0+39d4475.tar.xz"], ids=name_of)
 def test_a_build_that_cannot_end_the_ringing_of_a_notice_is_not_rung_for_one(kept):
     kept.serve()
     id = kept.old_cli(kept.alpha, "mail", "send", "beta/manager", "--text", "hi")["id"]
@@ -145,7 +177,7 @@ def test_a_build_that_cannot_end_the_ringing_of_a_notice_is_not_rung_for_one(kep
     assert id not in kept.provisioner.rings_for("alpha/sol")
 
 
-@pytest.mark.parametrize("archive", FIXTURES[1:], ids=name_of)  # The first had neither.
+@pytest.mark.parametrize("archive", FIXTURES, ids=name_of)
 def test_it_opens_whole_in_postgres_and_so_does_its_backup(kept, cluster):
     before, url = rows_of(kept.provisioner.database), cluster.new_database()
     ((revision,),) = [row.values() for row in before.pop("alembic_version")]
