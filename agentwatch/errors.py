@@ -171,7 +171,7 @@ class Revoked(AgentwatchError, code="revoked"):
     """The operator revoked or replaced a machine's key."""
 
     hint = (
-        "Ask the operator. To start again, move ~/.config/agentwatch/tokens away and register anew. "
+        "Ask the operator. To start again, move the home's .config/agentwatch/tokens away and register anew. "
         "For an identity, do so in a new home, and export it again."
     )
 

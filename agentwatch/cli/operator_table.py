@@ -115,7 +115,9 @@ _SERVICE = (
         (
             Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
             Arg("[--password-file FILE]", "- is stdin. Without it, a password is made and printed once"),
-            Arg("[--key FILE]", "where the release key goes", values.path, "~/agentwatch-release.key"),
+            Arg(
+                "[--key FILE]", "where the release key goes (default: agentwatch-release.key in the home)", values.path
+            ),
             Arg("[--passphrase-file FILE]", "the key's; - is stdin. Without it, one is made and printed once"),
             *_WHEELS,
         ),

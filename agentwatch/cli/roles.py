@@ -3,6 +3,7 @@
 from agentwatch.cli.spec import Need
 from agentwatch.errors import NotRegistered, WrongRole
 from agentwatch.machine.home import Home
+from agentwatch.machine.settings import home_of_the_install
 from agentwatch.program import home_folder
 
 _INSTEAD = {
@@ -23,7 +24,7 @@ def check(words: str, needs: Need) -> None:
         refuse_on_mailbox_machine(words)
         if not home.gateway.exists():
             hint = "Run: agentwatch register --name NAME --tunnel" + (
-                "" if home.install.exists() else " --provisioner URL"
+                "" if home_of_the_install(home).install.exists() else " --provisioner URL"
             )
             raise NotRegistered(f"This machine is not registered: there is no {home.gateway}.", hint)
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, case, func, select
 
 from agentwatch import limits
 from agentwatch.doorbell import policy
-from agentwatch.errors import Damaged
+from agentwatch.errors import Damaged, NoHome
 from agentwatch.files import typed_path
 from agentwatch.provisioner import rings, room, settings
 from agentwatch.provisioner.places import Places
@@ -48,6 +48,7 @@ _DOORBELL_WORDS = {
     policy.LIMITED: "is held up: {answer}. Check the routine's limits, then test it.",
     policy.READY: "has not rung since it failed. Test it.",
 }
+_WILL_UPDATE = "If the installer installed it, its next command should update it. A copy from pip needs pip."
 _ROLL_BACK = (
     "Where the release key is, run agentwatch release rollback --key FILE --passphrase-file FILE. "
     "If the build before it is bad too, publish a good checkout."
@@ -106,7 +107,10 @@ def _keys(db: Connection, where: Places) -> Iterator[Concern]:
         fault = "does not open the stored secrets" if where.vault_key.exists() else "is missing"
         text = f"{where.vault_key} {fault}, so no doorbell rings and no alert goes. {WAY_OUT}"
         yield Concern("vault_key", "", text)
-    for path in {typed_path(keyfile.DEFAULT), typed_path(settings.get(db, "release_key_file") or keyfile.DEFAULT)}:
+    paths = {typed_path(named)} if (named := settings.get(db, "release_key_file")) else set()
+    with suppress(NoHome):  # A service may have a data folder and no home.
+        paths.add(keyfile.default_path())
+    for path in paths:
         if keyfile.is_plain(path):
             encrypt = shlex.join(["agentwatch", "release", "encrypt", "--key", str(path), "--passphrase-file", "FILE"])
             text = f"The release key lies unprotected on this server, and can run code on every machine. Run: {encrypt}"
@@ -142,7 +146,7 @@ def _troubles(db: Connection, published: Collection[str]) -> Iterator[Concern]:
             if trouble.code in _BUILD_WORDS:
                 may_pass = bool(published) and trouble.version not in published
                 if may_pass:  # A rollback of a later build would bring this one back.
-                    step = "That build is not published any more, and its next command should update it."
+                    step = f"That build is not published. {_WILL_UPDATE}"
                 else:
                     step = _ROLL_BACK if published else "Run there: agentwatch doctor"
                 words = f"{_BUILD_WORDS[trouble.code].format(**trouble._asdict())} {step}"
@@ -185,6 +189,6 @@ def _builds(db: Connection, shelf: Shelf, manifests: Mapping[str, Manifest]) -> 
     behind = behind.where(machines.c.troubles.is_(None))  # Then the cause is a concern already.
     for machine in db.execute(behind):
         is_stuck = machine.last_seen > published_at + limits.UPDATE_GRACE
-        step = "To see why, run there: agentwatch update" if is_stuck else "Its next command should update it."
+        step = "To see why, run there: agentwatch update" if is_stuck else _WILL_UPDATE
         text = f"{machine.name} runs {machine.version}, not the published {' or '.join(versions)}. {step}"
         yield Concern("old_build", machine.name, text, machine.name, may_pass=not is_stuck)

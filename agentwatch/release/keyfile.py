@@ -16,8 +16,6 @@ from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.manifests import Handover, ReleaseKey
 
-DEFAULT = "~/agentwatch-release.key"
-
 _SEED_BYTES = 32
 _PASSES, _MEMORY = 3, 64 << 20  # Of Argon2id. They are part of the format.
 

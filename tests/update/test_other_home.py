@@ -168,8 +168,11 @@ def test_a_crash_names_the_traceback_where_it_is(beta, tmp_path, monkeypatch):
     assert (str(beta.paths.traceback) in error["hint"], beta.paths.traceback.exists()) == (True, True)
 
 
-def test_the_provisioners_data_is_there(tmp_path):
-    Shell(tmp_path / "home", AGENTWATCH_HOME=str(tmp_path / "other")).ok("provisioner", "limits")
+def test_the_provisioners_data_and_release_key_are_there(tmp_path):
+    operator = Shell(tmp_path / "home", AGENTWATCH_HOME=str(tmp_path / "other"))
+    said = operator.ok("provisioner", "init", "--url", "https://mail.example.org", "--no-wheels")
+    assert line_of("Start the provisioner", said).startswith(f"AGENTWATCH_HOME={tmp_path / 'other'} ")
+    assert (tmp_path / "other/agentwatch-release.key").exists()
     assert (tmp_path / "other/.local/share/agentwatch-provisioner/provisioner.sqlite3").exists()
     assert not (tmp_path / "home").exists()
 
