@@ -28,7 +28,7 @@ def init(call: Call) -> None:
             "for a new address, agentwatch provisioner serve --url URL",
         )
     is_given, is_key_new = args.password_file is not None, not key_file.exists()
-    password = inputs.read_secret(args.password_file) if is_given else passphrases.new()
+    password = inputs.read_secret(args.password_file, "--password-file") if is_given else passphrases.new()
     hashed, given_passphrase = passwords.hashed(password), release.new_passphrase(call)
     passphrase = passphrases.new() if is_key_new and given_passphrase is None else None
     with closing(open_own(where)) as database, _undoing_a_failure(shelf, key_file if is_key_new else None):

@@ -215,7 +215,6 @@ class Run(Call):
             raise self._failure
         if self.synced or self.console.as_json:
             return [f"No {what}."]
-        self._outage_is_told = True
         why = f"The provisioner could not be asked. {self.outage}" if self.outage else _BEHIND
         return [f"No {what} is stored here, but some may be waiting.", runnable(why)]
 

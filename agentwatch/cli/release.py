@@ -89,7 +89,8 @@ def pinned_line(url: str, sha256: str, role: str) -> str:
 
 
 def passphrase(call: Call) -> str | None:
-    return None if call.args.passphrase_file is None else inputs.read_secret(call.args.passphrase_file)
+    file = call.args.passphrase_file
+    return None if file is None else inputs.read_secret(file, "--passphrase-file")
 
 
 def new_passphrase(call: Call) -> str | None:

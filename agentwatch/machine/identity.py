@@ -1,9 +1,7 @@
 """The identity: one secret with which an empty home becomes this machine. All else comes back from its box."""
 
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import errors, files, limits, statefile
@@ -80,8 +78,7 @@ def _is_adopted(home: Home, identity: Identity) -> bool:
 def _read(file: str) -> str:
     """No error quotes the variable, where a hasty hand puts the secret itself."""
     try:
-        with Path(os.path.expanduser(file)).open("rb") as stream:  # noqa: PTH111 (pathlib's raises for an unknown user)
-            return files.decode(stream.read(_MOST_BYTES))
+        return files.decode(next(files.pieces_of(files.typed_path(file), _MOST_BYTES), b""))
     except UnicodeDecodeError:
         return ""
     except OSError as error:

@@ -18,7 +18,7 @@ def findings(host, **env):
 
 
 def test_a_healthy_machine_costs_one_line(alpha, beta, doorbell):
-    every = "install, files, store, clock, provisioner, registration, links, outbox, set_aside, doorbells, hooks"
+    every = "install, files, store, clock, provisioner, registration, links, box, outbox, set_aside, doorbells, hooks"
     alpha.send("beta/manager", "hi", "--attach", alpha.paths.mailbox)
     assert alpha.ok("doctor") == beta.ok("doctor") == f"ok: {every}\n"
 

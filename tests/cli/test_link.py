@@ -18,7 +18,7 @@ def test_an_offer_accepted_makes_a_link_and_both_ends_show_the_fingerprints(alph
     grants = {"id": offer["id"], "user": None, "own_user": None, "gives": ["mail.sessions"], "holds": ["mail.sessions"]}
     for host, other in ((alpha, gamma), (gamma, alpha)):
         listing = host.json("link", "list")
-        assert listing["links"] == [grants | {"machine": other.name, "fingerprint": other.fingerprint}]
+        assert listing["links"] == [grants | {"machine": other.name, "fingerprint": other.fingerprint, "ended": None}]
         assert (listing["requests"], listing["offered"], offers(host)) == ([], [], [])
         assert [host.send(other.address)] == other.inbox()
 

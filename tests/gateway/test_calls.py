@@ -109,13 +109,13 @@ def test_a_call_whose_post_lost_its_answer_runs_once(gateway, beta, bd, proxy):
 
     def lose_answers(request):
         answer = proxy.forward(request)
-        if b'"posts":[{' in request.body and len(lost) < 4:  # More than one exchange's own tries.
+        if b'"posts":[{' in request.body:
             lost.append(answer)
             return Answer(502)
         return answer
 
     proxy.answer = lose_answers
-    assert (beta.run(*CREATE).status, len(lost), len(bd.runs)) == (0, 4, 1)
+    assert (beta.run(*CREATE).status, len(lost), len(bd.runs)) == (0, 3, 1)
 
 
 def test_a_killed_callers_call_is_not_sent_by_the_next_command(gateway, beta, bd, monkeypatch):

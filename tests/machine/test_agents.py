@@ -1,8 +1,8 @@
 import pytest
 
 from agentwatch import limits
-from agentwatch.errors import TooLarge
 from agentwatch.machine.agents import Agents
+from agentwatch.times import DAY, MINUTE
 
 
 @pytest.fixture
@@ -40,7 +40,9 @@ def test_the_number_of_agents_is_bounded_and_mail_cannot_use_it_up(agents):
         agents.note_mail_for(f"named-by-mail-{number}")
     assert (len(agents.last_active), agents.active) == (limits.AGENTS, ())
     for number in range(limits.AGENTS):
-        agents.act_as(f"agent-{number}", 0)
-    with pytest.raises(TooLarge, match="1,000 agents"):
-        agents.act_as("one-more", 0)
+        agents.act_as(f"agent-{number}", (number + 1) * MINUTE)
+    assert len(agents.active) == limits.AGENTS
+    agents.register("its-own-chat", "agent-0", MINUTE)
+    agents.act_as("one-more", DAY)
     assert len(agents.last_active) == limits.AGENTS
+    assert [name in agents.active for name in ("agent-0", "agent-1", "one-more")] == [True, False, True]

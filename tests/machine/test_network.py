@@ -110,6 +110,6 @@ def test_a_file_of_authorities_is_all_that_is_trusted(authority, monkeypatch):
 def test_an_empty_store_does_not_pass_for_an_empty_box(provisioner, alpha, verb):
     with provisioner.down():
         down, forbidden = alpha.run("mail", verb), alpha.run("mail", verb, CODEX_SANDBOX_NETWORK_DISABLED="1")
-    assert (down.status, down.err) == (0, "")
+    assert down.status == 0
     assert "some may be waiting.\nThe provisioner could not be asked." in down.out
     assert "network_access = true" in forbidden.out

@@ -5,6 +5,7 @@ import threading
 import pytest
 import standardwebhooks
 
+from agentwatch import limits
 from agentwatch.doorbell.webhook import new_secret
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
 from tests.support.browser import Browser
@@ -39,7 +40,8 @@ def test_a_burst_of_200_is_two_rings(provisioner, alpha, beta, doorbell, rung):
     assert (len(second.body) < 20_000, reminder_in, len(doorbell.requests)) == (True, 15 * MINUTE, 2)
 
 
-def test_a_ring_that_cannot_name_all_names_new_mail_and_gives_the_count(provisioner, alpha, beta, rung):
+def test_a_ring_that_cannot_name_all_names_new_mail_and_gives_the_count(provisioner, alpha, beta, rung, monkeypatch):
+    monkeypatch.setattr(limits, "FIRST_BATCH_BYTES", limits.BATCH_BYTES)  # So that all of it comes at once.
     old = alpha.send_many("beta/manager", ["more"] * 300)
     first = rung(1)[0].json
     assert (first["count"], first["ids"], len(first["ids"]) < 300) == (300, old[: len(first["ids"])], True)

@@ -163,7 +163,7 @@ def test_the_cli_over_tls_with_a_private_authority_and_through_a_proxy(provision
     authority = certify("authority.pem")
     provisioner.restart(*certify.flags)
     alpha.point_at(provisioner.url)
-    assert "needs SSL_CERT_FILE" in alpha.run("mail", "inbox").err
+    assert "or in SSL_CERT_FILE" in alpha.run("mail", "inbox").err
     alpha.env["SSL_CERT_FILE"] = authority
 
     with Tunnel(port_of(provisioner)) as tunnel:  # The only way to this name.

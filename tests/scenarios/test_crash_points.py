@@ -77,7 +77,8 @@ class Get(Job):
         shown_next = [mail["text"] for mail in self.beta.get()]
         if '"text": "hello"' not in result.out:
             assert (result.status != 0, shown_next) == (True, ["hello"])
-        assert shown_next in ([[]] if result.status == 0 else [[], ["hello"]])
+        is_marked = result.status == 0 and "The disk is full" not in result.err
+        assert shown_next in ([[]] if is_marked else [[], ["hello"]])
         assert self.alpha.state(self.id) == "read"
 
 

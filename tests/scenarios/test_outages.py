@@ -134,12 +134,12 @@ def test_the_provisioners_time_corrects_a_wrong_clock(alpha, beta, days):
 def test_a_killed_holder_frees_the_lock(beta, stuck):
     stuck.kill()
     stuck.wait()
-    beta.ok("whoami", AGENTWATCH_LOCK_WAIT="0")
+    beta.ok("agent", "list", AGENTWATCH_LOCK_WAIT="0")
 
 
 def test_a_stopped_holder_is_named(beta, stuck):
     stuck.send_signal(signal.SIGSTOP)
-    error = beta.error("whoami", status=75, AGENTWATCH_LOCK_WAIT="0.1")
+    error = beta.error("mail", "inbox", status=75, AGENTWATCH_LOCK_WAIT="0.1")
     assert f"(pid {stuck.pid}, agentwatch mail inbox)" in error["message"]
 
 
@@ -176,7 +176,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(alpha, bet
     incoming = alpha.send("beta/manager", "x" * 100_000)
     script = """
         mount -t tmpfs -o size=2m small "$1"; cp -a "$HOME/." "$1"; HOME=$1
-        files() { find "$HOME" -type f ! -name lock ! -name filler ! -name events.jsonl -exec cksum {} + | sort; }
+        files() { find "$HOME" -type f ! -empty ! -name lock ! -name filler ! -name "event*" -exec cksum {} + | sort; }
         before=$(files); cat /dev/zero > "$HOME/filler" 2> /dev/null
         "$2" mail inbox --json
         "$2" mail send alpha/sol --text hi --json

@@ -64,7 +64,7 @@ class TestMailIsStoredOnce:
         alpha.point_at(proxy.url)
         lose_answers_to_posts(proxy)
         sent = alpha.json("mail", "send", "beta/manager", "--text", "once")
-        assert sent["state"] == "queued"
+        assert sent["state"] == "held"  # The pull that followed the failure brought it back.
         doorbell.ring(1)
         proxy.be_honest()
         assert alpha.state(sent["id"]) == "held"

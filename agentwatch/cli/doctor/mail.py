@@ -118,7 +118,7 @@ def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
         first, reason = queued[0], findings.why_it_waits(queued[0])
         why = f" It waits because {reason}." if reason else ""
         detail = f"It holds {counted(len(queued), 'item')}. The first expires at {rfc3339(first.expires_at)}.{why}"
-        yield Finding(PROBLEM, detail, "Run: agentwatch mail outbox --flush. To drop a mail: agentwatch mail cancel ID")
+        yield Finding(PROBLEM, detail, "agentwatch mail outbox --flush")
     yield Finding(OK, "It is empty.")
 
 
