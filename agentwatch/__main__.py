@@ -23,10 +23,10 @@ def main() -> int:
 
 def _run(words: list[str]) -> int:
     if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
-        from agentwatch.hooks import calm
+        from agentwatch.hooks import fast_path
 
-        if calm.holds():
-            calm.pass_over_the_event()
+        if fast_path.holds():
+            fast_path.pass_over_the_event()
             return 0
         from agentwatch.hooks import hook
 

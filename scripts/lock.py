@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from agentwatch.release import wheels
-from agentwatch.wire.releases import Download, sha256_of
+from agentwatch.wire.release.downloads import Download, sha256_of
 
 ROOT = Path(__file__).parents[1]
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from agentwatch.cli.spec import Need
-from agentwatch.cli.table import SECTIONS
+from agentwatch.cli.core.spec import Need
+from agentwatch.cli.core.table import SECTIONS
 from agentwatch.errors import CATALOGUE
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from agentwatch.cli.table import COMMANDS
+from agentwatch.cli.core.table import COMMANDS
 from agentwatch.doorbell import prompts
 from agentwatch.limits import Quotas
 from agentwatch.wire import reasons

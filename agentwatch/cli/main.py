@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from agentwatch import errors
-from agentwatch.cli import parsing
-from agentwatch.cli.call import Call
-from agentwatch.cli.console import Console
-from agentwatch.cli.spec import Need
-from agentwatch.cli.table import COMMANDS, GATEWAY_NOUNS
+from agentwatch.cli.core import parsing
+from agentwatch.cli.core.console import Console
+from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.spec import Need
+from agentwatch.cli.core.table import COMMANDS, GATEWAY_NOUNS
 from agentwatch.program import SERVER_PACKAGES, home_folder, is_installed
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 
 if TYPE_CHECKING:
-    from agentwatch.machine.transport import Connect
+    from agentwatch.machine.net.transport import Connect
 
 
 def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | None" = None) -> int:
@@ -24,14 +24,14 @@ def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | No
     console = Console(as_json="--json" in line.flags)
     try:
         if is_installed() and line.words not in ("", "update", "hook") and not line.wants_help:
-            from agentwatch.cli import self_update
+            from agentwatch.cli.core import self_update
 
             self_update.before_command(argv, console, clock)
         _dispatch(line, console, clock, connect)
     except (Exception, KeyboardInterrupt) as exception:
         error = _explained(exception)
         if error is None:
-            from agentwatch.cli import crashes
+            from agentwatch.cli.core import crashes
 
             console.fail(error := crashes.explain(exception))
             crashes.report(exception, COMMANDS.get(line.words), clock)
@@ -44,7 +44,7 @@ def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | No
 
 def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Connect | None") -> None:
     if line.wants_help:
-        from agentwatch.cli.help import help_for
+        from agentwatch.cli.core.help import help_for
 
         if lines := help_for(line.words):
             return console.show({"help": "\n".join(lines)}, lines)
@@ -54,27 +54,28 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
     command = COMMANDS.get(line.words)
     if command is None:
         if line.words.partition(" ")[0] in GATEWAY_NOUNS:
-            from agentwatch.cli.roles import refuse_on_mailbox_machine
+            from agentwatch.cli.core.roles import refuse_on_mailbox_machine
 
             refuse_on_mailbox_machine(line.words.partition(" ")[0])
         raise parsing.unknown_command(line.words, line.rest)
 
     if Need.HOME in command.needs:
-        from agentwatch.machine import home, identity
+        from agentwatch.machine.registration import adoption
+        from agentwatch.machine.state import home
 
-        identity.adopt(home.Home(home_folder()), os.environ)
+        adoption.adopt(home.Home(home_folder()), os.environ)
     if command.needs & (Need.MAILBOX | Need.GATEWAY):
-        from agentwatch.cli import roles
+        from agentwatch.cli.core import roles
 
         roles.check(command.name, command.needs)
     args = parsing.parse(command, line.rest)
     if Need.HOME in command.needs:
-        from agentwatch.cli.lifecycle import Run
+        from agentwatch.cli.core.run import Run
 
         call: Call = Run(command, args, console, clock, connect)
     else:
         call = Call(command, args, console, clock)
-    module, function = command.handler.split(".")
+    module, function = command.handler.rsplit(".", 1)
     try:
         getattr(importlib.import_module(f"agentwatch.cli.{module}"), function)(call)
     except BaseException as exception:

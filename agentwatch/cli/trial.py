@@ -12,10 +12,10 @@ from pathlib import Path
 import httpx
 
 from agentwatch import limits
-from agentwatch.cli.spec import Need
-from agentwatch.cli.table import COMMANDS
-from agentwatch.machine.home import Home
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.cli.core.spec import Need
+from agentwatch.cli.core.table import COMMANDS
+from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.state.home import Home
 from agentwatch.program import SERVER_PACKAGES
 from agentwatch.release import publish, source
 from agentwatch.release.shelf import Shelf
@@ -26,10 +26,10 @@ from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
 from agentwatch.update.unpack import unpack
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
-from agentwatch.wire.manifests import ReleaseKey
+from agentwatch.wire.release.manifests import ReleaseKey
 
 # Besides the handlers of the machine's commands.
-_ENTRIES = ("__main__", "cli.update", "cli.listen", "cli.hooks")
+_ENTRIES = ("__main__", "cli.setup.update", "cli.setup.listen", "cli.setup.hooks")
 _SERVERS_OWN = ("agentwatch.provisioner", "agentwatch.connector")
 
 
@@ -45,7 +45,7 @@ def _import_all(*, is_gateway: bool) -> None:
     """Follow every import statement, those in functions too: a module that is missing is on no list of files."""
     needless = Need.NOTHING if is_gateway else Need.GATEWAY
     commands = (command for command in COMMANDS.values() if Need.HOME in command.needs and not needless & command.needs)
-    handlers = (f"cli.{command.handler.partition('.')[0]}" for command in commands)
+    handlers = (f"cli.{command.handler.rpartition('.')[0]}" for command in commands)
     waiting, seen = [f"agentwatch.{name}" for name in (*_ENTRIES, *handlers)], set()
     while waiting:
         if (name := waiting.pop()) in seen or name.startswith(_SERVERS_OWN):

@@ -30,9 +30,9 @@ from starlette.requests import Request
 from starlette.routing import Route
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import audit, passes
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.core import audit, tokens
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.times import SECOND
 from agentwatch.wire.names import ASSISTANT
@@ -76,7 +76,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
 
     async def load_authorization_code(self, client: Client, authorization_code: str) -> AuthorizationCode | None:
         """A used one too, so that only whoever also has its verifier can end the sign-in with it."""
-        found = await self._holding(authorization_code, passes.CODE)
+        found = await self._holding(authorization_code, tokens.CODE)
         if found is None:
             return None
         return AuthorizationCode(
@@ -93,7 +93,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._trade(sign_ins.redeem_code, authorization_code.code)
 
     async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
-        found = await self._holding(refresh_token, passes.REFRESH, passes.SPENT)
+        found = await self._holding(refresh_token, tokens.REFRESH, tokens.SPENT)
         asked_for = (client.scope or "").split()
         return RefreshToken(token=refresh_token, client_id=found.client, scopes=asked_for) if found else None
 
@@ -103,12 +103,12 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._trade(sign_ins.renew, refresh_token.token)
 
     async def load_access_token(self, token: str) -> AccessToken | None:
-        found = await self._holding(token, passes.ACCESS)
+        found = await self._holding(token, tokens.ACCESS)
         return AccessToken(token=token, client_id=found.client or "", scopes=_SCOPES) if found else None
 
     async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
         def revoke(db: Connection) -> None:
-            if found := sign_ins.holding(db, token.token, now := self._clock(), *passes.OF_SIGN_INS):
+            if found := sign_ins.holding(db, token.token, now := self._clock(), *tokens.OF_SIGN_INS):
                 sign_ins.end(db, found, audit.anonymous(now, "OAuth"), "signed out, which ended")
 
         await self._writer.write(revoke, {ASSISTANT})
@@ -117,12 +117,12 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._writer.read(lambda db: sign_ins.holding(db, token, self._clock(), *purposes))
 
     async def _trade(self, trade: Callable[[Connection, str, int], sign_ins.Tokens | None], given: str) -> OAuthToken:
-        tokens = await self._writer.write(lambda db: trade(db, given, self._clock()), {ASSISTANT})
-        if tokens is None:
+        issued = await self._writer.write(lambda db: trade(db, given, self._clock()), {ASSISTANT})
+        if issued is None:
             raise TokenError("invalid_grant", "It was used before. Sign in again.")
         life = limits.ACCESS_LIFE // SECOND
         return OAuthToken(
-            access_token=tokens.access, refresh_token=tokens.refresh, expires_in=life, scope=addresses.SCOPE
+            access_token=issued.access, refresh_token=issued.refresh, expires_in=life, scope=addresses.SCOPE
         )
 
 

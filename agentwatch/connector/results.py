@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
-from agentwatch.provisioner.outlook import Outlook
+from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.webhooks.wake_forecast import Outlook
 from agentwatch.times import rfc3339
-from agentwatch.wire.exchange import HELD
+from agentwatch.wire.http.exchange import HELD
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason

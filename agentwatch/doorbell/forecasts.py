@@ -4,7 +4,7 @@ Only a code and a number leave that machine. The words are these, so it cannot p
 """
 
 from agentwatch.times import rfc3339
-from agentwatch.wire.exchange import Forecast, Wake
+from agentwatch.wire.http.exchange import Forecast, Wake
 
 IDLE = "idle"
 ATTENDED = "attended"

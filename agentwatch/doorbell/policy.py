@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.times import DAY, HOUR, rfc3339
-from agentwatch.wire.exchange import Wake
+from agentwatch.wire.http.exchange import Wake
 
 # A doorbell's state: what its last try came to.
 READY = "ready"

@@ -8,13 +8,15 @@ from agentwatch.gateway.boards import operations, watches
 from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
-from agentwatch.machine import calls, giving, intake
-from agentwatch.machine.calls import Received
+from agentwatch.machine.items import intake
+from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.tunnel import calls
+from agentwatch.machine.tunnel.calls import Received
 from agentwatch.times import SECOND
 from agentwatch.wire import grants
-from agentwatch.wire.calls import PROJECTS, SESSIONS, Call, result_text
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.gateway.calls import PROJECTS, SESSIONS, Call, result_text
 from agentwatch.wire.items import Draft, Item, Party
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import RESULT
@@ -99,7 +101,7 @@ def _start(machine: Machine, received: Received, call: Call) -> None:
 
 
 def _givers(machine: Machine, item: Item, grant: str) -> set[str | None]:
-    if users := giving.users_who_give(machine, _caller(item), grant):
+    if users := given_grants.users_who_give(machine, _caller(item), grant):
         return users
     link = machine.links.get(item.route.link)
     raise _no_grant(Address(machine.name, (link and link.own_user) or ""), grant)
@@ -113,7 +115,7 @@ def _board(machine: Machine, item: Item, call: Call) -> Board:
         raise errors.UnknownBoard(f"The link reaches no board named {call.project[:64]}.", hint)
     if not call.is_known:
         raise errors.NotAllowed(f"This gateway does not know {call.operation}.", "It needs an update.")
-    if board.user not in giving.users_who_give(machine, _caller(item), call.grant):
+    if board.user not in given_grants.users_who_give(machine, _caller(item), call.grant):
         raise _no_grant(Address(machine.name, board.user), call.grant)
     if call.is_write and not item.route.sender.agent:
         raise errors.Usage("A write needs the name of its agent.")
@@ -121,7 +123,7 @@ def _board(machine: Machine, item: Item, call: Call) -> Board:
 
 
 def _projects(machine: Machine, item: Item, readers: set[str | None]) -> Json:
-    writers = giving.users_who_give(machine, _caller(item), grants.BOARDS_WRITE)
+    writers = given_grants.users_who_give(machine, _caller(item), grants.BOARDS_WRITE)
     reached = (board for board in Boards(machine.home.boards) if board.user in readers)
     return {"projects": [{"name": b.name, "access": "write" if b.user in writers else "read"} for b in reached]}
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from agentwatch import errors, limits, statefile
-from agentwatch.machine import keyfiles, lock
-from agentwatch.machine.home import Home
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.state import keyfiles, lock
+from agentwatch.machine.state.home import Home
 from agentwatch.wire.fields import UNICODE, Fields
-from agentwatch.wire.requests import Request
+from agentwatch.wire.http.requests import Request
 
 HEALTH = "/api/health"
 RESTART = "/api/restart"

@@ -19,8 +19,8 @@ from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
 from agentwatch.gateway.viewer.site import Site
 from agentwatch.gateway.waker import Waker
-from agentwatch.machine import asking
-from agentwatch.machine.home import Home
+from agentwatch.machine.links import requesting
+from agentwatch.machine.state.home import Home
 from agentwatch.times import SECOND, Clock
 from agentwatch.version import VERSION
 from agentwatch.web.connections import server_config
@@ -68,7 +68,7 @@ class Daemon:
         with self._station.visit() as machine:
             if machine.is_caught_up:  # Until then, an answer of its own may be further on in the box.
                 self._answering.take_up(machine)
-                asking.answer_what_needs_nobody(machine, Users(machine.home.users).names)
+                requesting.answer_what_needs_nobody(machine, Users(machine.home.users).names)
             self._station.flush(machine)
 
     def _update(self) -> None:

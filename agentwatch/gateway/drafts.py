@@ -2,9 +2,9 @@
 
 import re
 
-from agentwatch.machine import activity, tmux
-from agentwatch.machine.home import Home
-from agentwatch.machine.sessions import Session
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.sessions import Session
+from agentwatch.machine.tunnel import activity, tmux
 
 _SGR = re.compile(r"\x1b\[([0-9;]*)m")
 _PROMPT_SIGN = re.compile(r"[❯›>](\s|$)")  # noqa: RUF001 (Claude Code's and Codex's, at the start of their input)

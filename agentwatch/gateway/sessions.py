@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentwatch import errors, limits, processes, program
+from agentwatch.deadlines import Patience
 from agentwatch.doorbell.forecasts import ATTENDED, BUSY, DRAFT
 from agentwatch.gateway import drafts
 from agentwatch.gateway.users import Users
-from agentwatch.machine import activity, bells, owners, tmux
-from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.patience import Patience
-from agentwatch.machine.sessions import Hibernation, Pane, Session
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.sessions import Hibernation, Pane, Session
+from agentwatch.machine.tunnel import activity, owners, tmux, wake_state
 from agentwatch.times import SECOND
+from agentwatch.wire.gateway.session_lists import Listed
 from agentwatch.wire.names import BOARD
-from agentwatch.wire.session_lists import Listed
 
 EXITED = "exited"
 
@@ -167,7 +167,7 @@ def _begin(machine: Machine, session: Session) -> None:
 def _change(machine: Machine, session: Session) -> Session:
     machine.sessions.put(session)
     with machine.transaction():
-        bells.reset(machine.store, session.name)
+        wake_state.reset(machine.store, session.name)
     return session
 
 

@@ -7,14 +7,16 @@ from contextlib import closing, contextmanager, suppress
 
 from agentwatch import errors, files, limits, logs
 from agentwatch.gateway.control import STARTING
-from agentwatch.machine import bells, exchange, lock
-from agentwatch.machine.client import Connection
-from agentwatch.machine.findings import Findings
-from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.net.client import Connection
+from agentwatch.machine.state import lock
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.sync import exchange
+from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.tunnel import wake_state
 from agentwatch.times import SECOND, Clock
 from agentwatch.update import moving
-from agentwatch.wire.exchange import Forecast
+from agentwatch.wire.http.exchange import Forecast
 
 TUNNEL = "tunnel"
 
@@ -52,7 +54,7 @@ class Station:
                 yield machine
 
     def sync(self, machine: Machine, keys_of: tuple[str, ...] = ()) -> Findings:
-        findings, forecasts = Findings(), bells.forecast_all(machine)
+        findings, forecasts = Findings(), wake_state.forecast_all(machine)
         try:
             exchange.sync(machine, self.connection.client(machine), findings, keys_of)
         except errors.Unreachable as error:
@@ -71,7 +73,7 @@ class Station:
 
     def flush(self, machine: Machine) -> Findings:
         """Exchange if the provisioner has something to learn. While it is down, the tunnel does the trying."""
-        has_news = exchange.is_owed(machine, self._findings) or bells.forecast_all(machine) != self._forecasts
+        has_news = exchange.is_owed(machine, self._findings) or wake_state.forecast_all(machine) != self._forecasts
         if has_news and self.is_connected:
             with suppress(errors.Unreachable):
                 return self.sync(machine)

@@ -1,11 +1,11 @@
 """The tunnel: a standing long poll, and an exchange whenever it ends."""
 
+from agentwatch.deadlines import Patience
 from agentwatch.gateway.station import TUNNEL, Station
-from agentwatch.machine.patience import Patience
-from agentwatch.machine.polling import Poller
+from agentwatch.machine.net.polling import Poller
 from agentwatch.times import LAST_TIME
-from agentwatch.wire.exchange import Cursor
-from agentwatch.wire.listening import Listener
+from agentwatch.wire.http.exchange import Cursor
+from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.names import GATEWAY
 
 

@@ -6,10 +6,10 @@ from agentwatch import limits, logs
 from agentwatch.doorbell.forecasts import ATTENDED, BUSY, DRAFT, UNHOOKED
 from agentwatch.gateway import drafts
 from agentwatch.gateway.station import Station
-from agentwatch.machine import activity, bells, tmux
-from agentwatch.machine.bells import Ring
-from agentwatch.machine.home import Home
-from agentwatch.machine.sessions import Session, Sessions
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.sessions import Session, Sessions
+from agentwatch.machine.tunnel import activity, tmux, wake_state
+from agentwatch.machine.tunnel.wake_state import Ring
 from agentwatch.program import command_line
 from agentwatch.times import SECOND
 
@@ -32,14 +32,14 @@ def step(station: Station) -> int | None:
                 machine.sessions.put(session._replace(has_exited=not session.has_exited))
             if session.hibernation:
                 continue
-            obstacle, ring = _obstacle(home, session, alive.get(session.pane)), bells.due(machine, session)
+            obstacle, ring = _obstacle(home, session, alive.get(session.pane)), wake_state.due(machine, session)
             if ring and not (obstacle := obstacle or _obstacle_to_typing(home, session)):
                 with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
-                    bells.count_ring(machine.store, session.name, machine.clock())
+                    wake_state.count_ring(machine.store, session.name, machine.clock())
                 tmux.type_text(session.pane, notice(only_reminds=ring.only_reminds))
                 typed.append(ring)
             # That a pane is in use is news only for mail that waits for it.
-            bells.set_obstacle(machine.store, session.name, obstacle if ring or obstacle == UNHOOKED else None)
+            wake_state.set_obstacle(machine.store, session.name, obstacle if ring or obstacle == UNHOOKED else None)
             is_waiting = is_waiting or bool(ring and obstacle == ATTENDED)
     if typed:
         time.sleep(limits.ENTER_DELAY / SECOND)
@@ -54,7 +54,7 @@ def _enter(station: Station, ring: Ring) -> None:
     if obstacle is None:
         tmux.press_enter(ring.session.pane)
         with station.visit() as machine, machine.transaction():
-            bells.rang(machine.store, ring)
+            wake_state.rang(machine.store, ring)
     logs.info("typed", session=ring.session.name, entered=obstacle is None)
 
 

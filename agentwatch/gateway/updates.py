@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from agentwatch import logs
-from agentwatch.machine.home import Home
+from agentwatch.machine.state.home import Home
 from agentwatch.times import Clock
 from agentwatch.update import records, updater
 from agentwatch.update.layout import Layout, running

@@ -1,7 +1,7 @@
 """Uploading the attachments of queued mail, in a thread of its own and without the lock."""
 
 from agentwatch.gateway.station import Station
-from agentwatch.machine import uploads
+from agentwatch.machine.attachments import uploads
 
 
 def step(station: Station) -> None:

@@ -8,7 +8,7 @@ from agentwatch import errors, limits, statefile
 from agentwatch.web import passwords
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.names import AGENT
-from agentwatch.wire.releases import sha256_of
+from agentwatch.wire.release.downloads import sha256_of
 
 _IF_MOVED = "links and sessions stay, and each user has to be added again under the same name"
 

@@ -6,16 +6,19 @@ import threading
 from collections import defaultdict
 
 from agentwatch import files, limits, logs, processes, program
+from agentwatch.deadlines import Patience
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.gateway import sessions
 from agentwatch.gateway.station import Station
-from agentwatch.machine import bells, intake, messages, reading, status
-from agentwatch.machine.agents import HOST_VARIABLES
-from agentwatch.machine.bells import Ring
+from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.patience import Patience
-from agentwatch.machine.sessions import Hibernation
+from agentwatch.machine.mail import reading
+from agentwatch.machine.state.agents import HOST_VARIABLES
+from agentwatch.machine.state.sessions import Hibernation
+from agentwatch.machine.store import messages, status
+from agentwatch.machine.tunnel import wake_state
+from agentwatch.machine.tunnel.wake_state import Ring
 from agentwatch.times import SECOND
 from agentwatch.wire.items import Draft
 from agentwatch.wire.routes import WAKE
@@ -43,9 +46,9 @@ class Waker:
             for session in [sessions.resume_if_prompted(machine, each) for each in machine.sessions]:
                 if not session.hibernation or session.name in self._runs:
                     continue
-                ring = bells.due(machine, session)
+                ring = wake_state.due(machine, session)
                 use = sessions.use_of_its_pane(machine, session) if ring else None
-                bells.set_obstacle(machine.store, session.name, use)
+                wake_state.set_obstacle(machine.store, session.name, use)
                 if ring and not use:
                     self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session.hibernation))
                     self._runs[session.name].start()
@@ -100,21 +103,21 @@ def _failures(machine: Machine) -> dict[str, str]:
     return {
         session.name: f"Its wake command fails. See {machine.home.wake_logs / session.name}.log"
         for session in machine.sessions
-        if session.hibernation and bells.forecast(machine, session).code == forecasts.WAKE_FAILED
+        if session.hibernation and wake_state.forecast(machine, session).code == forecasts.WAKE_FAILED
     }
 
 
 def _record(machine: Machine, ring: Ring, exit_status: int | None) -> None:
     session, now = machine.sessions.get(ring.session.name), machine.clock()
     if exit_status == 0:
-        bells.count_ring(machine.store, ring.session.name, now)
+        wake_state.count_ring(machine.store, ring.session.name, now)
     if session is None or session.hibernation != ring.session.hibernation:
         return  # It is awake, and its agent has yet to be told.
     if exit_status == 0:
-        bells.rang(machine.store, ring)
+        wake_state.rang(machine.store, ring)
     else:
         is_declined = exit_status == DECLINED
-        bells.failed(machine.store, session.name, policy.PAUSED if is_declined else policy.FAILING, now)
+        wake_state.failed(machine.store, session.name, policy.PAUSED if is_declined else policy.FAILING, now)
         _tell_senders(machine, ring, "declined" if is_declined else "failing")
 
 
@@ -122,7 +125,7 @@ def _tell_senders(machine: Machine, ring: Ring, trouble: str) -> None:
     """Once for each mail, however often the command is tried."""
     by_link = defaultdict(list)
     for mail in ring.mail:
-        if bells.note_trouble(machine.store, mail, trouble):
+        if wake_state.note_trouble(machine.store, mail, trouble):
             by_link[mail.link].append(mail.id)
     for id in by_link.pop(None, []):
         if local := messages.sent(machine.store, id):

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentwatch import limits
+from agentwatch.deadlines import Patience
 from agentwatch.errors import Malformed
-from agentwatch.hooks import calm, hosts, notices, pulling, turns
+from agentwatch.hooks import fast_path, hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
-from agentwatch.machine.agents import Agents
-from agentwatch.machine.home import Home
-from agentwatch.machine.patience import Patience
-from agentwatch.machine.sessions import Sessions
+from agentwatch.machine.state.agents import Agents
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.sessions import Sessions
 from agentwatch.program import home_folder
 from agentwatch.times import SECOND, Clock, system_clock
 from agentwatch.wire.encoding import to_json
@@ -37,9 +37,9 @@ def main(words: Sequence[str], clock: Clock = system_clock) -> int:
 
 def _notice(home: Home, event: Event, clock: Clock) -> str | None:
     if os.environ.get("AGENTWATCH_IDENTITY") or os.environ.get("AGENTWATCH_IDENTITY_FILE"):
-        from agentwatch.machine import identity  # Most hooks never pay for its keys.
+        from agentwatch.machine.registration import adoption
 
-        identity.adopt(home, os.environ)
+        adoption.adopt(home, os.environ)
     if home.is_tunnel:
         return _in_session(home, event, clock)
     if not (event.takes_notice and home.mailbox.exists()):
@@ -55,9 +55,9 @@ def _notice(home: Home, event: Event, clock: Clock) -> str | None:
 
 def _spare_the_next_hooks(home: Home) -> None:
     with suppress(OSError, sqlite3.Error):
-        state, pulled_at = calm.state_of(str(home.store)), home.hook_check.stat().st_mtime
+        state, pulled_at = fast_path.state_of(str(home.store)), home.hook_check.stat().st_mtime
         if notices.are_all_told(home):
-            calm.declare(str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND)
+            fast_path.declare(str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND)
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from agentwatch import files, limits
-from agentwatch.machine.home import Home
+from agentwatch.machine.state.home import Home
 from agentwatch.program import command_line
 from agentwatch.wire.ids import ID
 from agentwatch.wire.names import ADDRESS

@@ -4,8 +4,8 @@ from contextlib import closing, suppress
 
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError
-from agentwatch.machine.home import Home
-from agentwatch.machine.rhythm import Rhythm
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.periodic import Rhythm
 from agentwatch.times import Clock
 
 
@@ -16,11 +16,11 @@ def pull_if_due(home: Home, clock: Clock) -> None:
 
 
 def _pull(home: Home, clock: Clock) -> None:
-    from agentwatch.machine import exchange  # Most hooks never pay for these imports.
-    from agentwatch.machine.client import Connection
-    from agentwatch.machine.findings import Findings
     from agentwatch.machine.machine import Machine
-    from agentwatch.machine.transport import HttpTransport
+    from agentwatch.machine.net.client import Connection
+    from agentwatch.machine.net.transport import HttpTransport
+    from agentwatch.machine.sync import exchange  # Most hooks never pay for these imports.
+    from agentwatch.machine.sync.findings import Findings
 
     with closing(Machine(home, clock)) as machine:
         connection = Connection(lambda url: HttpTransport(url, limits.HOOK_PATIENCE))

@@ -3,10 +3,10 @@
 from agentwatch import limits
 from agentwatch.errors import TmuxFailed
 from agentwatch.hooks.hosts import CLOSES, PROMPTED, Event
-from agentwatch.machine import activity
-from agentwatch.machine.activity import Activity
-from agentwatch.machine.home import Home
-from agentwatch.machine.sessions import Session
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.sessions import Session
+from agentwatch.machine.tunnel import activity
+from agentwatch.machine.tunnel.activity import Activity
 from agentwatch.times import MINUTE
 
 
@@ -36,7 +36,7 @@ def is_alone_at_work(home: Home, session: Session, event: Event) -> bool:
 
 
 def _foreground(session: Session) -> str:
-    from agentwatch.machine import tmux
+    from agentwatch.machine.tunnel import tmux
 
     try:
         sight = tmux.look([session.pane]).get(session.pane)

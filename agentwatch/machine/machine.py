@@ -6,16 +6,17 @@ from contextlib import contextmanager
 
 from agentwatch.errors import NotRegistered, UnknownAgent
 from agentwatch.limits import Quotas
-from agentwatch.machine import events, identity, keyfiles, linkfile, messages, outbox, status
-from agentwatch.machine.agents import Agents
-from agentwatch.machine.clock import CorrectedClock
-from agentwatch.machine.home import Home
-from agentwatch.machine.sessions import Sessions
-from agentwatch.machine.settings import Registration, Settings
-from agentwatch.machine.store import Store
+from agentwatch.machine.state import events, identity, keyfiles, linkfile
+from agentwatch.machine.state.agents import Agents
+from agentwatch.machine.state.clock import CorrectedClock
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.sessions import Sessions
+from agentwatch.machine.state.settings import Registration, Settings
+from agentwatch.machine.store import messages, outbox, status
+from agentwatch.machine.store.database import Store
 from agentwatch.times import Clock
-from agentwatch.wire.exchange import Cursor
 from agentwatch.wire.guards import LoopLimits
+from agentwatch.wire.http.exchange import Cursor
 from agentwatch.wire.items import Party
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason

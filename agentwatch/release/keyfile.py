@@ -14,7 +14,7 @@ from agentwatch.passphrases import as_meant
 from agentwatch.program import home_folder
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.manifests import Handover, ReleaseKey
+from agentwatch.wire.release.manifests import Handover, ReleaseKey
 
 _SEED_BYTES = 32
 _PASSES, _MEMORY = 3, 64 << 20  # Of Argon2id. They are part of the format.

@@ -13,8 +13,8 @@ from agentwatch.release import wheels
 from agentwatch.release.shelf import Shelf
 from agentwatch.release.source import Built
 from agentwatch.times import LAST_TIME
-from agentwatch.wire.manifests import Manifest, ReleaseKey, verified
-from agentwatch.wire.releases import Download, sha256_of
+from agentwatch.wire.release.downloads import Download, sha256_of
+from agentwatch.wire.release.manifests import Manifest, ReleaseKey, verified
 
 
 class Signer(NamedTuple):

@@ -6,8 +6,8 @@ from pathlib import Path
 from agentwatch import files, limits
 from agentwatch.errors import Damaged, Malformed
 from agentwatch.times import rfc3339
-from agentwatch.wire.manifests import Manifest
-from agentwatch.wire.releases import CHANNELS, pinned_installer, sha256_of
+from agentwatch.wire.release.downloads import CHANNELS, pinned_installer, sha256_of
+from agentwatch.wire.release.manifests import Manifest
 
 
 class Shelf:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentwatch.errors import PublishFailed
 from agentwatch.update.layout import BOOTSTRAP, GATEWAY_REQUIREMENTS, REQUIREMENTS
-from agentwatch.wire.releases import sha256_of
+from agentwatch.wire.release.downloads import sha256_of
 
 _RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
 _BUILD = re.compile(r'^_BUILD = "(.*)"', re.MULTILINE)

@@ -10,7 +10,7 @@ from agentwatch import files
 from agentwatch.errors import PublishFailed
 from agentwatch.update import requirements
 from agentwatch.update.packages import OUTSIDE_A_VENV, PIP
-from agentwatch.wire.releases import Download
+from agentwatch.wire.release.downloads import Download
 
 
 def gather(locked: str, folder: Path, spare: Path | None = None) -> None:

@@ -20,7 +20,7 @@ from agentwatch.update.layout import (
 )
 from agentwatch.update.records import Install
 from agentwatch.update.unpack import unpack
-from agentwatch.wire.manifests import Manifest
+from agentwatch.wire.release.manifests import Manifest
 
 FAILS_ITS_TRIAL = "The build does not start"
 

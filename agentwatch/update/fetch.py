@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agentwatch import files, limits
 from agentwatch.errors import Unreachable, UpdateFailed
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.machine.net.transport import HttpTransport
 from agentwatch.times import SECOND
-from agentwatch.wire.releases import Download
-from agentwatch.wire.requests import Request
+from agentwatch.wire.http.requests import Request
+from agentwatch.wire.release.downloads import Download
 
 PUBLISH_AGAIN = "Ask the operator to publish the channel again."
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError, UpdateFailed
-from agentwatch.machine import keyfiles, lock
-from agentwatch.machine.home import Home
+from agentwatch.machine.state import keyfiles, lock
+from agentwatch.machine.state.home import Home
 from agentwatch.program import LAUNCHER, home_folder, in_this_home
 from agentwatch.times import system_clock
 from agentwatch.update import builds, records, service
 from agentwatch.update.fetch import Fetcher
 from agentwatch.update.layout import GATEWAY_ROLE, MANIFEST, Layout
 from agentwatch.update.records import Install
-from agentwatch.wire.manifests import Manifest
-from agentwatch.wire.urls import provisioner_url
+from agentwatch.wire.http.urls import provisioner_url
+from agentwatch.wire.release.manifests import Manifest
 
 
 def main(work: Path, url: str, role: str) -> int:

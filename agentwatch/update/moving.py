@@ -1,15 +1,15 @@
 """Following the provisioner to a new address."""
 
 from agentwatch import errors, limits
-from agentwatch.machine import lock
-from agentwatch.machine.client import Client
-from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.settings import home_of_the_install, installers_provisioner
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.machine.net.client import Client
+from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.state import lock
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.settings import home_of_the_install, installers_provisioner
 from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
-from agentwatch.wire.urls import provisioner_url
+from agentwatch.wire.http.urls import provisioner_url
 
 
 def follow(machine: Machine, moved_to: str) -> str | None:

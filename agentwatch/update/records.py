@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from agentwatch import files, limits, statefile
 from agentwatch.errors import UpdateFailed
-from agentwatch.machine.home import Home
-from agentwatch.machine.rhythm import Rhythm, is_recent
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.periodic import Rhythm, is_recent
 from agentwatch.update.layout import Layout
 from agentwatch.wire.fields import WORD, Fields
-from agentwatch.wire.releases import CHANNEL, KEY, SHA256
-from agentwatch.wire.urls import provisioner_url
+from agentwatch.wire.http.urls import provisioner_url
+from agentwatch.wire.release.downloads import CHANNEL, KEY, SHA256
 
 
 class Install(NamedTuple):

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from contextlib import suppress
 
-from agentwatch.wire.releases import Download
+from agentwatch.wire.release.downloads import Download
 
 OLDEST_GLIBC = (2, 28)  # What the served wheels need.
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from agentwatch import files, limits, program
 from agentwatch.errors import GatewayDown, UpdateFailed
-from agentwatch.machine.home import Home
+from agentwatch.machine.state.home import Home
 from agentwatch.update import programs
 
 _PASSED_ON = (

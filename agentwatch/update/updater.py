@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from agentwatch import files, limits
 from agentwatch.errors import AgentwatchError, Malformed, Unreachable, UpdateFailed
-from agentwatch.machine import build_troubles
-from agentwatch.machine.clock import CorrectedClock
-from agentwatch.machine.home import Home
+from agentwatch.machine.state import build_troubles
+from agentwatch.machine.state.clock import CorrectedClock
+from agentwatch.machine.state.home import Home
 from agentwatch.times import Clock, rfc3339
 from agentwatch.update import builds, packages, records
 from agentwatch.update.fetch import PUBLISH_AGAIN, Fetcher
 from agentwatch.update.layout import PACKAGES, Layout
 from agentwatch.update.records import Install
-from agentwatch.wire import troubles
-from agentwatch.wire.manifests import Manifest, verified
-from agentwatch.wire.releases import CHANNELS
+from agentwatch.wire.http import troubles
+from agentwatch.wire.release.downloads import CHANNELS
+from agentwatch.wire.release.manifests import Manifest, verified
 
 
 class Outcome(NamedTuple):

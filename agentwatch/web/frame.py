@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from agentwatch.times import in_words, rfc3339
 from agentwatch.version import VERSION
-from agentwatch.wire.releases import sha256_of
+from agentwatch.wire.release.downloads import sha256_of
 
 HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "

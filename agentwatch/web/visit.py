@@ -16,9 +16,9 @@ from agentwatch.times import SECOND
 from agentwatch.web import bodies, submissions
 from agentwatch.web.clients import client_of
 from agentwatch.web.frame import HEADERS, Frame
+from agentwatch.wire.http.urls import is_loopback
 from agentwatch.wire.ids import TOKEN
-from agentwatch.wire.releases import sha256_of
-from agentwatch.wire.urls import is_loopback
+from agentwatch.wire.release.downloads import sha256_of
 
 _NEWS = ("notice", "failure", "secret")
 

@@ -19,7 +19,7 @@ from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import FINGERPRINT, ID, id_of
 from agentwatch.wire.items import long_hold_end
-from agentwatch.wire.releases import SHA256
+from agentwatch.wire.release.downloads import SHA256
 
 SEALED_CHUNK_BYTES = limits.CHUNK_BYTES + sodium.crypto_secretstream_xchacha20poly1305_ABYTES
 

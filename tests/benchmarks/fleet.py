@@ -2,13 +2,15 @@
 
 import json
 
-from agentwatch.provisioner import audit, doorbells, machines
-from agentwatch.provisioner.vault import Vault
+from agentwatch.provisioner.core import audit
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.machines import machines
+from agentwatch.provisioner.webhooks import doorbell_config
 from agentwatch.times import system_clock
 from agentwatch.version import VERSION
-from agentwatch.wire import requests
 from agentwatch.wire.encoding import to_json
-from agentwatch.wire.exchange import HELD, Ask, Cursor, Post
+from agentwatch.wire.http import requests
+from agentwatch.wire.http.exchange import HELD, Ask, Cursor, Post
 from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
 from tests.benchmarks.connection import Connection
@@ -82,7 +84,7 @@ def give_doorbells(provisioner, members, url):
     vault = Vault(provisioner.data / "vault.key")
     with provisioner.writing() as db:
         for member in members:
-            doorbells.put(db, vault, Address(member.name, "manager"), doorbells.Typed(url), _operator())
+            doorbell_config.put(db, vault, Address(member.name, "manager"), doorbell_config.Typed(url), _operator())
 
 
 def hang_up(members):

@@ -5,10 +5,10 @@ import sqlite3
 from contextlib import closing
 
 from agentwatch import limits
-from agentwatch.machine import messages
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import messages
 from agentwatch.times import system_clock
-from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.http.exchange import Cursor
 from agentwatch.wire.ids import id_of
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Letter, Place

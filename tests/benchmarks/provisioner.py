@@ -9,7 +9,7 @@ import urllib.request
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from agentwatch.machine.home import Home
+from agentwatch.machine.state.home import Home
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.update.layout import PACKAGES, Layout
 from tests.benchmarks.stage import free_port

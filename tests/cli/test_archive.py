@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentwatch import limits
-from agentwatch.machine import searching
-from agentwatch.machine.messages import Filter
+from agentwatch.machine.mail import searching
+from agentwatch.machine.store.messages import Filter
 from agentwatch.times import DAY, rfc3339
 from tests.support.world import link
 

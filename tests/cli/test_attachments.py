@@ -12,7 +12,8 @@ import tracemalloc
 import pytest
 
 from agentwatch import limits
-from agentwatch.machine import sending, spool
+from agentwatch.machine.attachments import spool
+from agentwatch.machine.mail import sending
 from agentwatch.times import DAY, MINUTE
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Extras

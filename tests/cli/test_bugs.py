@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentwatch.machine import messages
+from agentwatch.machine.store import messages
 
 
 @pytest.mark.parametrize(

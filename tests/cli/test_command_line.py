@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from agentwatch.cli.spec import Need
-from agentwatch.cli.table import COMMANDS
+from agentwatch.cli.core.spec import Need
+from agentwatch.cli.core.table import COMMANDS
 from tests.support.shell import Shell, finish
 
 ID = "0" * 20

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentwatch.cli.hints import runnable
+from agentwatch.cli.core.hints import runnable
 from agentwatch.program import command_line
 from tests.support.printed import line_of
 

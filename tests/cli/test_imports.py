@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 
-from agentwatch.cli.spec import Need
-from agentwatch.cli.table import COMMANDS
+from agentwatch.cli.core.spec import Need
+from agentwatch.cli.core.table import COMMANDS
 
 SERVER = {"alembic", "asyncio", "jinja2", "mcp", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn"}
 UPDATER = {"cryptography", "platformdirs", "tarfile", "agentwatch.update.updater"}
@@ -26,7 +26,7 @@ def test_a_command_imports_only_what_it_needs(provisioner, alpha, beta):
 
 def test_no_handler_of_a_mailbox_machine_brings_a_heavy_module_with_it():
     commands = [command for command in COMMANDS.values() if Need.HOME in command.needs]
-    handlers = {command.handler.partition(".")[0] for command in commands if Need.GATEWAY not in command.needs}
+    handlers = {command.handler.rpartition(".")[0] for command in commands if Need.GATEWAY not in command.needs}
     handlers.remove("doctor")  # It looks at everything.
     script = """
 import importlib, json, sys

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentwatch import limits
-from agentwatch.cli import inputs
+from agentwatch.cli.core import inputs
 from tests.support.shell import finish, until
 
 SEND = ("mail", "send", "beta/manager")

@@ -4,10 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentwatch import limits
-from agentwatch.cli.console import escaped
-from agentwatch.cli.transcript import paginate, size
-from agentwatch.machine import exchange, reading
-from agentwatch.machine.findings import Findings
+from agentwatch.cli.core.console import escaped
+from agentwatch.cli.mail.transcript import paginate, size
+from agentwatch.machine.mail import reading
+from agentwatch.machine.sync import exchange
+from agentwatch.machine.sync.findings import Findings
 from agentwatch.times import HOUR
 from tests.support.shell import PROGRAM
 

@@ -16,8 +16,8 @@ from alembic import command, config
 
 from agentwatch import limits
 from agentwatch.errors import Unreachable
-from agentwatch.machine.home import Home
-from agentwatch.machine.store import Store
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.store.database import Store
 from agentwatch.provisioner.storage.sqlite import Sqlite
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import MINUTE, system_clock

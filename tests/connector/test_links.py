@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentwatch import limits
-from agentwatch.machine import messages
+from agentwatch.machine.store import messages
 from agentwatch.times import SECOND
 from agentwatch.wire import grants
-from agentwatch.wire.exchange import Ask, Post
+from agentwatch.wire.http.exchange import Ask, Post
 from agentwatch.wire.items import Party, seal
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.links import Side

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agentwatch.doorbell import ring, webhook
-from agentwatch.machine.agents import HOST_VARIABLES
+from agentwatch.machine.state.agents import HOST_VARIABLES
 from agentwatch.times import HOUR, system_clock
 from agentwatch.wire.names import Address
 from tests.support.browser import web_client

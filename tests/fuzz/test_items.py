@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentwatch.machine import entries
+from agentwatch.machine.items import entries
 from agentwatch.times import MINUTE, system_clock
 from agentwatch.wire import routes, threads
 from agentwatch.wire.attachments import Sealer
-from agentwatch.wire.calls import Call
 from agentwatch.wire.encoding import to_base64
-from agentwatch.wire.exchange import Cursor, Entry
+from agentwatch.wire.gateway.calls import Call
+from agentwatch.wire.http.exchange import Cursor, Entry
 from agentwatch.wire.ids import NONCE_BYTES
 from agentwatch.wire.items import Draft, compose, seal
 from agentwatch.wire.links import Side

@@ -13,8 +13,9 @@ import pytest
 
 from agentwatch import limits
 from agentwatch.times import system_clock
-from agentwatch.wire import requests, routes
+from agentwatch.wire import routes
 from agentwatch.wire.attachments import Sealer
+from agentwatch.wire.http import requests
 from agentwatch.wire.items import seal
 from tests.support.parties import Peer
 from tests.support.servers import Answer

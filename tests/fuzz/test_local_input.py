@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from agentwatch.errors import Damaged
 from agentwatch.gateway.boards.registry import Boards
 from agentwatch.gateway.users import Users
-from agentwatch.machine.sessions import Sessions
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.state.sessions import Sessions
 from agentwatch.times import DAY, system_clock
 from tests.support.spoiling import spoiled_line
 

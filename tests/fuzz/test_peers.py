@@ -5,11 +5,11 @@ import json
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from agentwatch.machine import messages, notices, status
+from agentwatch.machine.store import messages, notices, status
 from agentwatch.times import DAY, LAST_TIME, system_clock
 from agentwatch.wire import reasons, routes
 from agentwatch.wire.encoding import to_base64
-from agentwatch.wire.exchange import Ask, Post
+from agentwatch.wire.http.exchange import Ask, Post
 from agentwatch.wire.ids import id_of
 from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address

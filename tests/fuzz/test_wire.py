@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from agentwatch.errors import Malformed
 from agentwatch.wire import items, threads
 from agentwatch.wire.encoding import from_base64, to_base64, to_json
-from agentwatch.wire.exchange import Ask, Bounce, Cursor, Entry, Post, Reply, Verdict, Wake
 from agentwatch.wire.fields import Fields
+from agentwatch.wire.http.exchange import Ask, Bounce, Cursor, Entry, Post, Reply, Verdict, Wake
 from agentwatch.wire.links import Links
-from agentwatch.wire.manifests import Manifest, verified
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.releases import Download
+from agentwatch.wire.release.downloads import Download
+from agentwatch.wire.release.manifests import Manifest, verified
 from agentwatch.wire.routes import Route
 from tests.support.parties import Peer
 from tests.support.releases import KEY, OTHER_KEY

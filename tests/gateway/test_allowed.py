@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from agentwatch.errors import AgentwatchError, UnknownTask
 from agentwatch.gateway.boards import allowed
-from agentwatch.wire.calls import Call
+from agentwatch.wire.gateway.calls import Call
 
 OUTSIDE = (
     *("--db=x", "-C", "--profile", "--repo=x", "--rig=x", "--prefix=x", "--id=x", "--as-of=x", "--stat", "--help"),

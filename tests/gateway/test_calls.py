@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from agentwatch import limits
-from agentwatch.cli.calling import Waiting
+from agentwatch.cli.gateway.calling import Waiting
 from agentwatch.errors import Timeout
 from agentwatch.gateway.boards.bd import Bd, Deadline
 from agentwatch.gateway.boards.registry import Board

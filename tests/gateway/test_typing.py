@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from agentwatch.gateway import drafts
-from agentwatch.machine.tmux import CursorLine
+from agentwatch.machine.tunnel.tmux import CursorLine
 from agentwatch.times import HOUR, MINUTE
 from tests.support.shell import until
 

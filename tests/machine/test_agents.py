@@ -1,7 +1,7 @@
 import pytest
 
 from agentwatch import limits
-from agentwatch.machine.agents import Agents
+from agentwatch.machine.state.agents import Agents
 from agentwatch.times import DAY, MINUTE
 
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from agentwatch import limits, trust
-from agentwatch.machine import proxies
+from agentwatch.machine.net import proxies
 from tests.support.servers import Proxy, Tunnel
 
 SOCKS = "socks5://user:hunter2@127.0.0.1:1"

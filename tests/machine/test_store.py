@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from agentwatch.errors import NewerFormat
-from agentwatch.machine import schema
-from agentwatch.machine.store import Store
+from agentwatch.machine.store import schema
+from agentwatch.machine.store.database import Store
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ import httpx
 import pytest
 
 from agentwatch import errors, limits
-from agentwatch.machine.client import Client
-from agentwatch.machine.clock import CorrectedClock
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.machine.net.client import Client
+from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.times import DAY, MINUTE, system_clock
-from agentwatch.wire import requests
-from agentwatch.wire.exchange import Ask, Cursor, Post
+from agentwatch.wire.http import requests
+from agentwatch.wire.http.exchange import Ask, Cursor, Post
+from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.items import seal
-from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Place
 from tests.support.parties import Peer

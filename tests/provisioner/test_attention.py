@@ -7,7 +7,7 @@ import standardwebhooks
 
 from agentwatch.release import keyfile
 from agentwatch.times import DAY, HOUR, MINUTE, rfc3339, system_clock
-from agentwatch.wire.exchange import Ask
+from agentwatch.wire.http.exchange import Ask
 from tests.support.browser import Browser, web_client, words
 from tests.support.releases import ReleaseServer
 from tests.support.servers import Answer, Receiver

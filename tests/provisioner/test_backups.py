@@ -10,7 +10,7 @@ import standardwebhooks
 from agentwatch.provisioner.storage import tables
 from agentwatch.times import HOUR
 from agentwatch.update.records import Install
-from agentwatch.wire.exchange import Ask
+from agentwatch.wire.http.exchange import Ask
 from tests.support.browser import PASSWORD, Browser, web_client
 from tests.support.releases import KEY, ReleaseServer
 from tests.support.servers import Proxy

@@ -8,9 +8,9 @@ import pytest
 
 from agentwatch import limits
 from agentwatch.provisioner.dashboard.site import Dashboard
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.times import DAY, HOUR, SECOND
-from agentwatch.wire.exchange import Ask
+from agentwatch.wire.http.exchange import Ask
 from tests.support.browser import PASSWORD, Browser, words
 from tests.support.shell import until
 

@@ -10,10 +10,10 @@ import pytest
 import trustme
 
 from agentwatch.doorbell.webhook import new_secret
-from agentwatch.provisioner.caller import Caller
+from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.storage.opening import open_database
-from agentwatch.provisioner.targets import Call
-from agentwatch.provisioner.vault import Vault
+from agentwatch.provisioner.webhooks.caller import Caller
+from agentwatch.provisioner.webhooks.targets import Call
 from agentwatch.times import HOUR, MINUTE, system_clock
 from tests.support.browser import Browser
 from tests.support.servers import Answer, Receiver

@@ -4,11 +4,11 @@ import httpx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentwatch.wire import requests
 from agentwatch.wire.encoding import to_base64, to_json
-from agentwatch.wire.exchange import Ask, Cursor, Forecast, Post
+from agentwatch.wire.http import requests
+from agentwatch.wire.http.exchange import Ask, Cursor, Forecast, Post
+from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.items import seal
-from agentwatch.wire.uploads import Piece
 from tests.support.parties import Peer
 from tests.support.spoiling import spoiled_line
 

@@ -9,7 +9,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from agentwatch.provisioner import settings
+from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer

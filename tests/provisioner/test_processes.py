@@ -12,9 +12,9 @@ import pytest
 from agentwatch import errors, limits
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.times import MINUTE
-from agentwatch.wire.exchange import Ask, Post
+from agentwatch.wire.http.exchange import Ask, Post
+from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.items import seal
-from agentwatch.wire.listening import Listener
 from agentwatch.wire.routes import Route
 from tests.support.browser import web_client
 from tests.support.parties import Peer

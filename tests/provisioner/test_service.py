@@ -13,8 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentwatch import limits
 from agentwatch.times import MINUTE, system_clock
-from agentwatch.wire import requests
-from agentwatch.wire.listening import Listener
+from agentwatch.wire.http import requests
+from agentwatch.wire.http.listening import Listener
 from tests.support.browser import Browser, web_client
 from tests.support.parties import Peer
 from tests.support.servers import Tunnel

@@ -5,13 +5,13 @@ from contextlib import closing
 
 from sqlalchemy import event
 
-from agentwatch.provisioner import exchange
+from agentwatch.provisioner.mail import exchange
 from agentwatch.provisioner.storage.database import driver_of
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.prepared import Prepared
 from agentwatch.times import system_clock
 from agentwatch.version import VERSION
-from agentwatch.wire.exchange import Ask, Post
+from agentwatch.wire.http.exchange import Ask, Post
 from agentwatch.wire.items import seal
 from tests.support.parties import Peer
 

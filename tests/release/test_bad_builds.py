@@ -41,9 +41,9 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     provisioner, operator, alpha, machine, checkout, git
 ):
     good, id = operator.first["version"], alpha.send("delta/manager")
-    (checkout / "agentwatch/cli/help.py").unlink()
+    (checkout / "agentwatch/cli/core/help.py").unlink()
     lacking = operator.publish("--source", checkout)["version"]
-    assert "No module named 'agentwatch.cli.help'" in machine.checking("mail", "inbox").err
+    assert "No module named 'agentwatch.cli.core.help'" in machine.checking("mail", "inbox").err
     assert machine.version() == good
     assert [f"delta could not update: {lacking} failed its trial" in text for text in troubles(provisioner)] == [True]
     assert ("release rollback" in troubles(provisioner)[0], operator.release("rollback")["version"]) == (True, good)
@@ -51,7 +51,7 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     assert (machine.checking("mail", "inbox").err, troubles(provisioner)) == ("", [])
 
     git("checkout", ".")
-    read = checkout / "agentwatch/cli/read.py"
+    read = checkout / "agentwatch/cli/mail/read.py"
     read.write_text(read.read_text().replace("args = run.args\n", "args = run.arguments\n", 1))
     crashing = operator.publish("--source", checkout)["version"]
     machine.may_crash = True

@@ -14,7 +14,7 @@ from agentwatch.release import source
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import DAY, LAST_TIME, system_clock
 from agentwatch.update import requirements
-from agentwatch.wire.manifests import verified
+from agentwatch.wire.release.manifests import verified
 from tests.support.browser import Browser
 from tests.support.releases import WHEELS
 from tests.support.shell import REPOSITORY, Shell, until

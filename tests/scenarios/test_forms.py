@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from agentwatch.provisioner.dashboard.site import Dashboard
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.wire import grants
 from tests.support.assistant import OAuthClient
 from tests.support.browser import PASSWORD

@@ -189,7 +189,7 @@ def test_an_item_that_was_set_aside_is_tried_again_after_an_update(alpha, beta, 
     id = alpha.send("beta/manager")
     with monkeypatch.context() as older_build:
         older_build.setattr("agentwatch.wire.admission.TYPES", ())
-        older_build.setattr("agentwatch.machine.entries.VERSION", "0.0.1")
+        older_build.setattr("agentwatch.machine.items.entries.VERSION", "0.0.1")
         assert (beta.inbox(), beta.inbox()) == ([], [])
     assert (beta.inbox(), faults(beta), alpha.state(id)) == ([id], [], "delivered")
 

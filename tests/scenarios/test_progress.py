@@ -8,11 +8,12 @@ import httpx
 import pytest
 
 from agentwatch import limits
-from agentwatch.machine import intake, sending
+from agentwatch.machine.items import intake
+from agentwatch.machine.mail import sending
 from agentwatch.times import DAY, MINUTE, SECOND, system_clock
 from agentwatch.wire import routes, threads
 from agentwatch.wire.encoding import from_base64
-from agentwatch.wire.exchange import Ask, Post
+from agentwatch.wire.http.exchange import Ask, Post
 from agentwatch.wire.items import seal, unseal
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import Address
@@ -197,7 +198,7 @@ class TestNoItemStopsMail:
         ids = alpha.send_many("beta/manager", ["before", "poison", "poison", "after"])
         with monkeypatch.context() as older_build:
             older_build.setattr(intake, "_note_answer", fail_late)
-            older_build.setattr("agentwatch.machine.entries.VERSION", "0.0.1")
+            older_build.setattr("agentwatch.machine.items.entries.VERSION", "0.0.1")
             result = beta.run("mail", "inbox", "--json")
         assert [mail["id"] for mail in result.json["messages"]] == [ids[0], ids[3]]
         assert "this build fails on it, with AssertionError" in result.err

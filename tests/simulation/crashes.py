@@ -4,8 +4,8 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from agentwatch import files
-from agentwatch.cli.console import Console
-from agentwatch.machine.store import Store
+from agentwatch.cli.core.console import Console
+from agentwatch.machine.store.database import Store
 
 
 class Crash(BaseException):

@@ -10,16 +10,16 @@ from starlette.routing import Router
 from agentwatch.doorbell.kinds import Outcome
 from agentwatch.doorbell.policy import FAILING, READY
 from agentwatch.errors import Unreachable
-from agentwatch.machine.transport import Response
-from agentwatch.provisioner import follow_ups
-from agentwatch.provisioner.parts import Parts
-from agentwatch.provisioner.service import chores
+from agentwatch.machine.net.transport import Response
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.mail import follow_ups
+from agentwatch.provisioner.service import background
 from agentwatch.provisioner.service.api import Api
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.provisioner.storage.sqlite import Sqlite
-from agentwatch.provisioner.vault import Vault
 from tests.simulation.crashes import Crash, Fuse
 
 
@@ -70,7 +70,7 @@ class Hosted:
 
     def sweep(self):
         with self.database.writing() as db:
-            chores.sweep(db, self._clock())
+            background.sweep(db, self._clock())
 
     def back_up(self):
         self._file.backup(backup := sqlite3.connect(":memory:"))

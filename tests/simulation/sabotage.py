@@ -6,9 +6,12 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from agentwatch.cli import read
-from agentwatch.machine import exchange, intake, outbox, replies, sending, status
-from agentwatch.provisioner import boxes, receipts
+from agentwatch.cli.mail import read
+from agentwatch.machine.items import intake
+from agentwatch.machine.mail import sending
+from agentwatch.machine.store import outbox, status
+from agentwatch.machine.sync import exchange, replies
+from agentwatch.provisioner.mail import boxes, receipts
 
 
 class Sabotage(NamedTuple):
@@ -37,17 +40,17 @@ SABOTAGES = {
         "reply = self._client.exchange(ask)",
         "reply = self._client.exchange(ask); machine.cursor = (ask, *reply.entries)[-1].cursor",
         "not lost",
-        9,
+        15,
     ),
     "mail is marked read before it is printed": Sabotage(
-        read.get, "hold(machine, output.held)", "mark_read(machine, output.shown)", "read means shown", 9
+        read.get, "hold(machine, output.held)", "mark_read(machine, output.shown)", "read means shown", 8
     ),
     "what a restore lost is not posted again": Sabotage(
         replies.commit, "status.requeue_all(store)", "pass", "not lost", 8
     ),
-    "a cursor is a plain counter": Sabotage(boxes.knows, "tag == cursor.tag", "tag", "not lost", 8),
+    "a cursor is a plain counter": Sabotage(boxes.knows, "tag == cursor.tag", "tag", "not lost", 57),
     "the outbox posts its newest mail first": Sabotage(
-        outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 5
+        outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 2
     ),
     "a repeated key makes a new mail": Sabotage(
         sending._nonce_and_digest, "mail.key is None", "True", "stored once", 0

@@ -14,7 +14,10 @@ from agentwatch.cli.main import run
 from agentwatch.errors import BUG
 from tests.support.shell import PATIENCE, PROGRAM, Result
 
-_HANDLERS = ("serve", "daemon", "send", "read", "mail", "wait", "link", "register", "roles")
+_HANDLERS = (
+    *("provisioner.serve", "gateway.serve", "mail.send", "mail.read", "mail.inbox", "mail.wait"),
+    *("links.link", "setup.register", "core.roles"),
+)
 _LIBRARIES = ("httpx", "httpcore", "encodings.idna", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql")
 _SET_PTRACER, _ANY_PTRACER = 0x59616D61, ctypes.c_ulong(-1)
 

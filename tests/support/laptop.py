@@ -7,9 +7,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from agentwatch.machine import exchange, linking
-from agentwatch.machine.findings import Findings
-from agentwatch.machine.sessions import Sessions
+from agentwatch.machine.links import linking
+from agentwatch.machine.state.sessions import Sessions
+from agentwatch.machine.sync import exchange
+from agentwatch.machine.sync.findings import Findings
 from tests.support import shifted
 from tests.support.browser import PASSWORD
 from tests.support.shell import need, until

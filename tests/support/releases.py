@@ -18,7 +18,7 @@ from agentwatch.release.shelf import Shelf
 from agentwatch.times import system_clock
 from agentwatch.update import install, requirements
 from agentwatch.update.layout import Layout
-from agentwatch.wire.manifests import ReleaseKey
+from agentwatch.wire.release.manifests import ReleaseKey
 from tests.support.servers import Answer, Server
 from tests.support.shell import REPOSITORY, Shell, finish
 

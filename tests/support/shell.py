@@ -16,7 +16,7 @@ import pytest
 
 from agentwatch.cli.main import run
 from agentwatch.errors import BUG
-from agentwatch.machine.home import Home
+from agentwatch.machine.state.home import Home
 from agentwatch.times import system_clock
 
 PROGRAM = str(Path(sys.executable).with_name("agentwatch"))

@@ -4,12 +4,14 @@ import json
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
 
-from agentwatch.machine import exchange, lock, sending
-from agentwatch.machine.client import Client
-from agentwatch.machine.findings import Findings
-from agentwatch.machine.home import Home
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.transport import HttpTransport
+from agentwatch.machine.mail import sending
+from agentwatch.machine.net.client import Client
+from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.state import lock
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.sync import exchange
+from agentwatch.machine.sync.findings import Findings
 from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import CALL, Route

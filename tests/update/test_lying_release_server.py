@@ -11,7 +11,7 @@ import pytest
 
 from agentwatch.release import publish
 from agentwatch.times import DAY, system_clock
-from agentwatch.wire.manifests import Handover
+from agentwatch.wire.release.manifests import Handover
 from tests.support.releases import KEY, OTHER_KEY
 from tests.support.servers import Answer
 from tests.support.shell import capped

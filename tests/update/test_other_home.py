@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from agentwatch.cli.table import COMMANDS
-from agentwatch.machine.home import Home
+from agentwatch.cli.core.table import COMMANDS
+from agentwatch.machine.state.home import Home
 from agentwatch.update.layout import Layout
 from tests.support.printed import line_of
 from tests.support.releases import Installed, Operator
@@ -163,7 +163,7 @@ def test_a_session_and_a_wake_command_have_it_whoever_started_tmux(beta, taylor,
 
 def test_a_crash_names_the_traceback_where_it_is(beta, tmp_path, monkeypatch):
     beta.may_crash = True
-    monkeypatch.setattr("agentwatch.cli.register.whoami", None)
+    monkeypatch.setattr("agentwatch.cli.setup.register.whoami", None)
     error = beta.error("whoami", status=70, HOME=str(tmp_path), AGENTWATCH_HOME=str(beta.home))
     assert (str(beta.paths.traceback) in error["hint"], beta.paths.traceback.exists()) == (True, True)
 

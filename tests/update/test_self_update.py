@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from agentwatch.machine import lock
-from agentwatch.machine.home import Home
+from agentwatch.machine.state import lock
+from agentwatch.machine.state.home import Home
 from agentwatch.release import publish
 from agentwatch.times import DAY, HOUR, MINUTE, system_clock
 from agentwatch.update.layout import PACKAGES

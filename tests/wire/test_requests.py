@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentwatch import errors, limits
-from agentwatch.wire.requests import Request, sign, verify
+from agentwatch.wire.http.requests import Request, sign, verify
 from tests.support.parties import NOW, Peer
 
 KEYS, HERE = Peer("alpha").keys, "0" * 20

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentwatch.errors import AmbiguousId, Usage
-from agentwatch.wire import ids, names, urls
+from agentwatch.wire import ids, names
+from agentwatch.wire.http import urls
 from agentwatch.wire.names import Address
 
 ID = "01abcdefghjkmnpqrstv"

@@ -7,8 +7,8 @@ import json
 import pytest
 from nacl import bindings as sodium
 
-from agentwatch.wire import requests
 from agentwatch.wire.admission import admit
+from agentwatch.wire.http import requests
 from agentwatch.wire.items import unseal
 from agentwatch.wire.keys import SecretKeys
 from agentwatch.wire.threads import Place, read_copy, read_mail

@@ -3,11 +3,11 @@
 from contextlib import closing
 
 from agentwatch import errors
-from agentwatch.cli.console import counted, row
+from agentwatch.cli.core.console import counted, row
+from agentwatch.cli.core.hints import runnable
+from agentwatch.cli.core.run import Run
 from agentwatch.cli.doctor import mail, setup
 from agentwatch.cli.doctor.findings import OK, PROBLEM, SKIPPED, Finding, Report
-from agentwatch.cli.hints import runnable
-from agentwatch.cli.lifecycle import Run
 from agentwatch.machine.machine import Machine
 
 _CHECKS = (

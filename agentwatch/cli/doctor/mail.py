@@ -4,12 +4,14 @@ import shutil
 from collections.abc import Iterator
 
 from agentwatch import errors, limits
-from agentwatch.cli.console import counted
+from agentwatch.cli.core.console import counted
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding, Report
-from agentwatch.machine import exchange, linking, outbox
-from agentwatch.machine.client import Client
-from agentwatch.machine.findings import Findings
+from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.net.client import Client
+from agentwatch.machine.store import outbox
+from agentwatch.machine.sync import exchange
+from agentwatch.machine.sync.findings import Findings
 from agentwatch.times import in_words, rfc3339
 from agentwatch.wire import grants
 from agentwatch.wire.names import ASSISTANT

@@ -12,13 +12,13 @@ from agentwatch.errors import Bug, Damaged, FileFailed
 from agentwatch.gateway import control
 from agentwatch.hooks import hostfiles
 from agentwatch.hooks.hosts import HOSTS
-from agentwatch.machine import build_troubles
-from agentwatch.machine.home import Home
+from agentwatch.machine.state import build_troubles
+from agentwatch.machine.state.home import Home
 from agentwatch.times import Clock, rfc3339
 from agentwatch.update import builds, records, updater
 from agentwatch.update.layout import UPDATE_OUTSIDE, running
 from agentwatch.version import VERSION
-from agentwatch.wire.troubles import CRASH
+from agentwatch.wire.http.troubles import CRASH
 
 _REINSTALL = "Run the provisioner's install-agentwatch.sh again. It keeps keys, links and mail."
 

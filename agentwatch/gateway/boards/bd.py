@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from agentwatch import errors, limits, processes
+from agentwatch.deadlines import Patience
 from agentwatch.gateway.boards.registry import Board
-from agentwatch.machine.patience import Patience
 from agentwatch.times import SECOND, Clock
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.tasks import Comment, Task
+from agentwatch.wire.gateway.tasks import Comment, Task
 
 _TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _QUIET = {"BD_DISABLE_METRICS": "1", "BD_NO_PAGER": "1", "NO_COLOR": "1"}

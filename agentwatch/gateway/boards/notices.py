@@ -8,11 +8,11 @@ from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
-from agentwatch.machine import sending
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.mail import sending
 from agentwatch.wire import grants
+from agentwatch.wire.gateway.tasks import Task
 from agentwatch.wire.names import BOARD
-from agentwatch.wire.tasks import Task
 
 _ACTOR = "agentwatch"
 _QUOTED_CHARS = 8000  # Of the comments in one notice.

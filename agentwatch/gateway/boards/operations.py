@@ -8,10 +8,10 @@ from agentwatch.gateway.boards import allowed, watches
 from agentwatch.gateway.boards.bd import Bd
 from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
-from agentwatch.wire.calls import Call
 from agentwatch.wire.encoding import Json
+from agentwatch.wire.gateway.calls import Call
+from agentwatch.wire.gateway.tasks import DISMISSED, QUESTION_LABEL, RESPONDED, Task
 from agentwatch.wire.names import Address
-from agentwatch.wire.tasks import DISMISSED, QUESTION_LABEL, RESPONDED, Task
 
 _TITLE_CHARS = 120
 

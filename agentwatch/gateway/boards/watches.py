@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agentwatch.machine.store import Store
+from agentwatch.machine.store.database import Store
 from agentwatch.wire.names import Address
 
 

@@ -12,8 +12,9 @@ from starlette.responses import Response
 from agentwatch import errors, logs
 from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
-from agentwatch.machine import asking, linking, outbox
+from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import outbox
 from agentwatch.web.visit import Visit
 from agentwatch.wire import grants
 from agentwatch.wire.ids import typed_fingerprint, typed_id
@@ -34,7 +35,7 @@ _DONE = {
 def show(station: Station, user: str, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
     with station.visit() as machine:
         links, now = machine.links, machine.clock()
-        requests = asking.waiting_for(machine, user)
+        requests = requesting.waiting_for(machine, user)
     return visit.page(
         "links.html",
         error,
@@ -98,10 +99,10 @@ class _Form:
 
     def approve(self) -> None:
         self._require_password()
-        asking.approve(self._machine, self._id, self._user, self._fingerprint)
+        requesting.approve(self._machine, self._id, self._user, self._fingerprint)
 
     def reject(self) -> None:
-        asking.reject(self._machine, self._id, self._user)
+        requesting.reject(self._machine, self._id, self._user)
 
     def grants(self) -> None:
         """For all the user's links with that machine, or a second one would go on giving."""

@@ -5,7 +5,10 @@ from starlette.responses import Response
 from agentwatch import errors, limits
 from agentwatch.gateway.sessions import describe
 from agentwatch.gateway.station import Station
-from agentwatch.machine import asking, messages, owners, reading, threads
+from agentwatch.machine.links import requesting
+from agentwatch.machine.mail import reading
+from agentwatch.machine.store import messages, threads
+from agentwatch.machine.tunnel import owners
 from agentwatch.web.visit import Visit
 from agentwatch.wire.ids import typed_id
 
@@ -16,7 +19,7 @@ def sessions(station: Station, user: str, visit: Visit) -> Response:
         unread = {session.name: reading.count_unread(machine, session.name) for session in own}
         last = threads.latest(machine.store, owners.names_of(machine, user), limits.ROWS)
         latest = [(message, messages.text_of(machine.store, message)[:200]) for message in last]
-        waiting = len(asking.waiting_for(machine, user)) + len(machine.links.offers_received(machine.clock()))
+        waiting = len(requesting.waiting_for(machine, user)) + len(machine.links.offers_received(machine.clock()))
         name = machine.name
     return visit.page(
         "sessions.html",

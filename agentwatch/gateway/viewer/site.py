@@ -17,7 +17,7 @@ from agentwatch.gateway import control
 from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
 from agentwatch.gateway.viewer import links, pages
-from agentwatch.machine import keyfiles
+from agentwatch.machine.state import keyfiles
 from agentwatch.web.entrance import Page, if_logged_in, onward
 from agentwatch.web.frame import Frame
 from agentwatch.web.submissions import InMemory

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection, delete, insert, select
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import passes
+from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import clients
-from agentwatch.wire.urls import is_loopback
+from agentwatch.wire.http.urls import is_loopback
 
 _ID = re.compile(r"[0-9a-f-]{36}")
 _URI = re.compile(rf"[!\"$-\[\]-~]{{1,{limits.REDIRECT_CHARS}}}")  # Printable, with no fragment and no backslash.
@@ -27,7 +27,7 @@ def register(db: Connection, id: str, name: str, redirect_uris: Sequence[str], s
         )
     row = {"id": id, "name": one_line(name) or "An assistant", "redirect_uris": " ".join(redirect_uris)}
     db.execute(
-        insert(clients).values(secret=secret and passes.digest_of(secret), registered_at=now, was_allowed=False, **row)
+        insert(clients).values(secret=secret and tokens.digest_of(secret), registered_at=now, was_allowed=False, **row)
     )
     newest_first = select(clients.c.id).filter_by(was_allowed=False).order_by(clients.c.registered_at.desc())
     db.execute(delete(clients).where(clients.c.id.in_(newest_first.offset(limits.NEW_CLIENTS))))
@@ -43,7 +43,7 @@ def exist(db: Connection) -> bool:
 
 def authenticated(db: Connection, id: str, secret: str) -> Record | None:
     client = find(db, id)
-    if client is None or (client.secret and not hmac.compare_digest(client.secret, passes.digest_of(secret))):
+    if client is None or (client.secret and not hmac.compare_digest(client.secret, tokens.digest_of(secret))):
         return None
     return client
 

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from agentwatch.provisioner import presence
 from agentwatch.provisioner.assistant import intake, party
 from agentwatch.provisioner.assistant.party import Assistant
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.machines import presence
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.times import SECOND
-from agentwatch.wire.listening import Listener
+from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.names import ASSISTANT, CHAT
 
 T = TypeVar("T")

@@ -8,17 +8,20 @@ from sqlalchemy import Connection, select, update
 
 from agentwatch import limits, logs
 from agentwatch.errors import Malformed, NoLink
-from agentwatch.provisioner import boxes, machines, rings, settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.machines import machines
+from agentwatch.provisioner.mail import boxes
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.database import Database, database_of
 from agentwatch.provisioner.storage.tables import assistant_keys, unread
-from agentwatch.provisioner.vault import Vault
+from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
 from agentwatch.wire.encoding import Json
-from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.http.exchange import Cursor
 from agentwatch.wire.items import Draft, Item, Party, unseal
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
 from agentwatch.wire.reasons import KEY_ENDINGS, Reason
@@ -69,7 +72,9 @@ def _read_box(me: Assistant) -> None:
     boxes.note_pulled(me.db, machines.box_of(me.db, me.keys.public), number)
     taking.owed.send(me)
     messages.expire(me.db, me.now)
-    rings.settle(me.db, me.now, unread.c.machine == ASSISTANT)  # Nothing rings for it, and it can no longer expire.
+    ring_queue.settle(
+        me.db, me.now, unread.c.machine == ASSISTANT
+    )  # Nothing rings for it, and it can no longer expire.
 
 
 class _Receipts:

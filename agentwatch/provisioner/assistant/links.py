@@ -5,19 +5,20 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import Connection, func, insert, select, update
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import audit, machines
 from agentwatch.provisioner.assistant.party import Assistant, fingerprint, forget
-from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.core import audit
+from agentwatch.provisioner.core.audit import Actor
+from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.tables import assistant_links, assistant_mail
 from agentwatch.wire import agent_lists
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.grants import LIST, MAIL
+from agentwatch.wire.http.registration import TUNNEL
 from agentwatch.wire.items import Draft, Item, Party
 from agentwatch.wire.links import Link, Links, Side
 from agentwatch.wire.names import Address
-from agentwatch.wire.registration import TUNNEL
 from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
 
 

@@ -7,7 +7,7 @@ from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import assistant_mail
 from agentwatch.wire import routes
-from agentwatch.wire.exchange import HELD
+from agentwatch.wire.http.exchange import HELD
 from agentwatch.wire.ids import ID_LENGTH, complete
 from agentwatch.wire.items import Item, unseal
 from agentwatch.wire.names import Address

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select
 
 from agentwatch import errors
-from agentwatch.provisioner import bounces, boxes, machines, posts
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.machines import machines
+from agentwatch.provisioner.mail import bounces, boxes, posts
 from agentwatch.provisioner.storage.tables import agents, assistant_keys, assistant_links, assistant_mail
-from agentwatch.provisioner.vault import Vault
 from agentwatch.wire.encoding import from_base64, to_base64
-from agentwatch.wire.exchange import Post, Verdict
+from agentwatch.wire.http.exchange import Post, Verdict
 from agentwatch.wire.items import Draft, Item, Party, compose, seal
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 from agentwatch.wire.names import ASSISTANT, CHAT, Address

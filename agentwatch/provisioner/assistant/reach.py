@@ -8,8 +8,8 @@ from agentwatch.doorbell.policy import READY
 from agentwatch.provisioner.assistant import links
 from agentwatch.provisioner.storage.tables import agents, assistant_links, doorbells, machines
 from agentwatch.wire.grants import MAIL
+from agentwatch.wire.http.registration import TUNNEL
 from agentwatch.wire.names import Address
-from agentwatch.wire.registration import TUNNEL
 
 
 class Reachable(NamedTuple):

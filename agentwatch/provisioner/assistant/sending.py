@@ -6,9 +6,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import settings
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.wire import guards
 from agentwatch.wire.ids import NONCE_BYTES, seed_of

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import errors, limits
-from agentwatch.provisioner import audit, passes
 from agentwatch.provisioner.assistant import clients
-from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.core import audit, tokens
+from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.tables import sign_ins
@@ -22,7 +22,7 @@ from agentwatch.wire.ids import complete, id_of
 
 IN_SCOPE = "agentwatch.sign_in"  # The key under which a request's ASGI scope has the id of its sign-in.
 
-_THEIR_PASSES = tables.passes.c.purpose.in_(passes.OF_SIGN_INS)
+_THEIR_PASSES = tables.passes.c.purpose.in_(tokens.OF_SIGN_INS)
 
 
 class Tokens(NamedTuple):
@@ -36,7 +36,7 @@ def make_bearer(db: Connection, typed_name: str, by: Actor) -> tuple[str, str]:
         raise errors.Usage("The token has no name.", "Name it after the program that will use it.")
     id = _add(db, name=name, made_at=by.now, issued_at=by.now, expires_at=LAST_TIME)
     audit.record(db, by, "token.made", None, f"made the assistant's token {id}, named {name!r}")
-    return id, passes.issue(db, passes.ACCESS, LAST_TIME, id)
+    return id, tokens.issue(db, tokens.ACCESS, LAST_TIME, id)
 
 
 def allow(db: Connection, client: Record, asked_uri: str | None, challenge: str, by: Actor) -> str:
@@ -47,11 +47,11 @@ def allow(db: Connection, client: Record, asked_uri: str | None, challenge: str,
     id = _add(db, name=name, made_at=by.now, expires_at=expires_at, **asked)
     db.execute(update(tables.clients).filter_by(id=client.id).values(was_allowed=True))
     audit.record(db, by, "token.allowed", None, f"let {name!r} in as the assistant, with the token {id}")
-    return passes.issue(db, passes.CODE, expires_at, id)
+    return tokens.issue(db, tokens.CODE, expires_at, id)
 
 
 def holding(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
-    found = passes.find(db, token, now, *purposes)
+    found = tokens.find(db, token, now, *purposes)
     return db.execute(select(sign_ins).filter_by(id=found.subject)).first() if found else None
 
 
@@ -61,7 +61,7 @@ def stands(db: Connection, id: str) -> bool:
 
 def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
     """A code that comes twice may have been stolen, so the second time ends what the first began."""
-    sign_in = holding(db, code, now, passes.CODE)
+    sign_in = holding(db, code, now, tokens.CODE)
     if sign_in and sign_in.issued_at is None:
         return _issue(db, sign_in, now)
     if sign_in:
@@ -71,10 +71,10 @@ def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
 
 def renew(db: Connection, refresh: str, now: int) -> Tokens | None:
     """A refresh token works once. If one comes again later, two parties have it, and neither may go on."""
-    if sign_in := holding(db, refresh, now, passes.REFRESH):
-        db.execute(update(tables.passes).filter_by(digest=passes.digest_of(refresh)).values(purpose=passes.SPENT))
+    if sign_in := holding(db, refresh, now, tokens.REFRESH):
+        db.execute(update(tables.passes).filter_by(digest=tokens.digest_of(refresh)).values(purpose=tokens.SPENT))
         return _issue(db, sign_in, now)
-    if (sign_in := holding(db, refresh, now, passes.SPENT)) and now - sign_in.issued_at > limits.REFRESH_RACE:
+    if (sign_in := holding(db, refresh, now, tokens.SPENT)) and now - sign_in.issued_at > limits.REFRESH_RACE:
         end(db, sign_in, audit.anonymous(now, "OAuth"), "used a refresh token twice, which ended")
     return None
 
@@ -128,5 +128,5 @@ def _add(db: Connection, **values: object) -> str:
 def _issue(db: Connection, sign_in: Record, now: int) -> Tokens:
     expires_at = now + limits.REFRESH_LIFE
     db.execute(update(sign_ins).filter_by(id=sign_in.id).values(issued_at=now, expires_at=expires_at))
-    access = passes.issue(db, passes.ACCESS, now + limits.ACCESS_LIFE, sign_in.id)
-    return Tokens(access, passes.issue(db, passes.REFRESH, expires_at, sign_in.id))
+    access = tokens.issue(db, tokens.ACCESS, now + limits.ACCESS_LIFE, sign_in.id)
+    return Tokens(access, tokens.issue(db, tokens.REFRESH, expires_at, sign_in.id))

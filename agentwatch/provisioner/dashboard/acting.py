@@ -6,7 +6,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from agentwatch import errors
-from agentwatch.provisioner import audit
+from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.dashboard.subjects import Subject
 from agentwatch.web.visit import Visit
 

@@ -7,14 +7,14 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors
-from agentwatch.provisioner import settings
 from agentwatch.provisioner.assistant import addresses, links, party, sign_ins
 from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.assistant.party import Assistant
-from agentwatch.provisioner.audit import Actor
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.dashboard import machine, subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.web.visit import Visit
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import machine_name

@@ -13,11 +13,12 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors
-from agentwatch.provisioner import logins, settings
+from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
+from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.dashboard.entrance import Entrance
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.storage.database import Record
 from agentwatch.web.frame import HEADERS
 from agentwatch.web.visit import Visit

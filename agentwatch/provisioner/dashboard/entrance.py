@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors, limits, logs
-from agentwatch.provisioner import logins, passes
+from agentwatch.provisioner.admin import logins
+from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.web import passwords
 from agentwatch.web.entrance import onward
 from agentwatch.web.visit import Visit
@@ -42,7 +43,7 @@ class Entrance:
         return visit.redirect(onward(visit))
 
     async def log_out(self, visit: Visit) -> Response:
-        await self._writer.write(lambda db: passes.void(db, visit.token))
+        await self._writer.write(lambda db: tokens.void(db, visit.token))
         visit.token = secrets.token_hex(32)
         return visit.redirect("/login")
 
@@ -89,7 +90,7 @@ class Entrance:
 
 
 def _require_link(db: Connection, token: str, now: int) -> None:
-    if not passes.holds(db, passes.SETUP, token.strip(), now):
+    if not tokens.holds(db, tokens.SETUP, token.strip(), now):
         raise errors.BadSignature(
             "This set-up link was used, or has expired.",
             "To set the password, pipe it to agentwatch provisioner password on the server.",

@@ -4,13 +4,13 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors
-from agentwatch.provisioner import machines, registrations
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.machines import machines, registrations
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.web.visit import Visit
+from agentwatch.wire.http.registration import MAILBOX, TUNNEL
 from agentwatch.wire.ids import typed_code, typed_fingerprint
 from agentwatch.wire.names import machine_name
-from agentwatch.wire.registration import MAILBOX, TUNNEL
 
 
 async def name_form(visit: Visit) -> Response:

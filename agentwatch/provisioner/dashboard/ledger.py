@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import limits
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.storage.tables import submissions
 
 _SCOPE = {"/submissions"}  # No machine's name, so that forms hold up no mail.

@@ -8,27 +8,20 @@ from starlette.responses import Response
 
 from agentwatch import errors, limits
 from agentwatch.doorbell import kinds, prompts
-from agentwatch.provisioner import (
-    attention,
-    doorbells,
-    machines,
-    passes,
-    registrations,
-    settings,
-    summaries,
-    targets,
-    traffic,
-)
+from agentwatch.provisioner.admin import attention, summaries
 from agentwatch.provisioner.assistant import links
+from agentwatch.provisioner.core import settings, tokens, traffic
 from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.machines import machines, registrations
+from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.webhooks import doorbell_config, targets
 from agentwatch.release.shelf import Shelf
 from agentwatch.web.visit import Visit
 from agentwatch.wire.encoding import to_json
+from agentwatch.wire.http.registration import TUNNEL, Invite
 from agentwatch.wire.names import Address, agent_name, machine_name, tidy
-from agentwatch.wire.registration import TUNNEL, Invite
-from agentwatch.wire.releases import CHANNELS
+from agentwatch.wire.release.downloads import CHANNELS
 
 
 async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
@@ -53,7 +46,7 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             concerns=[found for found in attention.concerns(db, parts.where, visit.now) if found.machine == name],
             install=_install_lines(parts.shelf, url or "URL", machine.role),
             url=url,
-            invite=passes.open_for(db, passes.INVITE, name, visit.now),
+            invite=tokens.open_for(db, tokens.INVITE, name, visit.now),
             agents=shown,
             other_agents=[agent.name for agent in agents if agent not in shown],
             unread=sum(agent.unread for agent in agents),
@@ -64,7 +57,7 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             accept_line=links.accept_line,
             hours=traffic.last_day(db, visit.now, name),
             kinds=kinds.TITLES,
-            states=doorbells.STATES,
+            states=doorbell_config.STATES,
             host_of=targets.host_of,
             prompts=prompts,
         )
@@ -101,8 +94,10 @@ async def revoke(parts: Parts, visit: Visit) -> Response:
 async def set_doorbell(parts: Parts, visit: Visit) -> Response:
     agent, kind = _agent(visit), visit.field("kind")
     try:
-        typed = doorbells.Typed(visit.field("url"), kind and kinds.typed_kind(kind), visit.field("secret") or None)
-        work = partial(doorbells.put, vault=parts.vault, agent=agent, typed=typed, by=operator(visit))
+        typed = doorbell_config.Typed(
+            visit.field("url"), kind and kinds.typed_kind(kind), visit.field("secret") or None
+        )
+        work = partial(doorbell_config.put, vault=parts.vault, agent=agent, typed=typed, by=operator(visit))
         saved = await parts.writer.write(if_shown(visit, subjects.doorbell(agent), work))
     except MISTAKES as error:
         return await show(parts, visit, error)
@@ -112,11 +107,13 @@ async def set_doorbell(parts: Parts, visit: Visit) -> Response:
 async def ring_doorbell(parts: Parts, visit: Visit) -> Response:
     agent = _agent(visit)
     try:
-        call = await parts.writer.read(if_shown(visit, subjects.doorbell(agent), partial(doorbells.trial, agent=agent)))
+        call = await parts.writer.read(
+            if_shown(visit, subjects.doorbell(agent), partial(doorbell_config.trial, agent=agent))
+        )
     except MISTAKES as error:
         return await show(parts, visit, error)
     outcome = await parts.caller.make(call)
-    await parts.writer.write(lambda db: doorbells.finish_trial(db, agent, call, outcome, parts.clock()))
+    await parts.writer.write(lambda db: doorbell_config.finish_trial(db, agent, call, outcome, parts.clock()))
     news = f"Test ring: {outcome.answer}."
     return visit.redirect(_section(agent), news) if outcome.ok else visit.redirect(_section(agent), failure=news)
 
@@ -124,7 +121,7 @@ async def ring_doorbell(parts: Parts, visit: Visit) -> Response:
 async def remove_doorbell(parts: Parts, visit: Visit) -> Response:
     agent = _agent(visit)
     try:
-        work = partial(doorbells.remove, agent=agent, by=operator(visit))
+        work = partial(doorbell_config.remove, agent=agent, by=operator(visit))
         await parts.writer.write(if_shown(visit, subjects.doorbell(agent), work))
     except MISTAKES as error:
         return await show(parts, visit, error)

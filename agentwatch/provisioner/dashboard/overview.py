@@ -6,8 +6,9 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import limits
-from agentwatch.provisioner import alerts, attention, audit, summaries, traffic
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.admin import alerts, attention, summaries
+from agentwatch.provisioner.core import audit, traffic
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.web.visit import Visit
 from agentwatch.wire.names import machine_name, tidy
 

@@ -4,11 +4,11 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors
-from agentwatch.provisioner import alerts, logins
+from agentwatch.provisioner.admin import alerts, logins
 from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
 from agentwatch.provisioner.dashboard.entrance import Entrance
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.web.visit import Visit
 
 _WEBHOOK = subjects.alert_webhook()

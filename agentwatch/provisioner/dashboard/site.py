@@ -10,13 +10,13 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from agentwatch import errors, logs
-from agentwatch.provisioner import passes, settings
 from agentwatch.provisioner.assistant import addresses
 from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.core import settings, tokens
 from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences
 from agentwatch.provisioner.dashboard.entrance import Entrance
 from agentwatch.provisioner.dashboard.ledger import InDatabase
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.web.entrance import Page, if_logged_in
 from agentwatch.web.frame import Frame
 from agentwatch.web.visit import Visit
@@ -97,7 +97,7 @@ class Dashboard:
         try:
             url = await writer.read(settings.url) or ""
             visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=url.startswith("https:"))
-            visit.is_logged_in = await writer.read(lambda db: passes.holds(db, passes.SESSION, visit.token, now))
+            visit.is_logged_in = await writer.read(lambda db: tokens.holds(db, tokens.SESSION, visit.token, now))
             if request.method != "POST":
                 return await page(visit)
             response = await visit.submit(self._ledger, page)

@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from agentwatch.provisioner import alerts, bells, machines, passes
+from agentwatch.provisioner.admin import alerts
 from agentwatch.provisioner.assistant import links
+from agentwatch.provisioner.core import tokens
+from agentwatch.provisioner.machines import machines
+from agentwatch.provisioner.webhooks import doorbell_state
 from agentwatch.wire.names import Address
 
 
@@ -23,7 +26,7 @@ def reservation(name: str, now: int) -> Subject:
     """With its invite, which a new one would void."""
 
     def state(db: Connection) -> object:
-        invite = passes.open_for(db, passes.INVITE, name, now)
+        invite = tokens.open_for(db, tokens.INVITE, name, now)
         return _machine(db, name), invite and invite.digest
 
     return Subject(f"the reservation of {name}, or its invite,", state)
@@ -31,7 +34,7 @@ def reservation(name: str, now: int) -> Subject:
 
 def doorbell(agent: Address) -> Subject:
     def state(db: Connection) -> object:
-        found = bells.find(db, agent)
+        found = doorbell_state.find(db, agent)
         return _machine(db, agent.machine), found and found.secret  # Each save encrypts it anew.
 
     return Subject(f"the doorbell of {agent}", state)

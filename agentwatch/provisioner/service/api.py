@@ -12,24 +12,26 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agentwatch import errors, limits, logs
-from agentwatch.provisioner import attachments, exchange, machines, registrations, settings
-from agentwatch.provisioner.parts import Parts
-from agentwatch.provisioner.posts import Taken
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.machines import machines, registrations
+from agentwatch.provisioner.mail import attachments, exchange
+from agentwatch.provisioner.mail.posts import Taken
 from agentwatch.provisioner.service import waiting
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.version import VERSION
 from agentwatch.web import bodies
 from agentwatch.web.clients import client_of
-from agentwatch.wire import requests
 from agentwatch.wire.encoding import Json, to_base64, to_json
-from agentwatch.wire.exchange import Ask, Cursor, Reply
 from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.http import requests
+from agentwatch.wire.http.exchange import Ask, Cursor, Reply
+from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import MACHINE
-from agentwatch.wire.uploads import Piece
 
 # Any other error is the provisioner's own trouble.
 _STATUS: dict[type[errors.AgentwatchError], int] = {

@@ -8,9 +8,9 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from agentwatch.errors import AgentwatchError, Damaged
-from agentwatch.provisioner import settings
-from agentwatch.provisioner.parts import Parts
-from agentwatch.wire.releases import CHANNELS, FILE_NAME, PINNED_INSTALLER
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.service.context import Parts
+from agentwatch.wire.release.downloads import CHANNELS, FILE_NAME, PINNED_INSTALLER
 
 _MANIFESTS = {f"{name}{ending}" for name in CHANNELS.values() for ending in ("", ".sig")}
 _FRESH = {"cache-control": "no-cache", "x-content-type-options": "nosniff"}

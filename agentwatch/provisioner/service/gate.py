@@ -10,13 +10,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentwatch import errors, limits, logs
 from agentwatch.limits import Quotas
-from agentwatch.provisioner import settings
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.times import MINUTE, SECOND
 from agentwatch.web.clients import client_of
-from agentwatch.wire import requests
 from agentwatch.wire.encoding import to_json
+from agentwatch.wire.http import requests
 
 # A stranger at the same address must not be able to stop a machine's mail, or make a balancer drop this process.
 _SIGNED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/upload", "/v1/download")

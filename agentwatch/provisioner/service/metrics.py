@@ -12,11 +12,13 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from agentwatch.errors import AgentwatchError
-from agentwatch.provisioner import attention, doorbells, passes
-from agentwatch.provisioner.parts import Parts
-from agentwatch.provisioner.rings import IS_MAIL
+from agentwatch.provisioner.admin import attention
+from agentwatch.provisioner.core import tokens
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.webhooks import doorbell_config
+from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
 from agentwatch.times import SECOND
 from agentwatch.web.clients import bearer_token
 
@@ -47,12 +49,12 @@ class Metrics:
             self._exchanges.labels(self._process).observe(seconds)
 
     def count_ring(self, state: str) -> None:
-        self._rings.labels(self._process, doorbells.STATES[state]).inc()
+        self._rings.labels(self._process, doorbell_config.STATES[state]).inc()
 
     async def _scrape(self, request: Request) -> Response:
         writer, clock = self._parts.writer, self._parts.clock
         try:
-            if not await writer.read(lambda db: passes.holds(db, passes.METRICS, bearer_token(request), clock())):
+            if not await writer.read(lambda db: tokens.holds(db, tokens.METRICS, bearer_token(request), clock())):
                 words = "This needs the bearer token from: agentwatch provisioner metrics-token\n"
                 return PlainTextResponse(words, 401, {"www-authenticate": "Bearer"})
             shared = await writer.read(self._gauges)
@@ -73,8 +75,8 @@ class Metrics:
 
         states = Tally[str](db.scalars(select(tables.machines.c.state)))
         tally("machines", "Machines.", "state", ("reserved", "registered", "revoked"), states)
-        bells = Tally(doorbells.STATES[state] for state in db.scalars(select(tables.doorbells.c.state)))
-        tally("doorbells", "Doorbells.", "state", doorbells.STATES.values(), bells)
+        bells = Tally(doorbell_config.STATES[state] for state in db.scalars(select(tables.doorbells.c.state)))
+        tally("doorbells", "Doorbells.", "state", doorbell_config.STATES.values(), bells)
         concerns = Tally(concern.kind for concern in attention.concerns(db, self._parts.where, now))
         tally("concerns", "What needs attention.", "kind", attention.KINDS, concerns)
 

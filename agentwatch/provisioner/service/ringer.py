@@ -6,9 +6,9 @@ from contextlib import suppress
 from agentwatch import limits, logs
 from agentwatch.doorbell.kinds import Outcome
 from agentwatch.errors import AgentwatchError
-from agentwatch.provisioner import rings
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.metrics import Metrics
+from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire.names import Address
 
 _TICK_SECONDS = 0.5  # How late a planned ring can be. New mail does not wait for a tick.
@@ -34,11 +34,11 @@ class Ringer:
     async def start_due(self) -> None:
         writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
         room = limits.RINGS_AT_ONCE - len(self._ringing)
-        found = await writer.read(lambda db: rings.due(db, vault, clock(), room))
+        found = await writer.read(lambda db: ring_queue.due(db, vault, clock(), room))
         # A lease may run out while the database is down, and the ring be ours still.
         if (due := [agent for agent in found if agent not in self._ringing]) and not self._is_closed:
             scope = {agent.machine for agent in due}
-            for ring in await writer.write(lambda db: rings.claim(db, vault, clock(), due), scope):
+            for ring in await writer.write(lambda db: ring_queue.claim(db, vault, clock(), due), scope):
                 self._ringing[ring.agent] = asyncio.create_task(self._ring(ring))
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ class Ringer:
         """Let the rings under way end, so that a clean stop repeats none."""
         await asyncio.gather(*self._ringing.values(), return_exceptions=True)
 
-    async def _ring(self, ring: rings.Ring) -> None:
+    async def _ring(self, ring: ring_queue.Ring) -> None:
         try:
             outcome = await self._parts.caller.make(ring.call)
             facts = {"agent": str(ring.agent), "id": ring.call.id, "state": outcome.state, "answer": outcome.answer}
@@ -60,10 +60,10 @@ class Ringer:
             del self._ringing[ring.agent]
         self.nudge()
 
-    async def _record(self, ring: rings.Ring, outcome: Outcome) -> bool:
+    async def _record(self, ring: ring_queue.Ring, outcome: Outcome) -> bool:
         writer, clock = self._parts.writer, self._parts.clock
         try:
-            await writer.write(lambda db: rings.finish(db, ring, outcome, clock()), {ring.agent.machine})
+            await writer.write(lambda db: ring_queue.finish(db, ring, outcome, clock()), {ring.agent.machine})
         except AgentwatchError:
             return False
         return True

@@ -12,22 +12,22 @@ from starlette.applications import Starlette
 
 from agentwatch import collector, limits, logs
 from agentwatch.provisioner.assistant.courier import Courier
-from agentwatch.provisioner.caller import Caller
+from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.dashboard.site import Dashboard
-from agentwatch.provisioner.parts import Parts
-from agentwatch.provisioner.places import Places
 from agentwatch.provisioner.service.api import Api
-from agentwatch.provisioner.service.chores import Chores, forever
+from agentwatch.provisioner.service.background import Chores, forever
+from agentwatch.provisioner.service.connector_gate import Loader, Porch
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.downloads import Downloads
 from agentwatch.provisioner.service.gate import Gate
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.provisioner.service.polls import Polls
-from agentwatch.provisioner.service.porch import Loader, Porch
 from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer
-from agentwatch.provisioner.vault import Vault
+from agentwatch.provisioner.webhooks.caller import Caller
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import Clock
 from agentwatch.version import VERSION

@@ -12,13 +12,14 @@ from starlette.types import Receive
 
 from agentwatch import logs
 from agentwatch.errors import AgentwatchError, DiskFull
-from agentwatch.provisioner import boxes, machines, presence
-from agentwatch.provisioner.parts import Parts
+from agentwatch.provisioner.machines import machines, presence
+from agentwatch.provisioner.mail import boxes
+from agentwatch.provisioner.service.context import Parts
 from agentwatch.provisioner.service.polls import Poll
 from agentwatch.times import SECOND
-from agentwatch.wire.exchange import Cursor
+from agentwatch.wire.http.exchange import Cursor
+from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.listening import Listener
 from agentwatch.wire.names import GATEWAY, Address
 
 

@@ -1,0 +1,23 @@
+"""Commands in hints and notes. An agent's shell has no `agentwatch` on its PATH, so they get the program's path."""
+
+import re
+
+from agentwatch.cli.core.table import COMMANDS
+from agentwatch.program import command_line
+
+_FOR_THE_SERVER = ("provisioner", "release")  # The operator runs those, on another computer.
+
+
+def runnable(words: str) -> str:
+    """For agentwatch's own words, and never for a mail's. A command that has a path already keeps it."""
+
+    def with_path(found: re.Match[str]) -> str:
+        noun, verb = found.groups()
+        is_command = noun in COMMANDS or f"{noun} {verb}" in _starts() or noun == "--help"
+        return command_line() if is_command and noun not in _FOR_THE_SERVER else found[0]
+
+    return re.sub(r"(?<![\w/.-])(?<!-m )agentwatch(?= ([a-z-]+)(?: ([a-z]+))?)", with_path, words)
+
+
+def _starts() -> set[str]:
+    return {" ".join(name.split()[:2]) for name in COMMANDS}

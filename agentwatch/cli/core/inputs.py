@@ -1,0 +1,107 @@
+"""Texts that come from a flag, a file or stdin."""
+
+import os
+import select
+import sys
+from collections.abc import Iterator
+from typing import IO
+
+from agentwatch import files, limits
+from agentwatch.cli.core import values
+from agentwatch.errors import BadText, TooLarge, Usage
+
+_MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16 with its byte order mark.
+_PIECE_BYTES = 64 * limits.KIB
+
+
+def mail_text(text: str | None, file: str | None) -> str:
+    if text is not None and file is None:
+        content = argument(text, "--text")
+    elif file is not None and text is None:
+        content = read_text(file)
+    else:
+        raise Usage("Give the text once: with --text TEXT, or with --text-file FILE.", "--text-file - reads stdin.")
+    if not content.strip():
+        raise BadText("The text is empty.")
+    if len(content.encode()) > limits.TEXT_BYTES:
+        raise _too_large()
+    return content
+
+
+def newline_note(text: str | None) -> str | None:
+    """For the value of --text. One that has real line breaks comes from someone who knows how to make them."""
+    if text is None or "\\n" not in text or "\n" in text:
+        return None
+    return r"The text's \n stays a backslash and an n. For a newline, use --text-file - or, in bash, --text $'a\nb'."
+
+
+def read_text(file: str) -> str:
+    """The text of a file, or of stdin for `-`. Endless input is cut off, and refused."""
+    if file == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise BadText("Nothing is piped into stdin.", "Pipe the text in, or use a here-document: <<'EOF'")
+        return _decoded(_joined(_pieces(sys.stdin.buffer)), "stdin")
+    try:
+        return _decoded(_joined(files.pieces_of(values.path(file), _PIECE_BYTES)), file)
+    except OSError as error:
+        hint = error.hint if isinstance(error, files.NotAFile) else "Check the file's name."
+        raise BadText(f"Cannot read {file}: {error.strerror}.", hint) from error
+
+
+def read_secret(file: str, flag: str = "The flag") -> str:
+    """As `read_text`. Its errors do not quote `file`, where a hasty hand puts the secret itself."""
+    if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise BadText("Nothing is piped into stdin.", 'To keep it out of the history: read -rs S; echo "$S" | ...')
+    if file != "-" and not os.path.exists(values.path(file)):  # noqa: PTH110 (pathlib's raises for a long name)
+        raise BadText(f"{flag} names no file.", "Give the name of a file that holds the secret, or - for stdin.")
+    try:
+        return read_text(file)
+    except TooLarge:
+        raise BadText("The file is far too long to be a secret.", "Check the file's name.") from None
+
+
+def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
+    while True:
+        try:
+            piece = os.read(stream.fileno(), _PIECE_BYTES)
+        except BlockingIOError:  # On a pipe that does not block, a pause is not the end.
+            select.select([stream], [], [])
+            continue
+        if not piece:
+            return
+        yield piece
+
+
+def _joined(pieces: Iterator[bytes]) -> bytes:
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > _MOST_INPUT:
+            raise _too_large()
+    return bytes(data)
+
+
+def argument(text: str, name: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # Python kept the bytes that the locale could not read.
+        return _decoded(os.fsencode(text), name)
+    return text
+
+
+def _decoded(data: bytes, source: str) -> str:
+    try:
+        return files.decode(data)
+    except UnicodeDecodeError as error:
+        encoding = "UTF-8" if error.encoding == "utf-8" else "UTF-16"
+        raise BadText(
+            f"{source} is not valid {encoding}: the byte at offset {error.start} is 0x{data[error.start]:02x}.",
+            "Convert it, for example with iconv -f latin1 -t utf-8; send binary data with --attach FILE.",
+        ) from error
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(
+        f"The text is longer than the limit of 256 KiB ({limits.TEXT_BYTES:,} bytes of UTF-8).",
+        "Send it as a file, with --attach FILE: attachments may have 25 MiB.",
+    )

@@ -1,0 +1,17 @@
+"""What a command's handler is given."""
+
+import argparse
+import os
+
+from agentwatch.cli.core.console import Console
+from agentwatch.cli.core.spec import Command
+from agentwatch.times import Clock
+
+
+class Call:
+    def __init__(self, command: Command, args: argparse.Namespace, console: Console, clock: Clock) -> None:
+        self.command, self.args, self.console, self.clock = command, args, console, clock
+        self.environ = os.environ
+
+    def finish(self, error_code: str | None) -> None:
+        """Called after the handler, whether or not it failed."""

@@ -1,0 +1,16 @@
+"""Every command. The allowlist, the parsers, `--help` and docs/commands.md all come from this table.
+
+Each folder of commands keeps its rows in its own `table.py`, beside their handlers.
+"""
+
+from agentwatch.cli.gateway import table as gateway
+from agentwatch.cli.links import table as links
+from agentwatch.cli.mail import table as mail
+from agentwatch.cli.provisioner import table as provisioner
+from agentwatch.cli.setup import table as setup
+
+SECTIONS = {**mail.SECTIONS, **setup.SECTIONS, **links.SECTIONS, **gateway.SECTIONS, **provisioner.SECTIONS}
+COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
+
+# A mailbox machine has no daemon, so it refuses whatever starts with these, rather than call it unknown.
+GATEWAY_NOUNS = ("gateway", "session")

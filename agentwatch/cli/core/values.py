@@ -1,0 +1,162 @@
+"""Readers for the values of flags. Each raises `Usage` with the form that it expects."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from agentwatch.errors import Usage
+from agentwatch.limits import Quotas
+from agentwatch.times import DAY, HOUR, MINUTE, SECOND
+from agentwatch.wire.ids import typed_id
+from agentwatch.wire.names import WRAPPING, agent_name, tidy
+from agentwatch.wire.release.downloads import CHANNELS
+
+_UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
+_MOST_WORKERS = 256  # Catches a port that was typed in the wrong place.
+
+
+def count(typed: str) -> int:
+    digits = typed.strip().replace(",", "").replace("_", "")
+    if not re.fullmatch(r"[0-9]{1,15}", digits) or int(digits) == 0:
+        raise Usage(f"{typed!r} is not a count.", "Give a whole number from 1 up.")
+    return int(digits)
+
+
+def duration(typed: str) -> int:
+    _refuse_capital_m(typed)
+    match = re.fullmatch(rf"({_NUMBER}) ?([a-z]+)", typed.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise Usage(f"{typed!r} is not a duration.", "Give a number and a unit, such as 90s, 30m, 2h or 1d.")
+    return round(float(match[1]) * _UNITS[match[2]])
+
+
+def seconds(typed: str) -> int:
+    """In milliseconds. The unit may be left out."""
+    return duration(typed.strip() + "s" if re.fullmatch(_NUMBER, typed.strip()) else typed)
+
+
+def moment(typed: str) -> Callable[[int], int]:
+    """A time, or how long ago. The result gives the time when it is given the present one."""
+    if re.match(r"[0-9]{4}-", typed := typed.strip(WRAPPING)):
+        from datetime import datetime, timezone
+
+        try:
+            given = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", typed))
+        except ValueError:
+            raise Usage(f"{typed!r} is not a time.", "Write it as 2026-12-25 or 2026-12-25T09:30:00Z.") from None
+        return lambda now: max(0, round(given.replace(tzinfo=given.tzinfo or timezone.utc).timestamp() * SECOND))
+    _refuse_capital_m(typed)
+    try:
+        ago = duration(typed)
+    except Usage:
+        raise Usage(
+            f"{typed!r} is not a time.", "Say how long ago, as in 2h or 7d, or give a date: 2026-12-25."
+        ) from None
+    return lambda now: max(0, now - ago)
+
+
+def _refuse_capital_m(typed: str) -> None:
+    if re.fullmatch(rf"({_NUMBER}) ?M", typed.strip()):
+        raise Usage(
+            f"{typed!r} is ambiguous: M may be minutes or months.", "For minutes, write m. For months, give days: 30d."
+        )
+
+
+def path(typed: str) -> Path:
+    if not typed.strip():
+        raise Usage("A path is empty.", "Check for a shell variable that is not set.")
+    if typed == "-":
+        raise Usage("This takes a path, and - does not stand for stdin or stdout here.", "Name a file or a folder.")
+    from agentwatch.files import typed_path  # Most commands take no path, and --help should not load SQLite.
+
+    return typed_path(typed)
+
+
+def path_or_stdout(typed: str) -> Path | None:
+    return None if typed == "-" else path(typed)
+
+
+def channel(typed: str) -> str:
+    if (name := typed.strip().lower()) not in CHANNELS:
+        raise Usage(f"{typed!r} is not a channel.", f"Give one of: {', '.join(CHANNELS)}.")
+    return name
+
+
+def user_name(typed: str) -> str:
+    return agent_name(typed, "a user's name")
+
+
+def session_name(typed: str) -> str:
+    return agent_name(typed, "a session's name")
+
+
+def task_id(typed: str) -> str:
+    """Its case is kept, since a board's prefix may have capitals."""
+    if not re.fullmatch(r"[!-~]{1,100}", id := typed.strip(WRAPPING)):
+        raise Usage(f"{typed[:100]!r} is not a task's id.", "It comes before the text, and looks like aw-q1.")
+    return id
+
+
+def token_id(typed: str) -> str:
+    """The error does not quote it, since a hasty hand gives the token itself."""
+    try:
+        return typed_id(typed)
+    except Usage:
+        raise Usage("That is not a token's id.", "agentwatch provisioner connector list shows the ids.") from None
+
+
+def switch(typed: str) -> bool:
+    if tidy(typed) not in ("on", "off"):
+        raise Usage(f"{typed!r} is neither on nor off.", "Give one of them first, and then the session's name.")
+    return tidy(typed) == "on"
+
+
+def host(typed: str) -> str:
+    from agentwatch.hooks.hosts import HOSTS
+
+    if (name := tidy(typed).removesuffix("-code")) not in HOSTS:
+        raise Usage(f"{typed!r} is not a host of agents.", f"Give one of: {', '.join(HOSTS)}.")
+    return name
+
+
+def send_key(typed: str) -> str:
+    if not typed.strip():  # Most likely an unset shell variable, which would make all sends one.
+        raise Usage("The --key is empty.", "Give a word that names this message, or leave out --key.")
+    return typed.strip()
+
+
+def listen_address(typed: str) -> tuple[str, int]:
+    match = re.fullmatch(r"\[?([^\s/]*?)\]?:([0-9]{1,5})", typed.strip())
+    if not match or int(match[2]) > 65535:
+        raise Usage(f"{typed!r} is not an address to listen on.", "Write it as HOST:PORT, such as 127.0.0.1:8750.")
+    return match[1] or "127.0.0.1", int(match[2])
+
+
+def quota(typed: str) -> tuple[str, int]:
+    name, _, value = typed.partition("=")
+    name = name.strip().lower().replace("-", "_")
+    if name not in Quotas._fields:
+        raise Usage(f"{name!r} is not a limit.", f"Write NAME=N, with one of: {', '.join(Quotas._fields)}.")
+    return name, count(value)
+
+
+def workers(typed: str) -> int:
+    if (number := count(typed)) > _MOST_WORKERS:
+        raise Usage(f"{number:,} workers are more than one host can use.", "Give one for each core at most.")
+    return number
+
+
+def networks(typed: str) -> list[str]:
+    try:
+        found = [ipaddress.ip_network(word, strict=False) for word in typed.replace(",", " ").split()]
+    except ValueError:
+        raise Usage(f"{typed!r} is not a list of IP addresses.", "Write it as 10.0.0.5,10.1.0.0/16.") from None
+    return [str(network) for network in found]
+
+
+def doorbell_kind(typed: str) -> str:
+    from agentwatch.doorbell import kinds  # Every command imports this module, and few need that one.
+
+    return kinds.typed_kind(typed)

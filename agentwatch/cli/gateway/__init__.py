@@ -1,0 +1,1 @@
+"""The commands that need a gateway, here or on a linked machine."""

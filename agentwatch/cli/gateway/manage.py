@@ -1,0 +1,96 @@
+"""Looking after the gateway: `health`, `restart`, its users and its boards."""
+
+from contextlib import suppress
+
+from agentwatch import errors, limits
+from agentwatch.cli.core import inputs
+from agentwatch.cli.core.console import row
+from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.run import Run
+from agentwatch.deadlines import Patience
+from agentwatch.gateway import control
+from agentwatch.gateway.boards.registry import Boards
+from agentwatch.gateway.users import Users
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.settings import Settings
+from agentwatch.program import home_folder
+from agentwatch.times import SECOND, rfc3339
+from agentwatch.update import service
+
+
+def health(call: Call) -> None:
+    home = Home(home_folder())
+    _show(call, home, control.health(home))
+
+
+def restart(call: Call) -> None:
+    home, before = Home(home_folder()), None
+    if control.is_running(home):
+        before = control.restart(home).started_at
+    elif not service.start(home.root):
+        hint = "Keep this running, in tmux or under your own supervisor: agentwatch gateway serve"
+        raise errors.GatewayDown("The gateway is not running, and the installer set up no service for it.", hint)
+    patience, new = Patience(limits.GATEWAY_START), None
+    while not patience.is_over and (new is None or control.STARTING in new.problems):
+        patience.sleep(SECOND // 10)
+        with suppress(errors.GatewayDown):
+            new = found if (found := control.health(home)).started_at != before else None
+    if new is None:
+        raise errors.GatewayDown("The gateway did not come up.", "To see why, run: agentwatch gateway serve")
+    _show(call, home, new)
+
+
+def add_user(run: Run) -> None:
+    """A further user needs the first one's consent, or an agent could add one and grant as it."""
+    password, *others = inputs.read_secret("-").strip().splitlines() or [""]
+    with run.visit() as machine:
+        users = Users(run.home.users)
+        if len(others) > bool(users.names):
+            raise errors.Usage("Stdin has too many lines.", "A password is one line.")
+        if users.names and run.args.name not in users.names:
+            first = users.names[0]
+            try:
+                users.check(first, others[0] if others else password, run.clock())
+            except errors.WrongPassword:
+                hint = f"Give two lines on stdin: the new user's password, then that of {first}."
+                raise errors.WrongPassword(f"A further user needs the password of {first} too.", hint) from None
+        users.add(run.args.name, password)
+    run.console.show({"user": run.args.name}, [f"Added {machine.name}/{run.args.name}."])
+
+
+def change_password(run: Run) -> None:
+    lines = inputs.read_secret("-").strip().splitlines()
+    if len(lines) != 2:
+        raise errors.Usage("Stdin does not have two lines.", "Give the old password, then the new one.")
+    with run.visit():
+        users = Users(run.home.users)
+        users.check(users.choose(run.args.name), lines[0], run.clock())
+        users.set_password(run.args.name, lines[1])
+    run.console.show({"user": run.args.name}, [f"{run.args.name} has a new password, and is logged out everywhere."])
+
+
+def add_board(run: Run) -> None:
+    with run.visit() as machine:
+        users = Users(run.home.users)
+        user = users.choose(run.args.user or next(iter(users.names), None))
+        board = Boards(run.home.boards).add(run.args.project, user, run.args.dir)
+    line = f"{machine.name}/{board.name} is open to the links to which {user} gives boards.all."
+    run.console.show({"name": board.name, "user": user, "directory": board.directory}, [line])
+
+
+def remove_board(run: Run) -> None:
+    with run.visit():
+        Boards(run.home.boards).remove(run.args.project)
+    run.console.show({"name": run.args.project}, [f"No link reaches {run.args.project} any more."])
+
+
+def _show(call: Call, home: Home, found: control.Health) -> None:
+    name, url, since = Settings.require(home).machine, control.url(home), rfc3339(found.started_at)
+    record = {"machine": name, "url": url} | found._asdict() | {"started_at": since}
+    state = "connected" if found.connected else "not connected"
+    line = row(name, state, url, found.version, f"pid {found.pid}", f"since {since}")
+    if not found.problems:
+        return call.console.show(record, [line])
+    failure = errors.GatewayDown(f"The gateway runs, but: {' '.join(found.problems)}", "It keeps trying by itself.")
+    call.console.show(record, [line], failure)
+    raise failure

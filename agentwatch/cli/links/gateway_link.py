@@ -1,0 +1,123 @@
+"""`gateway link ...`: what the Links page does, for a user who gives their password on stdin."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from agentwatch import errors
+from agentwatch.cli.core import inputs
+from agentwatch.cli.core.console import row, with_rest
+from agentwatch.cli.core.hints import runnable
+from agentwatch.cli.core.run import Run
+from agentwatch.cli.links import link
+from agentwatch.gateway.users import Users
+from agentwatch.machine.links import linking, requesting
+from agentwatch.machine.machine import Machine
+from agentwatch.times import rfc3339
+from agentwatch.wire import grants
+from agentwatch.wire.link_requests import LinkRequest
+from agentwatch.wire.links import Link
+
+
+def listing(run: Run) -> None:
+    limit = run.args.limit
+    with run.visit() as machine:
+        user = Users(run.home.users).choose(run.args.user)
+        run.sync(machine)
+        requests, offers = requesting.waiting_for(machine, user), machine.links.offers_received(machine.clock())
+    asked = [
+        {"id": request.id, "from": request.machine, "fingerprint": request.keys.fingerprint, "grant": request.grant}
+        | {
+            "expires_at": rfc3339(request.expires_at),
+            "key_changed": machine.links.key_changed(request.machine, request.keys),
+        }
+        for request in requests[:limit]
+    ]
+    offered = [link.offer_json(machine.links, offer) for offer in offers[:limit]]
+    lines = [
+        row(
+            f"request {each['id']}",
+            f"from {each['from']}",
+            each["fingerprint"],
+            f"for {grants.in_words(request.grant)}",
+            each["key_changed"] and link.KEY_CHANGED,
+        )
+        for request, each in zip(requests, asked, strict=False)
+    ]
+    lines += [f"offer {link.offer_line(machine.links, offer)}" for offer in offers[:limit]]
+    more = len(requests[limit:] + offers[limit:])
+    record = {"requests": asked, "offers": offered, "more": more, "synced": run.synced}
+    run.console.show(
+        record, with_rest(lines, more) or [runnable(f"Nothing waits for {user}. agentwatch link list shows the links.")]
+    )
+
+
+def offer(run: Run) -> None:
+    with _as_user(run, pull=False) as (machine, user):
+        shown = link.make_offer(run, machine, user)
+    run.console.show(*shown)
+
+
+def accept(run: Run) -> None:
+    with _as_user(run) as (machine, user):
+        shown = link.accept_offer(run, machine, run.args.id, user)
+    run.console.show(*shown)
+
+
+def decline(run: Run) -> None:
+    with _as_user(run) as (machine, _):
+        shown = link.decline_offer(machine, run.args.id)
+    run.console.show(*shown)
+
+
+def remove(run: Run) -> None:
+    with _as_user(run) as (machine, user):
+        shown = link.end(run, machine, user)
+    run.console.show(*shown)
+
+
+def approve(run: Run) -> None:
+    with _as_user(run) as (machine, user):
+        request = requesting.approve(machine, run.args.id, user, run.args.fingerprint)
+    _show_answer(run, "Approved", request)
+
+
+def reject(run: Run) -> None:
+    with _as_user(run) as (machine, user):
+        request = requesting.reject(machine, run.args.id, user)
+    _show_answer(run, "Rejected", request)
+
+
+def grant(run: Run) -> None:
+    _regrant(run, linking.give)
+
+
+def revoke(run: Run) -> None:
+    _regrant(run, linking.take_away)
+
+
+def _regrant(run: Run, change: Callable[[Machine, Sequence[Link], str], list[Link]]) -> None:
+    which = grants.typed_grant(run.args.grant, run.args.level)
+    with _as_user(run) as (machine, user):
+        shown = link.restated(run, machine, change(machine, linking.named(machine, run.args.link, user), which))
+    run.console.show(*shown)
+
+
+def _show_answer(run: Run, verb: str, request: LinkRequest) -> None:
+    run.tell_outage(f"It holds here at once, and {request.machine} learns of it later.")
+    record = {"id": request.id, "from": request.machine, "grant": request.grant, "synced": run.synced}
+    asker = f"{request.machine}, whose fingerprint is {request.keys.fingerprint}"
+    run.console.show(record, [f"{verb} {grants.in_words(request.grant)} for {asker}."])
+
+
+@contextmanager
+def _as_user(run: Run, *, pull: bool = True) -> Iterator[tuple[Machine, str]]:
+    password = inputs.read_secret("-")
+    with run.visit() as machine:
+        users = Users(run.home.users)
+        user = users.choose(run.args.user)
+        if not password.strip():
+            raise errors.WrongPassword(f"This takes the password of {user}, and stdin is empty.")
+        users.check(user, password, run.clock())
+        if pull:
+            run.sync(machine)
+        yield machine, user

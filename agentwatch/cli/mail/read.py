@@ -1,0 +1,221 @@
+"""The commands that print texts: `mail get`, `mail recover` and `mail thread`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from agentwatch import errors, limits
+from agentwatch.cli.core.console import counted, row
+from agentwatch.cli.core.run import Run
+from agentwatch.cli.mail import envelopes, transcript
+from agentwatch.cli.mail.frames import Frames
+from agentwatch.cli.mail.transcript import Transcript
+from agentwatch.doorbell.ring import RUN_VARIABLE
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.mail import reading
+from agentwatch.machine.store import messages, threads
+from agentwatch.machine.store.messages import IN, Message, Page
+from agentwatch.machine.store.threads import Showing, Thread
+from agentwatch.program import command_line
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.ids import complete
+
+_FOOTER_BYTES = 1000  # The commands that go on, and the end mark.
+
+
+class _Output(NamedTuple):
+    """Prepared under the lock, and printed without it."""
+
+    shown: Showing
+    record: Json
+    lines: list[str]
+    paged: Message | None = None  # A long message of which this is one page, and not its end.
+
+    @property
+    def held(self) -> Sequence[Message]:
+        return [self.paged] if self.paged else self.shown.messages
+
+
+def get(run: Run) -> None:
+    args = run.args
+    if args.raw and (len(args.id) != 1 or run.console.as_json or args.page > 1):
+        raise errors.Usage("--raw prints the whole text of one mail.", "Give one id, and neither --json nor --page.")
+    if args.whole and args.page > 1:
+        raise errors.Usage("--whole prints no pages.", "Leave out --page.")
+    with run.visit(settle=False, wanted=args.id) as machine:
+        found = {prefix: _named_by(run, machine, prefix) for prefix in args.id}
+        missing = [prefix for prefix, each in found.items() if not each]
+        failure = run.unknown(machine, missing) if missing else None
+        if failure and len(missing) == len(found):
+            raise failure
+        named = list(dict.fromkeys(message for each in found.values() for message in each))
+        if named:
+            run.act_for(named[0])
+        page = Page(named) if named else reading.inbox(machine, run.agent, args.limit)
+        if args.raw:
+            output = _Output(Showing(named), {}, [messages.text_of(machine.store, named[0])])
+        else:
+            output = _prepare(run, machine, page, None if args.whole else args.page, by_id=bool(named))
+        with suppress(errors.DiskFull):
+            reading.hold(machine, output.held)
+
+    if args.raw:
+        run.console.raw(output.lines[0])
+        if named[0].folder == IN and not named[0].is_unread:
+            run.console.note(row(f"{named[0].id} was read before.", envelopes.answer(named[0])))
+    else:
+        run.console.show(output.record, output.lines if page.messages else run.nothing("unread mail"), failure)
+    _mark_read(run, output, args.page)
+    if failure:
+        raise failure
+
+
+def show_reply(run: Run, reply: Message, question: Json) -> None:
+    """As `mail get` would, for `mail ask`."""
+    with run.visit(settle=False) as machine:
+        output = _prepare(run, machine, Page([run.message(machine, reply.id)]), 1, by_id=True)
+        reading.hold(machine, output.held)
+    run.console.show(question | output.record, output.lines)
+    _mark_read(run, output, page=1)
+
+
+def recover(run: Run) -> None:
+    with run.visit(settle=False) as machine:
+        since = None if run.args.since is None else machine.clock() - run.args.since
+        page = reading.interrupted(machine, run.agent, since, run.args.limit)
+        output = _prepare(run, machine, page, 1, by_id=True)
+        latest = [] if page.messages else reading.unanswered(machine, run.agent)[-1:]
+    lines = output.lines or ["Nothing to recover."]
+    for mail in latest:
+        printing = f"next: {command_line('mail', 'get', mail.id)}"
+        lines = [
+            "No output was cut off. The latest mail that was read and has no answer:",
+            envelopes.line(mail),
+            printing,
+        ]
+    run.console.show(output.record | {"unanswered": latest[0].id if latest else None}, lines)
+    _mark_read(run, output, page=1)
+
+
+def thread(run: Run) -> None:
+    with run.visit(settle=False) as machine:
+        found = threads.find(machine.store, run.agent, run.args.thread)
+        if found is None:
+            raise errors.UnknownId(f"{run.agent} holds no thread {run.args.thread}.")
+        wanted = _part_of(run, found)
+        page = Page(wanted[: run.args.limit], len(wanted[run.args.limit :]))
+        participants = threads.participants(machine.store, run.agent, found.id)
+        names = [str(address) for address in participants]
+        record = {"thread": found.id, "participants": names} | _record(run, machine, page)
+
+        earlier = len(found.messages) - len(wanted) if run.args.last or run.args.new else 0
+        header = [
+            row(f"thread {found.id}", names and f"participants {', '.join(names)}", earlier and f"{earlier} earlier")
+        ]
+        shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
+        lines = header + shown.lines
+        wanted_ids = {message.id for message in wanted}
+        left_out = [id for id in threads.unseen(machine.store, run.agent, found.id) if id not in wanted_ids]
+        record["unseen"] = len(left_out)
+        record["missing"] = missing = threads.missing_history(machine.store, run.agent, found.id)
+        lines += envelopes.unseen(found.messages[0], left_out) + envelopes.missing(missing)
+        if rest := wanted[len(shown.finished) :]:
+            words = ("mail", "thread", found.id, "--start", rest[0].id, *_page_flag(shown))
+            lines.append(f"next: {command_line(*words, agent=run.agent)}")
+    run.console.show(record, [*lines, _end(shown, len(rest))])
+    seen = page.messages if run.console.as_json else shown.finished
+    with run.despite_a_full_disk(), run.revisit() as machine, machine.transaction():
+        threads.note_shown(machine.store, Showing(seen, {(run.agent, found.id): participants}))
+
+
+def _named_by(run: Run, machine: Machine, prefix: str) -> list[Message]:
+    if not run.args.raw:
+        return reading.named_by(machine, prefix, run.named_agent)
+    found = reading.find(machine, prefix, run.named_agent)  # Its reader could not tell a notice from the text.
+    return [found] if found else []
+
+
+def _part_of(run: Run, found: Thread) -> list[Message]:
+    args, ids = run.args, [message.id for message in found.messages]
+    start = complete(args.start, ids) if args.start else ids[0]
+    if start is None:
+        raise errors.UnknownId(f"{args.start} is not in the thread {found.id}.", "Leave out --start.")
+    wanted = found._replace(messages=found.messages[ids.index(start) :])
+    return (wanted.since_own_last if args.new else wanted.messages)[-(args.last or 0) :]
+
+
+def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *, by_id: bool) -> _Output:
+    """With no `page_number`, nothing is cut."""
+    frames, hand_offs = Frames(machine, page.messages), _hand_offs(run, machine, page.messages)
+    if run.console.as_json or not page.messages:
+        record = _record(run, machine, page, lambda m: frames.counts(m) | {"hand_off": hand_offs.get(m.agent)})
+        return _Output(frames.showing(page.messages), record, [])
+    footer = [f"hand-off: {line}" for line in hand_offs.values()]
+    ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
+    shown = _fit(machine, page, frames.frame, page_number, ids_bytes + transcript.size(footer))
+    lines, first = shown.lines + footer, page.messages[0]
+    if first.is_unread and first.pages_shown < (page_number or 1) - 1:  # Pages were skipped, so it stays unread.
+        shown = Transcript(lines, (), page.messages, first.pages_shown + 1)
+    if shown.rest and (by_id or not shown.finished):
+        rest = shown.rest if by_id else shown.rest[:1]
+        owner = None if rest[0].folder == IN else rest[0].agent  # Or the id would name its recipient's mail.
+        lines.append(f"next: {command_line('mail', 'get', *(m.id for m in rest), *_page_flag(shown), agent=owner)}")
+    elif unread := _still_unread(machine, first.agent, shown):
+        lines.append(f"next ({unread} unread): {command_line('mail', 'get', agent=first.agent)}")
+    if by_id and page.more:
+        lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
+    lines.append(_end(shown, len(shown.rest) + page.more))
+    return _Output(frames.showing(shown.finished), {}, lines, paged=None if shown.finished else first)
+
+
+def _hand_offs(run: Run, machine: Machine, found: Sequence[Message]) -> dict[str, str]:
+    """For a shell with no agent, such as a routine's: how to reach each chat that has yet to deal with its mail."""
+    if run.found or machine.is_tunnel:
+        return {}
+    waiting = dict.fromkeys(m.agent for m in found if m.folder == IN and not m.answered_by)
+    lines = {agent: machine.agents.hand_off(agent, machine.settings.agent_messaging) for agent in waiting}
+    return {agent: line for agent, line in lines.items() if line}
+
+
+def _still_unread(machine: Machine, agent: str, shown: Transcript) -> int:
+    if agent in machine.agents.retired:  # A command under its name would bring it back.
+        return 0
+    return reading.count_unread(machine, agent) - sum(m.is_unread and m.agent == agent for m in shown.finished)
+
+
+def _fit(machine: Machine, page: Page, frame: transcript.Frame, number: int | None, reserved: int) -> Transcript:
+    text_of = partial(messages.text_of, machine.store)
+    if number is None:
+        return transcript.whole(page.messages, text_of, frame)
+    return transcript.fit(page.messages, text_of, frame, number, limits.PAGE_BYTES - _FOOTER_BYTES - reserved)
+
+
+def _record(run: Run, machine: Machine, page: Page, more_of: Callable[[Message], Json] = lambda _: {}) -> Json:
+    wanted = page.messages if run.console.as_json else []
+    full = [
+        envelope | {"text": messages.text_of(machine.store, message)} | more_of(message)
+        for message, envelope in zip(wanted, envelopes.records(machine, wanted), strict=True)
+    ]
+    return {"messages": full, "more": page.more, "synced": run.synced}
+
+
+def _mark_read(run: Run, output: _Output, page: int) -> None:
+    with run.despite_a_full_disk(), run.revisit() as machine:
+        if output.paged:
+            reading.mark_page(machine, output.paged, page)
+        reading.mark_read(machine, output.shown, run.environ.get(RUN_VARIABLE))
+
+
+def _thread_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
+    return [envelopes.line(message, envelopes.state(message), page), *quoted]
+
+
+def _page_flag(shown: Transcript) -> tuple[object, ...]:
+    return ("--page", shown.next_page) if shown.next_page > 1 else ()
+
+
+def _end(shown: Transcript, more: int) -> str:
+    if shown.rest and not shown.finished:
+        return row("end", "the message goes on")
+    return row("end", counted(len(shown.finished), "message"), more and f"{more} more")

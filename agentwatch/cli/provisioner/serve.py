@@ -1,0 +1,81 @@
+"""`provisioner serve`."""
+
+from contextlib import closing
+
+from starlette.types import ASGIApp
+
+from agentwatch import errors, logs, sockets
+from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.provisioner import access
+from agentwatch.provisioner.admin import logins
+from agentwatch.provisioner.admin.own_database import open_own
+from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.service import server, workers
+from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.tls import Certificate
+from agentwatch.provisioner.storage.opening import sqlite_path
+from agentwatch.wire.http.urls import is_loopback
+
+
+def serve(call: Call) -> None:
+    args, where, certificate = call.args, access.where(call), _certificate(call)
+    if args.workers > 1 and sqlite_path(where.database):
+        raise errors.Usage(
+            "Several workers need PostgreSQL: on SQLite, they could not wake each other's long polls.",
+            "Leave out --workers, or move there with agentwatch provisioner copy --to URL",
+        )
+    host, port = args.listen
+    with closing(open_own(where)) as database:
+        listener = sockets.listen(host, port)
+        local = sockets.url_of("https" if certificate else "http", host, listener)
+        with database.writing() as db:
+            access.refuse_if_copied(call, db)
+            settings.put(db, "copied_to", None)
+            settings.identity(db)
+            settings.put(db, "listening", local)
+            if args.url:
+                settings.set_url(db, args.url, access.operator(call))
+            settings.set_allow_private(db, args.allow_private_doorbells, access.operator(call))
+            url, token = settings.url(db) or local, logins.setup_token(db, call.clock())
+            has_url = settings.get(db, "url") is not None
+            has_vault_key = access.vault(call).fits(db)
+        access.sync_withdrawals(call, database)
+
+    if not has_url and not is_loopback(host):
+        how = "Give" if certificate else "Put a TLS proxy in front or add --tls-cert, and give"
+        call.console.note(f"Machines on other hosts need an HTTPS address. {how} that address as --url.")
+    if certificate and url.startswith("http:"):
+        call.console.note(f"Machines are told to use {url}, which is plain HTTP. Give the HTTPS address as --url.")
+    if not has_vault_key:
+        call.console.note(f"{where.vault_key} does not open the stored secrets. Copy it from a host or a backup.")
+    setup_url = token and f"{url}/setup?token={token}"
+    lines = [f"The provisioner listens on {local}, with its data in {where.folder}."]
+    lines += [f"Choose the dashboard's password at {setup_url}" if token else f"The dashboard is at {url}/"]
+    call.console.show({"listening": local, "url": url, "data": str(where.folder), "setup_url": setup_url}, lines)
+
+    logs.start()
+    for note in call.console.take_notes():  # From here on, stderr is the log.
+        logs.warning("note", message=note)
+    options = server.Options(where, certificate, args.trusted_proxy, call.clock, _load_connector)
+    if args.workers > 1:
+        workers.supervise(args.workers, options, listener)
+    else:
+        server.serve(options, listener)
+
+
+def _load_connector(parts: Parts, courier: Courier) -> ASGIApp:
+    from agentwatch.connector.site import Site
+
+    return Site(parts, courier)
+
+
+def _certificate(call: Call) -> Certificate | None:
+    chain, key = call.args.tls_cert, call.args.tls_key
+    if not chain and not key:
+        return None
+    if not chain or not key:
+        raise errors.Usage("--tls-cert and --tls-key go together.", "Give both. They may be the same file.")
+    certificate = Certificate(chain, key)
+    certificate.check()
+    return certificate

@@ -1,0 +1,340 @@
+"""The command table's rows for the operator: the provisioner and releases."""
+
+from agentwatch import limits
+from agentwatch.cli.core import values
+from agentwatch.cli.core.spec import LIMIT, Arg, Command, Need
+from agentwatch.times import DAY
+from agentwatch.wire.http.urls import provisioner_url
+from agentwatch.wire.ids import typed_code, typed_fingerprint
+from agentwatch.wire.names import agent_address, machine_name
+
+_DATA = (
+    Arg("[--data DIR]", "the data folder; also AGENTWATCH_PROVISIONER_DATA", values.path),
+    Arg("[--database URL]", "postgresql://… or sqlite:///…; also AGENTWATCH_PROVISIONER_DATABASE"),
+)
+_TUNNEL = Arg("[--tunnel]", "for a tunnel machine")
+_NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name)
+_DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
+_KEY_FILE = Arg("--key FILE", "the private release key", values.path)
+_KEY = (_KEY_FILE, Arg("[--passphrase-file FILE]", "the key's passphrase, if it is encrypted; - is stdin"))
+_CHANNEL = Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable")
+_WHEELS = (
+    Arg("[--wheels DIR]", "take wheels from here before asking the package index", values.path),
+    Arg("[--no-wheels]", "serve no wheels; machines then use the package index"),
+)
+_SHELF = (
+    Arg("[--out DIR]", "use this folder, to be copied to `releases` in the server's data folder", values.path),
+    Arg("[--url PUBLIC_URL]", "with --out, the provisioner's address, for the installer's hash", provisioner_url),
+    *_DATA,
+)
+_SIGNING = (
+    Arg("[--expires-in DURATION]", "how long the manifest lasts", values.duration, f"{limits.MANIFEST_LIFE // DAY}d"),
+    *_SHELF,
+)
+_RELEASE = '{"version", "channel", "sequence", "expires_at", "key", "installer_sha256"}'
+
+_RELEASES = (
+    Command(
+        "release keygen",
+        "provisioner.release.keygen",
+        Need.NOTHING,
+        "Make a release key.",
+        (
+            _KEY_FILE,
+            Arg("[--passphrase-file FILE]", "encrypt it under this, which also opens the key before it; - is stdin"),
+            Arg("[--succeeds FILE]", "the key that hands over to the new one", values.path),
+        ),
+        '{"key", "file"}',
+    ),
+    Command(
+        "release encrypt",
+        "provisioner.release.encrypt",
+        Need.NOTHING,
+        "Put a plain release key under a passphrase.",
+        (_KEY_FILE, Arg("--passphrase-file FILE", "at least 12 characters; - is stdin")),
+        '{"key", "file"}',
+    ),
+    Command(
+        "release publish",
+        "provisioner.release.publish",
+        Need.NOTHING,
+        "Build and sign a release, and put it where the provisioner serves it.",
+        (
+            *_KEY,
+            _CHANNEL,
+            Arg("[--source DIR]", "a checkout to build, in place of the running package", values.path),
+            *_WHEELS,
+            *_SIGNING,
+        ),
+        _RELEASE,
+    ),
+    Command(
+        "release renew",
+        "provisioner.release.renew",
+        Need.NOTHING,
+        "Sign what is published again, with a new expiry.",
+        (*_KEY, Arg("[--handover]", "take over releases that the key's predecessor signed"), *_SIGNING),
+        f'{{"releases": [{_RELEASE}]}}',
+    ),
+    Command(
+        "release promote",
+        "provisioner.release.promote",
+        Need.NOTHING,
+        "Make the unstable build the stable one, byte for byte.",
+        (*_KEY, *_SIGNING),
+        _RELEASE,
+    ),
+    Command(
+        "release rollback",
+        "provisioner.release.rollback",
+        Need.NOTHING,
+        "Serve a channel's previous build again. Repeating it changes nothing.",
+        (*_KEY, _CHANNEL, *_SIGNING),
+        _RELEASE,
+    ),
+    Command(
+        "release installer-line",
+        "provisioner.release.installer_line",
+        Need.NOTHING,
+        "Print the line that fetches the installer, checks its hash and runs it.",
+        (Arg("[--gateway]", "for a tunnel machine"), _CHANNEL, *_SHELF),
+        '{"line", "installer_sha256"}',
+    ),
+)
+
+
+def _provisioner(name: str, handler: str, summary: str, args: tuple[Arg, ...], json: str) -> Command:
+    return Command(f"provisioner {name}", handler, Need.NOTHING, summary, args + _DATA, json)
+
+
+_SERVICE = (
+    _provisioner(
+        "init",
+        "provisioner.init.init",
+        "Set the dashboard's password, make a release key and publish a first release.",
+        (
+            Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
+            Arg("[--password-file FILE]", "- is stdin. Without it, a password is made and printed once"),
+            Arg(
+                "[--key FILE]", "where the release key goes (default: agentwatch-release.key in the home)", values.path
+            ),
+            Arg("[--passphrase-file FILE]", "the key's; - is stdin. Without it, one is made and printed once"),
+            *_WHEELS,
+        ),
+        _RELEASE[:-1] + ', "url", "key_file", "password", "passphrase", "installer_line"}',
+    ),
+    _provisioner(
+        "serve",
+        "provisioner.serve.serve",
+        "Run the provisioner. It sets itself up on first start.",
+        (
+            Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8750"),
+            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered", provisioner_url),
+            Arg("[--workers N]", "processes; more than one need PostgreSQL", values.workers, "1"),
+            Arg("[--tls-cert FILE]", "speak TLS with this certificate chain, in PEM", values.path),
+            Arg("[--tls-key FILE]", "its key. Both are read again when they change", values.path),
+            Arg("[--trusted-proxy IPS]", "whose X-Forwarded-For is believed", values.networks, "127.0.0.1,::1"),
+            Arg("[--allow-private-doorbells]", "call loopback, private and link-local addresses too"),
+        ),
+        '{"listening", "url", "data", "setup_url"}',
+    ),
+    _provisioner("password", "provisioner.admin.password", "Set the dashboard's password from stdin.", (), "{}"),
+    _provisioner(
+        "status",
+        "provisioner.manage.status",
+        "Say what needs attention.",
+        (LIMIT,),
+        '{"concerns": [{"kind", "machine", "text"}], "more"}',
+    ),
+    _provisioner(
+        "audit",
+        "provisioner.manage.audit_log",
+        "List who changed what, the newest first.",
+        (Arg("[--machine NAME]", "only what concerns this machine", machine_name), LIMIT),
+        '{"entries": [{"at", "actor", "via", "action", "machine", "detail"}], "more"}',
+    ),
+    _provisioner(
+        "limits",
+        "provisioner.manage.quotas",
+        "Show the provisioner's limits, or change some.",
+        (Arg("[NAME=N...]", "a limit and its new value", values.quota),),
+        '{"limits": {NAME: N}}',
+    ),
+    _provisioner(
+        "metrics-token",
+        "provisioner.admin.metrics_token",
+        "Print a new token for /metrics. The last one ends.",
+        (),
+        '{"token"}',
+    ),
+    _provisioner(
+        "backup",
+        "provisioner.admin.backup",
+        "Write the database, the vault key and the releases to one file.",
+        (Arg("FILE", "a new file, or an earlier backup", values.path),),
+        '{"file", "bytes"}',
+    ),
+    _provisioner(
+        "restore",
+        "provisioner.admin.restore",
+        "Put a backup in the place of what is here, which is kept in the data folder.",
+        (Arg("FILE", "the backup", values.path),),
+        '{"file", "previous", "revocations_kept"}',
+    ),
+    _provisioner(
+        "copy",
+        "provisioner.admin.copy",
+        "Copy the database into an empty one, as from SQLite to PostgreSQL.",
+        (Arg("--to URL", "the empty database"),),
+        '{"to", "rows"}',
+    ),
+)
+
+_MACHINES = (
+    _provisioner(
+        "reserve",
+        "provisioner.manage.reserve",
+        "Reserve a machine's name.",
+        (_NAME, _TUNNEL),
+        '{"machine", "role"}',
+    ),
+    _provisioner(
+        "approve",
+        "provisioner.manage.approve",
+        "Approve a machine's key.",
+        (
+            Arg("CODE", "the code that `register` printed", typed_code),
+            Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint),
+            Arg("[--replace]", "end the key that the machine has now, with its links and the mail that waits for it"),
+        ),
+        '{"machine", "fingerprint", "replaced"}',
+    ),
+    _provisioner(
+        "invite",
+        "provisioner.manage.invite",
+        "Reserve a name, and print an invite with which one machine registers without a code.",
+        (
+            _NAME,
+            _TUNNEL,
+            Arg("[--out FILE]", "write it to this new file, with mode 0600; - is stdout", values.path_or_stdout),
+            Arg("[--expires-in DURATION]", "how long it works", values.duration, f"{limits.INVITE_LIFE // DAY}d"),
+        ),
+        '{"machine", "provisioner", "invite", "expires_at"}; with --out, {"machine", "file", "expires_at"}',
+    ),
+    _provisioner(
+        "machines",
+        "provisioner.manage.listing",
+        "List the machines.",
+        (LIMIT,),
+        '{"machines": [{"name", "role", "state", "fingerprint", "agents", "unread", "last_seen", "version"}], "more"}',
+    ),
+    _provisioner(
+        "revoke",
+        "provisioner.manage.revoke",
+        "End a machine. What is held for it is refused, and its senders are told.",
+        (Arg("NAME", "the machine", machine_name),),
+        '{"machine", "refused"}',
+    ),
+)
+
+_WEBHOOKS = (
+    _provisioner(
+        "doorbell set",
+        "provisioner.webhooks.set_doorbell",
+        "Set the routine or webhook that is called when an agent has mail.",
+        (
+            _DOORBELL,
+            Arg("--url URL", "where rings are posted"),
+            Arg("[--kind KIND]", "grok, claude or webhook; guessed from the URL", values.doorbell_kind),
+            Arg("[--secret-file FILE]", "the routine's key; - is stdin. A webhook without one gets a new secret"),
+        ),
+        '{"agent", "kind", "secret"}',
+    ),
+    _provisioner(
+        "doorbell test",
+        "provisioner.webhooks.ring_doorbell",
+        "Send a ring that names no mail.",
+        (_DOORBELL,),
+        '{"agent", "answer"}',
+    ),
+    _provisioner(
+        "doorbell list",
+        "provisioner.webhooks.list_doorbells",
+        "List the doorbells and their last answers.",
+        (LIMIT,),
+        '{"doorbells": [{"agent", "kind", "host", "state", "answer"}], "more"}',
+    ),
+    _provisioner(
+        "doorbell remove", "provisioner.webhooks.remove_doorbell", "Remove a doorbell.", (_DOORBELL,), '{"agent"}'
+    ),
+    _provisioner(
+        "alert set",
+        "provisioner.webhooks.set_alert",
+        "Set the webhook that is told what needs attention.",
+        (
+            Arg("--url URL", "where alerts are posted"),
+            Arg("[--secret-file FILE]", "a whsec_ secret; - is stdin. Without it, one is made and printed once"),
+        ),
+        '{"secret"}',
+    ),
+    _provisioner(
+        "alert test", "provisioner.webhooks.send_alert", "Send an alert now, marked as a test.", (), '{"answer"}'
+    ),
+    _provisioner("alert remove", "provisioner.webhooks.remove_alert", "Remove the alert webhook.", (), "{}"),
+)
+
+_MACHINE = Arg("MACHINE", "its name", machine_name)
+
+_CONNECTOR = (
+    _provisioner(
+        "connector link",
+        "provisioner.connector.link",
+        "Offer a machine a link with the assistant connector. An earlier offer is withdrawn.",
+        (_MACHINE,),
+        '{"id", "to", "fingerprint", "expires_at"}',
+    ),
+    _provisioner(
+        "connector unlink",
+        "provisioner.connector.unlink",
+        "End a machine's link with the connector, or withdraw the offer.",
+        (_MACHINE,),
+        '{"machine", "removed": [ID]}',
+    ),
+    _provisioner(
+        "connector list",
+        "provisioner.connector.listing",
+        "Show the connector's address, fingerprint, links and tokens.",
+        (LIMIT,),
+        '{"url", "fingerprint", "links": [{"id", "machine", "user", "state": "offered"|"linked"}], '
+        '"tokens": [{"id", "name", "kind": "oauth"|"bearer", "made_at", "used_at"}], "more"}',
+    ),
+    _provisioner(
+        "connector token",
+        "provisioner.connector.token",
+        "Print a new bearer token, for a client that does not sign in with OAuth.",
+        (Arg("NAME", "what the list of tokens calls it"),),
+        '{"id", "token"}',
+    ),
+    _provisioner(
+        "connector revoke",
+        "provisioner.connector.revoke",
+        "End a token, at once.",
+        (Arg("ID", "its id from `connector list`", values.token_id),),
+        '{"id", "name"}',
+    ),
+    _provisioner(
+        "connector reset",
+        "provisioner.connector.reset",
+        "Delete the connector's key, its links and its mail, as after a theft or the loss of vault.key.",
+        (),
+        '{"unread"}',
+    ),
+)
+
+SECTIONS = {
+    "Running the provisioner": _SERVICE,
+    "The provisioner's machines": _MACHINES,
+    "Doorbells and alerts": _WEBHOOKS,
+    "The assistant connector": _CONNECTOR,
+    "Releases": _RELEASES,
+}

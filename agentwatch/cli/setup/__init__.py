@@ -1,0 +1,1 @@
+"""The commands that set a machine and its agents up."""

@@ -1,0 +1,66 @@
+"""`agent register`, `list`, `remove` and `messaging`."""
+
+from agentwatch.cli.core.console import counted, row
+from agentwatch.cli.core.hints import runnable
+from agentwatch.cli.core.run import Run
+from agentwatch.errors import Usage
+from agentwatch.machine.mail import reading
+from agentwatch.machine.state.agents import optional_shell_id, shell_id
+from agentwatch.machine.state.settings import messaging_line
+from agentwatch.times import rfc3339
+
+_NEXT_COMMAND = "The provisioner learns of this from the next command that pulls or sends."
+
+
+def register(run: Run) -> None:
+    name, shell = run.args.name, shell_id(run.environ)
+    with run.visit() as machine:
+        previous = machine.agents.register(shell, name, machine.clock())
+        machine.agents.save()
+        run.sync(machine)
+        address = f"{machine.name}/{name}"
+    run.tell_outage(_NEXT_COMMAND)
+    if run.environ.get("AGENTWATCH_AGENT", "").strip().lower() not in ("", name):
+        run.console.note("This takes effect only once AGENTWATCH_AGENT is unset: that variable comes first.")
+    record = {"agent": name, "address": address, "conversation": shell, "previous": previous, "synced": run.synced}
+    before = f" It was {previous} before." if previous not in (None, name) else ""
+    run.console.show(record, [f"This shell acts as {address}.{before}"])
+
+
+def listing(run: Run) -> None:
+    with run.visit() as machine:
+        agents = machine.agents
+    shell = optional_shell_id(run.environ)
+    records, lines = [], []
+    for name, at in sorted(agents.last_active.items()):
+        ids = [id for id, conversation in agents.conversations.items() if conversation.agent == name]
+        in_use = agents.chat_in_use(name)
+        conversations = [{"id": id, "this_shell": id == shell, "in_use": id == in_use} for id in ids]
+        records.append({"name": name, "last_active": at and rfc3339(at), "conversations": conversations})
+        rows = [row(name, id, id == in_use and len(ids) > 1 and "in use", id == shell and "this shell") for id in ids]
+        lines += rows or [row(name, "no conversation id")]
+    run.console.show({"agents": records}, lines or [runnable("No agents. Run: agentwatch agent register --name NAME")])
+
+
+def remove(run: Run) -> None:
+    name = run.args.name
+    with run.visit() as machine:
+        machine.agents.remove(name)
+        machine.agents.save()
+        run.sync(machine)
+        unread = reading.count_unread(machine, name)
+    run.tell_outage(_NEXT_COMMAND)
+    kept = f" The store keeps its {counted(unread, 'unread message')}." if unread else ""
+    run.console.show({"agent": name, "unread": unread, "synced": run.synced}, [f"{name} is retired.{kept}"])
+
+
+def messaging(run: Run) -> None:
+    if run.args.set is not None and run.args.clear:
+        raise Usage("--set and --clear contradict each other.", "Give one of them.")
+    tool = None if run.args.set is None else messaging_line(run.args.set)
+    with run.visit() as machine:
+        if tool or run.args.clear:
+            machine.settings._replace(agent_messaging=tool).write(run.home)
+        else:
+            tool = machine.settings.agent_messaging
+    run.console.show({"agent_messaging": tool}, [tool or "No messaging tool is named."])

@@ -1,0 +1,146 @@
+"""The command table's rows for a machine and its agents."""
+
+from agentwatch.cli.core import values
+from agentwatch.cli.core.spec import (
+    LIMIT,
+    LOCAL,
+    SINCE,
+    Arg,
+    Command,
+    Need,
+)
+from agentwatch.wire.http.urls import provisioner_url
+from agentwatch.wire.names import agent_name, machine_name
+
+_AGENTS = Need.HOME | Need.MAILBOX
+
+_HOOKS = (
+    Arg("[--host HOST]", "claude, cursor or codex; by default, each that is here", values.host),
+    Arg("[--project]", "the file of the project in the current folder, in place of the user's"),
+)
+_HOOK_FILES = '{"hooks": [{"host", "file", "changed"}]}'
+
+_MACHINE = (
+    Command(
+        "register",
+        "setup.register.register",
+        Need.HOME,
+        "Register this machine under a reserved name. Run again, it resumes.",
+        (
+            Arg("[--name NAME]", "the name that the operator reserved; needed without an invite", machine_name),
+            Arg("[--tunnel]", "as a tunnel machine, which runs a gateway"),
+            Arg("[--invite-file FILE]", "the operator's invite, which needs no approval; - is stdin"),
+            Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
+            Arg("[--no-wait]", "print the code and exit; run again once it is approved"),
+        ),
+        '{"machine", "state": "waiting"|"registered", "code", "fingerprint", "former_peers"?, '
+        '"former": {"machine", "folder", "queued": [ID]}}',
+    ),
+    Command(
+        "whoami",
+        "setup.register.whoami",
+        LOCAL,
+        "Say which machine and agent this shell is.",
+        (),
+        '{"machine", "agent", "agent_source", "agent_messaging", "hand_offs", "fingerprint", "provisioner"}',
+    ),
+    Command(
+        "doctor",
+        "doctor.doctor",
+        Need.HOME,
+        "Check this machine, and give the fix for each finding. A problem is exit 1; a warning is not.",
+        (),
+        '{"ok", "checks": [{"check", "state": "ok"|"warning"|"problem"|"skipped", "detail", "fix"}]}',
+    ),
+    Command(
+        "logs",
+        "setup.logs.show",
+        Need.NOTHING,
+        "List what this machine did lately. The log holds no text and no secret.",
+        (SINCE, LIMIT),
+        '{"events": [{"time", "event", ...}], "more"}',
+    ),
+    Command(
+        "identity export",
+        "setup.identity.export",
+        Need.HOME,
+        "Write the secret with which an empty home becomes this machine. Do so only when the operator asks.",
+        (Arg("--to FILE", "a new file, which gets mode 0600; - is stdout"),),
+        '{"machine", "fingerprint", "file"}; with --to -, "identity" in place of "file"',
+    ),
+    Command(
+        "update",
+        "setup.update.update",
+        Need.NOTHING,
+        "Check for a new build now, and switch to it.",
+        (Arg("[--rollback]", "go back to the build before the last update, until there is a newer one"),),
+        '{"state": "current"|"updated"|"rolled_back", "version", "previous"}',
+    ),
+    Command(
+        "agent register",
+        "setup.agent.register",
+        _AGENTS | Need.STANDING,
+        "Name the agent of this shell, and make it reachable.",
+        (Arg("--name NAME", "1 to 32 characters of a-z, 0-9 and -", agent_name),),
+        '{"agent", "address", "conversation", "previous", "synced"}',
+    ),
+    Command(
+        "agent list",
+        "setup.agent.listing",
+        _AGENTS,
+        "List this machine's agents and their conversation ids.",
+        (),
+        '{"agents": [{"name", "last_active", "conversations": [{"id", "this_shell", "in_use"}]}]}',
+    ),
+    Command(
+        "agent remove",
+        "setup.agent.remove",
+        _AGENTS | Need.STANDING,
+        "Retire an agent, so that mail to it is refused.",
+        (Arg("NAME", "the agent", agent_name),),
+        '{"agent", "unread", "synced"}',
+    ),
+    Command(
+        "agent messaging",
+        "setup.agent.messaging",
+        _AGENTS,
+        "Show or name the tool that this machine's agents use among themselves.",
+        (
+            Arg("[--set TEXT]", "one line; {agent} and {conversation} in it are filled in"),
+            Arg("[--clear]", "go back to the generic words"),
+        ),
+        '{"agent_messaging"}',
+    ),
+    Command(
+        "doorbell listen",
+        "setup.listen.listen",
+        Need.NOTHING,
+        "Take an agent's rings over HTTP, and run a command for them, one run at a time.",
+        (
+            Arg("--agent NAME", "whose rings", agent_name),
+            Arg("--secret-file FILE", "the doorbell's whsec_ secret; - is stdin"),
+            Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8751"),
+            Arg("-- COMMAND...", "gets the ids in AGENTWATCH_MAIL_IDS, with spaces between them"),
+        ),
+        '{"listening", "agent"}',
+    ),
+    Command(
+        "hooks install",
+        "setup.hooks.install",
+        Need.NOTHING,
+        "Have a running agent told of new mail.",
+        _HOOKS,
+        _HOOK_FILES,
+    ),
+    Command("hooks remove", "setup.hooks.remove", Need.NOTHING, "Take that hook out again.", _HOOKS, _HOOK_FILES),
+    Command(
+        "hook",
+        "setup.hooks.hook",
+        Need.NOTHING,
+        "What the hook runs. It reads the host's event on stdin, and always exits 0.",
+        (_HOOKS[0]._replace(help="whose event it is"),),
+        "nothing, or the notice in the form that the host takes",
+    ),
+)
+
+SECTIONS = {"Machine and agents": _MACHINE}

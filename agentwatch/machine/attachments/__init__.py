@@ -1,0 +1,1 @@
+"""Sealing, uploading and saving attachments."""

@@ -1,0 +1,112 @@
+"""Attachments on their way to the provisioner. Their mail waits in the outbox meanwhile, and nobody holds the lock."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from agentwatch import errors, limits
+from agentwatch.machine.attachments import spool
+from agentwatch.machine.attachments.spool import OnProgress
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.net.client import Client, TooLargeForProxy
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.store import status
+from agentwatch.machine.store.database import Store
+from agentwatch.times import SECOND
+from agentwatch.wire.attachments import Attachment, chunk_count
+from agentwatch.wire.http.uploads import Piece
+from agentwatch.wire.reasons import PROXY_LIMIT, Reason
+
+_LOST = Reason("attachment_lost")
+
+
+class Upload(NamedTuple):
+    id: str
+    size: int
+    mail: str
+    agent: str
+
+
+class Ended(NamedTuple):
+    upload: Upload
+    refusal: Reason | None
+
+
+def add(store: Store, mail: str, attachments: Iterable[Attachment], local_until: int | None) -> None:
+    """Between a tunnel machine's sessions, the machine's copy is the only one, and stays as the provisioner's would."""
+    for each in attachments:
+        store.change("INSERT INTO uploads VALUES (?, ?, ?, 0, ?)", each.id, each.size, mail, local_until)
+
+
+def keep_local(store: Store, mail: str, until: int) -> None:
+    store.change("UPDATE uploads SET local_until = ? WHERE mail = ? AND local_until IS NOT NULL", until, mail)
+
+
+def expire_local(store: Store, now: int) -> None:
+    """Tell the sessions whose attachments are about to go unread."""
+    query = "SELECT DISTINCT mail FROM uploads CROSS JOIN messages ON messages.id = mail WHERE local_until <= ?"
+    for (mail,) in store.rows(f"{query} AND folder = 'out' AND state = 'delivered'", now):
+        status.lose_attachments(store, mail, now)
+
+
+def waiting(store: Store) -> list[Upload]:
+    rows = store.rows(
+        "SELECT uploads.id, uploads.bytes, mail, agent FROM uploads"
+        " CROSS JOIN posts ON posts.id = mail CROSS JOIN messages ON messages.id = mail AND folder = 'out'"
+        " WHERE NOT is_done AND pending ORDER BY uploads.rowid"
+    )
+    return [Upload(*row) for row in rows]
+
+
+def push(
+    home: Home, client: Client, upload: Upload, *, wait: bool, on_progress: OnProgress | None = None
+) -> Ended | None:
+    """Go on from where the provisioner's copy ends. None if another command is at it."""
+    with spool.copy_of(home, upload.id, upload.size) as copy:
+        if copy is None:
+            return Ended(upload, _LOST)
+        if not spool.claim(copy, wait=wait):
+            return None
+        progress = client.upload(Piece(upload.id, upload.size))
+        while progress.refusal is None and (number := progress.chunks) < chunk_count(upload.size):
+            try:
+                progress = client.upload(Piece(upload.id, upload.size, number, spool.chunk(copy, number)))
+            except TooLargeForProxy as error:  # The size of a chunk is part of the format.
+                return Ended(upload, Reason(PROXY_LIMIT, error.size))
+            if progress.refusal is None and progress.chunks <= number:
+                raise errors.Unreachable("The provisioner did not keep a chunk of an attachment.")
+            if on_progress:
+                on_progress("uploading", min(progress.chunks * limits.CHUNK_BYTES, upload.size), upload.size)
+        return Ended(upload, progress.refusal)
+
+
+def record(machine: Machine, ended: Iterable[Ended]) -> None:
+    store = machine.store
+    with machine.transaction():
+        still_waiting = waiting(store)
+        for upload, refusal in ended:
+            if refusal and upload in still_waiting:
+                status.fail(store, upload.mail, refusal, machine.clock())
+            store.change("UPDATE uploads SET is_done = 1 WHERE id = ?", upload.id)
+
+
+def repeat(store: Store, mail: str, now: int) -> None:
+    """The provisioner lacks one of the mail's attachments, as after a restore."""
+    if not store.change("UPDATE uploads SET is_done = 0 WHERE mail = ?", mail):
+        status.fail(store, mail, _LOST, now)
+
+
+def tidy(machine: Machine) -> None:
+    """Delete each copy whose mail will not be posted again. Call outside any transaction."""
+    store, folder = machine.store, machine.home.spool
+    if not folder.is_dir() or not (copies := list(folder.iterdir())):
+        return
+    is_over = "mail NOT IN (SELECT id FROM posts) AND coalesce(local_until, 0) <= ?"
+    known = dict(map(tuple, store.rows(f"SELECT id, {is_over} FROM uploads", now := machine.clock())))
+    for copy in copies:
+        with suppress(FileNotFoundError):
+            # One that the store does not know may be that of a send which has yet to get the lock.
+            if known.get(copy.name, time.time() - copy.stat().st_mtime > limits.UPLOAD_LIFE / SECOND):
+                copy.unlink()
+    store.change(f"DELETE FROM uploads WHERE {is_over}", now)

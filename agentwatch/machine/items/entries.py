@@ -1,0 +1,121 @@
+"""Verify and store the entries pulled from the box. One that fails is undone and set aside, and blocks no other."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from agentwatch import errors, limits
+from agentwatch.errors import Malformed, NoLink
+from agentwatch.machine.items import intake
+from agentwatch.machine.links import given_grants
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.state import build_troubles, linkfile
+from agentwatch.machine.store import messages, notices, outbox, receipts, status
+from agentwatch.version import VERSION
+from agentwatch.wire import routes
+from agentwatch.wire.admission import admit
+from agentwatch.wire.http.exchange import Bounce, Entry
+from agentwatch.wire.items import unseal
+from agentwatch.wire.routes import Route
+
+# No entry is to blame for these. They undo the whole reply, so that its entries come again.
+_OF_THE_MACHINE = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.LockBusy, OSError, MemoryError)
+
+
+def take(machine: Machine, entry: Entry) -> str | None:
+    """Return the fault of an entry that fails for the first time."""
+    if entry.bounce:
+        return _fault_of(machine, partial(_take_bounce, machine, entry.bounce, entry.unread))
+    if entry.item is not None and (fault := _fault_of(machine, partial(_believe, machine, entry.item, entry.unread))):
+        return fault if _set_aside(machine, entry.item, fault) else None
+    return None
+
+
+def take_early(machine: Machine, entry: Entry) -> None:
+    """Mail from further on in the box. It may fail for want of an earlier entry, and comes again in its turn."""
+    if entry.item is not None:
+        _fault_of(machine, partial(_believe_early, machine, entry.item))
+
+
+def id_of(entry: Entry) -> str:
+    """As its item claims."""
+    with suppress(Malformed):
+        return Route.of(entry.item or b"").id
+    return ""
+
+
+def retry_set_aside(machine: Machine) -> None:
+    """An update may understand an item, and a link that came later may vouch for it."""
+    store, knowledge = machine.store, _knowledge(machine)
+    for (seq,) in store.rows("SELECT seq FROM set_aside WHERE tried_with != ? ORDER BY seq", knowledge):
+        sealed = store.value("SELECT item FROM set_aside WHERE seq = ?", seq)
+        if _fault_of(machine, partial(_believe, machine, sealed, rings=False)):
+            store.change("UPDATE set_aside SET tried_with = ? WHERE seq = ?", knowledge, seq)
+        else:
+            store.change("DELETE FROM set_aside WHERE seq = ?", seq)
+    if store.get("set_aside_overflowed_in") not in (None, VERSION):  # The box still has those that were not kept.
+        store.drop("set_aside_overflowed_in")
+        machine.read_the_box_again()
+
+
+def _fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
+    try:
+        with machine.savepoint():
+            step()
+    except _OF_THE_MACHINE:
+        raise
+    except Malformed as fault:
+        return fault.message
+    except Exception as bug:  # Its words may quote a mail.
+        build_troubles.note_crash(machine.home, "pull", machine.clock.uncorrected())
+        return f"this build fails on it, with {type(bug).__name__}"
+    return None
+
+
+def _take_bounce(machine: Machine, bounce: Bounce, rings: bool) -> None:
+    status.bounce(machine.store, bounce, machine.clock())
+    if rings:
+        notices.note_ringing(machine.store, bounce.id)
+
+
+def _believe_early(machine: Machine, sealed: bytes) -> None:
+    item = unseal(sealed, machine.keys)
+    if item.route.type == routes.MAIL and item.route.sender_key != machine.fingerprint:
+        with suppress(NoLink):
+            admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
+            intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW)
+
+
+def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
+    item = unseal(sealed, machine.keys)
+    route = item.route
+    is_for_a_session = machine.is_tunnel and route.type in routes.LETTERS and route.recipient.machine == machine.name
+    if machine.is_diskless and is_for_a_session and route.recipient.agent not in machine.users:
+        return  # Only the machine itself knows whose that session is, and so whether to take the letter.
+    try:
+        admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
+    except NoLink:
+        held_as = machine.store, route.id, route.recipient.agent
+        if route.type == routes.MAIL and not (messages.one(*held_as) or messages.was_pruned(*held_as)):
+            receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
+        return
+    intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)
+    if route.sender_key == machine.fingerprint:
+        outbox.came_back(machine.store, route, sealed)
+        status.held(machine.store, route.id, machine.clock())
+
+
+def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
+    row = (hashlib.sha256(sealed).digest(), fault, _knowledge(machine), machine.clock(), sealed[: limits.ITEM_BYTES])
+    is_new = machine.store.change("INSERT OR IGNORE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", *row) > 0
+    if is_new:
+        machine.store.note("set_aside", fault=fault)
+    oldest_kept = "SELECT seq FROM set_aside ORDER BY seq DESC LIMIT 1 OFFSET ?"
+    if machine.store.change(f"DELETE FROM set_aside WHERE seq < ({oldest_kept})", limits.SET_ASIDE - 1):
+        machine.store.put("set_aside_overflowed_in", VERSION)
+    return is_new
+
+
+def _knowledge(machine: Machine) -> str:
+    return f"{VERSION} {linkfile.digest(machine.links)}"

@@ -1,0 +1,66 @@
+"""Agent lists in the store: for each link, the newest that came over it and the last that went."""
+
+from typing import NamedTuple
+
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.store.database import Store
+from agentwatch.wire import agent_lists, grants
+from agentwatch.wire.agent_lists import AgentList
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.items import Draft, Item
+from agentwatch.wire.links import Link
+from agentwatch.wire.names import ASSISTANT
+from agentwatch.wire.routes import AGENT_LIST
+
+
+class Roster(NamedTuple):
+    agents: AgentList
+    at: int
+
+
+def keep(machine: Machine, item: Item, *, is_ours: bool) -> None:
+    body = to_json(agent_lists.to_json(agent_lists.from_json(item.body)))
+    if link := machine.links.get(item.route.link):
+        known, at = get(machine.store, link, is_ours=is_ours), min(item.sent_at, machine.clock())
+        if is_ours or known is None or known.at <= at or known.at > machine.clock():
+            machine.store.change("REPLACE INTO rosters VALUES (?, ?, ?, ?)", link.id, is_ours, at, body)
+        drop_unless_granted(machine.store, link)
+
+
+def drop_unless_granted(store: Store, link: Link) -> None:
+    for is_ours, given in ((True, link.gives), (False, link.holds)):
+        if grants.LIST not in given or link.removed_at:
+            store.change("DELETE FROM rosters WHERE link = ? AND is_ours = ?", link.id, is_ours)
+
+
+def get(store: Store, link: Link, *, is_ours: bool) -> Roster | None:
+    rows = store.rows("SELECT body, at FROM rosters WHERE link = ? AND is_ours = ?", link.id, is_ours)
+    return Roster(agent_lists.from_json(Fields.parse(rows[0]["body"])), rows[0]["at"]) if rows else None
+
+
+def drafts(machine: Machine) -> list[Draft]:
+    """The lists that are owed."""
+    if not any(grants.LIST in link.gives for link in machine.links):
+        return []
+    owed = []
+    for link in (link for link in machine.links.standing() if grants.LIST in link.gives):
+        sent = get(machine.store, link, is_ours=True)
+        agents = _sessions(machine, link) if machine.is_tunnel else _agents(machine, sent)
+        if agents is not None and (sent is None or agent_lists.is_outdated(sent.agents, agents)):
+            owed.append(Draft(AGENT_LIST, link.party(), link=link.id, body=agent_lists.to_json(agents)))
+    return owed
+
+
+def _agents(machine: Machine, sent: Roster | None) -> AgentList | None:
+    """A run with no disk knows only its own agent, and the others from the last list."""
+    others = sent.agents if sent and machine.is_diskless else {}
+    agents = agent_lists.newest(others | {name: at for name, at in machine.agents.last_active.items() if at})
+    return agents if agents or not machine.is_diskless else None
+
+
+def _sessions(machine: Machine, link: Link) -> AgentList | None:
+    """Only for the assistant. Any other machine asks the gateway."""
+    if link.machine != ASSISTANT or machine.is_diskless:
+        return None
+    return agent_lists.newest({s.name: 0 for s in machine.sessions if s.user == link.own_user and not s.has_exited})

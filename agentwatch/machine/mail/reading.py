@@ -1,0 +1,143 @@
+"""Reading mail. Listing changes nothing; showing is `hold`, then the output, then `mark_read`."""
+
+from collections.abc import Iterable, Sequence
+
+from agentwatch import limits
+from agentwatch.machine.attachments import uploads
+from agentwatch.machine.items import intake
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import messages, notices, receipts, status, threads
+from agentwatch.machine.store.messages import ANSWERED_BY, UNREAD, Filter, Message, Page
+from agentwatch.machine.store.threads import Showing
+from agentwatch.machine.tunnel import owners
+from agentwatch.wire.items import Draft
+from agentwatch.wire.routes import READ, RECEIPT
+from agentwatch.wire.routes import UNREAD as UNREAD_MARK
+
+
+def find(machine: Machine, prefix: str, agent: str | None) -> Message | None:
+    """The message that an id names in that agent's shell."""
+    return messages.find(machine.store, prefix, agent, owners.open_to(machine, agent))
+
+
+def named_by(machine: Machine, prefix: str, agent: str | None) -> list[Message]:
+    """What reading an id shows. A ring names a notice by the id of its mail, so an unread one stands in for that."""
+    among = owners.open_to(machine, agent)
+    found = messages.find(machine.store, prefix, agent, among)
+    waiting = notices.unread_about(machine.store, found.id if found else prefix)
+    if found is None:
+        return [notice for notice in waiting if among is None or notice.agent in among]
+    return [notice for notice in waiting if notice.agent == found.agent] or [found]
+
+
+def inbox(machine: Machine, agent: str, limit: int) -> Page:
+    return messages.page(machine.store, f"agent = ? AND {UNREAD}", agent, limit=limit)
+
+
+def count_unread(machine: Machine, agent: str) -> int:
+    return inbox(machine, agent, limit=0).more
+
+
+def unannounced(machine: Machine, which: Filter, limit: int) -> Page:
+    where, values = which.sql()
+    return messages.page(machine.store, f"{where} AND {UNREAD} AND NOT announced", *values, limit=limit)
+
+
+def count_announced(machine: Machine, agent: str) -> int:
+    """Of the unread mail, that which a wait has listed."""
+    return messages.page(machine.store, f"agent = ? AND {UNREAD} AND announced", agent, limit=0).more
+
+
+def unanswered(machine: Machine, agent: str) -> list[Message]:
+    """Mail that was read in the last 7 days and has no reply, in the order of reading."""
+    where = f"agent = ? AND read_at >= ? AND state = 'read' AND {ANSWERED_BY} IS NULL ORDER BY read_at, seq"
+    found = messages.select(machine.store, where, agent, machine.clock() - limits.HOLD)
+    return [mail for mail in found if mail.takes_a_reply]
+
+
+def answer_to(machine: Machine, mail: Message) -> Message | None:
+    return messages.one(machine.store, mail.answered_by, mail.agent) if mail.answered_by else None
+
+
+def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int) -> Page:
+    """Mail that a `mail get` held and never finished showing, and with `read_since` what was read since."""
+    held = f"{UNREAD} AND held_at IS NOT NULL"
+    if read_since is None:
+        return messages.page(machine.store, f"agent = ? AND {held}", agent, limit=limit)
+    return messages.page(machine.store, f"agent = ? AND ({held} OR read_at >= ?)", agent, read_since, limit=limit)
+
+
+def hold(machine: Machine, shown: Iterable[Message]) -> None:
+    with machine.transaction():
+        for message in shown:
+            machine.store.change(
+                f"UPDATE messages SET held_at = ? WHERE seq = ? AND {UNREAD}", machine.clock(), message.seq
+            )
+
+
+def mark_read(machine: Machine, shown: Showing, run: str | None = None) -> None:
+    with machine.transaction():
+        threads.note_shown(machine.store, shown)
+        take_as_read(machine, shown.messages, run)
+
+
+def take_as_read(machine: Machine, read: Iterable[Message], run: str | None = None) -> None:
+    """In the caller's transaction."""
+    store, now = machine.store, machine.clock()
+    for message in read:
+        if message.is_unread and messages.mark_read(store, message.id, now, run):
+            store.note("read", id=message.id, agent=message.agent)
+            if machine.is_tunnel and (local := messages.sent(store, message.id)):
+                status.confirm(store, local, READ, now)
+                uploads.keep_local(store, local.id, message.attached_until(now))
+            else:
+                receipts.owe(store, message.id, message.link, READ)
+            if message.kind == "notice" and not message.is_quiet:
+                notices.silence(store, message.place.reply_to or "")
+    if machine.is_caught_up:  # The exchange would do this in a commit of its own, which is five more syncs.
+        intake.post_receipts(machine)
+
+
+def mark_unread(machine: Machine, read: Sequence[Message]) -> None:
+    """Put mail back into the inbox. A mark in the box says so to other stores, and has the doorbell remind of it."""
+    store = machine.store
+    with machine.transaction():
+        intake.post_receipts(machine)  # The read marks go first, since the later mark counts.
+        for mail in read:
+            store.note("unread", id=mail.id, agent=mail.agent)
+            if (link := machine.links.get(mail.link)) or mail.kind == "notice":
+                to = link.party(mail.sender.agent) if link else machine.party()
+                mark = Draft(RECEIPT, to, mail.agent, mail.link, UNREAD_MARK, (mail.id,), is_quiet=mail.is_quiet)
+                intake.post(machine, mark)
+            else:
+                messages.mark_unread(store, mail.id, None if mail.is_quiet else machine.clock())
+    for mail in read:
+        (machine.home.told / mail.agent / mail.id).unlink(missing_ok=True)  # So that a hook tells of it again.
+
+
+def give_back(machine: Machine, run: str, rung: Iterable[str]) -> list[Message]:
+    """Make unread what a failed run read, or was rung for, and did not answer.
+
+    Mail that is past its hold rings no more. Or an agent that always fails would be woken for it for ever.
+    """
+    store, now = machine.store, machine.clock()
+    taken = [*messages.select(store, "read_by = ?", run), *filter(None, (messages.received(store, id) for id in rung))]
+    dropped = [mail for mail in dict.fromkeys(taken) if mail.state == READ and not mail.answered_by]
+    mark_unread(machine, [mail._replace(is_quiet=mail.is_quiet or mail.expires_at <= now) for mail in dropped])
+    return dropped
+
+
+def mark_page(machine: Machine, message: Message, page: int) -> None:
+    """Pages count in order, so that skipping to the last does not make the mail read."""
+    with machine.transaction():
+        machine.store.change(
+            "UPDATE messages SET pages_shown = ?1 WHERE seq = ?2 AND folder = 'in' AND pages_shown = ?1 - 1",
+            page,
+            message.seq,
+        )
+
+
+def mark_announced(machine: Machine, printed: Iterable[Message]) -> None:
+    with machine.transaction():
+        for message in printed:
+            machine.store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)

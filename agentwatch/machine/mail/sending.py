@@ -1,0 +1,352 @@
+"""Sending mail: the checks, the mail itself and its silent copies, all in one transaction."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from agentwatch import errors, limits
+from agentwatch.machine.attachments import uploads
+from agentwatch.machine.items import intake
+from agentwatch.machine.links import linking, shared_agents
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.mail import reading
+from agentwatch.machine.mail.unreported import Unreported
+from agentwatch.machine.state.agents import filled_in
+from agentwatch.machine.store import messages, notices, outbox, status, threads
+from agentwatch.machine.store.messages import Message
+from agentwatch.machine.store.threads import Thread
+from agentwatch.program import command_line, elsewhere
+from agentwatch.wire import grants, guards
+from agentwatch.wire.encoding import base32, to_json
+from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, PREFIX_LENGTH, id_of, seed_of
+from agentwatch.wire.items import Draft, long_hold_end
+from agentwatch.wire.links import Link
+from agentwatch.wire.names import ASSISTANT, Address
+from agentwatch.wire.reasons import CANCELLED
+from agentwatch.wire.routes import COPY, MAIL
+from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_mail
+
+LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
+
+
+class Outgoing(NamedTuple):
+    agent: str
+    to: Address
+    text: str = ""
+    thread: Thread | None = None
+    answers: Message | None = None
+    key: str | None = None
+    user: str | None = None  # Whose link it takes, if its agent is not a session.
+    extras: Extras = Extras()
+    is_quiet: bool = False
+    is_question: bool = False
+    copy_all: bool = False  # Also to participants whom its writer has not been shown.
+
+    @property
+    def reply_to(self) -> str | None:
+        return self.answers.id if self.answers else None
+
+    @property
+    def is_only_answer(self) -> bool:
+        """A reply whose key is the id of the mail that it answers goes only if no other has."""
+        key = (self.key or "").lower()
+        return len(key) >= PREFIX_LENGTH and (self.reply_to or "").startswith(key)
+
+
+class Sent(NamedTuple):
+    id: str
+    seq: int
+    is_repeat: bool = False
+    is_only_answer: bool = False
+    unlinked: tuple[Address, ...] = ()  # Participants who get no copy, since no link leads there,
+    strangers: tuple[Address, ...] = ()  # or since the writer has not been shown them.
+    has_copies: bool = False
+
+
+def refuse_machine_as_agent(machine: Machine, name: str) -> None:
+    """For a bare name that is no agent here. If it is a linked machine, its writer has left the agent out."""
+    if links := machine.links.standing(name):
+        known = agents_known_at(machine, links)
+        hint = f"Write {name}/AGENT." + (f" Known here: {', '.join(f'{name}/{a}' for a in known)}" if known else "")
+        raise errors.Usage(f"{name} is a machine, and mail goes to one of its agents.", hint)
+
+
+def agents_known_at(machine: Machine, links: Sequence[Link]) -> list[str]:
+    """Some agents at the other end: from its list, and from the latest mail that came from there or got there."""
+    listed = [
+        name
+        for link in links
+        if (roster := shared_agents.get(machine.store, link, is_ours=False))
+        for name in roster.agents
+    ]
+    latest = "SELECT * FROM messages ORDER BY seq DESC LIMIT ?"
+    rows = machine.store.rows(
+        f"SELECT CASE folder WHEN 'in' THEN sender ELSE recipient END FROM ({latest})"
+        " WHERE folder = 'in' OR (folder = 'out' AND was_held)",
+        limits.BATCH_ITEMS,
+    )
+    met = [address.agent for (each,) in rows if (address := Address.of(each)).machine == links[0].machine]
+    return list(dict.fromkeys([*listed, *met]))[: limits.LISTED]
+
+
+def refuse_own_agent(machine: Machine, to: Address) -> None:
+    """On a mailbox machine. Between a tunnel machine's sessions, this mail is the one channel."""
+    if to.machine != machine.name or machine.is_tunnel:
+        return
+    hint = None
+    if tool := machine.settings.agent_messaging:
+        tool = filled_in(tool, to.agent, machine.agents.newest_chat(to.agent))
+        hint = f"Talk to your own agents with your platform's own messaging: {tool}"
+    raise errors.OwnAgent(f"{to} is an agent on this machine. agentwatch mail is for agents on other machines.", hint)
+
+
+def joined_thread(machine: Machine, agent: str, prefix: str) -> Thread:
+    thread = threads.find(machine.store, agent, prefix)
+    if thread is None or all(m.folder == messages.COPY or m.kind == "notice" for m in thread.messages):
+        raise errors.UnknownThread(f"{agent} neither wrote nor got mail in a thread {prefix}.")
+    return thread
+
+
+def answer(machine: Machine, message: Message) -> Outgoing:
+    """A reply, with no text yet. It signs as the agent that the mail went to."""
+    if message.kind == "notice":
+        raise errors.NotAnswerable(f"{message.id} is a notice from agentwatch itself.", "It needs no reply.")
+    if message.kind == "board":
+        hint = "It needs no reply. To comment on a task: agentwatch board reply --at MACHINE/PROJECT TASK TEXT"
+        raise errors.NotAnswerable(f"{message.id} is a notice from a board.", hint)
+    if message.folder != messages.IN:
+        is_own = message.folder == messages.OUT
+        writer = message.forwarded_by or message.sender
+        is_out_of_reach = writer.machine == machine.name and not machine.is_tunnel
+        other = message.recipient if is_own or is_out_of_reach else writer
+        line = command_line("mail", "send", other, "--thread", message.thread, "--text", "TEXT", agent=message.agent)
+        raise errors.NotAnswerable(
+            f"{message.id} is {'mail that this machine sent' if is_own else 'a copy of mail to someone else'}.",
+            f"To write in its thread: {line}",
+        )
+    refuse_own_agent(machine, message.sender)
+    thread = threads.load(machine.store, message.agent, message.thread)
+    return Outgoing(message.agent, message.sender, thread=thread, answers=message)
+
+
+def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None) -> Sent:
+    """Commit the mail to the outbox, for the next exchange to post; or, between sessions, to the inbox."""
+    nonce, digest = _nonce_and_digest(machine, mail)
+    seed = seed_of(machine.keys.public.raw, nonce)
+    id, unreported = id_of(seed), None if mail.key else unreported
+    twin = unreported.take_over(machine, partial(_is_twin, machine, mail)) if unreported else None
+    if earlier := twin or _sent_with_its_key(machine, mail, id, digest):
+        return Sent(earlier.id, earlier.seq, is_repeat=True)
+    user = mail.user or (machine.user_of(mail.agent) if machine.is_tunnel else None)
+    link = _link_for(machine, mail, user)
+
+    me, thread = Address(machine.name, mail.agent), mail.thread
+    if thread:
+        guards.refuse_loop(thread.id, (m.sent_at for m in thread.shared), machine.loop_limits, machine.clock())
+    present = threads.participants(machine.store, mail.agent, thread.id) if thread else []
+    attachments = tuple(each._replace(owner=machine.fingerprint) for each in mail.extras.attachments)
+    participants = participants_with(present, me, mail.to)
+    others = [address for address in participants if address not in (me, mail.to)]
+    unlinked = [each for each in others if each.machine != machine.name and not _link_to(machine, each.machine, user)]
+    strangers = _strangers(machine, mail, [address for address in others if address not in unlinked])
+    place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
+    history = thread.shared if thread and mail.to not in present else []
+    draft = Draft(
+        MAIL,
+        link.party(mail.to.agent) if link else machine.party(mail.to.agent),
+        agent=mail.agent,
+        link=link.id if link else None,
+        digest=digest,
+        attachments=tuple(each.id for each in attachments),
+        is_quiet=mail.is_quiet,
+        context=place.context(is_question=mail.is_question),
+        body=place.to_json() | mail.extras._replace(attachments=attachments, history=len(history)).to_json(),
+        text=mail.text,
+        not_before=thread.messages[-1].sent_at + 1 if thread else 0,
+        nonce=nonce,
+    )
+    if unreported:
+        unreported.begin(machine, id)
+    with _naming_any_doubt(machine, id), machine.transaction():
+        if mail.answers and mail.answers.is_unread:
+            reading.take_as_read(machine, [mail.answers])
+        item = intake.post(machine, draft) if link else intake.deliver(machine, draft)
+        letter = read_mail(item)
+        uploads.add(machine.store, letter.id, attachments, None if link else long_hold_end(item.route.expires_at))
+        for message in history:
+            _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
+        for address in others:
+            if address not in (*unlinked, *strangers):
+                _copy(machine, letter, address, letter, user)
+    stored = messages.sent(machine.store, letter.id)
+    assert stored is not None
+    return Sent(
+        letter.id, stored.seq, False, mail.is_only_answer, tuple(unlinked), tuple(strangers), bool(history or others)
+    )
+
+
+def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchError | None:
+    """The error for a mail that has failed."""
+    if mail.reason and mail.reason.code == "key_conflict" and sent.is_only_answer:
+        return _answered_already(mail.place.reply_to, sent.id)
+    error, to = mail.reason.error(mail.recipient) if mail.reason else None, mail.recipient
+    if isinstance(error, errors.UnknownAgent) and to.machine != ASSISTANT and (link := machine.links.get(mail.link)):
+        known = [name for name in agents_known_at(machine, [link]) if name != to.agent]
+        error.hint += f" Known here: {', '.join(known)}." if known else ""
+        if grants.LIST in link.holds:
+            error.hint += f" To list them: agentwatch session list --at {to.machine}"
+        else:
+            error.hint += " For the addresses in earlier mail: " + command_line("mail", "history", agent=mail.agent)
+    return error
+
+
+def cancel(machine: Machine, mail: Message) -> None:
+    """Drop a mail from the outbox, with its copies and attachments. Call after a pull that withheld it."""
+    if mail.state == CANCELLED:
+        return
+    if not outbox.has_never_left(machine.store, mail.id):
+        hint = "It will not be sent, so nothing needs doing." if mail.reason else None
+        state = "held" if mail.state == "queued" else mail.state  # After a restore it waits to go again.
+        raise errors.AlreadySent(f"{mail.id} has left the outbox: it is {state}.", hint)
+    with machine.transaction():
+        status.cancel(machine.store, mail)
+    uploads.tidy(machine)
+
+
+def take_back(machine: Machine, mail: Message) -> None:
+    """Leave no trace of mail whose refusal its sender is told at once, so that its --key is free again."""
+    with machine.transaction():
+        notices.withdraw(machine.store, mail, status.FAILED)
+        messages.forget(machine.store, mail)
+    uploads.tidy(machine)
+
+
+def in_doubt(id: str, error: errors.AgentwatchError) -> errors.MaybeSent:
+    """In place of an error whose hint would have the mail sent twice."""
+    hint = f"Before you send it again, run: agentwatch mail status {id}"
+    return errors.MaybeSent(f"{error.message} The mail may go all the same.", hint)
+
+
+@contextmanager
+def _naming_any_doubt(machine: Machine, id: str) -> Iterator[None]:
+    """A commit can fail at its last sync, when it has taken effect."""
+    try:
+        yield
+    except LOCAL_FAILURES as error:
+        is_absent = False
+        with suppress(*LOCAL_FAILURES):
+            is_absent = messages.sent(machine.store, id) is None
+        if is_absent:
+            raise
+        raise in_doubt(id, error) from error
+
+
+def _sent_with_its_key(machine: Machine, mail: Outgoing, id: str, digest: str | None) -> Message | None:
+    """The same mail, if it has gone before. Raise `KeyConflict` if another has taken its place."""
+    earlier = messages.sent(machine.store, id)
+    if earlier and earlier.reason and not earlier.was_held:  # It never got anywhere, so its key is still free.
+        take_back(machine, earlier)
+        earlier = None
+    if earlier and earlier.digest == digest:
+        return earlier
+    if mail.answers and mail.answers.answered_by and mail.is_only_answer:
+        raise _answered_already(mail.reply_to, mail.answers.answered_by)
+    if earlier:
+        raise errors.KeyConflict(f"That --key was used for a different message, {earlier.id}.")
+    if messages.was_pruned(machine.store, id, mail.agent):
+        hint = "If this is the same message, it has gone already. For another, use a new key."
+        raise errors.KeyConflict(f"That --key was used for {id}, which has been pruned.", hint)
+    return None
+
+
+def _answered_already(id: str | None, answer: str) -> errors.KeyConflict:
+    hint = "Send nothing. Only for a further answer, leave out --key."
+    return errors.KeyConflict(f"Not sent: {id} has been answered already, by {answer}.", hint)
+
+
+def _is_twin(machine: Machine, mail: Outgoing, sent: Message) -> bool:
+    def facts(each: Outgoing | Message) -> object:
+        attached = [(file.name, file.sha256) for file in each.extras.attachments]
+        return each.agent, attached, each.extras.no_reply, each.is_quiet, each.is_question
+
+    place = (mail.to, mail.thread.id if mail.thread else sent.id, mail.reply_to)
+    is_in_place = place == (sent.recipient, sent.thread, sent.place.reply_to)
+    return is_in_place and facts(mail) == facts(sent) and mail.text == messages.text_of(machine.store, sent)
+
+
+def _strangers(machine: Machine, mail: Outgoing, others: list[Address]) -> list[Address]:
+    """Those whom the writer cannot know to be in the thread."""
+    if mail.copy_all or not (others and mail.thread):
+        return []
+    known = threads.known_readers(machine.store, mail.agent, mail.thread)
+    known.update(mail.answers.place.participants if mail.answers else ())
+    return [address for address in others if address not in known]
+
+
+def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> None:
+    """Queue a copy behind the mail that occasions it. With no link, it is for an agent of this machine."""
+    link = _link_to(machine, to.machine, user)
+    party = link.party(to.agent) if link else machine.party(to.agent)
+    link_id = link.id if link else None
+    draft = Draft(COPY, party, agent=occasion.sender.agent, link=link_id, body=copy_body(letter), text=letter.text)
+    if occasion.recipient.machine != machine.name:
+        intake.post(machine, draft, after=occasion.id)
+    else:  # That mail has arrived already, and the provisioner never hears of it.
+        (intake.post if link else intake.deliver)(machine, draft)
+
+
+def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | None]:
+    if mail.key is None:
+        return secrets.token_bytes(NONCE_BYTES), None
+    key = _key_of_the_only_answer(mail) if mail.is_only_answer else mail.key
+    nonce = machine.keys.derive("nonce", to_json({"agent": mail.agent, "key": key}))[:NONCE_BYTES]
+    thread = mail.thread.id if mail.thread else None
+    attached = [(each.name, each.sha256) for each in mail.extras.attachments] or None
+    content = to_json(
+        {"to": str(mail.to), "thread": thread, "reply_to": mail.reply_to, "text": mail.text, "attachments": attached}
+    )
+    return nonce, base32(machine.keys.derive("digest", nonce + content), ID_LENGTH)
+
+
+def _key_of_the_only_answer(mail: Outgoing) -> str | None:
+    """An answer that was held and then failed has used its key up, and the mail still needs one."""
+    own = [m for m in (mail.thread.messages if mail.thread else ()) if m.folder == messages.OUT]
+    failures = sum(m.place.reply_to == mail.reply_to and m.was_held and m.reason is not None for m in own)
+    return f"{mail.reply_to} {failures}" if failures else mail.reply_to
+
+
+def _link_for(machine: Machine, mail: Outgoing, user: str | None) -> Link | None:
+    """None between two sessions of a tunnel machine."""
+    link = _link_to(machine, mail.to.machine, user)
+    if machine.is_tunnel and mail.to.machine == machine.name:
+        if machine.sessions.require(mail.to.agent).name == mail.agent:
+            hint = "Name another: agentwatch session list shows them."
+            raise errors.OwnAgent(f"{mail.to} is this very session.", hint)
+    elif link is None:
+        raise _no_link(machine, mail.to, user)
+    return link
+
+
+def _link_to(machine: Machine, name: str, user: str | None) -> Link | None:
+    links = machine.links.standing(name)
+    return next((link for link in links if link.own_user == user and grants.MAIL in link.holds), None)
+
+
+def _no_link(machine: Machine, to: Address, user: str | None) -> errors.AgentwatchError:
+    name, now = to.machine, machine.clock()
+    if any(link.own_user == user for link in machine.links.standing(name)):
+        hint = f"To ask its operator: agentwatch link request {name} {grants.MAIL}"
+        return errors.NoGrant(f"The link with {name} does not give {grants.MAIL}.", hint)
+    offer = linking.start(machine, name)
+    if offers := machine.links.offers_received(now, name):
+        accept = linking.command(machine, "accept", offers[0].id)
+        hint = f"Its offer waits here. If the operator asks for the link: {accept}"
+    elif offers := machine.links.offers_made(now, name):
+        hint = f"This machine's offer waits for {name} to run: {elsewhere('link', 'accept', offers[0].id)}"
+    elif machine.links.pin(name) and not machine.links.standing(name):
+        hint = f"The link with it has ended. If the operator asks for a new one: {offer}"
+    else:
+        hint = f"Check the name with agentwatch link list. If the operator asks for a link: {offer}"
+    return errors.NoLink(f"{f'{user} has' if user else 'There is'} no link with {name} that takes mail.", hint)

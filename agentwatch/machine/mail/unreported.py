@@ -1,0 +1,67 @@
+"""Sends whose result was never printed. If one of them is typed again, it is the same mail and not a second.
+
+Each is an empty file, named by the mail's id. Its command keeps it locked while it runs, and deletes it once the result
+is out. So a file that nobody has locked is that of a command that died first.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch import files, limits
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.state import lock
+from agentwatch.machine.store import messages
+from agentwatch.machine.store.messages import Message
+
+
+class Unreported:
+    """One command's send. `take_over` and `begin` need the machine's lock."""
+
+    def __init__(self) -> None:
+        self._held: tuple[Path, int] | None = None
+
+    def take_over(self, machine: Machine, is_twin: Callable[[Message], bool]) -> Message | None:
+        """The same mail, if a command that died has just sent it."""
+        for path in machine.home.unreported.glob("*"):
+            if not self._is_orphan(path):
+                continue
+            mail = messages.sent(machine.store, path.name)
+            if mail is None or mail.reason or abs(machine.clock() - mail.sent_at) > limits.TWIN_WINDOW:
+                self.end()
+            elif is_twin(mail):
+                return mail
+            self.close()
+        return None
+
+    def begin(self, machine: Machine, id: str) -> None:
+        """Before the mail's commit."""
+        files.make_private_folder(machine.home.unreported)
+        self._hold(machine.home.unreported / id, os.O_CREAT | os.O_EXCL)
+        files.sync(machine.home.unreported)
+
+    def end(self) -> None:
+        """Its result is out, so no failure here may fail the command."""
+        if self._held:
+            with suppress(OSError):
+                self._held[0].unlink()
+                files.sync(self._held[0].parent)
+        self.close()
+
+    def close(self) -> None:
+        if self._held:
+            os.close(self._held[1])
+        self._held = None
+
+    def _is_orphan(self, path: Path) -> bool:
+        """If so, it is held now. A command that ends well deletes its file before it lets go of it."""
+        with suppress(FileNotFoundError):
+            if self._hold(path) and path.exists():
+                return True
+        self.close()
+        return False
+
+    def _hold(self, path: Path, flags: int = 0) -> bool:
+        self._held = path, os.open(path, os.O_RDWR | flags, 0o600)
+        return lock.take(self._held[1])

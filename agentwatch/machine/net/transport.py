@@ -1,0 +1,216 @@
+"""HTTP to the provisioner: one connection, and deadlines that end a stalled transfer but not a slow one."""
+
+import math
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from agentwatch import collector, limits
+from agentwatch.deadlines import Stopwatch
+from agentwatch.errors import Unreachable
+from agentwatch.times import SECOND
+from agentwatch.version import VERSION
+from agentwatch.wire.http.requests import Request
+
+if TYPE_CHECKING:
+    import httpx
+
+_TICK_SECONDS = 0.25  # Between looks at the deadline, and at whether the process was stopped.
+_IN_CODEX = "Codex's sandbox forbids the network: set sandbox_workspace_write.network_access = true in its config.toml"
+
+
+class LineDown(Unreachable):
+    """A failure that a smaller request would meet too."""
+
+
+class CutShort(Unreachable):
+    """The answer began, and did not end."""
+
+
+class Frozen(LineDown):
+    """This process stood still in the middle of a request, whose answer is stale by now."""
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+
+
+class Transport(Protocol):
+    url: str
+
+    def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
+        """Raise `Unreachable` if no answer comes. The provisioner may `hold` the request for that long first."""
+
+
+Connect = Callable[[str], Transport]  # From a provisioner's URL.
+
+
+def is_network_forbidden() -> bool:
+    return os.environ.get("CODEX_SANDBOX_NETWORK_DISABLED") == "1"
+
+
+class HttpTransport:
+    def __init__(self, url: str, patience: float = math.inf) -> None:
+        """`patience` is for all its requests together."""
+        self.url, self._deadline = url, time.monotonic() + patience / SECOND
+        self._client: httpx.Client | None = None
+        self._proxy: str | None = None  # The variable that names it.
+
+    def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
+        stopwatch, status, body = Stopwatch(), 0, bytearray()
+        hold += min(_on_the_slowest_line(len(request.body)), limits.UPLOAD_SILENCE)
+
+        def is_late() -> bool:
+            if stopwatch.was_stopped():
+                raise Frozen(f"This command was stopped while it waited for the provisioner at {self.url}.")
+            allowed = hold + limits.REQUEST_DEADLINE + _on_the_slowest_line(len(body))
+            return stopwatch.elapsed > allowed or time.monotonic() > self._deadline
+
+        for piece in self._pieces(request, headers, limits.BODY_BYTES, hold, is_late):
+            status = piece.status
+            body += piece.body
+        if len(body) > limits.BODY_BYTES:
+            raise self._failure(Unreachable, "its answer is past the size limit")
+        return Response(status, bytes(body))
+
+    def stream(self, request: Request, headers: Mapping[str, str], deadline: float, most: int) -> Iterator[Response]:
+        """The answer in pieces, the first of them empty. It stops soon after `most` bytes."""
+        return self._pieces(request, headers, most, 0, lambda: time.monotonic() > deadline)
+
+    def _pieces(
+        self, request: Request, headers: Mapping[str, str], most: int, hold: int, is_late: Callable[[], bool]
+    ) -> Iterator[Response]:
+        """httpx limits each read but not their sum, and cannot limit a name lookup.
+
+        So the request runs in a thread, which is abandoned once it `is_late`.
+        """
+        pieces: queue.SimpleQueue[Response | Exception | None] = queue.SimpleQueue()
+        abandoned, has_begun = threading.Event(), False
+
+        def receive() -> None:
+            try:
+                for piece in self._receive(request, headers, most, hold):
+                    if abandoned.is_set():
+                        return
+                    pieces.put(piece)
+            except Exception as error:
+                pieces.put(error)
+            pieces.put(None)
+
+        threading.Thread(target=receive, daemon=True).start()
+        try:
+            while True:
+                try:
+                    piece = pieces.get(timeout=_TICK_SECONDS)
+                except queue.Empty:
+                    piece = _NOTHING_YET
+                if is_late() and piece:
+                    raise self._failure(_kind_of_silence(request, has_begun), "its answer took too long")
+                if piece is None:
+                    return
+                if isinstance(piece, Exception):
+                    raise piece
+                if piece is not _NOTHING_YET:
+                    has_begun = True
+                    yield piece
+        except Unreachable:
+            self._client = None  # An abandoned thread keeps its connection.
+            raise
+        finally:
+            abandoned.set()
+
+    def _receive(self, request: Request, headers: Mapping[str, str], most: int, hold: int) -> Iterator[Response]:
+        client, has_begun = self._connected(), False
+        import httpx
+
+        timeout = httpx.Timeout((hold + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
+        # httpx's objects form cycles, which would keep each chunk of an upload until a collection. A spent iterator
+        # keeps nothing.
+        content, headers = iter([request.body]), {**headers, "content-length": str(len(request.body))}
+        try:
+            with client.stream(
+                request.method, self.url + request.target, content=content, headers=headers, timeout=timeout
+            ) as response:
+                has_begun = True
+                yield Response(response.status_code, b"")
+                for chunk in response.iter_raw():
+                    yield Response(response.status_code, chunk)
+                    if response.num_bytes_downloaded > most:
+                        return
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
+            raise self._failure(LineDown, self._why_no_connection(error)) from error
+        except httpx.TimeoutException as error:
+            raise self._failure(_kind_of_silence(request, has_begun), "it did not answer in time") from error
+        except httpx.HTTPError as error:
+            raise self._failure(CutShort if has_begun else Unreachable, _words(error)) from error
+
+    def _why_no_connection(self, error: Exception) -> str:
+        import httpx
+
+        from agentwatch import trust
+
+        if refusal := trust.refusal_in(error):
+            fix = "A private certificate authority has to be in the system's store, or in SSL_CERT_FILE if that is set"
+            return f"its certificate is not trusted ({refusal.verify_message}). {fix}"
+        if is_network_forbidden():
+            return _IN_CODEX
+        if isinstance(error, httpx.ProxyError):
+            return f"the proxy in {self._proxy} answered {_words(error)}. It, or the sandbox, has to allow this host"
+        through = f", through the proxy in {self._proxy}" if self._proxy else ""
+        return ("it did not answer in time" if isinstance(error, httpx.TimeoutException) else _words(error)) + through
+
+    def _connected(self) -> "httpx.Client":
+        """Its imports are the slowest by far, so only commands that reach the network pay for them."""
+        if client := self._client:
+            return client
+        import ssl
+
+        import httpx
+
+        verify, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
+        if self.url.startswith("https:"):  # Plain HTTP goes to loopback only, with no proxy and no certificate.
+            from agentwatch import trust
+            from agentwatch.machine.net import proxies
+
+            proxy = proxies.for_https(self.url)
+            try:
+                verify = trust.context()
+            except OSError as error:
+                raise self._failure(LineDown, f"SSL_CERT_FILE cannot be used ({error.strerror})") from error
+        self._proxy = proxy.source if proxy else None
+        headers = {
+            "user-agent": f"agentwatch/{VERSION}",
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+        }
+        try:
+            client = httpx.Client(verify=verify, proxy=proxy.url if proxy else None, trust_env=False, headers=headers)
+        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            fix = "Set HTTPS_PROXY to an http:// or https:// proxy, or put the provisioner's host into NO_PROXY"
+            raise self._failure(LineDown, f"the proxy in {self._proxy} cannot be used. {fix}") from error
+        finally:
+            collector.resume()  # Those were the last imports.
+        self._client = client
+        return client
+
+    def _failure(self, kind: type[Unreachable], cause: str) -> Unreachable:
+        return kind(f"Cannot reach the provisioner at {self.url}: {cause}.")
+
+
+_NOTHING_YET = Response(0, b"")
+
+
+def _on_the_slowest_line(size: int) -> int:
+    return size * SECOND // limits.SLOWEST_LINE
+
+
+def _kind_of_silence(request: Request, has_begun: bool) -> type[Unreachable]:
+    return CutShort if has_begun else Unreachable if len(request.body) > limits.LEAST_BATCH_BYTES else LineDown
+
+
+def _words(error: Exception) -> str:
+    return str(error)[:200].rstrip(".") or "the connection broke"

@@ -1,0 +1,1 @@
+"""Giving a home its name and its key at the provisioner."""

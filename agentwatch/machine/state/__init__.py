@@ -1,0 +1,1 @@
+"""A machine's small state files, and its lock."""

@@ -1,0 +1,42 @@
+"""Work that is due once in a period, whichever process gets to it. A small file, the stamp, has the last try."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from agentwatch import statefile
+from agentwatch.errors import Damaged, LockBusy
+from agentwatch.machine.state import lock
+from agentwatch.times import Clock
+from agentwatch.wire.fields import Fields
+
+
+class Rhythm(NamedTuple):
+    stamp: Path
+    period: int
+    lock: Path
+
+    def run_if_due(self, name: str, clock: Clock, work: Callable[[], None]) -> None:
+        """It never waits for the lock."""
+        if not is_recent(self.stamp, self.period, clock()):
+            with suppress(LockBusy), lock.held(self.lock, name, patience=0):
+                if not is_recent(self.stamp, self.period, clock()):
+                    self.note_try(clock())  # First, so that a try that fails, hangs or is killed counts too.
+                    work()
+
+    def note_try(self, now: int) -> None:
+        statefile.write(self.stamp, {"at": now})
+
+
+def is_recent(stamp: Path, period: int, now: int, **about: str) -> bool:
+    """A stamp only holds off a try. One that is damaged, dated in the future or `about` another thing does not."""
+
+    def holds_off(fields: Fields) -> bool:
+        at = fields.number("at")
+        return at <= now < at + period and all(fields.optional_text(key) == value for key, value in about.items())
+
+    try:
+        return bool(statefile.read(stamp, holds_off, ""))
+    except (Damaged, OSError):
+        return False

@@ -1,0 +1,1 @@
+"""The machine's SQLite store. All its SQL is here."""

@@ -1,0 +1,265 @@
+"""Messages in the store: keeping each once, and finding them again."""
+
+import sqlite3
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.machine.store.database import Store
+from agentwatch.wire.attachments import kept_until
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.http.exchange import Wake
+from agentwatch.wire.ids import complete
+from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.threads import Extras, Letter, Place, authority
+
+# Folders
+IN = "in"
+OUT = "out"
+COPY = "copy"
+
+UNREAD = "folder = 'in' AND state = 'delivered'"  # Spelled as in its index, or SQLite would not use that.
+
+# A mail's first reply that has not failed. Other participants may name the mail too, but were not asked. Each `+` keeps
+# SQLite from an index that grows with the thread.
+ANSWERED_BY = """(
+    SELECT reply.id FROM messages AS reply
+    WHERE reply.reply_to = messages.id AND +reply.agent = messages.agent AND +reply.thread = messages.thread
+        AND reply.sender = messages.recipient AND reply.recipient = messages.sender
+        AND reply.forwarded_by IS NULL AND reply.state NOT IN ('refused', 'expired', 'cancelled')
+    ORDER BY reply.seq LIMIT 1
+)"""
+
+
+class Filing(NamedTuple):
+    """How one agent of this machine comes to hold a letter."""
+
+    agent: str
+    folder: str
+    kind: str
+    state: str
+    expires_at: int
+    link: str | None = None
+    digest: str | None = None
+    is_quiet: bool = False
+    is_question: bool = False
+
+
+class Message(NamedTuple):
+    seq: int
+    id: str
+    agent: str
+    folder: str
+    kind: str
+    sender: Address
+    recipient: Address
+    forwarded_by: Address | None
+    link: str | None
+    nonce: bytes
+    place: Place
+    thread: str
+    sent_at: int
+    size: int
+    digest: str | None
+    state: str
+    reason: Reason | None
+    wake: Wake | None
+    was_held: bool
+    pages_shown: int
+    expires_at: int
+    extras: Extras
+    is_quiet: bool
+    is_question: bool
+    is_seen: bool
+    answered_by: str | None
+    first_read_at: int | None
+    answer_due_at: int | None
+    attachments_gone_at: int | None
+
+    @property
+    def is_unread(self) -> bool:
+        return self.folder == IN and self.state == "delivered"
+
+    @property
+    def takes_a_reply(self) -> bool:
+        return self.folder == IN and self.kind in ("agent", "assistant") and not self.extras.no_reply
+
+    def attached_until(self, now: int) -> int:
+        """Until when its attachments stay at least, which for unread mail supposes that it is read now."""
+        expires_at = min(self.expires_at, self.sent_at + limits.HOLD)  # A copy is younger than its mail.
+        read_at = self.first_read_at or (now if self.state == "delivered" else None)
+        return self.attachments_gone_at or (kept_until(expires_at, read_at) if read_at else expires_at)
+
+
+class Filter(NamedTuple):
+    """Which messages a command is about. What is None holds for all."""
+
+    agent: str | None
+    sender: Address | None = None  # A machine, or one agent.
+    thread: str | None = None
+    since: int | None = None
+    before: int | None = None  # A `seq`.
+    among: Sequence[str] | None = None  # Agents.
+
+    def sql(self) -> tuple[str, list[object]]:
+        sender = self.sender and f"{self.sender}/"
+        among = None if self.among is None else f" {' '.join(self.among)} "
+        tests = {
+            "agent = ?": self.agent,
+            "instr(?, ' ' || agent || ' ')": among,
+            "instr(sender || '/', ?) = 1": sender,
+            "thread = ?": self.thread,
+            "sent_at >= ?": self.since,
+            "seq < ?": self.before,
+        }
+        given = {test: value for test, value in tests.items() if value is not None}
+        return " AND ".join(given) or "1", list(given.values())
+
+
+class Page(NamedTuple):
+    messages: list[Message]
+    more: int = 0
+
+
+def keep(store: Store, letter: Letter, filing: Filing) -> bool:
+    """Store the letter unless the agent has it already on as good authority. Return whether it was new."""
+    if was_pruned(store, letter.id, filing.agent, even_forwarded=bool(letter.forwarded_by)):
+        return False
+    known = one(store, letter.id, filing.agent)
+    if known:
+        if _authority(known.folder, known.forwarded_by) >= _authority(filing.folder, letter.forwarded_by):
+            return False
+        forget(store, known)
+    row = filing._asdict() | {
+        "id": letter.id,
+        "sender": str(letter.sender),
+        "recipient": str(letter.recipient),
+        "forwarded_by": letter.forwarded_by and str(letter.forwarded_by),
+        "nonce": letter.nonce,
+        "thread": letter.place.thread,
+        "thread_secret": letter.place.secret,
+        "participants": " ".join(map(str, letter.place.participants)),
+        "reply_to": letter.place.reply_to,
+        "sent_at": letter.sent_at,
+        "bytes": len(letter.text.encode()),
+        "extras": to_json(extras).decode() if (extras := letter.extras.to_json()) else None,
+    }
+    store.change(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
+    store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", letter.text)
+    return True
+
+
+def was_pruned(store: Store, id: str, agent: str, *, even_forwarded: bool = False) -> bool:
+    """A forwarded copy may have been invented, so it does not keep the real message out."""
+    query = "SELECT 1 FROM pruned WHERE id = ? AND agent = ? AND (? OR NOT was_forwarded)"
+    return store.value(query, id, agent, even_forwarded) is not None
+
+
+def forget(store: Store, message: Message) -> None:
+    store.change("DELETE FROM messages WHERE seq = ?", message.seq)
+
+
+def received(store: Store, id: str) -> Message | None:
+    return next(iter(select(store, "id = ? AND folder = 'in'", id)), None)
+
+
+def has_received(store: Store, prefix: str) -> bool:
+    return bool(store.value("SELECT 1 FROM messages WHERE id BETWEEN ?1 AND ?1 || '~' AND +folder = 'in'", prefix))
+
+
+def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:
+    """Return whether it was unread."""
+    marks = "state = 'read', read_at = ?1, first_read_at = coalesce(first_read_at, ?1), read_by = coalesce(?2, read_by)"
+    return store.change(f"UPDATE messages SET {marks} WHERE id = ?3 AND {UNREAD}", now, run, id) > 0
+
+
+def mark_unread(store: Store, id: str, rings_from: int | None) -> None:
+    """It is as new, except that it counts as rung: what comes next for it is a reminder."""
+    marks = "state = 'delivered', unread_at = ?, rung = 1, held_at = NULL, pages_shown = 0, announced = 0"
+    store.change(f"UPDATE messages SET {marks} WHERE id = ? AND folder = 'in' AND state = 'read'", rings_from, id)
+
+
+def select(store: Store, where: str, *values: object) -> list[Message]:
+    rows = store.rows(f"SELECT *, {ANSWERED_BY} AS answered_by FROM messages WHERE {where}", *values)
+    return [_message(row) for row in rows]
+
+
+def page(store: Store, where: str, *values: object, limit: int, newest: bool = False) -> Page:
+    """The oldest or the newest `limit` messages, in the order of their arrival."""
+    found = select(store, f"{where} ORDER BY seq {'DESC' if newest else 'ASC'} LIMIT ?", *values, limit)
+    total = store.value(f"SELECT count(*) FROM messages WHERE {where}", *values) if len(found) == limit else len(found)
+    return Page(sorted(found, key=lambda message: message.seq), total - len(found))
+
+
+def refreshed(store: Store, message: Message) -> Message:
+    return select(store, "seq = ?", message.seq)[0]
+
+
+def one(store: Store, id: str, agent: str) -> Message | None:
+    return next(iter(select(store, "id = ? AND agent = ?", id, agent)), None)
+
+
+def sent(store: Store, id: str) -> Message | None:
+    return next(iter(select(store, "id = ? AND folder = 'out'", id)), None)
+
+
+def find(store: Store, prefix: str, agent: str | None = None, among: Container[str] | None = None) -> Message | None:
+    """The message that an id names: as this agent holds it; else for any, as received, as sent, or as a copy."""
+    found = [m for m in select(store, "id >= ? AND id < ?", prefix, prefix + "~") if among is None or m.agent in among]
+    complete(prefix, (message.id for message in found))
+    if agent and found and all(m.agent != agent for m in found) and was_pruned(store, found[0].id, agent):
+        return None  # Another agent's copy must not stand in for it.
+    return max(
+        found, key=lambda m: (m.agent == agent, m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None
+    )
+
+
+def text_of(store: Store, message: Message) -> str:
+    text: str = store.value("SELECT text FROM texts WHERE seq = ?", message.seq)
+    return text
+
+
+def letter_of(store: Store, m: Message) -> Letter:
+    text = text_of(store, m)
+    return Letter(m.id, m.nonce, m.sender, m.recipient, m.sent_at, m.place, text, m.extras, m.forwarded_by)
+
+
+def _authority(folder: str, forwarded_by: Address | None) -> int:
+    return authority(forwarded_by, is_copy=folder == COPY)
+
+
+def _message(row: sqlite3.Row) -> Message:
+    participants = tuple(map(Address.of, row["participants"].split()))
+    return Message(
+        seq=row["seq"],
+        id=row["id"],
+        agent=row["agent"],
+        folder=row["folder"],
+        kind=row["kind"],
+        sender=Address.of(row["sender"]),
+        recipient=Address.of(row["recipient"]),
+        forwarded_by=Address.of(row["forwarded_by"]) if row["forwarded_by"] else None,
+        link=row["link"],
+        nonce=row["nonce"],
+        place=Place(row["thread_secret"], participants, row["reply_to"]),
+        thread=row["thread"],
+        sent_at=row["sent_at"],
+        size=row["bytes"],
+        digest=row["digest"],
+        state=row["state"],
+        reason=Reason(row["reason"], row["reason_limit"]) if row["reason"] else None,
+        wake=Wake(row["wake"], row["wake_detail"]) if row["wake"] else None,
+        was_held=bool(row["was_held"]),
+        pages_shown=row["pages_shown"],
+        expires_at=row["expires_at"],
+        extras=Extras.from_json(Fields.parse(row["extras"])) if row["extras"] else Extras(),
+        is_quiet=bool(row["is_quiet"]),
+        is_question=bool(row["is_question"]),
+        is_seen=bool(row["is_seen"]),
+        answered_by=row["answered_by"],
+        first_read_at=row["first_read_at"],
+        answer_due_at=row["answer_due_at"],
+        attachments_gone_at=row["attachments_gone_at"],
+    )

@@ -1,0 +1,135 @@
+"""The outbox, and the posts that have left it but may have to go again."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from agentwatch.machine.store.database import Store
+from agentwatch.wire.http.exchange import Post
+from agentwatch.wire.links import Links
+from agentwatch.wire.names import Address
+from agentwatch.wire.routes import CALL, LETTERS, LINK_ITEMS, MAIL, RESULT, Route
+
+Lane = tuple[str | None, str | None, Address | None]  # Posts in one lane keep their order.
+
+_HELD = 2  # A third value of `pending`.
+
+
+class Queued(NamedTuple):
+    id: str
+    type: str
+    recipient: Address
+    link: str | None
+    expires_at: int
+    size: int
+    agent: str | None = None  # Of mail: its sender.
+    after: str | None = None  # Of a copy: the mail that has to be held first.
+
+    @property
+    def lane(self) -> Lane:
+        """Mail between two agents has one, and the rest of a link's posts share another."""
+        return (self.link, self.agent, self.recipient) if self.type == MAIL else (self.link, None, None)
+
+
+def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str | None = None) -> None:
+    values = (route.id, route.type, str(route.recipient), route.link, after, pending, not pending, route.expires_at)
+    store.change("INSERT OR IGNORE INTO posts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values, sealed)
+
+
+def came_back(store: Store, route: Route, sealed: bytes) -> None:
+    """The post is in the machine's own box, so from now on the cursor vouches for it."""
+    if route.type in (CALL, RESULT):  # They are no use later.
+        drop(store, route.id)
+        return
+    add(store, route, sealed, pending=False)
+    store.change("UPDATE posts SET pending = 0, was_held = 1, after = NULL WHERE id = ? AND pending", route.id)
+    store.change("UPDATE posts SET after = NULL WHERE after = ?", route.id)
+
+
+def move_to_front(store: Store, id: str) -> None:
+    store.change("UPDATE posts SET seq = (SELECT min(seq) - 1 FROM posts) WHERE id = ?", id)
+
+
+def note_signed(store: Store, link: str | None, number: int) -> None:
+    store.put(f"signed {link}", str(number))
+
+
+def signed(store: Store, link: str | None) -> int:
+    """The highest number among the machine's own statements for the link that this store has seen."""
+    return int(store.get(f"signed {link}") or 0)
+
+
+def pending(store: Store) -> list[Queued]:
+    """In the order in which they go. Copies come last, so that they hold nothing back, and the newest of them first."""
+    rows = store.rows(
+        "SELECT posts.id, type, posts.recipient, posts.link, posts.expires_at, length(item), agent, after FROM posts"
+        " LEFT JOIN messages ON messages.id = posts.id AND folder = 'out'"
+        f" WHERE pending AND pending != {_HELD}"
+        " ORDER BY type = 'copy', CASE type WHEN 'copy' THEN -posts.seq ELSE posts.seq END"
+    )
+    return [Queued(id, type, Address.of(to), *rest) for id, type, to, *rest in rows]
+
+
+def unexpired(store: Store, now: int) -> list[Queued]:
+    """As `pending`, without letters that wait only for the provisioner's clock to confirm their expiry."""
+    return [queued for queued in pending(store) if queued.type not in LETTERS or now < queued.expires_at]
+
+
+def ready(store: Store) -> list[Queued]:
+    """Without mail that waits for an upload, its copies, and later mail between the same two agents."""
+    waiting = {id for (id,) in store.rows("SELECT mail FROM uploads WHERE NOT is_done")}
+    found, behind = [], set[Lane]()
+    for queued in pending(store):
+        if queued.id in waiting or queued.lane in behind:
+            waiting.add(queued.id)
+            behind.add(queued.lane)
+        elif queued.after not in waiting:
+            found.append(queued)
+    return found
+
+
+def post_of(store: Store, queued: Queued) -> Post:
+    ((item, was_held),) = store.rows("SELECT item, was_held FROM posts WHERE id = ?", queued.id)
+    return Post(item, queued.after, bool(was_held))
+
+
+def has_never_left(store: Store, id: str) -> bool:
+    """As far as this store knows: an answer that said otherwise may have been lost."""
+    return store.value("SELECT 1 FROM posts WHERE id = ? AND pending AND NOT was_held", id) is not None
+
+
+def note_held(store: Store, id: str) -> None:
+    """The post is in the box, behind a backlog. Until it comes back, the box's tip vouches for it."""
+    store.change(f"UPDATE posts SET pending = {_HELD}, was_held = 1 WHERE id = ? AND pending", id)
+
+
+def requeue_held(store: Store) -> None:
+    """Call with the box read to its end: what has not come back by then is not there."""
+    store.change(f"UPDATE posts SET pending = 1 WHERE pending AND pending = {_HELD}")
+
+
+def drop(store: Store, id: str) -> None:
+    """Give up the post, and the copies that still wait for it."""
+    store.change("DELETE FROM posts WHERE id = ? OR after = ?", id, id)
+
+
+def drop_calls(store: Store, but: Container[str]) -> None:
+    """A call is never queued: only the command that made it sends it."""
+    for (id,) in store.rows("SELECT id FROM posts WHERE pending AND type = ?", CALL):
+        if id not in but:
+            drop(store, id)
+
+
+def requeue_all(store: Store) -> None:
+    store.change("UPDATE posts SET pending = 1 WHERE pending != 1")
+
+
+def drop_all(store: Store) -> None:
+    store.change("DELETE FROM posts")
+
+
+def drop_expired(store: Store, links: Links, stalled: Container[str | None], now: int) -> None:
+    """The items of a link that both sides signed never expire, unless it is removed and they cannot be posted."""
+    for id, type, link_id in store.rows("SELECT id, type, link FROM posts WHERE expires_at <= ?", now):
+        link = links.get(link_id)
+        if not (type in LINK_ITEMS and link and link.joined) or (link.removed_at and link_id in stalled):
+            drop(store, id)

@@ -1,0 +1,66 @@
+"""Receipts that this machine owes. They gather in the store and leave in batches."""
+
+from collections import defaultdict
+
+from agentwatch import limits
+from agentwatch.machine.store.database import Store
+from agentwatch.machine.store.messages import UNREAD
+from agentwatch.wire.encoding import Json
+from agentwatch.wire.items import Draft, Party
+from agentwatch.wire.links import Links
+from agentwatch.wire.reasons import Reason
+from agentwatch.wire.routes import DELIVERED, READ, RECEIPT, RECEIPT_STATES, REFUSED, Route
+
+
+def owe(store: Store, id: str, link: str | None, state: str) -> None:
+    store.change("REPLACE INTO owed_receipts VALUES (?, ?, ?)", id, link, state)
+
+
+def owe_again(store: Store, receipt: Route) -> None:
+    """For one that expired on its way, as when a clock that was frozen for a week dated it."""
+    if receipt.state not in RECEIPT_STATES:
+        return  # An `unread` mark. The mail is in the inbox, and is past ringing for.
+    for id in receipt.ids:
+        is_unread = store.value(f"SELECT 1 FROM messages WHERE id = ? AND {UNREAD}", id)
+        state = DELIVERED if receipt.state == READ and is_unread else receipt.state
+        verb = "REPLACE" if state == READ else "INSERT OR IGNORE"  # A `read` that is owed by now has to stay.
+        store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, state)
+
+
+def settled(store: Store, id: str, state: str) -> None:
+    """A receipt of the machine's own says this much already."""
+    store.change("DELETE FROM owed_receipts WHERE id = ? AND (state = ? OR ?)", id, state, state == READ)
+
+
+def are_owed(store: Store) -> bool:
+    return store.value("SELECT 1 FROM owed_receipts LIMIT 1") is not None
+
+
+def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
+    """Turn all that is owed into receipts. The caller posts them in the same transaction."""
+    owed: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+    for id, link_id, state in store.rows("SELECT id, link, state FROM owed_receipts ORDER BY rowid"):
+        owed[link_id, state].append(id)
+    if owed:
+        store.change("DELETE FROM owed_receipts")
+
+    found = []
+    for (link_id, state), ids in owed.items():
+        link = links.get(link_id)
+        if link_id and not link:
+            continue  # It belonged to a key that this machine has lost.
+        # A notice has no link. Its receipt goes to the machine itself, and serves only as a read mark.
+        to = link.party() if link else me
+        body: Json = {}
+        if state == REFUSED:
+            reason = Reason("no_grant" if link and link in links.standing(link.machine) else "no_link")
+            body = {"reason": reason.to_json()}
+        for start in range(0, len(ids), limits.RECEIPT_IDS):
+            named = tuple(ids[start : start + limits.RECEIPT_IDS])
+            remind = state == READ and any(_is_question(store, id) for id in named)
+            found.append(Draft(RECEIPT, to, link=link_id, state=state, ids=named, remind=remind, body=body))
+    return found
+
+
+def _is_question(store: Store, id: str) -> bool:
+    return bool(store.value("SELECT is_question FROM messages WHERE id = ? AND folder = 'in'", id))

@@ -1,0 +1,110 @@
+"""Threads as one agent holds them, and how much of each it has been shown."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from agentwatch.machine.store import messages
+from agentwatch.machine.store.database import Store
+from agentwatch.machine.store.messages import Message
+from agentwatch.wire.encoding import NOTHING
+from agentwatch.wire.ids import complete
+from agentwatch.wire.names import Address
+
+_REACHED_NOBODY = ("refused", "cancelled")
+
+
+class Thread(NamedTuple):
+    id: str
+    messages: list[Message]  # Oldest first, and never empty.
+
+    @property
+    def shared(self) -> list[Message]:
+        """Without refused or cancelled mail, which reached nobody and brought nobody in."""
+        return [message for message in self.messages if message.state not in _REACHED_NOBODY]
+
+    @property
+    def since_own_last(self) -> list[Message]:
+        """What came after the agent's own last message."""
+        own = [index for index, message in enumerate(self.messages) if message.folder == messages.OUT]
+        return self.messages[own[-1] + 1 :] if own else self.messages
+
+
+class Showing(NamedTuple):
+    """What one output shows to agents."""
+
+    messages: Sequence[Message] = ()
+    participants: Mapping[tuple[str, str], Sequence[Address]] = NOTHING  # By agent and thread.
+
+
+def load(store: Store, agent: str, id: str) -> Thread:
+    return Thread(id, messages.select(store, "agent = ? AND thread = ? ORDER BY sent_at, seq", agent, id))
+
+
+def find(store: Store, agent: str, prefix: str) -> Thread | None:
+    """By the thread's id, or by that of any message in it."""
+    span = (agent, prefix, prefix + "~")
+    rows = store.rows("SELECT DISTINCT thread FROM messages WHERE agent = ? AND thread >= ? AND thread < ?", *span)
+    rows = rows or store.rows("SELECT thread FROM messages WHERE +agent = ? AND id >= ? AND id < ?", *span)
+    ids = [thread for (thread,) in rows]
+    id = complete(prefix, ids) or complete("", ids)
+    return load(store, agent, id) if id else None
+
+
+def tag(store: Store, agent: str, id: str) -> str:
+    """Of a thread that the agent holds."""
+    return messages.select(store, "agent = ? AND thread = ? LIMIT 1", agent, id)[0].place.tag
+
+
+def participants(store: Store, agent: str, id: str) -> list[Address]:
+    """In the order in which they came. Refused mail brought nobody in."""
+    query = "SELECT participants || ' ' || sender || ' ' || recipient FROM messages WHERE agent = ? AND thread = ?"
+    rows = store.rows(
+        f"{query} AND state NOT IN {_REACHED_NOBODY} GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id
+    )
+    named = map(Address.of, dict.fromkeys(name for (names,) in rows for name in names.split()))
+    return [address for address in named if address.agent]
+
+
+def known_readers(store: Store, agent: str, thread: Thread) -> set[Address]:
+    """The participants that the agent has been shown, has read mail from, or has written to."""
+    shown = store.rows("SELECT address FROM introductions WHERE agent = ? AND thread = ?", agent, thread.id)
+    written_to = {m.recipient for m in thread.messages if m.folder == messages.OUT}
+    read_from = {m.sender for m in thread.messages if m.folder == messages.IN and m.state == "read"}
+    return {Address.of(address) for (address,) in shown} | written_to | read_from
+
+
+def unseen(store: Store, agent: str, id: str) -> list[str]:
+    """The ids of what others wrote in the thread and no command has printed for the agent, oldest first."""
+    query = "SELECT id FROM messages WHERE agent = ? AND thread = ? AND folder != 'out' AND state != 'read'"
+    return [id for (id,) in store.rows(f"{query} AND NOT is_seen ORDER BY sent_at, seq", agent, id)]
+
+
+def missing_history(store: Store, agent: str, id: str) -> int:
+    """How many of the copies that were announced when the agent was brought into the thread it does not have."""
+    lacking = [0]
+    for mail in messages.select(store, "agent = ? AND thread = ? AND folder = 'in' AND extras IS NOT NULL", agent, id):
+        if mail.extras.history:
+            earlier = "SELECT count(*) FROM messages WHERE agent = ? AND thread = ? AND sent_at <= ? AND id != ?"
+            lacking.append(mail.extras.history - store.value(earlier, agent, id, mail.sent_at, mail.id))
+    return max(lacking)
+
+
+def note_shown(store: Store, shown: Showing) -> None:
+    for message in shown.messages:
+        if message.folder != messages.OUT and message.state != "read" and not message.is_seen:
+            store.change("UPDATE messages SET is_seen = 1 WHERE seq = ?", message.seq)
+    for (agent, thread), named in shown.participants.items():
+        for address in named:
+            row = agent, thread, str(address)
+            store.change("INSERT OR IGNORE INTO introductions (agent, thread, address) VALUES (?, ?, ?)", *row)
+
+
+def forget_the_pruned(store: Store) -> None:
+    is_held = "SELECT 1 FROM messages WHERE agent = introductions.agent AND thread = introductions.thread"
+    store.change(f"DELETE FROM introductions WHERE NOT EXISTS ({is_held})")
+
+
+def latest(store: Store, agents: Sequence[str], limit: int) -> list[Message]:
+    """The last message of each of the threads that these agents hold, the newest first."""
+    last = f"SELECT max(seq) FROM messages WHERE agent IN ({', '.join('?' * len(agents))}) GROUP BY thread"
+    return messages.select(store, f"seq IN ({last}) ORDER BY seq DESC LIMIT ?", *agents, limit)

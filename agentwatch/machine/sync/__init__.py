@@ -1,0 +1,1 @@
+"""The exchange with the provisioner: posting the outbox and pulling the box."""

@@ -1,0 +1,202 @@
+"""The machine's half of the exchange: post the outbox and pull the box, in steps that fit the line.
+
+Each step is committed, so a command that runs out of time has still made progress. A post that fails does so alone.
+"""
+
+import time
+from contextlib import suppress
+
+from agentwatch import limits
+from agentwatch.deadlines import Patience
+from agentwatch.errors import DiskFull, Unreachable
+from agentwatch.machine.attachments import uploads
+from agentwatch.machine.items import entries, intake
+from agentwatch.machine.links import shared_agents
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.mail import reserve
+from agentwatch.machine.net.client import Client, TooLargeForProxy
+from agentwatch.machine.net.transport import CutShort, LineDown
+from agentwatch.machine.state import build_troubles
+from agentwatch.machine.store import messages, notices, outbox, receipts, status
+from agentwatch.machine.store.outbox import Queued
+from agentwatch.machine.sync import batches, replies, stalls
+from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.tunnel import wake_state
+from agentwatch.times import SECOND
+from agentwatch.version import VERSION
+from agentwatch.wire.http.exchange import Ask
+from agentwatch.wire.items import Draft
+from agentwatch.wire.reasons import PROXY_LIMIT, REQUEST_FAILS, Reason
+from agentwatch.wire.routes import COPY
+
+
+def is_owed(machine: Machine, findings: Findings) -> bool:
+    """Whether there is something to send that this command has not tried yet."""
+    untried = any(queued.id not in findings.tried for queued in outbox.ready(machine.store))
+    return untried or receipts.are_owed(machine.store) or bool(_drafts(machine))
+
+
+def sync(
+    machine: Machine, client: Client, findings: Findings, keys_of: tuple[str, ...] = (), wakes_of: tuple[str, ...] = ()
+) -> None:
+    """Exchange until the box is read and each post has been tried, or the time for a backlog is up. Usually once."""
+    outbox.drop_calls(machine.store, but=findings.calls)
+    drafts = _drafts(machine)
+    if not machine.is_rereading and (drafts or receipts.are_owed(machine.store)):
+        with suppress(DiskFull), machine.transaction():  # They stay owed, and the pull may still fit.
+            intake.post_receipts(machine)
+            for draft in drafts:
+                intake.post(machine, draft)
+    try:
+        _Sync(machine, client, findings, keys_of, wakes_of).run()
+    except Unreachable:
+        expire_unsent(machine)
+        raise
+    if findings.is_behind:
+        with machine.transaction():
+            for entry in findings.ahead.values():
+                entries.take_early(machine, entry)
+        expire_unsent(machine)
+    uploads.tidy(machine)
+    reserve.keep(machine)
+
+
+def expire_unsent(machine: Machine) -> None:
+    """For a command that could not read the box to its end."""
+    if overdue := status.unsent_and_overdue(machine.store, machine.clock()):
+        with suppress(DiskFull), machine.transaction():
+            for mail in overdue:
+                status.expire_unsent(machine.store, mail, machine.clock())
+
+
+def is_first_to_meet_the_outage(machine: Machine) -> bool:
+    """True once, until an exchange succeeds again."""
+    with machine.transaction():
+        is_first = machine.store.get("outage") is None
+        machine.store.put("outage", "yes")
+    return is_first
+
+
+def _drafts(machine: Machine) -> list[Draft]:
+    """What the machine has to tell unasked, besides receipts."""
+    return shared_agents.drafts(machine) + notices.drafts(machine.store, machine.party(), machine.clock())
+
+
+class _Sync:
+    def __init__(
+        self, machine: Machine, client: Client, findings: Findings, keys_of: tuple[str, ...], wakes_of: tuple[str, ...]
+    ) -> None:
+        self._machine, self._client, self._findings = machine, client, findings
+        self._keys_of, self._wakes_of = keys_of, wakes_of
+        self._tried: set[str] = set()
+        self._suspects: set[str] = set()  # Posts that were in a request that failed.
+        self._rewinds = 0
+        self._by_id_time = Patience(limits.BACKLOG_TIME_BY_ID)
+        self._diskless_time = Patience(limits.DISKLESS_BACKLOG_TIME)
+        self._backlog_time = findings.backlog_time = findings.backlog_time or Patience(limits.BACKLOG_TIME)
+        findings.stalls = stalls.Stalls()
+
+    def run(self) -> None:
+        findings, batch = self._findings, self._next_batch()
+        while True:
+            try:
+                self._exchange(batch)
+                has_to_go_on = False
+            except Unreachable as error:
+                self._recover(batch, error)
+                has_to_go_on = len(batch) > 1  # Or each command could fail on the same batch, and get no further.
+            batch = self._next_batch()
+            if not (batch or findings.is_behind):
+                return self._finish()
+            if self._rewinds > 1:
+                raise Unreachable(f"The provisioner at {self._machine.settings.provisioner} keeps starting over.")
+            if self._is_time_up() and not has_to_go_on:
+                return None
+
+    def _next_batch(self) -> list[Queued]:
+        machine, findings = self._machine, self._findings
+        if machine.is_rereading:  # Nobody knows yet which posts the box lacks.
+            return []
+
+        def is_stalled(queued: Queued) -> object:
+            return findings.stalls.of(queued) or queued.id == findings.withheld or queued.size > findings.largest_post
+
+        untried = [q for q in outbox.ready(machine.store) if q.id not in self._tried or is_stalled(q)]
+        batch = batches.choose(untried, is_stalled, findings.pace)
+        for count, queued in enumerate(batch):
+            is_first_of_its_kind = count == 0 or (queued.type == COPY) != (batch[count - 1].type == COPY)
+            if is_first_of_its_kind and stalls.spent_ration(machine.store, queued, machine.clock()):
+                # One small post finds out whether the operator has raised the limit.
+                return batch[: count + (queued.size <= limits.LEAST_BATCH_BYTES)]
+        return batch
+
+    def _exchange(self, batch: list[Queued]) -> None:
+        machine, findings = self._machine, self._findings
+        ask = Ask(
+            VERSION,
+            machine.cursor,
+            tuple(outbox.post_of(machine.store, queued) for queued in batch),
+            machine.agents.active,
+            tuple(machine.agents.retired),
+            self._keys_of,
+            self._wakes_of,
+            machine.settings.provisioner,
+            wake_state.forecast_all(machine),
+            findings.wants_checkup,
+            build_troubles.present(machine.home, machine.clock.uncorrected()),
+            findings.pace.bytes,
+            machine.tip,
+            tuple(self._still_wanted()[: limits.LOOKUPS]),
+        )
+        started = time.monotonic()
+        reply = self._client.exchange(ask)
+        moved = sum(queued.size for queued in batch) + sum(len(e.item or b"") for e in (*reply.entries, *reply.ahead))
+        findings.pace.after_success(moved, (time.monotonic() - started) * SECOND)
+        with machine.transaction():
+            replies.commit(machine, batch, ask, reply, findings)
+        if reply.rewound:
+            self._rewinds += 1
+            self._tried.clear()
+        else:
+            self._tried.update(queued.id for queued in batch)
+
+    def _recover(self, batch: list[Queued], error: Unreachable) -> None:
+        """Pull without posting. If that works, the line is up and the batch was at fault; if not, it raises."""
+        findings = self._findings
+        if isinstance(error, LineDown) or not (batch or isinstance(error, CutShort)):
+            raise error
+        if isinstance(error, CutShort):
+            findings.pace.after_a_cut_answer()
+        self._exchange([])
+        is_culprit = len(batch) == 1 and (isinstance(error, TooLargeForProxy) or batch[0].id in self._suspects)
+        self._suspects.update(queued.id for queued in batch)
+        if batch:
+            findings.pace.after_failure(len(batch))
+        if not is_culprit:
+            return
+        findings.pace.after_finding_the_culprit()
+        if not isinstance(error, TooLargeForProxy):
+            findings.stalls.of_posts[batch[0].id] = Reason(REQUEST_FAILS)
+        elif batch[0].id in {queued.id for queued in outbox.pending(self._machine.store)}:  # Or it has just come back.
+            with self._machine.transaction():
+                replies.refuse(self._machine, batch[0], Reason(PROXY_LIMIT, error.size), findings)
+
+    def _finish(self) -> None:
+        machine, findings = self._machine, self._findings
+        waiting = outbox.ready(machine.store)
+        findings.tried.update(queued.id for queued in waiting)
+        for queued in (*waiting[:1], *waiting[-1:]):  # If there are copies, the last is one.
+            if spent := stalls.spent_ration(machine.store, queued, machine.clock()):
+                findings.stalls.note(queued, spent)
+
+    def _is_time_up(self) -> bool:
+        machine = self._machine
+        if machine.is_diskless and not machine.is_caught_up:
+            return self._diskless_time.is_over
+        is_served = bool(self._findings.wanted) and machine.is_caught_up and not self._still_wanted()
+        return self._backlog_time.is_over or (is_served and self._by_id_time.is_over)
+
+    def _still_wanted(self) -> list[str]:
+        early = [entries.id_of(entry) for entry in self._findings.ahead.values()]
+        missing = (id for id in self._findings.wanted if not any(each.startswith(id) for each in early))
+        return [id for id in missing if not messages.has_received(self._machine.store, id)]

@@ -1,0 +1,34 @@
+"""What a command asks of its exchanges, and what they brought besides what is in the store."""
+
+from agentwatch import limits
+from agentwatch.deadlines import Patience
+from agentwatch.machine.store.outbox import Queued
+from agentwatch.machine.sync.batches import Pace
+from agentwatch.machine.sync.stalls import Stalls
+from agentwatch.wire.http.exchange import Checkup, Entry
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.reasons import Reason
+
+
+class Findings:
+    def __init__(self, *, wants_checkup: bool = False, largest_post: int = limits.ITEM_BYTES) -> None:
+        self.wants_checkup, self.largest_post = wants_checkup, largest_post
+        self.calls: set[str] = set()  # Those that the command itself waits for.
+        self.wanted: tuple[str, ...] = ()  # Ids of mail that it is about, which should not wait behind a backlog.
+        self.withheld: str | None = None  # The id of a post that is not to go.
+        self.backlog_time: Patience | None = None  # By default it starts with the first exchange.
+
+        self.pace, self.stalls = Pace(), Stalls()
+        self.tried: set[str] = set()
+        self.refused: dict[Queued, Reason] = {}
+        self.ahead: dict[int, Entry] = {}  # Wanted mail that the cursor has not reached, by its number.
+        self.is_behind = False  # The box was not read to its end.
+        self.set_aside: list[str] = []
+        self.crowded_out: set[str] = set()
+        self.keys: dict[str, PublicKeys] = {}
+        self.moved_to: str | None = None
+        self.checkup = Checkup()
+
+    def why_it_waits(self, queued: Queued) -> str | None:
+        reason = self.stalls.of(queued)
+        return reason.words(queued.recipient) if reason else None

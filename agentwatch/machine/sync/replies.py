@@ -1,0 +1,101 @@
+"""What the provisioner's reply to one exchange does to the machine. All of it happens in one transaction."""
+
+from collections.abc import Sequence
+
+from agentwatch.machine.attachments import uploads
+from agentwatch.machine.items import entries
+from agentwatch.machine.links import linking, requesting
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import notices, outbox, receipts, status, stored_requests
+from agentwatch.machine.store.outbox import Queued
+from agentwatch.machine.sync import stalls
+from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.tunnel import calls
+from agentwatch.wire.http.exchange import REFUSED, Ask, Reply, Verdict, Wake
+from agentwatch.wire.reasons import EXPIRED, NOT_UPLOADED, Reason
+from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST, Route
+
+_NOTHING_RINGS = Wake("none", "nothing rings for it any more")
+
+
+def commit(machine: Machine, batch: Sequence[Queued], ask: Ask, reply: Reply, findings: Findings) -> None:
+    store = machine.store
+    store.drop("outage")
+    if reply.rewound:
+        status.requeue_all(store)
+        store.put("rereading", "yes")
+        store.note("rewound")
+        machine.cursor = machine.tip = None
+
+    for queued, verdict in zip(batch, reply.verdicts, strict=False):  # A `rewound` reply has none.
+        _take_verdict(machine, queued, verdict, findings)
+        if reply.tip and verdict.reason is None:  # It comes back only after the backlog, and need not go again.
+            outbox.note_held(store, queued.id)
+            status.held(store, queued.id, machine.clock())
+            machine.tip = reply.tip
+    for id in ask.wakes_of:
+        status.set_wake(store, id, reply.wakes.get(id, _NOTHING_RINGS))
+    if reply.loop_limits:
+        machine.loop_limits = reply.loop_limits
+
+    findings.set_aside += filter(None, (entries.take(machine, entry) for entry in reply.entries))
+    if reply.entries:
+        machine.cursor = reply.entries[-1].cursor
+    _note(findings, reply)
+    if not reply.more:
+        _after_the_last_entry(machine, findings)
+
+
+def refuse(machine: Machine, queued: Queued, reason: Reason, findings: Findings) -> None:
+    """Give a post up, and undo what counted on it."""
+    store, now = machine.store, machine.clock()
+    post = outbox.post_of(store, queued) if queued.type in (*LINK_ITEMS, RECEIPT) else None
+    status.fail(store, queued.id, reason, now)
+    findings.refused[queued] = reason
+    if queued.type == REQUEST:
+        stored_requests.forget(store, queued.id)
+    elif post and not post.again and queued.type in LINK_ITEMS:
+        machine.links.abandon(queued.link, now)
+    elif post and not post.again and reason.code == EXPIRED:
+        receipts.owe_again(store, Route.of(post.item))
+
+
+def _take_verdict(machine: Machine, queued: Queued, verdict: Verdict, findings: Findings) -> None:
+    store, reason = machine.store, verdict.reason
+    stalls.note_ration(store, queued, reason)
+    if verdict.wake:
+        status.set_wake(store, queued.id, verdict.wake)
+    if reason and verdict.state == REFUSED:
+        refuse(machine, queued, reason, findings)
+    elif reason and reason.code == NOT_UPLOADED:
+        uploads.repeat(store, queued.id, machine.clock())
+    elif reason:
+        findings.stalls.note(queued, reason)
+
+
+def _note(findings: Findings, reply: Reply) -> None:
+    findings.keys.update(reply.keys)
+    findings.crowded_out.update(reply.crowded_out)
+    findings.moved_to, findings.checkup, findings.is_behind = reply.moved_to, reply.checkup, reply.more
+    early = ({} if reply.rewound else findings.ahead) | {entry.cursor.number: entry for entry in reply.ahead}
+    reached = reply.entries[-1].cursor.number if reply.more else None
+    findings.ahead = {number: early[number] for number in sorted(early) if reached is not None and number > reached}
+
+
+def _after_the_last_entry(machine: Machine, findings: Findings) -> None:
+    """All that has to know that no receipt, answer or statement is still waiting in the box."""
+    store, now = machine.store, machine.clock()
+    store.put("rereading", "no")
+    if machine.tip:
+        outbox.requeue_held(store)
+        machine.tip = None
+    entries.retry_set_aside(machine)
+    linking.sign_again_what_was_lost(machine)
+    requesting.accept_approved(machine)
+    status.follow_up_all(store, now)
+    uploads.expire_local(store, now)
+    notices.silence_the_needless(store)
+    outbox.drop_expired(store, machine.links, findings.stalls.of_links, now)
+    machine.links.forget_lapsed_offers(now)
+    stored_requests.forget_old(store, now)
+    calls.forget_old(store, now)

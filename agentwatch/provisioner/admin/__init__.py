@@ -1,0 +1,1 @@
+"""The operator's work: what needs attention, alerts, logins and backups."""

@@ -1,0 +1,124 @@
+"""The alert webhook: it tells an operator who never looks what the dashboard's first page would."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from agentwatch import errors, limits
+from agentwatch.doorbell import kinds, webhook
+from agentwatch.provisioner.admin import attention
+from agentwatch.provisioner.admin.attention import Concern
+from agentwatch.provisioner.core import audit, settings
+from agentwatch.provisioner.core.audit import Actor
+from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import alert_hooks
+from agentwatch.provisioner.webhooks import targets
+from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.wire.encoding import to_json
+
+_ALL_CLEAR_OWED = "all-clear"  # Stands in `told` while the all-clear waits for lesser concerns to end.
+_MOST_LISTED = 20  # Keeps the body under the 20 kB of Standard Webhooks.
+
+
+class Review(NamedTuple):
+    keys: frozenset[str]  # Of the concerns that the operator is to know of.
+    alert: Call | None  # None if they know enough already.
+
+
+def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
+    """Return the secret, if it had to be made."""
+    url = targets.admitted(db, kinds.WEBHOOK, typed_url)
+    before = find(db)
+    if typed_secret is None and before and targets.same_host(vault.unlock(before.url), url):
+        typed_secret = vault.unlock(before.secret)
+    secret = kinds.given_or_new(kinds.WEBHOOK, typed_secret)
+    db.execute(delete(alert_hooks))
+    host, locked = targets.host_of(url), {"url": vault.lock(db, url), "secret": vault.lock(db, secret)}
+    last_try = {"is_failing": True, "answer": before.answer} if before and before.is_failing else {"is_failing": False}
+    db.execute(insert(alert_hooks).values(host=host, told="", **last_try, **locked))
+    audit.record(db, by, "alert.set", None, f"set the alert webhook to {host}")
+    return secret if typed_secret is None else None
+
+
+def remove(db: Connection, by: Actor) -> None:
+    _require(db)
+    db.execute(delete(alert_hooks))
+    audit.record(db, by, "alert.removed", None, "removed the alert webhook")
+
+
+def find(db: Connection) -> Record | None:
+    return db.execute(select(alert_hooks)).first()
+
+
+def is_check_due(db: Connection, vault: Vault, now: int) -> bool:
+    hook = find(db)
+    return hook is not None and not _is_within(limits.ALERT_CHECK, hook.checked_at, now) and vault.opens(hook.url)
+
+
+def claim_check(db: Connection, vault: Vault, now: int) -> bool:
+    """Of all the processes, one gets each check."""
+    return is_check_due(db, vault, now) and bool(db.execute(update(alert_hooks).values(checked_at=now)).rowcount)
+
+
+def review(db: Connection, vault: Vault, where: Places, now: int) -> Review:
+    """An alert goes when a concern is new, when the last one has ended, and daily in between."""
+    hook = _require(db)
+    told = set(hook.told.splitlines())
+    found = _concerns(db, where, now)
+    serious = [concern for concern in found if not concern.may_pass or _key(concern) in told]
+    keys = frozenset(map(_key, serious))
+    if told and found and not keys:  # The first page does not say that all is well, so nor may an alert.
+        return Review(frozenset({_ALL_CLEAR_OWED}), None)
+    is_reminder = bool(keys) and not _is_within(limits.ALERT_REMINDER, hook.told_at, now)
+    is_due = keys - told or (told and not keys) or is_reminder
+    return Review(keys, _call(db, vault, hook, serious, is_test=False) if is_due else None)
+
+
+def settle(db: Connection, done: Review, now: int) -> None:
+    """Once its alert, if any, has arrived. A concern that ended is forgotten, so it is new if it comes back."""
+    told = update(alert_hooks).values(told="\n".join(sorted(done.keys)))
+    db.execute(told.values(told_at=now) if done.alert else told)
+
+
+def trial(db: Connection, vault: Vault, where: Places, now: int) -> Call:
+    return _call(db, vault, _require(db), _concerns(db, where, now), is_test=True)
+
+
+def note(db: Connection, alert: Call, outcome: kinds.Outcome) -> None:
+    same_hook = update(alert_hooks).filter_by(secret=alert.locked_secret)
+    db.execute(same_hook.values(answer=outcome.answer, is_failing=not outcome.ok))
+
+
+def _concerns(db: Connection, where: Places, now: int) -> list[Concern]:
+    """An alert that arrives shows that its webhook works."""
+    return [concern for concern in attention.concerns(db, where, now) if concern.kind != "alert_webhook"]
+
+
+def _call(db: Connection, vault: Vault, hook: Record, concerns: list[Concern], is_test: bool) -> Call:
+    url, listed = settings.url(db), concerns[:_MOST_LISTED]
+    what = "needs attention:" if concerns else "needs no attention."
+    lines = [f"{'Test: ' * is_test}{f'The provisioner at {url}' if url else 'The provisioner'} {what}"]
+    lines += [f"- {concern.text}" for concern in listed]
+    lines += [f"- {len(concerns) - len(listed):,} more are on the dashboard."] if len(concerns) > len(listed) else []
+    body = {"alert": "agentwatch-provisioner", "text": "\n".join(lines), "url": url, "test": is_test or None}
+    body_json = to_json(body | {"count": len(concerns), "concerns": [concern.to_json() for concern in listed]})
+    return Call(
+        kinds.WEBHOOK, vault.unlock(hook.url), hook.secret, settings.allows_private(db), webhook.new_id(), body_json
+    )
+
+
+def _key(concern: Concern) -> str:
+    return " ".join((concern.kind, *concern.subject.split()))
+
+
+def _is_within(period: int, moment: int | None, now: int) -> bool:
+    return moment is not None and abs(now - moment) < period  # Either way, since hosts' clocks differ.
+
+
+def _require(db: Connection) -> Record:
+    hook = find(db)
+    if hook is None:
+        raise errors.UnknownDoorbell("No alert webhook is set.", "Run: agentwatch provisioner alert set --url URL")
+    return hook

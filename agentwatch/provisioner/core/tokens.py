@@ -1,0 +1,64 @@
+"""Tokens that let their holder in. Only their hashes are stored, so a leaked database lets nobody in."""
+
+import secrets
+
+from sqlalchemy import Connection, delete, insert, select
+
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import passes
+from agentwatch.wire.release.downloads import sha256_of
+
+SESSION = "session"
+SETUP = "setup"
+INVITE = "invite"
+METRICS = "metrics"
+
+# An assistant's. The subject of each is its sign-in.
+CODE = "code"
+ACCESS = "access"
+REFRESH = "refresh"
+SPENT = "spent"  # A refresh token, once it is used.
+OF_SIGN_INS = (CODE, ACCESS, REFRESH, SPENT)
+
+
+def issue(db: Connection, purpose: str, expires_at: int, subject: str = "") -> str:
+    token = secrets.token_hex(32)
+    db.execute(insert(passes).values(digest=digest_of(token), purpose=purpose, subject=subject, expires_at=expires_at))
+    return token
+
+
+def holds(db: Connection, purpose: str, token: str, now: int, subject: str = "") -> bool:
+    found = find(db, token, now, purpose)
+    return found is not None and found.subject == subject
+
+
+def find(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
+    query = select(passes).where(passes.c.digest == digest_of(token), passes.c.purpose.in_(purposes))
+    return db.execute(query.where(passes.c.expires_at > now)).first()
+
+
+def open_for(db: Connection, purpose: str, subject: str, now: int) -> Record | None:
+    query = select(passes).filter_by(purpose=purpose, subject=subject)
+    return db.execute(query.where(passes.c.expires_at > now)).first()
+
+
+def reinstate(db: Connection, found: Record) -> None:
+    """Make it the only one of its kind."""
+    void_all(db, found.purpose, found.subject)
+    db.execute(insert(passes).values(found._asdict()))
+
+
+def void(db: Connection, token: str) -> None:
+    db.execute(delete(passes).filter_by(digest=digest_of(token)))
+
+
+def void_all(db: Connection, purpose: str, subject: str = "") -> None:
+    db.execute(delete(passes).filter_by(purpose=purpose, subject=subject))
+
+
+def sweep(db: Connection, now: int) -> None:
+    db.execute(delete(passes).where(passes.c.expires_at <= now))
+
+
+def digest_of(token: str) -> str:
+    return sha256_of(token.encode(errors="replace"))  # Of 256 random bits, so a slow hash would add nothing.

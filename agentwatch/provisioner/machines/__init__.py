@@ -1,0 +1,1 @@
+"""Machines, their keys and their agents."""

@@ -1,0 +1,127 @@
+"""Machines: reserving a name, giving it a key, and ending that key."""
+
+from sqlalchemy import Connection, and_, delete, insert, select, update
+
+from agentwatch import errors
+from agentwatch.provisioner.core import audit, tokens
+from agentwatch.provisioner.core.audit import Actor
+from agentwatch.provisioner.mail import bounces, boxes, follow_ups
+from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import agents, machines, registrations, sides, unread
+from agentwatch.provisioner.webhooks import ring_queue
+from agentwatch.wire import names
+from agentwatch.wire.keys import PublicKeys
+
+
+def reserve(db: Connection, name: str, role: str, by: Actor) -> None:
+    if name in names.RESERVED:
+        raise errors.Usage(f"{name} is a name that agentwatch keeps for itself.", "Choose another.")
+    machine = find(db, name)
+    if machine and machine.box:
+        raise errors.AlreadyRegistered(
+            f"{name} is a registered machine.",
+            "A machine that lost its key needs no new reservation. To free the name, revoke it first.",
+        )
+    if machine is None or (machine.state, machine.role) != ("reserved", role):
+        _void_claims(db, name)  # They were for the other role.
+        db.execute(delete(machines).where(machines.c.name == name))
+        db.execute(insert(machines).values(name=name, role=role, state="reserved"))
+        audit.record(db, by, "machine.reserved", name, f"reserved the name {name} for a {role} machine")
+
+
+def give_key(db: Connection, name: str, keys: PublicKeys, now: int) -> None:
+    take_key_away(db, name, now)
+    boxes.create(db, name, keys)
+    db.execute(update(machines).where(machines.c.name == name).values(state="registered", box=keys.fingerprint))
+
+
+def take_key_away(db: Connection, name: str, now: int) -> None:
+    """For one that is replaced. Whom it was linked with is kept, since the new key has to link with them again."""
+    machine = require(db, name)
+    former = {"former_peers": " ".join(peers_of(db, machine.box))} if machine.box else {}
+    _end_key(db, machine, "key_changed", now)
+    db.execute(update(machines).where(machines.c.name == name).values(state="reserved", box=None, **former))
+
+
+def peers_of(db: Connection, box: str | None) -> dict[str, str]:
+    """The machines and keys at the far ends of the links that both sides have signed and neither has removed."""
+    other = sides.alias()
+    is_other_side = and_(other.c.link == sides.c.link, other.c.signer == sides.c.peer, other.c.peer == sides.c.signer)
+    peers = select(sides.c.peer).join(other, is_other_side)
+    peers = peers.where(sides.c.signer == box, ~sides.c.removed, ~other.c.removed)
+    query = select(tables.boxes).where(tables.boxes.c.fingerprint.in_(peers), tables.boxes.c.ended.is_(None))
+    return {peer.machine: peer.fingerprint for peer in db.execute(query.order_by(tables.boxes.c.machine))}
+
+
+def ended_peers(db: Connection, box: str) -> dict[str, str]:
+    """By fingerprint, why each key has ended with which this one has a link that it has not removed."""
+    peers, box_of_peer = select(sides.c.peer).where(sides.c.signer == box, ~sides.c.removed), tables.boxes.c
+    query = select(box_of_peer.fingerprint, box_of_peer.ended).where(box_of_peer.fingerprint.in_(peers))
+    return {peer.fingerprint: peer.ended for peer in db.execute(query.where(box_of_peer.ended.is_not(None)))}
+
+
+def revoke(db: Connection, name: str, by: Actor) -> int:
+    """End the machine, and return how many unread mails were refused with it."""
+    refused = _end_key(db, require(db, name), "revoked", by.now)
+    for table in (agents, tables.doorbells, tables.rings):
+        db.execute(delete(table).where(table.c.machine == name))
+    db.execute(update(machines).where(machines.c.name == name).values(state="revoked", box=None))
+    audit.record(db, by, "machine.revoked", name, f"revoked {name}")
+    return refused
+
+
+def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
+    """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
+    boxes.end(db, box, why)
+    follow_ups.forget_unread(db, box)
+    lost = [mail for mail in ring_queue.settle(db, now, unread.c.machine == name) if mail.kind == ring_queue.MAIL]
+    for mail in lost:
+        bounces.tell_sender(db, mail, why, now)
+    return len(lost)
+
+
+def box_of(db: Connection, keys: PublicKeys) -> Record:
+    """The box of a key in good standing."""
+    box = boxes.find(db, keys.fingerprint)
+    if box is None:
+        raise errors.NotRegistered("The provisioner does not know this machine's key.")
+    if box.ended:
+        what = "revoked" if box.ended == "revoked" else "replaced"
+        raise errors.Revoked(f"The operator {what} this key of {box.machine}.")
+    return box
+
+
+def find(db: Connection, name: str) -> Record | None:
+    return db.execute(select(machines).where(machines.c.name == name)).first()
+
+
+def require(db: Connection, name: str) -> Record:
+    machine = find(db, name)
+    if machine is None:
+        raise errors.UnknownMachine(f"There is no machine named {name}.")
+    return machine
+
+
+def exist(db: Connection) -> bool:
+    return db.execute(select(machines).limit(1)).first() is not None
+
+
+def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
+    if not wanted:
+        return {}
+    query = select(machines.c.name, tables.boxes.c.public_keys).where(
+        machines.c.name.in_(wanted), machines.c.box == tables.boxes.c.fingerprint
+    )
+    return {row.name: PublicKeys.parse(row.public_keys) for row in db.execute(query)}
+
+
+def _end_key(db: Connection, machine: Record, why: str, now: int) -> int:
+    """Void all that could still give the machine a key, and end the one that it has."""
+    _void_claims(db, machine.name)
+    return end_box(db, machine.name, machine.box, why, now) if machine.box else 0
+
+
+def _void_claims(db: Connection, name: str) -> None:
+    db.execute(delete(registrations).where(registrations.c.machine == name))
+    tokens.void_all(db, tokens.INVITE, name)

@@ -1,0 +1,151 @@
+"""What machines say of themselves: their agents, their version, and who is waiting for mail right now."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from agentwatch import limits
+from agentwatch.provisioner.core import audit
+from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.tables import agents, doorbells, listeners, machines, unread
+from agentwatch.times import MINUTE
+from agentwatch.wire.encoding import to_json
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.http import troubles
+from agentwatch.wire.http.exchange import Ask, Forecast
+from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.registration import TUNNEL
+from agentwatch.wire.names import GATEWAY, Address
+
+_SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write nothing.
+_MOST_POLLS = 100  # Of one agent, that a mail is compared with. For any further ones it rings at once.
+_MOST_LISTED = 10  # Names in one entry of the audit log.
+
+_AGENTS = Prepared(select(agents.c.name, agents.c.forecast, agents.c.named_at).where(matching(agents, "machine")))
+_AGENT = Prepared(select(agents.c.forecast).where(matching(agents, "machine", "name")))
+_MACHINE = Prepared(select(machines).where(matching(machines, "name")))
+_SEEN = Prepared(
+    update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address", "troubles"))
+)
+
+_OPEN_POLLS = Prepared(
+    select(*(listeners.c[name] for name in Listener._fields))
+    .where(matching(listeners, "machine", "agent"), listeners.c.until.between(bindparam("now"), bindparam("latest")))
+    .limit(_MOST_POLLS)
+)
+_NEW_POLL = Prepared(insert(listeners))
+_END_POLL = Prepared(delete(listeners).where(matching(listeners, "machine", "agent", "id")))
+_END_POLLS = Prepared(delete(listeners).where(matching(listeners, "machine", "agent")))
+_PROLONG_POLL = Prepared(update(listeners).where(matching(listeners, "machine", "agent", "id")).values(given("until")))
+
+
+class News(NamedTuple):
+    added: list[str]
+    retired: set[str]
+    version_before: str | None
+    forecasts: dict[str, str]  # Those that changed.
+    named_again: list[str]  # Those whose `named_at` lags.
+    dropped: list[str]  # Idle names that make room for new ones,
+    left_out: list[str]  # and new ones for which there is none.
+
+
+def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
+    """What the exchange changes about its machine; None if there is nothing to write."""
+    rows = _AGENTS.rows(db, machine=machine)
+    stored = {agent.name: agent.forecast for agent in rows}
+    known, named = set(stored), set(ask.agents)
+    retired, new = known & set(ask.retired), sorted(named - known - set(ask.retired))
+    room = limits.AGENTS - len(known - retired)
+    dropped = _idle(db, machine, named | retired)[: len(new) - room] if len(new) > room else []
+    added, left_out = new[: room + len(dropped)], new[room + len(dropped) :]
+    named_again = [agent.name for agent in rows if agent.name in named and now - agent.named_at > limits.AGENT_SEEN]
+    (seen,) = _MACHINE.rows(db, name=machine)
+    is_the_same = (seen.version, seen.address, seen.troubles) == (ask.version, ask.address, _troubles(ask))
+    is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
+    forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in ask.forecasts.items()}
+    changed = {
+        name: forecasts[name] for name in (*known, *added) if forecasts.get(name) not in (None, stored.get(name))
+    }
+    if is_fresh and not (new or retired or changed):
+        return None
+    return News(added, retired, seen.version, changed, named_again, dropped, left_out)
+
+
+def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
+    _SEEN.change(db, name=machine, last_seen=now, version=ask.version, address=ask.address, troubles=_troubles(ask))
+    if gone := [*news.retired, *news.dropped]:
+        db.execute(delete(agents).filter_by(machine=machine).where(agents.c.name.in_(gone)))
+    if again := news.named_again:
+        db.execute(update(agents).filter_by(machine=machine).where(agents.c.name.in_(again)).values(named_at=now))
+    for name in news.added:
+        db.execute(insert(agents).values(machine=machine, name=name, named_at=now))
+    for name, forecast in news.forecasts.items():
+        db.execute(update(agents).filter_by(machine=machine, name=name).values(forecast=forecast))
+
+    by = audit.machine(machine, now)
+    for verb, names in (("added", news.added), ("retired", sorted(gone))):
+        if names:
+            audit.record(db, by, f"agent.{verb}", machine, f"{verb} {_listed(names)}")
+    if news.version_before not in (None, ask.version):
+        audit.record(db, by, "machine.updated", machine, f"went from {news.version_before} to {ask.version}")
+
+
+def exists(db: Connection, agent: Address) -> bool:
+    return _AGENT.first(db, machine=agent.machine, name=agent.agent) is not None
+
+
+def forecast(db: Connection, agent: Address) -> Forecast | None:
+    found = _AGENT.first(db, machine=agent.machine, name=agent.agent)
+    return Forecast.from_json(Fields.parse(found.forecast)) if found and found.forecast else None
+
+
+def has_gateway(db: Connection, machine: str) -> bool:
+    return bool(db.scalar(select(machines.c.role).filter_by(name=machine)) == TUNNEL)
+
+
+def is_awake(db: Connection, machine: str, now: int) -> bool:
+    """Whether the machine's gateway has a poll open, or is between two."""
+    return bool(listening(db, Address(machine, GATEWAY), now))
+
+
+def start_listening(db: Connection, machine: str, listener: Listener, id: str, until: int) -> None:
+    if listener.agent == GATEWAY:
+        _END_POLLS.change(db, machine=machine, agent=GATEWAY)
+        until += limits.GATEWAY_GRACE
+    _NEW_POLL.change(db, machine=machine, id=id, until=until, **listener._asdict())
+
+
+def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up: bool) -> None:
+    """A gateway that got its answer is about to poll again."""
+    poll = {"id": id} | agent._asdict()
+    if agent.agent == GATEWAY and not hung_up:
+        _PROLONG_POLL.change(db, until=now + limits.GATEWAY_GRACE, **poll)
+    else:
+        _END_POLL.change(db, **poll)
+
+
+def listening(db: Connection, agent: Address, now: int) -> list[Listener]:
+    polls = _OPEN_POLLS.rows(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict())
+    return [Listener(*poll) for poll in polls]
+
+
+def sweep(db: Connection, now: int) -> None:
+    """Forget the polls of a process that died."""
+    db.execute(delete(listeners).where(listeners.c.until < now))
+
+
+def _idle(db: Connection, machine: str, in_use: set[str]) -> list[str]:
+    """Names that have no doorbell and no unread mail, the one unused longest first."""
+    busy = select(doorbells.c.agent).filter_by(machine=machine).union(select(unread.c.agent).filter_by(machine=machine))
+    query = select(agents.c.name).filter_by(machine=machine).where(agents.c.name.not_in(busy))
+    return [name for name in db.scalars(query.order_by(agents.c.named_at, agents.c.name)) if name not in in_use]
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > _MOST_LISTED:
+        return f"{len(names)} agents"
+    return f"the agent{'s' if len(names) > 1 else ''} {', '.join(names)}"
+
+
+def _troubles(ask: Ask) -> str | None:
+    return to_json(troubles.to_json(ask.troubles)).decode() if ask.troubles else None

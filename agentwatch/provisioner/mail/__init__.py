@@ -1,0 +1,1 @@
+"""Boxes, and what the provisioner does with each post."""

@@ -1,0 +1,73 @@
+"""Attachments, as sealed chunks beside the boxes.
+
+One counts against its owner's box from its first chunk on, and against the recipient's with the mail. Any registered
+machine may fetch one whose owner and id it knows, so that a thread's copies need nothing more.
+"""
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.mail import boxes, room
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import attachments, chunks
+from agentwatch.wire.attachments import chunk_count, sealed_size
+from agentwatch.wire.http.uploads import Piece, Progress
+
+_SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
+
+
+def take(db: Connection, box: Record, piece: Piece, now: int) -> Progress:
+    """A chunk that is not the next one changes nothing, so a repeat is safe."""
+    key = {"owner": box.fingerprint, "id": piece.id}
+    known = db.execute(select(attachments).filter_by(**key)).first()
+    if known is None:
+        if full := boxes.Slot(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
+            return Progress(0, full)
+        db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))
+        room.count(db, box.fingerprint, box.fingerprint, 1, sealed_size(piece.size))
+    elif known.bytes != piece.size:
+        raise Malformed("the attachment had another size before")
+    present = known.chunks if known else 0
+    if piece.chunk is not None and piece.number == present:
+        db.execute(insert(chunks).values(number=present, data=piece.chunk, **key))
+        present += 1
+    keep_until = max(known.keep_until if known else 0, now + limits.UPLOAD_LIFE)
+    db.execute(update(attachments).filter_by(**key).values(chunks=present, keep_until=keep_until))
+    return Progress(present)
+
+
+def size_if_whole(db: Connection, owner: str, ids: tuple[str, ...]) -> int | None:
+    """Of a mail's attachments together. None while any of them is not all here."""
+    found = db.execute(select(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids))).all()
+    whole = [each.bytes for each in found if each.chunks == chunk_count(each.bytes)]
+    return sum(whole) if len(whole) == len(set(ids)) else None
+
+
+def keep(db: Connection, owner: str, ids: tuple[str, ...], until: int) -> None:
+    """For as long as their mail."""
+    db.execute(update(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids)).values(keep_until=until))
+
+
+def drop(db: Connection, owner: str, ids: tuple[str, ...]) -> None:
+    for each in db.execute(select(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids))).all():
+        for table in (chunks, attachments):
+            db.execute(delete(table).filter_by(owner=owner, id=each.id))
+        if (box := boxes.find(db, owner)) and not box.ended:  # An ended box counts nothing any more.
+            room.count(db, owner, owner, -1, -sealed_size(each.bytes))
+
+
+def chunk(db: Connection, owner: str, id: str, number: int, now: int) -> bytes | None:
+    is_kept = select(attachments).filter_by(owner=owner, id=id).where(attachments.c.keep_until > now).exists()
+    query = select(chunks.c.data).filter_by(owner=owner, id=id, number=number).where(is_kept)
+    found: bytes | None = db.scalar(query)
+    return found
+
+
+def sweep(db: Connection, now: int) -> bool:
+    """Delete some that have expired. Return whether more may be left."""
+    expired = db.execute(select(attachments).where(attachments.c.keep_until <= now).limit(_SWEEP_FILES)).all()
+    for each in expired:
+        drop(db, each.owner, (each.id,))
+    return len(expired) == _SWEEP_FILES

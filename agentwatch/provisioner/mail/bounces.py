@@ -1,0 +1,50 @@
+"""Telling a sender that its mail went wrong: an entry in its box, and a ring in case it is frozen."""
+
+from sqlalchemy import Connection
+
+from agentwatch import limits
+from agentwatch.provisioner.mail import boxes, room
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.webhooks import ring_queue
+from agentwatch.wire.items import long_hold_end
+from agentwatch.wire.names import ASSISTANT, Address
+from agentwatch.wire.reasons import UNANSWERED
+
+
+def add(db: Connection, box: str, mail: str, code: str, now: int) -> int | None:
+    """The entry alone. Return its number, or None if the box has ended."""
+    return boxes.append_own(db, box, boxes.Content(mail, now + limits.HOLD, bounce=code).with_long_hold())
+
+
+def tell_sender(db: Connection, mail: Record, code: str, now: int, refusal: int | None = None) -> None:
+    """`mail` is a row of `unread`, and `refusal` the number of the receipt that refuses it.
+
+    Mail with no thread tag has a sender that could not end the ringing, so none starts.
+    """
+    number = add(db, mail.sender_key, mail.id, code, now)
+    if number is not None and mail.thread is not None:
+        _ring(db, mail, number, now)
+        if refusal or not mail.delivered:  # Or it would outlast its receipt, and pass for mail that never arrived.
+            _keep(db, mail, refusal, now)
+
+
+def tell_asker(db: Connection, question: Record, now: int) -> None:
+    """`question` is a row of `follow_ups`, and has no answer."""
+    if (number := add(db, question.sender_key, question.id, UNANSWERED, now)) is not None:
+        _ring(db, question, number, now)
+        _keep(db, question, question.receipt, now)
+
+
+def _ring(db: Connection, mail: Record, number: int, now: int) -> None:
+    if (sender := Address.of(mail.sender)).machine != ASSISTANT:
+        ring_queue.add_notice(db, sender, mail.sender_key, mail.id, number, now)
+
+
+def _keep(db: Connection, mail: Record, receipt: int | None, now: int) -> None:
+    """The ring may start a run with no disk, which has only the box to learn from. So the mail and its receipt stay.
+
+    They stay for as long as it rings. Where that would crowd out new mail, they stay for its first three rings.
+    """
+    if Address.of(mail.sender).machine != ASSISTANT:
+        hold = limits.HOLD if room.can_keep_longer(db, mail.sender_key) else limits.NOTICE_HOLD
+        boxes.keep_longer(db, mail.sender_key, mail.id, receipt, min(now + hold, long_hold_end(mail.expires_at)))

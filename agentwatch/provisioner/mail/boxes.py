@@ -1,0 +1,217 @@
+"""Boxes: for each key, a numbered log of entries that stay for the whole hold, pulled or not.
+
+Receipts and bounces stay for the long hold, unless the machine pulls them sooner.
+"""
+
+import secrets
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import accumulate
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, insert, null, or_, select, tuple_, update
+
+from agentwatch import limits
+from agentwatch.limits import Quotas
+from agentwatch.provisioner.mail import room
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.tables import boxes, entries, unread
+from agentwatch.wire.http.exchange import Bounce, Cursor, Entry
+from agentwatch.wire.items import long_hold_end
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import NOTICES
+from agentwatch.wire.reasons import Reason
+
+_SWEEP_ROWS = 2000  # Keeps the sweep from holding up the writer.
+
+_AFTER = matching(entries, "box") & (entries.c.number > bindparam("after"))
+_ITS_MAIL = (unread.c.machine == bindparam("machine")) & (unread.c.number == entries.c.number)
+
+_BOX = Prepared(select(boxes).where(matching(boxes, "fingerprint")))
+_TAG = Prepared(select(entries.c.tag).where(matching(entries, "box", "number")))
+_POSTED = Prepared(
+    select(entries.c.digest).where(
+        matching(entries, "box", "sender", "item_id"), entries.c.keep_until > bindparam("now")
+    )
+)
+_SIZES = Prepared(select(entries.c.size).where(_AFTER).order_by(entries.c.number).limit(bindparam("most")))
+_PAGE = Prepared(
+    select(entries, unread.c.id.label("unread"))
+    .outerjoin_from(entries, unread, _ITS_MAIL)
+    .where(_AFTER)
+    .order_by(entries.c.number)
+    .limit(bindparam("most"))
+)
+
+_NEW_ENTRY = Prepared(insert(entries))
+_GROWN = {"entries": boxes.c.entries + bindparam("number"), "bytes": boxes.c.bytes + bindparam("size")}
+_APPEND_TO_BOX = Prepared(
+    update(boxes).where(matching(boxes, "fingerprint")).values(**_GROWN, **given("last_number", "last_tag"))
+)
+_PULLED = Prepared(update(boxes).where(matching(boxes, "fingerprint")).values(given("pulled")))
+_END_LONG_HOLDS = Prepared(
+    update(entries)
+    .where(_AFTER, entries.c.number <= bindparam("through"), entries.c.keep_if_pulled.is_not(None))
+    .values(keep_until=entries.c.keep_if_pulled, keep_if_pulled=null())
+)
+
+
+class Content(NamedTuple):
+    item_id: str
+    keep_until: int
+    item: bytes | None = None
+    digest: str | None = None
+    link: str | None = None
+    bounce: str | None = None
+    attached: int = 0
+    keep_if_pulled: int | None = None
+    payer: str | None = None  # By default the sender.
+    via: str | None = None
+
+    def with_long_hold(self) -> "Content":
+        return self._replace(keep_until=long_hold_end(self.keep_until), keep_if_pulled=self.keep_until)
+
+
+class Slot:
+    """One sender's way into one box, for one transaction, whose scope has the box's machine.
+
+    So no other writer gives out numbers meanwhile, and they commit in order. The totals are written by `close`.
+    """
+
+    def __init__(self, db: Connection, box: Record, sender: str) -> None:
+        self._db, self.box, self._sender = db, box, sender
+        self._share = room.share_of(db, box.fingerprint, sender)
+        self._last = Cursor(box.last_number, box.last_tag)
+        self.added: dict[str, Counter[str]] = defaultdict(Counter)  # By payer: entries and bytes.
+
+    def lack_of_room(self, size: int, quotas: Quotas, *, is_copy: bool = False) -> Reason | None:
+        more = Counter(entries=1, bytes=size) + self.added.get(self._sender, Counter())
+        full = room.lack(self._db, self.box, self._share, more, quotas, is_copy=is_copy)
+        return full._replace(code=f"own_{full.code}") if full and self.box.fingerprint == self._sender else full
+
+    def append(self, content: Content) -> int:
+        """Add an entry and return its number."""
+        self._last, size = Cursor(self._last.number + 1, secrets.token_hex(8)), len(content.item or b"")
+        place = {"box": self.box.fingerprint, "sender": self._sender, "size": size} | self._last._asdict()
+        _NEW_ENTRY.change(self._db, **place, **content._asdict())
+        self.added[content.payer or self._sender].update(entries=1, bytes=size + content.attached)
+        return self._last.number
+
+    def close(self) -> None:
+        box, last = self.box.fingerprint, {"last_number": self._last.number, "last_tag": self._last.tag}
+        for payer, tally in self.added.items():
+            added = {"number": tally["entries"], "size": tally["bytes"]}
+            _APPEND_TO_BOX.change(self._db, fingerprint=box, **last, **added)
+            room.add_to_share(self._db, box, payer, **added)
+
+
+def create(db: Connection, machine: str, keys: PublicKeys) -> None:
+    empty = {"last_number": 0, "entries": 0, "bytes": 0, "pulled": 0}
+    db.execute(insert(boxes).values(fingerprint=keys.fingerprint, machine=machine, public_keys=str(keys), **empty))
+
+
+def find(db: Connection, fingerprint: str) -> Record | None:
+    return _BOX.first(db, fingerprint=fingerprint)
+
+
+def posted(db: Connection, sender: str, item_id: str, now: int) -> Record | None:
+    """The entry of a post in its sender's own box."""
+    return _POSTED.first(db, box=sender, sender=sender, item_id=item_id, now=now)
+
+
+def append_own(db: Connection, fingerprint: str, content: Content) -> int | None:
+    """Add an entry of the provisioner's own, which always has room. Return its number, or None if the box has ended."""
+    box = find(db, fingerprint)
+    if box is None or box.ended:
+        return None
+    with closing(Slot(db, box, NOTICES)) as slot:
+        return slot.append(content)
+
+
+def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until: int) -> None:
+    """Keep one of the machine's own mails, and the entry with that number, at least until then."""
+    in_the_box = update(entries).filter_by(box=box)
+    for kept in (in_the_box.filter_by(sender=box, item_id=mail), in_the_box.filter_by(number=receipt)):
+        db.execute(kept.where(entries.c.keep_until < until).values(keep_until=until))
+        db.execute(kept.where(entries.c.keep_if_pulled < until).values(keep_if_pulled=until))
+
+
+def note_pulled(db: Connection, box: Record, number: int) -> None:
+    """The machine has the entries up to this one, so none of them needs the long hold."""
+    if number > box.pulled:
+        _END_LONG_HOLDS.change(db, box=box.fingerprint, after=box.pulled, through=number)
+        _PULLED.change(db, fingerprint=box.fingerprint, pulled=number)
+
+
+def knows(db: Connection, box: Record, cursor: Cursor | None) -> bool:
+    """The newest tag outlives its entry, so a machine that was idle for a week need not read again."""
+    if cursor is None or cursor == (box.last_number, box.last_tag):
+        return True
+    return any(tag == cursor.tag for tag in _TAG.column(db, box=box.fingerprint, number=cursor.number))
+
+
+def has_news(db: Connection, box: Record, cursor: Cursor | None) -> bool:
+    """Whether an exchange would move the cursor."""
+    return bool(_SIZES.column(db, **_after(box, cursor), most=1)) or not knows(db, box, cursor)
+
+
+def page(
+    db: Connection, box: Record, cursor: Cursor | None, now: int, most_bytes: int = limits.BATCH_BYTES
+) -> tuple[tuple[Entry, ...], bool]:
+    """One batch of the entries after the cursor, and whether more follow."""
+    # The sizes come first, on their own: PostgreSQL's driver would load every item that the query could return.
+    totals = list(accumulate(_SIZES.column(db, **_after(box, cursor), most=limits.BATCH_ITEMS + 1)))
+    if not totals:
+        return (), False
+    fitting = min(bisect_left(totals, most_bytes) + 1, limits.BATCH_ITEMS)
+    rows = _PAGE.rows(db, **_after(box, cursor), machine=box.machine, most=fitting)
+    return tuple(_entry(row, now) for row in rows), len(totals) > fitting
+
+
+def ahead(db: Connection, box: Record, after: int, ids: Sequence[str], now: int, most_bytes: int) -> tuple[Entry, ...]:
+    """One batch of the unread mail past that entry whose ids start like one of these, the shortest first."""
+    is_named = or_(*(unread.c.id.startswith(id) for id in ids))
+    joined = select(entries.c.number, entries.c.size).join(unread, unread.c.number == entries.c.number)
+    joined = joined.where(entries.c.box == box.fingerprint, unread.c.machine == box.machine, unread.c.number > after)
+    named = joined.where(is_named, entries.c.sender != box.fingerprint, entries.c.size > 0)
+    found = db.execute(named.order_by(entries.c.size).limit(limits.LOOKUPS)).all()
+    fitting = found[: bisect_left(list(accumulate(size for _, size in found)), most_bytes) + 1]
+    place = {"box": box.fingerprint, "machine": box.machine}
+    return tuple(_entry(_PAGE.first(db, **place, after=number - 1, most=1), now) for number, _ in sorted(fitting))
+
+
+def sweep(db: Connection, now: int) -> bool:
+    """Delete some expired entries. Return whether more may be left."""
+    charged = room.PAYER.label("payer"), room.CHARGE.label("size")
+    query = select(entries.c.box, entries.c.number, *charged).where(entries.c.keep_until <= now)
+    rows = db.execute(query.limit(_SWEEP_ROWS)).all()
+    counts: Counter[tuple[str, str]] = Counter()
+    sizes: Counter[tuple[str, str]] = Counter()
+    for row in rows:
+        counts[row.box, row.payer] += 1
+        sizes[row.box, row.payer] += row.size
+        db.execute(delete(entries).where(tuple_(entries.c.box, entries.c.number) == (row.box, row.number)))
+    for share, number in counts.items():
+        room.count(db, *share, -number, -sizes[share])
+    return len(rows) == _SWEEP_ROWS
+
+
+def end(db: Connection, fingerprint: str, why: str) -> None:
+    db.execute(delete(entries).where(entries.c.box == fingerprint))
+    room.forget(db, fingerprint)
+    db.execute(update(boxes).where(boxes.c.fingerprint == fingerprint).values(ended=why, entries=0, bytes=0))
+
+
+def _after(box: Record, cursor: Cursor | None) -> dict[str, object]:
+    return {"box": box.fingerprint, "after": cursor.number if cursor else 0}
+
+
+def _entry(row: Record, now: int) -> Entry:
+    cursor = Cursor(row.number, row.tag)
+    if row.keep_until <= now:
+        return Entry(cursor)  # Expired and not yet swept: it only moves the cursor.
+    bounce = Bounce(row.item_id, Reason(row.bounce)) if row.bounce else None
+    return Entry(cursor, row.item, bounce, unread=row.unread is not None)

@@ -1,0 +1,144 @@
+"""What the provisioner does about a mail when time passes and nothing happens.
+
+- Mail that expires undelivered bounces.
+- A question that was read rings again. If no answer comes, or nobody reads it, it bounces.
+- The attachments of a delivered mail wait for it to be read. If they cannot, both ends get a bounce.
+"""
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from agentwatch import limits
+from agentwatch.provisioner.mail import attachments, bounces, boxes, room
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.tables import follow_ups, unread
+from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
+from agentwatch.wire import reasons, routes
+from agentwatch.wire.attachments import kept_until
+from agentwatch.wire.items import long_hold_end
+from agentwatch.wire.names import ASSISTANT, Address
+from agentwatch.wire.routes import Route
+
+_ANSWER = "answer"
+_ATTACHMENTS = "attachments"
+
+_AT_ONCE = 100  # Keeps a backlog from holding up the writer.
+
+_QUESTION = Prepared(
+    select(follow_ups).where(matching(follow_ups, "sender_key", "id", "recipient")).filter_by(topic=_ANSWER)
+)
+_NAMED = select(follow_ups).where(
+    follow_ups.c.sender_key == bindparam("writer"), follow_ups.c.id.in_(bindparam("ids", expanding=True))
+)
+_DUE = select(follow_ups).where(follow_ups.c.due_at <= bindparam("now")).order_by(follow_ups.c.due_at)
+_EXPIRED = (
+    select(unread)
+    .where(unread.c.expires_at <= bindparam("now"), ring_queue.IS_UNDELIVERED)
+    .order_by(unread.c.expires_at)
+)
+
+
+def note_mail(db: Connection, mail: Route, expires_at: int, now: int) -> None:
+    if mail.context.is_question:
+        _add(db, mail, _ANSWER, expires_at)
+    if mail.attachments and mail.recipient.machine != ASSISTANT:  # It cannot save them.
+        _add(db, mail, _ATTACHMENTS, expires_at)
+    if id := mail.context.reply_to:
+        for question in _QUESTION.rows(db, sender_key=mail.recipient_key, id=id, recipient=str(mail.sender)):
+            _end(db, question)
+            reminder = unread.c.kind == ring_queue.REMINDER
+            ring_queue.settle(db, now, unread.c.sender_key == question.sender_key, unread.c.id == id, reminder)
+
+
+def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
+    """`number` is that of its entry in the box of the mail's sender."""
+    named = db.execute(_NAMED, {"writer": receipt.recipient_key, "ids": receipt.ids}).all()
+    if receipt.link is None:  # The sender's own mark, by which it says that it needs no further word on a question.
+        for question in (each for each in named if each.topic == _ANSWER):
+            _end(db, question)
+        return
+    for each in (each for each in named if each.recipient_key == receipt.sender_key and each.read_at is None):
+        if receipt.state == routes.REFUSED:
+            _end(db, each)
+        elif receipt.state == routes.DELIVERED:
+            _change(db, each, receipt=number)
+            if each.topic == _ATTACHMENTS:
+                _keep_attachments(db, each, long_hold_end(each.expires_at))
+        elif each.topic == _ATTACHMENTS:
+            _keep_attachments(db, each, kept_until(each.expires_at, now))
+            _end(db, each)
+        else:
+            pause = limits.QUESTION_REMINDERS[0] if receipt.remind else limits.ANSWER_WAIT
+            _change(db, each, receipt=number, read_at=now, due_at=now + pause)
+
+
+def forget_unread(db: Connection, recipient_key: str) -> None:
+    """That key has ended, which its senders are told instead."""
+    db.execute(delete(follow_ups).filter_by(recipient_key=recipient_key, read_at=None))
+
+
+def are_due(db: Connection, now: int) -> bool:
+    return any(db.execute(query.limit(1), {"now": now}).first() for query in (_DUE, _EXPIRED))
+
+
+def run_due(db: Connection, now: int) -> set[str]:
+    """Do some of what is due, and return the boxes that may have grown. The transaction's scope is everything."""
+    touched = set()
+    for mail in db.execute(_EXPIRED.limit(_AT_ONCE), {"now": now}).all():
+        ring_queue.settle(db, now, unread.c.machine == mail.machine, unread.c.number == mail.number)
+        bounces.tell_sender(db, mail, reasons.EXPIRED, now)
+        touched.add(mail.sender_key)
+    for each in db.execute(_DUE.limit(_AT_ONCE), {"now": now}).all():
+        if each.receipt is None:  # It was never delivered, and has expired as any mail does.
+            _end(db, each)
+        else:
+            (_chase_answer if each.topic == _ANSWER else _review_attachments)(db, each, now)
+            touched |= {each.sender_key, each.recipient_key}
+    return touched
+
+
+def _chase_answer(db: Connection, question: Record, now: int) -> None:
+    if question.read_at is None or now >= (deadline := question.read_at + limits.ANSWER_WAIT):
+        _end(db, question)
+        bounces.tell_asker(db, question, now)
+        return
+    # Each thing that rings has an entry of its own, whose number tells which ring was for it.
+    has_doorbell = doorbell_state.find(db, Address.of(question.recipient))
+    if has_doorbell and (number := boxes.append_own(db, question.recipient_key, boxes.Content(question.id, deadline))):
+        ring_queue.add_reminder(db, question, number, deadline, now)
+    reminders = (question.read_at + pause for pause in limits.QUESTION_REMINDERS)
+    _change(db, question, due_at=next((at for at in reminders if at > now), deadline))
+
+
+def _review_attachments(db: Connection, mail: Record, now: int) -> None:
+    """Their mail is delivered and unread, at the end of its hold or of the long hold."""
+    if now < long_hold_end(mail.expires_at) and room.can_keep_longer(db, mail.sender_key):
+        _change(db, mail, due_at=long_hold_end(mail.expires_at))
+        return
+    _end(db, mail)
+    _keep_attachments(db, mail, now)
+    for box in (mail.sender_key, mail.recipient_key):
+        bounces.add(db, box, mail.id, reasons.ATTACHMENTS_GONE, now)
+
+
+def _keep_attachments(db: Connection, mail: Record, until: int) -> None:
+    attachments.keep(db, mail.sender_key, tuple(mail.attachments.split()), until)
+
+
+def _add(db: Connection, mail: Route, topic: str, expires_at: int) -> None:
+    key = {"sender_key": mail.sender_key, "id": mail.id, "topic": topic}
+    ends = {"sender": str(mail.sender), "recipient": str(mail.recipient), "recipient_key": mail.recipient_key}
+    db.execute(delete(follow_ups).filter_by(**key))  # A --key gives an id out again once its mail has left the box.
+    db.execute(
+        insert(follow_ups).values(
+            attachments=" ".join(mail.attachments), expires_at=expires_at, due_at=expires_at, **key, **ends
+        )
+    )
+
+
+def _change(db: Connection, row: Record, **values: int) -> None:
+    db.execute(update(follow_ups).filter_by(sender_key=row.sender_key, id=row.id, topic=row.topic).values(**values))
+
+
+def _end(db: Connection, row: Record) -> None:
+    db.execute(delete(follow_ups).filter_by(sender_key=row.sender_key, id=row.id, topic=row.topic))

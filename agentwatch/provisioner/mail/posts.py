@@ -1,0 +1,286 @@
+"""The provisioner's verdict on each post, reached from its route alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Text, bindparam, delete, insert, select, update
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.provisioner.core import audit, settings, traffic
+from agentwatch.provisioner.core.memo import Memo
+from agentwatch.provisioner.core.rates import Rate
+from agentwatch.provisioner.machines import presence
+from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.tables import entries, sides
+from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
+from agentwatch.provisioner.webhooks.wake_forecast import Outlook
+from agentwatch.times import HOUR, LAST_TIME, MINUTE
+from agentwatch.wire import routes
+from agentwatch.wire.http.exchange import HELD, LATER, REFUSED, Post, Verdict
+from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import BEHIND, COPIES_PER_MINUTE, NOT_UPLOADED, POSTS_PER_MINUTE, Reason
+from agentwatch.wire.routes import Route
+
+_PAIR = (bindparam("one", type_=Text), bindparam("other", type_=Text))
+_SIDES = Prepared(
+    select(sides.c.signer, sides.c.removed).where(
+        matching(sides, "link"), sides.c.signer.in_(_PAIR), sides.c.peer.in_(_PAIR)
+    )
+)
+
+
+class _NotTaken(Exception):
+    def __init__(self, state: str, code: str, limit: int | None = None, until: int | None = None) -> None:
+        self.verdict = Verdict(state, Reason(code, limit, until))
+
+
+class Taken(NamedTuple):
+    verdicts: tuple[Verdict, ...] = ()
+    touched: frozenset[str] = frozenset()  # Boxes with new entries.
+    rings_now: bool = False  # A doorbell is due for the mail.
+    crowded_out: tuple[str, ...] = ()  # As in the reply.
+
+
+def take(db: Connection, sender: Record, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
+    return _Desk(db, sender, now, is_rationed).take_all(posts) if posts else Taken()
+
+
+class _Desk:
+    """Takes the posts of one exchange, in order.
+
+    An exchange may bring hundreds, and each question to the database costs a round trip. So what they have in
+    common is asked once, and totals are written at the end.
+    """
+
+    def __init__(self, db: Connection, sender: Record, now: int, is_rationed: bool) -> None:
+        self._db, self._sender, self._now, self._is_rationed = db, sender, now, is_rationed
+        self._quotas = settings.quotas(db)
+        self._stalled: set[str | None] = set()  # Links with a post that waits. Nothing overtakes it.
+        self._turned_down: set[str] = set()  # Their copies must not pass for those of another mail with that id.
+        self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
+        self._rates: dict[str, Rate] = {}
+        self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
+        self._exists = Memo(partial(presence.exists, db))
+        self._outlook = Outlook(db, self._quotas, now)
+        self._mailed: dict[str, Record] = {}  # By id.
+        self._refused: list[tuple[Record, int]] = []  # Mail that a receipt refused, and that receipt's number.
+        self._removals: list[Route] = []
+
+    def take_all(self, posts: Sequence[Post]) -> Taken:
+        outcomes = [self._take(post) for post in posts]
+        for slot in self._slots.values():
+            slot.close()
+        for rate in self._rates.values():
+            rate.close()
+        for mail, receipt in self._refused:  # Only now, since a bounce needs the box's numbers as the slots left them.
+            bounces.tell_sender(self._db, mail, routes.REFUSED, self._now, receipt)
+        for removal in self._removals:
+            for box in (removal.sender_key, removal.recipient_key):
+                room.release(self._db, box, removal.link)
+        rings_now = False
+        for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
+            traffic.count_mail(self._db, agent.machine, mails, self._now)
+            due_at = doorbell_state.plan_from(self._db, agent, self._outlook.bell[agent], self._quotas, self._now)
+            rings_now |= due_at == self._now
+        repeats = [id for _, id in outcomes if id and id not in self._mailed]
+        found = self._outlook.of_ids(self._sender.fingerprint, repeats) | self._outlook.of(self._mailed.values())
+        verdicts = tuple(verdict._replace(wake=found.get(id or "")) for verdict, id in outcomes)
+        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added), rings_now)
+
+    def _take(self, post: Post) -> tuple[Verdict, str | None]:
+        """The verdict, and the post's id if it is mail that is held."""
+        try:
+            route = Route.of(post.item)
+        except Malformed:
+            return Verdict(REFUSED, Reason("malformed")), None
+        try:
+            if not self._is_repeat(route):
+                self._hold(post, route)
+        except _NotTaken as refusal:
+            if refusal.verdict.state == LATER:
+                if route.type not in (routes.RECEIPT, routes.COPY):  # A removal or mail may be behind these.
+                    self._stalled.add(route.link)
+            else:
+                self._turned_down.add(route.id)
+                if route.attachments:  # Or a few typing errors would fill the sender's box for a day.
+                    attachments.drop(self._db, self._sender.fingerprint, route.attachments)
+            return refusal.verdict, None
+        return Verdict(HELD), route.id if route.type == routes.MAIL else None
+
+    def _is_repeat(self, route: Route) -> bool:
+        if (route.sender.machine, route.sender_key) != (self._sender.machine, self._sender.fingerprint):
+            raise _NotTaken(REFUSED, "malformed")
+        earlier = boxes.posted(self._db, route.sender_key, route.id, self._now)
+        if earlier and earlier.digest != route.digest:
+            raise _NotTaken(REFUSED, "key_conflict")
+        return earlier is not None
+
+    def _hold(self, post: Post, route: Route) -> None:
+        now = self._now
+        is_link_item = route.type in routes.LINK_ITEMS
+        largest = limits.ITEM_BYTES if route.type in routes.WITH_TEXT else limits.TEXTLESS_BYTES
+        if len(post.item) > largest:
+            raise _NotTaken(REFUSED, "too_large", largest)
+        if route.expires_at <= now and not is_link_item:
+            raise _NotTaken(REFUSED, "expired")
+        if route.link in self._stalled or (post.after and not self._is_held(post.after)):
+            raise _NotTaken(LATER, BEHIND)
+        is_copy = route.type == routes.COPY
+        if spent := self._spend(*([COPIES_PER_MINUTE] if is_copy else []), POSTS_PER_MINUTE):
+            raise _NotTaken(LATER, *spent)
+
+        targets, signed = self._targets(route), self._sides(route)
+        attached, is_owed = 0, self._is_owed(route, signed)
+        if not is_owed:
+            self._check_link(post, route, signed)
+            self._check_gateway(route)
+            # After a restore, the list of agents may be older than the mail.
+            if route.type in routes.LETTERS and not post.again and not self._exists[route.recipient]:
+                raise _NotTaken(REFUSED, "unknown_agent")
+            attached = self._attached(route)
+            for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
+                if full := slot.lack_of_room(len(post.item) + extra, self._quotas, is_copy=is_copy):
+                    # These wait for room: somebody counts on them already, and nobody would hear of a refusal.
+                    waits = route.type in (routes.STATEMENT, routes.RECEIPT)
+                    raise _NotTaken(LATER if waits else REFUSED, *full)
+        payer = route.recipient_key if is_owed and route.type == routes.RECEIPT else None
+        self._append(post, route, targets, attached, payer)
+        if is_link_item:
+            self._sign(route, signed)
+
+    def _is_held(self, id: str) -> bool:
+        return id not in self._turned_down and bool(boxes.posted(self._db, self._sender.fingerprint, id, self._now))
+
+    def _targets(self, route: Route) -> list[boxes.Slot]:
+        """The boxes that get the post: the recipient's, then the sender's own."""
+        if route.recipient_key not in self._slots:
+            box = boxes.find(self._db, route.recipient_key)
+            if box is None:  # It may have registered after the backup that this database comes from.
+                raise _NotTaken(LATER, "link_unknown")
+            self._slots[route.recipient_key] = boxes.Slot(self._db, box, route.sender_key)
+        theirs, own = self._slots[route.recipient_key], self._slots[route.sender_key]
+        recipient = theirs.box
+        if recipient.machine != route.recipient.machine:
+            raise _NotTaken(REFUSED, "malformed")
+        is_removal = route.type == routes.STATEMENT and route.state == routes.REMOVED
+        if recipient.ended and route.type != routes.RECEIPT and not is_removal:
+            raise _NotTaken(REFUSED, recipient.ended)
+        is_unread_mark = route.type == routes.RECEIPT and route.state == routes.UNREAD
+        # A read mark or a removal matters to its sender even when nobody is left to hear of it.
+        return [own] if recipient.ended or route.link is None or is_unread_mark else [theirs, own]
+
+    def _sides(self, route: Route) -> dict[str, bool]:
+        """For each of the two keys that has signed the link, whether it removed it."""
+        if (key := (route.link, route.recipient_key)) not in self._signed:
+            found = _SIDES.rows(self._db, link=route.link, one=route.sender_key, other=route.recipient_key)
+            self._signed[key] = {side.signer: bool(side.removed) for side in found}
+        return self._signed[key]
+
+    def _is_owed(self, route: Route, signed: dict[str, bool]) -> bool:
+        """Whether the post answers something of its recipient's, which it can do only once. It always has room.
+
+        So a full box still learns what was read, and can end the link that filled it.
+        """
+        if route.type == routes.RECEIPT and not self._is_rationed:
+            return True  # The connector's, which sends each only once.
+        if route.type == routes.RECEIPT:
+            return receipts.brings_news(self._db, route)
+        if route.type != routes.STATEMENT or route.recipient_key not in signed:
+            return False
+        return route.sender_key not in signed or (route.state == routes.REMOVED and not signed[route.sender_key])
+
+    def _check_link(self, post: Post, route: Route, signed: dict[str, bool]) -> None:
+        if route.link is None:
+            return
+        is_link_item, is_removed = route.type in routes.LINK_ITEMS, any(signed.values())
+        is_first_word = is_link_item and route.sender_key not in signed
+        if is_removed and route.type != routes.RECEIPT and not is_first_word:
+            raise _NotTaken(REFUSED, "no_link")
+        needs_link = not is_link_item and route.type not in routes.ASKING
+        if len(signed) < 2 and needs_link:  # After a restore, the other side has yet to post its statement.
+            raise _NotTaken(LATER, "link_unknown")
+        # What needs no standing link, or is kept for ever, is rationed.
+        if (is_removed or not needs_link) and (spent := self._spend("offers_per_hour")):
+            is_unasked = route.type in routes.SELF_NAMING and not post.again
+            raise _NotTaken(REFUSED if is_unasked else LATER, *spent)
+
+    def _check_gateway(self, route: Route) -> None:
+        if route.type == routes.REQUEST and not presence.has_gateway(self._db, route.recipient.machine):
+            raise _NotTaken(REFUSED, "no_gateway")
+        if route.type == routes.CALL and not presence.is_awake(self._db, route.recipient.machine, self._now):
+            raise _NotTaken(REFUSED, "asleep")
+
+    def _attached(self, route: Route) -> int:
+        size = attachments.size_if_whole(self._db, route.sender_key, route.attachments) if route.attachments else 0
+        if size is None:
+            raise _NotTaken(LATER, NOT_UPLOADED)
+        if size > limits.ATTACHED_BYTES:
+            raise _NotTaken(REFUSED, "too_large", limits.ATTACHED_BYTES)
+        return size
+
+    def _append(self, post: Post, route: Route, targets: list[boxes.Slot], attached: int, payer: str | None) -> None:
+        is_link_item = route.type in routes.LINK_ITEMS
+        keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
+        link, via = (route.link, None) if is_link_item else (None, route.link)
+        content = boxes.Content(route.id, keep_until, post.item, route.digest, link, payer=payer, via=via)
+        waits_for_a_sender = route.type == routes.RECEIPT and len(targets) > 1
+        number = targets[0].append(
+            (content.with_long_hold() if waits_for_a_sender else content)._replace(attached=attached)
+        )
+        for own in targets[1:]:
+            own.append(content)
+        if route.attachments:
+            attachments.keep(self._db, route.sender_key, route.attachments, keep_until)
+        if route.type == routes.MAIL:
+            context = route.context
+            is_listening = self._outlook.is_heard(route.recipient, str(route.sender), context.thread, context.reply_to)
+            self._mailed[route.id] = ring_queue.add(self._db, route, number, keep_until, is_listening, self._now)
+            follow_ups.note_mail(self._db, route, keep_until, self._now)
+        elif route.type == routes.NOTICE:
+            ring_queue.add_notice(self._db, route.sender, route.sender_key, route.ids[0], number, self._now)
+        elif route.type == routes.RECEIPT and route.state == routes.UNREAD:
+            ring_queue.add_again(self._db, route, number, self._now)
+        elif route.type == routes.RECEIPT:
+            self._refused += ((mail, number) for mail in receipts.apply(self._db, route, number, self._now))
+
+    def _sign(self, route: Route, signed: dict[str, bool]) -> None:
+        side = {"link": route.link, "signer": route.sender_key, "peer": route.recipient_key}
+        removed = signed.get(route.sender_key, False) or route.state == routes.REMOVED
+        self._db.execute(delete(sides).filter_by(**side))
+        self._db.execute(insert(sides).values(removed=removed, **side))
+        if route.recipient_key in signed:  # Both have signed: a machine can get its links back at any time.
+            pair = (route.sender_key, route.recipient_key)
+            kept = update(entries).where(entries.c.link == route.link, entries.c.box.in_(pair))
+            self._db.execute(kept.where(entries.c.sender.in_(pair)).values(keep_until=LAST_TIME))
+        if removed != signed.get(route.sender_key):
+            if removed and route.recipient_key in signed:
+                self._removals.append(route)
+            verb = "removed" if removed else "offered" if route.type == routes.OFFER else "accepted"
+            detail = f"{verb} a link with {route.recipient.machine}"
+            by = audit.machine(self._sender.machine, self._now)
+            audit.record(self._db, by, f"link.{verb}", self._sender.machine, detail)
+        signed[route.sender_key] = removed
+
+    def _spend(self, *quotas: str) -> Reason | None:
+        """Take one from each ration; or none, and say which is spent."""
+        rates = [self._rate(quota) for quota in quotas] if self._is_rationed else []
+        if spent := next(filter(None, map(Rate.lack, rates)), None):
+            return spent
+        for rate in rates:
+            rate.spend()
+        return None
+
+    def _rate(self, quota: str) -> Rate:
+        if quota not in self._rates:
+            limit, period = {
+                POSTS_PER_MINUTE: (self._quotas.posts_per_minute, MINUTE),
+                COPIES_PER_MINUTE: ((self._quotas.posts_per_minute + 1) // 2, MINUTE),  # They leave room for mail.
+                "offers_per_hour": (self._quotas.offers_per_hour, HOUR),
+            }[quota]
+            self._rates[quota] = Rate(self._db, self._sender.fingerprint, quota, limit, period, self._now)
+        return self._rates[quota]

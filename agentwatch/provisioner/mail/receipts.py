@@ -1,0 +1,46 @@
+"""What a receipt's route tells the provisioner about unread mail."""
+
+from sqlalchemy import Connection, bindparam, delete, select, update
+
+from agentwatch.provisioner.mail import follow_ups
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import unread
+from agentwatch.provisioner.webhooks import ring_queue
+from agentwatch.wire.names import Address
+from agentwatch.wire.routes import DELIVERED, RECEIPT_STATES, REFUSED, Route
+
+# Only mail that went from the receipt's recipient to its sender. The ids are a list, so these are built once but not
+# `Prepared`.
+_NAMED = (
+    unread.c.sender_key == bindparam("writer"),
+    unread.c.id.in_(bindparam("ids", expanding=True)),
+    unread.c.machine == bindparam("reader"),
+)
+_ANY = select(unread.c.id).where(*_NAMED).limit(1)
+_ANY_NEVER_READ = _ANY.where(unread.c.kind == ring_queue.MAIL)
+_ANY_UNDELIVERED = _ANY.where(ring_queue.IS_UNDELIVERED)
+_DELIVER = update(unread).where(*_NAMED).values(delivered=True)
+_SETTLE = delete(unread).where(*_NAMED).returning(unread)
+
+
+def brings_news(db: Connection, receipt: Route) -> bool:
+    """To another machine, only a mail's first reading is news. Its reader can make it unread as often as it likes."""
+    query = _ANY_UNDELIVERED if receipt.state == DELIVERED else _ANY_NEVER_READ if receipt.link else _ANY
+    return receipt.state in RECEIPT_STATES and db.execute(query, _values(receipt)).first() is not None
+
+
+def apply(db: Connection, receipt: Route, number: int, now: int) -> list[Record]:
+    """`number` is that of its entry in its recipient's box. Return the unread mail that it refuses."""
+    if receipt.state not in RECEIPT_STATES:
+        return []
+    follow_ups.note_receipt(db, receipt, number, now)
+    if receipt.state == DELIVERED:
+        db.execute(_DELIVER, _values(receipt))
+        return []
+    settled = db.execute(_SETTLE, _values(receipt)).all()
+    ring_queue.replan(db, {Address(mail.machine, mail.agent) for mail in settled}, now)
+    return [mail for mail in settled if receipt.state == REFUSED and mail.kind == ring_queue.MAIL]
+
+
+def _values(receipt: Route) -> dict[str, object]:
+    return {"writer": receipt.recipient_key, "reader": receipt.sender.machine, "ids": receipt.ids}

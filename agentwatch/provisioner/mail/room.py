@@ -1,0 +1,113 @@
+"""Who fills a box, and whether it has room for more.
+
+Each entry counts against the share of the machine that caused it, so a receipt counts against the sender of its mail.
+A share is half the box. What came over a link that has been removed counts against nobody.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
+
+from agentwatch import limits
+from agentwatch.limits import Quotas
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.tables import boxes, entries, shares
+from agentwatch.wire.http.crowding import Crowding
+from agentwatch.wire.reasons import Reason
+
+PAYER = func.coalesce(entries.c.payer, entries.c.sender)
+CHARGE = entries.c.size + entries.c.attached
+
+_NOBODY = "nobody"  # The payer of what removed links left behind.
+_MEASURES = ("entries", "bytes")
+_FOR_COPIES = 0.75  # Of a share. The rest is kept for mail.
+
+_SHARE = Prepared(select(shares).where(matching(shares, "box", "sender")))
+_NEW_SHARE = Prepared(insert(shares))
+_ADD_TO_SHARE = Prepared(
+    update(shares)
+    .where(matching(shares, "box", "sender"))
+    .values(entries=shares.c.entries + bindparam("number"), bytes=shares.c.bytes + bindparam("size"))
+)
+_ADD_TO_BOX = Prepared(
+    update(boxes)
+    .where(matching(boxes, "fingerprint"))
+    .values(entries=boxes.c.entries + bindparam("number"), bytes=boxes.c.bytes + bindparam("size"))
+)
+
+
+def share_of(db: Connection, box: str, payer: str) -> Record | None:
+    return _SHARE.first(db, box=box, sender=payer)
+
+
+def lack(
+    db: Connection, box: Record, share: Record | None, more: Mapping[str, int], quotas: Quotas, *, is_copy: bool
+) -> Reason | None:
+    """The limit that `more` entries and bytes would pass, if they were added to that share."""
+    for measure in _MEASURES:
+        limit, wanted = getattr(quotas, f"box_{measure}"), more[measure]
+        is_past_its_share = getattr(share, measure, 0) + wanted > limit / 2 * (_FOR_COPIES if is_copy else 1)
+        may_be_full = getattr(box, measure) + wanted > limit
+        if is_past_its_share or (may_be_full and _counted(db, box, measure, limit) + wanted > limit):
+            return Reason(f"box_{measure}", limit)
+    return None
+
+
+def can_keep_longer(db: Connection, fingerprint: str) -> bool:
+    """Whether a machine's own posts may stay past their hold. They may while half of its share is free for new ones."""
+    share, quotas = share_of(db, fingerprint, fingerprint), settings.quotas(db)
+    return share is None or (share.entries <= quotas.box_entries / 4 and share.bytes <= quotas.box_bytes / 4)
+
+
+def count(db: Connection, box: str, payer: str, number: int, size: int) -> None:
+    """Add entries and bytes to what a box holds, and to that payer's share of it."""
+    _ADD_TO_BOX.change(db, fingerprint=box, number=number, size=size)
+    add_to_share(db, box, payer, number, size)
+
+
+def add_to_share(db: Connection, box: str, payer: str, number: int, size: int) -> None:
+    if not _ADD_TO_SHARE.change(db, box=box, sender=payer, number=number, size=size):
+        _NEW_SHARE.change(db, box=box, sender=payer, entries=number, bytes=size)
+
+
+def release(db: Connection, box: str, link: str | None) -> None:
+    """Stop counting what came and went over a link. The entries stay, since a machine may have yet to read them."""
+    over_it = (entries.c.box == box) & (entries.c.via == link) & (PAYER != _NOBODY)
+    for payer, number, size in db.execute(select(PAYER, func.count(), func.sum(CHARGE)).where(over_it).group_by(PAYER)):
+        add_to_share(db, box, payer, -number, -size)
+        add_to_share(db, box, _NOBODY, number, size)
+    db.execute(update(entries).where(over_it).values(payer=_NOBODY))
+
+
+def forget(db: Connection, box: str) -> None:
+    db.execute(delete(shares).where(shares.c.box == box))
+
+
+def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, Crowding]]:
+    """Each machine whose box is nearly full, or has a share that is; or only this machine."""
+    quotas, payers = settings.quotas(db), boxes.alias()
+    marks = {measure: limits.NEARLY_FULL * getattr(quotas, f"box_{measure}") for measure in _MEASURES}
+    live = select(boxes).where(boxes.c.ended.is_(None), or_(*(boxes.c[m] >= int(marks[m] / 2) for m in _MEASURES)))
+    for box in db.execute(live.filter_by(machine=machine) if machine else live).all():
+        for measure, mark in marks.items():
+            quota = f"box_{measure}"
+            limit = getattr(quotas, quota)
+            large = select(payers.c.machine).join(shares, shares.c.sender == payers.c.fingerprint)
+            large = large.where(shares.c.box == box.fingerprint, shares.c[measure] >= int(mark / 2))
+            senders = [None] if _counted(db, box, measure, limit) >= mark else []
+            yield from ((box.machine, Crowding(sender, quota, limit)) for sender in (*senders, *db.scalars(large)))
+
+
+def _counted(db: Connection, box: Record, measure: str, limit: int) -> int:
+    """How much of the box counts against its limit.
+
+    A first receipt always has room, so a share can pass its half, and that must not cost the others theirs. What
+    removed links left is free only up to the limit, or linking again and again would fill the disk.
+    """
+    used = shares.c[measure]
+    large = select(shares.c.sender, used).filter_by(box=box.fingerprint)
+    rows = db.execute(large.where((used > limit // 2) | (shares.c.sender == _NOBODY)))
+    free = sum(min(amount, limit) if payer == _NOBODY else amount - limit // 2 for payer, amount in rows)
+    return int(getattr(box, measure) - free)

@@ -1,0 +1,100 @@
+"""Background work. Every process does all of it, and the database keeps two from doing one thing twice."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from sqlalchemy import Connection
+
+from agentwatch import logs
+from agentwatch.provisioner.admin import alerts, logins
+from agentwatch.provisioner.assistant import messages, sign_ins
+from agentwatch.provisioner.core import tokens, traffic
+from agentwatch.provisioner.machines import presence
+from agentwatch.provisioner.mail import attachments, boxes, follow_ups
+from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.webhooks import ring_queue
+from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.times import DAY, SECOND
+
+_SWEEP_SECONDS = 60  # Only frees space: an expired entry is never served, swept or not.
+_LOOK_SECONDS = 0.5
+_RETRY_SECONDS = 1
+
+
+class Chores:
+    def __init__(self, parts: Parts, polls: Polls) -> None:
+        self._parts, self._polls = parts, polls
+
+    async def follow_up(self) -> None:
+        await self._follow_up()
+        await asyncio.sleep(_LOOK_SECONDS)
+
+    async def sweep(self) -> None:
+        await self._follow_up()
+        if not await self._parts.writer.write(lambda db: sweep(db, self._parts.clock())):
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def sync_withdrawals(self) -> None:
+        """Commands and forms do this themselves. This catches what another host or an assistant has withdrawn."""
+        await self._parts.sync_withdrawals()
+        await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def warn(self) -> None:
+        for warning in self._parts.shelf.warnings(self._parts.clock()):
+            logs.warning("manifest", message=warning)
+        await asyncio.sleep(DAY / SECOND)
+
+    async def alert(self) -> None:
+        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
+        is_due = await writer.read(lambda db: alerts.is_check_due(db, vault, clock()))
+        if is_due and await writer.write(lambda db: alerts.claim_check(db, vault, clock())):
+            review = await writer.read(lambda db: alerts.review(db, vault, self._parts.where, clock()))
+            if review.alert is None or await self._arrives(review.alert):  # Or the next check sends it again.
+                await writer.write(lambda db: alerts.settle(db, review, clock()))
+        await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _follow_up(self) -> None:
+        writer, clock = self._parts.writer, self._parts.clock
+
+        def run(db: Connection) -> set[str]:
+            touched = follow_ups.run_due(db, clock())
+            writer.database.announce(db, touched)
+            return touched
+
+        while await writer.read(lambda db: follow_ups.are_due(db, clock())):
+            for box in await writer.write(run):
+                self._polls.hint(box)
+
+    async def _arrives(self, alert: Call) -> bool:
+        outcome = await self._parts.caller.make(alert)
+        (logs.info if outcome.ok else logs.warning)("alert", answer=outcome.answer)
+        await self._parts.writer.write(lambda db: alerts.note(db, alert, outcome))
+        return outcome.ok
+
+    async def follow_others(self) -> None:
+        async for box in self._parts.writer.database.announcements():
+            self._polls.hint(box)
+
+
+def sweep(db: Connection, now: int) -> bool:
+    """Delete what has expired. Return whether more may be left."""
+    if follow_ups.are_due(db, now):  # They go first, since they keep some of it for longer.
+        return True
+    for module in (presence, ring_queue, traffic, tokens, logins, sign_ins, messages):
+        module.sweep(db, now)
+    return boxes.sweep(db, now) | attachments.sweep(db, now)
+
+
+async def forever(step: Callable[[], Awaitable[None]]) -> None:
+    """A full disk or a database's restart passes. The service is left alone for months and has to outlast it."""
+    last_failure = None
+    while True:
+        try:
+            await step()
+            last_failure = None
+        except Exception as error:
+            if repr(error) != last_failure:
+                logs.failure(step.__qualname__, error)
+            last_failure = repr(error)
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,26 @@
+"""What the routes and the background work of one process share."""
+
+from typing import NamedTuple
+
+from agentwatch.provisioner.admin import withdrawals
+from agentwatch.provisioner.core import audit
+from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.storage.writer import Writer
+from agentwatch.provisioner.webhooks.caller import Caller
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import Clock
+
+
+class Parts(NamedTuple):
+    writer: Writer
+    vault: Vault
+    shelf: Shelf
+    caller: Caller
+    clock: Clock
+    where: Places
+
+    async def sync_withdrawals(self) -> None:
+        folder, by = self.where.folder, audit.operator(self.clock(), "an earlier withdrawal")
+        if not await self.writer.read(lambda db: withdrawals.are_in_step(db, folder)):
+            await self.writer.write(lambda db: withdrawals.bring_in_step(db, folder, by))

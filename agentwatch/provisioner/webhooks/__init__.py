@@ -1,0 +1,1 @@
+"""Doorbells: their configuration, their state, and the rings that are owed."""

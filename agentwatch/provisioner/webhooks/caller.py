@@ -1,0 +1,83 @@
+"""Making one call: a ring, a test ring or an alert."""
+
+import asyncio
+import socket
+import ssl
+from functools import cached_property
+
+import httpx
+
+from agentwatch import limits, trust
+from agentwatch.doorbell import addresses, kinds
+from agentwatch.doorbell.kinds import Outcome
+from agentwatch.doorbell.policy import FAILING
+from agentwatch.errors import Damaged
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.times import SECOND, Clock
+from agentwatch.version import VERSION
+
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": f"agentwatch/{VERSION}"}
+_CONNECT = httpx.Timeout(None, connect=limits.CONNECT_TIMEOUT / SECOND)  # Leaves time for a second address.
+
+
+class Caller:
+    def __init__(self, vault: Vault, clock: Clock) -> None:
+        self._vault, self._clock = vault, clock
+
+    async def make(self, call: Call) -> Outcome:
+        """Whatever goes wrong is an outcome. Its words reach senders, so they hold nothing of the URL."""
+        try:
+            return await asyncio.wait_for(self._checked(call), limits.RING_DEADLINE / SECOND)
+        except asyncio.TimeoutError:
+            return Outcome(FAILING, "the receiver did not answer in time")
+        except Damaged:
+            return Outcome(FAILING, "the provisioner's vault.key does not open the secret")
+        except socket.gaierror:
+            return Outcome(FAILING, "the receiver's name was not found")
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            if trust.refusal_in(error):
+                return Outcome(FAILING, "the receiver's certificate is not trusted")
+            return Outcome(FAILING, "the receiver could not be reached")
+
+    async def _checked(self, call: Call) -> Outcome:
+        """The name is looked up once. So it cannot pass the check as one address and be called as another."""
+        url, secret = httpx.URL(call.url), self._vault.unlock(call.locked_secret)
+        found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, None, type=socket.SOCK_STREAM)
+        *others, last = ips = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+        if not call.may_be_private and (private := next(filter(None, map(addresses.refusal, ips)), None)):
+            return Outcome(FAILING, f"the receiver has a {private} address, which the operator has not allowed")
+        for ip in others:
+            try:
+                return await self._post(call, secret, url, ip)
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:  # Nothing was sent yet.
+                if trust.refusal_in(error):
+                    raise
+        return await self._post(call, secret, url, last)
+
+    async def _post(self, call: Call, secret: str, url: httpx.URL, ip: str) -> Outcome:
+        headers, content = kinds.request(call.kind, call.id, call.body, secret, self._clock())
+        async with (
+            httpx.AsyncClient(verify=self._trust, trust_env=False, timeout=_CONNECT) as client,
+            client.stream(
+                "POST",
+                url.copy_with(host=ip),
+                content=content,
+                headers=_HEADERS | headers | {"host": url.netloc.decode()},
+                extensions={"sni_hostname": url.raw_host.decode()},  # The certificate must be the name's.
+            ) as response,
+        ):
+            # Only a 400 can mean two things. Waiting for any other body could turn a success into a repeat.
+            words = await _start_of(response) if response.status_code == 400 else b""
+            retry_after = response.headers.get("retry-after", "")
+            return kinds.outcome(call.kind, response.status_code, retry_after, words, self._clock())
+
+    @cached_property
+    def _trust(self) -> ssl.SSLContext:
+        return trust.context()
+
+
+async def _start_of(response: httpx.Response) -> bytes:
+    async for chunk in response.aiter_raw(limits.RING_ANSWER_BYTES):
+        return chunk
+    return b""

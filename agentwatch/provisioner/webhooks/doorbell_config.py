@@ -1,0 +1,101 @@
+"""What the operator does with doorbells: set, test, list and remove them."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from agentwatch import errors
+from agentwatch.doorbell import kinds, policy, ring, webhook
+from agentwatch.provisioner.core import audit
+from agentwatch.provisioner.core.audit import Actor
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.machines import machines
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import doorbells, unread
+from agentwatch.provisioner.webhooks import doorbell_state, ring_queue, targets
+from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.wire.names import Address
+
+# In the words that senders are told.
+STATES = {
+    policy.READY: "ready",
+    policy.FAILING: "failing",
+    policy.LIMITED: "delayed",
+    policy.PAUSED: "declined",
+    policy.OFF: "declined",
+}
+
+
+class Typed(NamedTuple):
+    """A doorbell as the operator gave it."""
+
+    url: str
+    kind: str | None = None  # Guessed from the URL.
+    secret: str | None = None  # On the same host, it keeps the one that it has. Otherwise a webhook gets a new one.
+
+
+class Saved(NamedTuple):
+    kind: str
+    new_secret: str | None
+
+
+def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Saved:
+    """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
+    before, given = doorbell_state.find(db, agent), typed.secret
+    kind = typed.kind or kinds.guess(targets.url_of(typed.url))
+    if before and given is None and targets.same_host(before.url, typed.url):
+        is_alike = kind == (before.kind if typed.kind else kinds.guess(before.url))
+        kind, given = (before.kind, vault.unlock(before.secret)) if is_alike else (kind, None)
+    url = targets.admitted(db, kind, typed.url)
+    secret = kinds.given_or_new(kind, given)
+    machines.require(db, agent.machine)
+
+    db.execute(delete(doorbells).filter_by(**agent._asdict()))
+    clean = {"state": policy.READY, "answer": "", "failures": 0, "reminders": 0, "planned_at": by.now}
+    db.execute(insert(doorbells).values(kind=kind, url=url, secret=vault.lock(db, secret), **clean, **agent._asdict()))
+    db.execute(update(unread).filter_by(**agent._asdict()).values(rung=False))
+    doorbell_state.plan(db, agent, by.now)
+    detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
+    audit.record(db, by, "doorbell.set", agent.machine, detail)
+    return Saved(kind, secret if given is None else None)
+
+
+def remove(db: Connection, agent: Address, by: Actor) -> None:
+    _require(db, agent)
+    db.execute(delete(doorbells).filter_by(**agent._asdict()))
+    audit.record(db, by, "doorbell.removed", agent.machine, f"removed the doorbell of {agent}")
+
+
+def every(db: Connection, machine: str | None = None) -> list[Record]:
+    query = select(doorbells).order_by(doorbells.c.machine, doorbells.c.agent)
+    return list(db.execute(query.filter_by(machine=machine) if machine else query))
+
+
+def plan_all(db: Connection, now: int) -> None:
+    """After a change to the wake budget."""
+    for doorbell in every(db):
+        doorbell_state.plan(db, Address(doorbell.machine, doorbell.agent), now)
+
+
+def trial(db: Connection, agent: Address) -> Call:
+    return targets.call_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
+
+
+def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outcome, now: int) -> None:
+    """A good test ring ends a pause or a wait for the next try, so mail that is unread rings at once."""
+    ring_queue.note(db, agent, call.id, outcome, now, is_test=True)
+    doorbell = doorbell_state.find(db, agent)
+    if doorbell is None or doorbell.secret != call.locked_secret:
+        return  # The operator changed the doorbell meanwhile.
+    state = policy.OFF if doorbell.state == policy.OFF and not outcome.ok else outcome.state
+    doorbell_state.change(db, agent, state=state, answer=outcome.answer)
+    if outcome.ok:
+        doorbell_state.change(db, agent, failures=0, retry_at=None)
+    doorbell_state.plan(db, agent, now)
+
+
+def _require(db: Connection, agent: Address) -> Record:
+    doorbell = doorbell_state.find(db, agent)
+    if doorbell is None:
+        raise errors.UnknownDoorbell(f"{agent} has no doorbell.")
+    return doorbell

@@ -1,0 +1,233 @@
+"""Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select, update
+
+from agentwatch import limits
+from agentwatch.doorbell import kinds, policy, webhook
+from agentwatch.doorbell.ring import Waiting, body, fitting
+from agentwatch.provisioner.core.vault import Vault
+from agentwatch.provisioner.machines import presence
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.tables import doorbells, rings, unread
+from agentwatch.provisioner.webhooks import doorbell_state
+from agentwatch.provisioner.webhooks.targets import Call, call_to
+from agentwatch.times import DAY
+from agentwatch.wire.names import NOTICES, Address
+from agentwatch.wire.routes import Route
+
+_LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
+_HISTORY = 30 * DAY  # For an operator who looks in rarely.
+_MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
+
+# The kinds of row in `unread`
+MAIL = "mail"
+AGAIN = "again"  # Mail that was made unread. It rings on the schedule of reminders.
+REMINDER = "reminder"  # Of a question that was read and has no answer. It rings once.
+NOTICE = "notice"  # For the sender of a mail that went wrong, under that mail's id.
+
+IS_MAIL = unread.c.kind.in_((MAIL, AGAIN))
+IS_UNDELIVERED = (unread.c.kind == MAIL) & ~unread.c.delivered
+
+_NEW_MAIL = Prepared(insert(unread))
+_ANY_NAMED = Prepared(
+    select(unread.c.id).where(matching(unread, "machine", "agent")).filter_by(rung=True, named=True).limit(1)
+)
+_UNRING = Prepared(update(unread).where(matching(unread, "machine", "agent")).filter_by(rung=True).values(rung=False))
+_DUE = Prepared(
+    select(doorbells)
+    .where(or_(doorbells.c.due_at <= bindparam("now"), doorbells.c.planned_at > bindparam("future")))
+    .where(
+        or_(
+            doorbells.c.leased_at.is_(None),
+            ~doorbells.c.leased_at.between(bindparam("lease_from"), bindparam("lease_to")),
+        )
+    )
+    .order_by(doorbells.c.due_at + 0)  # For the bare column, the database would walk every doorbell in that order.
+    .limit(bindparam("most"))
+)
+
+
+class Ring(NamedTuple):
+    agent: Address
+    call: Call
+
+
+class Unread(NamedTuple):
+    """A row of `unread`."""
+
+    machine: str
+    agent: str
+    kind: str
+    id: str
+    sender: str
+    sender_key: str
+    number: int
+    arrived_at: int
+    may_ring_at: int
+    expires_at: int
+    is_quiet: bool = False
+    thread: str | None = None
+    reply_to: str | None = None
+    delivered: bool = False
+    rung: bool = False
+    named: bool = False
+
+
+def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> Unread:
+    """The caller plans the doorbell afterwards, once for all the mail that it adds."""
+    mail = Unread(
+        *route.recipient,
+        MAIL,
+        route.id,
+        str(route.sender),
+        route.sender_key,
+        number,
+        arrived_at=now,
+        may_ring_at=policy.may_ring_at(now, is_listening),
+        expires_at=expires_at,
+        is_quiet=route.is_quiet,
+        thread=route.context.thread,
+        reply_to=route.context.reply_to,
+    )
+    _NEW_MAIL.change(db, **mail._asdict())
+    return mail
+
+
+def add_again(db: Connection, receipt: Route, number: int, now: int) -> None:
+    """Ring for the mail or the notice that an `unread` receipt names, as if a ring had just named it."""
+    writer = str(receipt.recipient) if receipt.link else NOTICES
+    mail = Unread(
+        *receipt.sender,
+        AGAIN,
+        receipt.ids[0],
+        writer,
+        receipt.recipient_key,
+        number,
+        arrived_at=now,
+        may_ring_at=policy.may_ring_again_at(now),
+        expires_at=now + limits.HOLD,
+        is_quiet=receipt.is_quiet,
+        rung=True,
+        named=True,
+    )
+    _add_once(db, mail, now)
+
+
+def add_reminder(db: Connection, question: Record, number: int, until: int, now: int) -> None:
+    whose = question.id, question.sender, question.sender_key
+    _add_once(db, Unread(*Address.of(question.recipient), REMINDER, *whose, number, now, now, until), now)
+
+
+def add_notice(db: Connection, agent: Address, key: str, mail: str, number: int, now: int) -> None:
+    """`key` is that of the agent's own machine, whose read mark ends the ringing."""
+    if presence.exists(db, agent):
+        _add_once(db, Unread(*agent, NOTICE, mail, NOTICES, key, number, now, now, now + limits.HOLD), now)
+
+
+def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record]:
+    """Stop ringing for some mail, and return it in the order in which it came."""
+    settled = db.execute(delete(unread).where(*which).returning(unread)).all()
+    replan(db, {Address(mail.machine, mail.agent) for mail in settled}, now)
+    return sorted(settled, key=lambda mail: mail.number)
+
+
+def replan(db: Connection, agents: Iterable[Address], now: int) -> None:
+    """After some of their mail has stopped ringing."""
+    for agent in agents:
+        _ring_next_for_the_unnamed(db, agent)
+        doorbell_state.plan(db, agent, now)
+
+
+def due(db: Connection, vault: Vault, now: int, most: int) -> list[Address]:
+    """Doorbells that may be due, that no live process is ringing, and that are this process's to ring."""
+    future = now + limits.CLOCK_SKEW  # A plan made later than this means that the clock went back.
+    return [
+        Address(doorbell.machine, doorbell.agent)
+        for doorbell in _DUE.rows(db, now=now, future=future, lease_from=now - _LEASE, lease_to=now + _LEASE, most=most)
+        # A host that lacks the key steps back for a while. If no other steps in, the ring fails, and that shows.
+        if abs(now - (doorbell.due_at or 0)) > limits.RING_HANDOVER or vault.opens(doorbell.secret)
+    ]
+
+
+def claim(db: Connection, vault: Vault, now: int, wanted: Collection[Address]) -> list[Ring]:
+    """Lease each of these rings that is still due. Only their machines' rows change."""
+    expired = unread.c.machine.in_({agent.machine for agent in wanted}), unread.c.expires_at <= now
+    settle(db, now, *expired, ~IS_UNDELIVERED)
+    # What is left goes in a moment, when the follow-ups tell its senders. No ring may name it meanwhile.
+    waiting = {Address(*agent) for agent in db.execute(select(unread.c.machine, unread.c.agent).where(*expired))}
+    free = [agent for agent in due(db, vault, now, limits.RINGS_AT_ONCE) if agent in wanted and agent not in waiting]
+    return [_lease(db, agent, now) for agent in free if doorbell_state.plan(db, agent, now) == now]
+
+
+def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None:
+    agent = ring.agent
+    doorbell = doorbell_state.find(db, agent)
+    if doorbell is None or doorbell.ring_id != ring.call.id or doorbell.leased_at is None:
+        return  # The operator changed the doorbell meanwhile, or this try is recorded already.
+    note(db, agent, ring.call.id, outcome, now, is_test=False)
+    doorbell_state.change(db, agent, leased_at=None, state=outcome.state, answer=outcome.answer)
+    if outcome.ok:
+        fresh = update(unread).filter_by(rung=False, is_quiet=False, **agent._asdict())
+        brought_news = db.execute(fresh.where(unread.c.number <= doorbell.ring_through).values(rung=True)).rowcount
+        db.execute(delete(unread).filter_by(kind=REMINDER, rung=True, named=True, **agent._asdict()))
+        reminders = 0 if brought_news else doorbell.reminders + 1
+        _ring_next_for_the_unnamed(db, agent)
+        doorbell_state.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
+    else:
+        failures = doorbell.failures + 1
+        delay = policy.retry_delay(outcome.state, failures, outcome.retry_after)
+        doorbell_state.change(db, agent, failures=failures, retry_at=now + delay)
+    doorbell_state.plan(db, agent, now)
+
+
+def note(db: Connection, agent: Address, id: str, outcome: kinds.Outcome, now: int, *, is_test: bool) -> None:
+    result = {"ok": outcome.ok, "answer": outcome.answer, "is_test": is_test}
+    db.execute(insert(rings).values(id=id, at=now, **result, **agent._asdict()))
+
+
+def sweep(db: Connection, now: int) -> None:
+    settle(db, now, unread.c.expires_at <= now, ~IS_UNDELIVERED)
+    latest = select(func.max(rings.c.seq)).group_by(rings.c.machine, rings.c.agent)
+    is_open_failure = ~rings.c.ok & rings.c.seq.in_(latest)  # It keeps its doorbell among the concerns.
+    db.execute(delete(rings).where(rings.c.at < now - _HISTORY, ~is_open_failure))
+
+
+def _add_once(db: Connection, new: Unread, now: int) -> None:
+    """An id rings for one reason at a time, and a reminder is the weakest."""
+    same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine}
+    db.execute(delete(unread).filter_by(**same).where((unread.c.kind == REMINDER) | (unread.c.expires_at <= now)))
+    if db.execute(select(unread.c.id).filter_by(**same)).first() is None:
+        _NEW_MAIL.change(db, **new._asdict())
+    doorbell_state.plan(db, Address(new.machine, new.agent), now)
+
+
+def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
+    """Once all that rings have named is read, mail that they only counted is new again."""
+    if _ANY_NAMED.first(db, **agent._asdict()) is None:
+        _UNRING.change(db, **agent._asdict())
+
+
+def _lease(db: Connection, agent: Address, now: int) -> Ring:
+    doorbell = doorbell_state.find(db, agent)
+    assert doorbell is not None
+    span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number))
+    span = span.select_from(unread).filter_by(is_quiet=False, **agent._asdict())
+    count, first, last = db.execute(span).one()
+
+    # A receiver may drop a retry as a repeat. So mail that came after the first try is named in it, but
+    # does not count as rung; and once the mail of the first try has been read, the ring is a new one.
+    is_retry = doorbell.ring_id is not None and first <= doorbell.ring_through
+    id, through = (doorbell.ring_id, doorbell.ring_through) if is_retry else (webhook.new_id(), last)
+    doorbell_state.change(db, agent, ring_id=id, ring_through=through, leased_at=now)
+
+    ringing = select(unread).filter_by(is_quiet=False, **agent._asdict())
+    new_mail_first = ringing.order_by(unread.c.rung, unread.c.number)
+    mail = {Waiting(row.id, row.sender): row.number for row in db.execute(new_mail_first.limit(_MOST_NAMED))}
+    named = sorted(list(mail)[: fitting(agent, list(mail))], key=mail.__getitem__)
+    numbers = [mail[waiting] for waiting in named]
+    db.execute(update(unread).where(unread.c.machine == agent.machine, unread.c.number.in_(numbers)).values(named=True))
+    return Ring(agent, call_to(db, doorbell, id, body(agent, named, count)))

@@ -1,0 +1,56 @@
+"""The addresses that the provisioner calls, for a ring or an alert."""
+
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sqlalchemy import Connection
+
+from agentwatch import errors
+from agentwatch.doorbell import addresses, kinds
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.wire.http.urls import web_url
+
+
+class Call(NamedTuple):
+    kind: str
+    url: str
+    locked_secret: str
+    may_be_private: bool
+    id: str
+    body: bytes
+
+
+def call_to(db: Connection, doorbell: Record, id: str, body: bytes) -> Call:
+    return Call(doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db), id, body)
+
+
+def url_of(typed: str) -> str:
+    try:
+        return web_url(typed).geturl()
+    except errors.Usage:  # Its message quotes the text, which may be a secret that was pasted in the wrong place.
+        raise errors.Usage(
+            "The URL is not a web address.", "Write it as https://HOST/PATH, with no user name, password or space."
+        ) from None
+
+
+def admitted(db: Connection, kind: str, typed: str) -> str:
+    """The URL, unless it is plain already that no call may go there. Each call checks the address again."""
+    url = url_of(typed)
+    parts = urlsplit(url)
+    private = addresses.refusal_of_host(parts.hostname or "")
+    if private and not settings.allows_private(db):
+        raise errors.PrivateAddress(f"{parts.hostname} is a {private} address.")
+    if kind != kinds.WEBHOOK and parts.scheme == "http" and not private:
+        raise errors.Usage("Over plain HTTP, anyone on the way could read the routine's key.", "Use https://.")
+    return url
+
+
+def host_of(url: str) -> str:
+    """All of a URL that is ever shown. Its path is often a secret."""
+    return urlsplit(url).netloc
+
+
+def same_host(url: str, typed: str) -> bool:
+    """Whether a secret that went to the one may go to the other."""
+    return urlsplit(url)[:2] == urlsplit(url_of(typed))[:2]

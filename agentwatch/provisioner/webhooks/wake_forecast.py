@@ -1,0 +1,65 @@
+"""What a sender is told will bring each recipient to its unread mail."""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+
+from sqlalchemy import Connection, select
+
+from agentwatch import limits
+from agentwatch.doorbell import forecasts, policy
+from agentwatch.limits import Quotas
+from agentwatch.provisioner.core.memo import Memo
+from agentwatch.provisioner.machines import presence
+from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.tables import doorbells, unread
+from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
+from agentwatch.wire.http.exchange import Wake
+from agentwatch.wire.names import CHAT, Address
+
+_NOTHING_WAKES_A_CHAT = Wake("none", "the assistant sees the mail when the operator next has it look")
+
+
+class Outlook:
+    """For one transaction. It asks each thing about an agent once, however many mails that agent has."""
+
+    def __init__(self, db: Connection, quotas: Quotas, now: int) -> None:
+        self._db, self._quotas, self._now = db, quotas, now
+        self._listeners = Memo(partial(presence.listening, db, now=now))
+        self.bell = Memo(partial(doorbell_state.bell, db, now=now))
+        self._forecast = Memo(partial(presence.forecast, db))
+        self._is_awake = Memo(partial(presence.is_awake, db, now=now))
+
+    def is_heard(self, agent: Address, sender: str, thread: str | None, reply_to: str | None) -> bool:
+        """Whether the agent is waiting for such a mail."""
+        return any(listener.hears(sender, thread, reply_to) for listener in self._listeners[agent])
+
+    def of(self, mails: Iterable[Record]) -> dict[str, Wake]:
+        return {mail.id: self._wake(mail) for mail in mails}
+
+    def of_ids(self, sender_key: str, ids: Collection[str]) -> dict[str, Wake]:
+        """For those of a sender's mails that are still unread."""
+        if not ids:
+            return {}
+        query = select(unread).filter_by(sender_key=sender_key, kind=ring_queue.MAIL).where(unread.c.id.in_(ids))
+        return self.of(self._db.execute(query).all())
+
+    def of_doorbells(self, machine: str) -> dict[str, Wake]:
+        """What each of a machine's doorbells would do about a mail that came now."""
+        found = {}
+        for name in self._db.scalars(select(doorbells.c.agent).filter_by(machine=machine).limit(limits.AGENTS)).all():
+            if bell := self.bell[Address(machine, name)]:
+                found[name] = policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
+        return found
+
+    def _wake(self, mail: Record) -> Wake:
+        agent = Address(mail.machine, mail.agent)
+        if self.is_heard(agent, mail.sender, mail.thread, mail.reply_to):
+            return policy.LISTENING
+        if mail.is_quiet:
+            return policy.QUIET
+        if bell := self.bell[agent]:
+            return policy.forecast(bell, self._quotas, self._now, rung=mail.rung)
+        if forecast := self._forecast[agent]:
+            is_told = mail.number <= forecast.told
+            return forecasts.wake(forecast, is_told=is_told) if self._is_awake[agent.machine] else forecasts.ASLEEP
+        return _NOTHING_WAKES_A_CHAT if agent == CHAT else policy.NO_DOORBELL

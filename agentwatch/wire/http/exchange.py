@@ -1,0 +1,268 @@
+"""The exchange: one request that carries a machine's outbox, and one reply that carries its box."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from agentwatch import limits
+from agentwatch.errors import Malformed
+from agentwatch.wire.encoding import NOTHING, Json, to_base64
+from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.guards import LoopLimits
+from agentwatch.wire.http import troubles
+from agentwatch.wire.http.crowding import Crowding
+from agentwatch.wire.http.troubles import Trouble
+from agentwatch.wire.ids import FINGERPRINT, ID
+from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import AGENT, MACHINE
+from agentwatch.wire.reasons import Reason
+
+TAG = re.compile(r"[0-9a-f]{1,32}")
+_VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
+_URL = re.compile(r"[^\x00-\x20\x7f\ud800-\udfff]{1,2000}")
+_ID_START = re.compile(r"[0-9a-z]{1,20}")
+_DETAIL = re.compile(r"[ -~]{0,200}")
+
+# Verdicts
+HELD = "held"
+REFUSED = "refused"
+LATER = "later"
+
+
+class Cursor(NamedTuple):
+    """An entry's place. After a restore the number is given out again, but never the tag."""
+
+    number: int
+    tag: str
+
+    def to_json(self) -> Json:
+        return {"number": self.number, "tag": self.tag}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Cursor":
+        return cls(fields.number("number"), fields.text("tag", TAG))
+
+
+class Wake(NamedTuple):
+    """What the provisioner will do to bring the recipient to its mail."""
+
+    state: str
+    detail: str
+
+    def to_json(self) -> Json:
+        return {"state": self.state, "detail": self.detail}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Wake":
+        return cls(fields.text("state", WORD), fields.text("detail", _DETAIL))
+
+
+class Forecast(NamedTuple):
+    """What a tunnel machine will do about new mail for one session. `doorbell.forecasts` has the codes."""
+
+    code: str
+    number: int = 0  # A time, or the seconds that a wake takes.
+    told: int = 0  # The session was given notice of the box's entries up to this number.
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Forecast":
+        return cls(
+            fields.text("code", WORD), fields.optional_number("number") or 0, fields.optional_number("told") or 0
+        )
+
+
+class Post(NamedTuple):
+    item: bytes
+    after: str | None = None  # Take it only if this post is held: a copy goes only if its mail went.
+    again: bool = False  # It was held once, before the provisioner lost it.
+
+    def to_json(self) -> Json:
+        return {"item": to_base64(self.item), "after": self.after, "again": self.again}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Post":
+        return cls(fields.blob("item"), fields.optional_text("after", ID), fields.flag("again"))
+
+
+class Verdict(NamedTuple):
+    state: str
+    reason: Reason | None = None
+    wake: Wake | None = None
+
+    def to_json(self) -> Json:
+        return {
+            "state": self.state,
+            "reason": self.reason and self.reason.to_json(),
+            "wake": self.wake and self.wake.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Verdict":
+        state = fields.text("state", WORD)
+        reason = None if state == HELD else Reason.from_json(fields.child("reason"))
+        return cls(state, reason, Wake.from_json(fields.child("wake")) if "wake" in fields else None)
+
+
+class Bounce(NamedTuple):
+    """The provisioner's word that mail which it held will not arrive, has no answer or has lost its attachments."""
+
+    id: str
+    reason: Reason
+
+
+class Entry(NamedTuple):
+    """An item or a bounce. An entry with neither only moves the cursor."""
+
+    cursor: Cursor
+    item: bytes | None = None  # Not parsed here, so that a bad item spoils only itself.
+    bounce: Bounce | None = None
+    unread: bool = False  # The provisioner has no read receipt for what this entry brings, and rings for it.
+
+    def to_json(self) -> Json:
+        if self.bounce:
+            content: Json = {"bounce": {"id": self.bounce.id} | self.bounce.reason.to_json()}
+        else:
+            content = {"item": to_base64(self.item) if self.item else None}
+        return self.cursor.to_json() | content | {"unread": self.unread}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Entry":
+        cursor, unread = Cursor.from_json(fields), fields.flag("unread")
+        if "bounce" in fields:
+            bounce = fields.child("bounce")
+            return cls(cursor, bounce=Bounce(bounce.text("id", ID), Reason.from_json(bounce)), unread=unread)
+        return cls(cursor, fields.blob("item") if "item" in fields else None, unread=unread)
+
+
+class Ask(NamedTuple):
+    version: str
+    cursor: Cursor | None = None
+    posts: tuple[Post, ...] = ()
+    agents: tuple[str, ...] = ()
+    retired: tuple[str, ...] = ()  # Named, because a copy of the machine may know only some of its agents.
+    keys_of: tuple[str, ...] = ()  # Machines whose keys are wanted, to make an offer.
+    wakes_of: tuple[str, ...] = ()  # The machine's own mail whose wake state is wanted.
+    address: str | None = None  # The provisioner's URL, as the machine has it.
+    forecasts: Mapping[str, Forecast] = NOTHING  # By session.
+    wants_checkup: bool = False
+    troubles: tuple[Trouble, ...] = ()
+    page_bytes: int = limits.BATCH_BYTES  # The reply ends with the entry that reaches this.
+    tip: Cursor | None = None  # From an earlier reply. While the box has it, the posts held by then are there too.
+    wanted: tuple[str, ...] = ()  # Ids of mail, or their starts, that should not wait for the entries before it.
+
+    def to_json(self) -> Json:
+        return {
+            "version": self.version,
+            "cursor": self.cursor and self.cursor.to_json(),
+            "posts": [post.to_json() for post in self.posts],
+            "agents": self.agents,
+            "retired": self.retired,
+            "keys_of": self.keys_of,
+            "wakes_of": self.wakes_of,
+            "address": self.address,
+            "forecasts": [{"agent": name} | forecast._asdict() for name, forecast in self.forecasts.items()] or None,
+            "doorbells": self.wants_checkup or None,
+            "page_bytes": self.page_bytes,
+            "tip": self.tip and self.tip.to_json(),
+            "wanted": self.wanted or None,
+        } | troubles.to_json(self.troubles)
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Ask":
+        return cls(
+            version=fields.text("version", _VERSION),
+            cursor=Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None,
+            posts=tuple(map(Post.from_json, fields.children("posts", limits.BATCH_ITEMS))),
+            agents=fields.texts("agents", AGENT, limits.AGENTS),
+            retired=fields.texts("retired", AGENT, limits.AGENTS),
+            keys_of=fields.texts("keys_of", MACHINE, limits.LOOKUPS),
+            wakes_of=fields.texts("wakes_of", ID, limits.LOOKUPS),
+            address=fields.optional_text("address", _URL),
+            forecasts={
+                f.text("agent", AGENT): Forecast.from_json(f) for f in fields.children("forecasts", limits.AGENTS)
+            },
+            wants_checkup=fields.flag("doorbells"),
+            troubles=troubles.all_in(fields),
+            page_bytes=min(fields.optional_number("page_bytes") or limits.BATCH_BYTES, limits.BATCH_BYTES),
+            tip=Cursor.from_json(fields.child("tip")) if "tip" in fields else None,
+            wanted=fields.texts("wanted", _ID_START, limits.LOOKUPS),
+        )
+
+
+class Checkup(NamedTuple):
+    """What the provisioner knows that may stop a machine's mail."""
+
+    doorbells: Mapping[str, Wake] = NOTHING  # By agent: what each would do about new mail.
+    ended: Mapping[str, str] = NOTHING  # By fingerprint: why a key that the machine is linked with has ended.
+    crowding: tuple[Crowding, ...] = ()
+    is_disk_full: bool = False
+
+    def to_json(self) -> Json:
+        return {
+            "doorbells": [{"agent": name} | wake.to_json() for name, wake in self.doorbells.items()] or None,
+            "ended": [{"key": key, "code": code} for key, code in self.ended.items()] or None,
+            "crowding": [each.to_json() for each in self.crowding] or None,
+            "disk_full": self.is_disk_full or None,
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Checkup":
+        return cls(
+            {f.text("agent", AGENT): Wake.from_json(f) for f in fields.children("doorbells")},
+            {f.text("key", FINGERPRINT): f.text("code", WORD) for f in fields.children("ended")},
+            tuple(map(Crowding.from_json, fields.children("crowding"))),
+            fields.flag("disk_full"),
+        )
+
+
+class Reply(NamedTuple):
+    verdicts: tuple[Verdict, ...] = ()  # One for each post, in order.
+    entries: tuple[Entry, ...] = ()
+    more: bool = False
+    rewound: bool = False  # The cursor is unknown: no post was taken, and the entries are from the start.
+    keys: Mapping[str, PublicKeys] = NOTHING
+    wakes: Mapping[str, Wake] = NOTHING
+    moved_to: str | None = None  # The provisioner's URL, if the machine has one that it gave up.
+    loop_limits: LoopLimits | None = None
+    checkup: Checkup = Checkup()
+    tip: Cursor | None = None  # The box's last entry, if `more` follow.
+    ahead: tuple[Entry, ...] = ()  # Wanted mail from among those. It moves no cursor.
+    crowded_out: tuple[str, ...] = ()  # Agents' names that this exchange left no room for.
+
+    def to_json(self) -> Json:
+        return self.checkup.to_json() | {
+            "verdicts": [verdict.to_json() for verdict in self.verdicts],
+            "entries": [entry.to_json() for entry in self.entries],
+            "more": self.more,
+            "rewound": self.rewound,
+            "keys": [{"machine": name, "keys": str(keys)} for name, keys in self.keys.items()],
+            "wakes": [{"id": id} | wake.to_json() for id, wake in self.wakes.items()],
+            "moved_to": self.moved_to,
+            "limits": self.loop_limits and self.loop_limits.to_json(),
+            "tip": self.tip and self.tip.to_json(),
+            "ahead": [entry.to_json() for entry in self.ahead] or None,
+            "crowded_out": self.crowded_out or None,
+        }
+
+    @classmethod
+    def from_json(cls, fields: Fields, ask: Ask) -> "Reply":
+        fields.require("entries")
+        reply = cls(
+            verdicts=tuple(map(Verdict.from_json, fields.children("verdicts"))),
+            entries=tuple(map(Entry.from_json, fields.children("entries"))),
+            more=fields.flag("more"),
+            rewound=fields.flag("rewound"),
+            keys={f.text("machine", MACHINE): PublicKeys.parse(f.text("keys")) for f in fields.children("keys")},
+            wakes={f.text("id", ID): Wake.from_json(f) for f in fields.children("wakes")},
+            moved_to=fields.optional_text("moved_to", _URL),
+            loop_limits=LoopLimits.from_json(fields.child("limits")) if "limits" in fields else None,
+            checkup=Checkup.from_json(fields),
+            tip=Cursor.from_json(fields.child("tip")) if "tip" in fields else None,
+            ahead=tuple(map(Entry.from_json, fields.children("ahead", limits.LOOKUPS))),
+            crowded_out=fields.texts("crowded_out", AGENT, limits.AGENTS),
+        )
+        if len(reply.verdicts) != (0 if reply.rewound else len(ask.posts)):
+            raise Malformed("the verdicts do not match the posts")
+        if (reply.more and not reply.entries) or (reply.rewound and ask.cursor is None):
+            raise Malformed("the reply leads nowhere")
+        return reply

@@ -1,0 +1,1 @@
+"""Signed manifests, and the files that they name."""
