@@ -8,7 +8,7 @@ from agentwatch.times import SECOND
 _FIRST_PAUSE = SECOND // 4
 
 
-class Patience:
+class Deadline:
     def __init__(self, limit: int) -> None:
         self._deadline = time.monotonic() + limit / SECOND
         self._pause = _FIRST_PAUSE

@@ -42,7 +42,7 @@ LOOKUPS = 20  # Questions that ride on one exchange.
 LONG_POLL = 50 * SECOND  # Under the 60 s after which most proxies cut a silent connection.
 POLL_FALLBACK = 15 * SECOND  # The longest pause between tries where long polls do not get through.
 
-# A machine's patience
+# A machine's time limits
 CONNECT_TIMEOUT = 4 * SECOND  # Allows two lost SYN packets.
 ANSWER_TIMEOUT = 10 * SECOND  # Silence from a provisioner that took the connection.
 RETRY_PAUSES = (SECOND // 10, 4 * SECOND // 10)  # Enough for a dropped connection or a proxy's hiccup.
@@ -96,7 +96,7 @@ LOGINS = 20  # Browsers that one user is logged in to.
 
 # Hooks
 HOOK_INTERVAL = 30 * SECOND  # An agent calls a tool every few seconds, and must not pay for an exchange each time.
-HOOK_PATIENCE = 2 * SECOND  # For stdin, and again for the provisioner.
+HOOK_TIME_LIMIT = 2 * SECOND  # For stdin, and again for the provisioner.
 HOOK_INPUT = 8 * MIB  # An event can hold a tool's whole result, such as a screenshot.
 HOOK_TIMEOUT = 10 * SECOND  # What the host is told to allow.
 HOOK_NAMED = 10  # Mails that one notice names.
@@ -200,7 +200,7 @@ CRASH_NEWS = DAY  # How long a machine reports a crash. One that recurs is repor
 UPDATE_RETRY = 6 * HOUR  # For a build that failed. A newer one is tried at once.
 UPDATE_BUDGET = 3 * SECOND  # For the manifest, and again for the download, in a command that did not ask for an update.
 UPDATE_PROGRESS = 16 * KIB  # A download that gets this far within the budget goes on with the very next command.
-UPDATE_PATIENCE = 10 * MINUTE  # `agentwatch update` and the installer, which were asked for.
+UPDATE_TIME_LIMIT = 10 * MINUTE  # `agentwatch update` and the installer, which were asked for.
 INDEX_BUDGET = 30 * SECOND  # pip or uv in an update nobody asked for. They cannot resume, so it has to be enough.
 TRIAL_DEADLINE = 30 * SECOND  # A first start compiles every module, perhaps on a starved VM.
 MANIFEST_BYTES = 256 * KIB  # Room for a thousand handovers.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentwatch import errors
 from agentwatch.cli.core import parsing
 from agentwatch.cli.core.console import Console
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.core.spec import Need
 from agentwatch.cli.core.table import COMMANDS, GATEWAY_NOUNS
 from agentwatch.program import SERVER_PACKAGES, home_folder, is_installed
@@ -72,9 +72,9 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
     if Need.HOME in command.needs:
         from agentwatch.cli.core.run import Run
 
-        call: Call = Run(command, args, console, clock, connect)
+        call: Invocation = Run(command, args, console, clock, connect)
     else:
-        call = Call(command, args, console, clock)
+        call = Invocation(command, args, console, clock)
     module, function = command.handler.rsplit(".", 1)
     try:
         getattr(importlib.import_module(f"agentwatch.cli.{module}"), function)(call)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentwatch import errors, limits, processes, program
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.doorbell.forecasts import ATTENDED, BUSY, DRAFT
 from agentwatch.gateway import drafts
 from agentwatch.gateway.users import Users
@@ -49,9 +49,9 @@ def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Ses
 
 def see_through(home: Home, session: Session) -> None:
     """Raise if its program fails at once. Call without the lock, which that program may want."""
-    patience = Patience(limits.START_WATCH)
-    while not patience.is_over and activity.read(home, session) is None and tmux.look([session.pane]):
-        patience.sleep(SECOND // 10)
+    deadline = Deadline(limits.START_WATCH)
+    while not deadline.is_over and activity.read(home, session) is None and tmux.look([session.pane]):
+        deadline.sleep(SECOND // 10)
     if said := tmux.stop_keeping(session.pane):
         raise errors.StartFailed(f"{session.program} failed at once. It printed: {said}")
 

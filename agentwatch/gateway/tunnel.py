@@ -1,6 +1,6 @@
 """The tunnel: a standing long poll, and an exchange whenever it ends."""
 
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.gateway.station import TUNNEL, Station
 from agentwatch.machine.net.polling import Poller
 from agentwatch.times import LAST_TIME
@@ -10,8 +10,8 @@ from agentwatch.wire.names import GATEWAY
 
 
 def keep_open(station: Station) -> None:
-    patience = Patience(LAST_TIME)
-    poller, is_in_doubt = Poller(patience), True
+    deadline = Deadline(LAST_TIME)
+    poller, is_in_doubt = Poller(deadline), True
     polled_from: Cursor | None = None
     while not station.stopping.is_set():
         with station.reporting(TUNNEL):
@@ -25,7 +25,7 @@ def keep_open(station: Station) -> None:
                 client, polled_from = station.connection.client(machine), machine.cursor
         if not station.is_connected:
             is_in_doubt = True
-            patience.back_off()
+            deadline.back_off()
             continue
         if is_in_doubt:
             station.nudge()  # What was held back can go now.

@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 
 from agentwatch import files, limits, logs, processes, program
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.gateway import sessions
@@ -95,8 +95,8 @@ class Waker:
         except Exception as error:
             logs.warning("wake_not_started", session=name, cause=str(error))
             return None
-        patience = Patience(limits.WAKE_DEADLINE + hibernation.eta * SECOND)
-        return processes.wait(child, unless=lambda: patience.is_over or self._station.stopping.is_set())
+        deadline = Deadline(limits.WAKE_DEADLINE + hibernation.eta * SECOND)
+        return processes.wait(child, unless=lambda: deadline.is_over or self._station.stopping.is_set())
 
 
 def _failures(machine: Machine) -> dict[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentwatch import limits
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.errors import Malformed
 from agentwatch.hooks import fast_path, hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
@@ -81,8 +81,8 @@ def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
 
 
 def _stdin() -> bytes:
-    data, patience = bytearray(), Patience(limits.HOOK_PATIENCE)
-    while select.select([sys.stdin], [], [], patience.left / SECOND)[0] and not patience.is_over:
+    data, deadline = bytearray(), Deadline(limits.HOOK_TIME_LIMIT)
+    while select.select([sys.stdin], [], [], deadline.left / SECOND)[0] and not deadline.is_over:
         chunk = os.read(sys.stdin.fileno(), limits.MIB)
         if not chunk:
             break

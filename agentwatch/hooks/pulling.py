@@ -5,14 +5,16 @@ from contextlib import closing, suppress
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError
 from agentwatch.machine.state.home import Home
-from agentwatch.machine.state.periodic import Rhythm
+from agentwatch.machine.state.periodic import PeriodicTask
 from agentwatch.times import Clock
 
 
 def pull_if_due(home: Home, clock: Clock) -> None:
     """A failure is for the agent's next command to report. The hook goes on with what the store has."""
     with suppress(AgentwatchError, OSError):
-        Rhythm(home.hook_check, limits.HOOK_INTERVAL, home.lock).run_if_due("hook", clock, lambda: _pull(home, clock))
+        PeriodicTask(home.hook_check, limits.HOOK_INTERVAL, home.lock).run_if_due(
+            "hook", clock, lambda: _pull(home, clock)
+        )
 
 
 def _pull(home: Home, clock: Clock) -> None:
@@ -23,7 +25,7 @@ def _pull(home: Home, clock: Clock) -> None:
     from agentwatch.machine.sync.findings import Findings
 
     with closing(Machine(home, clock)) as machine:
-        connection = Connection(lambda url: HttpTransport(url, limits.HOOK_PATIENCE))
+        connection = Connection(lambda url: HttpTransport(url, limits.HOOK_TIME_LIMIT))
         client, findings = connection.client(machine), Findings(largest_post=limits.LEAST_BATCH_BYTES)
         exchange.sync(machine, client, findings)  # A large post would use up its time, so that is left to a command.
         if exchange.is_owed(machine, findings):

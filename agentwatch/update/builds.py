@@ -30,7 +30,7 @@ class Supply(NamedTuple):
 
     install: Install
     fetcher: Fetcher
-    patience: int  # For pip or uv.
+    time_limit: int  # For pip or uv.
     nearby: Path  # A folder that may have the tarball or wheels already.
     reuse: Path | None = None  # A build whose packages are shared, if its requirements are the same.
 
@@ -90,7 +90,7 @@ def _packages(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
     wanted = served.get(requirements.this_platform() or "", [])
     wheels = {wheel.name: supply.fetcher.file(wheel, "wheels/", [supply.nearby]) for wheel in wanted}
     folder = layout.builds / f"{PACKAGES}-{secrets.token_hex(3)}"
-    packages.install(folder, layout.new / supply.requirements, wheels, packages.find_uv(layout.root), supply.patience)
+    packages.install(folder, layout.new / supply.requirements, wheels, packages.find_uv(layout.root), supply.time_limit)
     _sync_tree(folder)
     return folder
 

@@ -27,7 +27,7 @@ def main(work: Path, url: str, role: str) -> int:
     """
     layout, manifest = Layout(work.parents[2]), Manifest.parse((work / MANIFEST).read_bytes())
     try:
-        with lock.held(layout.lock, "installer", limits.UPDATE_PATIENCE):
+        with lock.held(layout.lock, "installer", limits.UPDATE_TIME_LIMIT):
             before = _earlier_install(layout, manifest)
             sequences = (before.sequences if before else {}) | {manifest.channel: manifest.sequence}
             install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
@@ -76,9 +76,9 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     layout.tidy()  # The build that this run replaces is left to the next check: a command may be just starting it.
 
     # Nothing of the current build is reused: this run may be meant to repair it.
-    fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_PATIENCE)
+    fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_TIME_LIMIT)
     try:
-        build = builds.prepare(layout, manifest, builds.Supply(install, fetcher, limits.UPDATE_PATIENCE, nearby=work))
+        build = builds.prepare(layout, manifest, builds.Supply(install, fetcher, limits.UPDATE_TIME_LIMIT, nearby=work))
     except BaseException:
         layout.tidy()
         raise

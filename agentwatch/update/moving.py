@@ -38,5 +38,5 @@ def move_updates(home: Home, old: str, new: str) -> None:
     """An install that cannot be written does not update from here, so it does not hold the machine back."""
     layout = Layout(home_of_the_install(home).root)
     if installers_provisioner(home) == old and layout.is_writable:
-        with lock.held(layout.lock, "move", patience=0):
+        with lock.held(layout.lock, "move", time_limit=0):
             Install.read(layout.root)._replace(provisioner=new).write(layout.root)

@@ -24,14 +24,14 @@ OUTSIDE_A_VENV = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_REQUIRE_VENV": "0"}
 _SYSTEM_CERTIFICATES = {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # The second is the name in older uv.
 
 
-def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: str | None, patience: int) -> None:
+def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: str | None, time_limit: int) -> None:
     """From the wheels if there are any, and otherwise from the package index."""
     (folder / WHEELS).mkdir(parents=True)
     for name, data in wheels.items():
         (folder / WHEELS / name).write_bytes(data)
     flags: list[str | Path] = ["--quiet", "--no-deps", "--require-hashes", "--only-binary", ":all:"]
     flags += ["--target", folder / LIB, "--requirement", requirements]
-    deadline = time.monotonic() + patience / SECOND
+    deadline = time.monotonic() + time_limit / SECOND
 
     uv_said = ""
     if uv:
@@ -57,7 +57,7 @@ def find_uv(root: Path) -> str | None:
 
 
 def _run(command: list[str | Path], folder: Path, deadline: float, failure: str) -> None:
-    patience = max(0, int((deadline - time.monotonic()) * SECOND))
+    time_limit = max(0, int((deadline - time.monotonic()) * SECOND))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # Nothing is written outside the home.
         environ = {**_SYSTEM_CERTIFICATES, **os.environ, **OUTSIDE_A_VENV, "TMPDIR": scratch}
-        programs.output_of(command, environ, patience, failure)
+        programs.output_of(command, environ, time_limit, failure)

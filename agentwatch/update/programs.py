@@ -8,11 +8,11 @@ from agentwatch.errors import UpdateFailed
 from agentwatch.times import SECOND
 
 
-def output_of(command: Sequence[str | Path], environ: Mapping[str, str], patience: int, failure: str) -> str:
+def output_of(command: Sequence[str | Path], environ: Mapping[str, str], time_limit: int, failure: str) -> str:
     """Raise `UpdateFailed`, with `failure` and the program's last words, unless it ends well and in time."""
     try:
         done = subprocess.run(
-            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=patience / SECOND
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=time_limit / SECOND
         )
     except subprocess.TimeoutExpired:
         raise UpdateFailed(f"{failure}: it took too long.") from None

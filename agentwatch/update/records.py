@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentwatch import files, limits, statefile
 from agentwatch.errors import UpdateFailed
 from agentwatch.machine.state.home import Home
-from agentwatch.machine.state.periodic import Rhythm, is_recent
+from agentwatch.machine.state.periodic import PeriodicTask, is_recent
 from agentwatch.update.layout import Layout
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http.urls import provisioner_url
@@ -58,8 +58,8 @@ def are_checks_on(environ: Mapping[str, str]) -> bool:
     return environ.get("AGENTWATCH_NO_UPDATE", "").strip() in ("", "0")
 
 
-def checks(layout: Layout) -> Rhythm:
-    return Rhythm(layout.last_check, limits.UPDATE_INTERVAL, layout.lock)
+def checks(layout: Layout) -> PeriodicTask:
+    return PeriodicTask(layout.last_check, limits.UPDATE_INTERVAL, layout.lock)
 
 
 def failed_lately(layout: Layout, sha256: str, now: int) -> bool:

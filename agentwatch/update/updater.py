@@ -70,7 +70,7 @@ class Check:
         layout = self._layout
         install = Install.read(layout.root)
         builds.mend(layout, install)
-        budget = limits.UPDATE_PATIENCE if self._is_asked else limits.UPDATE_BUDGET
+        budget = limits.UPDATE_TIME_LIMIT if self._is_asked else limits.UPDATE_BUDGET
         fetcher = Fetcher(install.provisioner, layout.downloads, budget)
         manifest = self.believed_manifest(install, fetcher)
         sequences = install.sequences | {install.channel: manifest.sequence}
@@ -122,9 +122,9 @@ class Check:
     def _switch_to(self, manifest: Manifest, install: Install, fetcher: Fetcher) -> None:
         layout = self._layout
         layout.tidy()
-        patience = limits.UPDATE_PATIENCE if self._is_asked else limits.INDEX_BUDGET
+        time_limit = limits.UPDATE_TIME_LIMIT if self._is_asked else limits.INDEX_BUDGET
         wheels = layout.current / PACKAGES / packages.WHEELS
-        supply = builds.Supply(install, fetcher, patience, wheels, reuse=layout.current if wheels.is_dir() else None)
+        supply = builds.Supply(install, fetcher, time_limit, wheels, reuse=layout.current if wheels.is_dir() else None)
         layout.switch(builds.prepare(layout, manifest, supply))
         shutil.rmtree(layout.downloads, ignore_errors=True)
 

@@ -58,9 +58,9 @@ class ImpatientConnection(H11Protocol):
     def _enter(self, phase: str) -> None:
         if phase != self._phase:
             _cancel(self._deadline)
-            patience = {_ARRIVING: limits.REQUEST_ARRIVAL, _IDLE: limits.IDLE_CONNECTION + SECOND}.get(phase)
+            time_limit = {_ARRIVING: limits.REQUEST_ARRIVAL, _IDLE: limits.IDLE_CONNECTION + SECOND}.get(phase)
             self._phase, self._arrived, self._credit = phase, 0, limits.BODY_BYTES
-            self._deadline = self._later(patience, self._check_the_request) if patience else None
+            self._deadline = self._later(time_limit, self._check_the_request) if time_limit else None
 
     def _check_the_request(self) -> None:
         """A body buys the time that it would take on the slowest line. A head buys none."""

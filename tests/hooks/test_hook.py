@@ -100,7 +100,7 @@ def test_it_asks_every_30_seconds_and_between_uses_neither_network_nor_lock(alph
 
 
 def test_a_silent_provisioner_costs_one_brief_wait(beta, monkeypatch):
-    monkeypatch.setattr(limits, "HOOK_PATIENCE", 300)
+    monkeypatch.setattr(limits, "HOOK_TIME_LIMIT", 300)
     monkeypatch.setattr(limits, "ANSWER_TIMEOUT", 600_000)
     monkeypatch.setattr(limits, "REQUEST_DEADLINE", 600_000)
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -254,6 +254,23 @@ class TestNoPeerStopsMail:
         assert len(gamma.send_many("beta/manager", "abcdefghij")) == len(beta.inbox())
         assert beta.json("mail", "send", "gamma/scout", "--text", "hi")["state"] == "held"
 
+    def test_so_do_a_sender_and_the_replies_to_it(self, provisioner, alpha, beta, gamma):
+        link(gamma, beta)
+        provisioner.ok("limits", "box_entries=40")
+        while (sent := alpha.run("mail", "send", "beta/manager", "--text", "again", "--json")).status == 0:
+            beta.run("mail", "reply", sent.json["id"], "--text", "yes")
+            alpha.get()
+        assert len(gamma.send_many("beta/manager", "abcdefghij")) == len(beta.inbox())
+
+    def test_receipts_over_a_removed_link_count_against_nobody(self, provisioner, alpha, beta):
+        provisioner.ok("limits", "box_entries=40")
+        ids = alpha.send_many("beta/manager", "x" * 19)
+        beta.ok("link", "remove", "alpha")
+        for id in ids:
+            beta.get(id)
+        link(alpha, beta)
+        assert alpha.json("mail", "send", "beta/manager", "--text", "hi")["state"] == "held"
+
     def test_a_full_box_is_reported_and_removing_the_link_frees_it(self, provisioner, alpha, beta):
         def reports():
             checks = beta.run("doctor", "--json").json["checks"]

@@ -43,7 +43,7 @@ SABOTAGES = {
         15,
     ),
     "mail is marked read before it is printed": Sabotage(
-        read.get, "hold(machine, output.held)", "mark_read(machine, output.shown)", "read means shown", 8
+        read.get, "begin_showing(machine, output.shown_now)", "mark_read(machine, output.shown)", "read means shown", 8
     ),
     "what a restore lost is not posted again": Sabotage(
         replies.commit, "status.requeue_all(store)", "pass", "not lost", 8

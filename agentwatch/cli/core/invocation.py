@@ -8,7 +8,7 @@ from agentwatch.cli.core.spec import Command
 from agentwatch.times import Clock
 
 
-class Call:
+class Invocation:
     def __init__(self, command: Command, args: argparse.Namespace, console: Console, clock: Clock) -> None:
         self.command, self.args, self.console, self.clock = command, args, console, clock
         self.environ = os.environ

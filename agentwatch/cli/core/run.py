@@ -12,9 +12,9 @@ from agentwatch import errors, limits
 from agentwatch.cli.core import values
 from agentwatch.cli.core.console import Console, counted
 from agentwatch.cli.core.hints import runnable
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.core.spec import Command, Need
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.attachments import uploads
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
@@ -44,7 +44,7 @@ _BEHIND = "More waits at the provisioner than one command could pull. The next c
 _MOST_EXCHANGES = 2  # What the second one brings can be confirmed by the next command.
 
 
-class Run(Call):
+class Run(Invocation):
     def __init__(
         self, command: Command, args: argparse.Namespace, console: Console, clock: Clock, connect: Connect | None
     ) -> None:
@@ -54,7 +54,7 @@ class Run(Call):
         self.found: Found | None = None
         self.findings = Findings()
         self.outage: str | None = None  # Why the last exchange failed.
-        self.patience: Patience | None = None  # Of a command that has a --timeout.
+        self.deadline: Deadline | None = None  # Of a command that has a --timeout.
         self._failure: errors.AgentwatchError | None = None
         self._outage_is_told = False
         self._is_revoked = False
@@ -96,9 +96,9 @@ class Run(Call):
         return lock.is_held(self.home.gateway_lock)
 
     @contextmanager
-    def locked(self, patience: Patience | None = None) -> Iterator[None]:
+    def locked(self, deadline: Deadline | None = None) -> Iterator[None]:
         try:
-            with lock.held(self.home.lock, self.command.name, self._lock_wait(patience)) as self._lock:
+            with lock.held(self.home.lock, self.command.name, self._lock_wait(deadline)) as self._lock:
                 yield
         finally:
             self.console.flush_notes()
@@ -109,13 +109,13 @@ class Run(Call):
 
         Mail with an id that is `wanted` does not wait behind a backlog.
         """
-        findings, patience = self.findings, self.patience
+        findings, deadline = self.findings, self.deadline
         self.outage, self._failure, self._exchanges = None, None, 0
         findings.tried.clear()
         findings.wanted, findings.backlog_time = tuple(wanted), None
-        if patience and patience.left < limits.BACKLOG_TIME:
-            findings.backlog_time = patience
-        with self.locked(patience), closing(Machine(self.home, self.clock)) as machine:
+        if deadline and deadline.left < limits.BACKLOG_TIME:
+            findings.backlog_time = deadline
+        with self.locked(deadline), closing(Machine(self.home, self.clock)) as machine:
             self._identify(machine)
             if Need.PULL in self.command.needs:
                 self.sync(machine)
@@ -182,10 +182,10 @@ class Run(Call):
                 self.sync(machine)
         return any(ended)
 
-    def outlast_outage(self, patience: Patience) -> bool:
+    def outlast_outage(self, deadline: Deadline) -> bool:
         """Outside a visit: wait until the provisioner answers again. Return whether it did in time."""
-        while self._client and not (patience.is_over or self._is_revoked or is_network_forbidden()):
-            patience.sleep(limits.OUTAGE_PAUSE)
+        while self._client and not (deadline.is_over or self._is_revoked or is_network_forbidden()):
+            deadline.sleep(limits.OUTAGE_PAUSE)
             with suppress(errors.AgentwatchError):
                 self._client.wait(None, Listener(), 0)
                 self.outage, self._exchanges = None, max(1, self._exchanges)
@@ -223,7 +223,7 @@ class Run(Call):
 
     def timed_out(self, busy: errors.LockBusy) -> errors.AgentwatchError:
         """The error of a wait that did not get the lock."""
-        is_over = self.patience is not None and self.patience.is_over
+        is_over = self.deadline is not None and self.deadline.is_over
         return errors.Timeout(f"The time is up. {busy.message}", busy.hint) if is_over else busy
 
     def tell_outage(self, consequence: str) -> None:
@@ -340,11 +340,11 @@ class Run(Call):
             with suppress(errors.DiskFull):
                 agents.save()
 
-    def _lock_wait(self, patience: Patience | None) -> int:
+    def _lock_wait(self, deadline: Deadline | None) -> int:
         typed = self.environ.get("AGENTWATCH_LOCK_WAIT", "").strip()
         try:
             waits = [values.seconds(typed)] if typed else []
         except errors.Usage as error:
             raise errors.Usage(f"AGENTWATCH_LOCK_WAIT: {error.message}", "Give it in seconds.") from None
-        waits += [max(patience.left, limits.LEAST_LOCK_WAIT)] if patience else []
+        waits += [max(deadline.left, limits.LEAST_LOCK_WAIT)] if deadline else []
         return min(waits, default=limits.LOCK_WAIT)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agentwatch import errors, limits
 from agentwatch.cli.core.run import Run
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
@@ -52,7 +52,7 @@ class Waiting:
 
     def __init__(self, run: Run, machine: Machine, links: Sequence[Link], call: Call) -> None:
         self._run, self._call = run, call
-        self._patience = Patience(limits.CALL_LIFE + limits.CALL_RETURN)
+        self._deadline = Deadline(limits.CALL_LIFE + limits.CALL_RETURN)
         self._open: dict[str, Link] = {}
         self._outcomes: dict[str, Outcome] = {}
         if links:
@@ -67,7 +67,7 @@ class Waiting:
 
     def outcomes(self) -> dict[str, Outcome]:
         """By machine."""
-        run, poller = self._run, Poller(self._patience)
+        run, poller = self._run, Poller(self._deadline)
         try:
             while self._open:
                 poller.wait(self._client, self._cursor, Listener())
@@ -90,7 +90,7 @@ class Waiting:
                     self._settle(id, read_result(text, link.machine))
                 except errors.AgentwatchError as error:
                     self._settle(id, error)
-        if self._patience.is_over:
+        if self._deadline.is_over:
             self._give_up(run.outage or "It may have gone to sleep just now.")
         outbox.drop_calls(machine.store, but=run.findings.calls)
         self._client, self._cursor = run.connection.client(machine), machine.cursor

@@ -5,9 +5,9 @@ from contextlib import suppress
 from agentwatch import errors, limits
 from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.core.run import Run
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.gateway import control
 from agentwatch.gateway.boards.registry import Boards
 from agentwatch.gateway.users import Users
@@ -18,21 +18,21 @@ from agentwatch.times import SECOND, rfc3339
 from agentwatch.update import service
 
 
-def health(call: Call) -> None:
+def health(call: Invocation) -> None:
     home = Home(home_folder())
     _show(call, home, control.health(home))
 
 
-def restart(call: Call) -> None:
+def restart(call: Invocation) -> None:
     home, before = Home(home_folder()), None
     if control.is_running(home):
         before = control.restart(home).started_at
     elif not service.start(home.root):
         hint = "Keep this running, in tmux or under your own supervisor: agentwatch gateway serve"
         raise errors.GatewayDown("The gateway is not running, and the installer set up no service for it.", hint)
-    patience, new = Patience(limits.GATEWAY_START), None
-    while not patience.is_over and (new is None or control.STARTING in new.problems):
-        patience.sleep(SECOND // 10)
+    deadline, new = Deadline(limits.GATEWAY_START), None
+    while not deadline.is_over and (new is None or control.STARTING in new.problems):
+        deadline.sleep(SECOND // 10)
         with suppress(errors.GatewayDown):
             new = found if (found := control.health(home)).started_at != before else None
     if new is None:
@@ -84,7 +84,7 @@ def remove_board(run: Run) -> None:
     run.console.show({"name": run.args.project}, [f"No link reaches {run.args.project} any more."])
 
 
-def _show(call: Call, home: Home, found: control.Health) -> None:
+def _show(call: Invocation, home: Home, found: control.Health) -> None:
     name, url, since = Settings.require(home).machine, control.url(home), rfc3339(found.started_at)
     record = {"machine": name, "url": url} | found._asdict() | {"started_at": since}
     state = "connected" if found.connected else "not connected"

@@ -3,7 +3,7 @@
 from agentwatch import errors
 from agentwatch.cli.core.console import counted, row, with_rest
 from agentwatch.cli.core.run import Run
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.mail import sending
 from agentwatch.machine.store import messages, outbox
 from agentwatch.machine.store.outbox import Queued
@@ -30,9 +30,9 @@ def cancel(run: Run) -> None:
 
 def listing(run: Run) -> None:
     if run.args.flush:
-        run.patience = Patience(run.args.timeout)
+        run.deadline = Deadline(run.args.timeout)
     try:
-        queued = _flush(run, run.patience or Patience(0))
+        queued = _flush(run, run.deadline or Deadline(0))
     except errors.LockBusy as error:
         raise run.timed_out(error) from error
 
@@ -52,7 +52,7 @@ def listing(run: Run) -> None:
     run.console.show(record, with_rest(lines, more) or ["The outbox is empty."])
 
 
-def _flush(run: Run, patience: Patience) -> list[Queued]:
+def _flush(run: Run, deadline: Deadline) -> list[Queued]:
     """Try the outbox until it is empty or the time is up, and return what is left."""
     before = 0
     while True:
@@ -62,11 +62,11 @@ def _flush(run: Run, patience: Patience) -> list[Queued]:
         if run.upload(of_every_agent=True):
             with run.revisit() as machine:
                 queued = outbox.unexpired(machine.store, machine.clock())
-        if not queued or patience.is_over:
+        if not queued or deadline.is_over:
             return queued
         run.tell_outage("Still trying.")
         run.console.flush_notes()
         if len(queued) < before:
-            patience.recover()
+            deadline.recover()
         before = len(queued)
-        patience.back_off()
+        deadline.back_off()

@@ -33,7 +33,7 @@ class _Output(NamedTuple):
     paged: Message | None = None  # A long message of which this is one page, and not its end.
 
     @property
-    def held(self) -> Sequence[Message]:
+    def shown_now(self) -> Sequence[Message]:
         return [self.paged] if self.paged else self.shown.messages
 
 
@@ -58,7 +58,7 @@ def get(run: Run) -> None:
         else:
             output = _prepare(run, machine, page, None if args.whole else args.page, by_id=bool(named))
         with suppress(errors.DiskFull):
-            reading.hold(machine, output.held)
+            reading.begin_showing(machine, output.shown_now)
 
     if args.raw:
         run.console.raw(output.lines[0])
@@ -75,7 +75,7 @@ def show_reply(run: Run, reply: Message, question: Json) -> None:
     """As `mail get` would, for `mail ask`."""
     with run.visit(settle=False) as machine:
         output = _prepare(run, machine, Page([run.message(machine, reply.id)]), 1, by_id=True)
-        reading.hold(machine, output.held)
+        reading.begin_showing(machine, output.shown_now)
     run.console.show(question | output.record, output.lines)
     _mark_read(run, output, page=1)
 

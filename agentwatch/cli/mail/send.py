@@ -10,7 +10,7 @@ from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row
 from agentwatch.cli.core.run import Run
 from agentwatch.cli.mail import envelopes
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.attachments import spool
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
@@ -72,7 +72,7 @@ def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unr
     if note := inputs.newline_note(args.text):
         run.console.note(note)
     extras = Extras(spool.seal(run.home, args.attach, allow_secret=args.allow_secret), manner.no_reply)
-    patience = Patience(limits.OUTAGE_WAIT)
+    deadline = Deadline(limits.OUTAGE_WAIT)
     try:
         with run.visit(wanted=[args.id] if "id" in args else ()) as machine:
             if not args.allow_secret:
@@ -84,7 +84,7 @@ def post(run: Run, addressed: Callable[[Machine], Outgoing], manner: Manner, unr
             unseen = threads.unseen(machine.store, mail.agent, mail.thread)
         mail = _uploaded(run, mail, sent)
         if manner.outlasts_an_outage and mail.state == "queued" and run.outage and not run.has_gateway:
-            mail = _after_the_outage(run, mail, sent, patience)
+            mail = _after_the_outage(run, mail, sent, deadline)
         copies = queued_copies(run) if sent.has_copies or (sent.is_repeat and run.is_diskless) else []
     except errors.MaybeSent:
         is_in_doubt = True
@@ -197,11 +197,11 @@ def _uploaded(run: Run, mail: Message, sent: Sent) -> Message:
     return mail
 
 
-def _after_the_outage(run: Run, mail: Message, sent: Sent, patience: Patience) -> Message:
+def _after_the_outage(run: Run, mail: Message, sent: Sent, deadline: Deadline) -> Message:
     """The first send of an outage goes on trying, since no later command may come to send it."""
     with run.revisit() as machine:
         is_first = exchange.is_first_to_meet_the_outage(machine)
-    while is_first and mail.state == "queued" and run.outage and run.outlast_outage(patience):
+    while is_first and mail.state == "queued" and run.outage and run.outlast_outage(deadline):
         with run.revisit() as machine:
             run.sync(machine)
             mail = _unless_refused(run, machine, sent)

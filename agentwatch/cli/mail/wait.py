@@ -12,7 +12,7 @@ from agentwatch.cli.core.console import counted
 from agentwatch.cli.core.run import Run
 from agentwatch.cli.core.spec import Need
 from agentwatch.cli.mail import envelopes, filters, read, send
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.net.polling import Poller
@@ -31,7 +31,7 @@ def mail(run: Run) -> None:
         raise errors.Usage("--reply-to names one mail's answer.", "Leave out --thread and --from.")
     if not (args.reply_to or args.thread or args.sender):  # A gateway tells its sessions of all other mail.
         roles.check(run.command.name, Need.MAILBOX)
-    run.patience = Patience(args.timeout)
+    run.deadline = Deadline(args.timeout)
     page = _answer(run) if args.reply_to else _new_mail(run)
     with run.revisit() as machine:
         record, lines = envelopes.listing(run, machine, page)
@@ -45,7 +45,7 @@ def mail(run: Run) -> None:
 
 
 def ask(run: Run) -> None:
-    run.patience, manner = Patience(run.args.timeout), send.Manner(is_question=True, outlasts_an_outage=False)
+    run.deadline, manner = Deadline(run.args.timeout), send.Manner(is_question=True, outlasts_an_outage=False)
     with send.until_reported(run) as unreported:
         posted = send.post(run, partial(send.to_the_agent_named, run), manner, unreported)
         run.console.note(f"Asked: {send.line_of(run, posted)}")
@@ -140,8 +140,8 @@ def _still_unread(run: Run, count: int) -> str:
 
 def _wait_for(run: Run, look: Callable[[Machine], tuple[T | None, Listener]], *, has_begun: bool = False) -> T | None:
     """None if the time runs out first. Each look gives what it found, and which mail is worth waiting for."""
-    assert run.patience is not None
-    patience, poller, pause = run.patience, Poller(run.patience), _Pause(run)
+    assert run.deadline is not None
+    deadline, poller, pause = run.deadline, Poller(run.deadline), _Pause(run)
     while True:
         try:
             with run.visit() as machine:
@@ -152,16 +152,16 @@ def _wait_for(run: Run, look: Callable[[Machine], tuple[T | None, Listener]], *,
                 poll = partial(poller.wait, run.connection.client(machine), machine.cursor, listener)
                 written_at, has_begun = files.written_at(run.home.store), True
         except errors.LockBusy as error:
-            if not (has_begun and patience.is_over):
+            if not (has_begun and deadline.is_over):
                 raise run.timed_out(error) from error
             run.console.note(error.message)
             return None
-        if found or patience.is_over:
+        if found or deadline.is_over:
             return found
         if run.outage:
             run.tell_outage("Still waiting.")
             run.console.flush_notes()
-            pause.during(patience.back_off, written_at)
+            pause.during(deadline.back_off, written_at)
         elif not run.upload():
             pause.during(poll, written_at)
 

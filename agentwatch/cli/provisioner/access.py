@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from sqlalchemy import Connection
 
 from agentwatch import errors
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.provisioner.admin import withdrawals
 from agentwatch.provisioner.admin.own_database import open_own
 from agentwatch.provisioner.core import audit, settings
@@ -17,24 +17,24 @@ from agentwatch.provisioner.storage.database import Database
 from agentwatch.release.shelf import Shelf
 
 
-def where(call: Call) -> Places:
+def where(call: Invocation) -> Places:
     return places(call.args.data, call.args.database)
 
 
-def vault(call: Call) -> Vault:
+def vault(call: Invocation) -> Vault:
     return Vault(where(call).vault_key)
 
 
-def shelf(call: Call) -> Shelf:
+def shelf(call: Invocation) -> Shelf:
     return Shelf(where(call).releases)
 
 
-def operator(call: Call) -> audit.Actor:
+def operator(call: Invocation) -> audit.Actor:
     return audit.operator(call.clock(), "command line")
 
 
 @contextmanager
-def opened(call: Call) -> Iterator[Database]:
+def opened(call: Invocation) -> Iterator[Database]:
     """With a note if this may not be the provisioner that the operator means."""
     with closing(open_own(where(call))) as database:
         if database.is_new:
@@ -50,18 +50,18 @@ def opened(call: Call) -> Iterator[Database]:
 
 
 @contextmanager
-def reading(call: Call) -> Iterator[Connection]:
+def reading(call: Invocation) -> Iterator[Connection]:
     with opened(call) as database, database.reading() as db:
         yield db
 
 
 @contextmanager
-def writing(call: Call) -> Iterator[Connection]:
+def writing(call: Invocation) -> Iterator[Connection]:
     with opened(call) as database, database.writing() as db:
         yield db
 
 
-def sync_withdrawals(call: Call, database: Database) -> None:
+def sync_withdrawals(call: Invocation, database: Database) -> None:
     """The command's own work is committed, so it does not fail over this."""
     folder, by = where(call).folder, audit.operator(call.clock(), "an earlier withdrawal")
     try:
@@ -74,13 +74,13 @@ def sync_withdrawals(call: Call, database: Database) -> None:
         call.console.note(f"{error.message} If the database is lost, a restore may not know of every revocation.")
 
 
-def refuse_if_copied(call: Call, db: Connection) -> None:
+def refuse_if_copied(call: Invocation, db: Connection) -> None:
     """For what runs unattended. A unit or a crontab that was forgotten in the move must fail, and not go on."""
     if target := _copied_to(call, db):
         raise errors.Copied(f"{where(call).database} was copied to {target}.")
 
 
-def require_used(call: Call, db: Connection) -> None:
+def require_used(call: Invocation, db: Connection) -> None:
     """A job with the wrong user or --data would otherwise back up nothing, or report all well, for months."""
     if not machines.exist(db) and settings.url(db) is None:
         raise errors.Usage(
@@ -88,6 +88,6 @@ def require_used(call: Call, db: Connection) -> None:
         )
 
 
-def _copied_to(call: Call, db: Connection) -> str | None:
+def _copied_to(call: Invocation, db: Connection) -> str | None:
     """An operator who names the database means it, copied or not."""
     return None if where(call).is_database_named else settings.get(db, "copied_to")

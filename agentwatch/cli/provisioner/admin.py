@@ -4,7 +4,7 @@ from contextlib import closing
 
 from agentwatch import errors
 from agentwatch.cli.core import inputs
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.cli.provisioner.access import operator
 from agentwatch.provisioner.admin import backups, logins
@@ -23,14 +23,14 @@ _NOT_KNOWN = (
 )
 
 
-def password(call: Call) -> None:
+def password(call: Invocation) -> None:
     hashed = passwords.hashed(inputs.read_secret("-"))
     with access.writing(call) as db:
         logins.set_password(db, hashed, operator(call))
     call.console.show({}, ["Set the dashboard's password. Every browser is logged out."])
 
 
-def metrics_token(call: Call) -> None:
+def metrics_token(call: Invocation) -> None:
     with access.writing(call) as db:
         tokens.void_all(db, tokens.METRICS)
         token = tokens.issue(db, tokens.METRICS, LAST_TIME)
@@ -38,7 +38,7 @@ def metrics_token(call: Call) -> None:
     call.console.show({"token": token}, [token])
 
 
-def backup(call: Call) -> None:
+def backup(call: Invocation) -> None:
     file, where = call.args.file, access.where(call)
     with access.opened(call) as database:
         with database.reading() as db:
@@ -52,7 +52,7 @@ def backup(call: Call) -> None:
     call.console.show({"file": str(file), "bytes": size}, lines)
 
 
-def restore(call: Call) -> None:
+def restore(call: Invocation) -> None:
     file = call.args.file
     kept, knows_withdrawals = backups.restore(access.where(call), file, operator(call))
     lines = [f"Restored {file}. Machines post again what it lacks, at their next command."]
@@ -64,7 +64,7 @@ def restore(call: Call) -> None:
     call.console.show({"file": str(file), "previous": kept and str(kept), "revocations_kept": knows_withdrawals}, lines)
 
 
-def copy(call: Call) -> None:
+def copy(call: Invocation) -> None:
     with access.opened(call) as source:
         with source.reading() as db:
             access.require_used(call, db)

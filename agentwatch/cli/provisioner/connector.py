@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agentwatch.cli.core.console import row, with_rest
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.cli.provisioner.access import operator
 from agentwatch.provisioner.assistant import addresses, intake, links, party, sign_ins
@@ -19,7 +19,7 @@ from agentwatch.wire.links import Link
 _READS = "The provisioner can read mail to and from the assistant, and threads that it is in, but no other mail."
 
 
-def link(call: Call) -> None:
+def link(call: Invocation) -> None:
     name = call.args.machine
     with _assistant(call) as me:
         offer = links.offer(me, name, operator(call))
@@ -30,7 +30,7 @@ def link(call: Call) -> None:
     call.console.show(record, lines)
 
 
-def unlink(call: Call) -> None:
+def unlink(call: Invocation) -> None:
     name = call.args.machine
     with _assistant(call) as me:
         ended = links.remove(me, name, operator(call))
@@ -38,7 +38,7 @@ def unlink(call: Call) -> None:
     call.console.show({"machine": name, "removed": [each.id for each in ended]}, [line])
 
 
-def listing(call: Call) -> None:
+def listing(call: Invocation) -> None:
     with access.opened(call) as database, database.writing() as db:
         if party.is_unlockable(db, vault := access.vault(call)):  # Without the key, tokens must still be seen.
             with intake.caught_up(database, db, vault, call.clock()):
@@ -60,20 +60,20 @@ def listing(call: Call) -> None:
     call.console.show(record | {"more": len(live[limit:]) + len(tokens[limit:])}, lines)
 
 
-def token(call: Call) -> None:
+def token(call: Invocation) -> None:
     with access.writing(call) as db:
         id, made = sign_ins.make_bearer(db, call.args.name, operator(call))
     _note_lack_of_sdk(call)
     call.console.show({"id": id, "token": made}, [made])
 
 
-def revoke(call: Call) -> None:
+def revoke(call: Invocation) -> None:
     with access.writing(call) as db:
         ended = sign_ins.revoke(db, call.args.id, operator(call))
     call.console.show({"id": ended.id, "name": ended.name}, [f"Revoked the token {ended.id}: {ended.name}."])
 
 
-def reset(call: Call) -> None:
+def reset(call: Invocation) -> None:
     with access.writing(call) as db:
         has_keys = party.is_unlockable(db, vault := access.vault(call))
         unread = links.reset(Assistant(db, vault, call.clock()), operator(call), has_keys=has_keys)
@@ -82,7 +82,7 @@ def reset(call: Call) -> None:
 
 
 @contextmanager
-def _assistant(call: Call) -> Iterator[Assistant]:
+def _assistant(call: Invocation) -> Iterator[Assistant]:
     with (
         access.opened(call) as database,
         database.writing() as db,
@@ -91,7 +91,7 @@ def _assistant(call: Call) -> Iterator[Assistant]:
         yield me
 
 
-def _note_lack_of_sdk(call: Call) -> None:
+def _note_lack_of_sdk(call: Invocation) -> None:
     if lack := addresses.lack_of_sdk():
         call.console.note(f"{lack.message} {lack.hint}")
 

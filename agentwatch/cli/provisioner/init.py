@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from agentwatch import errors, limits, passphrases, program
 from agentwatch.cli.core import inputs
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access, release
 from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.admin.own_database import open_own
@@ -19,7 +19,7 @@ from agentwatch.web import passwords
 from agentwatch.wire.release.downloads import CHANNELS
 
 
-def init(call: Call) -> None:
+def init(call: Invocation) -> None:
     args, where, shelf = call.args, access.where(call), access.shelf(call)
     key_file = args.key or keyfile.default_path()
     keyfile.keep_apart(key_file, where.folder)

@@ -2,7 +2,7 @@
 
 from agentwatch import files
 from agentwatch.cli.core.console import row, with_rest
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.cli.provisioner.access import operator
 from agentwatch.program import LAUNCHER
@@ -15,7 +15,7 @@ from agentwatch.wire.encoding import to_json
 from agentwatch.wire.http.registration import MAILBOX, TUNNEL
 
 
-def reserve(call: Call) -> None:
+def reserve(call: Invocation) -> None:
     name, role = call.args.name, TUNNEL if call.args.tunnel else MAILBOX
     with access.writing(call) as db:
         machines.reserve(db, name, role, operator(call))
@@ -24,7 +24,7 @@ def reserve(call: Call) -> None:
     call.console.show({"machine": name, "role": role}, [f"Reserved {name}. On that machine, run: {step}"])
 
 
-def approve(call: Call) -> None:
+def approve(call: Invocation) -> None:
     args = call.args
     with access.writing(call) as db:
         approved = registrations.approve(db, args.code, args.fingerprint, operator(call), may_replace=args.replace)
@@ -34,7 +34,7 @@ def approve(call: Call) -> None:
     call.console.show(record, [f"Approved {name}.{warning}"])
 
 
-def invite(call: Call) -> None:
+def invite(call: Invocation) -> None:
     """Without --out, the output is the invite, with --json or not."""
     name, file, by = call.args.name, call.args.out, operator(call)
     expiry = {"expires_at": rfc3339(by.now + call.args.expires_in)}
@@ -53,7 +53,7 @@ def invite(call: Call) -> None:
     return call.console.show(made | expiry, [to_json(made).decode()])
 
 
-def listing(call: Call) -> None:
+def listing(call: Invocation) -> None:
     with access.reading(call) as db:
         found, more = summaries.of_machines(db, call.clock(), call.args.limit)
     records, lines = [], []
@@ -69,7 +69,7 @@ def listing(call: Call) -> None:
     call.console.show({"machines": records, "more": more}, lines)
 
 
-def revoke(call: Call) -> None:
+def revoke(call: Invocation) -> None:
     name = call.args.name
     with access.writing(call) as db:
         refused = machines.revoke(db, name, operator(call))
@@ -77,7 +77,7 @@ def revoke(call: Call) -> None:
     call.console.show({"machine": name, "refused": refused}, [f"Revoked {name}.{told}"])
 
 
-def quotas(call: Call) -> None:
+def quotas(call: Invocation) -> None:
     with access.writing(call) as db:
         for name, value in call.args.name_n:
             settings.set_quota(db, name, value, operator(call))
@@ -87,7 +87,7 @@ def quotas(call: Call) -> None:
     call.console.show({"limits": current}, [f"{name}={value}" for name, value in current.items()])
 
 
-def status(call: Call) -> None:
+def status(call: Invocation) -> None:
     with access.reading(call) as db:
         access.require_used(call, db)
         found = attention.concerns(db, access.where(call), call.clock())
@@ -96,7 +96,7 @@ def status(call: Call) -> None:
     call.console.show({"concerns": [concern.to_json() for concern in shown], "more": more}, lines)
 
 
-def audit_log(call: Call) -> None:
+def audit_log(call: Invocation) -> None:
     with access.reading(call) as db:
         entries, more = audit.latest(db, call.args.limit, call.args.machine)
     names = ("actor", "via", "action", "machine", "detail")
@@ -105,5 +105,5 @@ def audit_log(call: Call) -> None:
     call.console.show({"entries": records, "more": more}, with_rest(lines, more) or ["No entries."])
 
 
-def _role_flag(call: Call) -> str:
+def _role_flag(call: Invocation) -> str:
     return " --tunnel" if call.args.tunnel else ""

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from agentwatch import errors, limits, passphrases
 from agentwatch.cli.core import inputs
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.provisioner.core.paths import Places, places
 from agentwatch.release import keyfile, source
 from agentwatch.release import publish as publishing
@@ -19,7 +19,7 @@ from agentwatch.wire.release.manifests import Manifest
 WHY_APART = "Whoever has it can run code on every machine, and the provisioner never needs it."
 
 
-def keygen(call: Call) -> None:
+def keygen(call: Invocation) -> None:
     path, predecessor, given = call.args.key, call.args.succeeds, new_passphrase(call)
     key = keyfile.create(path, given, keyfile.read(predecessor, given) if predecessor else None)
     lines = [f"Made the release key {key.public} in {path}.", f"Keep it off the server. {WHY_APART}"]
@@ -31,7 +31,7 @@ def keygen(call: Call) -> None:
     call.console.show({"key": key.public, "file": str(path)}, lines)
 
 
-def publish(call: Call) -> None:
+def publish(call: Invocation) -> None:
     args, (shelf, url, signer) = call.args, _setting(call)
     built = source.build(args.source)
     manifest = publishing.publish(shelf, built, args.channel, signer, with_wheels=not args.no_wheels, spare=args.wheels)
@@ -39,7 +39,7 @@ def publish(call: Call) -> None:
     call.console.show(record, [f"Published {manifest.version} in {shelf.folder}.", *lines, *_last_words(call, signer)])
 
 
-def renew(call: Call) -> None:
+def renew(call: Invocation) -> None:
     shelf, url, signer = _setting(call)
     renewed = publishing.renew(shelf, signer, is_handover=call.args.handover)
     for channel in CHANNELS.keys() - {manifest.channel for manifest in renewed}:
@@ -49,12 +49,12 @@ def renew(call: Call) -> None:
     call.console.show({"releases": [record for record, _ in reports]}, lines)
 
 
-def promote(call: Call) -> None:
+def promote(call: Invocation) -> None:
     shelf, url, signer = _setting(call)
     _show_served(call, shelf, publishing.promote(shelf, signer), url, signer)
 
 
-def rollback(call: Call) -> None:
+def rollback(call: Invocation) -> None:
     shelf, url, signer = _setting(call)
     before, served = shelf.manifest(call.args.channel), publishing.roll_back(shelf, call.args.channel, signer)
     if served == before:
@@ -62,7 +62,7 @@ def rollback(call: Call) -> None:
     _show_served(call, shelf, served, url, signer)
 
 
-def encrypt(call: Call) -> None:
+def encrypt(call: Invocation) -> None:
     path, passphrase = call.args.key, new_passphrase(call)
     assert passphrase is not None
     key = keyfile.encrypt(path, passphrase)
@@ -70,7 +70,7 @@ def encrypt(call: Call) -> None:
     call.console.show({"key": key.public, "file": str(path)}, [line])
 
 
-def installer_line(call: Call) -> None:
+def installer_line(call: Invocation) -> None:
     args, (shelf, url) = call.args, _shelf_and_url(call)
     if url is None:
         raise errors.Usage("Nothing says what the provisioner's address is.", "Add --url PUBLIC_URL.")
@@ -88,25 +88,25 @@ def pinned_line(url: str, sha256: str, role: str) -> str:
     return f'f=$(mktemp) && {fetch} && echo "{sha256}  $f" | sha256sum -c - && bash "$f" {role}'
 
 
-def passphrase(call: Call) -> str | None:
+def passphrase(call: Invocation) -> str | None:
     file = call.args.passphrase_file
     return None if file is None else inputs.read_secret(file, "--passphrase-file")
 
 
-def new_passphrase(call: Call) -> str | None:
+def new_passphrase(call: Invocation) -> str | None:
     given = passphrase(call)
     if given is not None and len(passphrases.as_meant(given)) < limits.PASSWORD_CHARS:
         raise errors.Usage(f"The passphrase has fewer than {limits.PASSWORD_CHARS} characters.", "Choose a longer one.")
     return given
 
 
-def _setting(call: Call) -> tuple[Shelf, str | None, Signer]:
+def _setting(call: Invocation) -> tuple[Shelf, str | None, Signer]:
     args, (shelf, url) = call.args, _shelf_and_url(call)
     keyfile.keep_apart(args.key, args.out or shelf.folder.parent)
     return shelf, url, Signer(keyfile.read(args.key, passphrase(call)), call.clock(), args.expires_in)
 
 
-def _shelf_and_url(call: Call) -> tuple[Shelf, str | None]:
+def _shelf_and_url(call: Invocation) -> tuple[Shelf, str | None]:
     args = call.args
     where = places(args.data, args.database)
     if not (args.out or where.folder.is_dir()):
@@ -117,17 +117,17 @@ def _shelf_and_url(call: Call) -> tuple[Shelf, str | None]:
     return Shelf(args.out or where.releases), args.url or (None if args.out else _provisioners_url(where))
 
 
-def _show_served(call: Call, shelf: Shelf, manifest: Manifest, url: str | None, signer: Signer) -> None:
+def _show_served(call: Invocation, shelf: Shelf, manifest: Manifest, url: str | None, signer: Signer) -> None:
     record, lines = report(shelf, manifest, url)
     taking = "Each machine takes it at its next update check."
     call.console.show(record, [*lines, taking, *_last_words(call, signer)])
 
 
-def _last_words(call: Call, signer: Signer) -> list[str]:
+def _last_words(call: Invocation, signer: Signer) -> list[str]:
     return [f"Release key: {signer.key.public}", *_copy_it(call)]
 
 
-def _copy_it(call: Call) -> list[str]:
+def _copy_it(call: Invocation) -> list[str]:
     return [f"Now copy {call.args.out} to the folder releases in the server's data folder."] if call.args.out else []
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from starlette.types import ASGIApp
 
 from agentwatch import errors, logs, sockets
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.admin.own_database import open_own
@@ -18,7 +18,7 @@ from agentwatch.provisioner.storage.opening import sqlite_path
 from agentwatch.wire.http.urls import is_loopback
 
 
-def serve(call: Call) -> None:
+def serve(call: Invocation) -> None:
     args, where, certificate = call.args, access.where(call), _certificate(call)
     if args.workers > 1 and sqlite_path(where.database):
         raise errors.Usage(
@@ -70,7 +70,7 @@ def _load_connector(parts: Parts, courier: Courier) -> ASGIApp:
     return Site(parts, courier)
 
 
-def _certificate(call: Call) -> Certificate | None:
+def _certificate(call: Invocation) -> Certificate | None:
     chain, key = call.args.tls_cert, call.args.tls_key
     if not chain and not key:
         return None

@@ -3,7 +3,7 @@
 from agentwatch import errors
 from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row, with_rest
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.cli.provisioner.access import operator, vault
 from agentwatch.doorbell import policy
@@ -19,7 +19,7 @@ _NEXT_STEPS = {
 }
 
 
-def set_doorbell(call: Call) -> None:
+def set_doorbell(call: Invocation) -> None:
     agent, typed = call.args.machine_agent, doorbell_config.Typed(call.args.url, call.args.kind, _given_secret(call))
     with access.writing(call) as db:
         kind, secret = doorbell_config.put(db, vault(call), agent, typed, operator(call))
@@ -29,7 +29,7 @@ def set_doorbell(call: Call) -> None:
     call.console.show({"agent": str(agent), "kind": kind, "secret": secret}, lines)
 
 
-def ring_doorbell(call: Call) -> None:
+def ring_doorbell(call: Invocation) -> None:
     agent = call.args.machine_agent
     with access.opened(call) as database:
         with database.reading() as db:
@@ -42,7 +42,7 @@ def ring_doorbell(call: Call) -> None:
     call.console.show({"agent": str(agent), "answer": outcome.answer}, [f"Rang {agent}: {outcome.answer}."])
 
 
-def list_doorbells(call: Call) -> None:
+def list_doorbells(call: Invocation) -> None:
     with access.reading(call) as db:
         found = doorbell_config.every(db)
     records = [
@@ -60,21 +60,21 @@ def list_doorbells(call: Call) -> None:
     call.console.show({"doorbells": records, "more": more}, lines)
 
 
-def remove_doorbell(call: Call) -> None:
+def remove_doorbell(call: Invocation) -> None:
     agent = call.args.machine_agent
     with access.writing(call) as db:
         doorbell_config.remove(db, agent, operator(call))
     call.console.show({"agent": str(agent)}, [f"Removed the doorbell of {agent}."])
 
 
-def set_alert(call: Call) -> None:
+def set_alert(call: Invocation) -> None:
     given = _given_secret(call)
     with access.writing(call) as db:
         secret = alerts.put(db, vault(call), call.args.url, given, operator(call))
     call.console.show({"secret": secret}, ["Set the alert webhook.", *_shown_once(secret)])
 
 
-def send_alert(call: Call) -> None:
+def send_alert(call: Invocation) -> None:
     with access.opened(call) as database:
         with database.reading() as db:
             alert = alerts.trial(db, vault(call), access.where(call), call.clock())
@@ -86,13 +86,13 @@ def send_alert(call: Call) -> None:
     call.console.show({"answer": outcome.answer}, [f"Sent a test alert: {outcome.answer}."])
 
 
-def remove_alert(call: Call) -> None:
+def remove_alert(call: Invocation) -> None:
     with access.writing(call) as db:
         alerts.remove(db, operator(call))
     call.console.show({}, ["Removed the alert webhook."])
 
 
-def _given_secret(call: Call) -> str | None:
+def _given_secret(call: Invocation) -> str | None:
     return None if call.args.secret_file is None else inputs.read_secret(call.args.secret_file, "--secret-file")
 
 
@@ -100,10 +100,10 @@ def _shown_once(secret: str | None) -> list[str]:
     return [f"Its secret, shown only now: {secret}"] if secret else []
 
 
-def _make(call: Call, outgoing: targets.Call) -> Outcome:
+def _make(call: Invocation, outgoing: targets.Call) -> Outcome:
     import asyncio
 
+    vault(call).unlock(outgoing.locked_secret)  # Without the key, it is this command that fails, and not the receiver.
     from agentwatch.provisioner.webhooks.caller import Caller  # Brings in httpx, which the other commands do without.
 
-    vault(call).unlock(outgoing.locked_secret)  # Without the key, it is this command that fails, and not the receiver.
     return asyncio.run(Caller(vault(call), call.clock).make(outgoing))

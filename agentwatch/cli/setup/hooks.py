@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agentwatch import program
 from agentwatch.cli.core.console import row
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.errors import Usage
 from agentwatch.hooks import hostfiles
 from agentwatch.hooks.hook import main
@@ -13,7 +13,7 @@ from agentwatch.hooks.hostfiles import HostFile
 from agentwatch.hooks.hosts import CODEX, HOSTS, Host
 
 
-def install(call: Call) -> None:
+def install(call: Invocation) -> None:
     def is_here(host: Host) -> bool:
         return any(hostfiles.is_here(host, root, call.environ) for root in (None, _project(call)))
 
@@ -26,17 +26,19 @@ def install(call: Call) -> None:
         call.console.note("A project's hook names no folder. Start the agent's host with AGENTWATCH_HOME set.")
 
 
-def remove(call: Call) -> None:
+def remove(call: Invocation) -> None:
     hosts = [HOSTS[call.args.host]] if call.args.host else list(HOSTS.values())
     _apply(call, hosts, HostFile.remove, "removed", "not installed")
 
 
-def hook(call: Call) -> None:
+def hook(call: Invocation) -> None:
     """The console script goes there directly, unless a flag comes first."""
     main([call.args.host or ""], call.clock)
 
 
-def _apply(call: Call, hosts: list[Host], change: Callable[[HostFile], bool], done: str, needless: str) -> list[Host]:
+def _apply(
+    call: Invocation, hosts: list[Host], change: Callable[[HostFile], bool], done: str, needless: str
+) -> list[Host]:
     """Every file is read before any is written. Return the hosts whose file changed."""
     files = {host.name: HostFile(host, _project(call), call.environ) for host in hosts}
     changed = {name: change(file) for name, file in files.items()}
@@ -46,5 +48,5 @@ def _apply(call: Call, hosts: list[Host], change: Callable[[HostFile], bool], do
     return [host for host in hosts if changed[host.name]]
 
 
-def _project(call: Call) -> Path | None:
+def _project(call: Invocation) -> Path | None:
     return program.current_folder() if call.args.project else None

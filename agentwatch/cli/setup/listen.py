@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from agentwatch import errors, processes, sockets
 from agentwatch.cli.core import inputs
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.doorbell import kinds
 from agentwatch.doorbell.listener import Door, Listener
 from agentwatch.doorbell.runs import Runs
@@ -18,7 +18,7 @@ from agentwatch.program import invocation
 from agentwatch.times import rfc3339
 
 
-def listen(call: Call) -> None:
+def listen(call: Invocation) -> None:
     agent, command, console = call.args.agent, call.args.command, call.console
     typed = inputs.read_secret(call.args.secret_file, "--secret-file")
     try:

@@ -1,7 +1,7 @@
 """`logs`."""
 
 from agentwatch.cli.core.console import row, with_rest
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.machine.state import events
 from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.machine.state.home import Home
@@ -10,7 +10,7 @@ from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
 
 
-def show(call: Call) -> None:
+def show(call: Invocation) -> None:
     """It takes no lock and opens no store, so it works when little else does."""
     home, since = Home(home_folder()), call.args.since
     start = rfc3339(since(CorrectedClock(home.clock, call.clock)())) if since else ""

@@ -7,7 +7,7 @@ from agentwatch.cli.core import inputs
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.cli.mail.inbox import own_agents_rule
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.registration.application import Application
 from agentwatch.machine.registration.renaming import Former
 from agentwatch.machine.state import keyfiles
@@ -74,7 +74,7 @@ def register(run: Run) -> None:
 
 
 def whoami(run: Run) -> None:
-    run.patience = Patience(0)
+    run.deadline = Deadline(0)
     try:
         with run.visit() as machine:  # As any command, it sends what the outbox holds.
             settings, fingerprint, agents = machine.settings, machine.fingerprint, machine.agents
@@ -147,10 +147,10 @@ def _invite(run: Run) -> Invite | None:
 
 
 def _approval(application: Application, waiting: Standing, again: str) -> Standing:
-    patience = Patience(min((waiting.expires_at or 0) - application.clock(), limits.CODE_LIFE))
+    deadline = Deadline(min((waiting.expires_at or 0) - application.clock(), limits.CODE_LIFE))
     standing = waiting
-    while standing.code == waiting.code and not patience.is_over:
-        patience.sleep(SECOND // 2)
+    while standing.code == waiting.code and not deadline.is_over:
+        deadline.sleep(SECOND // 2)
         with suppress(errors.Unreachable):  # The code outlasts a restart of the provisioner.
             standing = application.ask()
     if standing.code:

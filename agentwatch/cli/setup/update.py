@@ -1,7 +1,7 @@
 """`update`."""
 
 from agentwatch import limits
-from agentwatch.cli.core.invocation import Call
+from agentwatch.cli.core.invocation import Invocation
 from agentwatch.errors import Damaged, NotInstalled, UpdateFailed
 from agentwatch.machine.state import lock
 from agentwatch.machine.state.home import Home
@@ -11,7 +11,7 @@ from agentwatch.update.layout import UPDATE_OUTSIDE, Layout, running
 from agentwatch.version import VERSION
 
 
-def update(call: Call) -> None:
+def update(call: Invocation) -> None:
     layout = running()
     if layout is None:
         raise NotInstalled("This copy of agentwatch did not come from the installer, so it does not update itself.")
@@ -22,7 +22,7 @@ def update(call: Call) -> None:
     call.console.show({"state": state, "version": version, "previous": VERSION}, [line])
 
 
-def _check(layout: Layout, call: Call) -> tuple[str, str, str]:
+def _check(layout: Layout, call: Invocation) -> tuple[str, str, str]:
     records.checks(layout).note_try(call.clock())
     state, version, failure = updater.Check(layout, Home(home_folder()), call.clock, is_asked=True).run()
     if isinstance(failure, Damaged):

@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from agentwatch import errors, limits, processes
-from agentwatch.deadlines import Patience
+from agentwatch import deadlines, errors, limits, processes
 from agentwatch.gateway.boards.registry import Board
 from agentwatch.times import SECOND, Clock
 from agentwatch.wire.fields import Fields
@@ -27,11 +26,11 @@ class Deadline:
     """By both clocks: the machine's can be set back, and the monotonic one stands still while a computer sleeps."""
 
     def __init__(self, clock: Clock, at: int) -> None:
-        self._clock, self._at, self._patience = clock, at, Patience(at - clock())
+        self._clock, self._at, self._elapsing = clock, at, deadlines.Deadline(at - clock())
 
     @property
     def left(self) -> int:
-        return max(0, min(self._at - self._clock(), self._patience.left))
+        return max(0, min(self._at - self._clock(), self._elapsing.left))
 
 
 class Turns:

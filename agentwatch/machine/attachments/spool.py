@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agentwatch import errors, files, limits
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.state import keyfiles, lock
 from agentwatch.machine.state.home import Home
 from agentwatch.times import SECOND
@@ -61,9 +61,9 @@ def chunk(stream: BinaryIO, number: int) -> bytes:
 
 def claim(stream: BinaryIO, *, wait: bool) -> bool:
     """So that two commands do not upload one file. The claim ends when the stream is closed."""
-    patience = Patience(limits.LOCK_WAIT if wait else 0)
-    while not (is_ours := lock.take(stream.fileno())) and not patience.is_over:
-        patience.sleep(SECOND // 20)
+    deadline = Deadline(limits.LOCK_WAIT if wait else 0)
+    while not (is_ours := lock.take(stream.fileno())) and not deadline.is_over:
+        deadline.sleep(SECOND // 20)
     return is_ours
 
 

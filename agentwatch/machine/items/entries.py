@@ -27,7 +27,9 @@ def take(machine: Machine, entry: Entry) -> str | None:
     """Return the fault of an entry that fails for the first time."""
     if entry.bounce:
         return _fault_of(machine, partial(_take_bounce, machine, entry.bounce, entry.unread))
-    if entry.item is not None and (fault := _fault_of(machine, partial(_believe, machine, entry.item, entry.unread))):
+    if entry.item is not None and (
+        fault := _fault_of(machine, partial(_verify_and_apply, machine, entry.item, entry.unread))
+    ):
         return fault if _set_aside(machine, entry.item, fault) else None
     return None
 
@@ -35,7 +37,7 @@ def take(machine: Machine, entry: Entry) -> str | None:
 def take_early(machine: Machine, entry: Entry) -> None:
     """Mail from further on in the box. It may fail for want of an earlier entry, and comes again in its turn."""
     if entry.item is not None:
-        _fault_of(machine, partial(_believe_early, machine, entry.item))
+        _fault_of(machine, partial(_verify_and_apply_early, machine, entry.item))
 
 
 def id_of(entry: Entry) -> str:
@@ -47,10 +49,10 @@ def id_of(entry: Entry) -> str:
 
 def retry_set_aside(machine: Machine) -> None:
     """An update may understand an item, and a link that came later may vouch for it."""
-    store, knowledge = machine.store, _knowledge(machine)
+    store, knowledge = machine.store, _verifier_fingerprint(machine)
     for (seq,) in store.rows("SELECT seq FROM set_aside WHERE tried_with != ? ORDER BY seq", knowledge):
         sealed = store.value("SELECT item FROM set_aside WHERE seq = ?", seq)
-        if _fault_of(machine, partial(_believe, machine, sealed, rings=False)):
+        if _fault_of(machine, partial(_verify_and_apply, machine, sealed, rings=False)):
             store.change("UPDATE set_aside SET tried_with = ? WHERE seq = ?", knowledge, seq)
         else:
             store.change("DELETE FROM set_aside WHERE seq = ?", seq)
@@ -79,7 +81,7 @@ def _take_bounce(machine: Machine, bounce: Bounce, rings: bool) -> None:
         notices.note_ringing(machine.store, bounce.id)
 
 
-def _believe_early(machine: Machine, sealed: bytes) -> None:
+def _verify_and_apply_early(machine: Machine, sealed: bytes) -> None:
     item = unseal(sealed, machine.keys)
     if item.route.type == routes.MAIL and item.route.sender_key != machine.fingerprint:
         with suppress(NoLink):
@@ -87,7 +89,7 @@ def _believe_early(machine: Machine, sealed: bytes) -> None:
             intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW)
 
 
-def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
+def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
     item = unseal(sealed, machine.keys)
     route = item.route
     is_for_a_session = machine.is_tunnel and route.type in routes.LETTERS and route.recipient.machine == machine.name
@@ -107,7 +109,13 @@ def _believe(machine: Machine, sealed: bytes, rings: bool) -> None:
 
 
 def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
-    row = (hashlib.sha256(sealed).digest(), fault, _knowledge(machine), machine.clock(), sealed[: limits.ITEM_BYTES])
+    row = (
+        hashlib.sha256(sealed).digest(),
+        fault,
+        _verifier_fingerprint(machine),
+        machine.clock(),
+        sealed[: limits.ITEM_BYTES],
+    )
     is_new = machine.store.change("INSERT OR IGNORE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", *row) > 0
     if is_new:
         machine.store.note("set_aside", fault=fault)
@@ -117,5 +125,5 @@ def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
     return is_new
 
 
-def _knowledge(machine: Machine) -> str:
+def _verifier_fingerprint(machine: Machine) -> str:
     return f"{VERSION} {linkfile.digest(machine.links)}"

@@ -14,7 +14,7 @@ from agentwatch.wire.names import ASSISTANT
 from agentwatch.wire.routes import AGENT_LIST
 
 
-class Roster(NamedTuple):
+class SharedList(NamedTuple):
     agents: AgentList
     at: int
 
@@ -34,9 +34,9 @@ def drop_unless_granted(store: Store, link: Link) -> None:
             store.change("DELETE FROM rosters WHERE link = ? AND is_ours = ?", link.id, is_ours)
 
 
-def get(store: Store, link: Link, *, is_ours: bool) -> Roster | None:
+def get(store: Store, link: Link, *, is_ours: bool) -> SharedList | None:
     rows = store.rows("SELECT body, at FROM rosters WHERE link = ? AND is_ours = ?", link.id, is_ours)
-    return Roster(agent_lists.from_json(Fields.parse(rows[0]["body"])), rows[0]["at"]) if rows else None
+    return SharedList(agent_lists.from_json(Fields.parse(rows[0]["body"])), rows[0]["at"]) if rows else None
 
 
 def drafts(machine: Machine) -> list[Draft]:
@@ -52,7 +52,7 @@ def drafts(machine: Machine) -> list[Draft]:
     return owed
 
 
-def _agents(machine: Machine, sent: Roster | None) -> AgentList | None:
+def _agents(machine: Machine, sent: SharedList | None) -> AgentList | None:
     """A run with no disk knows only its own agent, and the others from the last list."""
     others = sent.agents if sent and machine.is_diskless else {}
     agents = agent_lists.newest(others | {name: at for name, at in machine.agents.last_active.items() if at})

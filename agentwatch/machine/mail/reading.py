@@ -1,4 +1,4 @@
-"""Reading mail. Listing changes nothing; showing is `hold`, then the output, then `mark_read`."""
+"""Reading mail. Listing changes nothing; showing is `begin_showing`, then the output, then `mark_read`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -67,7 +67,7 @@ def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int
     return messages.page(machine.store, f"agent = ? AND ({held} OR read_at >= ?)", agent, read_since, limit=limit)
 
 
-def hold(machine: Machine, shown: Iterable[Message]) -> None:
+def begin_showing(machine: Machine, shown: Iterable[Message]) -> None:
     with machine.transaction():
         for message in shown:
             machine.store.change(

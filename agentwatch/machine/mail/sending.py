@@ -21,12 +21,12 @@ from agentwatch.program import command_line, elsewhere
 from agentwatch.wire import grants, guards
 from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, PREFIX_LENGTH, id_of, seed_of
-from agentwatch.wire.items import Draft, long_hold_end
+from agentwatch.wire.items import Draft, long_hold_end, unseal
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT, Address
 from agentwatch.wire.reasons import CANCELLED
 from agentwatch.wire.routes import COPY, MAIL
-from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_mail
+from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_copy, read_mail
 
 LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
 
@@ -212,6 +212,12 @@ def cancel(machine: Machine, mail: Message) -> None:
         raise errors.AlreadySent(f"{mail.id} has left the outbox: it is {state}.", hint)
     with machine.transaction():
         status.cancel(machine.store, mail)
+        for copy in outbox.pending(machine.store):  # A later mail may have brought a newcomer into its thread.
+            if (
+                copy.type == COPY
+                and read_copy(unseal(outbox.post_of(machine.store, copy).item, machine.keys)).id == mail.id
+            ):
+                outbox.drop(machine.store, copy.id)
     uploads.tidy(machine)
 
 

@@ -3,7 +3,7 @@
 import time
 
 from agentwatch import limits
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.errors import Unreachable
 from agentwatch.machine.net.client import Client
 from agentwatch.times import SECOND
@@ -12,8 +12,8 @@ from agentwatch.wire.http.listening import Listener
 
 
 class Poller:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
         self._polled_from: Cursor | None = Cursor(0, "")
 
     def wait(self, client: Client, cursor: Cursor | None, listener: Listener) -> bool:
@@ -23,14 +23,14 @@ class Poller:
         wait falls back to asking, at longer and longer intervals.
         """
         made_progress, self._polled_from = cursor != self._polled_from, cursor
-        hold, started = min(self._patience.left, limits.LONG_POLL), time.monotonic()
+        hold, started = min(self._deadline.left, limits.LONG_POLL), time.monotonic()
         try:
             is_due = client.wait(cursor, listener, hold)
         except Unreachable:
             is_due = None
         lasted = (time.monotonic() - started) * SECOND
         if (is_due and made_progress) or lasted >= min(hold, limits.POLL_FALLBACK):
-            self._patience.recover()
+            self._deadline.recover()
         elif not is_due or lasted < SECOND:
-            self._patience.back_off()
+            self._deadline.back_off()
         return is_due is not None

@@ -54,9 +54,9 @@ def is_network_forbidden() -> bool:
 
 
 class HttpTransport:
-    def __init__(self, url: str, patience: float = math.inf) -> None:
-        """`patience` is for all its requests together."""
-        self.url, self._deadline = url, time.monotonic() + patience / SECOND
+    def __init__(self, url: str, time_limit: float = math.inf) -> None:
+        """`time_limit` is for all its requests together."""
+        self.url, self._deadline = url, time.monotonic() + time_limit / SECOND
         self._client: httpx.Client | None = None
         self._proxy: str | None = None  # The variable that names it.
 

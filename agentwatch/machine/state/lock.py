@@ -48,16 +48,16 @@ class Lock:
 
 
 @contextmanager
-def held(path: Path, command: str, patience: int) -> Iterator[Lock]:
+def held(path: Path, command: str, time_limit: int) -> Iterator[Lock]:
     files.make_private_folder(path.parent)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         asked_at, waited = system_clock(), Stopwatch()
         while not take(descriptor):
-            if not waited.was_stopped() and waited.elapsed >= patience:  # If the VM froze, so did the holder.
+            if not waited.was_stopped() and waited.elapsed >= time_limit:  # If the VM froze, so did the holder.
                 holder = _read(descriptor)
                 who = f"pid {holder.pid}, agentwatch {holder.command}" if holder.pid else "it left no name"
-                seconds = round(patience / SECOND, 1)
+                seconds = round(time_limit / SECOND, 1)
                 raise LockBusy(f"Another agentwatch command ({who}) held this machine's lock for {seconds:g} s.")
             time.sleep(_POLL_SECONDS)
         yield Lock(descriptor, command, asked_at)

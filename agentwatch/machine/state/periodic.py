@@ -12,7 +12,7 @@ from agentwatch.times import Clock
 from agentwatch.wire.fields import Fields
 
 
-class Rhythm(NamedTuple):
+class PeriodicTask(NamedTuple):
     stamp: Path
     period: int
     lock: Path
@@ -20,7 +20,7 @@ class Rhythm(NamedTuple):
     def run_if_due(self, name: str, clock: Clock, work: Callable[[], None]) -> None:
         """It never waits for the lock."""
         if not is_recent(self.stamp, self.period, clock()):
-            with suppress(LockBusy), lock.held(self.lock, name, patience=0):
+            with suppress(LockBusy), lock.held(self.lock, name, time_limit=0):
                 if not is_recent(self.stamp, self.period, clock()):
                     self.note_try(clock())  # First, so that a try that fails, hangs or is killed counts too.
                     work()

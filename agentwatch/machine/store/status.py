@@ -60,7 +60,8 @@ def expire_unsent(store: Store, mail: Message, now: int) -> None:
     """Tell its sender, on a clock that nobody has confirmed. The post stays, for the provisioner's to judge."""
     store.change("UPDATE messages SET state = ?1, reason = ?1 WHERE seq = ?2", reasons.EXPIRED, mail.seq)
     store.note(reasons.EXPIRED, id=mail.id, to=str(mail.recipient), reason=reasons.EXPIRED)
-    _notify(store, mail, FAILED, "expired: it waited in the outbox for 7 days, and could not be posted.", now)
+    news = "expired: it could not be posted for 7 days. If this machine's clock is wrong, it can still go."
+    _notify(store, mail, FAILED, f"{news}\nTo rule that out: {command_line('mail', 'cancel', mail.id)}", now)
 
 
 def requeue_all(store: Store) -> None:
@@ -102,7 +103,9 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
     """Give up the post and, if it is mail that nobody has confirmed, tell its sender."""
     outbox.drop(store, id)
     mail = messages.sent(store, id)
-    if mail is None or mail.state not in ("queued", "held"):
+    if mail and mail.state == "expired" and not mail.was_held and reason.code != reasons.EXPIRED:
+        notices.withdraw(store, mail, FAILED)  # It expired by a clock that was wrong.
+    elif mail is None or mail.state not in ("queued", "held"):
         return
     state = "expired" if reason.code == reasons.EXPIRED else "refused"
     change = "UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?"

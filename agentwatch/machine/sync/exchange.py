@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from agentwatch import limits
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.errors import DiskFull, Unreachable
 from agentwatch.machine.attachments import uploads
 from agentwatch.machine.items import entries, intake
@@ -91,9 +91,9 @@ class _Sync:
         self._tried: set[str] = set()
         self._suspects: set[str] = set()  # Posts that were in a request that failed.
         self._rewinds = 0
-        self._by_id_time = Patience(limits.BACKLOG_TIME_BY_ID)
-        self._diskless_time = Patience(limits.DISKLESS_BACKLOG_TIME)
-        self._backlog_time = findings.backlog_time = findings.backlog_time or Patience(limits.BACKLOG_TIME)
+        self._by_id_time = Deadline(limits.BACKLOG_TIME_BY_ID)
+        self._diskless_time = Deadline(limits.DISKLESS_BACKLOG_TIME)
+        self._backlog_time = findings.backlog_time = findings.backlog_time or Deadline(limits.BACKLOG_TIME)
         findings.stalls = stalls.Stalls()
 
     def run(self) -> None:

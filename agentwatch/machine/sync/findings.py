@@ -1,7 +1,7 @@
 """What a command asks of its exchanges, and what they brought besides what is in the store."""
 
 from agentwatch import limits
-from agentwatch.deadlines import Patience
+from agentwatch.deadlines import Deadline
 from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync.batches import Pace
 from agentwatch.machine.sync.stalls import Stalls
@@ -16,7 +16,7 @@ class Findings:
         self.calls: set[str] = set()  # Those that the command itself waits for.
         self.wanted: tuple[str, ...] = ()  # Ids of mail that it is about, which should not wait behind a backlog.
         self.withheld: str | None = None  # The id of a post that is not to go.
-        self.backlog_time: Patience | None = None  # By default it starts with the first exchange.
+        self.backlog_time: Deadline | None = None  # By default it starts with the first exchange.
 
         self.pace, self.stalls = Pace(), Stalls()
         self.tried: set[str] = set()

@@ -47,16 +47,16 @@ class Courier:
         return await parts.writer.read(lambda db: work(Assistant(db, parts.vault, parts.clock())))
 
     async def wait(
-        self, until: Callable[[Assistant], object], patience: int, is_gone: Callable[[], Awaitable[bool]]
+        self, until: Callable[[Assistant], object], time_limit: int, is_gone: Callable[[], Awaitable[bool]]
     ) -> None:
         """Meanwhile, senders are told that the assistant is listening."""
         writer, clock, id = self._parts.writer, self._parts.clock, secrets.token_hex(8)
-        deadline, box = time.monotonic() + patience / SECOND, await writer.read(party.fingerprint)
-        if not patience or box is None:
+        deadline, box = time.monotonic() + time_limit / SECOND, await writer.read(party.fingerprint)
+        if not time_limit or box is None:
             return
         with self._polls.parked(box) as poll:
             await writer.write(
-                lambda db: presence.start_listening(db, ASSISTANT, Listener(CHAT.agent), id, clock() + patience),
+                lambda db: presence.start_listening(db, ASSISTANT, Listener(CHAT.agent), id, clock() + time_limit),
                 {ASSISTANT},
             )
             try:

@@ -89,7 +89,7 @@ class Slot:
 
     def lack_of_room(self, size: int, quotas: Quotas, *, is_copy: bool = False) -> Reason | None:
         more = Counter(entries=1, bytes=size) + self.added.get(self._sender, Counter())
-        full = room.lack(self._db, self.box, self._share, more, quotas, is_copy=is_copy)
+        full = room.lack(self._db, self.box, self._sender, self._share, more, quotas, is_copy=is_copy)
         return full._replace(code=f"own_{full.code}") if full and self.box.fingerprint == self._sender else full
 
     def append(self, content: Content) -> int:

@@ -148,7 +148,9 @@ class _Desk:
                     # These wait for room: somebody counts on them already, and nobody would hear of a refusal.
                     waits = route.type in (routes.STATEMENT, routes.RECEIPT)
                     raise _NotTaken(LATER if waits else REFUSED, *full)
-        payer = route.recipient_key if is_owed and route.type == routes.RECEIPT else None
+        payer = None
+        if is_owed and route.type == routes.RECEIPT:
+            payer = room.NOBODY if any(signed.values()) else route.recipient_key
         self._append(post, route, targets, attached, payer)
         if is_link_item:
             self._sign(route, signed)

@@ -1,7 +1,8 @@
 """Who fills a box, and whether it has room for more.
 
 Each entry counts against the share of the machine that caused it, so a receipt counts against the sender of its mail.
-A share is half the box. What came over a link that has been removed counts against nobody.
+A share is half the box. The owner has one besides, for its own posts: or a peer in a loop, and the replies to it, would
+leave nothing for the rest. What came over a link that has been removed counts against nobody.
 """
 
 from collections.abc import Iterator, Mapping
@@ -19,8 +20,8 @@ from agentwatch.wire.reasons import Reason
 
 PAYER = func.coalesce(entries.c.payer, entries.c.sender)
 CHARGE = entries.c.size + entries.c.attached
+NOBODY = "nobody"  # The payer of what went over a removed link.
 
-_NOBODY = "nobody"  # The payer of what removed links left behind.
 _MEASURES = ("entries", "bytes")
 _FOR_COPIES = 0.75  # Of a share. The rest is kept for mail.
 
@@ -43,13 +44,20 @@ def share_of(db: Connection, box: str, payer: str) -> Record | None:
 
 
 def lack(
-    db: Connection, box: Record, share: Record | None, more: Mapping[str, int], quotas: Quotas, *, is_copy: bool
+    db: Connection,
+    box: Record,
+    payer: str,
+    share: Record | None,
+    more: Mapping[str, int],
+    quotas: Quotas,
+    *,
+    is_copy: bool,
 ) -> Reason | None:
-    """The limit that `more` entries and bytes would pass, if they were added to that share."""
+    """The limit that `more` entries and bytes would pass, if they were added to that payer's share."""
     for measure in _MEASURES:
         limit, wanted = getattr(quotas, f"box_{measure}"), more[measure]
         is_past_its_share = getattr(share, measure, 0) + wanted > limit / 2 * (_FOR_COPIES if is_copy else 1)
-        may_be_full = getattr(box, measure) + wanted > limit
+        may_be_full = payer != box.fingerprint and getattr(box, measure) + wanted > limit
         if is_past_its_share or (may_be_full and _counted(db, box, measure, limit) + wanted > limit):
             return Reason(f"box_{measure}", limit)
     return None
@@ -74,11 +82,11 @@ def add_to_share(db: Connection, box: str, payer: str, number: int, size: int) -
 
 def release(db: Connection, box: str, link: str | None) -> None:
     """Stop counting what came and went over a link. The entries stay, since a machine may have yet to read them."""
-    over_it = (entries.c.box == box) & (entries.c.via == link) & (PAYER != _NOBODY)
+    over_it = (entries.c.box == box) & (entries.c.via == link) & (PAYER != NOBODY)
     for payer, number, size in db.execute(select(PAYER, func.count(), func.sum(CHARGE)).where(over_it).group_by(PAYER)):
         add_to_share(db, box, payer, -number, -size)
-        add_to_share(db, box, _NOBODY, number, size)
-    db.execute(update(entries).where(over_it).values(payer=_NOBODY))
+        add_to_share(db, box, NOBODY, number, size)
+    db.execute(update(entries).where(over_it).values(payer=NOBODY))
 
 
 def forget(db: Connection, box: str) -> None:
@@ -108,6 +116,8 @@ def _counted(db: Connection, box: Record, measure: str, limit: int) -> int:
     """
     used = shares.c[measure]
     large = select(shares.c.sender, used).filter_by(box=box.fingerprint)
-    rows = db.execute(large.where((used > limit // 2) | (shares.c.sender == _NOBODY)))
-    free = sum(min(amount, limit) if payer == _NOBODY else amount - limit // 2 for payer, amount in rows)
+    rows = db.execute(large.where((used > limit // 2) | shares.c.sender.in_((NOBODY, box.fingerprint))))
+    free = sum(
+        {NOBODY: min(amount, limit), box.fingerprint: amount}.get(payer, amount - limit // 2) for payer, amount in rows
+    )
     return int(getattr(box, measure) - free)

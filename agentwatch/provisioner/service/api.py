@@ -140,8 +140,8 @@ class Api:
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
         cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
-        patience = min(fields.number("timeout"), limits.LONG_POLL)
-        wanted = waiting.Wanted(keys, cursor, Listener.from_json(fields), patience)
+        time_limit = min(fields.number("timeout"), limits.LONG_POLL)
+        wanted = waiting.Wanted(keys, cursor, Listener.from_json(fields), time_limit)
         request.state.afterwards = afterwards = BackgroundTasks()
         with self._polls.parked(keys.fingerprint) as poll:
             return {"due": await waiting.wait(self._parts, poll, wanted, request.receive, afterwards)}

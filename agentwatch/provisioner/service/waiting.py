@@ -27,7 +27,7 @@ class Wanted(NamedTuple):
     keys: PublicKeys
     cursor: Cursor | None
     listener: Listener
-    patience: int
+    time_limit: int
 
     def look(self, db: Connection) -> tuple[str, bool]:
         """The key's machine, and whether an exchange is due."""
@@ -51,9 +51,9 @@ async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, after
         except AgentwatchError as error:  # The answer has gone, and the row runs out by itself.
             logs.failure("stop_listening", error)
 
-    with _ended_in_time(poll, wanted.patience, receive):
+    with _ended_in_time(poll, wanted.time_limit, receive):
         with suppress(DiskFull):  # The poll works all the same. Only senders are not told of it.
-            until = clock() + wanted.patience
+            until = clock() + wanted.time_limit
             await writer.write(lambda db: presence.start_listening(db, machine, wanted.listener, id, until), {machine})
             afterwards.add_task(stop_listening)
         while not (is_due or poll.has_grown or poll.is_over):
@@ -65,13 +65,13 @@ async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, after
 
 
 @contextmanager
-def _ended_in_time(poll: Poll, patience: int, receive: Receive) -> Iterator[None]:
+def _ended_in_time(poll: Poll, time_limit: int, receive: Receive) -> Iterator[None]:
     async def notice_a_hang_up() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         poll.end(hung_up=True)
 
-    timer = asyncio.get_running_loop().call_later(patience / SECOND, poll.end)
+    timer = asyncio.get_running_loop().call_later(time_limit / SECOND, poll.end)
     watcher = asyncio.create_task(notice_a_hang_up())
     try:
         yield

@@ -23,8 +23,8 @@ _EVERYTHING = -1
 _STRIPES = 256  # Machines share locks, since PostgreSQL has room for a few thousand in all.
 
 # Unless the URL says otherwise. They turn a host that vanished into an error within half a minute.
-_PATIENCE = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
-_PATIENCE |= {"tcp_user_timeout": limits.DATABASE_WAIT}
+_TIME_LIMITS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+_TIME_LIMITS |= {"tcp_user_timeout": limits.DATABASE_WAIT}
 
 _SESSION = f"""
     SET lock_timeout = {limits.DATABASE_WAIT};
@@ -47,7 +47,7 @@ class Postgres(Database):
             ) from None
         if "@" in f"{given.get('host')}{given.get('port')}{given.get('dbname')}":
             raise Usage("The database's URL has a stray @.", "In a password, write @ as %40 and / as %2F.")
-        self._options: dict[str, Any] = {"application_name": "agentwatch"} | _PATIENCE | given
+        self._options: dict[str, Any] = {"application_name": "agentwatch"} | _TIME_LIMITS | given
         port = f":{given['port']}" if "port" in given else ""
         name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         engine = sqlalchemy.create_engine(

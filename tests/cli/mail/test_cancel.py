@@ -51,3 +51,13 @@ def test_a_try_whose_answer_was_lost_counts_as_having_left(alpha, beta, proxy, m
     assert alpha.error("mail", "cancel", second)["code"] == "already_sent"
     (notice,) = alpha.get()
     assert (notice["reply_to"], "cancelled too late" in notice["text"], alpha.state(first)) == (first, True, "held")
+
+
+def test_its_text_is_not_copied_to_a_newcomer_whom_a_later_mail_brought_in(provisioner, alpha, beta, gamma):
+    link(alpha, gamma)
+    thread = alpha.send("beta/manager", "start")
+    with provisioner.down():
+        wrong = alpha.send("beta/manager", "wrong", "--thread", thread)
+        alpha.send("gamma/scout", "welcome", "--thread", thread)
+    alpha.ok("mail", "cancel", wrong)
+    assert [mail["text"] for mail in gamma.json("mail", "thread", thread)["messages"]] == ["start", "welcome"]
