@@ -260,7 +260,7 @@ class TestNoPeerStopsMail:
         while (sent := alpha.run("mail", "send", "beta/manager", "--text", "again", "--json")).status == 0:
             beta.run("mail", "reply", sent.json["id"], "--text", "yes")
             alpha.get()
-        assert len(gamma.send_many("beta/manager", "abcdefghij")) == len(beta.inbox())
+        assert len(gamma.send_many("beta/manager", "abcde")) == len(beta.inbox())
 
     def test_receipts_over_a_removed_link_count_against_nobody(self, provisioner, alpha, beta):
         provisioner.ok("limits", "box_entries=40")

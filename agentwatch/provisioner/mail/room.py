@@ -1,11 +1,10 @@
 """Who fills a box, and whether it has room for more.
 
 Each entry counts against the share of the machine that caused it, so a receipt counts against the sender of its mail.
-A share is half the box. The owner has one besides, for its own posts: or a peer in a loop, and the replies to it, would
-leave nothing for the rest. What came over a link that has been removed counts against nobody.
+A share is half the box. What came over a link that has been removed counts against nobody.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
@@ -111,13 +110,16 @@ def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, C
 def _counted(db: Connection, box: Record, measure: str, limit: int) -> int:
     """How much of the box counts against its limit.
 
-    A first receipt always has room, so a share can pass its half, and that must not cost the others theirs. What
-    removed links left is free only up to the limit, or linking again and again would fill the disk.
+    A first receipt always has room, so a share can pass its half, and that must not cost the others theirs. The
+    owner's posts count for a quarter at most, or its replies to a peer in a loop would take the rest. What removed
+    links left is free only up to the limit, or linking again and again would fill the disk.
     """
     used = shares.c[measure]
     large = select(shares.c.sender, used).filter_by(box=box.fingerprint)
     rows = db.execute(large.where((used > limit // 2) | shares.c.sender.in_((NOBODY, box.fingerprint))))
-    free = sum(
-        {NOBODY: min(amount, limit), box.fingerprint: amount}.get(payer, amount - limit // 2) for payer, amount in rows
-    )
+    spared: dict[str, Callable[[int], int]] = {
+        NOBODY: lambda amount: min(amount, limit),
+        box.fingerprint: lambda amount: max(0, amount - limit // 4),
+    }
+    free = sum(spared[payer](amount) if payer in spared else amount - limit // 2 for payer, amount in rows)
     return int(getattr(box, measure) - free)
