@@ -1,1 +1,19 @@
-"""Private, reliable mail for AI agents. The command line is the interface; these modules are internal."""
+"""Private, reliable mail for AI agents. The names here are the Python API; every module below is internal."""
+
+TYPE_CHECKING = False  # Not from `typing`, which `--version` and a hook would have to load.
+if TYPE_CHECKING:
+    from agentwatch.errors import AgentwatchError as Error
+    from agentwatch.machine.mailbox import Mailbox
+    from agentwatch.machine.records import Attachment, Envelope, Mail, Sent, Status
+
+__all__ = ["Attachment", "Envelope", "Error", "Mail", "Mailbox", "Sent", "Status"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'agentwatch' has no attribute {name!r}")
+        from agentwatch import errors
+        from agentwatch.machine import mailbox, records
+
+        return {"Error": errors.AgentwatchError, "Mailbox": mailbox.Mailbox}.get(name) or getattr(records, name)

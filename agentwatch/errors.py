@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from agentwatch import limits
+
 FAILED = 1
 USAGE = 2
 DAMAGED = 65
@@ -117,9 +119,9 @@ class NewerFormat(AgentwatchError, code="newer_format", status=DAMAGED):
 
 
 class LockBusy(AgentwatchError, code="lock_busy", status=BUSY):
-    """Another command held the machine's lock for the whole wait."""
+    """Another command had the machine's lock for the whole wait."""
 
-    hint = "Try again. If the holder is stuck, end it: that loses nothing."
+    hint = "Try again. If that command is stopped or stuck, end it with kill -9: that loses nothing."
 
 
 class DiskFull(AgentwatchError, code="disk_full"):
@@ -189,7 +191,7 @@ class BadInvite(AgentwatchError, code="bad_invite"):
 
 
 class BadIdentity(AgentwatchError, code="bad_identity"):
-    """AGENTWATCH_IDENTITY or its file holds no identity, or that of another machine than the home's."""
+    """AGENTWATCH_IDENTITY or its file contains no identity, or that of another machine than the home's."""
 
     hint = "Give all of the line that agentwatch identity export wrote."
 
@@ -240,7 +242,7 @@ class StalePage(AgentwatchError, code="stale_page"):
 
 
 class NotEmpty(AgentwatchError, code="not_empty"):
-    """What a copy, a backup or an export would write to holds something else. It was left as it is."""
+    """What a copy, a backup or an export would write to contains something else. It was left as it is."""
 
     hint = "Choose another place."
 
@@ -389,6 +391,15 @@ class TooLarge(AgentwatchError, code="too_large"):
     hint = "Send less at a time."
 
 
+class TextTooLarge(TooLarge):
+    def __init__(self) -> None:
+        text, attached = limits.TEXT_BYTES, limits.ATTACHED_BYTES
+        super().__init__(
+            f"The text is longer than the limit of {text // limits.KIB} KiB ({text:,} bytes of UTF-8).",
+            f"Send it as a file, with --attach FILE: attachments may have {attached // limits.MIB} MiB.",
+        )
+
+
 class BoxFull(AgentwatchError, code="box_full"):
     """The recipient's box, or the sender's own, is full."""
 
@@ -411,7 +422,7 @@ class LoopGuard(AgentwatchError, code="loop_guard"):
 
 
 class SecretInText(AgentwatchError, code="secret_in_text"):
-    """A text or an attachment holds a private key or a well-known form of token."""
+    """A text or an attachment contains a private key or a well-known form of token."""
 
     hint = "Take it out. If it is no secret, or the operator wants it sent, add --allow-secret."
 

@@ -38,6 +38,7 @@ FIRST_BATCH_BYTES = 128 * KIB  # Before a command has measured its line.
 LEAST_BATCH_BYTES = 8 * KIB  # Also the largest post that is sent on the off chance.
 BATCH_TIME = 5 * SECOND  # What an exchange should take, and so what a kill or a break can cost.
 BODY_BYTES = 4 * MIB  # A full batch in base64, with room to spare.
+FAILING_POSTS = 50  # Remembered, so that later commands try all others first.
 LOOKUPS = 20  # Questions that ride on one exchange.
 LONG_POLL = 50 * SECOND  # Under the 60 s after which most proxies cut a silent connection.
 POLL_FALLBACK = 15 * SECOND  # The longest pause between tries where long polls do not get through.

@@ -1,7 +1,6 @@
 """From the command line to an exit status. Nothing gets past here as a traceback."""
 
 import importlib
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from agentwatch.cli.core.console import Console
 from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.core.spec import Need
 from agentwatch.cli.core.table import COMMANDS, GATEWAY_NOUNS
-from agentwatch.program import SERVER_PACKAGES, home_folder, is_installed
+from agentwatch.program import SERVER_PACKAGES, is_installed
 from agentwatch.times import Clock, system_clock
 from agentwatch.version import VERSION
 
@@ -63,7 +62,7 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
         from agentwatch.machine.registration import adoption
         from agentwatch.machine.state import home
 
-        adoption.adopt(home.Home(home_folder()), os.environ)
+        adoption.adopt(home.Home.of_this_process())
     if command.needs & (Need.MAILBOX | Need.GATEWAY):
         from agentwatch.cli.core import roles
 

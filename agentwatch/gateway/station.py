@@ -3,22 +3,24 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from agentwatch import errors, files, limits, logs
 from agentwatch.gateway.control import STARTING
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Connection
-from agentwatch.machine.state import lock
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.sync import exchange
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.machine.tunnel import wake_state
+from agentwatch.machine.visit import LogReporter, Policy, Visit
 from agentwatch.times import SECOND, Clock
-from agentwatch.update import moving
 from agentwatch.wire.http.exchange import Forecast
 
 TUNNEL = "tunnel"
+
+_POLICY = Policy(on_outage="raise")
+_LOG = LogReporter(lambda text: logs.info("moving", message=text))  # Under this policy there is no other note.
 
 
 class Station:
@@ -31,7 +33,7 @@ class Station:
         self._changed = threading.Condition()
         self._nudges = 0
         # These belong to whichever thread has the lock.
-        self._lock: lock.Lock | None = None
+        self._visit: Visit | None = None
         self.connection = Connection()
         self._findings = Findings()
         self._forecasts: dict[str, Forecast] = {}
@@ -48,26 +50,21 @@ class Station:
 
     @contextmanager
     def visit(self) -> Iterator[Machine]:
-        with lock.held(self.home.lock, "gateway serve", limits.LOCK_WAIT) as held:
-            self._lock = held
-            with closing(Machine(self.home, self.clock)) as machine:
-                yield machine
+        visit = Visit(self.home, "gateway serve", _POLICY, self.clock, self.connection, _LOG)
+        with visit.open(settle=False) as machine:
+            self._visit = visit
+            yield machine
 
     def sync(self, machine: Machine, keys_of: tuple[str, ...] = ()) -> Findings:
-        findings, forecasts = Findings(), wake_state.forecast_all(machine)
-        try:
-            exchange.sync(machine, self.connection.client(machine), findings, keys_of)
-        except errors.Unreachable as error:
-            assert self._lock is not None
-            self._lock.report_outage(error.message)
-            raise
+        assert self._visit is not None
+        findings = self._visit.findings = Findings()
+        forecasts = wake_state.forecast_all(machine)
+        self._visit.sync(machine, keys_of=keys_of)
         self._findings, self._forecasts = findings, forecasts
         for queued, reason in findings.refused.items():
             logs.warning("refused", type=queued.type, to=str(queued.recipient), reason=reason.code)
         for fault in findings.set_aside:
             logs.warning("set_aside", fault=fault)
-        if findings.moved_to and (note := moving.follow(machine, findings.moved_to)):
-            logs.info("moving", message=note)
         self.nudge()
         return findings
 

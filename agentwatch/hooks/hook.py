@@ -16,7 +16,6 @@ from agentwatch.hooks.hosts import Event
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
-from agentwatch.program import home_folder
 from agentwatch.times import SECOND, Clock, system_clock
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
@@ -27,7 +26,7 @@ def main(words: Sequence[str], clock: Clock = system_clock) -> int:
     try:
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
         event = hosts.read_event(Fields.parse(_stdin()), host)
-        if event and (notice := _notice(Home(home_folder()), event, clock)):
+        if event and (notice := _notice(Home.of_this_process(), event, clock)):
             os.write(sys.stdout.fileno(), to_json(event.output(notice)) + b"\n")
     except Exception as error:
         with suppress(Exception):
@@ -39,7 +38,7 @@ def _notice(home: Home, event: Event, clock: Clock) -> str | None:
     if os.environ.get("AGENTWATCH_IDENTITY") or os.environ.get("AGENTWATCH_IDENTITY_FILE"):
         from agentwatch.machine.registration import adoption
 
-        adoption.adopt(home, os.environ)
+        adoption.adopt(home)
     if home.is_tunnel:
         return _in_session(home, event, clock)
     if not (event.takes_notice and home.mailbox.exists()):

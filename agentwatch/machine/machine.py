@@ -1,6 +1,5 @@
-"""A registered machine with its files open. It lives no longer than one hold of the lock."""
+"""A registered machine with its files open. Valid only while the machine's lock is held."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,7 +28,7 @@ class Machine:
         self.home, self.is_tunnel = home, home.is_tunnel
         self.settings = Settings.require(home)
         self.name = self.settings.machine
-        given = identity.given(os.environ)
+        given = identity.given(home.environ)
         self.is_diskless, self._given = given is not None, given
         self.keys = given.keys if given else keyfiles.load(home, self.name)
         self.fingerprint = self.keys.public.fingerprint

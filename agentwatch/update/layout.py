@@ -17,6 +17,7 @@ import sys
 from pathlib import Path
 
 from agentwatch import files, program
+from agentwatch.machine.state.home import Home
 
 # Inside a build. releases/bootstrap.py knows these names too, and an older build unpacks a newer: they stay.
 BOOTSTRAP = "agentwatch.py"
@@ -42,7 +43,7 @@ class Layout:
         cache = root / ".cache/agentwatch"
         self.last_check = cache / "update-check.json"
         self.last_attempt = cache / "update-attempt.json"
-        self.lock = cache / "update.lock"
+        self.lock = Home(root).update_lock
         self.downloads = cache / "downloads"
 
     @property

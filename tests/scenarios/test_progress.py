@@ -1,6 +1,7 @@
 """Promise 11: no item, peer, proxy or slow line stops other mail."""
 
 import json
+import re
 import signal
 import threading
 
@@ -8,6 +9,7 @@ import httpx
 import pytest
 
 from agentwatch import limits
+from agentwatch.hooks import pulling
 from agentwatch.machine.items import intake
 from agentwatch.machine.mail import sending
 from agentwatch.times import DAY, MINUTE, SECOND, system_clock
@@ -95,10 +97,37 @@ class TestNoProxyStopsMail:
         beta.ok("mail", "cancel", stuck)
         assert alpha.inbox() == [first, behind]
 
-    def test_pages_shrink_where_long_answers_are_cut_off(self, alpha, beta, proxy, monkeypatch):
+    def test_a_post_that_gets_no_answer_stops_neither_the_pull_nor_longer_mail(self, alpha, beta, proxy, monkeypatch):
+        def hang_on_it(request):
+            return (
+                over.wait(PATIENCE) and None if stuck in [r.id for r in posted_in(request)] else proxy.forward(request)
+            )
+
+        for name, value in {"BACKLOG_TIME": 0, "UPLOAD_SILENCE": 0, "ANSWER_TIMEOUT": 500, "RETRY_PAUSES": ()}.items():
+            monkeypatch.setattr(limits, name, value)
+        alpha.add_agent("other")
+        incoming, over = alpha.send("beta/manager"), threading.Event()
+        (stuck,), other = queue(beta, "alpha/sol", "a"), queue(beta, "alpha/other", ["x" * 30_000])
+        beta.point_at(proxy.url)
+        proxy.answer = hang_on_it
+        assert beta.inbox() == [incoming]
+        until(lambda: f"mail cancel {stuck}" in beta.run("mail", "outbox").err)
+        over.set()
+        assert alpha.inbox(AGENTWATCH_AGENT="other") == other
+
+    def test_a_hook_lets_no_removal_overtake_the_large_mail_that_it_leaves(self, provisioner, alpha, beta):
+        with provisioner.down():
+            id = beta.send("alpha/sol", "x" * 9000)
+            beta.ok("link", "remove", "alpha")
+        pulling.pull_if_due(beta.paths, system_clock)
+        assert beta.state(id) == "held"
+
+    @pytest.mark.parametrize("is_refused_whole", [False, True])
+    def test_pages_shrink_where_long_answers_fail(self, alpha, beta, proxy, monkeypatch, is_refused_whole):
         def cut(request):
             real = proxy.forward(request)
-            return real if len(real.body) < 60_000 else Answer(200, [real.body[:60_000]])
+            failure = Answer(502) if is_refused_whole else Answer(200, [real.body[:60_000]])
+            return real if len(real.body) < 60_000 else failure
 
         monkeypatch.setattr(limits, "RETRY_PAUSES", ())
         ids = alpha.send_many("beta/manager", ["x" * 20_000] * 10)
@@ -147,10 +176,24 @@ class TestNoSlowLineStopsMail:
             hurried.setattr(limits, "BACKLOG_TIME", 0)
             assert beta.json("mail", "send", "alpha/other", "--text", "short")["state"] == "held"
             result = beta.run("mail", "inbox", "--json")
-        assert (result.json["synced"], "The next command goes on" in result.err) == (False, True)
+        assert (result.json["synced"], "The next goes on" in result.err) == (False, True)
         assert (beta.inbox(), alpha.inbox()) == (incoming, outgoing)
         posts = [route.id for request in proxy.requests for route in posted_in(request)]
         assert len(posts) == len(set(posts))
+
+    def test_mail_that_came_ahead_is_kept_if_the_line_then_fails(self, alpha, beta, proxy, monkeypatch):
+        monkeypatch.setattr(limits, "RETRY_PAUSES", ())
+        short = alpha.send_many("beta/manager", [*LARGE[:2], "short"])[-1]
+        beta.point_at(proxy.url)
+        proxy.answer = lambda request: Answer(502) if proxy.requests else proxy.forward(request)
+        assert [mail["text"] for mail in beta.get(short)] == ["short"]
+
+    def test_a_link_that_is_further_on_in_the_box_is_not_denied(self, alpha, beta, gamma, monkeypatch):
+        offer = beta.json("link", "offer", "gamma")["id"]
+        alpha.send_many("beta/manager", LARGE[:4])
+        gamma.ok("link", "accept", offer)
+        monkeypatch.setattr(limits, "BACKLOG_TIME", 0)
+        assert beta.error("mail", "send", "gamma/scout", "--text", "hi")["code"] == "unreachable"
 
     def test_a_restore_in_the_middle_of_a_backlog_keeps_the_order(self, provisioner, alpha, beta, monkeypatch):
         alpha.send_many("beta/manager", LARGE[:6])
@@ -430,6 +473,19 @@ class TestNoFullDiskStopsReading:
             alpha.ok("mail", "outbox", "--flush")
             assert beta.inbox() == [sent.json["id"]]
             assert httpx.get(f"{url}/healthz", trust_env=False).status_code == 200
+
+    def test_the_printed_commands_lead_through_all_that_is_stored(self, alpha, beta):
+        alpha.send_many("beta/manager", ["x" * 30_000, "the last"])
+        beta.inbox()
+        with small_disk(beta.home) as disk:
+            disk.fill()
+            words = ["mail", "get"]
+            for _ in range(4):
+                printed = beta.spawn(*words, under=disk.enter).out
+                if "| the last" in printed:
+                    return
+                words = re.search(r"(?m)^next.*agentwatch (.*)", printed)[1].split()
+        pytest.fail("They lead in a circle.")
 
     def test_a_machine_reads_what_it_has_and_can_prune(self, provisioner, alpha, beta):
         beta.get(*alpha.send_many("beta/manager", LARGE))

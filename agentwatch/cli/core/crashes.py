@@ -1,12 +1,12 @@
 """A bug, as an error in the usual form. On a machine, the provisioner hears of it too."""
 
 import traceback
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import errors, files, limits
 from agentwatch.cli.core.spec import Command, Need
-from agentwatch.program import home_folder, is_installed
+from agentwatch.program import is_installed
 from agentwatch.times import Clock
 from agentwatch.version import VERSION
 
@@ -21,7 +21,7 @@ def explain(exception: BaseException) -> errors.Bug:
         with suppress(Exception):
             from agentwatch.machine.state.home import Home
 
-            hint = f"Report it, with the file {Home(home_folder()).traceback}."
+            hint = f"Report it, with the file {Home.of_this_process().traceback}."
     return errors.Bug(f"agentwatch {VERSION} has a bug: {where}. Part of the command may have been done.", hint)
 
 
@@ -30,22 +30,24 @@ def report(exception: BaseException, command: Command | None, clock: Clock) -> N
     with suppress(Exception):
         from agentwatch.machine.state import build_troubles, home
 
-        own = home.Home(home_folder())
+        own = home.Home.of_this_process()
         files.write_private(own.traceback, "".join(traceback.format_exception(exception)).encode(errors="replace"))
         if command and Need.HOME in command.needs:
             build_troubles.note_crash(own, command.name, clock())
-            _tell_the_provisioner(own.root, clock)
+            _tell_the_provisioner(clock)
 
 
-def _tell_the_provisioner(root: Path, clock: Clock) -> None:
-    from agentwatch.machine.machine import Machine
+def _tell_the_provisioner(clock: Clock) -> None:
+    """With a bare request, since the code that takes mail in may be what crashed."""
     from agentwatch.machine.net.client import Connection
-    from agentwatch.machine.state import build_troubles, lock
+    from agentwatch.machine.state import build_troubles
     from agentwatch.machine.state.home import Home
+    from agentwatch.machine.visit import LogReporter, Policy, Visit
     from agentwatch.wire.http.exchange import Ask
 
-    home = Home(root)
-    with lock.held(home.lock, "crash report", limits.UPDATE_BUDGET), closing(Machine(home, clock)) as machine:
-        troubles = build_troubles.present(home, clock())
-        ask = Ask(VERSION, machine.cursor, address=machine.settings.provisioner, troubles=troubles)
-        Connection().client(machine).exchange(ask)
+    policy = Policy(lock_wait=limits.UPDATE_BUDGET)
+    visit = Visit(Home.of_this_process(), "crash report", policy, clock, Connection(), LogReporter())
+    with visit.open(settle=False) as machine:
+        troubles = build_troubles.present(visit.home, clock())
+        ask = Ask(VERSION, machine.cursor, address=machine.settings.provisioner, troubles=troubles, page_bytes=1)
+        visit.connection.client(machine).exchange(ask)

@@ -8,7 +8,7 @@ from typing import IO
 
 from agentwatch import files, limits
 from agentwatch.cli.core import values
-from agentwatch.errors import BadText, TooLarge, Usage
+from agentwatch.errors import BadText, TextTooLarge, TooLarge, Usage
 
 _MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16 with its byte order mark.
 _PIECE_BYTES = 64 * limits.KIB
@@ -16,16 +16,10 @@ _PIECE_BYTES = 64 * limits.KIB
 
 def mail_text(text: str | None, file: str | None) -> str:
     if text is not None and file is None:
-        content = argument(text, "--text")
-    elif file is not None and text is None:
-        content = read_text(file)
-    else:
-        raise Usage("Give the text once: with --text TEXT, or with --text-file FILE.", "--text-file - reads stdin.")
-    if not content.strip():
-        raise BadText("The text is empty.")
-    if len(content.encode()) > limits.TEXT_BYTES:
-        raise _too_large()
-    return content
+        return argument(text, "--text")
+    if file is not None and text is None:
+        return read_text(file)
+    raise Usage("Give the text once: with --text TEXT, or with --text-file FILE.", "--text-file - reads stdin.")
 
 
 def newline_note(text: str | None) -> str | None:
@@ -77,7 +71,7 @@ def _joined(pieces: Iterator[bytes]) -> bytes:
     for piece in pieces:
         data += piece
         if len(data) > _MOST_INPUT:
-            raise _too_large()
+            raise TextTooLarge
     return bytes(data)
 
 
@@ -98,10 +92,3 @@ def _decoded(data: bytes, source: str) -> str:
             f"{source} is not valid {encoding}: the byte at offset {error.start} is 0x{data[error.start]:02x}.",
             "Convert it, for example with iconv -f latin1 -t utf-8; send binary data with --attach FILE.",
         ) from error
-
-
-def _too_large() -> TooLarge:
-    return TooLarge(
-        f"The text is longer than the limit of 256 KiB ({limits.TEXT_BYTES:,} bytes of UTF-8).",
-        "Send it as a file, with --attach FILE: attachments may have 25 MiB.",
-    )

@@ -4,7 +4,6 @@ from agentwatch.cli.core.spec import Need
 from agentwatch.errors import NotRegistered, WrongRole
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import home_of_the_install
-from agentwatch.program import home_folder
 
 _INSTEAD = {
     "link": "There, links take a password: use the Links page, or see agentwatch gateway link list",
@@ -13,7 +12,7 @@ _INSTEAD = {
 
 
 def check(words: str, needs: Need) -> None:
-    home = Home(home_folder())
+    home = Home.of_this_process()
     if Need.MAILBOX in needs and home.is_tunnel:
         mark = home.gateway if home.gateway.exists() else home.api_token
         raise WrongRole(
@@ -30,7 +29,7 @@ def check(words: str, needs: Need) -> None:
 
 
 def refuse_on_mailbox_machine(words: str) -> None:
-    home = Home(home_folder())
+    home = Home.of_this_process()
     if not home.mailbox.exists():
         return
     hint = "Here, session list --at and the board commands reach the gateway of a linked machine."

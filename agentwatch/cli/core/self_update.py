@@ -12,7 +12,6 @@ from agentwatch.cli.core.console import Console
 from agentwatch.errors import BUSY, DiskFull, FileFailed, NoHome
 from agentwatch.machine.state import events
 from agentwatch.machine.state.home import Home
-from agentwatch.program import home_folder
 from agentwatch.times import Clock
 from agentwatch.update import records
 from agentwatch.update.layout import LAUNCHER, Layout, running
@@ -28,7 +27,7 @@ def before_command(argv: Sequence[str], console: Console, clock: Clock) -> None:
 
 
 def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) -> None:
-    home = Home(home_folder())
+    home = Home.of_this_process()
     try:
         from agentwatch.update import updater  # Brings in `cryptography`, which most commands never need.
 

@@ -121,12 +121,6 @@ def host(typed: str) -> str:
     return name
 
 
-def send_key(typed: str) -> str:
-    if not typed.strip():  # Most likely an unset shell variable, which would make all sends one.
-        raise Usage("The --key is empty.", "Give a word that names this message, or leave out --key.")
-    return typed.strip()
-
-
 def listen_address(typed: str) -> tuple[str, int]:
     match = re.fullmatch(r"\[?([^\s/]*?)\]?:([0-9]{1,5})", typed.strip())
     if not match or int(match[2]) > 65535:

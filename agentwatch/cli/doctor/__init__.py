@@ -1,14 +1,11 @@
 """`doctor`: every check that can be made, even where an earlier one failed, and the fix for each finding."""
 
-from contextlib import closing
-
 from agentwatch import errors
 from agentwatch.cli.core.console import counted, row
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.cli.doctor import mail, setup
 from agentwatch.cli.doctor.findings import OK, PROBLEM, SKIPPED, Finding, Report
-from agentwatch.machine.machine import Machine
 
 _CHECKS = (
     "install",
@@ -28,11 +25,12 @@ _CHECKS = (
 
 def doctor(run: Run) -> None:
     report = Report()
+    run.visit.policy = run.visit.policy._replace(on_outage="raise")  # To report it as a finding.
     report.run("install", setup.install, run.home, run.clock)
     report.run("files", setup.modes, run.home)  # Before the machine is opened, which mends those of its keys.
     try:
-        with run.locked(), closing(Machine(run.home, run.clock)) as machine:
-            mail.examine(report, machine, run.connection.client(machine))
+        with run.visit.open(settle=False) as machine:
+            mail.examine(report, run.visit, machine)
     except errors.AgentwatchError as error:
         report.add_error(_check_that_met(run, error), error)
     report.run("hooks", setup.hooks, run.environ)

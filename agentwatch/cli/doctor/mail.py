@@ -8,10 +8,9 @@ from agentwatch.cli.core.console import counted
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding, Report
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.net.client import Client
 from agentwatch.machine.store import outbox
-from agentwatch.machine.sync import exchange
 from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.visit import Visit
 from agentwatch.times import in_words, rfc3339
 from agentwatch.wire import grants
 from agentwatch.wire.names import ASSISTANT
@@ -19,12 +18,13 @@ from agentwatch.wire.names import ASSISTANT
 _LITTLE_ROOM = 2 * limits.ATTACHED_BYTES
 
 
-def examine(report: Report, machine: Machine, client: Client) -> None:
+def examine(report: Report, visit: Visit, machine: Machine) -> None:
     machine.store.verify()  # Nothing is written to a store that fails this.
     report.run("store", _store, machine)
-    findings, url = Findings(wants_checkup=True), machine.settings.provisioner
+    findings, url = visit.findings, machine.settings.provisioner
+    findings.wants_checkup = True
     try:
-        _exchange(machine, client, findings)
+        _exchange(visit, machine)
     except errors.Unreachable as error:
         report.add_error("provisioner", error)
     except (errors.NotRegistered, errors.Revoked) as error:
@@ -41,11 +41,11 @@ def examine(report: Report, machine: Machine, client: Client) -> None:
     report.run("set_aside", _set_aside, machine)
 
 
-def _exchange(machine: Machine, client: Client, findings: Findings) -> None:
-    exchange.sync(machine, client, findings)
+def _exchange(visit: Visit, machine: Machine) -> None:
+    visit.sync(machine)
     names = tuple({link.machine: link for link in machine.links.standing()})
     for start in range(0, len(names), limits.LOOKUPS):
-        exchange.sync(machine, client, findings, keys_of=names[start : start + limits.LOOKUPS])
+        visit.sync(machine, keys_of=names[start : start + limits.LOOKUPS])
 
 
 def _store(machine: Machine) -> Iterator[Finding]:
@@ -100,6 +100,10 @@ def _links(machine: Machine, findings: Findings) -> Iterator[Finding]:
 def _box(machine: Machine, findings: Findings) -> Iterator[Finding]:
     for crowding in findings.checkup.crowding:
         yield Finding(PROBLEM, crowding.words(machine.name), crowding.fix(machine.name))
+    if findings.is_behind:
+        yield Finding(
+            WARNING, "It has more than one command could pull. Other checks may be out of date.", "agentwatch doctor"
+        )
     yield Finding(OK, "It has room.")
 
 

@@ -8,9 +8,9 @@ from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row, with_rest
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
-from agentwatch.cli.gateway import calling
 from agentwatch.cli.mail import transcript
 from agentwatch.gateway.boards.registry import Boards
+from agentwatch.machine.operations import calling, posting
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.gateway.calls import BD, PROJECTS, Call
@@ -24,7 +24,7 @@ def projects(run: Run) -> None:
     if run.args.machine is None:
         return _own_projects(run)
     name = run.args.machine.machine
-    found = calling.one(run, str(run.args.machine), Call(PROJECTS)).children("projects")
+    found = calling.one(run.visit, str(run.args.machine), Call(PROJECTS)).children("projects")
     reached = [{"name": board.text("name", PROJECT), "access": board.text("access", WORD)} for board in found]
     lines = [row(f"{name}/{board['name']}", board["access"]) for board in reached]
     return run.console.show({"machine": name, "projects": reached}, lines or [f"{name} offers no board to this link."])
@@ -35,7 +35,7 @@ def bd(run: Run) -> None:
     flags, rest = (typed[: typed.index("--")], typed[typed.index("--") :]) if "--" in typed else (typed, [])
     words = [*(flag for flag in flags if flag != "--allow-secret"), *["--json"] * run.console.as_json, *rest]
     call = Call(BD, project, words=tuple(inputs.argument(word, "An argument") for word in words))
-    result = calling.one(run, name, call, allow_secret="--allow-secret" in flags)
+    result = calling.one(run.visit, name, call, allow_secret="--allow-secret" in flags)
     output, is_cut = result.text("output"), result.flag("cut")
     try:
         parsed = None if is_cut or not run.console.as_json else json.loads(output)
@@ -109,7 +109,7 @@ def _earlier(shown: int, more: int) -> list[str]:
 
 
 def _own_projects(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         if not machine.is_tunnel:
             raise errors.Usage("Name the machine whose boards you want.", f"Usage: {run.command.usage}")
         boards, name = list(Boards(run.home.boards)), machine.name
@@ -122,7 +122,7 @@ def _own_projects(run: Run) -> None:
 def _call(run: Run, operation: str, task: str = "", text: str = "", limit: int = limits.ROWS) -> Fields:
     name, project = run.args.at
     call = Call(operation, project, task, limit=min(limit, limits.BOARD_ROWS), text=text)
-    return calling.one(run, name, call, allow_secret=bool(text) and run.args.allow_secret)
+    return calling.one(run.visit, name, call, allow_secret=bool(text) and run.args.allow_secret)
 
 
 def _change(run: Run, operation: str, news: str, task: str = "", text: str = "") -> None:
@@ -134,7 +134,7 @@ def _text(run: Run) -> str:
     args = run.args
     if args.message is not None and args.text is not None:
         raise errors.Usage("The text is given twice.", "Give it once, in quotes.")
-    return inputs.mail_text(args.text if args.message is None else args.message, args.text_file)
+    return posting.check_text(inputs.mail_text(args.text if args.message is None else args.message, args.text_file))
 
 
 def _discussion(result: Fields) -> tuple[Task, list[Comment]]:

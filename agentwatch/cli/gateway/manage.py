@@ -13,18 +13,17 @@ from agentwatch.gateway.boards.registry import Boards
 from agentwatch.gateway.users import Users
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import Settings
-from agentwatch.program import home_folder
 from agentwatch.times import SECOND, rfc3339
 from agentwatch.update import service
 
 
 def health(call: Invocation) -> None:
-    home = Home(home_folder())
+    home = Home.of_this_process()
     _show(call, home, control.health(home))
 
 
 def restart(call: Invocation) -> None:
-    home, before = Home(home_folder()), None
+    home, before = Home.of_this_process(), None
     if control.is_running(home):
         before = control.restart(home).started_at
     elif not service.start(home.root):
@@ -43,7 +42,7 @@ def restart(call: Invocation) -> None:
 def add_user(run: Run) -> None:
     """A further user needs the first one's consent, or an agent could add one and grant as it."""
     password, *others = inputs.read_secret("-").strip().splitlines() or [""]
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         users = Users(run.home.users)
         if len(others) > bool(users.names):
             raise errors.Usage("Stdin has too many lines.", "A password is one line.")
@@ -62,7 +61,7 @@ def change_password(run: Run) -> None:
     lines = inputs.read_secret("-").strip().splitlines()
     if len(lines) != 2:
         raise errors.Usage("Stdin does not have two lines.", "Give the old password, then the new one.")
-    with run.visit():
+    with run.visit.open():
         users = Users(run.home.users)
         users.check(users.choose(run.args.name), lines[0], run.clock())
         users.set_password(run.args.name, lines[1])
@@ -70,7 +69,7 @@ def change_password(run: Run) -> None:
 
 
 def add_board(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         users = Users(run.home.users)
         user = users.choose(run.args.user or next(iter(users.names), None))
         board = Boards(run.home.boards).add(run.args.project, user, run.args.dir)
@@ -79,7 +78,7 @@ def add_board(run: Run) -> None:
 
 
 def remove_board(run: Run) -> None:
-    with run.visit():
+    with run.visit.open():
         Boards(run.home.boards).remove(run.args.project)
     run.console.show({"name": run.args.project}, [f"No link reaches {run.args.project} any more."])
 

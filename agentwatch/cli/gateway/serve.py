@@ -26,7 +26,7 @@ def serve(run: Run) -> None:
             ) from None
         listener = held.enter_context(sockets.listen(host, port))
         url = sockets.url_of("http", host, listener)
-        with run.visit(settle=False) as machine:
+        with run.visit.open(settle=False) as machine:
             keyfiles.make_api_token(run.home)
             control.announce(run.home, url)
         if not Users(run.home.users).names:

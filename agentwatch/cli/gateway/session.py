@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 from agentwatch import errors
 from agentwatch.cli.core.console import counted
-from agentwatch.cli.core.run import NAME_THE_SESSION, Run
+from agentwatch.cli.core.run import Run
 from agentwatch.gateway import sessions
 from agentwatch.gateway.users import Users
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.state.sessions import Pane, Session
 from agentwatch.machine.tunnel import tmux
+from agentwatch.machine.visit import NO_SESSION
 from agentwatch.times import SECOND
 
 _LATER = "The provisioner learns of this later."
@@ -18,7 +19,7 @@ _LATER = "The provisioner learns of this later."
 
 def start(run: Run) -> None:
     name = run.args.name
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         session = sessions.start(machine, name, _user(run, machine), run.args.command)
     sessions.see_through(run.home, session)
     _change(run, lambda machine: sessions.resume(machine, name), f"is started. To see it: tmux attach -t {name}")
@@ -43,7 +44,7 @@ def wake(run: Run) -> None:
     def switch(machine: Machine) -> Session:
         found = None if run.args.name else machine.sessions.find(run.environ)
         if not (run.args.name or found):
-            raise errors.NoAgent(NAME_THE_SESSION, "Name the session after on or off.")
+            raise errors.NoAgent(NO_SESSION, "Name the session after on or off.")
         return sessions.set_wake(machine, found.name if found else run.args.name, is_off=not run.args.switch)
 
     _change(
@@ -52,15 +53,15 @@ def wake(run: Run) -> None:
 
 
 def stop(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         session = sessions.stop(machine, run.args.name)
-        run.sync(machine)
+        run.visit.sync(machine)
         unread = reading.count_unread(machine, session.name)
-    run.tell_outage(_LATER)
+    run.visit.tell_outage(_LATER)
     kept = f" The store keeps its {counted(unread, 'unread message')}." if unread else ""
     pane = " Its pane stays open." if session.is_adopted else ""
     try:
-        record = {"name": session.name, "unread": unread, "synced": run.synced}
+        record = {"name": session.name, "unread": unread, "synced": run.visit.synced}
         run.console.show(record, [f"{session.name} is stopped.{pane}{kept}"])
     finally:
         if not session.is_adopted:
@@ -75,12 +76,14 @@ def _user(run: Run, machine: Machine) -> str:
 
 
 def _change(run: Run, change: Callable[[Machine], Session], news: str) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         session = change(machine)
-        run.sync(machine)
+        run.visit.sync(machine)
         address = f"{machine.name}/{session.name}"
-    run.tell_outage(_LATER)
-    if not run.has_gateway:
+    run.visit.tell_outage(_LATER)
+    if not run.visit.has_gateway:
         run.console.note("The gateway is not running, so no mail wakes a session. agentwatch restart starts it.")
     record = {"name": session.name, "user": session.user, "address": address, "wake": not session.wake_is_off}
-    run.console.show(record | {"hibernating": bool(session.hibernation), "synced": run.synced}, [f"{address} {news}"])
+    run.console.show(
+        record | {"hibernating": bool(session.hibernation), "synced": run.visit.synced}, [f"{address} {news}"]
+    )

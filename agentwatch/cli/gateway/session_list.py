@@ -7,10 +7,10 @@ from agentwatch import errors
 from agentwatch.cli.core import roles
 from agentwatch.cli.core.console import row, with_rest
 from agentwatch.cli.core.run import Run
-from agentwatch.cli.gateway import calling
 from agentwatch.gateway.sessions import describe
 from agentwatch.machine.links import linking, shared_agents
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.operations import calling
 from agentwatch.machine.state.sessions import Session
 from agentwatch.program import elsewhere
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND, rfc3339
@@ -42,19 +42,19 @@ def listing(run: Run) -> None:
         raise errors.Usage(f"{run.home.mailbox} marks this as a mailbox machine, which has no sessions.", hint)
 
     found: dict[str, _Found] = {}
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         own = machine.name
         is_own_wanted = machine.is_tunnel and (at is None or at.machine == own)
         sessions, gateways = list(machine.sessions), []
         if wants_all or not is_own_wanted:
-            run.sync(machine)
+            run.visit.sync(machine)
             links = machine.links.standing() if wants_all else linking.named(machine, str(at))
             for name, link in {link.machine: link for link in links}.items():
                 if link.user:
                     gateways.append(link)
                 elif not (wants_all and name == ASSISTANT):
                     found[name] = _agents(machine, name)
-        waiting = calling.Waiting(run, machine, gateways, Call(SESSIONS))
+        waiting = calling.Waiting(run.visit, machine, gateways, Call(SESSIONS))
     found |= {name: _sessions(name, outcome) for name, outcome in waiting.outcomes().items()}
     found = ({own: _own(run, own, sessions)} if is_own_wanted else {}) | dict(sorted(found.items()))
     failures = [each for each in found.values() if isinstance(each, errors.AgentwatchError)]

@@ -20,9 +20,9 @@ from agentwatch.wire.links import Link
 
 def listing(run: Run) -> None:
     limit = run.args.limit
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         user = Users(run.home.users).choose(run.args.user)
-        run.sync(machine)
+        run.visit.sync(machine)
         requests, offers = requesting.waiting_for(machine, user), machine.links.offers_received(machine.clock())
     asked = [
         {"id": request.id, "from": request.machine, "fingerprint": request.keys.fingerprint, "grant": request.grant}
@@ -45,7 +45,7 @@ def listing(run: Run) -> None:
     ]
     lines += [f"offer {link.offer_line(machine.links, offer)}" for offer in offers[:limit]]
     more = len(requests[limit:] + offers[limit:])
-    record = {"requests": asked, "offers": offered, "more": more, "synced": run.synced}
+    record = {"requests": asked, "offers": offered, "more": more, "synced": run.visit.synced}
     run.console.show(
         record, with_rest(lines, more) or [runnable(f"Nothing waits for {user}. agentwatch link list shows the links.")]
     )
@@ -103,8 +103,8 @@ def _regrant(run: Run, change: Callable[[Machine, Sequence[Link], str], list[Lin
 
 
 def _show_answer(run: Run, verb: str, request: LinkRequest) -> None:
-    run.tell_outage(f"It holds here at once, and {request.machine} learns of it later.")
-    record = {"id": request.id, "from": request.machine, "grant": request.grant, "synced": run.synced}
+    run.visit.tell_outage(f"It holds here at once, and {request.machine} learns of it later.")
+    record = {"id": request.id, "from": request.machine, "grant": request.grant, "synced": run.visit.synced}
     asker = f"{request.machine}, whose fingerprint is {request.keys.fingerprint}"
     run.console.show(record, [f"{verb} {grants.in_words(request.grant)} for {asker}."])
 
@@ -112,12 +112,12 @@ def _show_answer(run: Run, verb: str, request: LinkRequest) -> None:
 @contextmanager
 def _as_user(run: Run, *, pull: bool = True) -> Iterator[tuple[Machine, str]]:
     password = inputs.read_secret("-")
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         users = Users(run.home.users)
         user = users.choose(run.args.user)
         if not password.strip():
             raise errors.WrongPassword(f"This takes the password of {user}, and stdin is empty.")
         users.check(user, password, run.clock())
         if pull:
-            run.sync(machine)
+            run.visit.sync(machine)
         yield machine, user

@@ -5,6 +5,7 @@ from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.operations import reports
 from agentwatch.machine.store import outbox, stored_requests
 from agentwatch.program import command_line, elsewhere
 from agentwatch.times import rfc3339
@@ -23,41 +24,41 @@ KEY_CHANGED = "KEY CHANGED: accepting needs --fingerprint"
 
 
 def offer(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         shown = make_offer(run, machine)
     run.console.show(*shown)
 
 
 def offers(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         links, received = machine.links, machine.links.offers_received(machine.clock())
     listed, more = received[: run.args.limit], len(received[run.args.limit :])
     lines = [offer_line(links, link) for link in listed]
     which = listed[0].id if len(received) == 1 else "OFFER_ID"
     rule = f"Only if the operator asks for it: {command_line('link', 'accept', which)}"
-    record = {"offers": [offer_json(links, link) for link in listed], "more": more, "synced": run.synced}
+    record = {"offers": [offer_json(links, link) for link in listed], "more": more, "synced": run.visit.synced}
     run.console.show(record, [*with_rest(lines, more), rule] if lines else ["No offers."])
 
 
 def accept(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         shown = accept_offer(run, machine, run.args.offer_id)
     run.console.show(*shown)
 
 
 def decline(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         shown = decline_offer(machine, run.args.offer_id)
     run.console.show(*shown)
 
 
 def listing(run: Run) -> None:
-    run.findings.wants_checkup = True
-    with run.visit() as machine:
+    run.visit.findings.wants_checkup = True
+    with run.visit.open() as machine:
         links, offered = machine.links.standing(), machine.links.offers_made(machine.clock())
         received = len(machine.links.offers_received(machine.clock()))
         asked = {request: request_json(machine, request) for request in stored_requests.made(machine.store)}
-    ended = {link: run.findings.checkup.ended.get(link.keys.fingerprint) for link in links}
+    ended = {link: run.visit.findings.checkup.ended.get(link.keys.fingerprint) for link in links}
     record = {
         "links": [_to_json(link) | {"ended": ended[link]} for link in links],
         "offered": [
@@ -66,7 +67,7 @@ def listing(run: Run) -> None:
             for link in offered
         ],
         "requests": list(asked.values()),
-        "synced": run.synced,
+        "synced": run.visit.synced,
     }
     look = runnable(linking.offers_command(machine))
     lines = [_ended_line(link, why) if (why := ended[link]) else _line(link) for link in links]
@@ -84,13 +85,13 @@ def remove(run: Run) -> None:
         from agentwatch.cli.links import link_grants
 
         return link_grants.revoke(run)
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         shown = end(run, machine)
     return run.console.show(*shown)
 
 
 def identity(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         name, fingerprint = machine.name, machine.fingerprint
     run.console.show({"machine": name, "fingerprint": fingerprint}, [row(name, fingerprint)])
 
@@ -98,9 +99,9 @@ def identity(run: Run) -> None:
 def registered_keys(run: Run, machine: Machine, name: str) -> PublicKeys:
     """Those that the provisioner has for another machine."""
     if name != machine.name:  # That mistake is named even while the provisioner is down.
-        run.sync(machine, keys_of=(name,))
-        run.require_provisioner()
-    return linking.keys_of(machine, name, run.findings.keys)
+        run.visit.sync(machine, keys_of=(name,))
+        run.visit.require_provisioner()
+    return linking.keys_of(machine, name, run.visit.findings.keys)
 
 
 def make_offer(run: Run, machine: Machine, user: str | None = None) -> Shown:
@@ -176,12 +177,14 @@ def _post(run: Run, machine: Machine, link: Link) -> str:
         return [item.id for item in outbox.pending(machine.store) if item.link == link.id and item.type in LINK_ITEMS]
 
     signed = unsent()
-    run.settle(machine)
+    run.visit.settle(machine)
     for id in signed:
-        if reason := run.take_refusal(id):
+        if reason := reports.take_refusal(run.visit, id):
             raise reason.error(Address(link.machine))
-    if unsent():
-        run.report_queued(f"{link.machine} has not been told yet", run.stall(link.id, Address(link.machine)))
+    stall = run.visit.findings.stalls.of_link(link.id)
+    why = stall.words(Address(link.machine)) if stall else None
+    if unsent() and (failure := reports.queued(run.visit, f"{link.machine} has not been told yet", why)):
+        raise failure
     return "queued" if unsent() else "held"
 
 

@@ -6,6 +6,7 @@ from agentwatch.cli.core.run import Run
 from agentwatch.cli.links import link
 from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.operations import reports
 from agentwatch.wire import grants
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
@@ -13,17 +14,17 @@ from agentwatch.wire.names import Address
 
 def request(run: Run) -> None:
     whom, grant = run.args.to, grants.typed_grant(run.args.grant, run.args.level)
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         made = requesting.ask(machine, whom, link.registered_keys(run, machine, whom.machine), grant)
-        run.settle(machine)
-        if made and (reason := run.take_refusal(made.id)):
+        run.visit.settle(machine)
+        if made and (reason := reports.take_refusal(run.visit, made.id)):
             raise reason.error(Address(whom.machine))
     if made is None:
         granted = {"id": None, "to": str(whom), "grant": grant, "state": "granted", "expires_at": None}
         return run.console.show(granted, [f"The link with {whom} gives {grants.in_words(grant)} already."])
 
-    if run.outage:
-        run.report_queued("The request is queued", None)
+    if run.visit.outage and (failure := reports.queued(run.visit, "The request is queued", None)):
+        raise failure
     record = link.request_json(machine, made)
     is_linked = any(made.user == each.user for each in machine.links.standing_with(made.party))
     wish = grants.in_words(grant) if is_linked else f"a new link, under the fingerprint {machine.fingerprint}"
@@ -35,7 +36,7 @@ def request(run: Run) -> None:
 
 def grant(run: Run) -> None:
     _check(run.args.grant)
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         shown = link.restated(run, machine, linking.give(machine, _to_a_tunnel(machine, run.args.link), grants.LIST))
     run.console.show(*shown)
 
@@ -43,7 +44,7 @@ def grant(run: Run) -> None:
 def revoke(run: Run) -> None:
     """Also `link remove --grant`."""
     _check(run.args.grant)
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         shown = link.restated(
             run, machine, linking.take_away(machine, linking.named(machine, run.args.link), grants.LIST)
         )

@@ -16,7 +16,7 @@ from agentwatch.wire.encoding import Json
 
 
 def history(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         page = archive.history(machine.store, which := filters.chosen(run, machine), run.args.limit)
         records = envelopes.records(machine, page.messages)
     lines = [envelopes.line(message, envelopes.state(message)) for message in page.messages]
@@ -27,7 +27,7 @@ def search(run: Run) -> None:
     words = [word for typed in run.args.words for word in inputs.argument(typed, "WORDS").split()]
     if not 0 < len(words) <= limits.SEARCH_WORDS:
         raise errors.Usage(f"Give 1 to {limits.SEARCH_WORDS} words to look for.", "A message has to have all of them.")
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         page = searching.search(machine, words, which := filters.chosen(run, machine), run.args.limit)
         found = {m: searching.excerpt(messages.text_of(machine.store, m), words) for m in page.messages}
         listed = zip(envelopes.records(machine, found), found.values(), strict=True)
@@ -46,7 +46,7 @@ def search(run: Run) -> None:
 def export(run: Run) -> None:
     """With --json too, a batch at a time."""
     is_one_object, joint = run.console.as_json, ""
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         which = filters.chosen(run, machine)
     if is_one_object:
         run.console.raw('{"messages": [')
@@ -55,14 +55,14 @@ def export(run: Run) -> None:
         run.console.raw(joint + ", ".join(lines) if is_one_object else "".join(f"{line}\n" for line in lines))
         joint = ", "
     if is_one_object:
-        run.console.raw(f'], "more": 0, "synced": {str(run.synced).lower()}}}\n')
+        run.console.raw(f'], "more": 0, "synced": {str(run.visit.synced).lower()}}}\n')
 
 
 def prune(run: Run) -> None:
     is_dry_run = run.args.dry_run
-    with run.visit() as machine:
-        if not run.knows_the_time:
-            run.require_provisioner("Nothing was deleted: ages count only on a clock that it has confirmed.")
+    with run.visit.open() as machine:
+        if not isinstance(run.visit.outage, errors.Revoked | errors.DiskFull):  # With these, the time came first.
+            run.visit.require_provisioner("Nothing was deleted: ages count only on a clock that it has confirmed.")
         before = max(0, machine.clock() - run.args.older_than)
         pruned = archive.prune(machine, filters.chosen(run, machine), before, is_dry_run=is_dry_run)
     verb = "Would delete" if is_dry_run else "Deleted"
@@ -76,7 +76,7 @@ def _batches(run: Run, which: Filter) -> Iterator[list[Json]]:
     last = 0
     while True:
         batch: list[Json] = []
-        with run.revisit() as machine:
+        with run.visit.reopen() as machine:
             room, found = limits.BATCH_BYTES, archive.batch(machine.store, which, last, limits.BATCH_ITEMS)
             for message, envelope in zip(found, envelopes.records(machine, found), strict=True):
                 batch.append(envelope | {"agent": message.agent, "text": messages.text_of(machine.store, message)})
@@ -96,6 +96,6 @@ def _show(
         flags = {"--from": which.sender, "--since": which.since and rfc3339(which.since), "--before": before}
         flags["--limit"] = run.args.limit != limits.ROWS and run.args.limit
         line = [*run.command.name.split(), *(each for flag in flags.items() if flag[1] for each in flag)]
-        go_on = command_line(*line, *(["--", *words] if words else ()), agent=run.agent)
+        go_on = command_line(*line, *(["--", *words] if words else ()), agent=run.visit.agent)
         lines = [*lines, f"next ({page.more} older): {go_on}"]
-    run.console.show({"messages": records, "more": page.more, "before": before, "synced": run.synced}, lines)
+    run.console.show({"messages": records, "more": page.more, "before": before, "synced": run.visit.synced}, lines)

@@ -7,7 +7,7 @@ from agentwatch.cli.core.console import counted, row, with_rest
 from agentwatch.cli.core.run import Run
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import threads
-from agentwatch.machine.store.messages import COPY, OUT, Message, Page
+from agentwatch.machine.store.messages import Message, Page
 from agentwatch.program import command_line
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
@@ -62,15 +62,6 @@ def missing(count: int) -> list[str]:
     return [f"incomplete: this thread lacks {what}. Their copies may still be on the way."] if count else []
 
 
-def wake(message: Message) -> Wake:
-    """The last that is known of what brings the recipient to a mail."""
-    if message.folder == OUT and message.state == "queued":
-        return Wake("none", "the provisioner does not hold the mail yet")
-    if message.folder != COPY and message.wake and message.state in ("held", "delivered"):
-        return message.wake
-    return Wake("none", "")
-
-
 def wake_words(wake: Wake) -> str:
     return wake.detail if wake.state == "none" else f"{wake.state}: {wake.detail}"
 
@@ -78,7 +69,7 @@ def wake_words(wake: Wake) -> str:
 def listing(run: Run, machine: Machine, page: Page) -> tuple[Json, list[str]]:
     listed = records(machine, page.messages if run.console.as_json else ())
     lines = with_rest(list(map(line, page.messages)), page.more)
-    return {"messages": listed, "more": page.more, "synced": run.synced}, lines
+    return {"messages": listed, "more": page.more, "synced": run.visit.synced}, lines
 
 
 def _record(message: Message, participants: list[Address], now: int) -> Json:

@@ -9,7 +9,6 @@ from agentwatch.cli.mail import envelopes
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.messages import IN, Message
-from agentwatch.machine.store.threads import Showing
 from agentwatch.program import command_line
 from agentwatch.times import rfc3339
 from agentwatch.wire.attachments import shortened
@@ -45,11 +44,6 @@ class Frames:
         """Of the messages in its thread that its agent has not seen, and of those that have not arrived."""
         place = message.agent, message.thread
         return {"unseen": len(self._unseen[place]), "missing": self._missing[place]}
-
-    def showing(self, finished: Sequence[Message]) -> Showing:
-        """In a thread of two there is nobody to introduce."""
-        named = {(m.agent, m.thread): self._participants[m.agent, m.thread] for m in finished}
-        return Showing(finished, {place: everyone for place, everyone in named.items() if len(everyone) > 2})
 
     def _others(self, message: Message) -> list[Address]:
         named = (message.sender, message.recipient, Address(self._name, message.agent))

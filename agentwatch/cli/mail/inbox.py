@@ -8,9 +8,9 @@ from agentwatch.cli.core.run import Run
 from agentwatch.cli.mail import envelopes
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
+from agentwatch.machine.operations import lookups, reports
 from agentwatch.machine.store import messages
 from agentwatch.machine.store.messages import Message, Page
-from agentwatch.machine.tunnel import wake_state
 from agentwatch.program import command_line
 
 KINDS = {
@@ -30,12 +30,12 @@ RULES = (
 
 def inbox(run: Run) -> None:
     limit, wants_unanswered = run.args.limit, run.args.unanswered
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         if wants_unanswered:
-            found = sorted(reading.unanswered(machine, run.agent), key=lambda mail: not mail.is_question)
+            found = sorted(reading.unanswered(machine, run.visit.agent), key=lambda mail: not mail.is_question)
             page = Page(found[:limit], len(found[limit:]))
         else:
-            page = reading.inbox(machine, run.agent, limit)
+            page = reading.inbox(machine, run.visit.agent, limit)
         record, lines = envelopes.listing(run, machine, page)
     if wants_unanswered and lines:
         lines.append(f"next: {command_line('mail', 'get', page.messages[0].id)}")
@@ -46,45 +46,35 @@ def unread(run: Run) -> None:
     """If one id is wrong, nothing changes."""
     if not (run.args.id or run.args.failed_run):
         raise errors.Usage("Give the id of a mail.", f"Usage: {run.command.usage}")
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         if run.args.failed_run:
             named = reading.give_back(machine, run.args.failed_run, run.args.id)
         else:
             named = list(dict.fromkeys(_received(run, machine, prefix) for prefix in run.args.id))
             reading.mark_unread(machine, [mail for mail in named if not mail.is_unread])
-    record = {"unread": [mail.id for mail in named], "synced": run.synced}
+    record = {"unread": [mail.id for mail in named], "synced": run.visit.synced}
     lines = [f"{counted(len(named), 'mail')} back in the inbox."]
-    if named and run.outage:
-        run.report_queued("The doorbell has not been told yet", None, (record, lines))
-    run.console.show(record, lines)
+    is_untold = named and run.visit.outage
+    run.show(
+        record, lines, reports.queued(run.visit, "The doorbell has not been told yet", None) if is_untold else None
+    )
 
 
 def status(run: Run) -> None:
-    with run.visit(wanted=[run.args.id]) as machine:
-        mail = run.message(machine, run.args.id)
-        if mail.folder == messages.COPY:  # The machine may have the mail itself, which knows more.
-            mail = messages.find(machine.store, mail.id) or mail
-        local = messages.sent(machine.store, mail.id) if machine.is_tunnel and mail.link is None else None
-        if local:
-            wake_state.forecast_local(machine, local, has_gateway=run.has_gateway)
-            mail = messages.refreshed(machine.store, local)
-        elif mail.folder == messages.OUT and mail.state in ("held", "delivered"):
-            run.sync(machine, wakes_of=(mail.id,))
-            mail = messages.refreshed(machine.store, mail)
-    stalls = run.findings.stalls
-    stall = (stalls.of_link(mail.link) or stalls.of_posts.get(mail.id)) if mail.state == "queued" else None
-    cause = mail.reason or stall
-    reason, wake = cause and cause.words(mail.recipient), envelopes.wake(mail)
+    mail, cause = lookups.status(run.visit, run.args.id)
+    reason, wake = cause and cause.words(mail.recipient), lookups.wake(mail)
     record = {"id": mail.id, "state": mail.state, "reason": reason, "reason_code": cause and cause.code}
     line = row(
         mail.id, f"to {mail.recipient}", mail.state, reason or envelopes.wake_words(wake), envelopes.answer(mail)
     )
-    run.console.show(record | {"answered_by": mail.answered_by, "wake": wake.to_json(), "synced": run.synced}, [line])
+    run.console.show(
+        record | {"answered_by": mail.answered_by, "wake": wake.to_json(), "synced": run.visit.synced}, [line]
+    )
 
 
 def rules(run: Run) -> None:
     tool = None
-    with suppress(errors.NotRegistered), run.visit() as machine:  # The rules hold before registration too.
+    with suppress(errors.NotRegistered), run.visit.open() as machine:  # The rules hold before registration too.
         tool = machine.settings.agent_messaging
     every = [*RULES, own_agents_rule(run, tool)]
     kinds = [f"  {kind}: {trust}" for kind, trust in KINDS.items()]
@@ -100,7 +90,7 @@ def own_agents_rule(run: Run, tool: str | None) -> str:
 
 
 def _received(run: Run, machine: Machine, prefix: str) -> Message:
-    mail = run.message(machine, prefix)
+    mail = lookups.message(run.visit, machine, prefix)
     if mail.folder != messages.IN:
         what = "mail that it sent" if mail.folder == messages.OUT else "a copy of mail to someone else"
         raise errors.Usage(f"For {mail.agent}, {mail.id} is {what}.", "Only its recipient can make a mail unread.")

@@ -1,7 +1,6 @@
 """The commands that print texts: `mail get`, `mail recover` and `mail thread`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from agentwatch.cli.mail.transcript import Transcript
 from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
+from agentwatch.machine.operations import lookups, reports
 from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import IN, Message, Page
 from agentwatch.machine.store.threads import Showing, Thread
@@ -43,22 +43,26 @@ def get(run: Run) -> None:
         raise errors.Usage("--raw prints the whole text of one mail.", "Give one id, and neither --json nor --page.")
     if args.whole and args.page > 1:
         raise errors.Usage("--whole prints no pages.", "Leave out --page.")
-    with run.visit(settle=False, wanted=args.id) as machine:
+    with run.visit.open(settle=False, wanted=args.id) as machine:
         found = {prefix: _named_by(run, machine, prefix) for prefix in args.id}
         missing = [prefix for prefix, each in found.items() if not each]
-        failure = run.unknown(machine, missing) if missing else None
+        failure = lookups.unknown(run.visit, machine, missing) if missing else None
         if failure and len(missing) == len(found):
             raise failure
         named = list(dict.fromkeys(message for each in found.values() for message in each))
         if named:
-            run.act_for(named[0])
-        page = Page(named) if named else reading.inbox(machine, run.agent, args.limit)
+            run.visit.acts_for = named[0].agent
+        page = Page(named) if named else reading.inbox(machine, run.visit.agent, args.limit)
+        number = None if args.whole else args.page
         if args.raw:
             output = _Output(Showing(named), {}, [messages.text_of(machine.store, named[0])])
         else:
-            output = _prepare(run, machine, page, None if args.whole else args.page, by_id=bool(named))
-        with suppress(errors.DiskFull):
+            output = _prepare(run, machine, page, number, by_id=bool(named))
+        try:
             reading.begin_showing(machine, output.shown_now)
+        except errors.DiskFull:  # The store cannot keep the reader's place, so the printed command has to.
+            in_order = page._replace(messages=[each._replace(pages_shown=args.page - 1) for each in page.messages])
+            output = output if args.raw else _prepare(run, machine, in_order, number, by_id=True)
 
     if args.raw:
         run.console.raw(output.lines[0])
@@ -71,21 +75,23 @@ def get(run: Run) -> None:
         raise failure
 
 
-def show_reply(run: Run, reply: Message, question: Json) -> None:
+def show_reply(run: Run, reply: Message, question: Json, failure: errors.AgentwatchError | None) -> None:
     """As `mail get` would, for `mail ask`."""
-    with run.visit(settle=False) as machine:
-        output = _prepare(run, machine, Page([run.message(machine, reply.id)]), 1, by_id=True)
+    with run.visit.open(settle=False) as machine:
+        output = _prepare(run, machine, Page([lookups.message(run.visit, machine, reply.id)]), 1, by_id=True)
         reading.begin_showing(machine, output.shown_now)
-    run.console.show(question | output.record, output.lines)
+    run.console.show(question | output.record, output.lines, failure)
     _mark_read(run, output, page=1)
+    if failure:
+        raise failure
 
 
 def recover(run: Run) -> None:
-    with run.visit(settle=False) as machine:
+    with run.visit.open(settle=False) as machine:
         since = None if run.args.since is None else machine.clock() - run.args.since
-        page = reading.interrupted(machine, run.agent, since, run.args.limit)
+        page = reading.interrupted(machine, run.visit.agent, since, run.args.limit)
         output = _prepare(run, machine, page, 1, by_id=True)
-        latest = [] if page.messages else reading.unanswered(machine, run.agent)[-1:]
+        latest = [] if page.messages else reading.unanswered(machine, run.visit.agent)[-1:]
     lines = output.lines or ["Nothing to recover."]
     for mail in latest:
         printing = f"next: {command_line('mail', 'get', mail.id)}"
@@ -99,13 +105,13 @@ def recover(run: Run) -> None:
 
 
 def thread(run: Run) -> None:
-    with run.visit(settle=False) as machine:
-        found = threads.find(machine.store, run.agent, run.args.thread)
+    with run.visit.open(settle=False) as machine:
+        found = threads.find(machine.store, run.visit.agent, run.args.thread)
         if found is None:
-            raise errors.UnknownId(f"{run.agent} holds no thread {run.args.thread}.")
+            raise errors.UnknownId(f"{run.visit.agent} holds no thread {run.args.thread}.")
         wanted = _part_of(run, found)
         page = Page(wanted[: run.args.limit], len(wanted[run.args.limit :]))
-        participants = threads.participants(machine.store, run.agent, found.id)
+        participants = threads.participants(machine.store, run.visit.agent, found.id)
         names = [str(address) for address in participants]
         record = {"thread": found.id, "participants": names} | _record(run, machine, page)
 
@@ -116,23 +122,23 @@ def thread(run: Run) -> None:
         shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
         lines = header + shown.lines
         wanted_ids = {message.id for message in wanted}
-        left_out = [id for id in threads.unseen(machine.store, run.agent, found.id) if id not in wanted_ids]
+        left_out = [id for id in threads.unseen(machine.store, run.visit.agent, found.id) if id not in wanted_ids]
         record["unseen"] = len(left_out)
-        record["missing"] = missing = threads.missing_history(machine.store, run.agent, found.id)
+        record["missing"] = missing = threads.missing_history(machine.store, run.visit.agent, found.id)
         lines += envelopes.unseen(found.messages[0], left_out) + envelopes.missing(missing)
         if rest := wanted[len(shown.finished) :]:
             words = ("mail", "thread", found.id, "--start", rest[0].id, *_page_flag(shown))
-            lines.append(f"next: {command_line(*words, agent=run.agent)}")
+            lines.append(f"next: {command_line(*words, agent=run.visit.agent)}")
     run.console.show(record, [*lines, _end(shown, len(rest))])
     seen = page.messages if run.console.as_json else shown.finished
-    with run.despite_a_full_disk(), run.revisit() as machine, machine.transaction():
-        threads.note_shown(machine.store, Showing(seen, {(run.agent, found.id): participants}))
+    with reports.despite_a_full_disk(run.visit), run.visit.reopen() as machine, machine.transaction():
+        threads.note_shown(machine.store, Showing(seen, {(run.visit.agent, found.id): participants}))
 
 
 def _named_by(run: Run, machine: Machine, prefix: str) -> list[Message]:
     if not run.args.raw:
-        return reading.named_by(machine, prefix, run.named_agent)
-    found = reading.find(machine, prefix, run.named_agent)  # Its reader could not tell a notice from the text.
+        return reading.named_by(machine, prefix, run.visit.named_agent)
+    found = reading.find(machine, prefix, run.visit.named_agent)  # Its reader could not tell a notice from the text.
     return [found] if found else []
 
 
@@ -150,7 +156,7 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *,
     frames, hand_offs = Frames(machine, page.messages), _hand_offs(run, machine, page.messages)
     if run.console.as_json or not page.messages:
         record = _record(run, machine, page, lambda m: frames.counts(m) | {"hand_off": hand_offs.get(m.agent)})
-        return _Output(frames.showing(page.messages), record, [])
+        return _Output(lookups.showing(machine, page.messages), record, [])
     footer = [f"hand-off: {line}" for line in hand_offs.values()]
     ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
     shown = _fit(machine, page, frames.frame, page_number, ids_bytes + transcript.size(footer))
@@ -166,12 +172,12 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *,
     if by_id and page.more:
         lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
     lines.append(_end(shown, len(shown.rest) + page.more))
-    return _Output(frames.showing(shown.finished), {}, lines, paged=None if shown.finished else first)
+    return _Output(lookups.showing(machine, shown.finished), {}, lines, paged=None if shown.finished else first)
 
 
 def _hand_offs(run: Run, machine: Machine, found: Sequence[Message]) -> dict[str, str]:
     """For a shell with no agent, such as a routine's: how to reach each chat that has yet to deal with its mail."""
-    if run.found or machine.is_tunnel:
+    if run.visit.found or machine.is_tunnel:
         return {}
     waiting = dict.fromkeys(m.agent for m in found if m.folder == IN and not m.answered_by)
     lines = {agent: machine.agents.hand_off(agent, machine.settings.agent_messaging) for agent in waiting}
@@ -197,11 +203,11 @@ def _record(run: Run, machine: Machine, page: Page, more_of: Callable[[Message],
         envelope | {"text": messages.text_of(machine.store, message)} | more_of(message)
         for message, envelope in zip(wanted, envelopes.records(machine, wanted), strict=True)
     ]
-    return {"messages": full, "more": page.more, "synced": run.synced}
+    return {"messages": full, "more": page.more, "synced": run.visit.synced}
 
 
 def _mark_read(run: Run, output: _Output, page: int) -> None:
-    with run.despite_a_full_disk(), run.revisit() as machine:
+    with reports.despite_a_full_disk(run.visit), run.visit.reopen() as machine:
         if output.paged:
             reading.mark_page(machine, output.paged, page)
         reading.mark_read(machine, output.shown, run.environ.get(RUN_VARIABLE))

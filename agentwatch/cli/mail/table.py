@@ -22,9 +22,9 @@ _PAGE = Arg("[--page N]", "which page of the first message, if it is long", valu
 _TEXT = (
     Arg("[--text TEXT]", "the text; write --text=TEXT if it starts with a dash"),
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
-    Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery", values.send_key),
+    Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery"),
     Arg("[--attach FILE]...", "a file; repeat the flag for more, up to 20 and 25 MiB. It needs no text", values.path),
-    Arg("[--allow-secret]", "send a text or a file that seems to hold a key or a token"),
+    Arg("[--allow-secret]", "send a text or a file that seems to contain a key or a token"),
     Arg("[--copy-all]", "copy it also to participants of the thread whom you have not been shown"),
 )
 _MANNER = (

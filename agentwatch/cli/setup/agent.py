@@ -14,21 +14,27 @@ _NEXT_COMMAND = "The provisioner learns of this from the next command that pulls
 
 def register(run: Run) -> None:
     name, shell = run.args.name, shell_id(run.environ)
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         previous = machine.agents.register(shell, name, machine.clock())
         machine.agents.save()
-        run.sync(machine)
+        run.visit.sync(machine)
         address = f"{machine.name}/{name}"
-    run.tell_outage(_NEXT_COMMAND)
+    run.visit.tell_outage(_NEXT_COMMAND)
     if run.environ.get("AGENTWATCH_AGENT", "").strip().lower() not in ("", name):
         run.console.note("This takes effect only once AGENTWATCH_AGENT is unset: that variable comes first.")
-    record = {"agent": name, "address": address, "conversation": shell, "previous": previous, "synced": run.synced}
+    record = {
+        "agent": name,
+        "address": address,
+        "conversation": shell,
+        "previous": previous,
+        "synced": run.visit.synced,
+    }
     before = f" It was {previous} before." if previous not in (None, name) else ""
     run.console.show(record, [f"This shell acts as {address}.{before}"])
 
 
 def listing(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         agents = machine.agents
     shell = optional_shell_id(run.environ)
     records, lines = [], []
@@ -44,21 +50,21 @@ def listing(run: Run) -> None:
 
 def remove(run: Run) -> None:
     name = run.args.name
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         machine.agents.remove(name)
         machine.agents.save()
-        run.sync(machine)
+        run.visit.sync(machine)
         unread = reading.count_unread(machine, name)
-    run.tell_outage(_NEXT_COMMAND)
+    run.visit.tell_outage(_NEXT_COMMAND)
     kept = f" The store keeps its {counted(unread, 'unread message')}." if unread else ""
-    run.console.show({"agent": name, "unread": unread, "synced": run.synced}, [f"{name} is retired.{kept}"])
+    run.console.show({"agent": name, "unread": unread, "synced": run.visit.synced}, [f"{name} is retired.{kept}"])
 
 
 def messaging(run: Run) -> None:
     if run.args.set is not None and run.args.clear:
         raise Usage("--set and --clear contradict each other.", "Give one of them.")
     tool = None if run.args.set is None else messaging_line(run.args.set)
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         if tool or run.args.clear:
             machine.settings._replace(agent_messaging=tool).write(run.home)
         else:

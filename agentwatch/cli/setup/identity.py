@@ -8,7 +8,7 @@ from agentwatch.machine.state.identity import Identity
 
 
 def export(run: Run) -> None:
-    with run.visit() as machine:
+    with run.visit.open() as machine:
         users = machine.users if machine.is_diskless else {session.name: session.user for session in machine.sessions}
         own = Identity(machine.settings, machine.is_tunnel, machine.provisioner_id, machine.keys, users)
         record, now = {"machine": machine.name, "fingerprint": machine.fingerprint}, machine.clock()

@@ -5,14 +5,13 @@ from agentwatch.cli.core.invocation import Invocation
 from agentwatch.machine.state import events
 from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.machine.state.home import Home
-from agentwatch.program import home_folder
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
 
 
 def show(call: Invocation) -> None:
     """It takes no lock and opens no store, so it works when little else does."""
-    home, since = Home(home_folder()), call.args.since
+    home, since = Home.of_this_process(), call.args.since
     start = rfc3339(since(CorrectedClock(home.clock, call.clock)())) if since else ""
     found = [event for event in events.read(home) if str(event["time"]) >= start]
     shown = found[-call.args.limit :]

@@ -8,6 +8,7 @@ from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.cli.mail.inbox import own_agents_rule
 from agentwatch.deadlines import Deadline
+from agentwatch.machine.net import moving
 from agentwatch.machine.registration.application import Application
 from agentwatch.machine.registration.renaming import Former
 from agentwatch.machine.state import keyfiles
@@ -15,7 +16,6 @@ from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.state.settings import Settings
 from agentwatch.times import SECOND
-from agentwatch.update import moving
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.http.registration import MAILBOX, TUNNEL, Invite, Standing
@@ -33,8 +33,10 @@ def register(run: Run) -> None:
     name, url = invite.machine if invite else run.args.name, run.args.provisioner or (invite and invite.provisioner)
     if name is None:
         raise errors.Usage("Give the machine's --name, or an --invite-file.", f"Usage: {run.command.usage}")
-    with run.locked():
-        application = Application(run.home, name, TUNNEL if run.args.tunnel else MAILBOX, url, run.connect, run.clock)
+    with run.visit.locked():
+        application = Application(
+            run.home, name, TUNNEL if run.args.tunnel else MAILBOX, url, run.visit.connection.connect, run.clock
+        )
         standing = application.ask(invite.token if invite else None)
         if application.move:
             moving.move_updates(run.home, *application.move)
@@ -61,7 +63,7 @@ def register(run: Run) -> None:
             return run.console.show(record, [*lines, runnable(f"Then run this again: {run.home.register_line(name)}")])
         run.console.progress([*lines, "Waiting for the approval."])
         standing = _approval(application, standing, run.home.register_line(name))
-        with run.locked():
+        with run.visit.locked():
             application.record(standing)
     name_agents = f"Each agent runs this once, in its own shell: {_NAME_AN_AGENT}"
     next_steps = _start_gateway(run) if run.args.tunnel else [name_agents]
@@ -74,21 +76,23 @@ def register(run: Run) -> None:
 
 
 def whoami(run: Run) -> None:
-    run.deadline = Deadline(0)
+    run.visit.start_timeout(0)
     try:
-        with run.visit() as machine:  # As any command, it sends what the outbox holds.
+        with run.visit.open() as machine:  # As any command, it sends what the outbox holds.
             settings, fingerprint, agents = machine.settings, machine.fingerprint, machine.agents
     except errors.LockBusy:  # These files are replaced whole, so they can be read without the lock.
         settings, agents = Settings.require(run.home), Agents(run.home.agents)
         fingerprint = keyfiles.in_use(run.home).public.fingerprint
-        has_sessions = run.home.is_tunnel and not run.is_diskless
-        run.found = (Sessions(run.home.sessions) if has_sessions else agents).find(run.environ)
-    found, tool = run.found, settings.agent_messaging
-    others = [name for name in agents.active if name != run.named_agent and agents.chat_in_use(name)] if tool else []
+        has_sessions = run.home.is_tunnel and not run.visit.is_diskless
+        run.visit.found = (Sessions(run.home.sessions) if has_sessions else agents).find(run.environ)
+    found, tool = run.visit.found, settings.agent_messaging
+    others = (
+        [name for name in agents.active if name != run.visit.named_agent and agents.chat_in_use(name)] if tool else []
+    )
     hand_offs = {name: agents.hand_off(name, tool) for name in others}
     record = {
         "machine": settings.machine,
-        "agent": run.named_agent,
+        "agent": run.visit.named_agent,
         "agent_source": found.source if found else None,
         "agent_messaging": settings.agent_messaging,
         "hand_offs": hand_offs,
@@ -123,7 +127,7 @@ def _start_gateway(run: Run) -> list[str]:
     from agentwatch.update import service  # `whoami` need not pay for it.
 
     try:
-        is_started = run.has_gateway or service.start(run.home.root)
+        is_started = run.visit.has_gateway or service.start(run.home.root)
     except errors.GatewayDown as error:  # The registration is done all the same.
         run.console.note(error.message)
         is_started = False

@@ -56,7 +56,7 @@ _MACHINE = (
         "logs",
         "setup.logs.show",
         Need.NOTHING,
-        "List what this machine did lately. The log holds no text and no secret.",
+        "List what this machine did lately. The log has no text and no secret.",
         (SINCE, LIMIT),
         '{"events": [{"time", "event", ...}], "more"}',
     ),

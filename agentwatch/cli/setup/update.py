@@ -5,7 +5,6 @@ from agentwatch.cli.core.invocation import Invocation
 from agentwatch.errors import Damaged, NotInstalled, UpdateFailed
 from agentwatch.machine.state import lock
 from agentwatch.machine.state.home import Home
-from agentwatch.program import home_folder
 from agentwatch.update import records, updater
 from agentwatch.update.layout import UPDATE_OUTSIDE, Layout, running
 from agentwatch.version import VERSION
@@ -24,7 +23,7 @@ def update(call: Invocation) -> None:
 
 def _check(layout: Layout, call: Invocation) -> tuple[str, str, str]:
     records.checks(layout).note_try(call.clock())
-    state, version, failure = updater.Check(layout, Home(home_folder()), call.clock, is_asked=True).run()
+    state, version, failure = updater.Check(layout, Home.of_this_process(), call.clock, is_asked=True).run()
     if isinstance(failure, Damaged):
         raise failure
     if failure:
@@ -35,5 +34,5 @@ def _check(layout: Layout, call: Invocation) -> tuple[str, str, str]:
 
 
 def _roll_back(layout: Layout) -> tuple[str, str, str]:
-    left, version = updater.roll_back(layout, Home(home_folder()))
+    left, version = updater.roll_back(layout, Home.of_this_process())
     return "rolled_back", version, f"Rolled back {left} -> {version}. It stays until there is a newer build."

@@ -31,11 +31,15 @@ _REFUSALS = {
 _FAULTS = {
     errors.DiskFull.code: "has a full disk, which its operator has to mend",
     errors.BadSignature.code: "finds the request's signature wrong, so a proxy is changing its path, headers or body",
-    errors.WrongPath.code: f"gets a doubled slash or a prefix before /v1/ from its proxy. {errors.WrongPath.hint[:-1]}",
+    errors.WrongPath.code: f"gets a doubled slash or a prefix before /v1/, so the address has a path too many, or "
+    f"its proxy is set up wrongly. {errors.WrongPath.hint[:-1]}",
 }
 _GATE = "so a login page or a firewall is in the way. It has to let /v1/ and /releases/ through"
 _STRANGERS = {  # Answers that are not the provisioner's own, by their status.
-    **dict.fromkeys((301, 302, 303, 307, 308), f"a redirect, {_GATE}; or the address has changed"),
+    **dict.fromkeys(
+        (301, 302, 303, 307, 308),
+        f"a redirect, {_GATE}; or the address has changed, and register --provisioner URL moves to it",
+    ),
     **dict.fromkeys((401, 403, 407), f"a refusal that is not agentwatch's, {_GATE}"),
     404: "no such page, so the address is wrong, or its proxy passes on another path",
     413: "a refusal of the request's size, so the body limit of a proxy is too low",
@@ -63,11 +67,11 @@ class Client:
     def exchange(self, ask: Ask) -> Reply:
         return self._call("/v1/exchange", ask.to_json(), partial(Reply.from_json, ask=ask))
 
-    def wait(self, cursor: Cursor | None, listener: Listener, hold: int) -> bool:
+    def wait(self, cursor: Cursor | None, listener: Listener, poll_time: int) -> bool:
         """A long poll. Return whether an exchange is due."""
-        body: Json = {"cursor": cursor and cursor.to_json(), "timeout": hold} | listener.to_json()
+        body: Json = {"cursor": cursor and cursor.to_json(), "timeout": poll_time} | listener.to_json()
         try:
-            return self._call("/v1/wait", body, lambda fields: fields.flag("due"), hold, freezes=0)
+            return self._call("/v1/wait", body, lambda fields: fields.flag("due"), poll_time, freezes=0)
         except Frozen:
             return True
 
@@ -79,7 +83,12 @@ class Client:
         return self._call("/v1/download", body, lambda fields: fields.blob("chunk") if "chunk" in fields else None)
 
     def _call(
-        self, path: str, body: Json | None, parse: Callable[[Fields], T], hold: int = 0, freezes: int = limits.FREEZES
+        self,
+        path: str,
+        body: Json | None,
+        parse: Callable[[Fields], T],
+        poll_time: int = 0,
+        freezes: int = limits.FREEZES,
     ) -> T:
         """Every request is safe to repeat. One that this process froze in starts afresh, up to `freezes` times."""
         request = requests.Request("GET", path) if body is None else requests.Request("POST", path, to_json(body))
@@ -88,7 +97,7 @@ class Client:
         while True:
             headers = requests.sign(request, self._keys, self.provisioner_id, self._clock())
             try:
-                return self._read(self._transport.send(request, headers, hold), requests.mark(headers), parse)
+                return self._read(self._transport.send(request, headers, poll_time), requests.mark(headers), parse)
             except errors.ClockSkew as error:
                 if is_corrected:
                     raise self._unusable("keeps rejecting this machine's time") from error
@@ -96,7 +105,7 @@ class Client:
             except Frozen:
                 if not freezes:
                     raise
-                return self._call(path, body, parse, hold, freezes - 1)
+                return self._call(path, body, parse, poll_time, freezes - 1)
             except TooLargeForProxy as error:
                 error.size = len(request.body)
                 raise
@@ -134,13 +143,17 @@ class Client:
 
 
 class Connection:
-    """It outlasts each opening of the machine, and follows the provisioner to a new address."""
+    """One HTTP connection for all of a visit's requests. It follows the provisioner to a new address."""
 
     def __init__(self, connect: Connect = HttpTransport) -> None:
-        self._connect = connect
+        self.connect = connect
         self._transport: Transport | None = None
 
     def client(self, machine: Machine) -> Client:
         if self._transport is None or self._transport.url != machine.settings.provisioner:
-            self._transport = self._connect(machine.settings.provisioner)
+            self._transport = self.connect(machine.settings.provisioner)
         return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)
+
+    def close(self) -> None:
+        if isinstance(self._transport, HttpTransport):
+            self._transport.close()

@@ -1,14 +1,15 @@
 """Following the provisioner to a new address."""
 
-from agentwatch import errors, limits
+import json
+import os
+
+from agentwatch import errors, files, limits, statefile
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client
 from agentwatch.machine.net.transport import HttpTransport
 from agentwatch.machine.state import lock
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import home_of_the_install, installers_provisioner
-from agentwatch.update.layout import Layout
-from agentwatch.update.records import Install
 from agentwatch.wire.http.urls import provisioner_url
 
 
@@ -35,8 +36,13 @@ def follow(machine: Machine, moved_to: str) -> str | None:
 
 
 def move_updates(home: Home, old: str, new: str) -> None:
-    """An install that cannot be written does not update from here, so it does not hold the machine back."""
-    layout = Layout(home_of_the_install(home).root)
-    if installers_provisioner(home) == old and layout.is_writable:
-        with lock.held(layout.lock, "move", time_limit=0):
-            Install.read(layout.root)._replace(provisioner=new).write(layout.root)
+    """Have the updater use the new address too. An install that this user cannot write does not update from here."""
+    install = home_of_the_install(home)
+    record = install.install
+    if (
+        installers_provisioner(home) == old
+        and os.access(record.parent, os.W_OK)
+        and record.stat().st_uid == os.geteuid()
+    ):
+        with lock.held(install.update_lock, "move", time_limit=0):
+            statefile.write(record, json.loads(files.read_state(record)) | {"provisioner": new})

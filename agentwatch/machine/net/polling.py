@@ -23,13 +23,13 @@ class Poller:
         wait falls back to asking, at longer and longer intervals.
         """
         made_progress, self._polled_from = cursor != self._polled_from, cursor
-        hold, started = min(self._deadline.left, limits.LONG_POLL), time.monotonic()
+        poll_time, started = min(self._deadline.left, limits.LONG_POLL), time.monotonic()
         try:
-            is_due = client.wait(cursor, listener, hold)
+            is_due = client.wait(cursor, listener, poll_time)
         except Unreachable:
             is_due = None
         lasted = (time.monotonic() - started) * SECOND
-        if (is_due and made_progress) or lasted >= min(hold, limits.POLL_FALLBACK):
+        if (is_due and made_progress) or lasted >= min(poll_time, limits.POLL_FALLBACK):
             self._deadline.recover()
         elif not is_due or lasted < SECOND:
             self._deadline.back_off()

@@ -23,7 +23,11 @@ _IN_CODEX = "Codex's sandbox forbids the network: set sandbox_workspace_write.ne
 
 
 class LineDown(Unreachable):
-    """A failure that a smaller request would meet too."""
+    """No connection was made, so the request's content cannot be at fault."""
+
+
+class Silent(Unreachable):
+    """A connection was made, and no answer began in time."""
 
 
 class CutShort(Unreachable):
@@ -42,8 +46,8 @@ class Response(NamedTuple):
 class Transport(Protocol):
     url: str
 
-    def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
-        """Raise `Unreachable` if no answer comes. The provisioner may `hold` the request for that long first."""
+    def send(self, request: Request, headers: Mapping[str, str], poll_time: int) -> Response:
+        """Raise `Unreachable` if no answer comes. The provisioner may keep a long poll open for `poll_time` first."""
 
 
 Connect = Callable[[str], Transport]  # From a provisioner's URL.
@@ -60,17 +64,22 @@ class HttpTransport:
         self._client: httpx.Client | None = None
         self._proxy: str | None = None  # The variable that names it.
 
-    def send(self, request: Request, headers: Mapping[str, str], hold: int) -> Response:
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client = None
+
+    def send(self, request: Request, headers: Mapping[str, str], poll_time: int) -> Response:
         stopwatch, status, body = Stopwatch(), 0, bytearray()
-        hold += min(_on_the_slowest_line(len(request.body)), limits.UPLOAD_SILENCE)
+        poll_time += min(_on_the_slowest_line(len(request.body)), limits.UPLOAD_SILENCE)
 
         def is_late() -> bool:
             if stopwatch.was_stopped():
                 raise Frozen(f"This command was stopped while it waited for the provisioner at {self.url}.")
-            allowed = hold + limits.REQUEST_DEADLINE + _on_the_slowest_line(len(body))
+            allowed = poll_time + limits.REQUEST_DEADLINE + _on_the_slowest_line(len(body))
             return stopwatch.elapsed > allowed or time.monotonic() > self._deadline
 
-        for piece in self._pieces(request, headers, limits.BODY_BYTES, hold, is_late):
+        for piece in self._pieces(request, headers, limits.BODY_BYTES, poll_time, is_late):
             status = piece.status
             body += piece.body
         if len(body) > limits.BODY_BYTES:
@@ -82,7 +91,7 @@ class HttpTransport:
         return self._pieces(request, headers, most, 0, lambda: time.monotonic() > deadline)
 
     def _pieces(
-        self, request: Request, headers: Mapping[str, str], most: int, hold: int, is_late: Callable[[], bool]
+        self, request: Request, headers: Mapping[str, str], most: int, poll_time: int, is_late: Callable[[], bool]
     ) -> Iterator[Response]:
         """httpx limits each read but not their sum, and cannot limit a name lookup.
 
@@ -93,7 +102,7 @@ class HttpTransport:
 
         def receive() -> None:
             try:
-                for piece in self._receive(request, headers, most, hold):
+                for piece in self._receive(request, headers, most, poll_time):
                     if abandoned.is_set():
                         return
                     pieces.put(piece)
@@ -109,7 +118,7 @@ class HttpTransport:
                 except queue.Empty:
                     piece = _NOTHING_YET
                 if is_late() and piece:
-                    raise self._failure(_kind_of_silence(request, has_begun), "its answer took too long")
+                    raise self._failure(CutShort if has_begun else Silent, "its answer took too long")
                 if piece is None:
                     return
                 if isinstance(piece, Exception):
@@ -123,11 +132,11 @@ class HttpTransport:
         finally:
             abandoned.set()
 
-    def _receive(self, request: Request, headers: Mapping[str, str], most: int, hold: int) -> Iterator[Response]:
+    def _receive(self, request: Request, headers: Mapping[str, str], most: int, poll_time: int) -> Iterator[Response]:
         client, has_begun = self._connected(), False
         import httpx
 
-        timeout = httpx.Timeout((hold + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
+        timeout = httpx.Timeout((poll_time + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
         # httpx's objects form cycles, which would keep each chunk of an upload until a collection. A spent iterator
         # keeps nothing.
         content, headers = iter([request.body]), {**headers, "content-length": str(len(request.body))}
@@ -144,7 +153,7 @@ class HttpTransport:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
             raise self._failure(LineDown, self._why_no_connection(error)) from error
         except httpx.TimeoutException as error:
-            raise self._failure(_kind_of_silence(request, has_begun), "it did not answer in time") from error
+            raise self._failure(CutShort if has_begun else Silent, "it did not answer in time") from error
         except httpx.HTTPError as error:
             raise self._failure(CutShort if has_begun else Unreachable, _words(error)) from error
 
@@ -159,7 +168,8 @@ class HttpTransport:
         if is_network_forbidden():
             return _IN_CODEX
         if isinstance(error, httpx.ProxyError):
-            return f"the proxy in {self._proxy} answered {_words(error)}. It, or the sandbox, has to allow this host"
+            need = "a user and password in that variable" if str(error).startswith("407") else "to allow this host"
+            return f"the proxy in {self._proxy} answered {_words(error)}. It needs {need}"
         through = f", through the proxy in {self._proxy}" if self._proxy else ""
         return ("it did not answer in time" if isinstance(error, httpx.TimeoutException) else _words(error)) + through
 
@@ -206,10 +216,6 @@ _NOTHING_YET = Response(0, b"")
 
 def _on_the_slowest_line(size: int) -> int:
     return size * SECOND // limits.SLOWEST_LINE
-
-
-def _kind_of_silence(request: Request, has_begun: bool) -> type[Unreachable]:
-    return CutShort if has_begun else Unreachable if len(request.body) > limits.LEAST_BATCH_BYTES else LineDown
 
 
 def _words(error: Exception) -> str:

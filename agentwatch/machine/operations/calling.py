@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from agentwatch import errors, limits
-from agentwatch.cli.core.run import Run
 from agentwatch.deadlines import Deadline
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.polling import Poller
+from agentwatch.machine.operations import reports
 from agentwatch.machine.store import outbox
 from agentwatch.machine.tunnel import calls
+from agentwatch.machine.visit import Visit
 from agentwatch.times import SECOND
 from agentwatch.wire import guards
 from agentwatch.wire.fields import Fields
@@ -24,15 +25,15 @@ from agentwatch.wire.routes import CALL
 Outcome = Fields | errors.AgentwatchError
 
 
-def one(run: Run, name: str, call: Call, *, allow_secret: bool = False) -> Fields:
+def one(visit: Visit, name: str, call: Call, *, allow_secret: bool = False) -> Fields:
     call.check()
-    with run.visit() as machine:
+    with visit.open() as machine:
         if not allow_secret:
             guards.refuse_secret(" ".join((*call.words, call.text)), machine.keys)
         if name == machine.name:
             raise errors.Usage(f"{name} is this machine.", "For a board of its own, run bd in the project's folder.")
-        run.sync(machine)
-        waiting = Waiting(run, machine, [link_to(machine, name)], call)
+        visit.sync(machine)
+        waiting = Waiting(visit, machine, [link_to(machine, name)], call)
     (outcome,) = waiting.outcomes().values()
     if isinstance(outcome, errors.AgentwatchError):
         raise outcome
@@ -50,40 +51,40 @@ def link_to(machine: Machine, name: str) -> Link:
 class Waiting:
     """One call to each of some machines. Make it in a visit that has pulled, and ask for `outcomes` after that."""
 
-    def __init__(self, run: Run, machine: Machine, links: Sequence[Link], call: Call) -> None:
-        self._run, self._call = run, call
+    def __init__(self, visit: Visit, machine: Machine, links: Sequence[Link], call: Call) -> None:
+        self._visit, self._call = visit, call
         self._deadline = Deadline(limits.CALL_LIFE + limits.CALL_RETURN)
         self._open: dict[str, Link] = {}
         self._outcomes: dict[str, Outcome] = {}
         if links:
-            run.require_provisioner()
-            body, agent = call.body(machine.clock() + limits.CALL_LIFE), run.named_agent or ""
+            visit.require_provisioner()
+            body, agent = call.body(machine.clock() + limits.CALL_LIFE), visit.named_agent or ""
             with machine.transaction():
                 for link in links:
                     draft = Draft(CALL, link.party(), agent=agent, link=link.id, body=body, text=call.text)
                     self._open[intake.post(machine, draft).route.id] = link
-            run.findings.calls.update(self._open)
+            visit.findings.calls.update(self._open)
             self._exchange(machine)
 
     def outcomes(self) -> dict[str, Outcome]:
         """By machine."""
-        run, poller = self._run, Poller(self._deadline)
+        visit, poller = self._visit, Poller(self._deadline)
         try:
             while self._open:
                 poller.wait(self._client, self._cursor, Listener())
-                with run.visit() as machine:
+                with visit.open() as machine:
                     self._exchange(machine)
         except errors.AgentwatchError as error:  # The calls are out, whatever went wrong here.
             self._give_up(error.message)
         return self._outcomes
 
     def _exchange(self, machine: Machine) -> None:
-        run = self._run
-        run.sync(machine)
+        visit = self._visit
+        visit.sync(machine)
         unsent = {queued.id for queued in outbox.pending(machine.store)}
         for id, link in list(self._open.items()):
-            stall = run.findings.stalls.of_link(link.id) if id in unsent and run.synced else None
-            if reason := run.take_refusal(id) or stall:
+            stall = visit.findings.stalls.of_link(link.id) if id in unsent and visit.synced else None
+            if reason := reports.take_refusal(visit, id) or stall:
                 self._settle(id, reason.error(Address(link.machine)))
             elif (text := calls.result(machine.store, id, link.id)) is not None:
                 try:
@@ -91,9 +92,9 @@ class Waiting:
                 except errors.AgentwatchError as error:
                     self._settle(id, error)
         if self._deadline.is_over:
-            self._give_up(run.outage or "It may have gone to sleep just now.")
-        outbox.drop_calls(machine.store, but=run.findings.calls)
-        self._client, self._cursor = run.connection.client(machine), machine.cursor
+            self._give_up(visit.outage_words or "It may have gone to sleep just now.")
+        outbox.drop_calls(machine.store, but=visit.findings.calls)
+        self._client, self._cursor = visit.connection.client(machine), machine.cursor
 
     def _give_up(self, cause: str) -> None:
         for id, link in list(self._open.items()):
@@ -105,4 +106,4 @@ class Waiting:
 
     def _settle(self, id: str, outcome: Outcome) -> None:
         self._outcomes[self._open.pop(id).machine] = outcome
-        self._run.findings.calls.discard(id)
+        self._visit.findings.calls.discard(id)

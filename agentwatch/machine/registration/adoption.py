@@ -1,7 +1,5 @@
 """Making an empty home the machine of an identity."""
 
-from collections.abc import Mapping
-
 from agentwatch import errors, limits, statefile
 from agentwatch.machine.state import lock
 from agentwatch.machine.state.home import Home
@@ -10,16 +8,14 @@ from agentwatch.machine.state.settings import Registration, Settings
 from agentwatch.times import system_clock
 
 
-def adopt(home: Home, environ: Mapping[str, str]) -> None:
+def adopt(home: Home) -> None:
     """If an identity is given, give the home its name and address. The keys stay out: sandboxes are snapshotted."""
-    identity = given(environ)
+    identity = given(home.environ)
     if identity is None or _is_adopted(home, identity):
         return
     with lock.held(home.lock, "identity", limits.LOCK_WAIT):
         if not _is_adopted(home, identity):
-            from agentwatch.machine.registration import (
-                renaming,
-            )  # A hook that has nothing to adopt need not pay for the store.
+            from agentwatch.machine.registration import renaming  # It loads the store, which most hooks never need.
 
             if former_name := renaming.former_name(home, identity.settings.machine):
                 renaming.set_aside(home, former_name, system_clock())

@@ -4,12 +4,17 @@ The paths follow from $AGENTWATCH_HOME or $HOME alone. XDG variables are set in 
 run that a doorbell starts has to find the same machine as the shell that registered it.
 """
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
+
+from agentwatch.program import home_folder
 
 
 class Home:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, environ: Mapping[str, str] | None = None) -> None:
+        """`environ` has the variables that may give the machine's identity and name its agent."""
+        self.root, self.environ = root, environ or {}
         config = root / ".config/agentwatch"
         self.mailbox = config / "mailbox.json"
         self.gateway = config / "gateway.json"  # The same, on a tunnel machine.
@@ -46,7 +51,13 @@ class Home:
         self.update_trouble = cache / "update-trouble.json"
         self.crash = cache / "crash.json"
         self.traceback = cache / "traceback.txt"
+        self.update_lock = cache / "update.lock"
+        self.hook_lock = cache / "hook.lock"
         self.hook_check = cache / "hook-check.json"
+
+    @classmethod
+    def of_this_process(cls) -> "Home":
+        return cls(home_folder(), os.environ)
 
     @property
     def is_tunnel(self) -> bool:

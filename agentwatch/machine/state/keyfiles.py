@@ -20,7 +20,7 @@ _NO_FILE = (errno.ENOENT, errno.ELOOP, errno.EISDIR)  # A link that leads nowher
 
 def in_use(home: Home) -> SecretKeys:
     """The machine's keys, wherever they come from. This needs no lock."""
-    given = identity.given(os.environ)
+    given = identity.given(home.environ)
     return given.keys if given else load(home, Settings.require(home).machine)
 
 

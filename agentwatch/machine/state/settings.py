@@ -1,6 +1,5 @@
 """`mailbox.json` or `gateway.json`, which marks the role, and `registration.json`, which says how far it has come."""
 
-import os
 from typing import NamedTuple
 
 from agentwatch import limits, program, statefile
@@ -31,7 +30,7 @@ class Settings(NamedTuple):
             raise NotRegistered(
                 f"This machine is not registered: there is no {home.settings}.",
                 "AGENTWATCH_IDENTITY is set, but empty. Check that this job is given the secret."
-                if "AGENTWATCH_IDENTITY" in os.environ
+                if "AGENTWATCH_IDENTITY" in home.environ
                 else f"Run: {home.register_line('NAME')}{url}",
             )
         return settings

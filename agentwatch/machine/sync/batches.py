@@ -11,7 +11,7 @@ _GROWTH = 8  # At most, from one exchange to the next: buffers on the way make a
 
 
 class Pace:
-    """The size of a command's next exchange."""
+    """The size of a command's next exchange: `bytes` in each direction, and a number of `posts`."""
 
     def __init__(self) -> None:
         self.bytes, self.posts = limits.FIRST_BATCH_BYTES, limits.BATCH_ITEMS
@@ -31,12 +31,15 @@ class Pace:
     def after_finding_the_culprit(self) -> None:
         self._most_posts = limits.BATCH_ITEMS
 
-    def after_a_cut_answer(self) -> None:
+    def after_a_failed_answer(self) -> None:
         self.bytes, self._most_bytes = 1, max(1, self.bytes // 2)
 
 
 def choose(waiting: Sequence[Queued], is_stalled: Callable[[Queued], object], pace: Pace) -> list[Queued]:
-    """The next batch. Both it and `waiting` are in the order of the outbox."""
+    """The next batch. Both it and `waiting` are in the order of the outbox.
+
+    A post that `is_stalled` holds back its own lane only, so that it cannot even stop the removal of its link.
+    """
     chosen: set[str] = set()
     size, unsent = 0, {queued.id for queued in waiting}
     copies = (queued for queued in waiting if queued.type == COPY and not is_stalled(queued))

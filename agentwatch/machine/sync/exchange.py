@@ -5,6 +5,7 @@ Each step is committed, so a command that runs out of time has still made progre
 
 import time
 from contextlib import suppress
+from itertools import takewhile
 
 from agentwatch import limits
 from agentwatch.deadlines import Deadline
@@ -15,7 +16,7 @@ from agentwatch.machine.links import shared_agents
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reserve
 from agentwatch.machine.net.client import Client, TooLargeForProxy
-from agentwatch.machine.net.transport import CutShort, LineDown
+from agentwatch.machine.net.transport import CutShort, LineDown, Silent
 from agentwatch.machine.state import build_troubles
 from agentwatch.machine.store import messages, notices, outbox, receipts, status
 from agentwatch.machine.store.outbox import Queued
@@ -50,13 +51,10 @@ def sync(
     try:
         _Sync(machine, client, findings, keys_of, wakes_of).run()
     except Unreachable:
-        expire_unsent(machine)
+        _without_the_rest_of_the_box(machine, findings)
         raise
     if findings.is_behind:
-        with machine.transaction():
-            for entry in findings.ahead.values():
-                entries.take_early(machine, entry)
-        expire_unsent(machine)
+        _without_the_rest_of_the_box(machine, findings)
     uploads.tidy(machine)
     reserve.keep(machine)
 
@@ -75,6 +73,14 @@ def is_first_to_meet_the_outage(machine: Machine) -> bool:
         is_first = machine.store.get("outage") is None
         machine.store.put("outage", "yes")
     return is_first
+
+
+def _without_the_rest_of_the_box(machine: Machine, findings: Findings) -> None:
+    if findings.ahead:
+        with machine.transaction():
+            for entry in findings.ahead.values():
+                entries.take_early(machine, entry)
+    expire_unsent(machine)
 
 
 def _drafts(machine: Machine) -> list[Draft]:
@@ -114,19 +120,25 @@ class _Sync:
                 return None
 
     def _next_batch(self) -> list[Queued]:
+        """A post that has failed alone goes last, and alone again, since it may take a minute to fail."""
         machine, findings = self._machine, self._findings
-        if machine.is_rereading:  # Nobody knows yet which posts the box lacks.
+        if findings.posts_nothing or machine.is_rereading:  # Then nobody knows yet which posts the box lacks.
             return []
+        is_stalled, failing = findings.stalls.of, stalls.failing(machine.store)
+        waiting = [q for q in outbox.ready(machine.store) if q.id not in self._tried or is_stalled(q)]
+        waiting = list(takewhile(lambda queued: queued.size <= findings.largest_post, waiting))
+        batch = batches.choose(waiting, lambda queued: is_stalled(queued) or queued.id in failing, findings.pace)
+        if not batch and failing and not findings.is_behind:
+            due = [queued for queued in batches.choose(waiting, is_stalled, batches.Pace()) if queued.id in failing]
+            heads = {queued.lane: queued for queued in reversed(due)}.values()
+            batch = sorted(heads, key=lambda queued: failing.index(queued.id))[:1]
+        return self._within_the_rations(batch)
 
-        def is_stalled(queued: Queued) -> object:
-            return findings.stalls.of(queued) or queued.id == findings.withheld or queued.size > findings.largest_post
-
-        untried = [q for q in outbox.ready(machine.store) if q.id not in self._tried or is_stalled(q)]
-        batch = batches.choose(untried, is_stalled, findings.pace)
+    def _within_the_rations(self, batch: list[Queued]) -> list[Queued]:
+        """Where a ration is spent, only one small post goes. It finds out whether the operator has raised the limit."""
         for count, queued in enumerate(batch):
             is_first_of_its_kind = count == 0 or (queued.type == COPY) != (batch[count - 1].type == COPY)
-            if is_first_of_its_kind and stalls.spent_ration(machine.store, queued, machine.clock()):
-                # One small post finds out whether the operator has raised the limit.
+            if is_first_of_its_kind and stalls.spent_ration(self._machine.store, queued, self._machine.clock()):
                 return batch[: count + (queued.size <= limits.LEAST_BATCH_BYTES)]
         return batch
 
@@ -161,25 +173,35 @@ class _Sync:
             self._tried.update(queued.id for queued in batch)
 
     def _recover(self, batch: list[Queued], error: Unreachable) -> None:
-        """Pull without posting. If that works, the line is up and the batch was at fault; if not, it raises."""
-        findings = self._findings
-        if isinstance(error, LineDown) or not (batch or isinstance(error, CutShort)):
+        """Try a smaller exchange, with no posts. If that works, the line is up; if not, it raises."""
+        pace = self._findings.pace
+        if isinstance(error, LineDown) or (isinstance(error, Silent) and not batch):
             raise error
-        if isinstance(error, CutShort):
-            findings.pace.after_a_cut_answer()
-        self._exchange([])
-        is_culprit = len(batch) == 1 and (isinstance(error, TooLargeForProxy) or batch[0].id in self._suspects)
-        self._suspects.update(queued.id for queued in batch)
+        if isinstance(error, CutShort) or not batch:
+            pace.after_a_failed_answer()
+            self._exchange([])
+        else:
+            try:
+                self._exchange([])
+            except Unreachable as second:
+                self._recover([], second)
         if batch:
-            findings.pace.after_failure(len(batch))
-        if not is_culprit:
-            return
+            pace.after_failure(len(batch))
+        if len(batch) == 1 and batch[0].id in {queued.id for queued in outbox.pending(self._machine.store)}:
+            self._blame(batch[0], error)
+        self._suspects.update(queued.id for queued in batch)
+
+    def _blame(self, queued: Queued, error: Unreachable) -> None:
+        """The post failed alone, and has not come back in the box."""
+        machine, findings = self._machine, self._findings
         findings.pace.after_finding_the_culprit()
-        if not isinstance(error, TooLargeForProxy):
-            findings.stalls.of_posts[batch[0].id] = Reason(REQUEST_FAILS)
-        elif batch[0].id in {queued.id for queued in outbox.pending(self._machine.store)}:  # Or it has just come back.
-            with self._machine.transaction():
-                replies.refuse(self._machine, batch[0], Reason(PROXY_LIMIT, error.size), findings)
+        with machine.transaction():
+            if isinstance(error, TooLargeForProxy):
+                return replies.refuse(machine, queued, Reason(PROXY_LIMIT, error.size), findings)
+            if queued.id in self._suspects or queued.id in stalls.failing(machine.store):  # Once may be a hiccup.
+                findings.stalls.of_posts[queued.id] = Reason(REQUEST_FAILS)
+                findings.failing.add(queued)
+            return stalls.note_failing(machine.store, queued.id)
 
     def _finish(self) -> None:
         machine, findings = self._machine, self._findings

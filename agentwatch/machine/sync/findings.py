@@ -15,12 +15,13 @@ class Findings:
         self.wants_checkup, self.largest_post = wants_checkup, largest_post
         self.calls: set[str] = set()  # Those that the command itself waits for.
         self.wanted: tuple[str, ...] = ()  # Ids of mail that it is about, which should not wait behind a backlog.
-        self.withheld: str | None = None  # The id of a post that is not to go.
+        self.posts_nothing = False
         self.backlog_time: Deadline | None = None  # By default it starts with the first exchange.
 
         self.pace, self.stalls = Pace(), Stalls()
         self.tried: set[str] = set()
         self.refused: dict[Queued, Reason] = {}
+        self.failing: set[Queued] = set()  # Posts that stay queued because each request with them fails.
         self.ahead: dict[int, Entry] = {}  # Wanted mail that the cursor has not reached, by its number.
         self.is_behind = False  # The box was not read to its end.
         self.set_aside: list[str] = []

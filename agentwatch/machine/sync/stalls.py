@@ -58,3 +58,13 @@ def note_ration(store: Store, queued: Queued, reason: Reason | None) -> None:
 
 def _rations_for(queued: Queued) -> tuple[str, ...]:
     return (POSTS_PER_MINUTE, COPIES_PER_MINUTE) if queued.type == COPY else (POSTS_PER_MINUTE,)
+
+
+def failing(store: Store) -> list[str]:
+    """The ids of posts whose request failed with nothing else in it, the one that failed last at the end."""
+    return (store.get("failing_posts") or "").split()
+
+
+def note_failing(store: Store, id: str) -> None:
+    others = [each for each in failing(store) if each != id]
+    store.put("failing_posts", " ".join([*others, id][-limits.FAILING_POSTS :]))

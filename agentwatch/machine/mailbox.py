@@ -1,0 +1,236 @@
+"""`Mailbox`, the Python API. Each method is one visit to the machine, as each command is. See docs/python.md."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from agentwatch import errors, files, limits
+from agentwatch.machine import records
+from agentwatch.machine.mail import reading
+from agentwatch.machine.mail.unreported import Unreported
+from agentwatch.machine.net.client import Connection
+from agentwatch.machine.operations import downloads, lookups, posting, queued_mail, reports, waiting
+from agentwatch.machine.operations.posting import Content, Posted
+from agentwatch.machine.records import Envelope, Mail, Sent, Status
+from agentwatch.machine.registration import adoption
+from agentwatch.machine.state.home import Home
+from agentwatch.machine.store import threads
+from agentwatch.machine.store.threads import Showing
+from agentwatch.machine.visit import LogReporter, Policy, Visit
+from agentwatch.program import home_folder
+from agentwatch.times import SECOND, system_clock
+from agentwatch.wire.ids import typed_id
+from agentwatch.wire.names import agent_name, user_address
+
+File = str | os.PathLike[str]
+
+_BY_ID = Policy(agent="optional", pulls_first=True)  # What is stored stays readable, even on a revoked machine.
+_LISTING = Policy(agent="required", pulls_first=True, needs_standing=True)
+_SENDING = Policy(agent="required", needs_standing=True)  # It checks the address before it pulls.
+
+_LOG = LogReporter(logging.getLogger("agentwatch").warning)
+
+
+class Mailbox:
+    """One agent's mail on one machine. It is safe to share between threads."""
+
+    def __init__(self, agent: str | None = None, *, home: File | None = None) -> None:
+        """By default, the machine and the agent are those that a command would find in this process's environment."""
+        with _explained():
+            root = home_folder() if home is None else files.typed_path(os.fspath(home))
+        named = {} if agent is None else {"AGENTWATCH_AGENT": agent_name(agent)}
+        self._home = Home(root, (dict(os.environ) if home is None else {}) | named)
+        self._connection = Connection()
+
+    def __enter__(self) -> "Mailbox":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connection to the provisioner. A later call opens a new one."""
+        self._connection.close()
+
+    def send(
+        self,
+        to: str,
+        text: str | None = None,
+        *,
+        thread: str | None = None,
+        attach: Sequence[File] = (),
+        key: str | None = None,
+        expect_reply: bool = False,
+        quiet: bool = False,
+        no_reply: bool = False,
+        copy_all: bool = False,
+        allow_secret: bool = False,
+    ) -> Sent:
+        """Send mail to MACHINE/AGENT. If the provisioner is down, its state is `queued`."""
+        with self._visit("mail send", _SENDING) as visit:
+            content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
+            return _sent(visit, lambda mark: posting.send(visit, to, thread and typed_id(thread), content, mark))
+
+    def reply(
+        self,
+        id: str,
+        text: str | None = None,
+        *,
+        attach: Sequence[File] = (),
+        key: str | None = None,
+        expect_reply: bool = False,
+        quiet: bool = False,
+        no_reply: bool = False,
+        copy_all: bool = False,
+        allow_secret: bool = False,
+    ) -> Sent:
+        """Answer a mail, and mark it read. With its id as the `key`, only if it has no answer yet."""
+        with self._visit("mail reply", _SENDING._replace(agent="optional")) as visit:
+            content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
+            return _sent(visit, lambda mark: posting.reply(visit, typed_id(id), content, mark))
+
+    def ask(
+        self,
+        to: str,
+        text: str | None = None,
+        *,
+        timeout: float = limits.REPLY_WAIT / SECOND,
+        thread: str | None = None,
+        attach: Sequence[File] = (),
+        key: str | None = None,
+        copy_all: bool = False,
+        allow_secret: bool = False,
+    ) -> Mail:
+        """Send a question, wait for its answer, and return that, marked read."""
+        with self._visit("mail ask", _SENDING, timeout) as visit, closing(Unreported()) as mark:
+            content = Content(text, _paths(attach), key, allow_secret, copy_all, is_question=True)
+            posted = posting.send(visit, to, thread and typed_id(thread), content, mark)
+            wait = waiting.ForAnswer(visit, posted.mail.id, posted.mail)
+            answer = wait.answer()
+            mark.end()
+            unsent = posting.report_queued(visit, posted._replace(mail=wait.question or posted.mail))
+            if unsent or answer is None:
+                raise unsent or wait.timeout()
+            with visit.reopen() as machine:
+                reading.mark_read(machine, lookups.showing(machine, [answer]))
+                return records.mail_of(machine, answer)
+
+    def inbox(self, *, limit: int = limits.ROWS) -> list[Envelope]:
+        """The unread mail, oldest first. Nothing is marked read."""
+        with self._visit("mail inbox", _LISTING) as visit, visit.open() as machine:
+            page = reading.inbox(machine, visit.agent, limit)
+            if not page.messages:  # Or an outage would pass for an empty inbox.
+                visit.require_provisioner("No unread mail is stored here, but some may be waiting.")
+            return [records.envelope_of(machine, message) for message in page.messages]
+
+    @contextmanager
+    def read(self, id: str) -> Iterator[Mail]:
+        """Give a mail to a `with` block, and mark it read if the block ends without an exception."""
+        with self._visit("mail get", _BY_ID) as visit, visit.open(settle=False, wanted=[id := typed_id(id)]) as machine:
+            named = reading.named_by(machine, id, visit.named_agent)[:1]
+            if not named:
+                raise lookups.unknown(visit, machine, [id])
+            mail, shown = records.mail_of(machine, named[0]), lookups.showing(machine, named)
+            with suppress(errors.DiskFull), machine.transaction():  # A reply from inside the block knows its readers.
+                threads.note_shown(machine.store, Showing((), shown.participants))
+            with suppress(errors.DiskFull):
+                reading.begin_showing(machine, named)
+        yield mail  # Outside the visit, so that the block's own exceptions pass through as they are.
+        with _explained(), reports.despite_a_full_disk(visit), visit.reopen() as machine:
+            reading.mark_read(machine, shown)
+
+    def wait(
+        self,
+        *,
+        timeout: float = limits.MAIL_WAIT / SECOND,
+        sender: str | None = None,
+        thread: str | None = None,
+        reply_to: str | None = None,
+    ) -> list[Envelope]:
+        """Wait for unread mail that no earlier wait has returned; or, with `reply_to`, for that mail's answer."""
+        if reply_to and (sender or thread):
+            raise errors.Usage("reply_to names one mail's answer.", "Leave out sender and thread.")
+        with self._visit("wait mail", _LISTING._replace(agent="optional"), timeout) as visit:
+            if reply_to:
+                wait = waiting.ForAnswer(visit, typed_id(reply_to))
+                if (answer := wait.answer()) is None:
+                    raise wait.timeout()
+                found = [answer]
+            else:
+                address = user_address(sender) if sender else None
+                found = waiting.new_mail(visit, address, thread and typed_id(thread), limits.ROWS).messages
+            with visit.reopen() as machine:
+                reading.mark_announced(machine, found)
+                return [records.envelope_of(machine, message) for message in found]
+
+    def thread(self, id: str) -> list[Mail]:
+        """The thread with that id, or with that message in it, oldest first. Nothing is marked read."""
+        with self._visit("mail thread", _BY_ID._replace(agent="required")) as visit, visit.open() as machine:
+            found = lookups.thread(visit, machine, typed_id(id)).messages
+            with reports.despite_a_full_disk(visit), machine.transaction():
+                threads.note_shown(machine.store, lookups.showing(machine, found))
+            return [records.mail_of(machine, message) for message in found]
+
+    def status(self, id: str) -> Status:
+        """What became of a mail."""
+        with self._visit("mail status", _BY_ID) as visit:
+            mail, cause = lookups.status(visit, typed_id(id))
+        reason = cause.words(mail.recipient) if cause else None
+        return Status(mail.id, mail.state, reason, mail.answered_by, lookups.wake(mail).state)
+
+    def save(self, id: str, to: File | None = None) -> list[Path]:
+        """Fetch a mail's attachments into a folder, by default the mail's own, and return their paths."""
+        with self._visit("mail save", _BY_ID) as visit:
+            saved = downloads.save(visit, typed_id(id), None if to is None else files.typed_path(os.fspath(to)))
+            if saved.failure:
+                raise saved.failure
+        return [each.path for _, each in saved.files]
+
+    def flush(self, *, timeout: float = limits.REPLY_WAIT / SECOND) -> None:
+        """Keep trying the outbox until it is empty."""
+        with self._visit("mail outbox", _BY_ID, timeout) as visit:
+            if left := queued_mail.flush(visit):
+                raise errors.Timeout(f"The outbox is not empty. Items left: {len(left)}.")
+
+    @contextmanager
+    def _visit(self, name: str, policy: Policy, timeout: float | None = None) -> Iterator[Visit]:
+        visit = Visit(self._home, name, policy, system_clock, self._connection, _LOG)
+        if timeout is not None:
+            if not 0 <= timeout < math.inf:
+                raise errors.Usage(f"{timeout} is not a time-out.", "Give a number of seconds, from 0 up.")
+            visit.start_timeout(round(timeout * SECOND))
+        try:
+            with _explained():
+                adoption.adopt(self._home)
+                yield visit
+        except errors.AgentwatchError as error:
+            reports.finish(visit, error.code)
+            raise
+        reports.finish(visit, None)
+
+
+def _sent(visit: Visit, post: Callable[[Unreported], Posted]) -> Sent:
+    with closing(Unreported()) as mark:
+        posted = post(mark)
+        mark.end()
+    if unsent := posting.report_queued(visit, posted):
+        raise unsent
+    mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
+    wake = lookups.wake(mail).state
+    return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
+
+
+def _paths(attach: Sequence[File]) -> list[Path]:
+    named = [attach] if isinstance(attach, str | os.PathLike) else attach  # One name would be read letter by letter.
+    return [files.typed_path(os.fspath(each)) for each in named]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise files.explain(error) from error

@@ -1,0 +1,86 @@
+"""The values that `Mailbox` returns. They are public, so they only ever gain fields."""
+
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import messages, threads
+from agentwatch.machine.store.messages import Message
+from agentwatch.times import SECOND
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """A message without its text."""
+
+    id: str
+    thread: str
+    sender: str
+    to: str
+    kind: str
+    sent_at: datetime
+    size: int
+    state: str
+    reply_to: str | None
+    answered_by: str | None
+    forwarded_by: str | None
+    participants: tuple[str, ...]
+    expect_reply: bool
+    no_reply: bool
+    attachments: tuple[Attachment, ...]
+
+
+@dataclass(frozen=True)
+class Mail(Envelope):
+    text: str
+
+
+@dataclass(frozen=True)
+class Sent:
+    id: str
+    thread: str
+    to: str
+    state: str
+    wake: str
+    repeat: bool
+    uncopied: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Status:
+    id: str
+    state: str
+    reason: str | None
+    answered_by: str | None
+    wake: str
+
+
+def envelope_of(machine: Machine, message: Message) -> Envelope:
+    return Envelope(
+        id=message.id,
+        thread=message.thread,
+        sender=str(message.sender),
+        to=str(message.recipient),
+        kind=message.kind,
+        sent_at=datetime.fromtimestamp(message.sent_at / SECOND, timezone.utc),
+        size=message.size,
+        state=message.state,
+        reply_to=message.place.reply_to,
+        answered_by=message.answered_by,
+        forwarded_by=str(message.forwarded_by) if message.forwarded_by else None,
+        participants=tuple(map(str, threads.participants(machine.store, message.agent, message.thread))),
+        expect_reply=message.is_question,
+        no_reply=message.extras.no_reply,
+        attachments=tuple(Attachment(each.name, each.size, each.sha256) for each in message.extras.attachments),
+    )
+
+
+def mail_of(machine: Machine, message: Message) -> Mail:
+    return Mail(**vars(envelope_of(machine, message)), text=messages.text_of(machine.store, message))

@@ -1,0 +1,147 @@
+"""The Python API, and its page of the manual."""
+
+import dataclasses
+import inspect
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+import agentwatch
+from agentwatch import Error, Mailbox
+from tests.support.shell import REPOSITORY
+from tests.support.world import link
+
+PAGE = (REPOSITORY / "docs/python.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def sol(alpha):
+    with Mailbox("sol", home=alpha.home) as box:
+        yield box
+
+
+@pytest.fixture
+def manager(beta):
+    with Mailbox("manager", home=beta.home) as box:
+        yield box
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(Error) as raised:
+        call(*arguments, **options)
+    assert raised.value.message
+    assert raised.value.hint
+    return raised.value.code
+
+
+def test_the_examples_of_the_manual_run(alpha, beta, capsys):
+    examples = re.findall(r"(?s)On (?:the machine )?`(\w+)`[^\n]*:\n\n```python\n(.*?)```", PAGE)
+    assert len(examples) == PAGE.count("```python")
+    programs = {"alpha": (alpha, {}), "beta": (beta, {})}
+    for machine, code in examples:
+        host, variables = programs[machine]
+        with mock.patch.dict(os.environ, {"AGENTWATCH_HOME": str(host.home)}, clear=True):
+            exec(code, variables)
+    assert capsys.readouterr().out.startswith("No reply to")
+
+
+def test_the_manual_names_all_that_is_public():
+    for name, method in inspect.getmembers(Mailbox, inspect.isfunction):
+        if not name.startswith("_"):
+            (documented,) = re.findall(rf"\| `{name}\((.*?)\)`", PAGE)
+            assert re.findall(r"\w+", documented) == list(inspect.signature(method).parameters)[1:]
+    for name in set(agentwatch.__all__) - {"Mailbox", "Error"}:
+        (row,) = re.findall(rf"(?m)^\| `{name}` \| (.*)", PAGE)
+        own = inspect.get_annotations(getattr(agentwatch, name))
+        assert dataclasses.is_dataclass(getattr(agentwatch, name))
+        assert [field for field in own if f"`{field}`" not in row] == []
+
+
+def test_importing_the_package_loads_nothing_else():
+    script = "import sys; before = set(sys.modules); import agentwatch; print(*set(sys.modules) - before)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["agentwatch"]
+
+
+def test_a_block_that_raises_leaves_its_mail_unread_and_its_exception_as_it_is(sol, manager):
+    sent = sol.send("beta/manager", "hello")
+    with pytest.raises(FileNotFoundError), manager.read(sent.id):
+        raise FileNotFoundError
+    assert [envelope.id for envelope in manager.inbox()] == [sent.id]
+    with manager.read(sent.id[:8]) as mail:
+        assert (mail.text, mail.sender) == ("hello", "alpha/sol")
+    assert manager.inbox() == []
+    assert sol.status(sent.id).state == "read"
+
+
+def test_ask_and_wait_meet_across_threads(sol, manager):
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(sol.ask, "beta/manager", "green?")
+        (question,) = manager.wait(sender="alpha")
+        manager.reply(question.id, "yes")
+        assert asking.result().text == "yes"
+    assert question.expect_reply
+    assert sol.inbox() == []
+    assert code_of(manager.wait, timeout=0) == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "code"),
+    [
+        ("ghp_" + "a" * 36, {}, "secret_in_text"),
+        (" ", {}, "bad_text"),
+        (None, {}, "bad_text"),
+        ("\ud800", {}, "bad_text"),
+        ("x" * 300_000, {}, "too_large"),
+        ("hi", {"key": ""}, "usage"),
+        ("hi", {"expect_reply": True, "quiet": True}, "usage"),
+        ("hi", {"attach": ["/no/such/file"]}, "bad_attachment"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_the_guards_of_the_cli_apply(sol, manager, text, options, code):
+    assert code_of(sol.send, "beta/manager", text, **options) == code
+    assert manager.inbox() == []
+
+
+def test_attachments_go_and_are_saved(sol, manager, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("attached")
+    sent = sol.send("beta/manager", attach=[file])
+    assert [each.name for each in manager.inbox()[0].attachments] == ["notes.txt"]
+    assert [path.read_text() for path in manager.save(sent.id)] == ["attached"]
+
+
+def test_an_outage_queues_a_send_and_does_not_pass_for_an_empty_inbox(provisioner, sol, manager, caplog):
+    with provisioner.down():
+        sent = sol.send("beta/manager", "later")
+        assert code_of(manager.inbox) == "unreachable"
+        assert code_of(sol.flush, timeout=0) == "timeout"
+    assert sent.state == "queued"
+    assert "The mail is queued" in caplog.text
+    sol.flush()
+    assert [envelope.id for envelope in manager.inbox()] == [sent.id]
+
+
+def test_an_identity_makes_an_empty_home_the_machine_and_touches_no_other(alpha, beta, diskless):
+    with mock.patch.dict(os.environ, diskless(alpha)().env, clear=True):
+        own, other = Mailbox("sol"), Mailbox("manager", home=beta.home)
+    sent = own.send("beta/manager", "from nowhere")
+    assert [envelope.id for envelope in other.inbox()] == [sent.id]
+
+
+def test_a_reply_from_inside_the_block_reaches_the_participants_that_the_mail_showed(sol, manager, alpha, beta, gamma):
+    link(alpha, gamma)
+    link(beta, gamma)
+    first = sol.send("beta/manager", "first")
+    sol.send("gamma/scout", "join us", thread=first.thread)
+    with manager.read(first.id) as mail:
+        assert "gamma/scout" in mail.participants
+        assert manager.reply(mail.id, "hello both").uncopied == ()
+
+
+def test_a_home_that_is_not_registered_is_an_error(tmp_path):
+    assert code_of(Mailbox("sol", home=tmp_path).inbox) == "not_registered"
