@@ -1,15 +1,15 @@
 """What a command's handler is given."""
 
-import argparse
 import os
 
+from agentwatch.cli.core.arguments import Arguments
 from agentwatch.cli.core.console import Console
 from agentwatch.cli.core.spec import Command
 from agentwatch.times import Clock
 
 
 class Invocation:
-    def __init__(self, command: Command, args: argparse.Namespace, console: Console, clock: Clock) -> None:
+    def __init__(self, command: Command, args: Arguments, console: Console, clock: Clock) -> None:
         self.command, self.args, self.console, self.clock = command, args, console, clock
         self.environ = os.environ
 

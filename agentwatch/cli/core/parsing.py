@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
+from agentwatch.cli.core.arguments import Arguments
 from agentwatch.cli.core.spec import Arg, Command
 from agentwatch.cli.core.table import COMMANDS
 from agentwatch.errors import Usage
@@ -48,45 +49,53 @@ def unknown_command(words: str, rest: Sequence[str]) -> Usage:
     return Usage(f"agentwatch {' '.join(words.split()[:3])} is not a command.", hint)
 
 
-def parse(command: Command, rest: Sequence[str]) -> argparse.Namespace:
+def parse(command: Command, rest: Sequence[str]) -> Arguments:
     last = command.args[-1].name if command.args else ""
     if last == "ARG...":
         return _parse_passing_on(command, rest)
     if not last.startswith("-- "):
-        return argparse.Namespace(**_parsed(command, command.args, rest))
+        return Arguments(_parsed(command, command.args, rest))
     if "--" not in rest[:-1]:
         raise Usage("The command to run is missing: it comes last, after --.", f"Usage: {command.usage}")
     cut = rest.index("--")
-    return argparse.Namespace(**_parsed(command, command.args[:-1], rest[:cut]), command=list(rest[cut + 1 :]))
+    return Arguments(_parsed(command, command.args[:-1], rest[:cut]) | {"command": list(rest[cut + 1 :])})
 
 
-def _parse_passing_on(command: Command, rest: Sequence[str]) -> argparse.Namespace:
+def _parse_passing_on(command: Command, rest: Sequence[str]) -> Arguments:
     """One argument of our own, then another program's. Only --json is taken out of those."""
     cut = rest.index("--", 2) if "--" in rest[2:] else len(rest)
     words = [*(word for word in rest[:cut] if word not in ("--json", "--")), *rest[cut:]]
     if len(words) < 2:
         raise Usage(f"{command.args[len(words)].name.rstrip('.')} is missing.", f"Usage: {command.usage}")
-    return argparse.Namespace(**_parsed(command, command.args[:-1], words[:1]), arg=words[1:])
+    return Arguments(_parsed(command, command.args[:-1], words[:1]) | {"arg": words[1:]})
 
 
 def _parsed(command: Command, args: Sequence[Arg], rest: Sequence[str]) -> dict[str, object]:
-    parser = _Parser(add_help=False, allow_abbrev=False, usage=command.usage, argument_default=argparse.SUPPRESS)
+    parser = _Parser(
+        add_help=False, allow_abbrev=False, usage=command.usage, argument_default=argparse.SUPPRESS, exit_on_error=False
+    )
     # Left to argparse, not stripped beforehand: `--text --json hi` must not become `--text hi`.
     parser.add_argument("--json", action="store_true")
     for arg in args:
         _add(parser, arg)
     if ("--text", "-") in pairwise(rest):
         raise Usage("--text - would send a dash.", "To read stdin, write --text-file -. For a dash, write --text=-.")
-    given = vars(parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest))
+    try:
+        known, unknown = parser.parse_known_args(rest) if "--" in rest else parser.parse_known_intermixed_args(rest)
+    except argparse.ArgumentError as error:
+        if error.argument_name == "--text":
+            raise Usage("--text needs a text after it.", "If the text starts with a dash, write --text=TEXT.") from None
+        parser.error(str(error))
+    if unknown:
+        is_unquoted = "--attach" in command.usage and not any(word.startswith("-") for word in unknown)
+        hint = "Put the text in quotes, and --attach before each file." if is_unquoted else f"Usage: {command.usage}"
+        raise Usage(f"Unrecognized arguments: {' '.join(unknown)[:275]}.", hint)
+    given = vars(known)
     return {_key(arg): _value(arg, given.get(_key(arg))) for arg in args}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if message == "argument --text: expected one argument":
-            raise Usage("--text needs a text after it.", "If the text starts with a dash, write --text=TEXT.")
-        if message.startswith("unrecognized") and "--attach" in str(self.usage) and " -" not in message:
-            raise Usage(f"U{message[1:300]}.", "Put the text in quotes, and --attach before each file.")
         raise Usage(f"{message[:1].upper()}{message[1:300]}.", f"Usage: {self.usage}")
 
 
@@ -99,7 +108,7 @@ def _add(parser: argparse.ArgumentParser, arg: Arg) -> None:
     elif value:
         parser.add_argument(name, dest=_key(arg), action="append", required=not arg.name.startswith("["))
     else:
-        parser.add_argument(name, action="store_true")
+        parser.add_argument(name, dest=_key(arg), action="store_true")
 
 
 def _value(arg: Arg, given: Any) -> object:
@@ -125,4 +134,4 @@ def _is_list(arg: Arg) -> bool:
 def _key(arg: Arg) -> str:
     """`[--text-file FILE]` is `text_file`, and `MACHINE/AGENT` is `machine_agent`."""
     key = arg.name.strip("[].-").split()[0].lower().translate(str.maketrans("-/=", "___"))
-    return "sender" if key == "from" else key  # That is one of Python's own words.
+    return arg.dest or key

@@ -1,9 +1,8 @@
 """A command that belongs to a machine: its visit, under the policy that its row of the table gives."""
 
-import argparse
-
 from agentwatch import errors
 from agentwatch.cli.core import values
+from agentwatch.cli.core.arguments import Arguments
 from agentwatch.cli.core.console import Console
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.invocation import Invocation
@@ -19,7 +18,7 @@ from agentwatch.wire.encoding import Json
 
 class Run(Invocation):
     def __init__(
-        self, command: Command, args: argparse.Namespace, console: Console, clock: Clock, connect: Connect | None
+        self, command: Command, args: Arguments, console: Console, clock: Clock, connect: Connect | None
     ) -> None:
         super().__init__(command, args, console, clock)
         self.home, needs = Home.of_this_process(), command.needs

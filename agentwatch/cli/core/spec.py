@@ -38,6 +38,7 @@ class Arg(NamedTuple):
     help: str
     read: Callable[[str], object] = str
     default: str | None = None
+    dest: str | None = None  # Its name among the `Arguments`, where the usual one is taken by another type.
 
     @property
     def bare(self) -> str:

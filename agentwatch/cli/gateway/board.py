@@ -21,10 +21,10 @@ _FOOTER_BYTES = 200
 
 
 def projects(run: Run) -> None:
-    if run.args.machine is None:
+    if run.args.at is None:
         return _own_projects(run)
-    name = run.args.machine.machine
-    found = calling.one(run.visit, str(run.args.machine), Call(PROJECTS)).children("projects")
+    name = run.args.at.machine
+    found = calling.one(run.visit, str(run.args.at), Call(PROJECTS)).children("projects")
     reached = [{"name": board.text("name", PROJECT), "access": board.text("access", WORD)} for board in found]
     lines = [row(f"{name}/{board['name']}", board["access"]) for board in reached]
     return run.console.show({"machine": name, "projects": reached}, lines or [f"{name} offers no board to this link."])
@@ -120,7 +120,7 @@ def _own_projects(run: Run) -> None:
 
 
 def _call(run: Run, operation: str, task: str = "", text: str = "", limit: int = limits.ROWS) -> Fields:
-    name, project = run.args.at
+    name, project = run.args.board
     call = Call(operation, project, task, limit=min(limit, limits.BOARD_ROWS), text=text)
     return calling.one(run.visit, name, call, allow_secret=bool(text) and run.args.allow_secret)
 
@@ -152,7 +152,7 @@ def _quoted(found: Iterable[Comment]) -> list[str]:
 
 
 def _show(run: Run, record: Json, lines: list[str]) -> None:
-    run.console.show({"board": "/".join(run.args.at)} | record, _fitted(lines))
+    run.console.show({"board": "/".join(run.args.board)} | record, _fitted(lines))
 
 
 def _fitted(lines: list[str], is_cut: bool = False) -> list[str]:

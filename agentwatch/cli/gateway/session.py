@@ -42,10 +42,10 @@ def resume(run: Run) -> None:
 
 def wake(run: Run) -> None:
     def switch(machine: Machine) -> Session:
-        found = None if run.args.name else machine.sessions.find(run.environ)
-        if not (run.args.name or found):
+        name = run.args.optional_name or ((found := machine.sessions.find(run.environ)) and found.name)
+        if not name:
             raise errors.NoAgent(NO_SESSION, "Name the session after on or off.")
-        return sessions.set_wake(machine, found.name if found else run.args.name, is_off=not run.args.switch)
+        return sessions.set_wake(machine, name, is_off=not run.args.switch)
 
     _change(
         run, switch, "is woken by mail." if run.args.switch else "is not woken: nothing is typed or run for its mail."

@@ -10,7 +10,7 @@ _CALL = Need.HOME | Need.ANY_AGENT | Need.STANDING
 
 _USER = Arg("[--user USER]", "needed where there are several", values.user_name)
 _SESSION = Arg("NAME", "the session", values.session_name)
-_AT = Arg("--at MACHINE/PROJECT", "the board", board_address)
+_AT = Arg("--at MACHINE/PROJECT", "the board", board_address, dest="board")
 _TASK = Arg("TASK", "its whole id", values.task_id)
 _WORDS = (
     Arg("[MESSAGE]", "the text"),
@@ -32,7 +32,8 @@ def _board(verb: str, summary: str, args: tuple[Arg, ...], json: str = _TASK_JSO
 
 def _consent(verb: str, summary: str, args: tuple[Arg, ...], json: str) -> Command:
     summary = f"{summary} The password is on stdin."
-    return Command(f"gateway link {verb}", f"links.gateway_link.{verb}", _HERE, summary, (*args, _USER), json)
+    module = "link" if verb in ("offer", "accept", "decline", "remove") else "gateway_link"
+    return Command(f"gateway link {verb}", f"links.{module}.{verb}", _HERE, summary, (*args, _USER), json)
 
 
 _SESSIONS = (
@@ -78,7 +79,10 @@ _SESSIONS = (
         "gateway.session.wake",
         _HERE,
         "Allow or stop the typed notices and the wake command of a session.",
-        (Arg("SWITCH", "on or off", values.switch), Arg("[NAME]", "by default, this session", values.session_name)),
+        (
+            Arg("SWITCH", "on or off", values.switch),
+            Arg("[NAME]", "by default, this session", values.session_name, dest="optional_name"),
+        ),
         _SESSION_JSON,
     ),
     Command(
@@ -104,7 +108,7 @@ _BOARDS = (
         "gateway.board.projects",
         _CALL,
         "List the boards that a link reaches; on a tunnel machine, by default, its own.",
-        (Arg("[MACHINE]", "a linked tunnel machine", user_address),),
+        (Arg("[MACHINE]", "a linked tunnel machine", user_address, dest="at"),),
         '{"machine", "projects": [{"name", "access"}]}; its own have {"name", "user", "directory"}',
     ),
     Command(

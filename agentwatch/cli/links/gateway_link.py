@@ -1,14 +1,11 @@
-"""`gateway link ...`: what the Links page does, for a user who gives their password on stdin."""
+"""The `gateway link` commands that a mailbox machine has no use for: requests and grants, as on the Links page."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
-from agentwatch import errors
-from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row, with_rest
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
-from agentwatch.cli.links import link
+from agentwatch.cli.links import link, users
 from agentwatch.gateway.users import Users
 from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
@@ -51,38 +48,14 @@ def listing(run: Run) -> None:
     )
 
 
-def offer(run: Run) -> None:
-    with _as_user(run, pull=False) as (machine, user):
-        shown = link.make_offer(run, machine, user)
-    run.console.show(*shown)
-
-
-def accept(run: Run) -> None:
-    with _as_user(run) as (machine, user):
-        shown = link.accept_offer(run, machine, run.args.id, user)
-    run.console.show(*shown)
-
-
-def decline(run: Run) -> None:
-    with _as_user(run) as (machine, _):
-        shown = link.decline_offer(machine, run.args.id)
-    run.console.show(*shown)
-
-
-def remove(run: Run) -> None:
-    with _as_user(run) as (machine, user):
-        shown = link.end(run, machine, user)
-    run.console.show(*shown)
-
-
 def approve(run: Run) -> None:
-    with _as_user(run) as (machine, user):
+    with users.as_user(run) as (machine, user):
         request = requesting.approve(machine, run.args.id, user, run.args.fingerprint)
     _show_answer(run, "Approved", request)
 
 
 def reject(run: Run) -> None:
-    with _as_user(run) as (machine, user):
+    with users.as_user(run) as (machine, user):
         request = requesting.reject(machine, run.args.id, user)
     _show_answer(run, "Rejected", request)
 
@@ -97,7 +70,7 @@ def revoke(run: Run) -> None:
 
 def _regrant(run: Run, change: Callable[[Machine, Sequence[Link], str], list[Link]]) -> None:
     which = grants.typed_grant(run.args.grant, run.args.level)
-    with _as_user(run) as (machine, user):
+    with users.as_user(run) as (machine, user):
         shown = link.restated(run, machine, change(machine, linking.named(machine, run.args.link, user), which))
     run.console.show(*shown)
 
@@ -107,17 +80,3 @@ def _show_answer(run: Run, verb: str, request: LinkRequest) -> None:
     record = {"id": request.id, "from": request.machine, "grant": request.grant, "synced": run.visit.synced}
     asker = f"{request.machine}, whose fingerprint is {request.keys.fingerprint}"
     run.console.show(record, [f"{verb} {grants.in_words(request.grant)} for {asker}."])
-
-
-@contextmanager
-def _as_user(run: Run, *, pull: bool = True) -> Iterator[tuple[Machine, str]]:
-    password = inputs.read_secret("-")
-    with run.visit.open() as machine:
-        users = Users(run.home.users)
-        user = users.choose(run.args.user)
-        if not password.strip():
-            raise errors.WrongPassword(f"This takes the password of {user}, and stdin is empty.")
-        users.check(user, password, run.clock())
-        if pull:
-            run.visit.sync(machine)
-        yield machine, user

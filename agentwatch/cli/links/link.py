@@ -1,8 +1,9 @@
-"""`link offer`, `offers`, `accept`, `decline`, `list`, `remove` and `identity`, and what `gateway link` shares."""
+"""The `link` commands. Those that make or end a link also serve `gateway link`."""
 
 from agentwatch.cli.core.console import counted, row, with_rest
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
+from agentwatch.cli.links import users
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.operations import reports
@@ -24,9 +25,41 @@ KEY_CHANGED = "KEY CHANGED: accepting needs --fingerprint"
 
 
 def offer(run: Run) -> None:
-    with run.visit.open() as machine:
-        shown = make_offer(run, machine)
-    run.console.show(*shown)
+    name = run.args.machine
+    with users.as_whoever(run, pull=False) as (machine, user):
+        link = linking.offer(machine, name, registered_keys(run, machine, name), run.args.fingerprint, user)
+        state = _post(run, machine, link)
+    lines = [
+        f"Offered a link to {name}, whose fingerprint is {link.keys.fingerprint}.",
+        f"To accept, run there: {elsewhere('link', 'accept', link.id, '--fingerprint', machine.fingerprint)}",
+    ]
+    run.console.show({"id": link.id, "to": name, "fingerprint": link.keys.fingerprint, "state": state}, lines)
+
+
+def accept(run: Run) -> None:
+    with users.as_whoever(run) as (machine, user):
+        link = linking.accept(machine, run.args.id, run.args.fingerprint, user)
+        state = _post(run, machine, link)
+    line = f"Linked with {link.machine}, whose fingerprint is {link.keys.fingerprint}."
+    run.console.show(_to_json(link) | {"state": state}, [line])
+
+
+def decline(run: Run) -> None:
+    with users.as_whoever(run) as (machine, _):
+        link = linking.decline(machine, run.args.id)
+    run.console.show({"id": link.id, "from": link.machine}, [f"Declined the offer from {link.machine}."])
+
+
+def remove(run: Run) -> None:
+    if run.args.only_grant is not None:
+        from agentwatch.cli.links import link_grants
+
+        return link_grants.take_away(run, run.args.only_grant)
+    with users.as_whoever(run) as (machine, user):
+        ended = linking.remove(machine, run.args.link, user)
+        name, state = ended[0].machine, _post(run, machine, ended[-1])
+    line = f"Removed the link with {name}." if any(link.joined for link in ended) else f"Withdrew the offer to {name}."
+    return run.console.show({"machine": name, "removed": [link.id for link in ended], "state": state}, [line])
 
 
 def offers(run: Run) -> None:
@@ -38,18 +71,6 @@ def offers(run: Run) -> None:
     rule = f"Only if the operator asks for it: {command_line('link', 'accept', which)}"
     record = {"offers": [offer_json(links, link) for link in listed], "more": more, "synced": run.visit.synced}
     run.console.show(record, [*with_rest(lines, more), rule] if lines else ["No offers."])
-
-
-def accept(run: Run) -> None:
-    with run.visit.open() as machine:
-        shown = accept_offer(run, machine, run.args.offer_id)
-    run.console.show(*shown)
-
-
-def decline(run: Run) -> None:
-    with run.visit.open() as machine:
-        shown = decline_offer(machine, run.args.offer_id)
-    run.console.show(*shown)
 
 
 def listing(run: Run) -> None:
@@ -80,16 +101,6 @@ def listing(run: Run) -> None:
     run.console.show(record, lines or ["No links."])
 
 
-def remove(run: Run) -> None:
-    if run.args.grant is not None:
-        from agentwatch.cli.links import link_grants
-
-        return link_grants.revoke(run)
-    with run.visit.open() as machine:
-        shown = end(run, machine)
-    return run.console.show(*shown)
-
-
 def identity(run: Run) -> None:
     with run.visit.open() as machine:
         name, fingerprint = machine.name, machine.fingerprint
@@ -102,35 +113,6 @@ def registered_keys(run: Run, machine: Machine, name: str) -> PublicKeys:
         run.visit.sync(machine, keys_of=(name,))
         run.visit.require_provisioner()
     return linking.keys_of(machine, name, run.visit.findings.keys)
-
-
-def make_offer(run: Run, machine: Machine, user: str | None = None) -> Shown:
-    name = run.args.machine
-    link = linking.offer(machine, name, registered_keys(run, machine, name), run.args.fingerprint, user)
-    state = _post(run, machine, link)
-    lines = [
-        f"Offered a link to {name}, whose fingerprint is {link.keys.fingerprint}.",
-        f"To accept, run there: {elsewhere('link', 'accept', link.id, '--fingerprint', machine.fingerprint)}",
-    ]
-    return {"id": link.id, "to": name, "fingerprint": link.keys.fingerprint, "state": state}, lines
-
-
-def accept_offer(run: Run, machine: Machine, id: str, user: str | None = None) -> Shown:
-    link = linking.accept(machine, id, run.args.fingerprint, user)
-    line = f"Linked with {link.machine}, whose fingerprint is {link.keys.fingerprint}."
-    return _to_json(link) | {"state": _post(run, machine, link)}, [line]
-
-
-def decline_offer(machine: Machine, id: str) -> Shown:
-    link = linking.decline(machine, id)
-    return {"id": link.id, "from": link.machine}, [f"Declined the offer from {link.machine}."]
-
-
-def end(run: Run, machine: Machine, user: str | None = None) -> Shown:
-    ended = linking.remove(machine, run.args.link, user)
-    name, state = ended[0].machine, _post(run, machine, ended[-1])
-    line = f"Removed the link with {name}." if any(link.joined for link in ended) else f"Withdrew the offer to {name}."
-    return {"machine": name, "removed": [link.id for link in ended], "state": state}, [line]
 
 
 def restated(run: Run, machine: Machine, links: list[Link]) -> Shown:

@@ -13,7 +13,7 @@ from agentwatch.wire.names import Address
 
 
 def request(run: Run) -> None:
-    whom, grant = run.args.to, grants.typed_grant(run.args.grant, run.args.level)
+    whom, grant = run.args.whom, grants.typed_grant(run.args.grant, run.args.level)
     with run.visit.open() as machine:
         made = requesting.ask(machine, whom, link.registered_keys(run, machine, whom.machine), grant)
         run.visit.settle(machine)
@@ -42,8 +42,12 @@ def grant(run: Run) -> None:
 
 
 def revoke(run: Run) -> None:
-    """Also `link remove --grant`."""
-    _check(run.args.grant)
+    take_away(run, run.args.grant)
+
+
+def take_away(run: Run, grant: str) -> None:
+    """For `link revoke` and `link remove --grant`."""
+    _check(grant)
     with run.visit.open() as machine:
         shown = link.restated(
             run, machine, linking.take_away(machine, linking.named(machine, run.args.link), grants.LIST)

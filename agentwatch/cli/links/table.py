@@ -19,7 +19,7 @@ from agentwatch.cli.core.spec import (
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import machine_name, user_address
 
-_OFFER = Arg("OFFER_ID", "an id from `link offers`", typed_id)
+_OFFER = Arg("OFFER_ID", "an id from `link offers`", typed_id, dest="id")
 _REQUEST = '{"id", "to", "grant", "state", "expires_at"}'
 
 _LINKS = (
@@ -69,7 +69,7 @@ _LINKS = (
         "links.link_grants.request",
         OWN_PULL,
         "Ask a tunnel machine's operator for a grant, or with mail.sessions for a link.",
-        (Arg("TO", "MACHINE or MACHINE/USER", user_address), GRANT, LEVEL),
+        (Arg("TO", "MACHINE or MACHINE/USER", user_address, dest="whom"), GRANT, LEVEL),
         f'{_REQUEST}, where "state" is "granted" if there was no need to ask',
     ),
     Command(
@@ -93,7 +93,7 @@ _LINKS = (
         "links.link.remove",
         ARCHIVE,
         "End a link for good, or withdraw an offer.",
-        (LINK, Arg("[--grant GRANT]", "list: keep the link, and do as `link revoke` does")),
+        (LINK, Arg("[--grant GRANT]", "list: keep the link, and do as `link revoke` does", dest="only_grant")),
         '{"machine", "removed": [ID], "state"}',
     ),
     Command(

@@ -93,7 +93,11 @@ def _show(
 ) -> None:
     before = page.messages[0].id if page.more else None
     if before:
-        flags = {"--from": which.sender, "--since": which.since and rfc3339(which.since), "--before": before}
+        flags: dict[str, object] = {
+            "--from": which.sender,
+            "--since": which.since and rfc3339(which.since),
+            "--before": before,
+        }
         flags["--limit"] = run.args.limit != limits.ROWS and run.args.limit
         line = [*run.command.name.split(), *(each for flag in flags.items() if flag[1] for each in flag)]
         go_on = command_line(*line, *(["--", *words] if words else ()), agent=run.visit.agent)

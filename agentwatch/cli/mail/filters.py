@@ -10,14 +10,13 @@ from agentwatch.machine.tunnel import owners
 
 
 def chosen(run: Run, machine: Machine) -> Filter:
-    """A command need not have all of the flags."""
-    given = vars(run.args).get
-    agent = None if given("all_agents") else run.visit.agent
+    args = run.args
+    agent = None if args.all_agents else run.visit.agent
     return Filter(
         agent,
-        sender=lookups.sender(machine, sender) if (sender := given("sender")) else None,
-        since=since(machine.clock()) if (since := given("since")) else None,
-        before=_place(run, machine, id) if (id := given("before")) else None,
+        sender=lookups.sender(machine, args.sender) if args.sender else None,
+        since=args.since(machine.clock()) if args.since else None,
+        before=_place(run, machine, args.before) if args.before else None,
         among=None if agent else owners.open_to(machine, run.visit.named_agent),
     )
 

@@ -44,13 +44,13 @@ def inbox(run: Run) -> None:
 
 def unread(run: Run) -> None:
     """If one id is wrong, nothing changes."""
-    if not (run.args.id or run.args.failed_run):
+    if not (run.args.ids or run.args.failed_run):
         raise errors.Usage("Give the id of a mail.", f"Usage: {run.command.usage}")
     with run.visit.open() as machine:
         if run.args.failed_run:
-            named = reading.give_back(machine, run.args.failed_run, run.args.id)
+            named = reading.give_back(machine, run.args.failed_run, run.args.ids)
         else:
-            named = list(dict.fromkeys(_received(run, machine, prefix) for prefix in run.args.id))
+            named = list(dict.fromkeys(_received(run, machine, prefix) for prefix in run.args.ids))
             reading.mark_unread(machine, [mail for mail in named if not mail.is_unread])
     record = {"unread": [mail.id for mail in named], "synced": run.visit.synced}
     lines = [f"{counted(len(named), 'mail')} back in the inbox."]

@@ -39,12 +39,12 @@ class _Output(NamedTuple):
 
 def get(run: Run) -> None:
     args = run.args
-    if args.raw and (len(args.id) != 1 or run.console.as_json or args.page > 1):
+    if args.raw and (len(args.ids) != 1 or run.console.as_json or args.page > 1):
         raise errors.Usage("--raw prints the whole text of one mail.", "Give one id, and neither --json nor --page.")
     if args.whole and args.page > 1:
         raise errors.Usage("--whole prints no pages.", "Leave out --page.")
-    with run.visit.open(settle=False, wanted=args.id) as machine:
-        found = {prefix: _named_by(run, machine, prefix) for prefix in args.id}
+    with run.visit.open(settle=False, wanted=args.ids) as machine:
+        found = {prefix: _named_by(run, machine, prefix) for prefix in args.ids}
         missing = [prefix for prefix, each in found.items() if not each]
         failure = lookups.unknown(run.visit, machine, missing) if missing else None
         if failure and len(missing) == len(found):
@@ -88,7 +88,7 @@ def show_reply(run: Run, reply: Message, question: Json, failure: errors.Agentwa
 
 def recover(run: Run) -> None:
     with run.visit.open(settle=False) as machine:
-        since = None if run.args.since is None else machine.clock() - run.args.since
+        since = None if run.args.within is None else machine.clock() - run.args.within
         page = reading.interrupted(machine, run.visit.agent, since, run.args.limit)
         output = _prepare(run, machine, page, 1, by_id=True)
         latest = [] if page.messages else reading.unanswered(machine, run.visit.agent)[-1:]
@@ -106,9 +106,9 @@ def recover(run: Run) -> None:
 
 def thread(run: Run) -> None:
     with run.visit.open(settle=False) as machine:
-        found = threads.find(machine.store, run.visit.agent, run.args.thread)
+        found = threads.find(machine.store, run.visit.agent, run.args.id)
         if found is None:
-            raise errors.UnknownId(f"{run.visit.agent} holds no thread {run.args.thread}.")
+            raise errors.UnknownId(f"{run.visit.agent} holds no thread {run.args.id}.")
         wanted = _part_of(run, found)
         page = Page(wanted[: run.args.limit], len(wanted[run.args.limit :]))
         participants = threads.participants(machine.store, run.visit.agent, found.id)

@@ -6,7 +6,7 @@ from agentwatch.machine.operations import downloads
 
 
 def save(run: Run) -> None:
-    id, folder, saved, failure = downloads.save(run.visit, run.args.id, run.args.to)
+    id, folder, saved, failure = downloads.save(run.visit, run.args.id, run.args.folder)
     records = [
         {"name": each.name, "bytes": each.size, "sha256": each.sha256, "path": str(path), "was_there": was_there}
         for each, (path, was_there) in saved

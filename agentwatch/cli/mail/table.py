@@ -34,7 +34,7 @@ _MANNER = (
 )
 _TO = Arg("TO", "MACHINE/AGENT")
 _THREAD = Arg("[--thread THREAD]", "post into a thread and bring TO in", typed_id)
-_FROM = Arg("[--from SENDER]", "only from this MACHINE or MACHINE/AGENT", user_address)
+_FROM = Arg("[--from SENDER]", "only from this MACHINE or MACHINE/AGENT", user_address, dest="sender")
 _NARROWING = (_FROM, SINCE, Arg("[--before ID]", "the page before this message", typed_id), LIMIT)
 _ALL_AGENTS = Arg("[--all-agents]", "the mail of every agent of this machine")
 
@@ -82,7 +82,7 @@ _MAIL = (
         ARCHIVE,
         "Print mail and mark it read. With no id: what waits, oldest first.",
         (
-            _ID._replace(name="[ID...]"),
+            _ID._replace(name="[ID...]", dest="ids"),
             Arg("[--raw]", "print one mail's text alone, exactly"),
             Arg("[--whole]", "cut nothing into pages, for a pipe or a file"),
             _PAGE,
@@ -104,7 +104,7 @@ _MAIL = (
         ARCHIVE,
         "Put mail back into the inbox. It rings again in 15 minutes at the earliest, and its sender still sees `read`.",
         (
-            _ID._replace(name="[ID...]"),
+            _ID._replace(name="[ID...]", dest="ids"),
             Arg("[--failed-run RUN]", "only what has no answer, and also all that was read under AGENTWATCH_RUN=RUN"),
         ),
         '{"unread": [ID], "synced"}',
@@ -120,6 +120,7 @@ _MAIL = (
                 "[--to DIR]",
                 "the folder, which is made if need be; by default the mail's own, outside any project",
                 values.path,
+                dest="folder",
             ),
         ),
         '{"id", "folder", "files": [{"name", "bytes", "sha256", "path", "was_there"}]}',
@@ -166,7 +167,7 @@ _MAIL = (
         ARCHIVE | Need.AGENT,
         "Print a thread, oldest first. Marks nothing read.",
         (
-            Arg("THREAD", "the id of the thread, or of a message in it", typed_id),
+            Arg("THREAD", "the id of the thread, or of a message in it", typed_id, dest="id"),
             Arg("[--start ID]", "begin at this message", typed_id),
             Arg("[--last N]", "only the newest N", values.count),
             Arg("[--new]", "only what came after the agent's own last message"),
@@ -181,7 +182,10 @@ _MAIL = (
         "mail.read.recover",
         ARCHIVE | Need.AGENT,
         "Print mail that a `mail get` began to show and never finished. With none, name the latest that has no answer.",
-        (Arg("[--since DURATION]", "also what was read in that time, such as 30m", values.duration), LIMIT),
+        (
+            Arg("[--since DURATION]", "also what was read in that time, such as 30m", values.duration, dest="within"),
+            LIMIT,
+        ),
         _TEXTS[:-1] + ', "unanswered"}',
     ),
     Command(

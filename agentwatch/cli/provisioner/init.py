@@ -21,7 +21,7 @@ from agentwatch.wire.release.downloads import CHANNELS
 
 def init(call: Invocation) -> None:
     args, where, shelf = call.args, access.where(call), access.shelf(call)
-    key_file = args.key or keyfile.default_path()
+    key_file = args.new_key_file or keyfile.default_path()
     keyfile.keep_apart(key_file, where.folder)
     if shelf.manifests():
         raise errors.PublishFailed(
@@ -29,8 +29,11 @@ def init(call: Invocation) -> None:
             "For a new one, run agentwatch release publish --key FILE --passphrase-file FILE; "
             "for a new address, agentwatch provisioner serve --url URL",
         )
-    is_given, is_key_new = args.password_file is not None, not key_file.exists()
-    password = inputs.read_secret(args.password_file, "--password-file") if is_given else passphrases.new()
+    file, is_key_new = args.password_file, not key_file.exists()
+    is_given, password = (
+        file is not None,
+        passphrases.new() if file is None else inputs.read_secret(file, "--password-file"),
+    )
     hashed, given_passphrase = passwords.hashed(password), release.new_passphrase(call)
     passphrase = passphrases.new() if is_key_new and given_passphrase is None else None
     with closing(open_own(where)) as database, _undoing_a_failure(shelf, key_file if is_key_new else None):

@@ -27,10 +27,12 @@ def reserve(call: Invocation) -> None:
 def approve(call: Invocation) -> None:
     args = call.args
     with access.writing(call) as db:
-        approved = registrations.approve(db, args.code, args.fingerprint, operator(call), may_replace=args.replace)
+        approved = registrations.approve(
+            db, args.code, args.claimed_fingerprint, operator(call), may_replace=args.replace
+        )
     name, replaced = approved.machine, approved.replaces
     warning = f" Its key {replaced} has ended; each of its links must be made again." if replaced else ""
-    record = {"machine": name, "fingerprint": call.args.fingerprint, "replaced": replaced}
+    record = {"machine": name, "fingerprint": call.args.claimed_fingerprint, "replaced": replaced}
     call.console.show(record, [f"Approved {name}.{warning}"])
 
 
@@ -98,7 +100,7 @@ def status(call: Invocation) -> None:
 
 def audit_log(call: Invocation) -> None:
     with access.reading(call) as db:
-        entries, more = audit.latest(db, call.args.limit, call.args.machine)
+        entries, more = audit.latest(db, call.args.limit, call.args.only_machine)
     names = ("actor", "via", "action", "machine", "detail")
     records = [{"at": rfc3339(entry.at)} | {name: getattr(entry, name) for name in names} for entry in entries]
     lines = [row(rfc3339(entry.at), entry.actor, entry.via, entry.detail) for entry in entries]

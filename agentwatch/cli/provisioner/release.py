@@ -20,7 +20,7 @@ WHY_APART = "Whoever has it can run code on every machine, and the provisioner n
 
 
 def keygen(call: Invocation) -> None:
-    path, predecessor, given = call.args.key, call.args.succeeds, new_passphrase(call)
+    path, predecessor, given = call.args.key_file, call.args.succeeds, new_passphrase(call)
     key = keyfile.create(path, given, keyfile.read(predecessor, given) if predecessor else None)
     lines = [f"Made the release key {key.public} in {path}.", f"Keep it off the server. {WHY_APART}"]
     if predecessor:
@@ -63,7 +63,7 @@ def rollback(call: Invocation) -> None:
 
 
 def encrypt(call: Invocation) -> None:
-    path, passphrase = call.args.key, new_passphrase(call)
+    path, passphrase = call.args.key_file, new_passphrase(call)
     assert passphrase is not None
     key = keyfile.encrypt(path, passphrase)
     line = f"{path} is encrypted. Keep the passphrase on another computer, and delete any plain copy of the key."
@@ -102,8 +102,8 @@ def new_passphrase(call: Invocation) -> str | None:
 
 def _setting(call: Invocation) -> tuple[Shelf, str | None, Signer]:
     args, (shelf, url) = call.args, _shelf_and_url(call)
-    keyfile.keep_apart(args.key, args.out or shelf.folder.parent)
-    return shelf, url, Signer(keyfile.read(args.key, passphrase(call)), call.clock(), args.expires_in)
+    keyfile.keep_apart(args.key_file, args.out or shelf.folder.parent)
+    return shelf, url, Signer(keyfile.read(args.key_file, passphrase(call)), call.clock(), args.expires_in)
 
 
 def _shelf_and_url(call: Invocation) -> tuple[Shelf, str | None]:
@@ -114,7 +114,7 @@ def _shelf_and_url(call: Invocation) -> tuple[Shelf, str | None]:
             f"No provisioner keeps its data in {where.folder}, so no machine would get this release.",
             "Away from the server, add --out DIR and copy that folder there. On the server, check --data.",
         )
-    return Shelf(args.out or where.releases), args.url or (None if args.out else _provisioners_url(where))
+    return Shelf(args.out or where.releases), args.public_url or (None if args.out else _provisioners_url(where))
 
 
 def _show_served(call: Invocation, shelf: Shelf, manifest: Manifest, url: str | None, signer: Signer) -> None:

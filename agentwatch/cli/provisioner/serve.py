@@ -34,8 +34,8 @@ def serve(call: Invocation) -> None:
             settings.put(db, "copied_to", None)
             settings.identity(db)
             settings.put(db, "listening", local)
-            if args.url:
-                settings.set_url(db, args.url, access.operator(call))
+            if args.public_url:
+                settings.set_url(db, args.public_url, access.operator(call))
             settings.set_allow_private(db, args.allow_private_doorbells, access.operator(call))
             url, token = settings.url(db) or local, logins.setup_token(db, call.clock())
             has_url = settings.get(db, "url") is not None

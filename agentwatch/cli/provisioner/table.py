@@ -15,7 +15,7 @@ _DATA = (
 _TUNNEL = Arg("[--tunnel]", "for a tunnel machine")
 _NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name)
 _DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
-_KEY_FILE = Arg("--key FILE", "the private release key", values.path)
+_KEY_FILE = Arg("--key FILE", "the private release key", values.path, dest="key_file")
 _KEY = (_KEY_FILE, Arg("[--passphrase-file FILE]", "the key's passphrase, if it is encrypted; - is stdin"))
 _CHANNEL = Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable")
 _WHEELS = (
@@ -24,7 +24,12 @@ _WHEELS = (
 )
 _SHELF = (
     Arg("[--out DIR]", "use this folder, to be copied to `releases` in the server's data folder", values.path),
-    Arg("[--url PUBLIC_URL]", "with --out, the provisioner's address, for the installer's hash", provisioner_url),
+    Arg(
+        "[--url PUBLIC_URL]",
+        "with --out, the provisioner's address, for the installer's hash",
+        provisioner_url,
+        dest="public_url",
+    ),
     *_DATA,
 )
 _SIGNING = (
@@ -116,7 +121,10 @@ _SERVICE = (
             Arg("--url PUBLIC_URL", "the address that machines use", provisioner_url),
             Arg("[--password-file FILE]", "- is stdin. Without it, a password is made and printed once"),
             Arg(
-                "[--key FILE]", "where the release key goes (default: agentwatch-release.key in the home)", values.path
+                "[--key FILE]",
+                "where the release key goes (default: agentwatch-release.key in the home)",
+                values.path,
+                dest="new_key_file",
             ),
             Arg("[--passphrase-file FILE]", "the key's; - is stdin. Without it, one is made and printed once"),
             *_WHEELS,
@@ -129,7 +137,12 @@ _SERVICE = (
         "Run the provisioner. It sets itself up on first start.",
         (
             Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8750"),
-            Arg("[--url PUBLIC_URL]", "the address that machines use; it is remembered", provisioner_url),
+            Arg(
+                "[--url PUBLIC_URL]",
+                "the address that machines use; it is remembered",
+                provisioner_url,
+                dest="public_url",
+            ),
             Arg("[--workers N]", "processes; more than one need PostgreSQL", values.workers, "1"),
             Arg("[--tls-cert FILE]", "speak TLS with this certificate chain, in PEM", values.path),
             Arg("[--tls-key FILE]", "its key. Both are read again when they change", values.path),
@@ -150,7 +163,7 @@ _SERVICE = (
         "audit",
         "provisioner.manage.audit_log",
         "List who changed what, the newest first.",
-        (Arg("[--machine NAME]", "only what concerns this machine", machine_name), LIMIT),
+        (Arg("[--machine NAME]", "only what concerns this machine", machine_name, dest="only_machine"), LIMIT),
         '{"entries": [{"at", "actor", "via", "action", "machine", "detail"}], "more"}',
     ),
     _provisioner(
@@ -204,7 +217,7 @@ _MACHINES = (
         "Approve a machine's key.",
         (
             Arg("CODE", "the code that `register` printed", typed_code),
-            Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint),
+            Arg("--fingerprint FP", "the fingerprint that it printed", typed_fingerprint, dest="claimed_fingerprint"),
             Arg("[--replace]", "end the key that the machine has now, with its links and the mail that waits for it"),
         ),
         '{"machine", "fingerprint", "replaced"}',

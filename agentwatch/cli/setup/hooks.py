@@ -22,7 +22,7 @@ def install(call: Invocation) -> None:
         raise Usage("No folder of Claude Code, Cursor or Codex is here.", f"Name one with --host: {', '.join(HOSTS)}.")
     if CODEX in _apply(call, hosts, HostFile.install, "installed", "installed already"):
         call.console.note("Codex skips a new hook until you trust it in /hooks.")
-    if call.args.project and program.home_variable():
+    if call.args.in_project and program.home_variable():
         call.console.note("A project's hook names no folder. Start the agent's host with AGENTWATCH_HOME set.")
 
 
@@ -49,4 +49,4 @@ def _apply(
 
 
 def _project(call: Invocation) -> Path | None:
-    return program.current_folder() if call.args.project else None
+    return program.current_folder() if call.args.in_project else None

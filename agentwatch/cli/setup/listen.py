@@ -20,11 +20,12 @@ from agentwatch.times import rfc3339
 
 def listen(call: Invocation) -> None:
     agent, command, console = call.args.agent, call.args.command, call.console
-    typed = inputs.read_secret(call.args.secret_file, "--secret-file")
+    typed = inputs.read_secret(call.args.listener_secret_file, "--secret-file")
     try:
         secret = kinds.typed_secret(kinds.WEBHOOK, typed)
     except errors.Usage as error:
-        hint = f"Put the secret that was shown when the doorbell was set, and nothing else, in {call.args.secret_file}."
+        file = call.args.listener_secret_file
+        hint = f"Put the secret that was shown when the doorbell was set, and nothing else, in {file}."
         raise errors.Usage(error.message, hint) from None
     processes.find(command[0])  # Now, and not at the first ring.
     host, port = call.args.listen

@@ -30,7 +30,10 @@ _SOURCES = {
 
 def register(run: Run) -> None:
     invite = _invite(run)
-    name, url = invite.machine if invite else run.args.name, run.args.provisioner or (invite and invite.provisioner)
+    name, url = (
+        invite.machine if invite else run.args.optional_name,
+        run.args.provisioner or (invite and invite.provisioner),
+    )
     if name is None:
         raise errors.Usage("Give the machine's --name, or an --invite-file.", f"Usage: {run.command.usage}")
     with run.visit.locked():
@@ -145,8 +148,10 @@ def _invite(run: Run) -> Invite | None:
         raise errors.BadInvite(
             f"{'Stdin' if file == '-' else file} is not an invite: {error.message.rstrip('.')}."
         ) from error
-    if run.args.name not in (None, invite.machine):
-        raise errors.BadInvite(f"The invite is for {invite.machine}, not for {run.args.name}.", "Leave out --name.")
+    if run.args.optional_name not in (None, invite.machine):
+        raise errors.BadInvite(
+            f"The invite is for {invite.machine}, not for {run.args.optional_name}.", "Leave out --name."
+        )
     return invite
 
 

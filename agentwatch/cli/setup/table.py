@@ -16,7 +16,7 @@ _AGENTS = Need.HOME | Need.MAILBOX
 
 _HOOKS = (
     Arg("[--host HOST]", "claude, cursor or codex; by default, each that is here", values.host),
-    Arg("[--project]", "the file of the project in the current folder, in place of the user's"),
+    Arg("[--project]", "the file of the project in the current folder, in place of the user's", dest="in_project"),
 )
 _HOOK_FILES = '{"hooks": [{"host", "file", "changed"}]}'
 
@@ -27,7 +27,12 @@ _MACHINE = (
         Need.HOME,
         "Register this machine under a reserved name. Run again, it resumes.",
         (
-            Arg("[--name NAME]", "the name that the operator reserved; needed without an invite", machine_name),
+            Arg(
+                "[--name NAME]",
+                "the name that the operator reserved; needed without an invite",
+                machine_name,
+                dest="optional_name",
+            ),
             Arg("[--tunnel]", "as a tunnel machine, which runs a gateway"),
             Arg("[--invite-file FILE]", "the operator's invite, which needs no approval; - is stdin"),
             Arg("[--provisioner URL]", "needed the first time, unless an installer recorded it", provisioner_url),
@@ -118,7 +123,7 @@ _MACHINE = (
         "Take an agent's rings over HTTP, and run a command for them, one run at a time.",
         (
             Arg("--agent NAME", "whose rings", agent_name),
-            Arg("--secret-file FILE", "the doorbell's whsec_ secret; - is stdin"),
+            Arg("--secret-file FILE", "the doorbell's whsec_ secret; - is stdin", dest="listener_secret_file"),
             Arg("[--listen HOST:PORT]", "port 0 takes any free one", values.listen_address, "127.0.0.1:8751"),
             Arg("-- COMMAND...", "gets the ids in AGENTWATCH_MAIL_IDS, with spaces between them"),
         ),

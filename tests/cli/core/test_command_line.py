@@ -2,9 +2,12 @@
 
 import os
 import sys
+import typing
 
 import pytest
 
+from agentwatch.cli.core import parsing
+from agentwatch.cli.core.arguments import Arguments
 from agentwatch.cli.core.spec import Need
 from agentwatch.cli.core.table import COMMANDS
 from tests.support.shell import Shell, finish
@@ -138,3 +141,18 @@ def test_version_into_a_closed_pipe_is_no_traceback(shell):
 
 def test_version(shell):
     assert shell.spawn("--version").out == f"agentwatch {shell.json('--version')['version']}\n" == "agentwatch 0.1.0\n"
+
+
+def test_each_argument_has_the_type_that_handlers_take_it_for():
+    declared = typing.get_type_hints(Arguments)
+    for command in COMMANDS.values():
+        for arg in command.args:
+            flag, _, value = arg.bare.partition(" ")
+            kind = str if arg.read is str else typing.get_type_hints(arg.read)["return"]
+            if arg.name.endswith(("...", "...]")):
+                kind = list[kind]
+            elif flag.startswith("--") and not value:
+                kind = bool
+            elif arg.name.startswith("[") and not arg.default:
+                kind |= None
+            assert declared[parsing._key(arg)] in (kind, kind | None), (command.name, arg.name)

@@ -75,7 +75,7 @@ def test_a_retired_participant_is_named(alpha, beta):
     beta.ok("agent", "remove", "coder")
     result = alpha.run("mail", "send", "beta/manager", "--thread", thread, "--text", "take over", "--json")
     assert (result.json["state"], result.json["uncopied"]) == ("held", ["beta/coder"])
-    assert result.err == "agentwatch: No copy went to beta/coder: beta has no agent named coder.\n"
+    assert result.err.endswith(" to beta/coder was refused: beta has no agent named coder.\n")
 
 
 def test_mail_that_is_refused_brings_nobody_in_and_is_copied_to_nobody(provisioner, alpha, beta, gamma):
