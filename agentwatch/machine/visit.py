@@ -153,9 +153,10 @@ class Visit:
             try:
                 yield machine
             except errors.AgentwatchError as error:
+                was_behind = findings.is_behind
                 if self._exchanges and self.policy.on_outage == "go_on":  # What it pulled is here to stay.
                     self.settle(machine)
-                if findings.is_behind and isinstance(error, errors.NoLink | errors.NoGrant | errors.UnknownThread):
+                if was_behind and isinstance(error, errors.NoLink | errors.NoGrant | errors.UnknownThread):
                     hint = "The rest may change that. Run the command again."
                     raise errors.Unreachable(f"{error.message} {BACKLOG}", hint) from error
                 raise

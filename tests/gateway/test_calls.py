@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from agentwatch import limits
-from agentwatch.cli.gateway.calling import Waiting
 from agentwatch.errors import Timeout
 from agentwatch.gateway.boards.bd import Bd, Deadline
 from agentwatch.gateway.boards.registry import Board
+from agentwatch.machine.operations.calling import Waiting
 from agentwatch.times import MINUTE
 from agentwatch.wire import grants
 from tests.support.servers import Answer
