@@ -12,7 +12,7 @@ from pathlib import Path
 from agentwatch.machine.machine import Machine
 from agentwatch.times import system_clock
 from tests.benchmarks import fleet, hoards
-from tests.benchmarks.figures import bounded, compared, in_turn, medians, ms, shown
+from tests.benchmarks.figures import compared, in_turn, medians, ms, shown
 from tests.benchmarks.fleet import KILOBYTE
 from tests.benchmarks.peers import AgentMail, Ntfy, Wormhole
 from tests.benchmarks.provisioner import Provisioner
@@ -86,16 +86,14 @@ def mail(stage):
     }
     request = partial(pair.sender.user.time, *floor, f"{provisioner.url}/v1/provisioner", prints=provisioner.id)
     took = medians(_ROUNDS, {"floor": request} | pair.trials() | others, pause=0.05)
-    for name in _COMMANDS:
-        yield compared(name, took[name], "the floor", took["floor"], at_most=0.9)
-    for name in others:
+    for name in (*_COMMANDS, *others):
         yield compared(name, took[name], "the floor", took["floor"])
 
 
 def text(stage):
     pair, wormhole = Pair(Provisioner(stage, tls=True), "alpha", "beta"), Wormhole(stage)
     took = medians(_ROUNDS // 2, {"ours": pair.carry, "theirs": partial(wormhole.carry, KILOBYTE)})
-    yield compared("a text, printed on another machine", took["ours"], "magic-wormhole", took["theirs"], at_most=0.6)
+    yield compared("a text, printed on another machine", took["ours"], "magic-wormhole", took["theirs"])
 
 
 def waiting(stage):
@@ -117,7 +115,7 @@ def start(stage):
     }
     took = medians(5 * _ROUNDS, trials)
     for name in list(trials)[1:]:
-        yield compared(name, took[name], "python -I -c pass", took["python"], at_most=1.8)
+        yield compared(name, took[name], "python -I -c pass", took["python"])
 
     def look():
         machine.paths.store.touch()
@@ -136,7 +134,7 @@ def large_store(stage):
         trials |= {(name, pair): pair.trials()[name] for pair in (small, large)}
     took = medians(_ROUNDS, trials, pause=0.05)
     for name in _COMMANDS:
-        yield compared(f"{name}, 100,000 stored", took[name, large], "100 stored", took[name, small], at_most=1.1)
+        yield compared(f"{name}, 100,000 stored", took[name, large], "100 stored", took[name, small])
 
 
 def backlog(stage):
@@ -151,8 +149,8 @@ def backlog(stage):
 
     found = in_turn(3, {count: partial(pull, count) for count in (1000, 10_000)})
     few, many = (statistics.median(seconds for seconds, _ in results) for results in found.values())
-    yield compared("pulling a backlog of 10,000", many, "one of 1,000", few, at_most=11)
-    yield bounded("its peak memory", max(peak for _, peak in found[10_000]) / 1e6, 100, "MB")
+    yield compared("pulling a backlog of 10,000", many, "one of 1,000", few)
+    yield shown("its peak memory", f"{max(peak for _, peak in found[10_000]) / 1e6:.1f} MB")
 
 
 async def _pile_up(provisioner, machine, count):

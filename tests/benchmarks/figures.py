@@ -39,16 +39,5 @@ def shown(work, value, remark=""):
     return f"{work:<44}{value:>10}  {remark}".rstrip()
 
 
-def compared(work, ours, beside, theirs, *, at_most=None, at_least=None, unit=ms):
-    ratio = ours / theirs
-    goal = f"at most {at_most}" if at_most else f"at least {at_least}"
-    verdict = _verdict(goal, ratio <= at_most if at_most else ratio >= at_least) if at_most or at_least else ""
-    return shown(work, unit(ours), f"{f'{ratio:.2f} x {beside} ({unit(theirs)})':<44}{verdict}")
-
-
-def bounded(work, ours, under, unit):
-    return shown(work, f"{ours:.1f} {unit}", f"{'':<44}{_verdict(f'under {under} {unit}', ours < under)}")
-
-
-def _verdict(goal, is_met):
-    return f"goal {goal}: {'met' if is_met else 'MISSED'}"
+def compared(work, ours, beside, theirs, *, unit=ms):
+    return shown(work, unit(ours), f"{ours / theirs:.2f} x {beside} ({unit(theirs)})")

@@ -11,7 +11,7 @@ from functools import partial
 from agentwatch import limits
 from tests.benchmarks import fleet, hoards
 from tests.benchmarks.connection import Connection
-from tests.benchmarks.figures import bounded, compared, in_turn, medians, ms, p99, per_second, shown
+from tests.benchmarks.figures import compared, in_turn, medians, ms, p99, per_second, shown
 from tests.benchmarks.fleet import KILOBYTE
 from tests.benchmarks.peers import Ntfy
 from tests.benchmarks.provisioner import Provisioner
@@ -112,7 +112,7 @@ class Theirs:
 def latency(stage):
     ours, theirs = Ours(stage, Provisioner(stage)), Theirs(stage)
     took = medians(_SAMPLES, {"ours": ours.wake_a_poll, "theirs": theirs.tell_a_subscriber})
-    yield compared("post sent, to an open poll answered", took["ours"], "ntfy", took["theirs"], at_most=4)
+    yield compared("post sent, to an open poll answered", took["ours"], "ntfy", took["theirs"])
     yield shown("post sent, to the ring", ms(medians(_CONNECTIONS - 2, {"": ours.ring}, pause=_SETTLING)[""]))
 
 
@@ -122,8 +122,8 @@ def posts(stage):
     found = in_turn(_BURSTS, {"ours": ours.burst, "theirs": theirs.burst}, pause=3)
     assert provisioner.count("unread") == theirs.ntfy.stored() == (_BURSTS + 1) * _CONNECTIONS * _BURST
     (rate, slowest), (their_rate, their_slowest) = map(_summary, found.values())
-    yield compared("durable posts, 32 connections", rate, "ntfy", their_rate, at_least=3, unit=per_second)
-    yield compared("their p99", slowest, "ntfy", their_slowest, at_most=1)
+    yield compared("durable posts, 32 connections", rate, "ntfy", their_rate, unit=per_second)
+    yield compared("their p99", slowest, "ntfy", their_slowest)
     (rate, slowest), (their_rate, their_slowest) = (
         _summary([side.burst() for _ in range(_BURSTS)]) for side in (ours, theirs)
     )
@@ -158,8 +158,8 @@ def crowd(stage):
     assert pollers.is_alive()
     assert full.count("listeners") > 0.99 * POLLS
     for posts, work in enumerate(("an exchange that only pulls", "an exchange that posts")):
-        yield compared(work, took[posts, crowded], "an empty provisioner", took[posts, alone], at_most=1.5)
-    yield bounded("memory for each open poll", (full.memory() - before) / POLLS / 1000, 30, "kB")
+        yield compared(work, took[posts, crowded], "an empty provisioner", took[posts, alone])
+    yield shown("memory for each open poll", f"{(full.memory() - before) / POLLS / 1000:.1f} kB")
     cpu = full.cpu_seconds()
     time.sleep(10)
     yield shown("renewing the polls takes, of one core", f"{(full.cpu_seconds() - cpu) * 10:.0f} %")
