@@ -12,7 +12,8 @@ from agentwatch.wire import reasons
 from scripts import write_docs
 from tests.support.shell import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(write_docs.DOCS.glob("*.md"))]
+MANUAL = sorted(write_docs.DOCS.glob("*.md"))
+PAGES = [*(REPOSITORY / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")), *MANUAL]
 
 
 def text_of(path):
@@ -24,14 +25,19 @@ def test_the_reference_pages_are_current():
         assert text_of(path) == text, "Run: make docs"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
         path = page.parent / target if target else page
         assert path.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", text_of(path))
-            assert anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_index_lists_every_page():
+    index = write_docs.DOCS / "README.md"
+    assert [page.name for page in MANUAL if page != index and f"]({page.name})" not in text_of(index)] == []
 
 
 def test_each_command_that_the_manual_or_a_hint_shows_exists_with_its_flags():
