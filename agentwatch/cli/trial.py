@@ -34,7 +34,7 @@ _SERVERS_OWN = ("agentwatch.provisioner", "agentwatch.connector")
 
 
 def load_everything() -> None:
-    """This also leaves the bytecode on disk."""
+    """Import all that this role uses, and rehearse an update. This also leaves the bytecode on disk."""
     _import_all(is_gateway=importlib.util.find_spec("starlette") is not None)  # Only a gateway install has it.
     SecretKeys(bytes(KEY_BYTES), bytes(KEY_BYTES)).sign("item", b"")
     with tempfile.TemporaryDirectory(dir=Path(sys.argv[0]).parent) as folder:  # A sandbox may have no /tmp to write to.

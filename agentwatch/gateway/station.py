@@ -24,7 +24,7 @@ _LOG = LogReporter(lambda text: logs.info("moving", message=text))  # Under this
 
 
 class Station:
-    """The daemon takes the machine's lock as any command does, and holds it no longer."""
+    """The gateway's access to its machine. It takes the lock as any command does, and for no longer."""
 
     def __init__(self, home: Home, clock: Clock) -> None:
         self.home, self.clock = home, clock
@@ -44,7 +44,7 @@ class Station:
 
     @property
     def troubles(self) -> tuple[str, ...]:
-        """In words, each once. Work that is named for a board or a session says so."""
+        """The present problems in words, each once. One of a board or a session names it."""
         named = (f"With {work}: {words}" if " " in work else words for work, words in self.problems.copy().items())
         return tuple(dict.fromkeys(named))
 
@@ -69,7 +69,7 @@ class Station:
         return findings
 
     def flush(self, machine: Machine) -> Findings:
-        """Exchange if the provisioner has something to learn. While it is down, the tunnel does the trying."""
+        """Exchange if there is something to send. While the provisioner is down, the tunnel thread retries instead."""
         has_news = exchange.is_owed(machine, self._findings) or wake_state.forecast_all(machine) != self._forecasts
         if has_news and self.is_connected:
             with suppress(errors.Unreachable):
@@ -77,7 +77,7 @@ class Station:
         return Findings()
 
     def set_problems(self, kind: str, by_name: Mapping[str, str]) -> None:
-        """In place of all that were known for that kind of thing."""
+        """Replace all the problems of one kind, such as those of boards."""
         found = {f"{kind} {name}": words for name, words in by_name.items()}
         for work in [work for work in self.problems.copy() if work.startswith(f"{kind} ") and work not in found]:
             del self.problems[work]
@@ -93,7 +93,7 @@ class Station:
         self.nudge()
 
     def repeat(self, work: str, step: Callable[[], int | None]) -> None:
-        """Until the stop: a step, then a wait for a change, or for the pause that the step returns."""
+        """Run a step until the gateway stops. After each, wait for a change or for the pause that it returns."""
         while not self.stopping.is_set():
             before, pause = self._stamp(), None
             with self.reporting(work):
@@ -105,7 +105,7 @@ class Station:
 
     @contextmanager
     def reporting(self, work: str) -> Iterator[None]:
-        """No failure ends the daemon. It shows in `health` while it lasts, and in the log once."""
+        """Catch any failure of the work. It shows in `health` while it lasts, and once in the log."""
         try:
             yield
         except Exception as cause:
@@ -119,6 +119,6 @@ class Station:
                 logs.info("working", work=work)
 
     def _stamp(self) -> tuple[int, ...]:
-        """Commands and hooks tell the daemon nothing. They only write, and it notices."""
+        """A value that changes when there may be work. Commands and hooks only write files, so it has their times."""
         home = self.home
         return (self._nudges, *map(files.written_at, (home.store, home.sessions, home.activity, home.clock)))

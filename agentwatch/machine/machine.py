@@ -53,7 +53,7 @@ class Machine:
 
     @property
     def users(self) -> dict[str, str]:
-        """Whose each session is, or was. An identity brings no sessions along, but it remembers that."""
+        """The user of each session, also of those that have stopped. A run with no disk has them from its identity."""
         return self._given.sessions if self._given else self.sessions.owners
 
     def user_of(self, session: str) -> str:
@@ -65,7 +65,7 @@ class Machine:
 
     @property
     def loop_limits(self) -> LoopLimits:
-        """As the provisioner last gave them."""
+        """The loop guard's limits, as the provisioner last gave them."""
         stored = self.store.get("loop_limits")
         return LoopLimits(*map(int, stored.split())) if stored else LoopLimits.of(Quotas())
 
@@ -105,7 +105,7 @@ class Machine:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Commit the store, the agents and the links as one, as far as a crash can tell.
+        """Commit the store, the agents and the links together, so that no crash leaves them out of step.
 
         The store records what `links.json` should hold, and commits first: a statement must never be in
         that file without being in the outbox. If the file then stays behind, `_reconcile` notices.

@@ -37,7 +37,7 @@ def with_rest(rows: list[str], more: int) -> list[str]:
 
 
 def json_line(record: Mapping[str, object]) -> str:
-    """Readable characters stay as they are, since escapes cost an agent more. The value is exact either way."""
+    """Encode a record as one line of JSON. Readable characters are not escaped, since that costs an agent more."""
     line = json.dumps(record, ensure_ascii=False)
     return _BEYOND_ASCII.sub(lambda c: json.dumps(c[0])[1:-1] if _is_unsafe(c[0]) else c[0], line)
 
@@ -50,7 +50,7 @@ class Console:
         self._notes: list[str] = []
 
     def show(self, record: Mapping[str, object], lines: Iterable[str], failure: AgentwatchError | None = None) -> None:
-        """The command's one result. When this returns, the system has taken every byte.
+        """Print the command's one result. When this returns, the system has taken every byte.
 
         The caller raises the `failure` afterwards.
         """
@@ -73,7 +73,7 @@ class Console:
         return any(events & (select.POLLHUP | select.POLLERR) for _, events in watch.poll(0))
 
     def progress(self, lines: Iterable[str]) -> None:
-        """What the user needs to see before the result. With --json, stdout is kept for the result."""
+        """Print lines that come before the result. With --json they go to stderr, to keep stdout for the result."""
         if self.as_json:
             self._to_stderr(lines)
         else:
@@ -81,7 +81,7 @@ class Console:
 
     @contextmanager
     def meter(self) -> Iterator[Callable[[str, int, int], None]]:
-        """One line of progress that is gone afterwards. An agent's shell is no terminal, and gets none."""
+        """Draw one line of progress, and erase it afterwards. Nothing is drawn unless stderr is a terminal."""
         is_drawn = False
 
         def draw(doing: str, done: int, total: int) -> None:
@@ -99,7 +99,7 @@ class Console:
                     _write(sys.stderr, f"\r{_CLEAR_THE_REST}")
 
     def note(self, text: str) -> None:
-        """Kept until `flush_notes`: stderr can block, and the machine's lock may be held now."""
+        """Keep a note for `flush_notes`. Writing to stderr can block, and the machine may be locked now."""
         self._notes.append(runnable(text))
 
     def take_notes(self) -> list[str]:
@@ -130,7 +130,7 @@ def _text(lines: Iterable[str]) -> str:
 
 
 def _write(stream: TextIO | None, text: str) -> None:
-    """Unbuffered, so that a failure shows here and not at exit; and UTF-8, whatever the locale."""
+    """Write UTF-8, whatever the locale. It is unbuffered, so that a failure shows here and not at exit."""
     if stream is None:
         raise OSError(0, "it is closed")
     data = memoryview(text.encode())

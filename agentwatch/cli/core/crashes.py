@@ -12,7 +12,7 @@ from agentwatch.version import VERSION
 
 
 def explain(exception: BaseException) -> errors.Bug:
-    """Without the exception's own words, which may quote a mail."""
+    """Turn an exception into the error `bug`. Its own words are left out, since they may quote a mail."""
     place = traceback.extract_tb(exception.__traceback__)[-1]
     where = f"{type(exception).__name__} at {Path(place.filename).name}:{place.lineno}"
     hint = None
@@ -26,7 +26,7 @@ def explain(exception: BaseException) -> errors.Bug:
 
 
 def report(exception: BaseException, command: Command | None, clock: Clock) -> None:
-    """At once, since a routine's machine may run no other command. Any part of this may be what is broken."""
+    """Save the traceback and tell the provisioner now, since no other command may run. Failures are ignored."""
     with suppress(Exception):
         from agentwatch.machine.state import build_troubles, home
 
@@ -38,7 +38,7 @@ def report(exception: BaseException, command: Command | None, clock: Clock) -> N
 
 
 def _tell_the_provisioner(clock: Clock) -> None:
-    """With a bare request, since the code that takes mail in may be what crashed."""
+    """Send a bare request and ignore its entries, since the code that stores them may be what crashed."""
     from agentwatch.machine.net.client import Connection
     from agentwatch.machine.state import build_troubles
     from agentwatch.machine.state.home import Home

@@ -9,7 +9,7 @@ _FOR_THE_SERVER = ("provisioner", "release")  # The operator runs those, on anot
 
 
 def runnable(words: str) -> str:
-    """For agentwatch's own words, and never for a mail's. A command that has a path already keeps it."""
+    """Put the program's full path into each command in the words. Never use it on a mail's text."""
 
     def with_path(found: re.Match[str]) -> str:
         noun, verb = found.groups()

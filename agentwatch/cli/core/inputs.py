@@ -23,7 +23,7 @@ def mail_text(text: str | None, file: str | None) -> str:
 
 
 def newline_note(text: str | None) -> str | None:
-    """For the value of --text. One that has real line breaks comes from someone who knows how to make them."""
+    """A note for a --text that has a backslash and an n, unless it has real line breaks too."""
     if text is None or "\\n" not in text or "\n" in text:
         return None
     return r"The text's \n stays a backslash and an n. For a newline, use --text-file - or, in bash, --text $'a\nb'."
@@ -43,7 +43,7 @@ def read_text(file: str) -> str:
 
 
 def read_secret(file: str, flag: str = "The flag") -> str:
-    """As `read_text`. Its errors do not quote `file`, where a hasty hand puts the secret itself."""
+    """As `read_text`, but no error quotes `file`, since a user may have typed the secret itself there."""
     if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise BadText("Nothing is piped into stdin.", 'To keep it out of the history: read -rs S; echo "$S" | ...')
     if file != "-" and not os.path.exists(values.path(file)):  # noqa: PTH110 (pathlib's raises for a long name)

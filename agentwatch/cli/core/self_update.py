@@ -60,7 +60,7 @@ def _check(layout: Layout, argv: Sequence[str], console: Console, clock: Clock) 
 
 
 def _step_back(layout: Layout, home: Home, clock: Clock) -> bool:
-    """To the backup, whose updater is known to work. Its first command checks at once."""
+    """Switch to the backup build, whose updater is known to work. Its first command checks for an update."""
     with suppress(Exception):
         from agentwatch.machine.state import build_troubles
 

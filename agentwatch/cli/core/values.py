@@ -33,12 +33,12 @@ def duration(typed: str) -> int:
 
 
 def seconds(typed: str) -> int:
-    """In milliseconds. The unit may be left out."""
+    """Read a duration whose unit may be left out, and return it in milliseconds."""
     return duration(typed.strip() + "s" if re.fullmatch(_NUMBER, typed.strip()) else typed)
 
 
 def moment(typed: str) -> Callable[[int], int]:
-    """A time, or how long ago. The result gives the time when it is given the present one."""
+    """Read a date, or how long ago. Return a function from the present time to that time."""
     if re.match(r"[0-9]{4}-", typed := typed.strip(WRAPPING)):
         from datetime import datetime, timezone
 
@@ -93,14 +93,14 @@ def session_name(typed: str) -> str:
 
 
 def task_id(typed: str) -> str:
-    """Its case is kept, since a board's prefix may have capitals."""
+    """Read a task's id. Its case is kept, since a board's prefix may have capitals."""
     if not re.fullmatch(r"[!-~]{1,100}", id := typed.strip(WRAPPING)):
         raise Usage(f"{typed[:100]!r} is not a task's id.", "It comes before the text, and looks like aw-q1.")
     return id
 
 
 def token_id(typed: str) -> str:
-    """The error does not quote it, since a hasty hand gives the token itself."""
+    """Read a token's id. The error does not quote it, since a user may have typed the token itself."""
     try:
         return typed_id(typed)
     except Usage:

@@ -26,7 +26,7 @@ class Report:
         self._findings: list[Finding] = []
 
     def run(self, name: str, check: Callable[P, Iterable[Finding]], *args: P.args, **kwargs: P.kwargs) -> None:
-        """A check gives all that is wrong, and says at its end how things are if nothing is."""
+        """Run one check. It yields all that is wrong, and last an `ok`, which counts only if nothing was wrong."""
         try:
             found = list(check(*args, **kwargs))
         except (AgentwatchError, OSError) as error:

@@ -129,7 +129,7 @@ def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
 
 
 def _set_aside(machine: Machine) -> Iterator[Finding]:
-    """Of the last hold. An older one has expired, and its sender has been told."""
+    """Report the items that were set aside in the last 7 days. Older ones have expired, and their senders know."""
     query = "SELECT fault, count(*) FROM set_aside WHERE at > ? GROUP BY fault"
     for fault, count in machine.store.rows(query, machine.clock() - limits.HOLD):
         fix = (

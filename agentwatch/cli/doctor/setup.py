@@ -94,7 +94,7 @@ def gateway(home: Home) -> Iterator[Finding]:
 
 
 def _is_written(home: Home, path: Path) -> bool:
-    """Other files are replaced, which takes only their folder."""
+    """Whether the file is written in place. The others are replaced, for which only their folder must be writable."""
     return path.is_dir() or path in (home.store, home.lock)
 
 

@@ -142,7 +142,7 @@ def _discussion(result: Fields) -> tuple[Task, list[Comment]]:
 
 
 def _quoted(found: Iterable[Comment]) -> list[str]:
-    """As in mail, only the lines of a text start with `|`."""
+    """Start each line of a text with `|`, as in mail, so that it cannot pass for our own output."""
     return [
         line
         for comment in found

@@ -40,7 +40,7 @@ def restart(call: Invocation) -> None:
 
 
 def add_user(run: Run) -> None:
-    """A further user needs the first one's consent, or an agent could add one and grant as it."""
+    """Add a user. A further one needs the first one's password, or an agent could add one and grant as it."""
     password, *others = inputs.read_secret("-").strip().splitlines() or [""]
     with run.visit.open() as machine:
         users = Users(run.home.users)

@@ -69,7 +69,7 @@ def stop(run: Run) -> None:
 
 
 def _user(run: Run, machine: Machine) -> str:
-    """A session that starts again keeps its user, and one that another starts gets that one's."""
+    """The user of a new session: the one that it had before, or that of the session which starts it."""
     starter = machine.sessions.in_pane(Pane.of(run.environ))
     known = starter.user if starter and not machine.sessions.get(run.args.name) else machine.users.get(run.args.name)
     return Users(run.home.users).choose(run.args.user or known)

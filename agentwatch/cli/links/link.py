@@ -108,7 +108,7 @@ def identity(run: Run) -> None:
 
 
 def registered_keys(run: Run, machine: Machine, name: str) -> PublicKeys:
-    """Those that the provisioner has for another machine."""
+    """Ask the provisioner for another machine's keys."""
     if name != machine.name:  # That mistake is named even while the provisioner is down.
         run.visit.sync(machine, keys_of=(name,))
         run.visit.require_provisioner()

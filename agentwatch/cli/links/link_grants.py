@@ -46,7 +46,7 @@ def revoke(run: Run) -> None:
 
 
 def take_away(run: Run, grant: str) -> None:
-    """For `link revoke` and `link remove --grant`."""
+    """Take the grant away, for `link revoke` and `link remove --grant`."""
     _check(grant)
     with run.visit.open() as machine:
         shown = link.restated(

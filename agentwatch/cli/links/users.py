@@ -11,7 +11,7 @@ from agentwatch.machine.machine import Machine
 
 
 def as_whoever(run: Run, *, pull: bool = True) -> AbstractContextManager[tuple[Machine, str | None]]:
-    """For a handler that serves both `link` and `gateway link`."""
+    """Open the machine for a handler that serves both `link` and `gateway link`."""
     return as_user(run, pull=pull) if Need.GATEWAY in run.command.needs else _as_no_user(run)
 
 

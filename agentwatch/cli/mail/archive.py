@@ -44,7 +44,7 @@ def search(run: Run) -> None:
 
 
 def export(run: Run) -> None:
-    """With --json too, a batch at a time."""
+    """Print all messages, a batch at a time even with --json, so that memory does not grow with the store."""
     is_one_object, joint = run.console.as_json, ""
     with run.visit.open() as machine:
         which = filters.chosen(run, machine)
@@ -72,7 +72,7 @@ def prune(run: Run) -> None:
 
 
 def _batches(run: Run, which: Filter) -> Iterator[list[Json]]:
-    """Each is read under the lock, and printed without it."""
+    """Read the messages in batches. The lock is freed after each, while it is printed."""
     last = 0
     while True:
         batch: list[Json] = []

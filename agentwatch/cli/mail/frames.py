@@ -19,7 +19,7 @@ _NAME_BYTES = 60  # Of an attachment, as it is shown. Twenty of them fit beside 
 
 
 class Frames:
-    """For the messages of one output. It needs the machine's lock."""
+    """The lines around each message of one output. Valid only while the machine's lock is held."""
 
     def __init__(self, machine: Machine, wanted: Sequence[Message]) -> None:
         self._name, self._now, store = machine.name, machine.clock(), machine.store
@@ -41,7 +41,7 @@ class Frames:
         return lines
 
     def counts(self, message: Message) -> Json:
-        """Of the messages in its thread that its agent has not seen, and of those that have not arrived."""
+        """How many messages of its thread its agent has not seen, and how many have not arrived."""
         place = message.agent, message.thread
         return {"unseen": len(self._unseen[place]), "missing": self._missing[place]}
 

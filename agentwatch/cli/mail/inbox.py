@@ -43,7 +43,7 @@ def inbox(run: Run) -> None:
 
 
 def unread(run: Run) -> None:
-    """If one id is wrong, nothing changes."""
+    """Put mail back into the inbox. If one id is wrong, nothing changes."""
     if not (run.args.ids or run.args.failed_run):
         raise errors.Usage("Give the id of a mail.", f"Usage: {run.command.usage}")
     with run.visit.open() as machine:

@@ -25,7 +25,7 @@ _FOOTER_BYTES = 1000  # The commands that go on, and the end mark.
 
 
 class _Output(NamedTuple):
-    """Prepared under the lock, and printed without it."""
+    """What a command will print. It is prepared under the lock, and printed without it."""
 
     shown: Showing
     record: Json
@@ -76,7 +76,7 @@ def get(run: Run) -> None:
 
 
 def show_reply(run: Run, reply: Message, question: Json, failure: errors.AgentwatchError | None) -> None:
-    """As `mail get` would, for `mail ask`."""
+    """Print the answer to `mail ask` as `mail get` would, and mark it read."""
     with run.visit.open(settle=False) as machine:
         output = _prepare(run, machine, Page([lookups.message(run.visit, machine, reply.id)]), 1, by_id=True)
         reading.begin_showing(machine, output.shown_now)
@@ -152,7 +152,7 @@ def _part_of(run: Run, found: Thread) -> list[Message]:
 
 
 def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *, by_id: bool) -> _Output:
-    """With no `page_number`, nothing is cut."""
+    """Lay the messages out for printing. With no `page_number`, nothing is cut."""
     frames, hand_offs = Frames(machine, page.messages), _hand_offs(run, machine, page.messages)
     if run.console.as_json or not page.messages:
         record = _record(run, machine, page, lambda m: frames.counts(m) | {"hand_off": hand_offs.get(m.agent)})
@@ -176,7 +176,7 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *,
 
 
 def _hand_offs(run: Run, machine: Machine, found: Sequence[Message]) -> dict[str, str]:
-    """For a shell with no agent, such as a routine's: how to reach each chat that has yet to deal with its mail."""
+    """How a shell with no agent, such as a routine's, reaches the chat of each agent that has mail to answer."""
     if run.visit.found or machine.is_tunnel:
         return {}
     waiting = dict.fromkeys(m.agent for m in found if m.folder == IN and not m.answered_by)

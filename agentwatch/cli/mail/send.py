@@ -25,7 +25,7 @@ def reply(run: Run) -> None:
 
 @contextmanager
 def until_reported(run: Run) -> Iterator[Unreported]:
-    """Around a send and the printing of its result."""
+    """Mark a send as unreported until its result is printed. If it is killed and typed again, it is one mail."""
     unreported = Unreported()
     try:
         yield unreported

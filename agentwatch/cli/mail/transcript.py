@@ -52,7 +52,7 @@ def fit(
 
 
 def whole(messages: Sequence[Message], text_of: Callable[[Message], str], frame: Frame) -> Transcript:
-    """For a reader that cuts no output."""
+    """Lay out every message with no pages, for a reader that cuts no output."""
     blocks = (frame(m, [_NEW_LINE + line for line in _lines_of(text_of(m))], None) for m in messages)
     return Transcript([line for block in blocks for line in block], messages, (), 1)
 

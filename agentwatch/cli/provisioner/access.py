@@ -35,7 +35,7 @@ def operator(call: Invocation) -> audit.Actor:
 
 @contextmanager
 def opened(call: Invocation) -> Iterator[Database]:
-    """With a note if this may not be the provisioner that the operator means."""
+    """Open the database, with a note if it may not be the one that the operator means."""
     with closing(open_own(where(call))) as database:
         if database.is_new:
             elsewhere = "If yours is elsewhere, give --data or --database."
@@ -62,7 +62,7 @@ def writing(call: Invocation) -> Iterator[Connection]:
 
 
 def sync_withdrawals(call: Invocation, database: Database) -> None:
-    """The command's own work is committed, so it does not fail over this."""
+    """Record revocations in the data folder. A failure is only a note, since the command's work is committed."""
     folder, by = where(call).folder, audit.operator(call.clock(), "an earlier withdrawal")
     try:
         with database.reading() as db:
@@ -75,13 +75,13 @@ def sync_withdrawals(call: Invocation, database: Database) -> None:
 
 
 def refuse_if_copied(call: Invocation, db: Connection) -> None:
-    """For what runs unattended. A unit or a crontab that was forgotten in the move must fail, and not go on."""
+    """Refuse a database that was copied to another, so that a forgotten unit or crontab does not go on using it."""
     if target := _copied_to(call, db):
         raise errors.Copied(f"{where(call).database} was copied to {target}.")
 
 
 def require_used(call: Invocation, db: Connection) -> None:
-    """A job with the wrong user or --data would otherwise back up nothing, or report all well, for months."""
+    """Refuse a database that was never used. A job with the wrong user or --data would otherwise back up nothing."""
     if not machines.exist(db) and settings.url(db) is None:
         raise errors.Usage(
             f"The database for {where(call).folder} holds no provisioner.", "Check the user, --data and --database."
@@ -89,5 +89,5 @@ def require_used(call: Invocation, db: Connection) -> None:
 
 
 def _copied_to(call: Invocation, db: Connection) -> str | None:
-    """An operator who names the database means it, copied or not."""
+    """Where the default database was copied to. None if the operator named a database, which is then meant."""
     return None if where(call).is_database_named else settings.get(db, "copied_to")

@@ -75,7 +75,7 @@ def init(call: Invocation) -> None:
 
 @contextmanager
 def _undoing_a_failure(shelf: Shelf, new_key: Path | None) -> Iterator[None]:
-    """A key whose passphrase was never shown is of no use, and would stop the next try."""
+    """Remove a new key if `init` fails. Its passphrase was never shown, and it would stop the next try."""
     try:
         yield
     except BaseException:

@@ -37,7 +37,7 @@ def approve(call: Invocation) -> None:
 
 
 def invite(call: Invocation) -> None:
-    """Without --out, the output is the invite, with --json or not."""
+    """Make an invite. Without --out it is printed, with --json or not."""
     name, file, by = call.args.name, call.args.out, operator(call)
     expiry = {"expires_at": rfc3339(by.now + call.args.expires_in)}
     with access.writing(call) as db:

@@ -83,7 +83,7 @@ def installer_line(call: Invocation) -> None:
 
 
 def pinned_line(url: str, sha256: str, role: str) -> str:
-    """For any POSIX shell. It runs nothing that the server could have changed."""
+    """The line, for any POSIX shell, that fetches the installer and runs it only if its hash matches."""
     fetch = f'curl -fsSL {shlex.quote(f"{url}/releases/{pinned_installer(sha256)}")} -o "$f"'
     return f'f=$(mktemp) && {fetch} && echo "{sha256}  $f" | sha256sum -c - && bash "$f" {role}'
 

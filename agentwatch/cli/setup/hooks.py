@@ -32,7 +32,7 @@ def remove(call: Invocation) -> None:
 
 
 def hook(call: Invocation) -> None:
-    """The console script goes there directly, unless a flag comes first."""
+    """Run the hook. The console script gets there without this, unless a flag comes first."""
     main([call.args.host or ""], call.clock)
 
 

@@ -42,7 +42,7 @@ def listen(call: Invocation) -> None:
     stdout = sys.stderr if console.as_json else sys.stdout
 
     def give_back(run: str, ids: Sequence[str]) -> None:
-        """By a command of its own, since an update may have replaced this build since the listener started."""
+        """Make a failed run's mail unread. It starts a command, since an update may have replaced this build."""
         words = [*invocation(), "mail", "unread", "--failed-run", run, *ids]
         try:
             done = subprocess.run(words, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True)

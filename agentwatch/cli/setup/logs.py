@@ -10,7 +10,7 @@ from agentwatch.wire.encoding import Json
 
 
 def show(call: Invocation) -> None:
-    """It takes no lock and opens no store, so it works when little else does."""
+    """Print the event log. It takes no lock and opens no store, so it works when little else does."""
     home, since = Home.of_this_process(), call.args.since
     start = rfc3339(since(CorrectedClock(home.clock, call.clock)())) if since else ""
     found = [event for event in events.read(home) if str(event["time"]) >= start]

@@ -20,7 +20,7 @@ OnProgress = Callable[[str, int, int], None]  # What is being done, and how many
 
 
 def seal(home: Home, paths: Sequence[Path], *, allow_secret: bool = False) -> tuple[Attachment, ...]:
-    """All of them, on disk; or none."""
+    """Make a sealed copy of each file. If one fails, none is kept."""
     if len(paths) > limits.ATTACHMENTS:
         raise errors.TooLarge(f"A mail has at most {limits.ATTACHMENTS} attachments.", "Pack them into one archive.")
     if sum(map(_size, paths)) > limits.ATTACHED_BYTES:
@@ -44,7 +44,7 @@ def discard(home: Home, attachments: Sequence[Attachment]) -> None:
 
 @contextmanager
 def copy_of(home: Home, id: str, size: int) -> Iterator[BinaryIO | None]:
-    """None if it is gone, or not whole."""
+    """Open the sealed copy of an attachment. None if it is gone, or not whole."""
     try:
         stream = (home.spool / id).open("rb")
     except FileNotFoundError:
@@ -60,7 +60,7 @@ def chunk(stream: BinaryIO, number: int) -> bytes:
 
 
 def claim(stream: BinaryIO, *, wait: bool) -> bool:
-    """So that two commands do not upload one file. The claim ends when the stream is closed."""
+    """Lock a copy, so that two commands do not upload it at once. Closing the stream frees it."""
     deadline = Deadline(limits.LOCK_WAIT if wait else 0)
     while not (is_ours := lock.take(stream.fileno())) and not deadline.is_over:
         deadline.sleep(SECOND // 20)
@@ -88,7 +88,7 @@ def _seal(home: Home, path: Path, room: int, allow_secret: bool) -> Attachment:
 
 
 def _guarded_pieces(home: Home, path: Path) -> Iterator[tuple[bytes, bool]]:
-    """The file is read as --text-file would read it, so that the guard refuses the same bytes either way."""
+    """Read a file and refuse any secret in it. It is decoded as for --text-file, so both refuse the same bytes."""
     if path.resolve().parent == home.identity_key.parent.resolve():  # A mail may have asked for it.
         raise errors.SecretInText(f"Not sent: {path} holds a private key of agentwatch.")
     scanner, decoder = SecretScanner(str(path), keyfiles.in_use(home)), None

@@ -66,7 +66,7 @@ class Sent(NamedTuple):
 
 
 def refuse_machine_as_agent(machine: Machine, name: str) -> None:
-    """For a bare name that is no agent here. If it is a linked machine, its writer has left the agent out."""
+    """Refuse a bare name that is a linked machine's: its writer has left the agent out."""
     if links := machine.links.standing(name):
         known = agents_known_at(machine, links)
         hint = f"Write {name}/AGENT." + (f" Known here: {', '.join(f'{name}/{a}' for a in known)}" if known else "")
@@ -92,7 +92,7 @@ def agents_known_at(machine: Machine, links: Sequence[Link]) -> list[str]:
 
 
 def refuse_own_agent(machine: Machine, to: Address) -> None:
-    """On a mailbox machine. Between a tunnel machine's sessions, this mail is the one channel."""
+    """Refuse mail between a mailbox machine's own agents. A tunnel machine's sessions have no other channel."""
     if to.machine != machine.name or machine.is_tunnel:
         return
     hint = None
@@ -203,7 +203,7 @@ def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchErr
 
 
 def cancel(machine: Machine, mail: Message) -> None:
-    """Drop a mail from the outbox, with its copies and attachments. Call after a pull that withheld it."""
+    """Drop a mail from the outbox, with its copies and attachments. Pull first, in case a try got through."""
     if mail.state == CANCELLED:
         return
     if not outbox.has_never_left(machine.store, mail.id):
@@ -222,7 +222,7 @@ def cancel(machine: Machine, mail: Message) -> None:
 
 
 def take_back(machine: Machine, mail: Message) -> None:
-    """Leave no trace of mail whose refusal its sender is told at once, so that its --key is free again."""
+    """Delete a mail whose refusal its sender is told at once, so that its --key is free again."""
     with machine.transaction():
         notices.withdraw(machine.store, mail, status.FAILED)
         messages.forget(machine.store, mail)
@@ -230,14 +230,14 @@ def take_back(machine: Machine, mail: Message) -> None:
 
 
 def in_doubt(id: str, error: errors.AgentwatchError) -> errors.MaybeSent:
-    """In place of an error whose hint would have the mail sent twice."""
+    """Turn an error into `MaybeSent`. Its own hint would have the mail sent twice."""
     hint = f"Before you send it again, run: agentwatch mail status {id}"
     return errors.MaybeSent(f"{error.message} The mail may go all the same.", hint)
 
 
 @contextmanager
 def _naming_any_doubt(machine: Machine, id: str) -> Iterator[None]:
-    """A commit can fail at its last sync, when it has taken effect."""
+    """Raise `MaybeSent` for a failed commit that may have taken effect, as when its last sync failed."""
     try:
         yield
     except LOCAL_FAILURES as error:
@@ -317,14 +317,14 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | No
 
 
 def _key_of_the_only_answer(mail: Outgoing) -> str | None:
-    """An answer that was held and then failed has used its key up, and the mail still needs one."""
+    """The key for a mail's one answer. Each answer that was held and then failed has used one up."""
     own = [m for m in (mail.thread.messages if mail.thread else ()) if m.folder == messages.OUT]
     failures = sum(m.place.reply_to == mail.reply_to and m.was_held and m.reason is not None for m in own)
     return f"{mail.reply_to} {failures}" if failures else mail.reply_to
 
 
 def _link_for(machine: Machine, mail: Outgoing, user: str | None) -> Link | None:
-    """None between two sessions of a tunnel machine."""
+    """The link that the mail takes. None between two sessions of a tunnel machine."""
     link = _link_to(machine, mail.to.machine, user)
     if machine.is_tunnel and mail.to.machine == machine.name:
         if machine.sessions.require(mail.to.agent).name == mail.agent:

@@ -36,13 +36,13 @@ class Unreported:
         return None
 
     def begin(self, machine: Machine, id: str) -> None:
-        """Before the mail's commit."""
+        """Mark the send, before its mail is committed."""
         files.make_private_folder(machine.home.unreported)
         self._hold(machine.home.unreported / id, os.O_CREAT | os.O_EXCL)
         files.sync(machine.home.unreported)
 
     def end(self) -> None:
-        """Its result is out, so no failure here may fail the command."""
+        """Remove the mark. The result is printed by now, so no failure here may fail the command."""
         if self._held:
             with suppress(OSError):
                 self._held[0].unlink()
@@ -55,7 +55,7 @@ class Unreported:
         self._held = None
 
     def _is_orphan(self, path: Path) -> bool:
-        """If so, it is held now. A command that ends well deletes its file before it lets go of it."""
+        """Whether the mark's command has died. If so, this one has locked it now."""
         with suppress(FileNotFoundError):
             if self._hold(path) and path.exists():
                 return True

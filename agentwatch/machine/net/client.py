@@ -90,7 +90,7 @@ class Client:
         poll_time: int = 0,
         freezes: int = limits.FREEZES,
     ) -> T:
-        """Every request is safe to repeat. One that this process froze in starts afresh, up to `freezes` times."""
+        """Send a request, with retries: each is safe to repeat. After a freeze it starts afresh, `freezes` times."""
         request = requests.Request("GET", path) if body is None else requests.Request("POST", path, to_json(body))
         pauses, give_up = list(limits.RETRY_PAUSES), time.monotonic() + limits.RETRY_WINDOW / SECOND
         is_corrected = False

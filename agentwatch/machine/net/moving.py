@@ -14,7 +14,7 @@ from agentwatch.wire.http.urls import provisioner_url
 
 
 def follow(machine: Machine, moved_to: str) -> str | None:
-    """Switch only once the same provisioner has answered there. Return a note for the user, if there is news."""
+    """Switch to the new address if the same provisioner answers there. Return a note for the user, if any."""
     old, now = machine.settings.provisioner, machine.clock()
     if abs(now - int(machine.store.get("move_tried_at") or 0)) < limits.MOVE_RETRY:
         return None

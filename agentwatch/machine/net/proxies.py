@@ -24,7 +24,7 @@ def for_https(url: str) -> Proxy | None:
 
 
 def _is_listed(host: str | None, no_proxy: str) -> bool:
-    """By the forms that urllib does not know: a `*` among other entries, an IPv6 address, and a network."""
+    """Whether NO_PROXY has the host in a form that urllib does not know: `*` in a list, IPv6, or a network."""
     for entry in map(str.strip, no_proxy.split(",")):
         with suppress(ValueError):
             if entry == "*" or ipaddress.ip_address(host or "") in ipaddress.ip_network(

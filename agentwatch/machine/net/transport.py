@@ -174,7 +174,7 @@ class HttpTransport:
         return ("it did not answer in time" if isinstance(error, httpx.TimeoutException) else _words(error)) + through
 
     def _connected(self) -> "httpx.Client":
-        """Its imports are the slowest by far, so only commands that reach the network pay for them."""
+        """The HTTP client, made at first use. Its imports are slow, so commands that stay offline skip them."""
         if client := self._client:
             return client
         import ssl

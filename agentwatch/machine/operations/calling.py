@@ -41,7 +41,7 @@ def one(visit: Visit, name: str, call: Call, *, allow_secret: bool = False) -> F
 
 
 def link_to(machine: Machine, name: str) -> Link:
-    """Any will do, since a gateway counts the grants of all its links with the caller."""
+    """A link to the machine's gateway. Any will do, since a gateway counts the grants of all the caller's links."""
     link = linking.named(machine, name)[0]
     if link.user is None:
         raise errors.NoGateway(f"{name} is a mailbox machine, which has neither sessions nor boards.")
@@ -67,7 +67,7 @@ class Waiting:
             self._exchange(machine)
 
     def outcomes(self) -> dict[str, Outcome]:
-        """By machine."""
+        """Wait for the results, and return them by machine."""
         visit, poller = self._visit, Poller(self._deadline)
         try:
             while self._open:

@@ -28,7 +28,7 @@ class Identity(NamedTuple):
     sessions: dict[str, str]  # Of a tunnel machine: each one's user, whose grants count for its mail.
 
     def secret(self) -> str:
-        """One line that needs no quoting, in a shell or in a .env file."""
+        """The identity as one line that needs no quoting, in a shell or in a .env file."""
         facts = {"tunnel": self.is_tunnel, "provisioner_id": self.provisioner_id, "keys": to_base64(self.keys.raw)}
         sessions = [{"name": name, "user": user} for name, user in self.sessions.items()]
         content = to_base64(to_json(self.settings._asdict() | facts | {"sessions": sessions or None}))
@@ -36,7 +36,7 @@ class Identity(NamedTuple):
 
 
 def given(environ: Mapping[str, str]) -> Identity | None:
-    """An empty variable counts as not set, which is how a CI job passes a secret that it lacks."""
+    """The identity in the variables, if any. An empty one counts as unset: that is how CI passes a missing secret."""
     secret, file = (environ.get(name, "").strip() for name in (VARIABLE, FILE_VARIABLE))
     if secret and file:
         raise errors.BadIdentity(f"Both {VARIABLE} and {FILE_VARIABLE} are set.", "Set one of them.")
@@ -46,7 +46,7 @@ def given(environ: Mapping[str, str]) -> Identity | None:
 
 
 def _read(file: str) -> str:
-    """No error quotes the variable, where a hasty hand puts the secret itself."""
+    """Read the identity's file. No error quotes its name, since a user may have put the secret itself there."""
     try:
         return files.decode(next(files.pieces_of(files.typed_path(file), _MOST_BYTES), b""))
     except UnicodeDecodeError:

@@ -45,7 +45,7 @@ def load_or_create(home: Home, machine: str) -> SecretKeys:
 
 
 def set_mail_key_aside(home: Home, machine: str) -> Path | None:
-    """If its identity key is gone. Whoever has the former pair, a thief or a copied home, must not open new mail.
+    """Retire a mail key whose identity key is gone, so that whoever has the former pair cannot open new mail.
 
     It is kept, for the day when that identity key turns up in a backup.
     """
@@ -75,7 +75,7 @@ def _read(path: Path, again: str) -> bytes:
 
 
 def make_api_token(home: Home) -> None:
-    """It also marks a tunnel install."""
+    """Make the token of the gateway's local API. Its presence also marks a tunnel install."""
     if not home.api_token.exists():
         files.write_private(home.api_token, secrets.token_hex(32).encode() + b"\n")
 
