@@ -20,7 +20,8 @@ from tests.support.world import link
 ADDRESSES = st.sampled_from(["alpha/sol", "alpha/ghost", "beta/manager", "gamma/scout", "assistant/chat"]).map(
     Address.of
 )
-STATES = st.sampled_from([*routes.RECEIPT_STATES, "failing", "declined", "unheard-of"])
+RECIPIENTS_REASONS = ("no_link", "no_grant", "refused")
+STATES = st.just(routes.REFUSED) | st.sampled_from([*routes.RECEIPT_STATES, "failing", "declined", "unheard-of"])
 
 
 def nonsense(victim, known):
@@ -33,7 +34,7 @@ def nonsense(victim, known):
     extras = st.builds(Extras, no_reply=st.booleans(), history=st.sampled_from([0, LAST_TIME]))
     nonces = st.sampled_from([b"", *(m.nonce for m in known)])
     letters = st.builds(Letter, ids, nonces, ADDRESSES, ADDRESSES, times, places, st.just(""), extras)
-    codes = st.builds(reasons.Reason, st.sampled_from(sorted(reasons._WORDS)), times, times)
+    codes = st.builds(reasons.Reason, st.just("key_conflict") | st.sampled_from(sorted(reasons._WORDS)), times, times)
 
     def items(type, body, **fields):
         to = st.sampled_from(["sol", "ghost"] if type in routes.LETTERS else [""]).map(victim.party)
@@ -71,6 +72,7 @@ def test_honest_mail_arrives_among_a_linked_peers_nonsense(provisioner, alpha, b
         assert [mail["id"] for mail in listed if mail["from"] == "gamma/scout"] == honest
         for words in (["mail", "thread", ids[0]], ["mail", "status", ids[1]], ["mail", "get", ids[0]]):
             alpha.ok(*words)
+        assert {alpha.json("mail", "status", id)["reason_code"] for id in ids[:2]} <= {None, *RECIPIENTS_REASONS}
 
     round_of_nonsense()
     assert alpha.query("SELECT fault FROM set_aside WHERE fault LIKE 'this build fails%'") == []
