@@ -33,7 +33,7 @@ from agentwatch import errors, limits
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
 from agentwatch.provisioner.core import audit, tokens
 from agentwatch.provisioner.service.context import Parts
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import ClientRow, Purpose, SignInRow
 from agentwatch.times import SECOND
 from agentwatch.wire.names import ASSISTANT
 
@@ -77,7 +77,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
     async def load_authorization_code(self, client: Client, authorization_code: str) -> AuthorizationCode | None:
         """A used one too, so that only whoever also has its verifier can end the sign-in with it."""
         found = await self._holding(authorization_code, tokens.CODE)
-        if found is None:
+        if not (found and found.client and found.challenge):  # Only a bearer token lacks them, and it has no code.
             return None
         return AuthorizationCode(
             code=authorization_code,
@@ -95,7 +95,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
     async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
         found = await self._holding(refresh_token, tokens.REFRESH, tokens.SPENT)
         asked_for = (client.scope or "").split()
-        return RefreshToken(token=refresh_token, client_id=found.client, scopes=asked_for) if found else None
+        return RefreshToken(token=refresh_token, client_id=found.client or "", scopes=asked_for) if found else None
 
     async def exchange_refresh_token(
         self, client: Client, refresh_token: RefreshToken, scopes: list[str]
@@ -113,7 +113,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
 
         await self._writer.write(revoke, {ASSISTANT})
 
-    async def _holding(self, token: str, *purposes: str) -> Record | None:
+    async def _holding(self, token: str, *purposes: Purpose) -> SignInRow | None:
         return await self._writer.read(lambda db: sign_ins.holding(db, token, self._clock(), *purposes))
 
     async def _trade(self, trade: Callable[[Connection, str, int], sign_ins.Tokens | None], given: str) -> OAuthToken:
@@ -152,5 +152,5 @@ def _basic(request: Request) -> tuple[str, str] | None:
     return (unquote(id), unquote(secret)) if scheme.lower() == "basic" else None
 
 
-def _client(found: Record) -> Client:
-    return Client(client_id=found.id, redirect_uris=found.redirect_uris.split())
+def _client(found: ClientRow) -> Client:
+    return Client.model_validate({"client_id": found.id, "redirect_uris": found.redirect_uris.split()})

@@ -9,7 +9,7 @@ from agentwatch import errors, limits
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import MailRow
 from agentwatch.provisioner.webhooks.wake_forecast import Outlook
 from agentwatch.times import rfc3339
 from agentwatch.wire.http.exchange import HELD
@@ -113,7 +113,7 @@ def why_nobody(live: Sequence[Link]) -> str:
     return "Ask your user to press Link the assistant connector on a machine's page of the agentwatch dashboard."
 
 
-def envelope(message: Record) -> Message:
+def envelope(message: MailRow) -> Message:
     received = "copy" if message.folder == messages.COPY else "unread" if message.is_unread else "read"
     return Message(
         id=message.id,
@@ -130,7 +130,7 @@ def envelope(message: Record) -> Message:
     )
 
 
-def with_text(me: Assistant, message: Record, page: int = 1) -> Message:
+def with_text(me: Assistant, message: MailRow, page: int = 1) -> Message:
     letter = messages.opened(me, message)
     text, size = letter.text, limits.TOOL_TEXT_CHARS
     if (page - 1) * size >= max(len(text), 1):
@@ -143,7 +143,7 @@ def with_text(me: Assistant, message: Record, page: int = 1) -> Message:
     return shown
 
 
-def fitting(me: Assistant, wanted: Sequence[Record]) -> list[Message]:
+def fitting(me: Assistant, wanted: Sequence[MailRow]) -> list[Message]:
     """The first few with their texts. Only the very first can be too long to show whole."""
     shown: list[Message] = []
     room = limits.TOOL_TEXT_CHARS
@@ -160,7 +160,7 @@ def rest_of(shown: Sequence[Message]) -> str | None:
     return f"The text goes on: call read with id {cut.id} and page {cut.next_page}." if cut else None
 
 
-def outlook(me: Assistant, mail: Record) -> str | None:
+def outlook(me: Assistant, mail: MailRow) -> str | None:
     """What a model that wants an answer should do next. It must not be left to ask for ever."""
     answers, machine = messages.answers(me.db, mail), Address.of(mail.recipient).machine
     if unread := next((answer for answer in answers if answer.is_unread), None):
@@ -176,7 +176,7 @@ def outlook(me: Assistant, mail: Record) -> str | None:
     return "No answer yet, and none is certain. Do not send it again: tell your user, and call status when they ask."
 
 
-def status(me: Assistant, mail: Record) -> Status:
+def status(me: Assistant, mail: MailRow) -> Status:
     wake = None
     if mail.state in (HELD, DELIVERED):
         wakes = Outlook(me.db, settings.quotas(me.db), me.now).of_ids(me.keys.public.fingerprint, [mail.id])
@@ -185,12 +185,12 @@ def status(me: Assistant, mail: Record) -> Status:
         id=mail.id,
         to=mail.recipient,
         thread=mail.thread,
-        state=mail.state,
+        state=mail.state or HELD,
         reason=_reason(mail),
         wake=Wake(**wake._asdict()) if wake else None,
         answers=[answer.id for answer in messages.answers(me.db, mail)],
     )
 
 
-def _reason(mail: Record) -> str | None:
+def _reason(mail: MailRow) -> str | None:
     return Reason(mail.reason).words(Address.of(mail.recipient)) if mail.reason else None

@@ -16,7 +16,7 @@ from agentwatch.connector.results import Agent, Agents, Asked, Listing, Message,
 from agentwatch.provisioner.assistant import intake, links, messages, reach, sending, sign_ins
 from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.assistant.party import Assistant
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import MailRow
 from agentwatch.times import SECOND, rfc3339
 from agentwatch.wire import guards
 from agentwatch.wire.ids import typed_id
@@ -296,7 +296,7 @@ def _is_news(message: Message) -> bool:
     return message.state == "unread" or message.reason is not None
 
 
-def _own_mail(me: Assistant, typed: str) -> Record:
+def _own_mail(me: Assistant, typed: str) -> MailRow:
     mail = messages.require(me.db, typed_id(typed))
     if mail.folder != messages.OUT:
         raise errors.UnknownId(f"{mail.id} is not a mail that you sent.", "To see it, call read.")

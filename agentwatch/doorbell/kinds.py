@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agentwatch.doorbell import webhook
-from agentwatch.doorbell.policy import FAILING, LIMITED, OFF, PAUSED, READY
+from agentwatch.doorbell.policy import FAILING, LIMITED, OFF, PAUSED, READY, State
 from agentwatch.errors import Usage
 from agentwatch.times import SECOND
 from agentwatch.wire.encoding import to_json
@@ -24,7 +24,7 @@ _BEARER = re.compile(r"(authorization:\s*)?bearer\s+", re.IGNORECASE)  # Platfor
 
 
 class Outcome(NamedTuple):
-    state: str  # One of the policy's.
+    state: State
     answer: str  # In our own words: what a receiver says is never kept or shown.
     retry_after: int | None = None
 

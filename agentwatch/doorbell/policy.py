@@ -4,7 +4,7 @@ A stored time that lies further ahead than any rule or another host's clock coul
 went back. It is disregarded, so that it blocks nothing.
 """
 
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
@@ -12,11 +12,13 @@ from agentwatch.times import DAY, HOUR, rfc3339
 from agentwatch.wire.http.exchange import Wake
 
 # A doorbell's state: what its last try came to.
-READY = "ready"
-FAILING = "failing"
-LIMITED = "limited"  # The platform said "later".
-PAUSED = "paused"  # The routine's owner paused it. Nobody tells us when that ends, so tries go on, slowly.
-OFF = "off"  # The receiver said "never again".
+State = Literal["ready", "failing", "limited", "paused", "off"]
+
+READY: Final = "ready"
+FAILING: Final = "failing"
+LIMITED: Final = "limited"  # The platform said "later".
+PAUSED: Final = "paused"  # The routine's owner paused it. Nobody tells us when that ends, so tries go on, slowly.
+OFF: Final = "off"  # The receiver said "never again".
 
 NO_DOORBELL = Wake("none", "the agent has no doorbell and sees the mail when it next looks")
 QUIET = Wake("none", "the mail is quiet: the agent sees it when it next looks")

@@ -11,7 +11,7 @@ from agentwatch.provisioner.assistant import addresses, intake, links, party, si
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import machines
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import SignInRow
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.links import Link
@@ -100,6 +100,6 @@ def _link(link: Link) -> Json:
     return {"id": link.id, "machine": link.machine, "user": link.user, "state": "linked" if link.joined else "offered"}
 
 
-def _token(sign_in: Record) -> Json:
-    times = {"made_at": rfc3339(sign_in.made_at), "used_at": sign_in.used_at and rfc3339(sign_in.used_at)}
+def _token(sign_in: SignInRow) -> Json:
+    times: Json = {"made_at": rfc3339(sign_in.made_at), "used_at": sign_in.used_at and rfc3339(sign_in.used_at)}
     return {"id": sign_in.id, "name": sign_in.name, "kind": "oauth" if sign_in.client else "bearer"} | times

@@ -56,7 +56,8 @@ def invite(call: Invocation) -> None:
 def listing(call: Invocation) -> None:
     with access.reading(call) as db:
         found, more = summaries.of_machines(db, call.clock(), call.args.limit)
-    records, lines = [], []
+    records: list[dict[str, object]] = []
+    lines = []
     for machine, agents, unread in found:
         seen = machine.last_seen and rfc3339(machine.last_seen)
         records.append(

@@ -12,7 +12,7 @@ from agentwatch.provisioner.core import audit, settings
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.paths import Places
 from agentwatch.provisioner.core.vault import Vault
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import AlertHookRow, first_row
 from agentwatch.provisioner.storage.tables import alert_hooks
 from agentwatch.provisioner.webhooks import targets
 from agentwatch.provisioner.webhooks.targets import Call
@@ -48,8 +48,8 @@ def remove(db: Connection, by: Actor) -> None:
     audit.record(db, by, "alert.removed", None, "removed the alert webhook")
 
 
-def find(db: Connection) -> Record | None:
-    return db.execute(select(alert_hooks)).first()
+def find(db: Connection) -> AlertHookRow | None:
+    return first_row(AlertHookRow, db.execute(select(alert_hooks)))
 
 
 def is_check_due(db: Connection, vault: Vault, now: int) -> bool:
@@ -96,7 +96,7 @@ def _concerns(db: Connection, where: Places, now: int) -> list[Concern]:
     return [concern for concern in attention.concerns(db, where, now) if concern.kind != "alert_webhook"]
 
 
-def _call(db: Connection, vault: Vault, hook: Record, concerns: list[Concern], is_test: bool) -> Call:
+def _call(db: Connection, vault: Vault, hook: AlertHookRow, concerns: list[Concern], is_test: bool) -> Call:
     url, listed = settings.url(db), concerns[:_MOST_LISTED]
     what = "needs attention:" if concerns else "needs no attention."
     lines = [f"{'Test: ' * is_test}{f'The provisioner at {url}' if url else 'The provisioner'} {what}"]
@@ -117,7 +117,7 @@ def _is_within(period: int, moment: int | None, now: int) -> bool:
     return moment is not None and abs(now - moment) < period  # Either way, since hosts' clocks differ.
 
 
-def _require(db: Connection) -> Record:
+def _require(db: Connection) -> AlertHookRow:
     hook = find(db)
     if hook is None:
         raise errors.UnknownDoorbell("No alert webhook is set.", "Run: agentwatch provisioner alert set --url URL")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import DoorbellRow, MachineRow, RingRow, all_rows
 from agentwatch.provisioner.storage.tables import agents, machines, rings, unread
 from agentwatch.provisioner.webhooks import doorbell_config
 from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
@@ -14,7 +14,7 @@ _LAST_RINGS = 5
 
 
 class Summary(NamedTuple):
-    machine: Record
+    machine: MachineRow
     agents: list[str]
     unread: int
 
@@ -24,7 +24,7 @@ class Agent(NamedTuple):
     exists: bool  # A doorbell can be set before its agent's first command.
     unread: int
     oldest_at: int | None
-    doorbell: Record | None
+    doorbell: DoorbellRow | None
 
 
 def of_machines(db: Connection, now: int, limit: int, containing: str = "") -> tuple[list[Summary], int]:
@@ -39,7 +39,8 @@ def of_machines(db: Connection, now: int, limit: int, containing: str = "") -> t
         unread.c.machine.in_(listed), IS_MAIL, unread.c.expires_at > now
     )
     waiting = {name: count for name, count in db.execute(counts.group_by(unread.c.machine))}  # noqa: C416
-    found = [Summary(machine, names_on[machine.name], waiting.get(machine.name, 0)) for machine in db.execute(first)]
+    rows = all_rows(MachineRow, db.execute(first))
+    found = [Summary(machine, names_on[machine.name], waiting.get(machine.name, 0)) for machine in rows]
     return found, db.execute(select(func.count()).select_from(machines).where(which)).scalar_one() - len(found)
 
 
@@ -53,6 +54,6 @@ def of_agents(db: Connection, machine: str, now: int) -> list[Agent]:
     return [Agent(name, name in known, *waiting.get(name, (0, None)), bells.get(name)) for name in names]
 
 
-def last_rings(db: Connection, machine: str, agent: str) -> list[Record]:
+def last_rings(db: Connection, machine: str, agent: str) -> list[RingRow]:
     query = select(rings).filter_by(machine=machine, agent=agent).order_by(rings.c.seq.desc())
-    return list(db.execute(query.limit(_LAST_RINGS)))
+    return all_rows(RingRow, db.execute(query.limit(_LAST_RINGS)))

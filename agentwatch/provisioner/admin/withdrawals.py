@@ -17,6 +17,7 @@ from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.mail import boxes
 from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.rows import SignInRow, all_rows
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import UNICODE, Fields
 from agentwatch.wire.keys import PublicKeys
@@ -99,7 +100,7 @@ def _enforce(db: Connection, withdrawn: Withdrawals, present: Withdrawals, by: A
         _end_again(db, key, by)
     links.end_unsigned(db, withdrawn.ended_links, by.now)
     revived = withdrawn.ended_tokens & present.tokens
-    for sign_in in db.execute(select(tables.sign_ins).where(tables.sign_ins.c.id.in_(revived))).all():
+    for sign_in in all_rows(SignInRow, db.execute(select(tables.sign_ins).where(tables.sign_ins.c.id.in_(revived)))):
         sign_ins.end(db, sign_in, by, "revoked again")
     db.execute(delete(tables.passes).where(tables.passes.c.digest.in_(revived)))
 
@@ -127,7 +128,7 @@ def _end_again(db: Connection, key: EndedKey, by: Actor) -> None:
         machines.revoke(db, box.machine, by)
     elif not box.ended:
         machines.take_key_away(db, box.machine, by.now)
-    boxes.end(db, keys.fingerprint, key.why)
+    boxes.end(db, keys.fingerprint, "revoked" if key.why == "revoked" else "key_changed")
 
 
 def _path(folder: Path, id: str) -> Path:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from agentwatch import errors, limits
 from agentwatch.provisioner.core import tokens
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import ClientRow, first_row
 from agentwatch.provisioner.storage.tables import clients
 from agentwatch.wire.http.urls import is_loopback
 
@@ -33,24 +33,24 @@ def register(db: Connection, id: str, name: str, redirect_uris: Sequence[str], s
     db.execute(delete(clients).where(clients.c.id.in_(newest_first.offset(limits.NEW_CLIENTS))))
 
 
-def find(db: Connection, id: str) -> Record | None:
-    return db.execute(select(clients).filter_by(id=id)).first() if _ID.fullmatch(id) else None
+def find(db: Connection, id: str) -> ClientRow | None:
+    return first_row(ClientRow, db.execute(select(clients).filter_by(id=id))) if _ID.fullmatch(id) else None
 
 
 def exist(db: Connection) -> bool:
     return db.execute(select(clients.c.id).limit(1)).first() is not None
 
 
-def authenticated(db: Connection, id: str, secret: str) -> Record | None:
+def authenticated(db: Connection, id: str, secret: str) -> ClientRow | None:
     client = find(db, id)
     if client is None or (client.secret and not hmac.compare_digest(client.secret, tokens.digest_of(secret))):
         return None
     return client
 
 
-def redirect_uri(client: Record, asked: str | None) -> str | None:
+def redirect_uri(client: ClientRow, asked: str | None) -> str | None:
     """Where the answer may go. A program on the operator's own computer takes any free port (RFC 8252)."""
-    registered: list[str] = client.redirect_uris.split()
+    registered = client.redirect_uris.split()
     if asked is None:
         return registered[0] if len(registered) == 1 else None
     return asked if _is_safe(asked) and _comparable(asked) in map(_comparable, registered) else None

@@ -1,10 +1,12 @@
 """The assistant's messages: keeping each once, finding them again, and what became of its own."""
 
+from typing import Final
+
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
 from agentwatch import errors, limits
 from agentwatch.provisioner.assistant.party import Assistant
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import Folder, MailRow, all_rows, first_row
 from agentwatch.provisioner.storage.tables import assistant_mail
 from agentwatch.wire import routes
 from agentwatch.wire.http.exchange import HELD
@@ -13,10 +15,9 @@ from agentwatch.wire.items import Item, unseal
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Letter, authority, read_copy, read_mail
 
-# Folders
-IN = "in"
-OUT = "out"
-COPY = "copy"
+IN: Final = "in"
+OUT: Final = "out"
+COPY: Final = "copy"
 
 EXPIRED = "expired"
 
@@ -24,7 +25,7 @@ _mail = assistant_mail.c
 _ENVELOPES = select(*(column for column in _mail if column is not _mail.item))
 
 
-def keep(me: Assistant, item: Item, sealed: bytes, folder: str) -> None:
+def keep(me: Assistant, item: Item, sealed: bytes, folder: Folder) -> None:
     """Store the letter, unless it is here already on as good authority."""
     letter = _letter_in(item)
     if known := one(me.db, letter.id):
@@ -54,40 +55,40 @@ def keep(me: Assistant, item: Item, sealed: bytes, folder: str) -> None:
     me.db.execute(insert(assistant_mail), row)
 
 
-def opened(me: Assistant, message: Record) -> Letter:
+def opened(me: Assistant, message: MailRow) -> Letter:
     sealed = me.db.execute(select(_mail.item).filter_by(id=message.id)).scalar_one()
     return _letter_in(unseal(sealed, me.keys))
 
 
-def one(db: Connection, id: str) -> Record | None:
-    return db.execute(_ENVELOPES.where(_mail.id == id)).first()
+def one(db: Connection, id: str) -> MailRow | None:
+    return first_row(MailRow, db.execute(_ENVELOPES.where(_mail.id == id)))
 
 
-def require(db: Connection, prefix: str) -> Record:
+def require(db: Connection, prefix: str) -> MailRow:
     found = one(db, complete(prefix, db.scalars(select(_mail.id).where(_starts(_mail.id, prefix)))) or "")
     if found is None:
         raise errors.UnknownId(f"There is no mail {prefix} here.", "The inbox lists mail and its ids.")
     return found
 
 
-def thread(db: Connection, prefix: str) -> list[Record]:
+def thread(db: Connection, prefix: str) -> list[MailRow]:
     """Oldest first, and never empty. The prefix is of the thread's id, or of that of any message in it."""
     id = complete(prefix, db.scalars(select(_mail.thread).where(_starts(_mail.thread, prefix)).distinct()))
     query = _ENVELOPES.where(_mail.thread == (id or require(db, prefix).thread))
-    return list(db.execute(query.order_by(_mail.sent_at, _mail.seq)))
+    return all_rows(MailRow, db.execute(query.order_by(_mail.sent_at, _mail.seq)))
 
 
-def shared(conversation: list[Record]) -> list[Record]:
+def shared(conversation: list[MailRow]) -> list[MailRow]:
     """Without refused mail, which reached nobody and brought nobody in."""
     return [message for message in conversation if message.state != routes.REFUSED]
 
 
-def participants(conversation: list[Record]) -> list[Address]:
+def participants(conversation: list[MailRow]) -> list[Address]:
     named = (name for m in shared(conversation) for name in (*m.participants.split(), m.sender, m.recipient))
     return [Address.of(name) for name in dict.fromkeys(named)]
 
 
-def unread(db: Connection, limit: int) -> tuple[list[Record], int]:
+def unread(db: Connection, limit: int) -> tuple[list[MailRow], int]:
     """The oldest, and how many more there are."""
     return _page(db, _mail.is_unread, _mail.seq.asc(), limit)
 
@@ -99,16 +100,16 @@ def unread_from(db: Connection, sender: str) -> tuple[int, int]:
     return count, int(size or 0)
 
 
-def latest(db: Connection, limit: int) -> tuple[list[Record], int]:
+def latest(db: Connection, limit: int) -> tuple[list[MailRow], int]:
     """In and out, the newest first, and how many more there are."""
     return _page(db, _mail.folder != COPY, _mail.seq.desc(), limit)
 
 
-def answers(db: Connection, mail: Record) -> list[Record]:
+def answers(db: Connection, mail: MailRow) -> list[MailRow]:
     """Its recipient's replies, and what that agent wrote into the thread afterwards without naming what it answers."""
     query = _ENVELOPES.where(_mail.thread == mail.thread, _mail.folder == IN, _mail.sender == mail.recipient)
     query = query.where(_mail.seq > mail.seq, or_(_mail.reply_to == mail.id, _mail.reply_to.is_(None)))
-    return list(db.execute(query.order_by(_mail.seq).limit(limits.ROWS)))
+    return all_rows(MailRow, db.execute(query.order_by(_mail.seq).limit(limits.ROWS)))
 
 
 def mark_read(db: Connection, id: str) -> bool:
@@ -155,6 +156,6 @@ def _overdue(now: int) -> tuple[ColumnElement[bool], ...]:
 
 def _page(
     db: Connection, which: ColumnElement[bool], order: ColumnElement[int], limit: int
-) -> tuple[list[Record], int]:
-    found = list(db.execute(_ENVELOPES.where(which).order_by(order).limit(limit)))
+) -> tuple[list[MailRow], int]:
+    found = all_rows(MailRow, db.execute(_ENVELOPES.where(which).order_by(order).limit(limit)))
     return found, db.execute(select(func.count()).select_from(assistant_mail).where(which)).scalar_one() - len(found)

@@ -9,7 +9,7 @@ from agentwatch import errors, limits
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import MailRow
 from agentwatch.wire import guards
 from agentwatch.wire.ids import NONCE_BYTES, seed_of
 from agentwatch.wire.items import Draft
@@ -31,7 +31,7 @@ class Outgoing(NamedTuple):
 
 
 class Sent(NamedTuple):
-    mail: Record
+    mail: MailRow
     is_brought_in: bool  # Its recipient is new to the thread, and got copies of all of it.
     uncopied: list[Address]  # Participants who did not get their copies.
 
@@ -77,14 +77,14 @@ def send(me: Assistant, mail: Outgoing) -> Sent:
     return Sent(messages.require(me.db, letter.id), is_brought_in, uncopied)
 
 
-def _known_readers(thread: list[Record], answered: Record | None) -> list[Address]:
+def _known_readers(thread: list[MailRow], answered: MailRow | None) -> list[Address]:
     """Those whom the assistant wrote to, and those named by the mail that it answers or has read."""
     read = [message for message in thread if message.folder == messages.IN and not message.is_unread]
     written_to = [Address.of(message.recipient) for message in thread if message.folder == messages.OUT]
     return messages.participants([*read, answered] if answered else read) + written_to
 
 
-def _sender_of(answered: Record | None) -> Address:
+def _sender_of(answered: MailRow | None) -> Address:
     if answered is None or answered.folder != messages.IN:
         raise errors.Usage("Nothing says whom the mail is for.", "Give to, or as reply_to a mail that came to you.")
     return Address.of(answered.sender)
@@ -97,7 +97,7 @@ def _check(text: str) -> None:
         raise errors.TooLarge(f"The text is longer than the limit of {limits.TEXT_BYTES:,} bytes.", "Split it.")
 
 
-def _joined_thread(me: Assistant, prefix: str | None, answered: Record | None) -> list[Record]:
+def _joined_thread(me: Assistant, prefix: str | None, answered: MailRow | None) -> list[MailRow]:
     """Empty for a new one."""
     named = prefix or (answered.thread if answered else None)
     earlier = messages.thread(me.db, named) if named else []

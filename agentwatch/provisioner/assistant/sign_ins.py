@@ -15,7 +15,7 @@ from agentwatch.provisioner.assistant import clients
 from agentwatch.provisioner.core import audit, tokens
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import ClientRow, Purpose, SignInRow, all_rows, first_row
 from agentwatch.provisioner.storage.tables import sign_ins
 from agentwatch.times import LAST_TIME
 from agentwatch.wire.ids import complete, id_of
@@ -39,7 +39,7 @@ def make_bearer(db: Connection, typed_name: str, by: Actor) -> tuple[str, str]:
     return id, tokens.issue(db, tokens.ACCESS, LAST_TIME, id)
 
 
-def allow(db: Connection, client: Record, asked_uri: str | None, challenge: str, by: Actor) -> str:
+def allow(db: Connection, client: ClientRow, asked_uri: str | None, challenge: str, by: Actor) -> str:
     """Return the code with which the client gets its tokens."""
     destination = clients.destination(asked_uri or client.redirect_uris)
     name, expires_at = f"{client.name} ({destination})", by.now + limits.SIGN_IN_CODE_LIFE
@@ -50,9 +50,9 @@ def allow(db: Connection, client: Record, asked_uri: str | None, challenge: str,
     return tokens.issue(db, tokens.CODE, expires_at, id)
 
 
-def holding(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
+def holding(db: Connection, token: str, now: int, *purposes: Purpose) -> SignInRow | None:
     found = tokens.find(db, token, now, *purposes)
-    return db.execute(select(sign_ins).filter_by(id=found.subject)).first() if found else None
+    return first_row(SignInRow, db.execute(select(sign_ins).filter_by(id=found.subject))) if found else None
 
 
 def stands(db: Connection, id: str) -> bool:
@@ -74,7 +74,8 @@ def renew(db: Connection, refresh: str, now: int) -> Tokens | None:
     if sign_in := holding(db, refresh, now, tokens.REFRESH):
         db.execute(update(tables.passes).filter_by(digest=tokens.digest_of(refresh)).values(purpose=tokens.SPENT))
         return _issue(db, sign_in, now)
-    if (sign_in := holding(db, refresh, now, tokens.SPENT)) and now - sign_in.issued_at > limits.REFRESH_RACE:
+    sign_in = holding(db, refresh, now, tokens.SPENT)
+    if sign_in and now - (sign_in.issued_at or 0) > limits.REFRESH_RACE:
         end(db, sign_in, audit.anonymous(now, "OAuth"), "used a refresh token twice, which ended")
     return None
 
@@ -83,13 +84,13 @@ def note_use(db: Connection, id: str, now: int) -> None:
     db.execute(update(sign_ins).filter_by(id=id).values(used_at=now))
 
 
-def every(db: Connection, now: int) -> list[Record]:
+def every(db: Connection, now: int) -> list[SignInRow]:
     """Those that work, the newest first."""
     query = select(sign_ins).where(sign_ins.c.issued_at.is_not(None), sign_ins.c.expires_at > now)
-    return list(db.execute(query.order_by(sign_ins.c.made_at.desc())))
+    return all_rows(SignInRow, db.execute(query.order_by(sign_ins.c.made_at.desc())))
 
 
-def revoke(db: Connection, prefix: str, by: Actor) -> Record:
+def revoke(db: Connection, prefix: str, by: Actor) -> SignInRow:
     working = {sign_in.id: sign_in for sign_in in every(db, by.now)}
     id = complete(prefix, working)
     if id is None:
@@ -98,7 +99,7 @@ def revoke(db: Connection, prefix: str, by: Actor) -> Record:
     return working[id]
 
 
-def end(db: Connection, sign_in: Record, by: Actor, how: str) -> None:
+def end(db: Connection, sign_in: SignInRow, by: Actor, how: str) -> None:
     db.execute(delete(tables.passes).where(_THEIR_PASSES, tables.passes.c.subject == sign_in.id))
     db.execute(delete(sign_ins).filter_by(id=sign_in.id))
     audit.record(db, by, "token.revoked", None, f"{how} the assistant's token {sign_in.id}, named {sign_in.name!r}")
@@ -125,7 +126,7 @@ def _add(db: Connection, **values: object) -> str:
     return id
 
 
-def _issue(db: Connection, sign_in: Record, now: int) -> Tokens:
+def _issue(db: Connection, sign_in: SignInRow, now: int) -> Tokens:
     expires_at = now + limits.REFRESH_LIFE
     db.execute(update(sign_ins).filter_by(id=sign_in.id).values(issued_at=now, expires_at=expires_at))
     access = tokens.issue(db, tokens.ACCESS, now + limits.ACCESS_LIFE, sign_in.id)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, func, insert, select
 
 from agentwatch import limits
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import AuditRow, all_rows
 from agentwatch.provisioner.storage.tables import audit
 
 
@@ -41,9 +41,9 @@ def record(db: Connection, by: Actor, action: str, machine: str | None, detail: 
 
 def latest(
     db: Connection, limit: int, machine: str | None = None, before: int | None = None
-) -> tuple[list[Record], int]:
+) -> tuple[list[AuditRow], int]:
     """Entries, the newest first, and how many older ones there are."""
     which = [audit.c.machine == machine] if machine else []
     which += [audit.c.seq < before] if before else []
-    found = list(db.execute(select(audit).where(*which).order_by(audit.c.seq.desc()).limit(limit)))
+    found = all_rows(AuditRow, db.execute(select(audit).where(*which).order_by(audit.c.seq.desc()).limit(limit)))
     return found, db.execute(select(func.count()).select_from(audit).where(*which)).scalar_one() - len(found)

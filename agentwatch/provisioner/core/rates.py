@@ -4,10 +4,11 @@ from sqlalchemy import Connection, insert, select, update
 
 from agentwatch import limits
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.rows import RateRow
 from agentwatch.provisioner.storage.tables import rates
 from agentwatch.wire.reasons import Reason
 
-_RATE = Prepared(select(rates).where(matching(rates, "box", "quota")))
+_RATE = Prepared(select(rates).where(matching(rates, "box", "quota")), RateRow)
 _NEW_RATE = Prepared(insert(rates))
 _SET_RATE = Prepared(update(rates).where(matching(rates, "box", "quota")).values(given("since", "used")))
 
@@ -20,8 +21,8 @@ class Rate:
         found = _RATE.first(db, **self._key)
         # Another host's clock may be a little ahead. A period that begins later than that blocks nothing.
         is_running = found is not None and found.since - limits.CLOCK_SKEW <= now < found.since + period
-        self._since: int = found.since if found and is_running else now
-        self._used: int = found.used if found and is_running else 0
+        self._since = found.since if found and is_running else now
+        self._used = found.used if found and is_running else 0
         self._spent = Reason(quota, limit, until=self._since + period)
 
     def lack(self) -> Reason | None:

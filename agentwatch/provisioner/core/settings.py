@@ -9,12 +9,13 @@ from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.rows import SettingRow
 from agentwatch.provisioner.storage.tables import settings
 from agentwatch.wire.http.urls import is_loopback
 from agentwatch.wire.ids import id_of
 
 _VALUE = Prepared(select(settings.c.value).where(matching(settings, "name")))
-_ALL = Prepared(select(settings))
+_ALL = Prepared(select(settings), SettingRow)
 
 
 def get(db: Connection, name: str) -> str | None:

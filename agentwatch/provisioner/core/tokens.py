@@ -1,48 +1,49 @@
 """Tokens that let their holder in. Only their hashes are stored, so a leaked database lets nobody in."""
 
 import secrets
+from typing import Final
 
 from sqlalchemy import Connection, delete, insert, select
 
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import Purpose, TokenRow, first_row
 from agentwatch.provisioner.storage.tables import passes
 from agentwatch.wire.release.downloads import sha256_of
 
-SESSION = "session"
-SETUP = "setup"
-INVITE = "invite"
-METRICS = "metrics"
+SESSION: Final = "session"
+SETUP: Final = "setup"
+INVITE: Final = "invite"
+METRICS: Final = "metrics"
 
 # An assistant's. The subject of each is its sign-in.
-CODE = "code"
-ACCESS = "access"
-REFRESH = "refresh"
-SPENT = "spent"  # A refresh token, once it is used.
-OF_SIGN_INS = (CODE, ACCESS, REFRESH, SPENT)
+CODE: Final = "code"
+ACCESS: Final = "access"
+REFRESH: Final = "refresh"
+SPENT: Final = "spent"  # A refresh token, once it is used.
+OF_SIGN_INS: tuple[Purpose, ...] = (CODE, ACCESS, REFRESH, SPENT)
 
 
-def issue(db: Connection, purpose: str, expires_at: int, subject: str = "") -> str:
+def issue(db: Connection, purpose: Purpose, expires_at: int, subject: str = "") -> str:
     token = secrets.token_hex(32)
     db.execute(insert(passes).values(digest=digest_of(token), purpose=purpose, subject=subject, expires_at=expires_at))
     return token
 
 
-def holds(db: Connection, purpose: str, token: str, now: int, subject: str = "") -> bool:
+def holds(db: Connection, purpose: Purpose, token: str, now: int, subject: str = "") -> bool:
     found = find(db, token, now, purpose)
     return found is not None and found.subject == subject
 
 
-def find(db: Connection, token: str, now: int, *purposes: str) -> Record | None:
+def find(db: Connection, token: str, now: int, *purposes: Purpose) -> TokenRow | None:
     query = select(passes).where(passes.c.digest == digest_of(token), passes.c.purpose.in_(purposes))
-    return db.execute(query.where(passes.c.expires_at > now)).first()
+    return first_row(TokenRow, db.execute(query.where(passes.c.expires_at > now)))
 
 
-def open_for(db: Connection, purpose: str, subject: str, now: int) -> Record | None:
+def open_for(db: Connection, purpose: Purpose, subject: str, now: int) -> TokenRow | None:
     query = select(passes).filter_by(purpose=purpose, subject=subject)
-    return db.execute(query.where(passes.c.expires_at > now)).first()
+    return first_row(TokenRow, db.execute(query.where(passes.c.expires_at > now)))
 
 
-def reinstate(db: Connection, found: Record) -> None:
+def reinstate(db: Connection, found: TokenRow) -> None:
     """Make it the only one of its kind."""
     void_all(db, found.purpose, found.subject)
     db.execute(insert(passes).values(found._asdict()))
@@ -52,7 +53,7 @@ def void(db: Connection, token: str) -> None:
     db.execute(delete(passes).filter_by(digest=digest_of(token)))
 
 
-def void_all(db: Connection, purpose: str, subject: str = "") -> None:
+def void_all(db: Connection, purpose: Purpose, subject: str = "") -> None:
     db.execute(delete(passes).filter_by(purpose=purpose, subject=subject))
 
 

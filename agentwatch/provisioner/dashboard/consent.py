@@ -19,7 +19,7 @@ from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.dashboard.entrance import Entrance
 from agentwatch.provisioner.service.context import Parts
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import ClientRow
 from agentwatch.web.frame import HEADERS
 from agentwatch.web.visit import Visit
 from agentwatch.wire.names import ASSISTANT
@@ -36,7 +36,7 @@ _LEADS_ELSEWHERE = {
 
 
 class _Request(NamedTuple):
-    client: Record
+    client: ClientRow
     redirect_uri: str
     issuer: str
 

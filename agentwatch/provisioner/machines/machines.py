@@ -7,7 +7,7 @@ from agentwatch.provisioner.core import audit, tokens
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.mail import bounces, boxes, follow_ups
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import BoxRow, KeyEnding, MachineRow, first_row
 from agentwatch.provisioner.storage.tables import agents, machines, registrations, sides, unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire import names
@@ -71,7 +71,7 @@ def revoke(db: Connection, name: str, by: Actor) -> int:
     return refused
 
 
-def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
+def end_box(db: Connection, name: str, box: str, why: KeyEnding, now: int) -> int:
     """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
     boxes.end(db, box, why)
     follow_ups.forget_unread(db, box)
@@ -81,7 +81,7 @@ def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
     return len(lost)
 
 
-def box_of(db: Connection, keys: PublicKeys) -> Record:
+def box_of(db: Connection, keys: PublicKeys) -> BoxRow:
     """The box of a key in good standing."""
     box = boxes.find(db, keys.fingerprint)
     if box is None:
@@ -92,11 +92,11 @@ def box_of(db: Connection, keys: PublicKeys) -> Record:
     return box
 
 
-def find(db: Connection, name: str) -> Record | None:
-    return db.execute(select(machines).where(machines.c.name == name)).first()
+def find(db: Connection, name: str) -> MachineRow | None:
+    return first_row(MachineRow, db.execute(select(machines).filter_by(name=name)))
 
 
-def require(db: Connection, name: str) -> Record:
+def require(db: Connection, name: str) -> MachineRow:
     machine = find(db, name)
     if machine is None:
         raise errors.UnknownMachine(f"There is no machine named {name}.")
@@ -116,7 +116,7 @@ def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
     return {row.name: PublicKeys.parse(row.public_keys) for row in db.execute(query)}
 
 
-def _end_key(db: Connection, machine: Record, why: str, now: int) -> int:
+def _end_key(db: Connection, machine: MachineRow, why: KeyEnding, now: int) -> int:
     """Void all that could still give the machine a key, and end the one that it has."""
     _void_claims(db, machine.name)
     return end_box(db, machine.name, machine.box, why, now) if machine.box else 0

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from agentwatch import limits
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.rows import AgentRow, MachineRow
 from agentwatch.provisioner.storage.tables import agents, doorbells, listeners, machines, unread
 from agentwatch.times import MINUTE
 from agentwatch.wire.encoding import to_json
@@ -21,9 +22,9 @@ _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write not
 _MOST_POLLS = 100  # Of one agent, that a mail is compared with. For any further ones it rings at once.
 _MOST_LISTED = 10  # Names in one entry of the audit log.
 
-_AGENTS = Prepared(select(agents.c.name, agents.c.forecast, agents.c.named_at).where(matching(agents, "machine")))
-_AGENT = Prepared(select(agents.c.forecast).where(matching(agents, "machine", "name")))
-_MACHINE = Prepared(select(machines).where(matching(machines, "name")))
+_AGENTS = Prepared(select(agents).where(matching(agents, "machine")), AgentRow)
+_AGENT = Prepared(select(agents).where(matching(agents, "machine", "name")), AgentRow)
+_MACHINE = Prepared(select(machines).where(matching(machines, "name")), MachineRow)
 _SEEN = Prepared(
     update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address", "troubles"))
 )
@@ -31,7 +32,8 @@ _SEEN = Prepared(
 _OPEN_POLLS = Prepared(
     select(*(listeners.c[name] for name in Listener._fields))
     .where(matching(listeners, "machine", "agent"), listeners.c.until.between(bindparam("now"), bindparam("latest")))
-    .limit(_MOST_POLLS)
+    .limit(_MOST_POLLS),
+    Listener,
 )
 _NEW_POLL = Prepared(insert(listeners))
 _END_POLL = Prepared(delete(listeners).where(matching(listeners, "machine", "agent", "id")))
@@ -61,7 +63,7 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     named_again = [agent.name for agent in rows if agent.name in named and now - agent.named_at > limits.AGENT_SEEN]
     (seen,) = _MACHINE.rows(db, name=machine)
     is_the_same = (seen.version, seen.address, seen.troubles) == (ask.version, ask.address, _troubles(ask))
-    is_fresh = is_the_same and abs(now - seen.last_seen) < _SEEN_PRECISION
+    is_fresh = is_the_same and abs(now - (seen.last_seen or 0)) < _SEEN_PRECISION
     forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in ask.forecasts.items()}
     changed = {
         name: forecasts[name] for name in (*known, *added) if forecasts.get(name) not in (None, stored.get(name))
@@ -125,8 +127,7 @@ def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up
 
 
 def listening(db: Connection, agent: Address, now: int) -> list[Listener]:
-    polls = _OPEN_POLLS.rows(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict())
-    return [Listener(*poll) for poll in polls]
+    return _OPEN_POLLS.rows(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict())
 
 
 def sweep(db: Connection, now: int) -> None:

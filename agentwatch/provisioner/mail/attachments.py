@@ -10,7 +10,7 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import boxes, room
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import attachments, chunks
 from agentwatch.wire.attachments import chunk_count, sealed_size
 from agentwatch.wire.http.uploads import Piece, Progress
@@ -18,7 +18,7 @@ from agentwatch.wire.http.uploads import Piece, Progress
 _SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
 
 
-def take(db: Connection, box: Record, piece: Piece, now: int) -> Progress:
+def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
     """A chunk that is not the next one changes nothing, so a repeat is safe."""
     key = {"owner": box.fingerprint, "id": piece.id}
     known = db.execute(select(attachments).filter_by(**key)).first()

@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from agentwatch import limits
 from agentwatch.provisioner.mail import boxes, room
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import FollowUpRow, UnreadRow
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.names import ASSISTANT, Address
@@ -16,7 +16,7 @@ def add(db: Connection, box: str, mail: str, code: str, now: int) -> int | None:
     return boxes.append_own(db, box, boxes.Content(mail, now + limits.HOLD, bounce=code).with_long_hold())
 
 
-def tell_sender(db: Connection, mail: Record, code: str, now: int, refusal: int | None = None) -> None:
+def tell_sender(db: Connection, mail: UnreadRow, code: str, now: int, refusal: int | None = None) -> None:
     """`mail` is a row of `unread`, and `refusal` the number of the receipt that refuses it.
 
     Mail with no thread tag has a sender that could not end the ringing, so none starts.
@@ -28,19 +28,19 @@ def tell_sender(db: Connection, mail: Record, code: str, now: int, refusal: int 
             _keep(db, mail, refusal, now)
 
 
-def tell_asker(db: Connection, question: Record, now: int) -> None:
+def tell_asker(db: Connection, question: FollowUpRow, now: int) -> None:
     """`question` is a row of `follow_ups`, and has no answer."""
     if (number := add(db, question.sender_key, question.id, UNANSWERED, now)) is not None:
         _ring(db, question, number, now)
         _keep(db, question, question.receipt, now)
 
 
-def _ring(db: Connection, mail: Record, number: int, now: int) -> None:
+def _ring(db: Connection, mail: UnreadRow | FollowUpRow, number: int, now: int) -> None:
     if (sender := Address.of(mail.sender)).machine != ASSISTANT:
         ring_queue.add_notice(db, sender, mail.sender_key, mail.id, number, now)
 
 
-def _keep(db: Connection, mail: Record, receipt: int | None, now: int) -> None:
+def _keep(db: Connection, mail: UnreadRow | FollowUpRow, receipt: int | None, now: int) -> None:
     """The ring may start a run with no disk, which has only the box to learn from. So the mail and its receipt stay.
 
     They stay for as long as it rings. Where that would crowd out new mail, they stay for its first three rings.

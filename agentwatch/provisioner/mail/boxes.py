@@ -16,8 +16,8 @@ from sqlalchemy import Connection, bindparam, delete, insert, null, or_, select,
 from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.mail import room
-from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.rows import BoxRow, KeyEnding
 from agentwatch.provisioner.storage.tables import boxes, entries, unread
 from agentwatch.wire.http.exchange import Bounce, Cursor, Entry
 from agentwatch.wire.items import long_hold_end
@@ -27,10 +27,21 @@ from agentwatch.wire.reasons import Reason
 
 _SWEEP_ROWS = 2000  # Keeps the sweep from holding up the writer.
 
+
+class _PageRow(NamedTuple):
+    number: int
+    tag: str
+    item_id: str
+    bounce: str | None
+    keep_until: int
+    item: bytes | None
+    unread: str | None  # The mail's id, if it is still unread.
+
+
 _AFTER = matching(entries, "box") & (entries.c.number > bindparam("after"))
 _ITS_MAIL = (unread.c.machine == bindparam("machine")) & (unread.c.number == entries.c.number)
 
-_BOX = Prepared(select(boxes).where(matching(boxes, "fingerprint")))
+_BOX = Prepared(select(boxes).where(matching(boxes, "fingerprint")), BoxRow)
 _TAG = Prepared(select(entries.c.tag).where(matching(entries, "box", "number")))
 _POSTED = Prepared(
     select(entries.c.digest).where(
@@ -39,11 +50,12 @@ _POSTED = Prepared(
 )
 _SIZES = Prepared(select(entries.c.size).where(_AFTER).order_by(entries.c.number).limit(bindparam("most")))
 _PAGE = Prepared(
-    select(entries, unread.c.id.label("unread"))
+    select(*(entries.c[name] for name in _PageRow._fields[:-1]), unread.c.id.label("unread"))
     .outerjoin_from(entries, unread, _ITS_MAIL)
     .where(_AFTER)
     .order_by(entries.c.number)
-    .limit(bindparam("most"))
+    .limit(bindparam("most")),
+    _PageRow,
 )
 
 _NEW_ENTRY = Prepared(insert(entries))
@@ -81,10 +93,10 @@ class Slot:
     So no other writer gives out numbers meanwhile, and they commit in order. The totals are written by `close`.
     """
 
-    def __init__(self, db: Connection, box: Record, sender: str) -> None:
+    def __init__(self, db: Connection, box: BoxRow, sender: str) -> None:
         self._db, self.box, self._sender = db, box, sender
         self._share = room.share_of(db, box.fingerprint, sender)
-        self._last = Cursor(box.last_number, box.last_tag)
+        self._last = tip(box)
         self.added: dict[str, Counter[str]] = defaultdict(Counter)  # By payer: entries and bytes.
 
     def lack_of_room(self, size: int, quotas: Quotas, *, is_copy: bool = False) -> Reason | None:
@@ -113,13 +125,18 @@ def create(db: Connection, machine: str, keys: PublicKeys) -> None:
     db.execute(insert(boxes).values(fingerprint=keys.fingerprint, machine=machine, public_keys=str(keys), **empty))
 
 
-def find(db: Connection, fingerprint: str) -> Record | None:
+def find(db: Connection, fingerprint: str) -> BoxRow | None:
     return _BOX.first(db, fingerprint=fingerprint)
 
 
-def posted(db: Connection, sender: str, item_id: str, now: int) -> Record | None:
-    """The entry of a post in its sender's own box."""
-    return _POSTED.first(db, box=sender, sender=sender, item_id=item_id, now=now)
+def tip(box: BoxRow) -> Cursor:
+    """The cursor of the newest entry that the box has had."""
+    return Cursor(box.last_number, box.last_tag or "")
+
+
+def posted_digests(db: Connection, sender: str, item_id: str, now: int) -> list[str | None]:
+    """The digest of each entry with that id in its sender's own box. Empty if the sender has not posted it."""
+    return _POSTED.column(db, box=sender, sender=sender, item_id=item_id, now=now)
 
 
 def append_own(db: Connection, fingerprint: str, content: Content) -> int | None:
@@ -139,27 +156,27 @@ def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until:
         db.execute(kept.where(entries.c.keep_if_pulled < until).values(keep_if_pulled=until))
 
 
-def note_pulled(db: Connection, box: Record, number: int) -> None:
+def note_pulled(db: Connection, box: BoxRow, number: int) -> None:
     """The machine has the entries up to this one, so none of them needs the long hold."""
     if number > box.pulled:
         _END_LONG_HOLDS.change(db, box=box.fingerprint, after=box.pulled, through=number)
         _PULLED.change(db, fingerprint=box.fingerprint, pulled=number)
 
 
-def knows(db: Connection, box: Record, cursor: Cursor | None) -> bool:
+def knows(db: Connection, box: BoxRow, cursor: Cursor | None) -> bool:
     """The newest tag outlives its entry, so a machine that was idle for a week need not read again."""
     if cursor is None or cursor == (box.last_number, box.last_tag):
         return True
     return any(tag == cursor.tag for tag in _TAG.column(db, box=box.fingerprint, number=cursor.number))
 
 
-def has_news(db: Connection, box: Record, cursor: Cursor | None) -> bool:
+def has_news(db: Connection, box: BoxRow, cursor: Cursor | None) -> bool:
     """Whether an exchange would move the cursor."""
     return bool(_SIZES.column(db, **_after(box, cursor), most=1)) or not knows(db, box, cursor)
 
 
 def page(
-    db: Connection, box: Record, cursor: Cursor | None, now: int, most_bytes: int = limits.BATCH_BYTES
+    db: Connection, box: BoxRow, cursor: Cursor | None, now: int, most_bytes: int = limits.BATCH_BYTES
 ) -> tuple[tuple[Entry, ...], bool]:
     """One batch of the entries after the cursor, and whether more follow."""
     # The sizes come first, on their own: PostgreSQL's driver would load every item that the query could return.
@@ -171,7 +188,7 @@ def page(
     return tuple(_entry(row, now) for row in rows), len(totals) > fitting
 
 
-def ahead(db: Connection, box: Record, after: int, ids: Sequence[str], now: int, most_bytes: int) -> tuple[Entry, ...]:
+def ahead(db: Connection, box: BoxRow, after: int, ids: Sequence[str], now: int, most_bytes: int) -> tuple[Entry, ...]:
     """One batch of the unread mail past that entry whose ids start like one of these, the shortest first."""
     is_named = or_(*(unread.c.id.startswith(id) for id in ids))
     joined = select(entries.c.number, entries.c.size).join(unread, unread.c.number == entries.c.number)
@@ -180,7 +197,7 @@ def ahead(db: Connection, box: Record, after: int, ids: Sequence[str], now: int,
     found = db.execute(named.order_by(entries.c.size).limit(limits.LOOKUPS)).all()
     fitting = found[: bisect_left(list(accumulate(size for _, size in found)), most_bytes) + 1]
     place = {"box": box.fingerprint, "machine": box.machine}
-    return tuple(_entry(_PAGE.first(db, **place, after=number - 1, most=1), now) for number, _ in sorted(fitting))
+    return tuple(_entry(_PAGE.rows(db, **place, after=number - 1, most=1)[0], now) for number, _ in sorted(fitting))
 
 
 def sweep(db: Connection, now: int) -> bool:
@@ -199,17 +216,17 @@ def sweep(db: Connection, now: int) -> bool:
     return len(rows) == _SWEEP_ROWS
 
 
-def end(db: Connection, fingerprint: str, why: str) -> None:
+def end(db: Connection, fingerprint: str, why: KeyEnding) -> None:
     db.execute(delete(entries).where(entries.c.box == fingerprint))
     room.forget(db, fingerprint)
     db.execute(update(boxes).where(boxes.c.fingerprint == fingerprint).values(ended=why, entries=0, bytes=0))
 
 
-def _after(box: Record, cursor: Cursor | None) -> dict[str, object]:
+def _after(box: BoxRow, cursor: Cursor | None) -> dict[str, object]:
     return {"box": box.fingerprint, "after": cursor.number if cursor else 0}
 
 
-def _entry(row: Record, now: int) -> Entry:
+def _entry(row: _PageRow, now: int) -> Entry:
     cursor = Cursor(row.number, row.tag)
     if row.keep_until <= now:
         return Entry(cursor)  # Expired and not yet swept: it only moves the cursor.

@@ -10,12 +10,12 @@ from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import machines, presence
 from agentwatch.provisioner.mail import boxes, posts, room
 from agentwatch.provisioner.mail.posts import Taken
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.provisioner.webhooks.wake_forecast import Outlook
 from agentwatch.wire.guards import LoopLimits
-from agentwatch.wire.http.exchange import LATER, Ask, Checkup, Cursor, Reply, Verdict
+from agentwatch.wire.http.exchange import LATER, Ask, Checkup, Reply, Verdict
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import DISK_FULL, Reason
 from agentwatch.wire.routes import Route
@@ -88,13 +88,13 @@ def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -
     if not more:
         return reply
     ahead = boxes.ahead(db, box, entries[-1].cursor.number, ask.wanted, now, ask.page_bytes) if ask.wanted else ()
-    return reply._replace(tip=Cursor(box.last_number, box.last_tag), ahead=ahead)
+    return reply._replace(tip=boxes.tip(box), ahead=ahead)
 
 
-def _knows_its_place(db: Connection, box: Record, ask: Ask) -> bool:
+def _knows_its_place(db: Connection, box: BoxRow, ask: Ask) -> bool:
     return boxes.knows(db, box, ask.cursor) and boxes.knows(db, box, ask.tip)
 
 
-def _checkup(db: Connection, box: Record, outlook: Outlook) -> Checkup:
+def _checkup(db: Connection, box: BoxRow, outlook: Outlook) -> Checkup:
     crowding = tuple(each for _, each in room.crowded(db, box.machine))
     return Checkup(outlook.of_doorbells(box.machine), machines.ended_peers(db, box.fingerprint), crowding)

@@ -5,12 +5,14 @@
 - The attachments of a delivered mail wait for it to be read. If they cannot, both ends get a bounce.
 """
 
+from typing import Final
+
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.provisioner.mail import attachments, bounces, boxes, room
-from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.rows import FollowUpRow, Topic, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import follow_ups, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.wire import reasons, routes
@@ -19,13 +21,14 @@ from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.names import ASSISTANT, Address
 from agentwatch.wire.routes import Route
 
-_ANSWER = "answer"
-_ATTACHMENTS = "attachments"
+_ANSWER: Final = "answer"
+_ATTACHMENTS: Final = "attachments"
 
 _AT_ONCE = 100  # Keeps a backlog from holding up the writer.
 
 _QUESTION = Prepared(
-    select(follow_ups).where(matching(follow_ups, "sender_key", "id", "recipient")).filter_by(topic=_ANSWER)
+    select(follow_ups).where(matching(follow_ups, "sender_key", "id", "recipient")).filter_by(topic=_ANSWER),
+    FollowUpRow,
 )
 _NAMED = select(follow_ups).where(
     follow_ups.c.sender_key == bindparam("writer"), follow_ups.c.id.in_(bindparam("ids", expanding=True))
@@ -52,7 +55,7 @@ def note_mail(db: Connection, mail: Route, expires_at: int, now: int) -> None:
 
 def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
     """`number` is that of its entry in the box of the mail's sender."""
-    named = db.execute(_NAMED, {"writer": receipt.recipient_key, "ids": receipt.ids}).all()
+    named = all_rows(FollowUpRow, db.execute(_NAMED, {"writer": receipt.recipient_key, "ids": receipt.ids}))
     if receipt.link is None:  # The sender's own mark, by which it says that it needs no further word on a question.
         for question in (each for each in named if each.topic == _ANSWER):
             _end(db, question)
@@ -84,11 +87,11 @@ def are_due(db: Connection, now: int) -> bool:
 def run_due(db: Connection, now: int) -> set[str]:
     """Do some of what is due, and return the boxes that may have grown. The transaction's scope is everything."""
     touched = set()
-    for mail in db.execute(_EXPIRED.limit(_AT_ONCE), {"now": now}).all():
+    for mail in all_rows(UnreadRow, db.execute(_EXPIRED.limit(_AT_ONCE), {"now": now})):
         ring_queue.settle(db, now, unread.c.machine == mail.machine, unread.c.number == mail.number)
         bounces.tell_sender(db, mail, reasons.EXPIRED, now)
         touched.add(mail.sender_key)
-    for each in db.execute(_DUE.limit(_AT_ONCE), {"now": now}).all():
+    for each in all_rows(FollowUpRow, db.execute(_DUE.limit(_AT_ONCE), {"now": now})):
         if each.receipt is None:  # It was never delivered, and has expired as any mail does.
             _end(db, each)
         else:
@@ -97,7 +100,7 @@ def run_due(db: Connection, now: int) -> set[str]:
     return touched
 
 
-def _chase_answer(db: Connection, question: Record, now: int) -> None:
+def _chase_answer(db: Connection, question: FollowUpRow, now: int) -> None:
     if question.read_at is None or now >= (deadline := question.read_at + limits.ANSWER_WAIT):
         _end(db, question)
         bounces.tell_asker(db, question, now)
@@ -110,7 +113,7 @@ def _chase_answer(db: Connection, question: Record, now: int) -> None:
     _change(db, question, due_at=next((at for at in reminders if at > now), deadline))
 
 
-def _review_attachments(db: Connection, mail: Record, now: int) -> None:
+def _review_attachments(db: Connection, mail: FollowUpRow, now: int) -> None:
     """Their mail is delivered and unread, at the end of its hold or of the long hold."""
     if now < long_hold_end(mail.expires_at) and room.can_keep_longer(db, mail.sender_key):
         _change(db, mail, due_at=long_hold_end(mail.expires_at))
@@ -121,11 +124,11 @@ def _review_attachments(db: Connection, mail: Record, now: int) -> None:
         bounces.add(db, box, mail.id, reasons.ATTACHMENTS_GONE, now)
 
 
-def _keep_attachments(db: Connection, mail: Record, until: int) -> None:
+def _keep_attachments(db: Connection, mail: FollowUpRow, until: int) -> None:
     attachments.keep(db, mail.sender_key, tuple(mail.attachments.split()), until)
 
 
-def _add(db: Connection, mail: Route, topic: str, expires_at: int) -> None:
+def _add(db: Connection, mail: Route, topic: Topic, expires_at: int) -> None:
     key = {"sender_key": mail.sender_key, "id": mail.id, "topic": topic}
     ends = {"sender": str(mail.sender), "recipient": str(mail.recipient), "recipient_key": mail.recipient_key}
     db.execute(delete(follow_ups).filter_by(**key))  # A --key gives an id out again once its mail has left the box.
@@ -136,9 +139,9 @@ def _add(db: Connection, mail: Route, topic: str, expires_at: int) -> None:
     )
 
 
-def _change(db: Connection, row: Record, **values: int) -> None:
+def _change(db: Connection, row: FollowUpRow, **values: int) -> None:
     db.execute(update(follow_ups).filter_by(sender_key=row.sender_key, id=row.id, topic=row.topic).values(**values))
 
 
-def _end(db: Connection, row: Record) -> None:
+def _end(db: Connection, row: FollowUpRow) -> None:
     db.execute(delete(follow_ups).filter_by(sender_key=row.sender_key, id=row.id, topic=row.topic))

@@ -14,8 +14,8 @@ from agentwatch.provisioner.core.memo import Memo
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room
-from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.rows import BoxRow, SideRow, UnreadRow
 from agentwatch.provisioner.storage.tables import entries, sides
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.provisioner.webhooks.wake_forecast import Outlook
@@ -28,9 +28,7 @@ from agentwatch.wire.routes import Route
 
 _PAIR = (bindparam("one", type_=Text), bindparam("other", type_=Text))
 _SIDES = Prepared(
-    select(sides.c.signer, sides.c.removed).where(
-        matching(sides, "link"), sides.c.signer.in_(_PAIR), sides.c.peer.in_(_PAIR)
-    )
+    select(sides).where(matching(sides, "link"), sides.c.signer.in_(_PAIR), sides.c.peer.in_(_PAIR)), SideRow
 )
 
 
@@ -46,7 +44,7 @@ class Taken(NamedTuple):
     crowded_out: tuple[str, ...] = ()  # As in the reply.
 
 
-def take(db: Connection, sender: Record, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
+def take(db: Connection, sender: BoxRow, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
     return _Desk(db, sender, now, is_rationed).take_all(posts) if posts else Taken()
 
 
@@ -57,7 +55,7 @@ class _Desk:
     common is asked once, and totals are written at the end.
     """
 
-    def __init__(self, db: Connection, sender: Record, now: int, is_rationed: bool) -> None:
+    def __init__(self, db: Connection, sender: BoxRow, now: int, is_rationed: bool) -> None:
         self._db, self._sender, self._now, self._is_rationed = db, sender, now, is_rationed
         self._quotas = settings.quotas(db)
         self._stalled: set[str | None] = set()  # Links with a post that waits. Nothing overtakes it.
@@ -67,8 +65,8 @@ class _Desk:
         self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
         self._exists = Memo(partial(presence.exists, db))
         self._outlook = Outlook(db, self._quotas, now)
-        self._mailed: dict[str, Record] = {}  # By id.
-        self._refused: list[tuple[Record, int]] = []  # Mail that a receipt refused, and that receipt's number.
+        self._mailed: dict[str, UnreadRow] = {}  # By id.
+        self._refused: list[tuple[UnreadRow, int]] = []  # Mail that a receipt refused, and that receipt's number.
         self._removals: list[Route] = []
 
     def take_all(self, posts: Sequence[Post]) -> Taken:
@@ -115,10 +113,10 @@ class _Desk:
     def _is_repeat(self, route: Route) -> bool:
         if (route.sender.machine, route.sender_key) != (self._sender.machine, self._sender.fingerprint):
             raise _NotTaken(REFUSED, "malformed")
-        earlier = boxes.posted(self._db, route.sender_key, route.id, self._now)
-        if earlier and earlier.digest != route.digest:
+        earlier = boxes.posted_digests(self._db, route.sender_key, route.id, self._now)
+        if earlier and earlier[0] != route.digest:
             raise _NotTaken(REFUSED, "key_conflict")
-        return earlier is not None
+        return bool(earlier)
 
     def _hold(self, post: Post, route: Route) -> None:
         now = self._now
@@ -156,7 +154,8 @@ class _Desk:
             self._sign(route, signed)
 
     def _is_held(self, id: str) -> bool:
-        return id not in self._turned_down and bool(boxes.posted(self._db, self._sender.fingerprint, id, self._now))
+        is_stored = bool(boxes.posted_digests(self._db, self._sender.fingerprint, id, self._now))
+        return is_stored and id not in self._turned_down
 
     def _targets(self, route: Route) -> list[boxes.Slot]:
         """The boxes that get the post: the recipient's, then the sender's own."""

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from agentwatch.provisioner.mail import follow_ups
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire.names import Address
@@ -29,7 +29,7 @@ def brings_news(db: Connection, receipt: Route) -> bool:
     return receipt.state in RECEIPT_STATES and db.execute(query, _values(receipt)).first() is not None
 
 
-def apply(db: Connection, receipt: Route, number: int, now: int) -> list[Record]:
+def apply(db: Connection, receipt: Route, number: int, now: int) -> list[UnreadRow]:
     """`number` is that of its entry in its recipient's box. Return the unread mail that it refuses."""
     if receipt.state not in RECEIPT_STATES:
         return []
@@ -37,7 +37,7 @@ def apply(db: Connection, receipt: Route, number: int, now: int) -> list[Record]
     if receipt.state == DELIVERED:
         db.execute(_DELIVER, _values(receipt))
         return []
-    settled = db.execute(_SETTLE, _values(receipt)).all()
+    settled = all_rows(UnreadRow, db.execute(_SETTLE, _values(receipt)))
     ring_queue.replan(db, {Address(mail.machine, mail.agent) for mail in settled}, now)
     return [mail for mail in settled if receipt.state == REFUSED and mail.kind == ring_queue.MAIL]
 

@@ -11,8 +11,8 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select,
 from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.rows import BoxRow, ShareRow, all_rows
 from agentwatch.provisioner.storage.tables import boxes, entries, shares
 from agentwatch.wire.http.crowding import Crowding
 from agentwatch.wire.reasons import Reason
@@ -24,7 +24,7 @@ NOBODY = "nobody"  # The payer of what went over a removed link.
 _MEASURES = ("entries", "bytes")
 _FOR_COPIES = 0.75  # Of a share. The rest is kept for mail.
 
-_SHARE = Prepared(select(shares).where(matching(shares, "box", "sender")))
+_SHARE = Prepared(select(shares).where(matching(shares, "box", "sender")), ShareRow)
 _NEW_SHARE = Prepared(insert(shares))
 _ADD_TO_SHARE = Prepared(
     update(shares)
@@ -38,15 +38,15 @@ _ADD_TO_BOX = Prepared(
 )
 
 
-def share_of(db: Connection, box: str, payer: str) -> Record | None:
+def share_of(db: Connection, box: str, payer: str) -> ShareRow | None:
     return _SHARE.first(db, box=box, sender=payer)
 
 
 def lack(
     db: Connection,
-    box: Record,
+    box: BoxRow,
     payer: str,
-    share: Record | None,
+    share: ShareRow | None,
     more: Mapping[str, int],
     quotas: Quotas,
     *,
@@ -97,7 +97,7 @@ def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, C
     quotas, payers = settings.quotas(db), boxes.alias()
     marks = {measure: limits.NEARLY_FULL * getattr(quotas, f"box_{measure}") for measure in _MEASURES}
     live = select(boxes).where(boxes.c.ended.is_(None), or_(*(boxes.c[m] >= int(marks[m] / 2) for m in _MEASURES)))
-    for box in db.execute(live.filter_by(machine=machine) if machine else live).all():
+    for box in all_rows(BoxRow, db.execute(live.filter_by(machine=machine) if machine else live)):
         for measure, mark in marks.items():
             quota = f"box_{measure}"
             limit = getattr(quotas, quota)
@@ -107,7 +107,7 @@ def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, C
             yield from ((box.machine, Crowding(sender, quota, limit)) for sender in (*senders, *db.scalars(large)))
 
 
-def _counted(db: Connection, box: Record, measure: str, limit: int) -> int:
+def _counted(db: Connection, box: BoxRow, measure: str, limit: int) -> int:
     """How much of the box counts against its limit.
 
     A first receipt always has room, so a share can pass its half, and that must not cost the others theirs. The

@@ -16,8 +16,6 @@ from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, Ne
 from agentwatch.provisioner.storage import tables
 from agentwatch.times import SECOND
 
-Record = Any  # A row whose columns are attributes: SQLAlchemy's, or one of `prepared`.
-
 # The machines whose rows a transaction may change. None is all of them, and the provisioner's own rows too.
 Scope = Collection[str] | None
 

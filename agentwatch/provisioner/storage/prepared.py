@@ -5,16 +5,16 @@ lists for IN, and SQLite's booleans come back as 0 and 1. So all that is not on 
 `db.execute`.
 """
 
-from collections import namedtuple
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from sqlalchemy import BindParameter, ColumnElement, Connection, Select, Table, and_, bindparam
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
 
-from agentwatch.provisioner.storage.database import Record, driver_of
+from agentwatch.provisioner.storage.database import driver_of
+
+R = TypeVar("R")
 
 
 def given(*names: str) -> dict[str, BindParameter[Any]]:
@@ -32,19 +32,29 @@ class _Compiled(NamedTuple):
     order: Sequence[str] | None  # Of the values, for a driver that takes them by position.
 
 
-class Prepared:
+class Prepared(Generic[R]):
     """Each run gives a value for every `bindparam`, by its name. For a plain `insert`, that is every column."""
 
-    def __init__(self, statement: Select[Any] | UpdateBase) -> None:
+    @overload
+    def __init__(self: "Prepared[None]", statement: Select[Any] | UpdateBase) -> None: ...
+
+    @overload
+    def __init__(self, statement: Select[Any], row_type: type[R]) -> None: ...
+
+    def __init__(self, statement: Any, row_type: Any = None) -> None:
+        """`rows` and `first` need a `row_type`: a named tuple with the selected columns, in their order."""
+        if row_type and list(row_type._fields) != statement.selected_columns.keys():
+            raise TypeError(f"{row_type.__name__} does not have the selected columns")
         self._statement = statement
+        self._row_type: Callable[..., R] = row_type
         self._compiled: dict[str, _Compiled] = {}  # By dialect.
 
-    def rows(self, db: Connection, **values: object) -> list[Record]:
-        return [self._record(*row) for row in self._execute(db, values).fetchall()]
+    def rows(self, db: Connection, **values: object) -> list[R]:
+        return [self._row_type(*row) for row in self._execute(db, values).fetchall()]
 
-    def first(self, db: Connection, **values: object) -> Record | None:
+    def first(self, db: Connection, **values: object) -> R | None:
         rows = self._execute(db, values).fetchall()
-        return self._record(*rows[0]) if rows else None
+        return self._row_type(*rows[0]) if rows else None
 
     def column(self, db: Connection, **values: object) -> list[Any]:
         return [row[0] for row in self._execute(db, values).fetchall()]
@@ -52,11 +62,6 @@ class Prepared:
     def change(self, db: Connection, **values: object) -> int:
         """Return how many rows changed."""
         return int(self._execute(db, values).rowcount)
-
-    @cached_property
-    def _record(self) -> Any:
-        assert isinstance(self._statement, Select)
-        return namedtuple("Record", self._statement.selected_columns.keys(), rename=True)
 
     def _execute(self, db: Connection, values: dict[str, object]) -> Any:
         sql, constants, order = self._compiled.get(db.dialect.name) or self._compile(db)

@@ -10,7 +10,7 @@ from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import DoorbellRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue, targets
 from agentwatch.provisioner.webhooks.targets import Call
@@ -66,9 +66,9 @@ def remove(db: Connection, agent: Address, by: Actor) -> None:
     audit.record(db, by, "doorbell.removed", agent.machine, f"removed the doorbell of {agent}")
 
 
-def every(db: Connection, machine: str | None = None) -> list[Record]:
+def every(db: Connection, machine: str | None = None) -> list[DoorbellRow]:
     query = select(doorbells).order_by(doorbells.c.machine, doorbells.c.agent)
-    return list(db.execute(query.filter_by(machine=machine) if machine else query))
+    return all_rows(DoorbellRow, db.execute(query.filter_by(machine=machine) if machine else query))
 
 
 def plan_all(db: Connection, now: int) -> None:
@@ -94,7 +94,7 @@ def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outc
     doorbell_state.plan(db, agent, now)
 
 
-def _require(db: Connection, agent: Address) -> Record:
+def _require(db: Connection, agent: Address) -> DoorbellRow:
     doorbell = doorbell_state.find(db, agent)
     if doorbell is None:
         raise errors.UnknownDoorbell(f"{agent} has no doorbell.")

@@ -1,24 +1,39 @@
 """A doorbell's state as the policy sees it, and the plan for its next ring."""
 
+from typing import NamedTuple
+
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from agentwatch import limits
 from agentwatch.doorbell import policy
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.rows import DoorbellRow
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.times import DAY
 from agentwatch.wire.names import Address
 
+
+class _PolicyInput(NamedTuple):
+    state: policy.State
+    answer: str
+    retry_at: int | None
+    reminders: int
+    planned_at: int
+    fresh_at: int | None  # The earliest `may_ring_at` of the mail that has not been rung for.
+    rung_at: int | None  # The same, of the mail that has.
+
+
 _FIRST_UNREAD = select(func.min(unread.c.may_ring_at)).where(matching(unread, "machine", "agent"), ~unread.c.is_quiet)
-_DOORBELL = Prepared(
+_DOORBELL = Prepared(select(doorbells).where(matching(doorbells, "machine", "agent")), DoorbellRow)
+_POLICY_INPUT = Prepared(
     select(
-        doorbells,
+        *(doorbells.c[name] for name in _PolicyInput._fields[:-2]),
         _FIRST_UNREAD.filter_by(rung=False).scalar_subquery().label("fresh_at"),
         _FIRST_UNREAD.filter_by(rung=True).scalar_subquery().label("rung_at"),
-    ).where(matching(doorbells, "machine", "agent"))
+    ).where(matching(doorbells, "machine", "agent")),
+    _PolicyInput,
 )
 _GOOD_RINGS = Prepared(
     select(rings.c.at)
@@ -31,7 +46,7 @@ _PLAN = Prepared(
 )
 
 
-def find(db: Connection, agent: Address) -> Record | None:
+def find(db: Connection, agent: Address) -> DoorbellRow | None:
     return _DOORBELL.first(db, **agent._asdict())
 
 
@@ -40,7 +55,7 @@ def change(db: Connection, agent: Address, **values: object) -> None:
 
 
 def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
-    doorbell = find(db, agent)
+    doorbell = _POLICY_INPUT.first(db, **agent._asdict())
     if doorbell is None:
         return None
     clock_went_back = doorbell.planned_at > now + limits.CLOCK_SKEW

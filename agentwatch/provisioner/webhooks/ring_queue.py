@@ -1,7 +1,7 @@
 """Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select, update
 
@@ -10,8 +10,8 @@ from agentwatch.doorbell import kinds, policy, webhook
 from agentwatch.doorbell.ring import Waiting, body, fitting
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.storage.database import Record
 from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.rows import DoorbellRow, FollowUpRow, UnreadKind, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.provisioner.webhooks import doorbell_state
 from agentwatch.provisioner.webhooks.targets import Call, call_to
@@ -24,10 +24,10 @@ _HISTORY = 30 * DAY  # For an operator who looks in rarely.
 _MOST_NAMED = limits.RING_BYTES // 60  # More than fit into any ring.
 
 # The kinds of row in `unread`
-MAIL = "mail"
-AGAIN = "again"  # Mail that was made unread. It rings on the schedule of reminders.
-REMINDER = "reminder"  # Of a question that was read and has no answer. It rings once.
-NOTICE = "notice"  # For the sender of a mail that went wrong, under that mail's id.
+MAIL: Final = "mail"
+AGAIN: Final = "again"  # Mail that was made unread. It rings on the schedule of reminders.
+REMINDER: Final = "reminder"  # Of a question that was read and has no answer. It rings once.
+NOTICE: Final = "notice"  # For the sender of a mail that went wrong, under that mail's id.
 
 IS_MAIL = unread.c.kind.in_((MAIL, AGAIN))
 IS_UNDELIVERED = (unread.c.kind == MAIL) & ~unread.c.delivered
@@ -47,7 +47,8 @@ _DUE = Prepared(
         )
     )
     .order_by(doorbells.c.due_at + 0)  # For the bare column, the database would walk every doorbell in that order.
-    .limit(bindparam("most"))
+    .limit(bindparam("most")),
+    DoorbellRow,
 )
 
 
@@ -56,37 +57,9 @@ class Ring(NamedTuple):
     call: Call
 
 
-class Unread(NamedTuple):
-    """A row of `unread`."""
-
-    machine: str
-    agent: str
-    kind: str
-    id: str
-    sender: str
-    sender_key: str
-    number: int
-    arrived_at: int
-    may_ring_at: int
-    expires_at: int
-    is_quiet: bool = False
-    thread: str | None = None
-    reply_to: str | None = None
-    delivered: bool = False
-    rung: bool = False
-    named: bool = False
-
-
-def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> Unread:
-    """The caller plans the doorbell afterwards, once for all the mail that it adds."""
-    mail = Unread(
-        *route.recipient,
-        MAIL,
-        route.id,
-        str(route.sender),
-        route.sender_key,
-        number,
-        arrived_at=now,
+def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> UnreadRow:
+    """Record a new mail as unread. The caller plans the doorbell afterwards, once for all the mail that it adds."""
+    mail = _new_row(MAIL, route.recipient, route.id, str(route.sender), route.sender_key, number, now)._replace(
         may_ring_at=policy.may_ring_at(now, is_listening),
         expires_at=expires_at,
         is_quiet=route.is_quiet,
@@ -100,37 +73,26 @@ def add(db: Connection, route: Route, number: int, expires_at: int, is_listening
 def add_again(db: Connection, receipt: Route, number: int, now: int) -> None:
     """Ring for the mail or the notice that an `unread` receipt names, as if a ring had just named it."""
     writer = str(receipt.recipient) if receipt.link else NOTICES
-    mail = Unread(
-        *receipt.sender,
-        AGAIN,
-        receipt.ids[0],
-        writer,
-        receipt.recipient_key,
-        number,
-        arrived_at=now,
-        may_ring_at=policy.may_ring_again_at(now),
-        expires_at=now + limits.HOLD,
-        is_quiet=receipt.is_quiet,
-        rung=True,
-        named=True,
-    )
+    mail = _new_row(AGAIN, receipt.sender, receipt.ids[0], writer, receipt.recipient_key, number, now)
+    mail = mail._replace(may_ring_at=policy.may_ring_again_at(now), is_quiet=receipt.is_quiet, rung=True, named=True)
     _add_once(db, mail, now)
 
 
-def add_reminder(db: Connection, question: Record, number: int, until: int, now: int) -> None:
-    whose = question.id, question.sender, question.sender_key
-    _add_once(db, Unread(*Address.of(question.recipient), REMINDER, *whose, number, now, now, until), now)
+def add_reminder(db: Connection, question: FollowUpRow, number: int, until: int, now: int) -> None:
+    agent = Address.of(question.recipient)
+    reminder = _new_row(REMINDER, agent, question.id, question.sender, question.sender_key, number, now)
+    _add_once(db, reminder._replace(expires_at=until), now)
 
 
 def add_notice(db: Connection, agent: Address, key: str, mail: str, number: int, now: int) -> None:
-    """`key` is that of the agent's own machine, whose read mark ends the ringing."""
+    """Ring for a notice about a mail. `key` is that of the agent's own machine, whose read mark ends the ringing."""
     if presence.exists(db, agent):
-        _add_once(db, Unread(*agent, NOTICE, mail, NOTICES, key, number, now, now, now + limits.HOLD), now)
+        _add_once(db, _new_row(NOTICE, agent, mail, NOTICES, key, number, now), now)
 
 
-def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Record]:
+def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[UnreadRow]:
     """Stop ringing for some mail, and return it in the order in which it came."""
-    settled = db.execute(delete(unread).where(*which).returning(unread)).all()
+    settled = all_rows(UnreadRow, db.execute(delete(unread).where(*which).returning(unread)))
     replan(db, {Address(mail.machine, mail.agent) for mail in settled}, now)
     return sorted(settled, key=lambda mail: mail.number)
 
@@ -196,7 +158,28 @@ def sweep(db: Connection, now: int) -> None:
     db.execute(delete(rings).where(rings.c.at < now - _HISTORY, ~is_open_failure))
 
 
-def _add_once(db: Connection, new: Unread, now: int) -> None:
+def _new_row(kind: UnreadKind, to: Address, id: str, sender: str, sender_key: str, number: int, now: int) -> UnreadRow:
+    return UnreadRow(
+        machine=to.machine,
+        number=number,
+        agent=to.agent,
+        id=id,
+        sender=sender,
+        sender_key=sender_key,
+        arrived_at=now,
+        may_ring_at=now,
+        delivered=False,
+        rung=False,
+        named=False,
+        expires_at=now + limits.HOLD,
+        is_quiet=False,
+        kind=kind,
+        thread=None,
+        reply_to=None,
+    )
+
+
+def _add_once(db: Connection, new: UnreadRow, now: int) -> None:
     """An id rings for one reason at a time, and a reminder is the weakest."""
     same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine}
     db.execute(delete(unread).filter_by(**same).where((unread.c.kind == REMINDER) | (unread.c.expires_at <= now)))
@@ -207,7 +190,7 @@ def _add_once(db: Connection, new: Unread, now: int) -> None:
 
 def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
     """Once all that rings have named is read, mail that they only counted is new again."""
-    if _ANY_NAMED.first(db, **agent._asdict()) is None:
+    if not _ANY_NAMED.column(db, **agent._asdict()):
         _UNRING.change(db, **agent._asdict())
 
 
@@ -220,8 +203,9 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
 
     # A receiver may drop a retry as a repeat. So mail that came after the first try is named in it, but
     # does not count as rung; and once the mail of the first try has been read, the ring is a new one.
-    is_retry = doorbell.ring_id is not None and first <= doorbell.ring_through
-    id, through = (doorbell.ring_id, doorbell.ring_through) if is_retry else (webhook.new_id(), last)
+    id, through = doorbell.ring_id, doorbell.ring_through
+    if id is None or first > through:
+        id, through = webhook.new_id(), last
     doorbell_state.change(db, agent, ring_id=id, ring_through=through, leased_at=now)
 
     ringing = select(unread).filter_by(is_quiet=False, **agent._asdict())

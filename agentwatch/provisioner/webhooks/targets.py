@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from agentwatch import errors
 from agentwatch.doorbell import addresses, kinds
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import DoorbellRow
 from agentwatch.wire.http.urls import web_url
 
 
@@ -21,7 +21,7 @@ class Call(NamedTuple):
     body: bytes
 
 
-def call_to(db: Connection, doorbell: Record, id: str, body: bytes) -> Call:
+def call_to(db: Connection, doorbell: DoorbellRow, id: str, body: bytes) -> Call:
     return Call(doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db), id, body)
 
 

@@ -10,7 +10,7 @@ from agentwatch.doorbell import forecasts, policy
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.core.memo import Memo
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.wire.http.exchange import Wake
@@ -33,7 +33,7 @@ class Outlook:
         """Whether the agent is waiting for such a mail."""
         return any(listener.hears(sender, thread, reply_to) for listener in self._listeners[agent])
 
-    def of(self, mails: Iterable[Record]) -> dict[str, Wake]:
+    def of(self, mails: Iterable[UnreadRow]) -> dict[str, Wake]:
         return {mail.id: self._wake(mail) for mail in mails}
 
     def of_ids(self, sender_key: str, ids: Collection[str]) -> dict[str, Wake]:
@@ -41,7 +41,7 @@ class Outlook:
         if not ids:
             return {}
         query = select(unread).filter_by(sender_key=sender_key, kind=ring_queue.MAIL).where(unread.c.id.in_(ids))
-        return self.of(self._db.execute(query).all())
+        return self.of(all_rows(UnreadRow, self._db.execute(query)))
 
     def of_doorbells(self, machine: str) -> dict[str, Wake]:
         """What each of a machine's doorbells would do about a mail that came now."""
@@ -51,7 +51,7 @@ class Outlook:
                 found[name] = policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
         return found
 
-    def _wake(self, mail: Record) -> Wake:
+    def _wake(self, mail: UnreadRow) -> Wake:
         agent = Address(mail.machine, mail.agent)
         if self.is_heard(agent, mail.sender, mail.thread, mail.reply_to):
             return policy.LISTENING
