@@ -5,7 +5,7 @@ is a hash of, which travels only inside seals. So a secret proves itself, even t
 heard of the thread, and an outsider can neither join a thread nor take its id first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agentwatch import limits
@@ -17,6 +17,8 @@ from agentwatch.wire.ids import ID, ID_LENGTH, NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.items import Item
 from agentwatch.wire.names import AGENT_ADDRESS, Address
 from agentwatch.wire.routes import Context
+
+REACHED_NOBODY = ("refused", "cancelled")  # Mail in these states adds no participant, and is never copied.
 
 
 class Place(NamedTuple):
@@ -84,6 +86,20 @@ class Letter(NamedTuple):
     text: str
     extras: Extras = Extras()
     forwarded_by: Address | None = None  # Set when all of the above is only this agent's word.
+
+
+def clamped_date(sent_at: int, answered_at: int | None, now: int) -> int:
+    """The date under which a letter is stored: not in the future, and not before the mail that it answers.
+
+    A thread is sorted by date, and the sender's clock may be wrong.
+    """
+    return max(sent_at if sent_at <= now + limits.CLOCK_SKEW else now, answered_at or 0)
+
+
+def participants_in(named: Iterable[str]) -> list[Address]:
+    """A thread's participants, in order of appearance. `named` has each message's addresses, separated by spaces."""
+    addresses = map(Address.of, dict.fromkeys(name for names in named for name in names.split()))
+    return [address for address in addresses if address.agent]
 
 
 def participants_with(present: Sequence[Address], sender: Address, to: Address) -> tuple[Address, ...]:

@@ -7,7 +7,10 @@ import pytest
 
 from agentwatch import limits
 from agentwatch.times import DAY
+from agentwatch.wire.items import unseal
+from agentwatch.wire.threads import read_mail
 from tests.support.assistant import Assistant, link_connector, post_to_mcp
+from tests.support.parties import Peer
 from tests.support.shell import until
 
 
@@ -96,9 +99,10 @@ def test_after_a_wait_in_vain_the_mail_is_on_its_way_and_status_goes_on_waiting(
         waiting = pool.submit(assistant.call, "status", id=asked["id"], wait_seconds=9999)
         until(lambda: listeners(provisioner))
         beta.get()
-        answer = beta.send("assistant", "Yes.", "--thread", asked["id"])
+        aside = beta.send("assistant", "Looking into it.", "--thread", asked["id"])
+        answer = beta.json("mail", "reply", asked["id"], "--text", "Yes.")["id"]
         assert waiting.result()["answers"] == [answer]
-        assistant.call("read")
+        assert [message["id"] for message in assistant.call("read")["messages"]] == [aside, answer]
         waiting = pool.submit(assistant.call, "status", id=asked["id"], wait_seconds=9999)
         until(lambda: listeners(provisioner))
         final = beta.json("mail", "reply", asked["id"], "--text", "And done.")["id"]
@@ -195,6 +199,17 @@ def test_attachments_are_named_and_no_reply_is_passed_on(beta, assistant):
     beta.send("assistant", "For the record.", "--attach", file, "--no-reply")
     (mail,) = assistant.call("read")["messages"]
     assert (mail["attachments"], mail["no_reply"], mail["state"]) == (["report.pdf"], True, "read")
+
+
+def test_a_newcomer_is_told_how_many_earlier_messages_follow(provisioner, alpha, beta, assistant):
+    link_connector(provisioner, alpha)
+    first = assistant.send("beta/manager", "Plan the release.")
+    beta.json("mail", "reply", first, "--text", "I need sol for that.")
+    for text in ("Please help.", "Soon."):
+        assistant.call("send", to="alpha/sol", text=text, thread=first)
+    sealed = provisioner.query("SELECT item FROM assistant_mail WHERE recipient = 'alpha/sol' ORDER BY seq")
+    letters = [read_mail(unseal(bytes(item), Peer.of(alpha).keys)) for (item,) in sealed]
+    assert [letter.extras.history for letter in letters] == [2, 0]
 
 
 def test_a_participant_with_no_link_is_named(provisioner, alpha, beta, assistant):

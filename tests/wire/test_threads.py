@@ -1,8 +1,9 @@
 import pytest
 
+from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.wire.names import Address
-from agentwatch.wire.threads import Place, copy_body, read_copy, read_mail
+from agentwatch.wire.threads import Place, clamped_date, copy_body, participants_in, read_copy, read_mail
 from tests.support.parties import Peer
 
 ALPHA, BETA, GAMMA = Peer("alpha"), Peer("beta"), Peer("gamma")
@@ -38,3 +39,21 @@ def test_any_other_copy_is_forwarded():
     assert read_copy(copy(GAMMA, FIRST)).forwarded_by == Address("gamma", "sol")
     under_anothers_id = FIRST._replace(sender=Address("gamma", "sol"))
     assert read_copy(copy(GAMMA, under_anothers_id)).forwarded_by == Address("gamma", "sol")
+
+
+@pytest.mark.parametrize(
+    ("claimed", "answered_at", "believed"),
+    [
+        (500, None, 500),
+        (1000 + limits.CLOCK_SKEW, None, 1000 + limits.CLOCK_SKEW),
+        (1001 + limits.CLOCK_SKEW, None, 1000),
+        (500, 700, 700),
+    ],
+)
+def test_a_letter_is_dated_neither_in_the_future_nor_before_what_it_answers(claimed, answered_at, believed):
+    assert clamped_date(claimed, answered_at, now=1000) == believed
+
+
+def test_participants_are_the_agents_named_in_the_order_in_which_they_came():
+    named = participants_in(["beta/x alpha/sol", "agentwatch alpha/sol gamma/y"])
+    assert [str(address) for address in named] == ["beta/x", "alpha/sol", "gamma/y"]

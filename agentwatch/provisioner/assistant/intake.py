@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, select, update
 
-from agentwatch import limits, logs
+from agentwatch import logs
 from agentwatch.errors import Malformed, NoLink
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
@@ -20,12 +20,12 @@ from agentwatch.provisioner.storage.tables import assistant_keys, unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
-from agentwatch.wire.encoding import Json
 from agentwatch.wire.http.exchange import Cursor
-from agentwatch.wire.items import Draft, Item, Party, unseal
+from agentwatch.wire.items import Item, Party, unseal
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
 from agentwatch.wire.reasons import KEY_ENDINGS, Reason
 from agentwatch.wire.routes import Route
+from agentwatch.wire.sending import receipt_drafts
 
 _IS_ITS_BOX = tables.boxes.c.fingerprint == assistant_keys.c.fingerprint
 
@@ -86,10 +86,8 @@ class _Receipts:
 
     def send(self, me: Assistant) -> None:
         for (to, link, state, reason), ids in self._ids.items():
-            body: Json = {"reason": reason.to_json()} if reason else {}
-            for start in range(0, len(ids), limits.RECEIPT_IDS):
-                named = tuple(ids[start : start + limits.RECEIPT_IDS])
-                me.post(Draft(routes.RECEIPT, to, link=link, state=state, ids=named, body=body))
+            for draft in receipt_drafts(to, link, state, ids, reason):
+                me.post(draft)
 
 
 class _Taking:

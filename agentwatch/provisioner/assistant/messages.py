@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from agentwatch import errors, limits
 from agentwatch.provisioner.assistant.party import Assistant
@@ -13,7 +13,15 @@ from agentwatch.wire.http.exchange import HELD
 from agentwatch.wire.ids import ID_LENGTH, complete
 from agentwatch.wire.items import Item, unseal
 from agentwatch.wire.names import Address
-from agentwatch.wire.threads import Letter, authority, read_copy, read_mail
+from agentwatch.wire.threads import (
+    REACHED_NOBODY,
+    Letter,
+    authority,
+    clamped_date,
+    participants_in,
+    read_copy,
+    read_mail,
+)
 
 IN: Final = "in"
 OUT: Final = "out"
@@ -33,7 +41,6 @@ def keep(me: Assistant, item: Item, sealed: bytes, folder: Folder) -> None:
         if had >= authority(letter.forwarded_by, is_copy=folder == COPY):
             return
         me.db.execute(delete(assistant_mail).filter_by(id=letter.id))
-    sent_at = letter.sent_at if letter.sent_at <= me.now + limits.CLOCK_SKEW else me.now
     answered = one(me.db, letter.place.reply_to or "")
     row = {
         "id": letter.id,
@@ -45,7 +52,7 @@ def keep(me: Assistant, item: Item, sealed: bytes, folder: Folder) -> None:
         "thread": letter.place.thread,
         "participants": " ".join(map(str, letter.place.participants)),
         "reply_to": letter.place.reply_to,
-        "sent_at": max(sent_at, answered.sent_at) if answered else sent_at,
+        "sent_at": clamped_date(letter.sent_at, answered.sent_at if answered else None, me.now),
         "kept_at": me.now,
         "bytes": len(letter.text.encode()),
         "state": HELD if folder == OUT else None,
@@ -80,12 +87,11 @@ def thread(db: Connection, prefix: str) -> list[MailRow]:
 
 def shared(conversation: list[MailRow]) -> list[MailRow]:
     """Without refused mail, which reached nobody and brought nobody in."""
-    return [message for message in conversation if message.state != routes.REFUSED]
+    return [message for message in conversation if message.state not in REACHED_NOBODY]
 
 
 def participants(conversation: list[MailRow]) -> list[Address]:
-    named = (name for m in shared(conversation) for name in (*m.participants.split(), m.sender, m.recipient))
-    return [Address.of(name) for name in dict.fromkeys(named)]
+    return participants_in(f"{m.participants} {m.sender} {m.recipient}" for m in shared(conversation))
 
 
 def unread(db: Connection, limit: int) -> tuple[list[MailRow], int]:
@@ -106,9 +112,8 @@ def latest(db: Connection, limit: int) -> tuple[list[MailRow], int]:
 
 
 def answers(db: Connection, mail: MailRow) -> list[MailRow]:
-    """Its recipient's replies, and what that agent wrote into the thread afterwards without naming what it answers."""
-    query = _ENVELOPES.where(_mail.thread == mail.thread, _mail.folder == IN, _mail.sender == mail.recipient)
-    query = query.where(_mail.seq > mail.seq, or_(_mail.reply_to == mail.id, _mail.reply_to.is_(None)))
+    """The recipient's replies to this very mail, oldest first. Its other mail in the thread is no answer."""
+    query = _ENVELOPES.filter_by(thread=mail.thread, folder=IN, sender=mail.recipient, reply_to=mail.id)
     return all_rows(MailRow, db.execute(query.order_by(_mail.seq).limit(limits.ROWS)))
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,11 +13,10 @@ from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage.rows import MailRow
 from agentwatch.wire import guards
 from agentwatch.wire.ids import NONCE_BYTES, seed_of
-from agentwatch.wire.items import Draft
 from agentwatch.wire.names import CHAT, Address
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import COPY, MAIL
-from agentwatch.wire.threads import Letter, Place, copy_body, participants_with, read_mail
+from agentwatch.wire.sending import copy_draft, mail_draft, sort_readers
+from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_mail
 
 _COPIES_AT_ONCE = 100  # Even of the longest texts, that is 25 MiB.
 
@@ -50,31 +50,31 @@ def send(me: Assistant, mail: Outgoing) -> Sent:
     present, nonce = messages.participants(earlier), secrets.token_bytes(NONCE_BYTES)
     secret = messages.opened(me, earlier[0]).place.secret if earlier else seed_of(me.keys.public.raw, nonce)
     place = Place(secret, participants_with(present, CHAT, to), answered.id if answered else None)
-    ((item, sealed, verdict),) = me.post(
-        Draft(
-            MAIL,
-            link.party(to.agent),
-            agent=CHAT.agent,
-            link=link.id,
-            context=place.context(is_question=mail.is_question),
-            body=place.to_json(),
-            text=mail.text,
-            not_before=earlier[-1].sent_at + 1 if earlier else 0,
-            nonce=nonce,
-        )
+    history = [] if to in present else messages.shared(earlier)
+    draft = mail_draft(
+        link.party(to.agent),
+        CHAT.agent,
+        link.id,
+        place,
+        mail.text,
+        Extras(history=len(history)),
+        nonce=nonce,
+        follows=earlier[-1].sent_at if earlier else None,
+        is_question=mail.is_question,
     )
+    ((item, sealed, verdict),) = me.post(draft)
     if verdict.reason:
         raise _refused(verdict.reason, to)
     messages.keep(me, item, sealed, messages.OUT)
 
     letter = read_mail(item)
     others = [other for other in place.participants if other not in (CHAT, to)]
-    readers = others if mail.copy_all else _known_readers(earlier, answered)
-    uncopied = [other for other in others if not (other in readers and _copy(me, [letter], other))]
-    is_brought_in = bool(earlier) and to not in present
-    if is_brought_in and not _copy(me, (messages.opened(me, message) for message in messages.shared(earlier)), to):
+    known = None if mail.copy_all else _known_readers(earlier, answered)
+    readers = sort_readers(others, partial(links.for_mail, me.db, me.now), known)
+    uncopied = [other for other in others if not (other in readers.copied and _copy(me, [letter], other))]
+    if history and not _copy(me, (messages.opened(me, message) for message in history), to):
         uncopied.append(to)
-    return Sent(messages.require(me.db, letter.id), is_brought_in, uncopied)
+    return Sent(messages.require(me.db, letter.id), bool(earlier) and to not in present, uncopied)
 
 
 def _known_readers(thread: list[MailRow], answered: MailRow | None) -> list[Address]:
@@ -115,7 +115,7 @@ def _copy(me: Assistant, letters: Iterable[Letter], to: Address) -> bool:
     if link is None:
         return False
     party = link.party(to.agent)
-    drafts = (Draft(COPY, party, CHAT.agent, link.id, body=copy_body(each), text=each.text) for each in letters)
+    drafts = (copy_draft(each, party, CHAT.agent, link.id) for each in letters)
     while batch := list(islice(drafts, _COPIES_AT_ONCE)):
         if any(posted.verdict.reason for posted in me.post(*batch)):
             return False
