@@ -82,29 +82,29 @@ def outcome(kind: str, status: int, retry_after: str, content: bytes, now: int) 
     return Outcome(state, answer, _delay(retry_after, now))
 
 
-def _webhook(status: int, content: bytes) -> tuple[str, str]:
+def _webhook(status: int, content: bytes) -> tuple[State, str]:
     return READY if 200 <= status < 300 else OFF if status == 410 else FAILING, ""
 
 
-def _routine(status: int) -> tuple[str, str]:
+def _routine(status: int) -> tuple[State, str]:
     """Only 200 says that a run began."""
     known = {200: (READY, ""), 401: (FAILING, "wrong key"), 429: (LIMITED, "rate limit")}
     return known.get(status, (FAILING, ""))
 
 
-def _grok(status: int, content: bytes) -> tuple[str, str]:
+def _grok(status: int, content: bytes) -> tuple[State, str]:
     if status == 400 and b"rate limit" in content:
         return LIMITED, "rate limit"
     return (PAUSED, "paused") if status == 400 and b"is disabled" in content else _routine(status)
 
 
-def _claude(status: int, content: bytes) -> tuple[str, str]:
+def _claude(status: int, content: bytes) -> tuple[State, str]:
     if status == 400:  # Also for a request that a later version of the API refuses. Slow tries suit that too.
         return PAUSED, "paused" if b"pause" in content else "probably paused"
     return _routine(status)
 
 
-_READINGS: dict[str, Callable[[int, bytes], tuple[str, str]]] = {WEBHOOK: _webhook, GROK: _grok, CLAUDE: _claude}
+_READINGS: dict[str, Callable[[int, bytes], tuple[State, str]]] = {WEBHOOK: _webhook, GROK: _grok, CLAUDE: _claude}
 
 
 def _delay(retry_after: str, now: int) -> int | None:

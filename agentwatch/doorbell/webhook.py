@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from agentwatch import limits
 from agentwatch.errors import BadSignature, ClockSkew, Usage
-from agentwatch.times import SECOND
+from agentwatch.times import SECOND, in_words
 
 _PREFIX = "whsec_"
 _SHORTEST_KEY = 16
@@ -49,7 +49,7 @@ def verify(given: Mapping[str, str], content: bytes, secret: str, now: int) -> s
     if not any(hmac.compare_digest(expected, signature.encode()) for signature in signatures.split()):
         raise BadSignature("its signature does not match the secret")
     if not re.fullmatch(r"[0-9]{1,12}", timestamp) or abs(int(timestamp) * SECOND - now) > limits.CLOCK_SKEW:
-        raise ClockSkew("its time is over 5 minutes from this host's")
+        raise ClockSkew(f"its time is over {in_words(limits.CLOCK_SKEW)} from this host's")
     return id
 
 

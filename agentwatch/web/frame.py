@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from agentwatch import limits
 from agentwatch.times import in_words, rfc3339
 from agentwatch.version import VERSION
 from agentwatch.wire.release.downloads import sha256_of
@@ -39,7 +40,7 @@ class Frame:
         )
         self._jinja.filters.update(in_words=in_words, rfc3339=rfc3339, commas="{:,}".format)
         edition = sha256_of(b"".join(self._assets.values()))[:10]
-        self._jinja.globals.update(navigation=navigation, version=VERSION, edition=edition)
+        self._jinja.globals.update(navigation=navigation, version=VERSION, edition=edition, limits=limits)
 
     def routes(self) -> list[Route]:
         return [Route(f"/static/{name}", self._asset) for name in _ASSETS]

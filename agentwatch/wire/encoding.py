@@ -19,6 +19,7 @@ NOTHING: Mapping[Any, Any] = MappingProxyType({})  # A default that nobody can f
 
 # Crockford's alphabet, which leaves out the letters that look like digits.
 BASE32 = "0123456789abcdefghjkmnpqrstvwxyz"
+_TO_CROCKFORD = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", BASE32.encode())
 _BASE64 = re.compile(r"[A-Za-z0-9_-]*")
 
 
@@ -32,9 +33,8 @@ def hashed(purpose: Purpose, data: bytes) -> bytes:
 
 
 def base32(data: bytes, length: int) -> str:
-    """The first `5 * length` bits."""
-    bits, size = int.from_bytes(data, "big"), 8 * len(data)
-    return "".join(BASE32[bits >> (size - 5 * place) & 31] for place in range(1, length + 1))
+    """Encode the first `5 * length` bits in Crockford's base32."""
+    return base64.b32encode(data).translate(_TO_CROCKFORD)[:length].decode()
 
 
 def to_base64(data: bytes) -> str:

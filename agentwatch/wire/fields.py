@@ -12,6 +12,7 @@ from agentwatch.wire.encoding import from_base64
 T = TypeVar("T")
 
 WORD = re.compile(r"[a-z][a-z0-9_.:-]{0,39}")  # Types, states, codes and grants.
+BUILD_VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
 UNICODE = re.compile(r"[^\ud800-\udfff]*")  # JSON can spell half a character; no store can keep it.
 
 

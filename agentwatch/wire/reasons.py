@@ -6,8 +6,8 @@ can put a sentence into a notice.
 
 from typing import NamedTuple
 
-from agentwatch import errors
-from agentwatch.times import rfc3339
+from agentwatch import errors, limits
+from agentwatch.times import in_words, rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
@@ -28,7 +28,7 @@ _WORDS = {
     "key_conflict": "its --key was used before for a different message",
     "offers_per_hour": "this machine is past the limit of {limit} offers and requests an hour",
     "malformed": "the provisioner could not read it",
-    "expired": "no receipt came from {machine} within 7 days",
+    "expired": "no receipt came from {machine} within " + in_words(limits.HOLD),
     "refused": "{machine} would not take it",
     "own_key_changed": "this machine's key was replaced while it was in the outbox",
     "attachment_lost": "this machine's copy of an attachment is gone",
@@ -68,7 +68,8 @@ _LINK_AGAIN = "The operator links it again with: agentwatch provisioner connecto
 _OF_THE_ASSISTANT = {"unknown_agent": f"Its one address is {CHAT}.", "key_changed": _LINK_AGAIN, "no_link": _LINK_AGAIN}
 
 _HINTS = {
-    "proxy_limit": "Send less at a time, or have the operator raise it to 4 MiB. In nginx it is client_max_body_size.",
+    "proxy_limit": f"Send less at a time, or have the operator raise it to {limits.BODY_BYTES // limits.MIB} MiB. "
+    "In nginx it is client_max_body_size.",
     "disk_full": "Tell the operator, and try again later.",
 }
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Text, bindparam, delete, insert, select, update
@@ -10,7 +10,6 @@ from sqlalchemy import Connection, Text, bindparam, delete, insert, select, upda
 from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import audit, settings, traffic
-from agentwatch.provisioner.core.memo import Memo
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room
@@ -63,7 +62,7 @@ class _Desk:
         self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
         self._rates: dict[str, Rate] = {}
         self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
-        self._exists = Memo(partial(presence.exists, db))
+        self._exists = cache(partial(presence.exists, db))
         self._outlook = Outlook(db, self._quotas, now)
         self._mailed: dict[str, UnreadRow] = {}  # By id.
         self._refused: list[tuple[UnreadRow, int]] = []  # Mail that a receipt refused, and that receipt's number.
@@ -83,7 +82,7 @@ class _Desk:
         rings_now = False
         for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
-            due_at = doorbell_state.plan_from(self._db, agent, self._outlook.bell[agent], self._quotas, self._now)
+            due_at = doorbell_state.plan_from(self._db, agent, self._outlook.bell(agent), self._quotas, self._now)
             rings_now |= due_at == self._now
         repeats = [id for _, id in outcomes if id and id not in self._mailed]
         found = self._outlook.of_ids(self._sender.fingerprint, repeats) | self._outlook.of(self._mailed.values())
@@ -138,7 +137,7 @@ class _Desk:
             self._check_link(post, route, signed)
             self._check_gateway(route)
             # After a restore, the list of agents may be older than the mail.
-            if route.type in routes.LETTERS and not post.again and not self._exists[route.recipient]:
+            if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
                 raise _NotTaken(REFUSED, "unknown_agent")
             attached = self._attached(route)
             for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.

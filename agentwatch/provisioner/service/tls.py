@@ -15,7 +15,8 @@ class Certificate(NamedTuple):
         try:
             context.load_cert_chain(self.chain, self.key, password="")  # Without one, OpenSSL would ask.
         except ssl.SSLError as error:
-            fault = "do not belong together" if "MISMATCH" in str(error) else "are not a certificate and its key"
+            is_mismatch = error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH")
+            fault = "do not belong together" if is_mismatch else "are not a certificate and its key"
             raise BadCertificate(f"{self.chain} and {self.key} {fault}.") from error
         except OSError as error:
             raise BadCertificate(f"Cannot read {self.chain} or {self.key}: {error.strerror}.") from error

@@ -1,14 +1,13 @@
 """What a sender is told will bring each recipient to its unread mail."""
 
 from collections.abc import Collection, Iterable
-from functools import partial
+from functools import cache, partial
 
 from sqlalchemy import Connection, select
 
 from agentwatch import limits
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.limits import Quotas
-from agentwatch.provisioner.core.memo import Memo
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.storage.rows import UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
@@ -24,14 +23,14 @@ class Outlook:
 
     def __init__(self, db: Connection, quotas: Quotas, now: int) -> None:
         self._db, self._quotas, self._now = db, quotas, now
-        self._listeners = Memo(partial(presence.listening, db, now=now))
-        self.bell = Memo(partial(doorbell_state.bell, db, now=now))
-        self._forecast = Memo(partial(presence.forecast, db))
-        self._is_awake = Memo(partial(presence.is_awake, db, now=now))
+        self._listeners = cache(partial(presence.listening, db, now=now))
+        self.bell = cache(partial(doorbell_state.bell, db, now=now))
+        self._forecast = cache(partial(presence.forecast, db))
+        self._is_awake = cache(partial(presence.is_awake, db, now=now))
 
     def is_heard(self, agent: Address, sender: str, thread: str | None, reply_to: str | None) -> bool:
         """Whether the agent is waiting for such a mail."""
-        return any(listener.hears(sender, thread, reply_to) for listener in self._listeners[agent])
+        return any(listener.hears(sender, thread, reply_to) for listener in self._listeners(agent))
 
     def of(self, mails: Iterable[UnreadRow]) -> dict[str, Wake]:
         return {mail.id: self._wake(mail) for mail in mails}
@@ -47,7 +46,7 @@ class Outlook:
         """What each of a machine's doorbells would do about a mail that came now."""
         found = {}
         for name in self._db.scalars(select(doorbells.c.agent).filter_by(machine=machine).limit(limits.AGENTS)).all():
-            if bell := self.bell[Address(machine, name)]:
+            if bell := self.bell(Address(machine, name)):
                 found[name] = policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
         return found
 
@@ -57,9 +56,9 @@ class Outlook:
             return policy.LISTENING
         if mail.is_quiet:
             return policy.QUIET
-        if bell := self.bell[agent]:
+        if bell := self.bell(agent):
             return policy.forecast(bell, self._quotas, self._now, rung=mail.rung)
-        if forecast := self._forecast[agent]:
+        if forecast := self._forecast(agent):
             is_told = mail.number <= forecast.told
-            return forecasts.wake(forecast, is_told=is_told) if self._is_awake[agent.machine] else forecasts.ASLEEP
+            return forecasts.wake(forecast, is_told=is_told) if self._is_awake(agent.machine) else forecasts.ASLEEP
         return _NOTHING_WAKES_A_CHAT if agent == CHAT else policy.NO_DOORBELL

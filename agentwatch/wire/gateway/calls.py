@@ -61,7 +61,9 @@ class Call(NamedTuple):
         """Its texts become arguments of `bd`."""
         texts = "".join((self.text, *self.words))
         if len(texts.encode()) > limits.CALL_TEXT_BYTES:
-            raise errors.TooLarge("A text for a board has 32 KiB at most.", "Shorten it.")
+            raise errors.TooLarge(
+                f"A text for a board has {limits.CALL_TEXT_BYTES // limits.KIB} KiB at most.", "Shorten it."
+            )
         if len(self.words) > limits.BD_WORDS:
             raise errors.Usage(f"A bd command has {limits.BD_WORDS} words at most.", "Put quotes around a text.")
         if "\0" in texts:
@@ -91,7 +93,8 @@ def result_text(outcome: Json | errors.AgentwatchError) -> str:
     record = {"error": outcome.to_json()} if isinstance(outcome, errors.AgentwatchError) else outcome
     text = json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
     if len(text) > limits.TEXT_BYTES:
-        return result_text(errors.TooLarge("The result is past the limit of 256 KiB.", "Ask for less, with --limit."))
+        message = f"The result is past the limit of {limits.TEXT_BYTES // limits.KIB} KiB."
+        return result_text(errors.TooLarge(message, "Ask for less, with --limit."))
     return text.decode()
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from agentwatch import limits
+from agentwatch.times import in_words
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.names import MACHINE
@@ -28,5 +30,6 @@ class Crowding(NamedTuple):
         return f"{box} for {whose}, which may fill half {limit}."
 
     def fix(self, owner: str) -> str:
-        raising = f"Entries leave after 7 days. The operator can raise it: agentwatch provisioner limits {self.quota}=N"
+        command = f"agentwatch provisioner limits {self.quota}=N"
+        raising = f"Entries leave after {in_words(limits.HOLD)}. The operator can raise it: {command}"
         return raising if self.sender in (None, owner) else f"Removing the link with it frees the room. {raising}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import NOTHING, Json, to_base64
-from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.fields import BUILD_VERSION, WORD, Fields
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http import troubles
 from agentwatch.wire.http.crowding import Crowding
@@ -18,7 +18,6 @@ from agentwatch.wire.names import AGENT, MACHINE
 from agentwatch.wire.reasons import Reason
 
 TAG = re.compile(r"[0-9a-f]{1,32}")
-_VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
 _URL = re.compile(r"[^\x00-\x20\x7f\ud800-\udfff]{1,2000}")
 _ID_START = re.compile(r"[0-9a-z]{1,20}")
 _DETAIL = re.compile(r"[ -~]{0,200}")
@@ -170,7 +169,7 @@ class Ask(NamedTuple):
     @classmethod
     def from_json(cls, fields: Fields) -> "Ask":
         return cls(
-            version=fields.text("version", _VERSION),
+            version=fields.text("version", BUILD_VERSION),
             cursor=Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None,
             posts=tuple(map(Post.from_json, fields.children("posts", limits.BATCH_ITEMS))),
             agents=fields.texts("agents", AGENT, limits.AGENTS),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from agentwatch.wire.encoding import Json
-from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.fields import BUILD_VERSION, WORD, Fields
 
 CRASH = "crash"
 ROLLED_BACK = "rolled_back"
@@ -17,7 +17,6 @@ EXPIRED = "expired"
 FILES = "files"
 TRIAL = "trial"
 
-_VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
 _COMMAND = re.compile(r"[a-z -]{1,40}")
 _MOST = 4
 
@@ -34,6 +33,6 @@ def to_json(troubles: Iterable[Trouble]) -> Json:
 
 def all_in(fields: Fields) -> tuple[Trouble, ...]:
     return tuple(
-        Trouble(each.text("code", WORD), each.text("version", _VERSION), each.optional_text("command", _COMMAND))
+        Trouble(each.text("code", WORD), each.text("version", BUILD_VERSION), each.optional_text("command", _COMMAND))
         for each in fields.children("troubles", _MOST)
     )

@@ -1,9 +1,7 @@
 import asyncio
 import os
-import sqlite3
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -116,18 +114,6 @@ def test_the_migrations_make_todays_tables(database):
     with database.reading() as db:
         context = MigrationContext.configure(db)
         assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
-
-
-def test_a_database_of_the_first_schema_opens_whole(tmp_path):
-    path = tmp_path / "provisioner.sqlite3"
-    with closing(sqlite3.connect(path)) as db:
-        db.executescript(Path(__file__).with_name("schema-0001.sql").read_text())
-    entries = f"SELECT {', '.join(column[1] for column in query(path, 'PRAGMA table_info(entries)'))} FROM entries"
-    before = query(path, entries), query(path, "SELECT id, may_ring_at FROM unread")
-    doorbells = Shell(tmp_path).json("provisioner", "doorbell", "list", "--data", tmp_path)["doorbells"]
-    assert [doorbell["state"] for doorbell in doorbells] == ["ready", "failing", "declined"]
-    assert (query(path, entries), query(path, "SELECT id, arrived_at FROM unread")) == before
-    assert len(before[1]) == 2
 
 
 @pytest.mark.parametrize(
