@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from agentwatch.connector import oauth, tools
 from agentwatch.provisioner.assistant import addresses
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.service.context import Parts
 from agentwatch.version import VERSION
 

@@ -14,7 +14,7 @@ from agentwatch import errors, limits, logs
 from agentwatch.connector import results
 from agentwatch.connector.results import Agent, Agents, Asked, Listing, Message, Status, Texts, Thread
 from agentwatch.provisioner.assistant import intake, links, messages, reach, sending, sign_ins
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.storage.rows import MailRow
 from agentwatch.times import SECOND, in_words, rfc3339

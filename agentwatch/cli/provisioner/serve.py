@@ -9,7 +9,7 @@ from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.admin.own_database import open_own
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.service import server, workers
 from agentwatch.provisioner.service.context import Parts

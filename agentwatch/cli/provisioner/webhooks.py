@@ -104,6 +104,6 @@ def _make(call: Invocation, outgoing: targets.Call) -> Outcome:
     import asyncio
 
     vault(call).unlock(outgoing.locked_secret)  # Without the key, it is this command that fails, and not the receiver.
-    from agentwatch.provisioner.webhooks.caller import Caller  # Brings in httpx, which the other commands do without.
+    from agentwatch.provisioner.webhooks.client import Caller  # Brings in httpx, which the other commands do without.
 
     return asyncio.run(Caller(vault(call), call.clock).make(outgoing))

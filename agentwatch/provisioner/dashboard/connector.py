@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from agentwatch import errors
 from agentwatch.provisioner.assistant import addresses, links, party, sign_ins
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.core.audit import Actor

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from agentwatch import errors, logs
 from agentwatch.provisioner.assistant import addresses
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.core import settings, tokens
 from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences
 from agentwatch.provisioner.dashboard.entrance import Entrance

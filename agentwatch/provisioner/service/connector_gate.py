@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentwatch import errors, limits, logs
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.core import settings, tokens
 from agentwatch.provisioner.service.context import Parts
 from agentwatch.times import MINUTE

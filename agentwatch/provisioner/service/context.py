@@ -7,7 +7,7 @@ from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.paths import Places
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.storage.writer import Writer
-from agentwatch.provisioner.webhooks.caller import Caller
+from agentwatch.provisioner.webhooks.client import Caller
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import Clock
 

@@ -11,7 +11,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from agentwatch import collector, limits, logs
-from agentwatch.provisioner.assistant.courier import Courier
+from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.core.paths import Places
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.dashboard.site import Dashboard
@@ -27,7 +27,7 @@ from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer
-from agentwatch.provisioner.webhooks.caller import Caller
+from agentwatch.provisioner.webhooks.client import Caller
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import Clock
 from agentwatch.version import VERSION

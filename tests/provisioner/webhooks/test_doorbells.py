@@ -12,7 +12,7 @@ import trustme
 from agentwatch.doorbell.webhook import new_secret
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.storage.opening import open_database
-from agentwatch.provisioner.webhooks.caller import Caller
+from agentwatch.provisioner.webhooks.client import Caller
 from agentwatch.provisioner.webhooks.targets import Call
 from agentwatch.times import HOUR, MINUTE, system_clock
 from tests.support.browser import Browser
