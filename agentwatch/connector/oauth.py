@@ -32,7 +32,7 @@ from starlette.routing import Route
 from agentwatch import errors, limits
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
 from agentwatch.provisioner.core import audit, tokens
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.storage.rows import ClientRow, Purpose, SignInRow
 from agentwatch.times import SECOND
 from agentwatch.wire.names import ASSISTANT
@@ -42,9 +42,9 @@ Client = OAuthClientInformationFull
 _SCOPES = [addresses.SCOPE]
 
 
-def routes(parts: Parts) -> list[Route]:
-    provider = _Provider(parts)
-    authenticator = _Authenticator(provider, parts)
+def routes(context: ServiceContext) -> list[Route]:
+    provider = _Provider(context)
+    authenticator = _Authenticator(provider, context)
     handlers = {
         addresses.REGISTER: RegistrationHandler(provider, ClientRegistrationOptions(enabled=True)).handle,
         addresses.TOKEN: TokenHandler(provider, authenticator).handle,
@@ -54,8 +54,8 @@ def routes(parts: Parts) -> list[Route]:
 
 
 class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
-    def __init__(self, parts: Parts) -> None:
-        self._writer, self._clock = parts.writer, parts.clock
+    def __init__(self, context: ServiceContext) -> None:
+        self._writer, self._clock = context.writer, context.clock
 
     async def register_client(self, client_info: Client) -> None:
         client_info.scope = addresses.SCOPE  # The answer says what was registered.
@@ -76,7 +76,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
 
     async def load_authorization_code(self, client: Client, authorization_code: str) -> AuthorizationCode | None:
         """A used one too, so that only whoever also has its verifier can end the sign-in with it."""
-        found = await self._holding(authorization_code, tokens.CODE)
+        found = await self._sign_in_of(authorization_code, tokens.CODE)
         if not (found and found.client and found.challenge):  # Only a bearer token lacks them, and it has no code.
             return None
         return AuthorizationCode(
@@ -93,7 +93,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._trade(sign_ins.redeem_code, authorization_code.code)
 
     async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
-        found = await self._holding(refresh_token, tokens.REFRESH, tokens.SPENT)
+        found = await self._sign_in_of(refresh_token, tokens.REFRESH, tokens.SPENT)
         asked_for = (client.scope or "").split()
         return RefreshToken(token=refresh_token, client_id=found.client or "", scopes=asked_for) if found else None
 
@@ -103,18 +103,18 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         return await self._trade(sign_ins.renew, refresh_token.token)
 
     async def load_access_token(self, token: str) -> AccessToken | None:
-        found = await self._holding(token, tokens.ACCESS)
+        found = await self._sign_in_of(token, tokens.ACCESS)
         return AccessToken(token=token, client_id=found.client or "", scopes=_SCOPES) if found else None
 
     async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
         def revoke(db: Connection) -> None:
-            if found := sign_ins.holding(db, token.token, now := self._clock(), *tokens.OF_SIGN_INS):
+            if found := sign_ins.by_token(db, token.token, now := self._clock(), *tokens.OF_SIGN_INS):
                 sign_ins.end(db, found, audit.anonymous(now, "OAuth"), "signed out, which ended")
 
         await self._writer.write(revoke, {ASSISTANT})
 
-    async def _holding(self, token: str, *purposes: Purpose) -> SignInRow | None:
-        return await self._writer.read(lambda db: sign_ins.holding(db, token, self._clock(), *purposes))
+    async def _sign_in_of(self, token: str, *purposes: Purpose) -> SignInRow | None:
+        return await self._writer.read(lambda db: sign_ins.by_token(db, token, self._clock(), *purposes))
 
     async def _trade(self, trade: Callable[[Connection, str, int], sign_ins.Tokens | None], given: str) -> OAuthToken:
         issued = await self._writer.write(lambda db: trade(db, given, self._clock()), {ASSISTANT})
@@ -129,9 +129,9 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
 class _Authenticator(ClientAuthenticator):
     """The SDK's own needs a client's secret in the clear, and only its hash is stored."""
 
-    def __init__(self, provider: _Provider, parts: Parts) -> None:
+    def __init__(self, provider: _Provider, context: ServiceContext) -> None:
         super().__init__(provider)
-        self._writer = parts.writer
+        self._writer = context.writer
 
     async def authenticate_request(self, request: Request) -> Client:
         form = await request.form()

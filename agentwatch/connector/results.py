@@ -10,7 +10,7 @@ from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage.rows import MailRow
-from agentwatch.provisioner.webhooks.wake_forecast import Outlook
+from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.times import rfc3339
 from agentwatch.wire.http.exchange import HELD
 from agentwatch.wire.links import Link
@@ -102,7 +102,7 @@ class Asked(Status):
     answer: Message | None = _optional("Left out if none came in time")
 
 
-def why_nobody(live: Sequence[Link]) -> str:
+def why_no_agents(live: Sequence[Link]) -> str:
     if waiting := [link.machine for link in live if not link.joined]:
         return f"The operator has yet to accept the link on {', '.join(waiting[: limits.ROWS])}."
     if live:
@@ -160,7 +160,7 @@ def rest_of(shown: Sequence[Message]) -> str | None:
     return f"The text goes on: call read with id {cut.id} and page {cut.next_page}." if cut else None
 
 
-def outlook(me: Assistant, mail: MailRow) -> str | None:
+def next_step_for(me: Assistant, mail: MailRow) -> str | None:
     """What a model that wants an answer should do next. It must not be left to ask for ever."""
     answers, machine = messages.answers(me.db, mail), Address.of(mail.recipient).machine
     if unread := next((answer for answer in answers if answer.is_unread), None):
@@ -179,7 +179,7 @@ def outlook(me: Assistant, mail: MailRow) -> str | None:
 def status(me: Assistant, mail: MailRow) -> Status:
     wake = None
     if mail.state in (HELD, DELIVERED):
-        wakes = Outlook(me.db, settings.quotas(me.db), me.now).of_ids(me.keys.public.fingerprint, [mail.id])
+        wakes = WakeForecast(me.db, settings.quotas(me.db), me.now).of_ids(me.keys.public.fingerprint, [mail.id])
         wake = wakes.get(mail.id)
     return Status(
         id=mail.id,

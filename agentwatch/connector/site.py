@@ -11,8 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from agentwatch.connector import oauth, tools
 from agentwatch.provisioner.assistant import addresses
-from agentwatch.provisioner.assistant.runner import Courier
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.assistant.runner import AssistantRunner
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.version import VERSION
 
 
@@ -29,17 +29,17 @@ class _StrictServer(MCPServer[None]):
 class Site:
     """An ASGI app. A request for `/mcp` comes here only with a good token."""
 
-    def __init__(self, parts: Parts, courier: Courier) -> None:
+    def __init__(self, context: ServiceContext, runner: AssistantRunner) -> None:
         server = _StrictServer(
             "agentwatch", instructions=tools.INSTRUCTIONS, version=VERSION, log_level=None, subscriptions=False
         )
-        tools.Tools(courier).add_to(server)
+        tools.Tools(runner).add_to(server)
         # Host and Origin are not checked. That guards a server that trusts its network, and this one takes only tokens.
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         mcp = server.streamable_http_app(
             streamable_http_path=addresses.MCP, stateless_http=True, json_response=True, transport_security=unchecked
         )
-        self._router = Router([Route(addresses.MCP, mcp), *oauth.routes(parts)])
+        self._router = Router([Route(addresses.MCP, mcp), *oauth.routes(context)])
         self._server, self._is_running = server, asyncio.Event()
         self._running: asyncio.Task[None] | None = None
 

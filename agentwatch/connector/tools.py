@@ -14,8 +14,8 @@ from agentwatch import errors, limits, logs
 from agentwatch.connector import results
 from agentwatch.connector.results import Agent, Agents, Asked, Listing, Message, Status, Texts, Thread
 from agentwatch.provisioner.assistant import intake, links, messages, reach, sending, sign_ins
-from agentwatch.provisioner.assistant.runner import Courier
 from agentwatch.provisioner.assistant.party import Assistant
+from agentwatch.provisioner.assistant.runner import AssistantRunner
 from agentwatch.provisioner.storage.rows import MailRow
 from agentwatch.times import SECOND, in_words, rfc3339
 from agentwatch.wire import guards
@@ -47,8 +47,8 @@ Wait = Annotated[
 
 
 class Tools:
-    def __init__(self, courier: Courier) -> None:
-        self._courier = courier
+    def __init__(self, runner: AssistantRunner) -> None:
+        self._runner = runner
 
     def add_to(self, server: MCPServer[None]) -> None:
         looks = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -80,10 +80,10 @@ class Tools:
                 for address, woken_by, seen in reach.agents_in_reach(me.db, me.now)
                 if tidy(containing) in str(address)
             ]
-            step = None if found else results.why_nobody(links.live(me.db, me.now))
+            step = None if found else results.why_no_agents(links.live(me.db, me.now))
             return Agents(agents=found[: limits.ROWS], more=len(found[limits.ROWS :]), next_step=step)
 
-        return await self._courier.look(look)
+        return await self._runner.look(look)
 
     async def send(
         self,
@@ -139,7 +139,7 @@ class Tools:
         marks nothing read.
         """
         await self._wait(context, lambda me: messages.unread(me.db, 1)[0], wait_seconds)
-        found, more = await self._courier.look(
+        found, more = await self._runner.look(
             lambda me: (messages.latest if include_read else messages.unread)(me.db, limit)
         )
         return Listing(messages=[results.envelope(message) for message in found], more=more)
@@ -164,11 +164,11 @@ class Tools:
             shown = results.fitting(me, waiting)
             return Texts(messages=shown, more=more + len(waiting) - len(shown))
 
-        texts = await self._courier.look(show)
+        texts = await self._runner.look(show)
         texts.next_step = results.rest_of(texts.messages)
         finished = [message for message in texts.messages if _is_news(message) and not message.next_page]
         if finished and not await _is_gone(context):  # An app that gave up waiting has shown nothing.
-            await self._courier.act(lambda me: intake.mark_read(me, [message.id for message in finished]))
+            await self._runner.act(lambda me: intake.mark_read(me, [message.id for message in finished]))
             for message in finished:
                 message.state = "read" if message.state == "unread" else message.state
         return texts
@@ -200,7 +200,7 @@ class Tools:
                 next_start=rest[0].id if rest else None,
             )
 
-        return await self._courier.look(show)
+        return await self._runner.look(show)
 
     async def status(
         self,
@@ -219,11 +219,11 @@ class Tools:
 
         def look(me: Assistant) -> Status:
             status = results.status(me, mail := _own_mail(me, id))
-            status.next_step = results.outlook(me, mail)
+            status.next_step = results.next_step_for(me, mail)
             return status
 
         await self._wait(context, has_news, wait_seconds)
-        return await self._courier.look(look)
+        return await self._runner.look(look)
 
     async def _send(self, mail: sending.Outgoing, allow_secret: bool) -> Status:
         if not allow_secret:
@@ -236,7 +236,7 @@ class Tools:
             status.uncopied = [str(address) for address in sent.uncopied] or None
             return status
 
-        return await self._courier.act(post)
+        return await self._runner.act(post)
 
     async def _wait(self, context: Context[None, Any], until: Callable[[Assistant], object], seconds: float) -> None:
         """A sign-in that is revoked meanwhile ends the wait, and the call with it."""
@@ -244,12 +244,12 @@ class Tools:
         assert request is not None
 
         def is_over(me: Assistant) -> object:
-            if not sign_ins.stands(me.db, request.scope[sign_ins.IN_SCOPE]):
+            if not sign_ins.exists(me.db, request.scope[sign_ins.IN_SCOPE]):
                 raise errors.Revoked("The operator revoked this sign-in.", "Ask your user to sign in again.")
             return until(me)
 
-        await self._courier.wait(is_over, round(min(seconds, _LONGEST_WAIT) * SECOND), lambda: _is_gone(context))
-        await self._courier.look(is_over)
+        await self._runner.wait(is_over, round(min(seconds, _LONGEST_WAIT) * SECOND), lambda: _is_gone(context))
+        await self._runner.look(is_over)
 
 
 def _explaining(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:

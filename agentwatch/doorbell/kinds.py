@@ -88,7 +88,7 @@ def _webhook(status: int, content: bytes) -> tuple[State, str]:
 
 def _routine(status: int) -> tuple[State, str]:
     """Only 200 says that a run began."""
-    known = {200: (READY, ""), 401: (FAILING, "wrong key"), 429: (LIMITED, "rate limit")}
+    known: dict[int, tuple[State, str]] = {200: (READY, ""), 401: (FAILING, "wrong key"), 429: (LIMITED, "rate limit")}
     return known.get(status, (FAILING, ""))
 
 

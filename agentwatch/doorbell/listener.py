@@ -23,7 +23,7 @@ _LINE_BYTES = limits.KIB  # Of a chunk's size with its extensions, or of a trail
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]+)[ \t]*(?:;.*)?\r\n")
 
 
-class Door:
+class RingReceiver:
     """Decides on each ring. `on_mail` must not wait, since the answer does."""
 
     def __init__(self, agent: str, secret: str, on_mail: Callable[[Sequence[str]], None], clock: Clock) -> None:
@@ -56,10 +56,10 @@ class Door:
 class Listener(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, bound: socket.socket, door: Door, tell: Callable[[str], None]) -> None:
+    def __init__(self, bound: socket.socket, receiver: RingReceiver, tell: Callable[[str], None]) -> None:
         super().__init__(bound.getsockname()[:2], _Handler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.door, self.tell = bound, door, tell
+        self.socket, self.receiver, self.tell = bound, receiver, tell
         self._room = threading.Semaphore(limits.LISTENER_CONNECTIONS)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -89,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             is_chunked = headers.get("transfer-encoding", "").strip().lower() == "chunked"
             content = self._chunks() if is_chunked else self._whole(headers.get("content-length", ""))
-            status, words = self.server.door.answer(headers, content)
+            status, words = self.server.receiver.answer(headers, content)
         except _Unread as refusal:
             status, words = refusal.status, f"refused a request: {refusal.why}"
         self.send_response_only(status)

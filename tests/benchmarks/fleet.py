@@ -84,7 +84,9 @@ def give_doorbells(provisioner, members, url):
     vault = Vault(provisioner.data / "vault.key")
     with provisioner.writing() as db:
         for member in members:
-            doorbell_config.put(db, vault, Address(member.name, "manager"), doorbell_config.Typed(url), _operator())
+            doorbell_config.put(
+                db, vault, Address(member.name, "manager"), doorbell_config.DoorbellInput(url), _operator()
+            )
 
 
 def hang_up(members):

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from agentwatch.provisioner.dashboard.site import Dashboard
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.wire import grants
 from tests.support.assistant import OAuthClient
 from tests.support.browser import PASSWORD
@@ -143,7 +143,7 @@ def test_a_double_click_on_the_dashboard_acts_once(provisioner, alpha, operator)
     twice("/", "Log out", "Log in")
     twice("/login", "Log in", "Overview", "login", password=new)
 
-    routes = [route for route in Dashboard(Parts(*[None] * 6), None).routes() if "POST" in route.methods]
+    routes = [route for route in Dashboard(ServiceContext(*[None] * 6), None).routes() if "POST" in route.methods]
     walked = {path.partition("?")[0] for path in operator.line.submits}
     assert [route.path for route in routes if not any(map(route.path_regex.match, walked))] == []
 

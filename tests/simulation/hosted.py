@@ -15,7 +15,7 @@ from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.mail import follow_ups
 from agentwatch.provisioner.service import background
 from agentwatch.provisioner.service.api import Api
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
@@ -24,13 +24,13 @@ from tests.simulation.crashes import Crash, Fuse
 
 
 class Hosted:
-    """It is its own `Writer`, which commits at once, and its own `Caller`, which rings no real address."""
+    """It is its own `Writer`, which commits at once, and its own `WebhookClient`, which rings no real address."""
 
     def __init__(self, folder, clock):
         self.database, self.fuse, self._clock = Sqlite(folder / "provisioner.sqlite3"), Fuse(), clock
         self._file = sqlite3.connect(self.database.path, isolation_level=None)
         self._loop, vault = asyncio.new_event_loop(), Vault(folder / "vault.key")
-        self._parts = Parts(self, vault, None, self, clock, None)
+        self._parts = ServiceContext(self, vault, None, self, clock, None)
         self._metrics = Metrics(self._parts, Polls())
         self._answer = self._rung = None
         self._start()
@@ -93,7 +93,7 @@ class Hosted:
         self.fuse.point()
         return result
 
-    async def make(self, call):
+    async def send(self, call):
         is_heard, is_answered = self._answer
         if is_heard:
             self._rung += [(line["id"], line["to"]) for line in json.loads(call.body)["mail"]]

@@ -10,15 +10,15 @@ from agentwatch.cli.core.invocation import Invocation
 from agentwatch.provisioner.admin import withdrawals
 from agentwatch.provisioner.admin.own_database import open_own
 from agentwatch.provisioner.core import audit, settings
-from agentwatch.provisioner.core.paths import Places, places
+from agentwatch.provisioner.core.paths import DataPaths, data_paths
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.storage.database import Database
 from agentwatch.release.shelf import Shelf
 
 
-def where(call: Invocation) -> Places:
-    return places(call.args.data, call.args.database)
+def where(call: Invocation) -> DataPaths:
+    return data_paths(call.args.data, call.args.database)
 
 
 def vault(call: Invocation) -> Vault:
@@ -66,10 +66,10 @@ def sync_withdrawals(call: Invocation, database: Database) -> None:
     folder, by = where(call).folder, audit.operator(call.clock(), "an earlier withdrawal")
     try:
         with database.reading() as db:
-            is_in_step = withdrawals.are_in_step(db, folder)
+            is_in_step = withdrawals.are_in_sync(db, folder)
         if not is_in_step:
             with database.writing() as db:
-                withdrawals.bring_in_step(db, folder, by)
+                withdrawals.sync(db, folder, by)
     except (errors.DiskFull, errors.FileFailed) as error:
         call.console.note(f"{error.message} If the database is lost, a restore may not know of every revocation.")
 

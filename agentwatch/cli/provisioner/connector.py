@@ -92,7 +92,7 @@ def _assistant(call: Invocation) -> Iterator[Assistant]:
 
 
 def _note_lack_of_sdk(call: Invocation) -> None:
-    if lack := addresses.lack_of_sdk():
+    if lack := addresses.missing_sdk_error():
         call.console.note(f"{lack.message} {lack.hint}")
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from agentwatch import errors, limits, passphrases
 from agentwatch.cli.core import inputs
 from agentwatch.cli.core.invocation import Invocation
-from agentwatch.provisioner.core.paths import Places, places
+from agentwatch.provisioner.core.paths import DataPaths, data_paths
 from agentwatch.release import keyfile, source
 from agentwatch.release import publish as publishing
 from agentwatch.release.publish import Signer
@@ -108,7 +108,7 @@ def _setting(call: Invocation) -> tuple[Shelf, str | None, Signer]:
 
 def _shelf_and_url(call: Invocation) -> tuple[Shelf, str | None]:
     args = call.args
-    where = places(args.data, args.database)
+    where = data_paths(args.data, args.database)
     if not (args.out or where.folder.is_dir()):
         raise errors.PublishFailed(
             f"No provisioner keeps its data in {where.folder}, so no machine would get this release.",
@@ -131,7 +131,7 @@ def _copy_it(call: Invocation) -> list[str]:
     return [f"Now copy {call.args.out} to the folder releases in the server's data folder."] if call.args.out else []
 
 
-def _provisioners_url(where: Places) -> str | None:
+def _provisioners_url(where: DataPaths) -> str | None:
     from agentwatch.provisioner.admin.own_database import open_own
     from agentwatch.provisioner.core import settings  # Only here, so that --out needs no server package.
 

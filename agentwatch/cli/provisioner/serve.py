@@ -9,10 +9,10 @@ from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.admin.own_database import open_own
-from agentwatch.provisioner.assistant.runner import Courier
+from agentwatch.provisioner.assistant.runner import AssistantRunner
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.service import server, workers
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import sqlite_path
 from agentwatch.wire.http.urls import is_loopback
@@ -64,10 +64,10 @@ def serve(call: Invocation) -> None:
         server.serve(options, listener)
 
 
-def _load_connector(parts: Parts, courier: Courier) -> ASGIApp:
+def _load_connector(context: ServiceContext, runner: AssistantRunner) -> ASGIApp:
     from agentwatch.connector.site import Site
 
-    return Site(parts, courier)
+    return Site(context, runner)
 
 
 def _certificate(call: Invocation) -> Certificate | None:

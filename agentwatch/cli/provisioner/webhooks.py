@@ -20,7 +20,10 @@ _NEXT_STEPS = {
 
 
 def set_doorbell(call: Invocation) -> None:
-    agent, typed = call.args.machine_agent, doorbell_config.Typed(call.args.url, call.args.kind, _given_secret(call))
+    agent, typed = (
+        call.args.machine_agent,
+        doorbell_config.DoorbellInput(call.args.url, call.args.kind, _given_secret(call)),
+    )
     with access.writing(call) as db:
         kind, secret = doorbell_config.put(db, vault(call), agent, typed, operator(call))
         if not presence.exists(db, agent):
@@ -33,10 +36,10 @@ def ring_doorbell(call: Invocation) -> None:
     agent = call.args.machine_agent
     with access.opened(call) as database:
         with database.reading() as db:
-            ring = doorbell_config.trial(db, agent)
+            ring = doorbell_config.test_request(db, agent)
         outcome = _make(call, ring)
         with database.writing() as db:
-            doorbell_config.finish_trial(db, agent, ring, outcome, call.clock())
+            doorbell_config.finish_test(db, agent, ring, outcome, call.clock())
     if not outcome.ok:
         raise errors.RingFailed(f"The test ring for {agent} failed: {outcome.answer}.", _NEXT_STEPS.get(outcome.state))
     call.console.show({"agent": str(agent), "answer": outcome.answer}, [f"Rang {agent}: {outcome.answer}."])
@@ -77,7 +80,7 @@ def set_alert(call: Invocation) -> None:
 def send_alert(call: Invocation) -> None:
     with access.opened(call) as database:
         with database.reading() as db:
-            alert = alerts.trial(db, vault(call), access.where(call), call.clock())
+            alert = alerts.test_request(db, vault(call), access.where(call), call.clock())
         outcome = _make(call, alert)
         with database.writing() as db:
             alerts.note(db, alert, outcome)
@@ -100,10 +103,12 @@ def _shown_once(secret: str | None) -> list[str]:
     return [f"Its secret, shown only now: {secret}"] if secret else []
 
 
-def _make(call: Invocation, outgoing: targets.Call) -> Outcome:
+def _make(call: Invocation, outgoing: targets.WebhookRequest) -> Outcome:
     import asyncio
 
     vault(call).unlock(outgoing.locked_secret)  # Without the key, it is this command that fails, and not the receiver.
-    from agentwatch.provisioner.webhooks.client import Caller  # Brings in httpx, which the other commands do without.
+    from agentwatch.provisioner.webhooks.client import (
+        WebhookClient,
+    )  # Brings in httpx, which the other commands do without.
 
-    return asyncio.run(Caller(vault(call), call.clock).make(outgoing))
+    return asyncio.run(WebhookClient(vault(call), call.clock).send(outgoing))

@@ -11,7 +11,7 @@ from agentwatch import errors, processes, sockets
 from agentwatch.cli.core import inputs
 from agentwatch.cli.core.invocation import Invocation
 from agentwatch.doorbell import kinds
-from agentwatch.doorbell.listener import Door, Listener
+from agentwatch.doorbell.listener import Listener, RingReceiver
 from agentwatch.doorbell.runs import Runs
 from agentwatch.machine.state.agents import HOST_VARIABLES
 from agentwatch.program import invocation
@@ -53,7 +53,10 @@ def listen(call: Invocation) -> None:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
             signal.signal(stop, signal.default_int_handler)
-    with Listener(bound, Door(agent, secret, runs.add, call.clock), tell) as listener, suppress(KeyboardInterrupt):
+    with (
+        Listener(bound, RingReceiver(agent, secret, runs.add, call.clock), tell) as listener,
+        suppress(KeyboardInterrupt),
+    ):
         url = sockets.url_of("http", host, bound)
         console.show({"listening": url, "agent": agent}, [f"Listening for the rings of {agent} on {url}"])
         threading.Thread(target=listener.serve_forever, daemon=True).start()

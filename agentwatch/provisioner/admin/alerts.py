@@ -10,12 +10,12 @@ from agentwatch.provisioner.admin import attention
 from agentwatch.provisioner.admin.attention import Concern
 from agentwatch.provisioner.core import audit, settings
 from agentwatch.provisioner.core.audit import Actor
-from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.core.paths import DataPaths
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.storage.rows import AlertHookRow, first_row
 from agentwatch.provisioner.storage.tables import alert_hooks
 from agentwatch.provisioner.webhooks import targets
-from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.wire.encoding import to_json
 
 _ALL_CLEAR_OWED = "all-clear"  # Stands in `told` while the all-clear waits for lesser concerns to end.
@@ -24,7 +24,7 @@ _MOST_LISTED = 20  # Keeps the body under the 20 kB of Standard Webhooks.
 
 class Review(NamedTuple):
     keys: frozenset[str]  # Of the concerns that the operator is to know of.
-    alert: Call | None  # None if they know enough already.
+    alert: WebhookRequest | None  # None if they know enough already.
 
 
 def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
@@ -62,18 +62,18 @@ def claim_check(db: Connection, vault: Vault, now: int) -> bool:
     return is_check_due(db, vault, now) and bool(db.execute(update(alert_hooks).values(checked_at=now)).rowcount)
 
 
-def review(db: Connection, vault: Vault, where: Places, now: int) -> Review:
+def review(db: Connection, vault: Vault, paths: DataPaths, now: int) -> Review:
     """An alert goes when a concern is new, when the last one has ended, and daily in between."""
     hook = _require(db)
     told = set(hook.told.splitlines())
-    found = _concerns(db, where, now)
+    found = _concerns(db, paths, now)
     serious = [concern for concern in found if not concern.may_pass or _key(concern) in told]
     keys = frozenset(map(_key, serious))
     if told and found and not keys:  # The first page does not say that all is well, so nor may an alert.
         return Review(frozenset({_ALL_CLEAR_OWED}), None)
     is_reminder = bool(keys) and not _is_within(limits.ALERT_REMINDER, hook.told_at, now)
     is_due = keys - told or (told and not keys) or is_reminder
-    return Review(keys, _call(db, vault, hook, serious, is_test=False) if is_due else None)
+    return Review(keys, _request(db, vault, hook, serious, is_test=False) if is_due else None)
 
 
 def settle(db: Connection, done: Review, now: int) -> None:
@@ -82,21 +82,23 @@ def settle(db: Connection, done: Review, now: int) -> None:
     db.execute(told.values(told_at=now) if done.alert else told)
 
 
-def trial(db: Connection, vault: Vault, where: Places, now: int) -> Call:
-    return _call(db, vault, _require(db), _concerns(db, where, now), is_test=True)
+def test_request(db: Connection, vault: Vault, paths: DataPaths, now: int) -> WebhookRequest:
+    return _request(db, vault, _require(db), _concerns(db, paths, now), is_test=True)
 
 
-def note(db: Connection, alert: Call, outcome: kinds.Outcome) -> None:
+def note(db: Connection, alert: WebhookRequest, outcome: kinds.Outcome) -> None:
     same_hook = update(alert_hooks).filter_by(secret=alert.locked_secret)
     db.execute(same_hook.values(answer=outcome.answer, is_failing=not outcome.ok))
 
 
-def _concerns(db: Connection, where: Places, now: int) -> list[Concern]:
+def _concerns(db: Connection, paths: DataPaths, now: int) -> list[Concern]:
     """An alert that arrives shows that its webhook works."""
-    return [concern for concern in attention.concerns(db, where, now) if concern.kind != "alert_webhook"]
+    return [concern for concern in attention.concerns(db, paths, now) if concern.kind != "alert_webhook"]
 
 
-def _call(db: Connection, vault: Vault, hook: AlertHookRow, concerns: list[Concern], is_test: bool) -> Call:
+def _request(
+    db: Connection, vault: Vault, hook: AlertHookRow, concerns: list[Concern], is_test: bool
+) -> WebhookRequest:
     url, listed = settings.url(db), concerns[:_MOST_LISTED]
     what = "needs attention:" if concerns else "needs no attention."
     lines = [f"{'Test: ' * is_test}{f'The provisioner at {url}' if url else 'The provisioner'} {what}"]
@@ -104,7 +106,7 @@ def _call(db: Connection, vault: Vault, hook: AlertHookRow, concerns: list[Conce
     lines += [f"- {len(concerns) - len(listed):,} more are on the dashboard."] if len(concerns) > len(listed) else []
     body = {"alert": "agentwatch-provisioner", "text": "\n".join(lines), "url": url, "test": is_test or None}
     body_json = to_json(body | {"count": len(concerns), "concerns": [concern.to_json() for concern in listed]})
-    return Call(
+    return WebhookRequest(
         kinds.WEBHOOK, vault.unlock(hook.url), hook.secret, settings.allows_private(db), webhook.new_id(), body_json
     )
 

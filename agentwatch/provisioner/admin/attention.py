@@ -12,7 +12,7 @@ from agentwatch.doorbell import policy
 from agentwatch.errors import Damaged, NoHome
 from agentwatch.files import typed_path
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.core.paths import DataPaths
 from agentwatch.provisioner.core.vault import WAY_OUT, Vault
 from agentwatch.provisioner.mail import room
 from agentwatch.provisioner.storage import tables
@@ -81,9 +81,9 @@ class Concern(NamedTuple):
         return {"kind": self.kind, "machine": self.machine, "text": self.text}
 
 
-def concerns(db: Connection, where: Places, now: int) -> list[Concern]:
-    shelf = Shelf(where.releases)
-    found = [*_keys(db, where), *_doorbells(db, now), *_alert_webhook(db), *_mail(db, now), *_addresses(db)]
+def concerns(db: Connection, paths: DataPaths, now: int) -> list[Concern]:
+    shelf = Shelf(paths.releases)
+    found = [*_keys(db, paths), *_doorbells(db, now), *_alert_webhook(db), *_mail(db, now), *_addresses(db)]
     found += [*_disk(db), *_boxes(db)]
     with suppress(Damaged):  # That is a concern of its own.
         manifests = shelf.manifests()
@@ -104,15 +104,15 @@ def _boxes(db: Connection) -> Iterator[Concern]:
         yield Concern("full_box", subject, text, None if owner == ASSISTANT else owner)
 
 
-def _keys(db: Connection, where: Places) -> Iterator[Concern]:
-    if not Vault(where.vault_key).fits(db):
-        fault = "does not open the stored secrets" if where.vault_key.exists() else "is missing"
-        text = f"{where.vault_key} {fault}, so no doorbell rings and no alert goes. {WAY_OUT}"
+def _keys(db: Connection, paths: DataPaths) -> Iterator[Concern]:
+    if not Vault(paths.vault_key).fits(db):
+        fault = "does not open the stored secrets" if paths.vault_key.exists() else "is missing"
+        text = f"{paths.vault_key} {fault}, so no doorbell rings and no alert goes. {WAY_OUT}"
         yield Concern("vault_key", "", text)
-    paths = {typed_path(named)} if (named := settings.get(db, "release_key_file")) else set()
+    files = {typed_path(named)} if (named := settings.get(db, "release_key_file")) else set()
     with suppress(NoHome):  # A service may have a data folder and no home.
-        paths.add(keyfile.default_path())
-    for path in paths:
+        files.add(keyfile.default_path())
+    for path in files:
         if keyfile.is_plain(path):
             encrypt = shlex.join(["agentwatch", "release", "encrypt", "--key", str(path), "--passphrase-file", "FILE"])
             text = f"The release key lies unprotected on this server, and can run code on every machine. Run: {encrypt}"

@@ -19,7 +19,7 @@ from agentwatch.provisioner.admin import withdrawals
 from agentwatch.provisioner.assistant import party, sign_ins
 from agentwatch.provisioner.core import audit, settings, tokens
 from agentwatch.provisioner.core.audit import Actor
-from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.core.paths import DataPaths
 from agentwatch.provisioner.storage import copying, tables
 from agentwatch.provisioner.storage.database import Database
 from agentwatch.provisioner.storage.opening import open_database, sqlite_path
@@ -39,38 +39,38 @@ class Restored(NamedTuple):
     knows_withdrawals: bool  # Those made after the backup.
 
 
-def back_up(where: Places, database: Database, file: Path) -> None:
+def back_up(paths: DataPaths, database: Database, file: Path) -> None:
     """The rows are of one moment, and no writer waits for them. Only its own earlier backup is written over."""
     _refuse_stream(file)
-    with _workshop(where) as work:
+    with _scratch_folder(paths) as work:
         if file.exists() and not (file.is_file() and file.stat().st_size == 0):
             with database.reading() as db:
                 _require_own_backup(file, settings.get(db, "id"), work)
-        _pack(where, database, file.resolve(), work)
+        _pack(paths, database, file.resolve(), work)
 
 
-def restore(where: Places, file: Path, by: Actor) -> Restored:
+def restore(paths: DataPaths, file: Path, by: Actor) -> Restored:
     """Put the backup in the place of all that is there, but for the access that was taken away since."""
     _refuse_stream(file)
-    with _workshop(where) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
-        kept = _keep(where, work, by.now)
-        with closing(open_database(where.database)) as current, backup.reading() as old, current.writing() as db:
-            if not withdrawals.are_in_step(db, where.folder):  # The backup may be another provisioner's.
-                withdrawals.bring_in_step(db, where.folder, by)
-            knows_withdrawals = withdrawals.are_known_since(old, where.folder)
+    with _scratch_folder(paths) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
+        kept = _keep(paths, work, by.now)
+        with closing(open_database(paths.database)) as current, backup.reading() as old, current.writing() as db:
+            if not withdrawals.are_in_sync(db, paths.folder):  # The backup may be another provisioner's.
+                withdrawals.sync(db, paths.folder, by)
+            knows_withdrawals = withdrawals.are_known_since(old, paths.folder)
             with _sparing_the_present(db, by), _sparing_sign_ins(old, db):
                 # The assistant's mail is its store, and a machine's store does not go back with a restore either.
                 has_its_key = party.fingerprint(old) == party.fingerprint(db)
                 copying.replace_all(old, db, but=[tables.assistant_mail] if has_its_key else [])
-                _void_ways_in(db)
+                _void_tokens_and_codes(db)
             settings.identity(db)
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
             if (unpacked / _KEY).exists():  # Before the commit, so that no process finds a secret without its key.
-                files.write_private(where.vault_key, (unpacked / _KEY).read_bytes())
-            withdrawals.bring_in_step(db, where.folder, by, has_gap=not knows_withdrawals)
+                files.write_private(paths.vault_key, (unpacked / _KEY).read_bytes())
+            withdrawals.sync(db, paths.folder, by, has_gap=not knows_withdrawals)
         saved = Shelf(unpacked / "releases")
-        if saved.folder.exists() and not _is_ahead(Shelf(where.releases), saved):
-            shutil.copytree(saved.folder, where.releases, dirs_exist_ok=True)
+        if saved.folder.exists() and not _is_ahead(Shelf(paths.releases), saved):
+            shutil.copytree(saved.folder, paths.releases, dirs_exist_ok=True)
         return Restored(kept, knows_withdrawals)
 
 
@@ -81,19 +81,19 @@ def _refuse_stream(file: Path) -> None:
         )
 
 
-def _void_ways_in(db: Connection) -> None:
+def _void_tokens_and_codes(db: Connection) -> None:
     """Any of these may have been used or withdrawn since the backup."""
     db.execute(delete(tables.passes).where(tables.passes.c.purpose.in_((tokens.INVITE, tokens.SETUP))))
     db.execute(delete(tables.registrations))
 
 
-def _pack(where: Places, database: Database, file: Path, work: Path) -> None:
+def _pack(paths: DataPaths, database: Database, file: Path, work: Path) -> None:
     # The source's transaction ends first: PostgreSQL would not let it idle through the copy's commit.
     with closing(Sqlite(work / _ROWS, is_scratch=True)) as copy, copy.writing() as target, database.reading() as source:
         copying.replace_all(source, target)
         tokens.void_all(target, tokens.SESSION)  # Or a restore would undo a logout.
-    shelved = {path.relative_to(where.folder).as_posix(): path for path in where.releases.rglob("*")}
-    members = {_ROWS: work / _ROWS, _KEY: where.vault_key} | shelved
+    shelved = {path.relative_to(paths.folder).as_posix(): path for path in paths.releases.rglob("*")}
+    members = {_ROWS: work / _ROWS, _KEY: paths.vault_key} | shelved
     with files.replacing(file) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
         for name, path in members.items():
             if _MEMBER.fullmatch(name) and path.is_file():
@@ -119,7 +119,7 @@ def _sparing_the_present(db: Connection, by: Actor) -> Iterator[None]:
 
 def _sparing_sign_ins(old: Connection, db: Connection) -> AbstractContextManager[None]:
     """Unless the backup is of another provisioner, as in a move to a new server."""
-    return sign_ins.spared(db) if settings.get(old, "id") == settings.get(db, "id") else nullcontext()
+    return sign_ins.preserved(db) if settings.get(old, "id") == settings.get(db, "id") else nullcontext()
 
 
 def _unpack(file: Path, work: Path) -> Database:
@@ -135,17 +135,17 @@ def _unpack(file: Path, work: Path) -> Database:
         raise errors.BadBackup(f"{file} is damaged, or is not a provisioner's backup.") from error
 
 
-def _keep(where: Places, work: Path, now: int) -> Path | None:
+def _keep(paths: DataPaths, work: Path, now: int) -> Path | None:
     """A restore asks no question, so it has to be one that can be undone."""
     stamp = re.sub(r"\W", "", rfc3339(now)) + f"-{now % 1000:03}"
     try:
-        with closing(open_database(where.database)) as database:
-            if database.is_new and not where.vault_key.exists() and not where.releases.exists():
+        with closing(open_database(paths.database)) as database:
+            if database.is_new and not paths.vault_key.exists() and not paths.releases.exists():
                 return None
-            _pack(where, database, kept := where.folder / f"before-restore-{stamp}.zip", work)
+            _pack(paths, database, kept := paths.folder / f"before-restore-{stamp}.zip", work)
             return kept
     except (errors.Damaged, errors.NewerFormat):
-        if (path := sqlite_path(where.database)) is None:
+        if (path := sqlite_path(paths.database)) is None:
             raise
     aside = path.with_name(f"before-restore-{stamp}.sqlite3")
     for ending in ("-wal", "-shm", ""):
@@ -194,11 +194,11 @@ def _id_in(archive: zipfile.ZipFile, work: Path) -> str | None:
 
 
 @contextmanager
-def _workshop(where: Places) -> Iterator[Path]:
+def _scratch_folder(paths: DataPaths) -> Iterator[Path]:
     """A folder for one backup or restore at a time. The system's temporary one is often in memory, and too small."""
-    work = where.folder / "unfinished"
-    files.make_private_folder(where.folder)
-    with (where.folder / "backup.lock").open("a") as lock:
+    work = paths.folder / "unfinished"
+    files.make_private_folder(paths.folder)
+    with (paths.folder / "backup.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -59,7 +59,7 @@ def are_known_since(backup: Connection, folder: Path) -> bool:
     return recorded is not None and recorded.known_since <= (backup.scalar(select(func.max(tables.audit.c.at))) or 0)
 
 
-def are_in_step(db: Connection, folder: Path) -> bool:
+def are_in_sync(db: Connection, folder: Path) -> bool:
     recorded, present = _read(folder, settings.get(db, "id")), _in(db)
     if recorded is None:
         return is_blank(db)
@@ -72,7 +72,7 @@ def are_in_step(db: Connection, folder: Path) -> bool:
     )
 
 
-def bring_in_step(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> None:
+def sync(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> None:
     """`db` is a writing transaction whose scope is everything, so that processes take turns at the file."""
     id = settings.identity(db)
     recorded, path = _read(folder, id), _path(folder, id)

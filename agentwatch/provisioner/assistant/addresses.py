@@ -21,7 +21,7 @@ SCOPE = "mail"  # There is one, and every token has it.
 _CLIENT_AUTHENTICATION = ["client_secret_post", "client_secret_basic", "none"]
 
 
-def lack_of_sdk() -> errors.MissingExtra | None:
+def missing_sdk_error() -> errors.MissingExtra | None:
     """Found out without importing it."""
     if find_spec("mcp"):
         return None

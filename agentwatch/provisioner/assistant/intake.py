@@ -48,7 +48,7 @@ def caught_up(database: Database, db: Connection, vault: Vault, now: int) -> Ite
 
 
 def mark_read(me: Assistant, ids: Iterable[str]) -> None:
-    owed = _Receipts()
+    owed = _OwedReceipts()
     for message in filter(None, (messages.one(me.db, id) for id in ids)):
         if messages.mark_read(me.db, message.id) and message.folder == messages.IN:
             link = links.with_machine(me.db, Address.of(message.sender).machine).get(message.link)
@@ -61,23 +61,23 @@ def _read_box(me: Assistant) -> None:
     number = me.db.scalar(select(assistant_keys.c.taken_through))
     if number is None:
         return
-    taking = _Taking(me)
+    intake = _Intake(me)
     while entries := boxes.page(me.db, machines.box_of(me.db, me.keys.public), Cursor(number, ""), me.now)[0]:
         for entry in entries:
             if entry.bounce and entry.bounce.reason.code in KEY_ENDINGS:  # It works out the rest for itself.
                 messages.refuse(me.db, (entry.bounce.id,), entry.bounce.reason.code)
             elif entry.item:
-                taking.take(entry.item)
+                intake.take(entry.item)
         number = entries[-1].cursor.number
     boxes.note_pulled(me.db, machines.box_of(me.db, me.keys.public), number)
-    taking.owed.send(me)
+    intake.owed.send(me)
     messages.expire(me.db, me.now)
     ring_queue.settle(
         me.db, me.now, unread.c.machine == ASSISTANT
     )  # Nothing rings for it, and it can no longer expire.
 
 
-class _Receipts:
+class _OwedReceipts:
     def __init__(self) -> None:
         self._ids: dict[tuple[Party, str | None, str, Reason | None], list[str]] = defaultdict(list)
 
@@ -90,9 +90,9 @@ class _Receipts:
                 me.post(draft)
 
 
-class _Taking:
+class _Intake:
     def __init__(self, me: Assistant) -> None:
-        self._me, self.owed = me, _Receipts()
+        self._me, self.owed = me, _OwedReceipts()
         self._unread: dict[str, tuple[int, int]] = {}  # By machine: how many mails, and their bytes.
 
     def take(self, sealed: bytes) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from agentwatch.provisioner.assistant import intake, party
 from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.times import SECOND
 from agentwatch.wire.http.listening import Listener
@@ -23,34 +23,34 @@ T = TypeVar("T")
 _TICK_SECONDS = 0.5  # How late a `delivered` receipt can be, and how soon a wait notices that nobody wants it.
 
 
-class Courier:
-    def __init__(self, parts: Parts, polls: Polls, ring: Callable[[], None]) -> None:
-        self._parts, self._polls, self._ring = parts, polls, ring
+class AssistantRunner:
+    def __init__(self, context: ServiceContext, polls: Polls, ring: Callable[[], None]) -> None:
+        self._context, self._polls, self._ring = context, polls, ring
 
     async def act(self, work: Callable[[Assistant], T]) -> T:
         """Its scope is everything, since only the work finds out whom it writes to."""
-        parts = self._parts
+        context = self._context
 
         def in_transaction(db: Connection) -> tuple[T, set[str]]:
-            with intake.caught_up(parts.writer.database, db, parts.vault, parts.clock()) as me:
+            with intake.caught_up(context.writer.database, db, context.vault, context.clock()) as me:
                 return work(me), me.touched
 
-        result, touched = await parts.writer.write(in_transaction)
+        result, touched = await context.writer.write(in_transaction)
         self._polls.wake(touched)
         self._ring()
         return result
 
     async def look(self, work: Callable[[Assistant], T]) -> T:
-        parts = self._parts
-        if await parts.writer.read(lambda db: intake.is_due(db, parts.clock())):
+        context = self._context
+        if await context.writer.read(lambda db: intake.is_due(db, context.clock())):
             await self.act(lambda me: None)
-        return await parts.writer.read(lambda db: work(Assistant(db, parts.vault, parts.clock())))
+        return await context.writer.read(lambda db: work(Assistant(db, context.vault, context.clock())))
 
     async def wait(
         self, until: Callable[[Assistant], object], time_limit: int, is_gone: Callable[[], Awaitable[bool]]
     ) -> None:
         """Meanwhile, senders are told that the assistant is listening."""
-        writer, clock, id = self._parts.writer, self._parts.clock, secrets.token_hex(8)
+        writer, clock, id = self._context.writer, self._context.clock, secrets.token_hex(8)
         deadline, box = time.monotonic() + time_limit / SECOND, await writer.read(party.fingerprint)
         if not time_limit or box is None:
             return
@@ -74,7 +74,7 @@ class Courier:
 
         A process that lacks the vault's key leaves this to one that has it.
         """
-        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
+        writer, vault, clock = self._context.writer, self._context.vault, self._context.clock
         if await writer.read(lambda db: intake.is_due(db, clock()) and party.is_unlockable(db, vault)):
             await self.act(lambda me: None)
         await asyncio.sleep(_TICK_SECONDS)

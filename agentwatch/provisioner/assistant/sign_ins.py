@@ -50,18 +50,18 @@ def allow(db: Connection, client: ClientRow, asked_uri: str | None, challenge: s
     return tokens.issue(db, tokens.CODE, expires_at, id)
 
 
-def holding(db: Connection, token: str, now: int, *purposes: Purpose) -> SignInRow | None:
+def by_token(db: Connection, token: str, now: int, *purposes: Purpose) -> SignInRow | None:
     found = tokens.find(db, token, now, *purposes)
     return first_row(SignInRow, db.execute(select(sign_ins).filter_by(id=found.subject))) if found else None
 
 
-def stands(db: Connection, id: str) -> bool:
+def exists(db: Connection, id: str) -> bool:
     return db.execute(select(sign_ins).filter_by(id=id)).first() is not None
 
 
 def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
     """A code that comes twice may have been stolen, so the second time ends what the first began."""
-    sign_in = holding(db, code, now, tokens.CODE)
+    sign_in = by_token(db, code, now, tokens.CODE)
     if sign_in and sign_in.issued_at is None:
         return _issue(db, sign_in, now)
     if sign_in:
@@ -71,10 +71,10 @@ def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
 
 def renew(db: Connection, refresh: str, now: int) -> Tokens | None:
     """A refresh token works once. If one comes again later, two parties have it, and neither may go on."""
-    if sign_in := holding(db, refresh, now, tokens.REFRESH):
+    if sign_in := by_token(db, refresh, now, tokens.REFRESH):
         db.execute(update(tables.passes).filter_by(digest=tokens.digest_of(refresh)).values(purpose=tokens.SPENT))
         return _issue(db, sign_in, now)
-    sign_in = holding(db, refresh, now, tokens.SPENT)
+    sign_in = by_token(db, refresh, now, tokens.SPENT)
     if sign_in and now - (sign_in.issued_at or 0) > limits.REFRESH_RACE:
         end(db, sign_in, audit.anonymous(now, "OAuth"), "used a refresh token twice, which ended")
     return None
@@ -106,7 +106,7 @@ def end(db: Connection, sign_in: SignInRow, by: Actor, how: str) -> None:
 
 
 @contextmanager
-def spared(db: Connection) -> Iterator[None]:
+def preserved(db: Connection) -> Iterator[None]:
     """From a restore, which would bring revoked tokens back, and lose those that clients have renewed."""
     which = {tables.clients: (), sign_ins: (), tables.passes: (_THEIR_PASSES,)}
     saved = {table: [row._asdict() for row in db.execute(select(table).where(*which[table]))] for table in which}

@@ -11,7 +11,7 @@ from agentwatch.errors import FileFailed
 from agentwatch.files import typed_path
 
 
-class Places(NamedTuple):
+class DataPaths(NamedTuple):
     folder: Path
     database: str  # A URL, which may hold a password.
     releases: Path
@@ -19,13 +19,13 @@ class Places(NamedTuple):
     is_database_named: bool  # By the operator. Otherwise it is the default one.
 
 
-def places(data: Path | None, database_url: str | None) -> Places:
+def data_paths(data: Path | None, database_url: str | None) -> DataPaths:
     named = data or os.environ.get("AGENTWATCH_PROVISIONER_DATA", "").strip()
     folder = typed_path(str(named)) if named else _default_folder()
     url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
     default, vault_key = folder / "provisioner.sqlite3", folder / "vault.key"
     _refuse_root_for(default, vault_key)
-    return Places(folder, url or f"sqlite:///{default}", folder / "releases", vault_key, is_database_named=bool(url))
+    return DataPaths(folder, url or f"sqlite:///{default}", folder / "releases", vault_key, is_database_named=bool(url))
 
 
 def _default_folder() -> Path:

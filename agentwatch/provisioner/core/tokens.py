@@ -28,7 +28,7 @@ def issue(db: Connection, purpose: Purpose, expires_at: int, subject: str = "") 
     return token
 
 
-def holds(db: Connection, purpose: Purpose, token: str, now: int, subject: str = "") -> bool:
+def is_valid(db: Connection, purpose: Purpose, token: str, now: int, subject: str = "") -> bool:
     found = find(db, token, now, purpose)
     return found is not None and found.subject == subject
 

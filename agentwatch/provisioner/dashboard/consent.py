@@ -17,8 +17,8 @@ from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
-from agentwatch.provisioner.dashboard.entrance import Entrance
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.dashboard.entrance import Login
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.storage.rows import ClientRow
 from agentwatch.web.frame import HEADERS
 from agentwatch.web.visit import Visit
@@ -41,8 +41,8 @@ class _Request(NamedTuple):
     issuer: str
 
 
-async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
-    asked = await parts.writer.read(lambda db: _checked(db, visit.query))
+async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
+    asked = await context.writer.read(lambda db: _checked(db, visit.query))
     response = visit.page(
         "consent.html",
         error,
@@ -50,21 +50,21 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
         client=asked.client.name,
         destination=clients.destination(asked.redirect_uri),
         query=str(visit.query),
-        has_password=await parts.writer.read(logins.password_hash) is not None,
+        has_password=await context.writer.read(logins.password_hash) is not None,
     )
     response.headers.update(_LEADS_ELSEWHERE)
     return response
 
 
-async def decide(parts: Parts, entrance: Entrance, visit: Visit) -> Response:
+async def decide(context: ServiceContext, login: Login, visit: Visit) -> Response:
     """The password starts no session: this is often an app's own browser."""
-    asked = await parts.writer.read(lambda db: _checked(db, visit.query))
+    asked = await context.writer.read(lambda db: _checked(db, visit.query))
     if visit.field("deny"):
         return _back(asked, visit, error="access_denied")
     try:
-        checked = None if visit.is_logged_in else await entrance.check(visit, visit.field("password"))
+        checked = None if visit.is_logged_in else await login.check(visit, visit.field("password"))
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
 
     def allow(db: Connection) -> str:
         if checked not in (None, logins.password_hash(db)):
@@ -72,7 +72,7 @@ async def decide(parts: Parts, entrance: Entrance, visit: Visit) -> Response:
         client, query = _checked(db, visit.query).client, visit.query
         return sign_ins.allow(db, client, query.get("redirect_uri"), query["code_challenge"], operator(visit))
 
-    return _back(asked, visit, code=await parts.writer.write(allow, {ASSISTANT}))
+    return _back(asked, visit, code=await context.writer.write(allow, {ASSISTANT}))
 
 
 def _checked(db: Connection, query: Mapping[str, str]) -> _Request:

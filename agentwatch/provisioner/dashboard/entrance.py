@@ -10,7 +10,7 @@ from agentwatch import errors, limits, logs
 from agentwatch.provisioner.admin import logins
 from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.web import passwords
 from agentwatch.web.entrance import onward
 from agentwatch.web.visit import Visit
@@ -18,9 +18,9 @@ from agentwatch.web.visit import Visit
 _RESET = "To set a new one, pipe it to agentwatch provisioner password on the server."
 
 
-class Entrance:
-    def __init__(self, parts: Parts) -> None:
-        self._writer = parts.writer
+class Login:
+    def __init__(self, context: ServiceContext) -> None:
+        self._writer = context.writer
         self._hashing = asyncio.Lock()  # Each hash takes 64 MiB and a core.
 
     async def login_form(self, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
@@ -90,7 +90,7 @@ class Entrance:
 
 
 def _require_link(db: Connection, token: str, now: int) -> None:
-    if not tokens.holds(db, tokens.SETUP, token.strip(), now):
+    if not tokens.is_valid(db, tokens.SETUP, token.strip(), now):
         raise errors.BadSignature(
             "This set-up link was used, or has expired.",
             "To set the password, pipe it to agentwatch provisioner password on the server.",

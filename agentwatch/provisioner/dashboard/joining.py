@@ -6,7 +6,7 @@ from starlette.responses import Response
 from agentwatch import errors
 from agentwatch.provisioner.dashboard.acting import MISTAKES, operator
 from agentwatch.provisioner.machines import machines, registrations
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.web.visit import Visit
 from agentwatch.wire.http.registration import MAILBOX, TUNNEL
 from agentwatch.wire.ids import typed_code, typed_fingerprint
@@ -17,40 +17,40 @@ async def name_form(visit: Visit) -> Response:
     return visit.page("new.html")
 
 
-async def reserve(parts: Parts, visit: Visit) -> Response:
+async def reserve(context: ServiceContext, visit: Visit) -> Response:
     try:
         name = machine_name(visit.field("name"))
         role = TUNNEL if visit.field("tunnel") else MAILBOX
-        await parts.writer.write(lambda db: machines.reserve(db, name, role, operator(visit)))
+        await context.writer.write(lambda db: machines.reserve(db, name, role, operator(visit)))
     except MISTAKES as error:
         return visit.page("new.html", error)
     return visit.redirect(f"/machines/{name}")
 
 
-async def code_form(parts: Parts, visit: Visit, stale: errors.StalePage | None = None) -> Response:
+async def code_form(context: ServiceContext, visit: Visit, stale: errors.StalePage | None = None) -> Response:
     """No page lists the codes that wait. Anyone can ask for one, so it has to come from the machine itself."""
     typed = visit.field("code") or visit.query.get("code", "")
     if not typed:
         return visit.page("approve.html", code="", waiting=None)
     try:
         code = typed_code(typed)
-        waiting = await parts.writer.read(lambda db: registrations.waiting_under(db, code, visit.now))
+        waiting = await context.writer.read(lambda db: registrations.pending_by_code(db, code, visit.now))
     except MISTAKES as error:
         return visit.page("approve.html", error, code=typed, waiting=None)
     return visit.page("approve.html", stale, code=code, waiting=waiting, loss=registrations.loss(waiting))
 
 
-async def approve(parts: Parts, visit: Visit) -> Response:
+async def approve(context: ServiceContext, visit: Visit) -> Response:
     def approve(db: Connection) -> str:
         code, fingerprint = typed_code(visit.field("code")), typed_fingerprint(visit.field("fingerprint"))
-        waiting = registrations.waiting_under(db, code, visit.now)
+        waiting = registrations.pending_by_code(db, code, visit.now)
         visit.require_shown((waiting.machine, waiting.replaces), f"the machine {waiting.machine}")
         return registrations.approve(db, code, fingerprint, operator(visit), may_replace=True).machine
 
     try:
-        name = await parts.writer.write(approve)
+        name = await context.writer.write(approve)
     except errors.StalePage as error:
-        return await code_form(parts, visit, error)
+        return await code_form(context, visit, error)
     except MISTAKES as error:
         return visit.page("approve.html", error, code="", waiting=None)
     news = "Approved. A register command that waits now finishes; after --no-wait, run it again."

@@ -14,7 +14,7 @@ from agentwatch.provisioner.core import settings, tokens, traffic
 from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
 from agentwatch.provisioner.machines import machines, registrations
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.webhooks import doorbell_config, targets
 from agentwatch.release.shelf import Shelf
 from agentwatch.web.visit import Visit
@@ -24,7 +24,7 @@ from agentwatch.wire.names import Address, agent_name, machine_name, tidy
 from agentwatch.wire.release.downloads import CHANNELS
 
 
-async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
+async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
     name = machine_name(visit.path_params["name"])
     in_hand = tidy(visit.path_params.get("agent") or visit.query.get("agent", ""))  # Its section gets the messages.
 
@@ -43,8 +43,8 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             },
             in_hand=in_hand if any(agent.name == in_hand for agent in shown) else None,
             machine=machine,
-            concerns=[found for found in attention.concerns(db, parts.where, visit.now) if found.machine == name],
-            install=_install_lines(parts.shelf, url or "URL", machine.role),
+            concerns=[found for found in attention.concerns(db, context.paths, visit.now) if found.machine == name],
+            install=_install_lines(context.shelf, url or "URL", machine.role),
             url=url,
             invite=tokens.open_for(db, tokens.INVITE, name, visit.now),
             agents=shown,
@@ -62,69 +62,69 @@ async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None 
             prompts=prompts,
         )
 
-    return await parts.writer.read(page)
+    return await context.writer.read(page)
 
 
-async def invite(parts: Parts, visit: Visit) -> Response:
+async def invite(context: ServiceContext, visit: Visit) -> Response:
     name = machine_name(visit.path_params["name"])
 
     def make(db: Connection) -> Invite:
         return registrations.invite(db, name, machines.require(db, name).role, limits.INVITE_LIFE, operator(visit))
 
     try:
-        made = await parts.writer.write(if_shown(visit, subjects.reservation(name, visit.now), make))
+        made = await context.writer.write(if_shown(visit, subjects.reservation(name, visit.now), make))
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
     return visit.download(f"{name}.invite", to_json(made.to_json()) + b"\n")
 
 
-async def revoke(parts: Parts, visit: Visit) -> Response:
+async def revoke(context: ServiceContext, visit: Visit) -> Response:
     name = machine_name(visit.path_params["name"])
     if tidy(visit.field("confirm")) != name:
-        return await show(parts, visit, errors.Usage("Nothing was revoked.", f"To revoke, type the name {name}."))
+        return await show(context, visit, errors.Usage("Nothing was revoked.", f"To revoke, type the name {name}."))
     try:
         work = partial(machines.revoke, name=name, by=operator(visit))
-        await parts.writer.write(if_shown(visit, subjects.machine(name), work))
+        await context.writer.write(if_shown(visit, subjects.machine(name), work))
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
     news = "Revoked. Its key no longer works, and the senders of its unread mail are told."
     return visit.redirect(f"/machines/{name}", news)
 
 
-async def set_doorbell(parts: Parts, visit: Visit) -> Response:
+async def set_doorbell(context: ServiceContext, visit: Visit) -> Response:
     agent, kind = _agent(visit), visit.field("kind")
     try:
-        typed = doorbell_config.Typed(
+        typed = doorbell_config.DoorbellInput(
             visit.field("url"), kind and kinds.typed_kind(kind), visit.field("secret") or None
         )
-        work = partial(doorbell_config.put, vault=parts.vault, agent=agent, typed=typed, by=operator(visit))
-        saved = await parts.writer.write(if_shown(visit, subjects.doorbell(agent), work))
+        work = partial(doorbell_config.put, vault=context.vault, agent=agent, typed=typed, by=operator(visit))
+        saved = await context.writer.write(if_shown(visit, subjects.doorbell(agent), work))
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
     return visit.redirect(_section(agent), "Saved. Try it with Test ring.", secret=saved.new_secret)
 
 
-async def ring_doorbell(parts: Parts, visit: Visit) -> Response:
+async def ring_doorbell(context: ServiceContext, visit: Visit) -> Response:
     agent = _agent(visit)
     try:
-        call = await parts.writer.read(
-            if_shown(visit, subjects.doorbell(agent), partial(doorbell_config.trial, agent=agent))
+        request = await context.writer.read(
+            if_shown(visit, subjects.doorbell(agent), partial(doorbell_config.test_request, agent=agent))
         )
     except MISTAKES as error:
-        return await show(parts, visit, error)
-    outcome = await parts.caller.make(call)
-    await parts.writer.write(lambda db: doorbell_config.finish_trial(db, agent, call, outcome, parts.clock()))
+        return await show(context, visit, error)
+    outcome = await context.webhook_client.send(request)
+    await context.writer.write(lambda db: doorbell_config.finish_test(db, agent, request, outcome, context.clock()))
     news = f"Test ring: {outcome.answer}."
     return visit.redirect(_section(agent), news) if outcome.ok else visit.redirect(_section(agent), failure=news)
 
 
-async def remove_doorbell(parts: Parts, visit: Visit) -> Response:
+async def remove_doorbell(context: ServiceContext, visit: Visit) -> Response:
     agent = _agent(visit)
     try:
         work = partial(doorbell_config.remove, agent=agent, by=operator(visit))
-        await parts.writer.write(if_shown(visit, subjects.doorbell(agent), work))
+        await context.writer.write(if_shown(visit, subjects.doorbell(agent), work))
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
     return visit.redirect(_section(agent), "Removed the doorbell.")
 
 

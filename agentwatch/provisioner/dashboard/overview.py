@@ -8,16 +8,16 @@ from starlette.responses import Response
 from agentwatch import limits
 from agentwatch.provisioner.admin import alerts, attention, summaries
 from agentwatch.provisioner.core import audit, traffic
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.web.visit import Visit
 from agentwatch.wire.names import machine_name, tidy
 
 
-async def show(parts: Parts, visit: Visit) -> Response:
+async def show(context: ServiceContext, visit: Visit) -> Response:
     wanted = re.sub(r"[^a-z0-9-]", "", tidy(visit.query.get("q", "")))
 
     def page(db: Connection) -> Response:
-        concerns = attention.concerns(db, parts.where, visit.now)
+        concerns = attention.concerns(db, context.paths, visit.now)
         machines, more = summaries.of_machines(db, visit.now, limits.ROWS, wanted)
         return visit.page(
             "overview.html",
@@ -30,11 +30,11 @@ async def show(parts: Parts, visit: Visit) -> Response:
             hours=traffic.last_day(db, visit.now),
         )
 
-    return await parts.writer.read(page)
+    return await context.writer.read(page)
 
 
-async def audit_log(parts: Parts, visit: Visit) -> Response:
+async def audit_log(context: ServiceContext, visit: Visit) -> Response:
     machine = machine_name(visit.query["machine"]) if visit.query.get("machine") else None
     before = int(typed) if re.fullmatch(r"[0-9]{1,15}", typed := visit.query.get("before", "")) else None
-    entries, more = await parts.writer.read(lambda db: audit.latest(db, limits.ROWS, machine, before))
+    entries, more = await context.writer.read(lambda db: audit.latest(db, limits.ROWS, machine, before))
     return visit.page("audit.html", entries=entries, more=more, machine=machine)

@@ -7,60 +7,60 @@ from agentwatch import errors
 from agentwatch.provisioner.admin import alerts, logins
 from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
-from agentwatch.provisioner.dashboard.entrance import Entrance
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.dashboard.entrance import Login
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.web.visit import Visit
 
 _WEBHOOK = subjects.alert_webhook()
 
 
-async def show(parts: Parts, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
-    return await parts.writer.read(
+async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
+    return await context.writer.read(
         lambda db: visit.page("settings.html", error, hook=alerts.find(db), shown=_WEBHOOK.state(db))
     )
 
 
-async def set_alert(parts: Parts, visit: Visit) -> Response:
+async def set_alert(context: ServiceContext, visit: Visit) -> Response:
     typed = visit.field("url"), visit.field("secret") or None
     try:
-        work = if_shown(visit, _WEBHOOK, lambda db: alerts.put(db, parts.vault, *typed, operator(visit)))
-        new_secret = await parts.writer.write(work)
+        work = if_shown(visit, _WEBHOOK, lambda db: alerts.put(db, context.vault, *typed, operator(visit)))
+        new_secret = await context.writer.write(work)
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
     return visit.redirect("/settings", "Saved the alert webhook.", secret=new_secret)
 
 
-async def send_alert(parts: Parts, visit: Visit) -> Response:
+async def send_alert(context: ServiceContext, visit: Visit) -> Response:
     try:
-        work = if_shown(visit, _WEBHOOK, lambda db: alerts.trial(db, parts.vault, parts.where, visit.now))
-        alert = await parts.writer.read(work)
+        work = if_shown(visit, _WEBHOOK, lambda db: alerts.test_request(db, context.vault, context.paths, visit.now))
+        alert = await context.writer.read(work)
     except MISTAKES as error:
-        return await show(parts, visit, error)
-    outcome = await parts.caller.make(alert)
-    await parts.writer.write(lambda db: alerts.note(db, alert, outcome))
+        return await show(context, visit, error)
+    outcome = await context.webhook_client.send(alert)
+    await context.writer.write(lambda db: alerts.note(db, alert, outcome))
     if outcome.ok:
         return visit.redirect("/settings", "The test alert arrived.")
     return visit.redirect("/settings", failure=f"The test alert failed: {outcome.answer}. Check the URL.")
 
 
-async def remove_alert(parts: Parts, visit: Visit) -> Response:
+async def remove_alert(context: ServiceContext, visit: Visit) -> Response:
     try:
-        await parts.writer.write(if_shown(visit, _WEBHOOK, lambda db: alerts.remove(db, operator(visit))))
+        await context.writer.write(if_shown(visit, _WEBHOOK, lambda db: alerts.remove(db, operator(visit))))
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
     return visit.redirect("/settings", "Removed the alert webhook.")
 
 
-async def change_password(parts: Parts, entrance: Entrance, visit: Visit) -> Response:
+async def change_password(context: ServiceContext, login: Login, visit: Visit) -> Response:
     try:
-        await entrance.check(visit, visit.field("current"))
-        hashed = await entrance.hash_new(visit)
+        await login.check(visit, visit.field("current"))
+        hashed = await login.hash_new(visit)
     except MISTAKES as error:
-        return await show(parts, visit, error)
+        return await show(context, visit, error)
 
     def change(db: Connection) -> str:
         logins.set_password(db, hashed, operator(visit))
         return logins.start_session(db, operator(visit))
 
-    visit.token = await parts.writer.write(change)
+    visit.token = await context.writer.write(change)
     return visit.redirect("/settings", "Changed the password. Every other browser is logged out.")

@@ -11,12 +11,12 @@ from starlette.routing import Route
 
 from agentwatch import errors, logs
 from agentwatch.provisioner.assistant import addresses
-from agentwatch.provisioner.assistant.runner import Courier
+from agentwatch.provisioner.assistant.runner import AssistantRunner
 from agentwatch.provisioner.core import settings, tokens
 from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences
-from agentwatch.provisioner.dashboard.entrance import Entrance
-from agentwatch.provisioner.dashboard.ledger import InDatabase
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.dashboard.entrance import Login
+from agentwatch.provisioner.dashboard.ledger import DatabaseLedger
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.web.entrance import Page, if_logged_in
 from agentwatch.web.frame import Frame
 from agentwatch.web.visit import Visit
@@ -36,44 +36,44 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
 
 
 class Dashboard:
-    def __init__(self, parts: Parts, courier: Courier) -> None:
-        self._parts, self._frame = parts, Frame(Path(__file__).with_name("templates"), _NAVIGATION)
-        self._entrance, self._courier = Entrance(parts), courier
-        self._ledger = InDatabase(parts)
+    def __init__(self, context: ServiceContext, runner: AssistantRunner) -> None:
+        self._context, self._frame = context, Frame(Path(__file__).with_name("templates"), _NAVIGATION)
+        self._login, self._runner = Login(context), runner
+        self._ledger = DatabaseLedger(context)
 
     def routes(self) -> list[Route]:
-        parts, entrance, courier = self._parts, self._entrance, self._courier
+        context, login, runner = self._context, self._login, self._runner
         public: list[tuple[str, str, Page]] = [
-            ("GET", "/login", entrance.login_form),
-            ("POST", "/login", entrance.log_in),
-            ("GET", "/setup", entrance.setup_form),
-            ("POST", "/setup", entrance.set_up),
-            ("GET", addresses.AUTHORIZE, partial(consent.show, parts)),
-            ("POST", addresses.AUTHORIZE, partial(consent.decide, parts, entrance)),
+            ("GET", "/login", login.login_form),
+            ("POST", "/login", login.log_in),
+            ("GET", "/setup", login.setup_form),
+            ("POST", "/setup", login.set_up),
+            ("GET", addresses.AUTHORIZE, partial(consent.show, context)),
+            ("POST", addresses.AUTHORIZE, partial(consent.decide, context, login)),
         ]
         private: list[tuple[str, str, Page]] = [
-            ("POST", "/logout", entrance.log_out),
-            ("GET", "/audit", partial(overview.audit_log, parts)),
+            ("POST", "/logout", login.log_out),
+            ("GET", "/audit", partial(overview.audit_log, context)),
             ("GET", "/new", joining.name_form),
-            ("POST", "/new", partial(joining.reserve, parts)),
-            ("GET", "/approve", partial(joining.code_form, parts)),
-            ("POST", "/approve", partial(joining.approve, parts)),
-            ("GET", "/machines/{name}", partial(machine.show, parts)),
-            ("POST", "/machines/{name}/invite", partial(machine.invite, parts)),
-            ("POST", "/machines/{name}/revoke", partial(machine.revoke, parts)),
-            ("POST", "/machines/{name}/doorbells/{agent}", partial(machine.set_doorbell, parts)),
-            ("POST", "/machines/{name}/doorbells/{agent}/test", partial(machine.ring_doorbell, parts)),
-            ("POST", "/machines/{name}/doorbells/{agent}/remove", partial(machine.remove_doorbell, parts)),
-            ("POST", "/machines/{name}/connector", partial(connector.link, parts, courier)),
-            ("POST", "/machines/{name}/connector/remove", partial(connector.unlink, parts, courier)),
-            ("GET", "/connector", partial(connector.show, parts)),
-            ("POST", "/connector/tokens", partial(connector.make_token, parts)),
-            ("POST", "/connector/tokens/{id}/revoke", partial(connector.revoke_token, parts)),
-            ("GET", "/settings", partial(preferences.show, parts)),
-            ("POST", "/settings/alert", partial(preferences.set_alert, parts)),
-            ("POST", "/settings/alert/test", partial(preferences.send_alert, parts)),
-            ("POST", "/settings/alert/remove", partial(preferences.remove_alert, parts)),
-            ("POST", "/settings/password", partial(preferences.change_password, parts, entrance)),
+            ("POST", "/new", partial(joining.reserve, context)),
+            ("GET", "/approve", partial(joining.code_form, context)),
+            ("POST", "/approve", partial(joining.approve, context)),
+            ("GET", "/machines/{name}", partial(machine.show, context)),
+            ("POST", "/machines/{name}/invite", partial(machine.invite, context)),
+            ("POST", "/machines/{name}/revoke", partial(machine.revoke, context)),
+            ("POST", "/machines/{name}/doorbells/{agent}", partial(machine.set_doorbell, context)),
+            ("POST", "/machines/{name}/doorbells/{agent}/test", partial(machine.ring_doorbell, context)),
+            ("POST", "/machines/{name}/doorbells/{agent}/remove", partial(machine.remove_doorbell, context)),
+            ("POST", "/machines/{name}/connector", partial(connector.link, context, runner)),
+            ("POST", "/machines/{name}/connector/remove", partial(connector.unlink, context, runner)),
+            ("GET", "/connector", partial(connector.show, context)),
+            ("POST", "/connector/tokens", partial(connector.make_token, context)),
+            ("POST", "/connector/tokens/{id}/revoke", partial(connector.revoke_token, context)),
+            ("GET", "/settings", partial(preferences.show, context)),
+            ("POST", "/settings/alert", partial(preferences.set_alert, context)),
+            ("POST", "/settings/alert/test", partial(preferences.send_alert, context)),
+            ("POST", "/settings/alert/remove", partial(preferences.remove_alert, context)),
+            ("POST", "/settings/password", partial(preferences.change_password, context, login)),
         ]
         pages = public + [(method, path, partial(if_logged_in, page)) for method, path, page in private]
         return self._frame.routes() + [
@@ -82,7 +82,7 @@ class Dashboard:
 
     async def front_page(self, request: Request) -> Response:
         """`/`, which is also where curl finds the installer."""
-        return await self._respond(partial(if_logged_in, partial(overview.show, self._parts)), request)
+        return await self._respond(partial(if_logged_in, partial(overview.show, self._context)), request)
 
     async def no_page(self, request: Request, error: Exception) -> Response:
         """For a path or a method that no route has."""
@@ -92,17 +92,17 @@ class Dashboard:
         return await self._respond(partial(_no_page, error.status_code), request)
 
     async def _respond(self, page: Page, request: Request) -> Response:
-        writer, now = self._parts.writer, self._parts.clock()
+        writer, now = self._context.writer, self._context.clock()
         visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=True)  # For an error that comes first.
         try:
             url = await writer.read(settings.url) or ""
             visit = Visit(request, self._frame, _COOKIE, now, is_behind_tls=url.startswith("https:"))
-            visit.is_logged_in = await writer.read(lambda db: tokens.holds(db, tokens.SESSION, visit.token, now))
+            visit.is_logged_in = await writer.read(lambda db: tokens.is_valid(db, tokens.SESSION, visit.token, now))
             if request.method != "POST":
                 return await page(visit)
             response = await visit.submit(self._ledger, page)
             with suppress(errors.DiskFull, errors.FileFailed):  # A chore tries again, and logs why it fails.
-                await self._parts.sync_withdrawals()
+                await self._context.sync_withdrawals()
             return response
         except ClientDisconnect:
             return Response(status_code=400)

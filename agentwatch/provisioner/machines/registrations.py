@@ -26,7 +26,7 @@ class Claim(NamedTuple):
     invite: str | None
 
 
-class Waiting(NamedTuple):
+class PendingKey(NamedTuple):
     machine: str
     keys: PublicKeys
     replaces: str | None  # The fingerprint that the machine has now,
@@ -43,7 +43,7 @@ def standing(db: Connection, claim: Claim, now: int) -> Standing | None:
             raise errors.AlreadyRegistered(f"This key belongs to the machine {owner}.")
         former, linked = machines.require(db, name).former_peers or "", machines.peers_of(db, keys.fingerprint)
         return Standing(former_peers=tuple(peer for peer in former.split() if peer not in linked)[: limits.LISTED])
-    if claim.invite is not None and not tokens.holds(db, tokens.INVITE, claim.invite, now, name):
+    if claim.invite is not None and not tokens.is_valid(db, tokens.INVITE, claim.invite, now, name):
         raise errors.BadInvite(f"The invite for {name} was used, replaced or withdrawn, or has expired.")
     machine = machines.find(db, name)
     if machine is None or machine.state == "revoked" or machine.role != claim.role:
@@ -75,7 +75,7 @@ def advance(db: Connection, claim: Claim, now: int, client: str) -> Standing:
     return new
 
 
-def waiting_under(db: Connection, code: str, now: int) -> Waiting:
+def pending_by_code(db: Connection, code: str, now: int) -> PendingKey:
     query = select(registrations).where(registrations.c.code == code, registrations.c.expires_at > now)
     found = db.execute(query).first()
     if found is None:
@@ -83,11 +83,11 @@ def waiting_under(db: Connection, code: str, now: int) -> Waiting:
     box = machines.require(db, found.machine).box
     waits = select(func.count()).where(unread.c.machine == found.machine, ring_queue.IS_MAIL, unread.c.expires_at > now)
     keys = PublicKeys.parse(found.public_keys)
-    return Waiting(found.machine, keys, box, [*machines.peers_of(db, box)], db.execute(waits).scalar_one())
+    return PendingKey(found.machine, keys, box, [*machines.peers_of(db, box)], db.execute(waits).scalar_one())
 
 
-def approve(db: Connection, code: str, fingerprint: str, by: Actor, *, may_replace: bool) -> Waiting:
-    waiting = waiting_under(db, code, by.now)
+def approve(db: Connection, code: str, fingerprint: str, by: Actor, *, may_replace: bool) -> PendingKey:
+    waiting = pending_by_code(db, code, by.now)
     if waiting.keys.fingerprint != fingerprint:
         raise errors.WrongFingerprint(f"The key that waits under {code} has another fingerprint.")
     if waiting.replaces and not may_replace:
@@ -102,7 +102,7 @@ def approve(db: Connection, code: str, fingerprint: str, by: Actor, *, may_repla
     return waiting
 
 
-def loss(waiting: Waiting) -> str:
+def loss(waiting: PendingKey) -> str:
     """What replacing the machine's key costs."""
     links = f"its links with {', '.join(waiting.peers[: limits.ROWS])}" if waiting.peers else "no link"
     mail = f"{waiting.unread:,} unread mail{'s' * (waiting.unread != 1)}"

@@ -23,7 +23,7 @@ def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
     key = {"owner": box.fingerprint, "id": piece.id}
     known = db.execute(select(attachments).filter_by(**key)).first()
     if known is None:
-        if full := boxes.Slot(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
+        if full := boxes.BoxWriter(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
             return Progress(0, full)
         db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))
         room.count(db, box.fingerprint, box.fingerprint, 1, sealed_size(piece.size))

@@ -25,14 +25,14 @@ def tell_sender(db: Connection, mail: UnreadRow, code: str, now: int, refusal: i
     if number is not None and mail.thread is not None:
         _ring(db, mail, number, now)
         if refusal or not mail.delivered:  # Or it would outlast its receipt, and pass for mail that never arrived.
-            _keep(db, mail, refusal, now)
+            _keep_in_box(db, mail, refusal, now)
 
 
 def tell_asker(db: Connection, question: FollowUpRow, now: int) -> None:
     """`question` is a row of `follow_ups`, and has no answer."""
     if (number := add(db, question.sender_key, question.id, UNANSWERED, now)) is not None:
         _ring(db, question, number, now)
-        _keep(db, question, question.receipt, now)
+        _keep_in_box(db, question, question.receipt, now)
 
 
 def _ring(db: Connection, mail: UnreadRow | FollowUpRow, number: int, now: int) -> None:
@@ -40,11 +40,11 @@ def _ring(db: Connection, mail: UnreadRow | FollowUpRow, number: int, now: int) 
         ring_queue.add_notice(db, sender, mail.sender_key, mail.id, number, now)
 
 
-def _keep(db: Connection, mail: UnreadRow | FollowUpRow, receipt: int | None, now: int) -> None:
+def _keep_in_box(db: Connection, mail: UnreadRow | FollowUpRow, receipt: int | None, now: int) -> None:
     """The ring may start a run with no disk, which has only the box to learn from. So the mail and its receipt stay.
 
     They stay for as long as it rings. Where that would crowd out new mail, they stay for its first three rings.
     """
     if Address.of(mail.sender).machine != ASSISTANT:
-        hold = limits.HOLD if room.can_keep_longer(db, mail.sender_key) else limits.NOTICE_HOLD
-        boxes.keep_longer(db, mail.sender_key, mail.id, receipt, min(now + hold, long_hold_end(mail.expires_at)))
+        retention = limits.HOLD if room.can_keep_longer(db, mail.sender_key) else limits.NOTICE_HOLD
+        boxes.keep_longer(db, mail.sender_key, mail.id, receipt, min(now + retention, long_hold_end(mail.expires_at)))

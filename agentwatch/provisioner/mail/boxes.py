@@ -87,7 +87,7 @@ class Content(NamedTuple):
         return self._replace(keep_until=long_hold_end(self.keep_until), keep_if_pulled=self.keep_until)
 
 
-class Slot:
+class BoxWriter:
     """One sender's way into one box, for one transaction, whose scope has the box's machine.
 
     So no other writer gives out numbers meanwhile, and they commit in order. The totals are written by `close`.
@@ -144,8 +144,8 @@ def append_own(db: Connection, fingerprint: str, content: Content) -> int | None
     box = find(db, fingerprint)
     if box is None or box.ended:
         return None
-    with closing(Slot(db, box, NOTICES)) as slot:
-        return slot.append(content)
+    with closing(BoxWriter(db, box, NOTICES)) as writer:
+        return writer.append(content)
 
 
 def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until: int) -> None:

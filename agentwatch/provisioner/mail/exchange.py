@@ -13,7 +13,7 @@ from agentwatch.provisioner.mail.posts import Taken
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import unread
 from agentwatch.provisioner.webhooks import ring_queue
-from agentwatch.provisioner.webhooks.wake_forecast import Outlook
+from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http.exchange import LATER, Ask, Checkup, Reply, Verdict
 from agentwatch.wire.keys import PublicKeys
@@ -47,16 +47,16 @@ def take(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> Taken:
         presence.record(db, box.machine, news, ask, now)
         if news.retired:
             ring_queue.settle(db, now, unread.c.machine == box.machine, unread.c.agent.in_(news.retired))
-    if not _knows_its_place(db, box, ask):
+    if not _are_cursors_known(db, box, ask):
         return Taken()  # These posts would overtake earlier ones that this database has lost.
     if ask.cursor and (news or ask.cursor.number >= box.pulled + limits.PULL_LAG):
         boxes.note_pulled(db, box, ask.cursor.number)
     return posts.take(db, box, ask.posts, now)._replace(crowded_out=(*news.dropped, *news.left_out) if news else ())
 
 
-def put_off(db: Connection, keys: PublicKeys, ask: Ask) -> Taken:
+def postpone(db: Connection, keys: PublicKeys, ask: Ask) -> Taken:
     """In place of `take` while the disk is full. It only reads, so the machine can still pull."""
-    is_known = _knows_its_place(db, machines.box_of(db, keys), ask)
+    is_known = _are_cursors_known(db, machines.box_of(db, keys), ask)
     return Taken((Verdict(LATER, Reason(DISK_FULL)),) * len(ask.posts) if is_known else ())
 
 
@@ -70,19 +70,19 @@ def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -
     box = machines.box_of(db, keys)
     # If there are verdicts, the cursor was known a moment ago, even if these very posts or the sweep have
     # since replaced its tag.
-    rewound = not taken.verdicts and not _knows_its_place(db, box, ask)
+    rewound = not taken.verdicts and not _are_cursors_known(db, box, ask)
     entries, more = boxes.page(db, box, None if rewound else ask.cursor, now, ask.page_bytes)
-    outlook = Outlook(db, quotas := settings.quotas(db), now)
+    forecast = WakeForecast(db, quotas := settings.quotas(db), now)
     reply = Reply(
         taken.verdicts,
         entries,
         more,
         rewound,
         keys=machines.keys_of(db, ask.keys_of),
-        wakes=outlook.of_ids(box.fingerprint, ask.wakes_of),
+        wakes=forecast.of_ids(box.fingerprint, ask.wakes_of),
         moved_to=settings.url(db) if ask.address in settings.former_urls(db) else None,
         loop_limits=LoopLimits.of(quotas),
-        checkup=_checkup(db, box, outlook) if ask.wants_checkup else Checkup(),
+        checkup=_checkup(db, box, forecast) if ask.wants_checkup else Checkup(),
         crowded_out=taken.crowded_out,
     )
     if not more:
@@ -91,10 +91,10 @@ def answer(db: Connection, keys: PublicKeys, ask: Ask, taken: Taken, now: int) -
     return reply._replace(tip=boxes.tip(box), ahead=ahead)
 
 
-def _knows_its_place(db: Connection, box: BoxRow, ask: Ask) -> bool:
+def _are_cursors_known(db: Connection, box: BoxRow, ask: Ask) -> bool:
     return boxes.knows(db, box, ask.cursor) and boxes.knows(db, box, ask.tip)
 
 
-def _checkup(db: Connection, box: BoxRow, outlook: Outlook) -> Checkup:
+def _checkup(db: Connection, box: BoxRow, forecast: WakeForecast) -> Checkup:
     crowding = tuple(each for _, each in room.crowded(db, box.machine))
-    return Checkup(outlook.of_doorbells(box.machine), machines.ended_peers(db, box.fingerprint), crowding)
+    return Checkup(forecast.of_doorbells(box.machine), machines.ended_peers(db, box.fingerprint), crowding)

@@ -17,7 +17,7 @@ from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import BoxRow, SideRow, UnreadRow
 from agentwatch.provisioner.storage.tables import entries, sides
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
-from agentwatch.provisioner.webhooks.wake_forecast import Outlook
+from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
 from agentwatch.wire.http.exchange import HELD, LATER, REFUSED, Post, Verdict
@@ -44,10 +44,10 @@ class Taken(NamedTuple):
 
 
 def take(db: Connection, sender: BoxRow, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
-    return _Desk(db, sender, now, is_rationed).take_all(posts) if posts else Taken()
+    return _PostBatch(db, sender, now, is_rationed).take_all(posts) if posts else Taken()
 
 
-class _Desk:
+class _PostBatch:
     """Takes the posts of one exchange, in order.
 
     An exchange may bring hundreds, and each question to the database costs a round trip. So what they have in
@@ -59,19 +59,19 @@ class _Desk:
         self._quotas = settings.quotas(db)
         self._stalled: set[str | None] = set()  # Links with a post that waits. Nothing overtakes it.
         self._turned_down: set[str] = set()  # Their copies must not pass for those of another mail with that id.
-        self._slots = {sender.fingerprint: boxes.Slot(db, sender, sender.fingerprint)}
+        self._writers = {sender.fingerprint: boxes.BoxWriter(db, sender, sender.fingerprint)}
         self._rates: dict[str, Rate] = {}
         self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
         self._exists = cache(partial(presence.exists, db))
-        self._outlook = Outlook(db, self._quotas, now)
+        self._forecast = WakeForecast(db, self._quotas, now)
         self._mailed: dict[str, UnreadRow] = {}  # By id.
         self._refused: list[tuple[UnreadRow, int]] = []  # Mail that a receipt refused, and that receipt's number.
         self._removals: list[Route] = []
 
     def take_all(self, posts: Sequence[Post]) -> Taken:
         outcomes = [self._take(post) for post in posts]
-        for slot in self._slots.values():
-            slot.close()
+        for writer in self._writers.values():
+            writer.close()
         for rate in self._rates.values():
             rate.close()
         for mail, receipt in self._refused:  # Only now, since a bounce needs the box's numbers as the slots left them.
@@ -82,12 +82,12 @@ class _Desk:
         rings_now = False
         for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
-            due_at = doorbell_state.plan_from(self._db, agent, self._outlook.bell(agent), self._quotas, self._now)
+            due_at = doorbell_state.plan_from(self._db, agent, self._forecast.bell(agent), self._quotas, self._now)
             rings_now |= due_at == self._now
         repeats = [id for _, id in outcomes if id and id not in self._mailed]
-        found = self._outlook.of_ids(self._sender.fingerprint, repeats) | self._outlook.of(self._mailed.values())
+        found = self._forecast.of_ids(self._sender.fingerprint, repeats) | self._forecast.of(self._mailed.values())
         verdicts = tuple(verdict._replace(wake=found.get(id or "")) for verdict, id in outcomes)
-        return Taken(verdicts, frozenset(box for box, slot in self._slots.items() if slot.added), rings_now)
+        return Taken(verdicts, frozenset(box for box, writer in self._writers.items() if writer.added), rings_now)
 
     def _take(self, post: Post) -> tuple[Verdict, str | None]:
         """The verdict, and the post's id if it is mail that is held."""
@@ -97,7 +97,7 @@ class _Desk:
             return Verdict(REFUSED, Reason("malformed")), None
         try:
             if not self._is_repeat(route):
-                self._hold(post, route)
+                self._store(post, route)
         except _NotTaken as refusal:
             if refusal.verdict.state == LATER:
                 if route.type not in (routes.RECEIPT, routes.COPY):  # A removal or mail may be behind these.
@@ -117,7 +117,7 @@ class _Desk:
             raise _NotTaken(REFUSED, "key_conflict")
         return bool(earlier)
 
-    def _hold(self, post: Post, route: Route) -> None:
+    def _store(self, post: Post, route: Route) -> None:
         now = self._now
         is_link_item = route.type in routes.LINK_ITEMS
         largest = limits.ITEM_BYTES if route.type in routes.WITH_TEXT else limits.TEXTLESS_BYTES
@@ -140,8 +140,8 @@ class _Desk:
             if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
                 raise _NotTaken(REFUSED, "unknown_agent")
             attached = self._attached(route)
-            for slot, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
-                if full := slot.lack_of_room(len(post.item) + extra, self._quotas, is_copy=is_copy):
+            for writer, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
+                if full := writer.lack_of_room(len(post.item) + extra, self._quotas, is_copy=is_copy):
                     # These wait for room: somebody counts on them already, and nobody would hear of a refusal.
                     waits = route.type in (routes.STATEMENT, routes.RECEIPT)
                     raise _NotTaken(LATER if waits else REFUSED, *full)
@@ -156,14 +156,14 @@ class _Desk:
         is_stored = bool(boxes.posted_digests(self._db, self._sender.fingerprint, id, self._now))
         return is_stored and id not in self._turned_down
 
-    def _targets(self, route: Route) -> list[boxes.Slot]:
+    def _targets(self, route: Route) -> list[boxes.BoxWriter]:
         """The boxes that get the post: the recipient's, then the sender's own."""
-        if route.recipient_key not in self._slots:
+        if route.recipient_key not in self._writers:
             box = boxes.find(self._db, route.recipient_key)
             if box is None:  # It may have registered after the backup that this database comes from.
                 raise _NotTaken(LATER, "link_unknown")
-            self._slots[route.recipient_key] = boxes.Slot(self._db, box, route.sender_key)
-        theirs, own = self._slots[route.recipient_key], self._slots[route.sender_key]
+            self._writers[route.recipient_key] = boxes.BoxWriter(self._db, box, route.sender_key)
+        theirs, own = self._writers[route.recipient_key], self._writers[route.sender_key]
         recipient = theirs.box
         if recipient.machine != route.recipient.machine:
             raise _NotTaken(REFUSED, "malformed")
@@ -223,7 +223,9 @@ class _Desk:
             raise _NotTaken(REFUSED, "too_large", limits.ATTACHED_BYTES)
         return size
 
-    def _append(self, post: Post, route: Route, targets: list[boxes.Slot], attached: int, payer: str | None) -> None:
+    def _append(
+        self, post: Post, route: Route, targets: list[boxes.BoxWriter], attached: int, payer: str | None
+    ) -> None:
         is_link_item = route.type in routes.LINK_ITEMS
         keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
         link, via = (route.link, None) if is_link_item else (None, route.link)
@@ -238,7 +240,7 @@ class _Desk:
             attachments.keep(self._db, route.sender_key, route.attachments, keep_until)
         if route.type == routes.MAIL:
             context = route.context
-            is_listening = self._outlook.is_heard(route.recipient, str(route.sender), context.thread, context.reply_to)
+            is_listening = self._forecast.is_heard(route.recipient, str(route.sender), context.thread, context.reply_to)
             self._mailed[route.id] = ring_queue.add(self._db, route, number, keep_until, is_listening, self._now)
             follow_ups.note_mail(self._db, route, keep_until, self._now)
         elif route.type == routes.NOTICE:

@@ -117,9 +117,9 @@ def _counted(db: Connection, box: BoxRow, measure: str, limit: int) -> int:
     used = shares.c[measure]
     large = select(shares.c.sender, used).filter_by(box=box.fingerprint)
     rows = db.execute(large.where((used > limit // 2) | shares.c.sender.in_((NOBODY, box.fingerprint))))
-    spared: dict[str, Callable[[int], int]] = {
+    preserved: dict[str, Callable[[int], int]] = {
         NOBODY: lambda amount: min(amount, limit),
         box.fingerprint: lambda amount: max(0, amount - limit // 4),
     }
-    free = sum(spared[payer](amount) if payer in spared else amount - limit // 2 for payer, amount in rows)
+    free = sum(preserved[payer](amount) if payer in preserved else amount - limit // 2 for payer, amount in rows)
     return int(getattr(box, measure) - free)

@@ -17,7 +17,7 @@ from agentwatch.provisioner.machines import machines, registrations
 from agentwatch.provisioner.mail import attachments, exchange
 from agentwatch.provisioner.mail.posts import Taken
 from agentwatch.provisioner.service import waiting
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.version import VERSION
@@ -60,8 +60,8 @@ async def _refuse_the_path(request: Request) -> Json:
 
 
 class Api:
-    def __init__(self, parts: Parts, polls: Polls, ringer: Ringer) -> None:
-        self._parts, self._writer, self._clock = parts, parts.writer, parts.clock
+    def __init__(self, context: ServiceContext, polls: Polls, ringer: Ringer) -> None:
+        self._context, self._writer, self._clock = context, context.writer, context.clock
         self._polls, self._ringer = polls, ringer
         self._machines: dict[PublicKeys, str] = {}  # Spares an exchange a read. Its write checks the key again.
         self._identity = ""
@@ -84,13 +84,13 @@ class Api:
         return routes + [Route(path, misrouted, methods=["GET", "POST"]) for path in paths]
 
     async def _health(self, request: Request) -> Json:
-        await self._ask_who_we_are()
+        await self._read_identity()
         if self._writer.database.is_disk_full():
             raise errors.DiskFull(f"The disk of {self._writer.database.name} is full.")
         return {"ok": True}
 
     async def _hello(self, request: Request) -> Json:
-        return {"id": await self._ask_who_we_are(), "version": VERSION}
+        return {"id": await self._read_identity(), "version": VERSION}
 
     async def _register(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
@@ -127,7 +127,7 @@ class Api:
             taken, reply = await self._writer.write(take, exchange.scope(machine, ask))
         except errors.DiskFull as error:
             logs.failure(request.scope["path"], error)
-            taken, reply = await self._writer.read(lambda db: exchange.put_off(db, keys, ask)), None
+            taken, reply = await self._writer.read(lambda db: exchange.postpone(db, keys, ask)), None
         except errors.AgentwatchError:
             self._machines.pop(keys, None)
             raise
@@ -141,10 +141,10 @@ class Api:
         keys, fields = await self._signed(request)
         cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
         time_limit = min(fields.number("timeout"), limits.LONG_POLL)
-        wanted = waiting.Wanted(keys, cursor, Listener.from_json(fields), time_limit)
+        wanted = waiting.PollRequest(keys, cursor, Listener.from_json(fields), time_limit)
         request.state.afterwards = afterwards = BackgroundTasks()
         with self._polls.parked(keys.fingerprint) as poll:
-            return {"due": await waiting.wait(self._parts, poll, wanted, request.receive, afterwards)}
+            return {"due": await waiting.wait(self._context, poll, wanted, request.receive, afterwards)}
 
     async def _upload(self, request: Request) -> Json:
         keys, fields = await self._signed(request, limits.UPLOADS_AT_ONCE)
@@ -169,7 +169,7 @@ class Api:
         most = limits.BODY_BYTES if requests.DIGEST in request.headers else limits.SMALL_BODY
         bodies.refuse_past(request, most)
         if requests.audience(request.headers) not in (None, self._identity):
-            await self._ask_who_we_are()  # This is the first request, or a restore has changed the answer.
+            await self._read_identity()  # This is the first request, or a restore has changed the answer.
         query = request.scope["query_string"].decode("latin-1")
         head = requests.Request(request.method, request.scope["path"] + (query and f"?{query}"))
         is_large = most > limits.SMALL_BODY
@@ -195,7 +195,7 @@ class Api:
         self._machines[keys] = machine = str((await self._writer.read(lambda db: machines.box_of(db, keys))).machine)
         return machine
 
-    async def _ask_who_we_are(self) -> str:
+    async def _read_identity(self) -> str:
         """Anyone can cause this, so all who ask at one time share one read."""
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._writer.read(settings.identity))

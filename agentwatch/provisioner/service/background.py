@@ -11,10 +11,10 @@ from agentwatch.provisioner.assistant import messages, sign_ins
 from agentwatch.provisioner.core import tokens, traffic
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.mail import attachments, boxes, follow_ups
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.webhooks import ring_queue
-from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.times import DAY, SECOND
 
 _SWEEP_SECONDS = 60  # Only frees space: an expired entry is never served, swept or not.
@@ -22,9 +22,9 @@ _LOOK_SECONDS = 0.5
 _RETRY_SECONDS = 1
 
 
-class Chores:
-    def __init__(self, parts: Parts, polls: Polls) -> None:
-        self._parts, self._polls = parts, polls
+class BackgroundJobs:
+    def __init__(self, context: ServiceContext, polls: Polls) -> None:
+        self._context, self._polls = context, polls
 
     async def follow_up(self) -> None:
         await self._follow_up()
@@ -32,30 +32,30 @@ class Chores:
 
     async def sweep(self) -> None:
         await self._follow_up()
-        if not await self._parts.writer.write(lambda db: sweep(db, self._parts.clock())):
+        if not await self._context.writer.write(lambda db: sweep(db, self._context.clock())):
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def sync_withdrawals(self) -> None:
         """Commands and forms do this themselves. This catches what another host or an assistant has withdrawn."""
-        await self._parts.sync_withdrawals()
+        await self._context.sync_withdrawals()
         await asyncio.sleep(_SWEEP_SECONDS)
 
     async def warn(self) -> None:
-        for warning in self._parts.shelf.warnings(self._parts.clock()):
+        for warning in self._context.shelf.warnings(self._context.clock()):
             logs.warning("manifest", message=warning)
         await asyncio.sleep(DAY / SECOND)
 
     async def alert(self) -> None:
-        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
+        writer, vault, clock = self._context.writer, self._context.vault, self._context.clock
         is_due = await writer.read(lambda db: alerts.is_check_due(db, vault, clock()))
         if is_due and await writer.write(lambda db: alerts.claim_check(db, vault, clock())):
-            review = await writer.read(lambda db: alerts.review(db, vault, self._parts.where, clock()))
+            review = await writer.read(lambda db: alerts.review(db, vault, self._context.paths, clock()))
             if review.alert is None or await self._arrives(review.alert):  # Or the next check sends it again.
                 await writer.write(lambda db: alerts.settle(db, review, clock()))
         await asyncio.sleep(_LOOK_SECONDS)
 
     async def _follow_up(self) -> None:
-        writer, clock = self._parts.writer, self._parts.clock
+        writer, clock = self._context.writer, self._context.clock
 
         def run(db: Connection) -> set[str]:
             touched = follow_ups.run_due(db, clock())
@@ -66,14 +66,14 @@ class Chores:
             for box in await writer.write(run):
                 self._polls.hint(box)
 
-    async def _arrives(self, alert: Call) -> bool:
-        outcome = await self._parts.caller.make(alert)
+    async def _arrives(self, alert: WebhookRequest) -> bool:
+        outcome = await self._context.webhook_client.send(alert)
         (logs.info if outcome.ok else logs.warning)("alert", answer=outcome.answer)
-        await self._parts.writer.write(lambda db: alerts.note(db, alert, outcome))
+        await self._context.writer.write(lambda db: alerts.note(db, alert, outcome))
         return outcome.ok
 
     async def follow_others(self) -> None:
-        async for box in self._parts.writer.database.announcements():
+        async for box in self._context.writer.database.announcements():
             self._polls.hint(box)
 
 

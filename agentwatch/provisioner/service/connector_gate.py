@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentwatch import errors, limits, logs
 from agentwatch.provisioner.assistant import addresses, clients, sign_ins
-from agentwatch.provisioner.assistant.runner import Courier
+from agentwatch.provisioner.assistant.runner import AssistantRunner
 from agentwatch.provisioner.core import settings, tokens
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.times import MINUTE
 from agentwatch.web import bodies
 from agentwatch.web.clients import bearer_token
@@ -24,14 +24,14 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.names import ASSISTANT
 
 # Imports the connector, which stands above the provisioner, and gives its routes as one app.
-Loader = Callable[[Parts, Courier], ASGIApp]
+Loader = Callable[[ServiceContext, AssistantRunner], ASGIApp]
 
 _USE_PRECISION = MINUTE  # Lets most requests write nothing.
 
 
-class Porch:
-    def __init__(self, parts: Parts, courier: Courier, load: Loader) -> None:
-        self._parts, self._load = parts, partial(load, parts, courier)
+class ConnectorGate:
+    def __init__(self, context: ServiceContext, runner: AssistantRunner, load: Loader) -> None:
+        self._context, self._load = context, partial(load, context, runner)
         self._connector: ASGIApp | None = None
         self._loading = asyncio.Lock()
 
@@ -54,7 +54,7 @@ class Porch:
             if path == addresses.MCP and (refusal := await self._refusal(request)):
                 return await refusal(scope, receive, send)
             body = await bodies.read(request, limits.BODY_BYTES if path == addresses.MCP else limits.SMALL_BODY)
-            if self._connector is None and (refusal := await self._needless(path, body)):
+            if self._connector is None and (refusal := await self._early_refusal(path, body)):
                 return await refusal(scope, receive, send)
             connector = await self._loaded()
             return await connector({**scope, "path": path}, _replaying(body, receive), send)
@@ -70,8 +70,8 @@ class Porch:
             return _trouble(error)
 
     async def _refusal(self, request: Request) -> Response | None:
-        writer, now, token = self._parts.writer, self._parts.clock(), bearer_token(request)
-        sign_in = await writer.read(lambda db: sign_ins.holding(db, token, now, tokens.ACCESS))
+        writer, now, token = self._context.writer, self._context.clock(), bearer_token(request)
+        sign_in = await writer.read(lambda db: sign_ins.by_token(db, token, now, tokens.ACCESS))
         if sign_in is None:
             words = "The token is unknown, was revoked or has expired." if token else "This needs a token."
             challenge = {"www-authenticate": addresses.challenge(await self._url(), had_token=bool(token))}
@@ -81,18 +81,18 @@ class Porch:
             await writer.write(lambda db: sign_ins.note_use(db, sign_in.id, now), {ASSISTANT})
         return None
 
-    async def _needless(self, path: str, body: bytes) -> Response | None:
+    async def _early_refusal(self, path: str, body: bytes) -> Response | None:
         """Bots post to /register and /token on any host."""
         if path == addresses.REGISTER and b'"redirect_uris"' not in body:
             return _error(400, "invalid_client_metadata", "It names no redirect_uris.")
-        if path in (addresses.TOKEN, addresses.REVOKE) and not await self._parts.writer.read(clients.exist):
+        if path in (addresses.TOKEN, addresses.REVOKE) and not await self._context.writer.read(clients.exist):
             return _error(401, "invalid_client", "No client is registered.")
         return None
 
     async def _loaded(self) -> ASGIApp:
         async with self._loading:
             if self._connector is None:
-                if lack := addresses.lack_of_sdk():
+                if lack := addresses.missing_sdk_error():
                     raise lack
                 self._connector = await asyncio.to_thread(self._load)  # Mail goes on meanwhile.
                 logs.info("connector_loaded")
@@ -100,7 +100,7 @@ class Porch:
 
     async def _url(self) -> str:
         """The configured address, and never the Host header."""
-        return await self._parts.writer.read(settings.url) or ""
+        return await self._context.writer.read(settings.url) or ""
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from agentwatch.errors import AgentwatchError, Damaged
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.wire.release.downloads import CHANNELS, FILE_NAME, PINNED_INSTALLER
 
 _MANIFESTS = {f"{name}{ending}" for name in CHANNELS.values() for ending in ("", ".sig")}
@@ -17,8 +17,8 @@ _FRESH = {"cache-control": "no-cache", "x-content-type-options": "nosniff"}
 
 
 class Downloads:
-    def __init__(self, parts: Parts, front_page: Callable[[Request], Awaitable[Response]]) -> None:
-        self._writer, self._shelf, self._front_page = parts.writer, parts.shelf, front_page
+    def __init__(self, context: ServiceContext, front_page: Callable[[Request], Awaitable[Response]]) -> None:
+        self._writer, self._shelf, self._front_page = context.writer, context.shelf, front_page
 
     def routes(self) -> list[Route]:
         return [

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agentwatch import errors, limits, logs
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.times import MINUTE, SECOND
 from agentwatch.web.clients import client_of
@@ -24,8 +24,8 @@ _HEALTH = "/healthz"
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, parts: Parts, metrics: Metrics) -> None:
-        self._app, self._parts, self._metrics = app, parts, metrics
+    def __init__(self, app: ASGIApp, context: ServiceContext, metrics: Metrics) -> None:
+        self._app, self._context, self._metrics = app, context, metrics
         self._since, self._ration = 0, Quotas().unsigned_per_minute
         self._used: Counter[str] = Counter()
 
@@ -42,11 +42,11 @@ class Gate:
         await (self._app if is_let_in else self._refusal())(scope, receive, counting)
 
     async def _spend(self, client: str) -> bool:
-        now = self._parts.clock()
+        now = self._context.clock()
         if not self._since <= now < self._since + MINUTE:
             self._since, self._used = now, Counter()
             with suppress(errors.AgentwatchError):
-                self._ration = (await self._parts.writer.read(settings.quotas)).unsigned_per_minute
+                self._ration = (await self._context.writer.read(settings.quotas)).unsigned_per_minute
         counted = client if client in self._used or len(self._used) < limits.CLIENTS else "all others"
         self._used[counted] += 1
         if self._used[counted] == self._ration + 1:
@@ -54,7 +54,7 @@ class Gate:
         return self._used[counted] <= self._ration
 
     def _refusal(self) -> Response:
-        now = self._parts.clock()
+        now = self._context.clock()
         error = errors.RateLimited(f"This address is past the limit of {self._ration:,} requests a minute.")
         headers = {"retry-after": str((self._since + MINUTE - now) // SECOND + 1)}
         return Response(to_json({"error": error.to_json(), "time": now}), 429, headers, "application/json")

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from agentwatch.errors import AgentwatchError
 from agentwatch.provisioner.admin import attention
 from agentwatch.provisioner.core import tokens
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.webhooks import doorbell_config
@@ -28,8 +28,8 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
 class Metrics:
-    def __init__(self, parts: Parts, polls: Polls) -> None:
-        self._parts, self._process = parts, f"{socket.gethostname()}:{os.getpid()}"
+    def __init__(self, context: ServiceContext, polls: Polls) -> None:
+        self._context, self._process = context, f"{socket.gethostname()}:{os.getpid()}"
         self._own = own = CollectorRegistry()
         labels = ("process", "route", "status")
         self._requests = Counter("agentwatch_requests", "Requests answered.", labels, registry=own)
@@ -52,9 +52,9 @@ class Metrics:
         self._rings.labels(self._process, doorbell_config.STATES[state]).inc()
 
     async def _scrape(self, request: Request) -> Response:
-        writer, clock = self._parts.writer, self._parts.clock
+        writer, clock = self._context.writer, self._context.clock
         try:
-            if not await writer.read(lambda db: tokens.holds(db, tokens.METRICS, bearer_token(request), clock())):
+            if not await writer.read(lambda db: tokens.is_valid(db, tokens.METRICS, bearer_token(request), clock())):
                 words = "This needs the bearer token from: agentwatch provisioner metrics-token\n"
                 return PlainTextResponse(words, 401, {"www-authenticate": "Bearer"})
             shared = await writer.read(self._gauges)
@@ -63,7 +63,7 @@ class Metrics:
         return Response(generate_latest(shared) + generate_latest(self._own), media_type=CONTENT_TYPE_LATEST)
 
     def _gauges(self, db: Connection) -> CollectorRegistry:
-        registry, now = CollectorRegistry(), self._parts.clock()
+        registry, now = CollectorRegistry(), self._context.clock()
 
         def gauge(name: str, meaning: str, value: float | None) -> None:
             Gauge(f"agentwatch_{name}", meaning, registry=registry).set(value or 0)
@@ -77,7 +77,7 @@ class Metrics:
         tally("machines", "Machines.", "state", ("reserved", "registered", "revoked"), states)
         bells = Tally(doorbell_config.STATES[state] for state in db.scalars(select(tables.doorbells.c.state)))
         tally("doorbells", "Doorbells.", "state", doorbell_config.STATES.values(), bells)
-        concerns = Tally(concern.kind for concern in attention.concerns(db, self._parts.where, now))
+        concerns = Tally(concern.kind for concern in attention.concerns(db, self._context.paths, now))
         tally("concerns", "What needs attention.", "kind", attention.KINDS, concerns)
 
         unread, boxes = tables.unread.c, tables.boxes.c

@@ -6,7 +6,7 @@ from contextlib import suppress
 from agentwatch import limits, logs
 from agentwatch.doorbell.kinds import Outcome
 from agentwatch.errors import AgentwatchError
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.metrics import Metrics
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire.names import Address
@@ -15,8 +15,8 @@ _TICK_SECONDS = 0.5  # How late a planned ring can be. New mail does not wait fo
 
 
 class Ringer:
-    def __init__(self, parts: Parts, metrics: Metrics) -> None:
-        self._parts, self._metrics = parts, metrics
+    def __init__(self, context: ServiceContext, metrics: Metrics) -> None:
+        self._context, self._metrics = context, metrics
         self._nudged = asyncio.Event()
         self._ringing: dict[Address, asyncio.Task[None]] = {}
         self._is_closed = False
@@ -32,7 +32,7 @@ class Ringer:
             await asyncio.wait_for(self._nudged.wait(), _TICK_SECONDS)
 
     async def start_due(self) -> None:
-        writer, vault, clock = self._parts.writer, self._parts.vault, self._parts.clock
+        writer, vault, clock = self._context.writer, self._context.vault, self._context.clock
         room = limits.RINGS_AT_ONCE - len(self._ringing)
         found = await writer.read(lambda db: ring_queue.due(db, vault, clock(), room))
         # A lease may run out while the database is down, and the ring be ours still.
@@ -50,8 +50,8 @@ class Ringer:
 
     async def _ring(self, ring: ring_queue.Ring) -> None:
         try:
-            outcome = await self._parts.caller.make(ring.call)
-            facts = {"agent": str(ring.agent), "id": ring.call.id, "state": outcome.state, "answer": outcome.answer}
+            outcome = await self._context.webhook_client.send(ring.request)
+            facts = {"agent": str(ring.agent), "id": ring.request.id, "state": outcome.state, "answer": outcome.answer}
             (logs.info if outcome.ok else logs.warning)("ring", **facts)
             self._metrics.count_ring(outcome.state)
             while not await self._record(ring, outcome) and not self._is_closed:
@@ -61,7 +61,7 @@ class Ringer:
         self.nudge()
 
     async def _record(self, ring: ring_queue.Ring, outcome: Outcome) -> bool:
-        writer, clock = self._parts.writer, self._parts.clock
+        writer, clock = self._context.writer, self._context.clock
         try:
             await writer.write(lambda db: ring_queue.finish(db, ring, outcome, clock()), {ring.agent.machine})
         except AgentwatchError:

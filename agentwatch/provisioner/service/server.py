@@ -11,14 +11,14 @@ import uvicorn
 from starlette.applications import Starlette
 
 from agentwatch import collector, limits, logs
-from agentwatch.provisioner.assistant.runner import Courier
-from agentwatch.provisioner.core.paths import Places
+from agentwatch.provisioner.assistant.runner import AssistantRunner
+from agentwatch.provisioner.core.paths import DataPaths
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.dashboard.site import Dashboard
 from agentwatch.provisioner.service.api import Api
-from agentwatch.provisioner.service.background import Chores, forever
-from agentwatch.provisioner.service.connector_gate import Loader, Porch
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.background import BackgroundJobs, forever
+from agentwatch.provisioner.service.connector_gate import ConnectorGate, Loader
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.downloads import Downloads
 from agentwatch.provisioner.service.gate import Gate
 from agentwatch.provisioner.service.metrics import Metrics
@@ -27,7 +27,7 @@ from agentwatch.provisioner.service.ringer import Ringer
 from agentwatch.provisioner.service.tls import Certificate
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer
-from agentwatch.provisioner.webhooks.client import Caller
+from agentwatch.provisioner.webhooks.client import WebhookClient
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import Clock
 from agentwatch.version import VERSION
@@ -37,7 +37,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Options(NamedTuple):
-    where: Places
+    paths: DataPaths
     certificate: Certificate | None
     proxies: list[str]  # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
     clock: Clock
@@ -46,10 +46,12 @@ class Options(NamedTuple):
 
 def serve(options: Options, listener: socket.socket) -> None:
     """Return after a clean stop."""
-    with closing(open_database(options.where.database)) as database:
-        vault, shelf = Vault(options.where.vault_key), Shelf(options.where.releases)
-        parts = Parts(Writer(database), vault, shelf, Caller(vault, options.clock), options.clock, options.where)
-        service = _Service(parts, options)
+    with closing(open_database(options.paths.database)) as database:
+        vault, shelf = Vault(options.paths.vault_key), Shelf(options.paths.releases)
+        context = ServiceContext(
+            Writer(database), vault, shelf, WebhookClient(vault, options.clock), options.clock, options.paths
+        )
+        service = _Service(context, options)
         for stop in STOP_SIGNALS:  # uvicorn raises the signal again once it has stopped cleanly.
             signal.signal(stop, service.handle_exit)
         collector.resume()
@@ -57,20 +59,23 @@ def serve(options: Options, listener: socket.socket) -> None:
 
 
 class _Service(uvicorn.Server):
-    def __init__(self, parts: Parts, options: Options) -> None:
+    def __init__(self, context: ServiceContext, options: Options) -> None:
         self._certificate = certificate = options.certificate
         self._loaded = certificate and certificate.changed_at()
         self._polls = Polls()
-        metrics = Metrics(parts, self._polls)
-        self._ringer, self._chores = Ringer(parts, metrics), Chores(parts, self._polls)
-        self._courier = Courier(parts, self._polls, self._ringer.nudge)
+        metrics = Metrics(context, self._polls)
+        self._ringer, self._jobs = Ringer(context, metrics), BackgroundJobs(context, self._polls)
+        self._runner = AssistantRunner(context, self._polls, self._ringer.nudge)
         self._tasks: list[asyncio.Task[None]] = []
-        dashboard, porch = Dashboard(parts, self._courier), Porch(parts, self._courier, options.load_connector)
+        dashboard, connector_gate = (
+            Dashboard(context, self._runner),
+            ConnectorGate(context, self._runner, options.load_connector),
+        )
         sites = (
-            Api(parts, self._polls, self._ringer),
-            Downloads(parts, dashboard.front_page),
+            Api(context, self._polls, self._ringer),
+            Downloads(context, dashboard.front_page),
             metrics,
-            porch,
+            connector_gate,
             dashboard,
         )
         routes = [route for site in sites for route in site.routes()]
@@ -78,7 +83,7 @@ class _Service(uvicorn.Server):
         app.router.redirect_slashes = False  # That redirect would be built from the Host header.
         super().__init__(
             server_config(
-                Gate(app, parts, metrics),
+                Gate(app, context, metrics),
                 forwarded_allow_ips=options.proxies,
                 ssl_certfile=certificate and str(certificate.chain),
                 ssl_keyfile=certificate and str(certificate.key),
@@ -90,10 +95,10 @@ class _Service(uvicorn.Server):
         # Name lookups run here. With a thread for each ring, one that hangs delays no other.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(limits.RINGS_AT_ONCE + 8))
         await super().startup(sockets)
-        chores = self._chores
-        steps = [self._ringer.step, self._courier.step]
-        steps += [chores.follow_up, chores.sweep, chores.warn, chores.alert, chores.follow_others]
-        steps += [chores.sync_withdrawals]
+        jobs = self._jobs
+        steps = [self._ringer.step, self._runner.step]
+        steps += [jobs.follow_up, jobs.sweep, jobs.warn, jobs.alert, jobs.follow_others]
+        steps += [jobs.sync_withdrawals]
         steps += [self._renew_certificate] if self._certificate else []
         self._tasks = [asyncio.create_task(forever(step)) for step in steps]
         logs.info("started", version=VERSION)

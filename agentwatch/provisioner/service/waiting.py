@@ -14,7 +14,7 @@ from agentwatch import logs
 from agentwatch.errors import AgentwatchError, DiskFull
 from agentwatch.provisioner.machines import machines, presence
 from agentwatch.provisioner.mail import boxes
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Poll
 from agentwatch.times import SECOND
 from agentwatch.wire.http.exchange import Cursor
@@ -23,7 +23,7 @@ from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import GATEWAY, Address
 
 
-class Wanted(NamedTuple):
+class PollRequest(NamedTuple):
     keys: PublicKeys
     cursor: Cursor | None
     listener: Listener
@@ -35,9 +35,11 @@ class Wanted(NamedTuple):
         return box.machine, boxes.has_news(db, box, self.cursor)
 
 
-async def wait(parts: Parts, poll: Poll, wanted: Wanted, receive: Receive, afterwards: BackgroundTasks) -> bool:
+async def wait(
+    context: ServiceContext, poll: Poll, wanted: PollRequest, receive: Receive, afterwards: BackgroundTasks
+) -> bool:
     """Return whether an exchange is due. That the agent no longer listens is written `afterwards`."""
-    writer, clock = parts.writer, parts.clock
+    writer, clock = context.writer, context.clock
     machine, is_due = await writer.read(wanted.look)
     if is_due and wanted.listener.agent != GATEWAY:  # A gateway that is never without news must still count as awake.
         return True

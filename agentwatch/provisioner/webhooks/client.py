@@ -13,7 +13,7 @@ from agentwatch.doorbell.kinds import Outcome
 from agentwatch.doorbell.policy import FAILING
 from agentwatch.errors import Damaged
 from agentwatch.provisioner.core.vault import Vault
-from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.times import SECOND, Clock
 from agentwatch.version import VERSION
 
@@ -21,14 +21,14 @@ _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "
 _CONNECT = httpx.Timeout(None, connect=limits.CONNECT_TIMEOUT / SECOND)  # Leaves time for a second address.
 
 
-class Caller:
+class WebhookClient:
     def __init__(self, vault: Vault, clock: Clock) -> None:
         self._vault, self._clock = vault, clock
 
-    async def make(self, call: Call) -> Outcome:
+    async def send(self, request: WebhookRequest) -> Outcome:
         """Whatever goes wrong is an outcome. Its words reach senders, so they hold nothing of the URL."""
         try:
-            return await asyncio.wait_for(self._checked(call), limits.RING_DEADLINE / SECOND)
+            return await asyncio.wait_for(self._checked(request), limits.RING_DEADLINE / SECOND)
         except asyncio.TimeoutError:
             return Outcome(FAILING, "the receiver did not answer in time")
         except Damaged:
@@ -40,23 +40,23 @@ class Caller:
                 return Outcome(FAILING, "the receiver's certificate is not trusted")
             return Outcome(FAILING, "the receiver could not be reached")
 
-    async def _checked(self, call: Call) -> Outcome:
+    async def _checked(self, request: WebhookRequest) -> Outcome:
         """The name is looked up once. So it cannot pass the check as one address and be called as another."""
-        url, secret = httpx.URL(call.url), self._vault.unlock(call.locked_secret)
+        url, secret = httpx.URL(request.url), self._vault.unlock(request.locked_secret)
         found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, None, type=socket.SOCK_STREAM)
         *others, last = ips = list(dict.fromkeys(str(entry[4][0]) for entry in found))
-        if not call.may_be_private and (private := next(filter(None, map(addresses.refusal, ips)), None)):
+        if not request.may_be_private and (private := next(filter(None, map(addresses.refusal, ips)), None)):
             return Outcome(FAILING, f"the receiver has a {private} address, which the operator has not allowed")
         for ip in others:
             try:
-                return await self._post(call, secret, url, ip)
+                return await self._post(request, secret, url, ip)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:  # Nothing was sent yet.
                 if trust.refusal_in(error):
                     raise
-        return await self._post(call, secret, url, last)
+        return await self._post(request, secret, url, last)
 
-    async def _post(self, call: Call, secret: str, url: httpx.URL, ip: str) -> Outcome:
-        headers, content = kinds.request(call.kind, call.id, call.body, secret, self._clock())
+    async def _post(self, request: WebhookRequest, secret: str, url: httpx.URL, ip: str) -> Outcome:
+        headers, content = kinds.request(request.kind, request.id, request.body, secret, self._clock())
         async with (
             httpx.AsyncClient(verify=self._trust, trust_env=False, timeout=_CONNECT) as client,
             client.stream(
@@ -70,7 +70,7 @@ class Caller:
             # Only a 400 can mean two things. Waiting for any other body could turn a success into a repeat.
             words = await _start_of(response) if response.status_code == 400 else b""
             retry_after = response.headers.get("retry-after", "")
-            return kinds.outcome(call.kind, response.status_code, retry_after, words, self._clock())
+            return kinds.outcome(request.kind, response.status_code, retry_after, words, self._clock())
 
     @cached_property
     def _trust(self) -> ssl.SSLContext:

@@ -13,7 +13,7 @@ from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.storage.rows import DoorbellRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue, targets
-from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.wire.names import Address
 
 # In the words that senders are told.
@@ -26,7 +26,7 @@ STATES = {
 }
 
 
-class Typed(NamedTuple):
+class DoorbellInput(NamedTuple):
     """A doorbell as the operator gave it."""
 
     url: str
@@ -39,7 +39,7 @@ class Saved(NamedTuple):
     new_secret: str | None
 
 
-def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Saved:
+def put(db: Connection, vault: Vault, agent: Address, typed: DoorbellInput, by: Actor) -> Saved:
     """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
     before, given = doorbell_state.find(db, agent), typed.secret
     kind = typed.kind or kinds.guess(targets.url_of(typed.url))
@@ -77,15 +77,15 @@ def plan_all(db: Connection, now: int) -> None:
         doorbell_state.plan(db, Address(doorbell.machine, doorbell.agent), now)
 
 
-def trial(db: Connection, agent: Address) -> Call:
-    return targets.call_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
+def test_request(db: Connection, agent: Address) -> WebhookRequest:
+    return targets.request_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
 
 
-def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outcome, now: int) -> None:
+def finish_test(db: Connection, agent: Address, request: WebhookRequest, outcome: kinds.Outcome, now: int) -> None:
     """A good test ring ends a pause or a wait for the next try, so mail that is unread rings at once."""
-    ring_queue.note(db, agent, call.id, outcome, now, is_test=True)
+    ring_queue.note(db, agent, request.id, outcome, now, is_test=True)
     doorbell = doorbell_state.find(db, agent)
-    if doorbell is None or doorbell.secret != call.locked_secret:
+    if doorbell is None or doorbell.secret != request.locked_secret:
         return  # The operator changed the doorbell meanwhile.
     state = policy.OFF if doorbell.state == policy.OFF and not outcome.ok else outcome.state
     doorbell_state.change(db, agent, state=state, answer=outcome.answer)

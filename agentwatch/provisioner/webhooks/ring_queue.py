@@ -14,7 +14,7 @@ from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import DoorbellRow, FollowUpRow, UnreadKind, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.provisioner.webhooks import doorbell_state
-from agentwatch.provisioner.webhooks.targets import Call, call_to
+from agentwatch.provisioner.webhooks.targets import WebhookRequest, request_to
 from agentwatch.times import DAY
 from agentwatch.wire.names import NOTICES, Address
 from agentwatch.wire.routes import Route
@@ -54,7 +54,7 @@ _DUE = Prepared(
 
 class Ring(NamedTuple):
     agent: Address
-    call: Call
+    request: WebhookRequest
 
 
 def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> UnreadRow:
@@ -128,9 +128,9 @@ def claim(db: Connection, vault: Vault, now: int, wanted: Collection[Address]) -
 def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None:
     agent = ring.agent
     doorbell = doorbell_state.find(db, agent)
-    if doorbell is None or doorbell.ring_id != ring.call.id or doorbell.leased_at is None:
+    if doorbell is None or doorbell.ring_id != ring.request.id or doorbell.leased_at is None:
         return  # The operator changed the doorbell meanwhile, or this try is recorded already.
-    note(db, agent, ring.call.id, outcome, now, is_test=False)
+    note(db, agent, ring.request.id, outcome, now, is_test=False)
     doorbell_state.change(db, agent, leased_at=None, state=outcome.state, answer=outcome.answer)
     if outcome.ok:
         fresh = update(unread).filter_by(rung=False, is_quiet=False, **agent._asdict())
@@ -214,4 +214,4 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     named = sorted(list(mail)[: fitting(agent, list(mail))], key=mail.__getitem__)
     numbers = [mail[waiting] for waiting in named]
     db.execute(update(unread).where(unread.c.machine == agent.machine, unread.c.number.in_(numbers)).values(named=True))
-    return Ring(agent, call_to(db, doorbell, id, body(agent, named, count)))
+    return Ring(agent, request_to(db, doorbell, id, body(agent, named, count)))

@@ -12,7 +12,7 @@ from agentwatch.provisioner.storage.rows import DoorbellRow
 from agentwatch.wire.http.urls import web_url
 
 
-class Call(NamedTuple):
+class WebhookRequest(NamedTuple):
     kind: str
     url: str
     locked_secret: str
@@ -21,8 +21,8 @@ class Call(NamedTuple):
     body: bytes
 
 
-def call_to(db: Connection, doorbell: DoorbellRow, id: str, body: bytes) -> Call:
-    return Call(doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db), id, body)
+def request_to(db: Connection, doorbell: DoorbellRow, id: str, body: bytes) -> WebhookRequest:
+    return WebhookRequest(doorbell.kind, doorbell.url, doorbell.secret, settings.allows_private(db), id, body)
 
 
 def url_of(typed: str) -> str:

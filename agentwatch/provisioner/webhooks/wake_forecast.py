@@ -18,7 +18,7 @@ from agentwatch.wire.names import CHAT, Address
 _NOTHING_WAKES_A_CHAT = Wake("none", "the assistant sees the mail when the operator next has it look")
 
 
-class Outlook:
+class WakeForecast:
     """For one transaction. It asks each thing about an agent once, however many mails that agent has."""
 
     def __init__(self, db: Connection, quotas: Quotas, now: int) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from agentwatch import limits
 from agentwatch.provisioner.dashboard.site import Dashboard
-from agentwatch.provisioner.service.context import Parts
+from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.times import DAY, HOUR, SECOND
 from agentwatch.wire.http.exchange import Ask
 from tests.support.browser import PASSWORD, Browser, words
@@ -21,7 +21,7 @@ def browser(provisioner):
 
 
 def paths(method):
-    routes = Dashboard(Parts(*[None] * 6), None).routes()
+    routes = Dashboard(ServiceContext(*[None] * 6), None).routes()
     found = [route.path.format(name="alpha", agent="sol", id="0" * 20) for route in routes if method in route.methods]
     return [path for path in found if not path.startswith("/static")]
 

@@ -12,8 +12,8 @@ import trustme
 from agentwatch.doorbell.webhook import new_secret
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.storage.opening import open_database
-from agentwatch.provisioner.webhooks.client import Caller
-from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.provisioner.webhooks.client import WebhookClient
+from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.times import HOUR, MINUTE, system_clock
 from tests.support.browser import Browser
 from tests.support.servers import Answer, Receiver
@@ -143,8 +143,8 @@ def test_a_name_is_looked_up_once_and_its_certificate_is_checked(tmp_path, monke
         secret = vault.lock(db, new_secret())
 
     def answer(host):
-        call = Call("webhook", f"https://{host}:{receiver.server_port}/", secret, True, "id", b"{}")
-        return asyncio.run(Caller(vault, system_clock).make(call)).answer
+        call = WebhookRequest("webhook", f"https://{host}:{receiver.server_port}/", secret, True, "id", b"{}")
+        return asyncio.run(WebhookClient(vault, system_clock).send(call)).answer
 
     with receiver:
         assert (answer("hook.invalid"), lookups) == ("the webhook answered 200", [b"hook.invalid"])
