@@ -75,7 +75,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
         raise NotImplementedError("The dashboard answers /authorize.")
 
     async def load_authorization_code(self, client: Client, authorization_code: str) -> AuthorizationCode | None:
-        """A used one too, so that only whoever also has its verifier can end the sign-in with it."""
+        """Look up a code, even a used one: only a client that also has its verifier may end the sign-in."""
         found = await self._sign_in_of(authorization_code, tokens.CODE)
         if not (found and found.client and found.challenge):  # Only a bearer token lacks them, and it has no code.
             return None
@@ -127,7 +127,7 @@ class _Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken
 
 
 class _Authenticator(ClientAuthenticator):
-    """The SDK's own needs a client's secret in the clear, and only its hash is stored."""
+    """Checks a client's secret against its stored hash. The SDK's own class needs it in the clear."""
 
     def __init__(self, provider: _Provider, context: ServiceContext) -> None:
         super().__init__(provider)

@@ -25,7 +25,7 @@ CAUTION = (
 
 
 def _optional(description: str) -> Any:
-    """Left out where it does not apply, since a model pays for every word."""
+    """A field that is omitted when None, since a model pays for every word."""
     return Field(default=None, description=description, exclude_if=lambda value: value is None)
 
 
@@ -144,7 +144,7 @@ def with_text(me: Assistant, message: MailRow, page: int = 1) -> Message:
 
 
 def fitting(me: Assistant, wanted: Sequence[MailRow]) -> list[Message]:
-    """The first few with their texts. Only the very first can be too long to show whole."""
+    """The first messages, with their texts, that fit into one result. Only the very first can be cut short."""
     shown: list[Message] = []
     room = limits.TOOL_TEXT_CHARS
     for message in wanted[: limits.ROWS]:
@@ -161,7 +161,7 @@ def rest_of(shown: Sequence[Message]) -> str | None:
 
 
 def next_step_for(me: Assistant, mail: MailRow) -> str | None:
-    """What a model that wants an answer should do next. It must not be left to ask for ever."""
+    """What a model that wants an answer should do next, so that it does not poll for ever."""
     answers, machine = messages.answers(me.db, mail), Address.of(mail.recipient).machine
     if unread := next((answer for answer in answers if answer.is_unread), None):
         return f"Call read with id {unread.id}."

@@ -1,4 +1,4 @@
-"""The routes that the SDK answers."""
+"""The connector's ASGI app: the MCP endpoint and the OAuth routes."""
 
 import asyncio
 from typing import Any
@@ -18,7 +18,7 @@ from agentwatch.version import VERSION
 
 class _StrictServer(MCPServer[None]):
     async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """The SDK ignores an argument that it does not know, so a `thread_id` would silently start a new thread."""
+        """Refuse unknown arguments. The SDK ignores them, so a `thread_id` would silently start a new thread."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
@@ -49,7 +49,7 @@ class Site:
         await self._router(scope, receive, send)
 
     async def _run(self) -> None:
-        """Until the event loop ends."""
+        """Keep the SDK's session manager running until the event loop ends."""
         async with self._server.session_manager.run():
             self._is_running.set()
             await asyncio.Future()

@@ -239,7 +239,7 @@ class Tools:
         return await self._runner.act(post)
 
     async def _wait(self, context: Context[None, Any], until: Callable[[Assistant], object], seconds: float) -> None:
-        """A sign-in that is revoked meanwhile ends the wait, and the call with it."""
+        """Wait until the condition is true or the time is up. Raise `Revoked` if the sign-in is revoked meanwhile."""
         request = context.request_context.request
         assert request is not None
 

@@ -1,4 +1,4 @@
-"""Where a ring may go. Whoever sets a doorbell must not reach what only the provisioner can."""
+"""Recognises private addresses, so that a doorbell cannot be used to reach the provisioner's own network."""
 
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -8,7 +8,7 @@ _IETF_IPV4 = ip_network("192.0.0.0/24")  # Older Pythons take most of it for glo
 
 
 def refusal(address: str) -> str | None:
-    """What kind of address it is, unless it is a public one."""
+    """The kind of a non-public address, or None for a public one."""
     ip = _innermost(ip_address(address))
     if ip.is_loopback or ip.is_unspecified:  # A connection to 0.0.0.0 reaches this host.
         return "loopback"
@@ -19,7 +19,7 @@ def refusal(address: str) -> str | None:
 
 
 def refusal_of_host(host: str) -> str | None:
-    """The same, as far as can be told without looking a name up."""
+    """As `refusal`, for a host name, as far as can be told without a DNS lookup."""
     if f".{host.rstrip('.')}".endswith(".localhost"):
         return "loopback"
     try:

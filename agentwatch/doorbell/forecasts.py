@@ -1,4 +1,4 @@
-"""What a sender is told about a session of a tunnel machine.
+"""Words a tunnel machine's wake forecast for the sender of a mail.
 
 Only a code and a number leave that machine. The words are these, so it cannot put a sentence into a send's output.
 """
@@ -37,7 +37,7 @@ _WAKES = {
 
 
 def wake(forecast: Forecast, *, is_told: bool = False) -> Wake:
-    """For one unread mail, which a notice or a wake command may have covered already."""
+    """The forecast for one unread mail, which a notice or a wake command may have covered already."""
     if is_told and forecast.code not in (WAKE_FAILED, WAKE_DECLINED):
         return _TOLD
     state, detail = _WAKES.get(forecast.code, _WAKES[UNHOOKED])

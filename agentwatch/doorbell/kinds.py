@@ -49,7 +49,7 @@ def guess(url: str) -> str:
 
 
 def typed_secret(kind: str, typed: str) -> str:
-    """No error repeats any of it."""
+    """Validate a doorbell's secret as the operator typed it. No error message quotes it."""
     secret = typed.strip().strip("\"'")
     if kind == WEBHOOK:
         webhook.signing_key(secret)
@@ -64,7 +64,7 @@ def typed_secret(kind: str, typed: str) -> str:
 
 
 def given_or_new(kind: str, typed: str | None) -> str:
-    """Only a webhook's secret can be made here."""
+    """Validate the given secret, or generate one. Only a plain webhook's can be generated."""
     return webhook.new_secret() if kind == WEBHOOK and typed is None else typed_secret(kind, typed or "")
 
 
@@ -87,7 +87,7 @@ def _webhook(status: int, content: bytes) -> tuple[State, str]:
 
 
 def _routine(status: int) -> tuple[State, str]:
-    """Only 200 says that a run began."""
+    """Interpret a routine's HTTP status. Only 200 means that a run began."""
     known: dict[int, tuple[State, str]] = {200: (READY, ""), 401: (FAILING, "wrong key"), 429: (LIMITED, "rate limit")}
     return known.get(status, (FAILING, ""))
 
@@ -108,7 +108,7 @@ _READINGS: dict[str, Callable[[int, bytes], tuple[State, str]]] = {WEBHOOK: _web
 
 
 def _delay(retry_after: str, now: int) -> int | None:
-    """Retry-After is a number of seconds or a date."""
+    """Parse Retry-After, which is a number of seconds or a date."""
     try:
         date = parsedate_tz(retry_after)
         return mktime_tz(date) * SECOND - now if date else int(retry_after) * SECOND

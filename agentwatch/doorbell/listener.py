@@ -24,7 +24,7 @@ _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]+)[ \t]*(?:;.*)?\r\n")
 
 
 class RingReceiver:
-    """Decides on each ring. `on_mail` must not wait, since the answer does."""
+    """Verifies each ring and passes its ids to `on_mail`, which must not block: the answer waits for it."""
 
     def __init__(self, agent: str, secret: str, on_mail: Callable[[Sequence[str]], None], clock: Clock) -> None:
         self._agent, self._secret, self._on_mail, self._clock = agent, secret, on_mail, clock
@@ -98,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.tell(words)
 
     def log_message(self, format: str, *args: object) -> None:
-        """A request's own words stay out of the log."""
+        """Log nothing, so that untrusted request text stays out of the log."""
 
     def _whole(self, length: str) -> bytes:
         if not (length.isascii() and length.isdigit()):

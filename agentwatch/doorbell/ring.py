@@ -21,17 +21,17 @@ class Waiting(NamedTuple):
 
 
 def body(to: Address, mail: Sequence[Waiting], count: int) -> bytes:
-    """`count` is all that is unread, which may be more than the ring names."""
+    """Build a ring's body. `count` is all unread mail, which may be more than the ring names."""
     return to_json(_facts(to, mail, count))
 
 
 def trial_body(to: Address) -> bytes:
-    """A test ring names no mail, so whatever it starts has nothing to do."""
+    """Build a test ring's body. It names no mail, so the run that it starts has nothing to do."""
     return to_json(_facts(to, (), 0) | {"test": True})
 
 
 def fitting(to: Address, mail: Sequence[Waiting]) -> int:
-    """How many of the mail, from the first on, one ring can name."""
+    """How many of these mails, from the first on, fit into one ring."""
     size = len(body(to, (), count=10**9))
     for index, waiting in enumerate(mail):
         size += len(to_json(_line(to, waiting))) + len(f'"{waiting.id}",,')

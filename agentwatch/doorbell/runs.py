@@ -30,7 +30,7 @@ class Runs:
             self._changed.notify()
 
     def run_forever(self) -> None:
-        """Whatever ends this, such as Ctrl-C, also ends the run in hand."""
+        """Start runs as mail comes. An exception, such as Ctrl-C, also stops the current run."""
         while True:
             self._run(self._next())
 
@@ -43,7 +43,7 @@ class Runs:
         return ids
 
     def _run(self, ids: list[str]) -> None:
-        """A failed run is not repeated here: its mail is unread again, and so rings again."""
+        """Run the command once. After a failure its mail becomes unread and rings again, so no retry is needed."""
         name, status = secrets.token_hex(8), None
         environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids), RUN_VARIABLE: name}
         try:

@@ -1,1 +1,1 @@
-"""What any of our web pages needs: the frame, cookies, forms, passwords and bounded bodies."""
+"""What the dashboard and the gateway's viewer share: page layout, cookies, forms, passwords and body limits."""

@@ -1,4 +1,4 @@
-"""Request bodies, refused before they cost memory."""
+"""Reads request bodies up to a size limit, so that a large one cannot exhaust memory."""
 
 from starlette.requests import Request
 
@@ -6,7 +6,7 @@ from agentwatch.errors import TooLarge
 
 
 def refuse_past(request: Request, most: int) -> None:
-    """By its declared length, which the HTTP parser has checked. A body in chunks has none."""
+    """Raise `TooLarge` if the declared length is over the limit. A chunked body declares none."""
     if "transfer-encoding" not in request.headers and int(request.headers.get("content-length", 0)) > most:
         raise _too_large(most)
 

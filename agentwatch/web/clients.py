@@ -1,4 +1,4 @@
-"""Who is asking, as far as the address and the headers tell."""
+"""Identifies the client of a request from its address and headers."""
 
 from collections.abc import Mapping
 from ipaddress import IPv6Address, ip_address, ip_network
@@ -19,6 +19,6 @@ def client_of(scope: Mapping[str, Any]) -> str:
 
 
 def bearer_token(request: Request) -> str:
-    """Empty if there is none."""
+    """The request's bearer token, or an empty string."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""

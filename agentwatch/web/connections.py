@@ -63,7 +63,7 @@ class ImpatientConnection(H11Protocol):
             self._deadline = self._later(time_limit, self._check_the_request) if time_limit else None
 
     def _check_the_request(self) -> None:
-        """A body buys the time that it would take on the slowest line. A head buys none."""
+        """Enforce the request's deadline. A body extends it by the time it would take on the slowest line."""
         bought, self._arrived = self._arrived * SECOND // limits.SLOWEST_LINE, 0
         if bought >= SECOND // 10:
             self._deadline = self._later(bought, self._check_the_request)

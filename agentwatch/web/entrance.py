@@ -1,4 +1,4 @@
-"""The way to a private page, through the login."""
+"""Returns a visitor to the page that they asked for, after the login."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -20,6 +20,6 @@ async def if_logged_in(page: Page, visit: Visit) -> Response:
 
 
 def onward(visit: Visit) -> str:
-    """Where a login leads: to the page that was asked for, if that is one of ours."""
+    """The path to go to after a login: the page that was asked for, if it is one of ours."""
     wanted = visit.field("next") or visit.query.get("next", "")
     return wanted if _OWN_PAGE.fullmatch(wanted) else "/"

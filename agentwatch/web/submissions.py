@@ -23,7 +23,7 @@ _LOOK_SECONDS = 0.05
 
 
 class Ledger(Protocol):
-    """Where submissions are noted, for `limits.REPEAT_LIFE`."""
+    """Remembers each submission and its result for `limits.REPEAT_LIFE`."""
 
     async def claim(self, id: str) -> bool:
         """Return whether this is the first."""
@@ -31,11 +31,11 @@ class Ledger(Protocol):
     async def result(self, id: str) -> bytes | None: ...
 
     async def settle(self, id: str, result: bytes | None) -> None:
-        """None frees the id."""
+        """Store the submission's result. None forgets the submission."""
 
 
 class InMemory:
-    """For a site that is one process."""
+    """A ledger for a site that runs as one process."""
 
     def __init__(self) -> None:
         self._claimed: dict[str, tuple[float, bytes | None]] = {}
@@ -56,7 +56,7 @@ class InMemory:
 
 
 async def once(ledger: Ledger, content: bytes, act: Callable[[], Awaitable[Response]]) -> Response:
-    """A result can hold a session or an invite, so it is sealed under a key that only the content gives."""
+    """Handle a form, or repeat its stored result. That can contain a token, so it is sealed under the content."""
     digest = hashlib.sha512(content).digest()
     id, seal = digest[:32].hex(), Fernet(base64.urlsafe_b64encode(digest[32:]))
     deadline = time.monotonic() + limits.REPEAT_LIFE / SECOND / 2

@@ -41,7 +41,7 @@ class Visit:
         self.token = self._sent if TOKEN.fullmatch(self._sent) else secrets.token_hex(32)
 
     async def submit(self, ledger: submissions.Ledger, page: Callable[["Visit"], Awaitable[Response]]) -> Response:
-        """Give the form to its page, once. Refuse one that did not come from a page of ours."""
+        """Run the form's handler, once. Refuse a form that did not come from a page of ours."""
         body = await bodies.read(self._request, limits.SMALL_BODY)
         form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
         if self._request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
@@ -57,7 +57,7 @@ class Visit:
         return await submissions.once(ledger, target + b"\n" + body, act)
 
     def require_shown(self, subject: object, what: str) -> None:
-        """A form acts only on what its page showed. `subject` is that, as it is now."""
+        """Refuse the form if its subject has changed since the page was shown. `subject` is its present state."""
         if self.field("shown") != digest_of(subject):
             raise StalePage(f"Nothing was changed: {what} is no longer as that page showed it.")
 
@@ -82,7 +82,7 @@ class Visit:
     def redirect(
         self, path: str, notice: str | None = None, *, failure: str | None = None, secret: str | None = None
     ) -> Response:
-        """What was done is for the next page alone. No reload shows it again, and no link can put it there."""
+        """Redirect, with a message for the next page only. A reload does not repeat it, and no link can forge it."""
         response = Response(status_code=303, headers={"location": self._root + path.removeprefix("/")})
         if news := {name: value for name, value in zip(_NEWS, (notice, failure, secret), strict=True) if value}:
             self._set_cookie(response, f"{self._cookie}-once", urlencode(news), life=None)
@@ -98,7 +98,7 @@ class Visit:
 
     @property
     def _root(self) -> str:
-        """Links are relative, so that they work at any address, and under any path that a proxy adds."""
+        """The relative path to the site's root. Relative links work under any prefix that a proxy adds."""
         depth: int = self._request.scope["raw_path"].count(b"/") - 1
         return "../" * depth or "./"
 
@@ -116,7 +116,7 @@ class Visit:
 
 
 def digest_of(subject: object) -> str:
-    """Of strings, numbers and None, in any tuples and lists."""
+    """Hash strings, numbers and None, nested in any tuples and lists."""
     return sha256_of(json.dumps(subject).encode())[:20]
 
 

@@ -1,4 +1,4 @@
-"""What travels between machines, and the rules for believing it. No I/O and no clock.
+"""Wire formats, and the rules that both a machine and the connector apply. Nothing here does I/O or reads a clock.
 
 docs/protocol.md is the specification.
 """

@@ -1,4 +1,4 @@
-"""Whether a machine believes an item whose signature it has checked."""
+"""Decides whether to accept an item whose signature has been verified."""
 
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
@@ -47,7 +47,7 @@ def _stood(link: Link, ended_at: int | None, sent_at: int) -> bool:
 
 
 def kind_of(sender: Address, link: Link | None) -> str:
-    """Who a letter is from, as far as the link proves it."""
+    """Classify a letter's sender as agent, assistant or board, as far as the link proves it."""
     if sender.machine == ASSISTANT:
         return "assistant"
     if sender.agent == BOARD and link and link.user:  # Only tunnel machines have users, and boards.

@@ -65,7 +65,7 @@ def listed_in(body: Fields) -> tuple[Attachment, ...]:
 
 
 class Sealer:
-    """For one file. Each chunk but the last has `CHUNK_BYTES`, and the last is empty only if the file is."""
+    """Encrypts one file in chunks. Each but the last has `CHUNK_BYTES`, and the last is empty only if the file is."""
 
     def __init__(self) -> None:
         self.id, self.size = id_of(secrets.token_bytes(32)), 0
@@ -79,12 +79,12 @@ class Sealer:
         return sodium.crypto_secretstream_xchacha20poly1305_push(self._stream, chunk, tag=_LAST if is_last else _MORE)
 
     def attachment(self, name: str) -> Attachment:
-        """Its owner is filled in when it is sent."""
+        """Describe the sealed file. Its owner is filled in when it is sent."""
         return Attachment("", self.id, file_name(name), self.size, self._hash.hexdigest(), self._key, self._header)
 
 
 def opened(attachment: Attachment, sealed: Iterable[bytes]) -> Iterator[bytes]:
-    """The file, chunk by chunk. Nothing of it is proven until the iterator has ended without `Malformed`."""
+    """Decrypt a file chunk by chunk. It is verified only once the iterator has ended without `Malformed`."""
     stream, digest, size, tag = sodium.crypto_secretstream_xchacha20poly1305_state(), hashlib.sha256(), 0, _MORE
     sodium.crypto_secretstream_xchacha20poly1305_init_pull(stream, attachment.header, attachment.key)
     for piece in sealed:
@@ -100,7 +100,7 @@ def opened(attachment: Attachment, sealed: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def kept_until(expires_at: int, read_at: int) -> int:
-    """When the attachments of a delivered mail go, given when it is first read."""
+    """The time at which a delivered mail's attachments are deleted, given when it was first read."""
     return min(max(expires_at, read_at + limits.SAVE_GRACE), long_hold_end(expires_at))
 
 
@@ -109,13 +109,13 @@ def chunk_count(size: int) -> int:
 
 
 def sealed_size(size: int, chunks: int | None = None) -> int:
-    """Of a file of that size, or of its first chunks."""
+    """The encrypted size of a file of that size, or of its first chunks."""
     chunks = chunk_count(size) if chunks is None else chunks
     return min(size, chunks * limits.CHUNK_BYTES) + chunks * (SEALED_CHUNK_BYTES - limits.CHUNK_BYTES)
 
 
 def file_name(given: str) -> str:
-    """A name that another machine chose, made safe: one part of a path, visible, and not that of a hidden file."""
+    """Make a file name from another machine safe: one path component, printable, and not that of a hidden file."""
     last_part = given.replace("\\", "/").rstrip("/").rpartition("/")[2]
     name = "".join(
         "_" if _hides_or_moves_text(character) and not _joins(last_part, place) else character
@@ -126,7 +126,7 @@ def file_name(given: str) -> str:
 
 
 def shortened(name: str, most: int) -> str:
-    """To that many bytes, with its ending."""
+    """Cut a file name to that many bytes, keeping its extension."""
     whole = name.encode()
     if len(whole) <= most:
         return name
@@ -135,7 +135,7 @@ def shortened(name: str, most: int) -> str:
 
 
 def _joins(name: str, place: int) -> bool:
-    """Amid ASCII a joiner spells nothing, and would only make two names look alike."""
+    """Whether to keep a joiner character. Amid ASCII it spells nothing, and would only make two names look alike."""
     around = name[max(0, place - 1) : place + 2]
     return name[place] in _JOINERS and any(not (each.isascii() or _hides_or_moves_text(each)) for each in around)
 

@@ -24,7 +24,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9_-]*")
 
 
 def labelled(purpose: Purpose, data: bytes) -> bytes:
-    """Whatever is signed or hashed starts with its purpose, so that it is good for no other."""
+    """Prefix data with its purpose, so that a signature or hash made for one purpose is useless for another."""
     return f"agentwatch/1 {purpose}\n".encode() + data
 
 
@@ -51,6 +51,6 @@ def from_base64(text: str, size: int | None = None) -> bytes:
 
 
 def to_json(record: Mapping[str, object]) -> bytes:
-    """One line of ASCII. Fields that are None are left out."""
+    """Encode a record as one line of ASCII JSON, leaving out fields that are None."""
     present = {name: value for name, value in record.items() if value is not None}
     return json.dumps(present, separators=(",", ":")).encode()

@@ -1,4 +1,4 @@
-"""Reading JSON that someone else wrote: a field is what was asked for, or the error is `Malformed`."""
+"""Validates untrusted JSON. Each accessor returns the type asked for, or raises `Malformed`."""
 
 import json
 import re
@@ -47,7 +47,7 @@ class Fields:
         return tuple(_matching(name, value, form) for value in self._list(name, most))
 
     def number(self, name: str, least: int = 0) -> int:
-        """A count or a time. The bound keeps it exact in any JSON reader and printable as a date."""
+        """Read a count or a time. The upper bound keeps it exact in any JSON reader and printable as a date."""
         value = self._typed(name, int)
         if not least <= value <= LAST_TIME:
             raise Malformed(f'"{name}" is out of range')
@@ -69,7 +69,7 @@ class Fields:
         return [Fields(value) for value in self._list(name, most)]
 
     def require(self, *names: str) -> None:
-        """For lists that must be there even when they are empty."""
+        """Raise unless the fields are present. This is for lists, where absent would otherwise read as empty."""
         for name in names:
             if name not in self:
                 raise _invalid(name)

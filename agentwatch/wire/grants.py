@@ -21,7 +21,7 @@ def allow(grants: Grants, needed: str) -> bool:
 
 
 def without(grants: Grants, grant: str) -> Grants:
-    """Either level of the boards takes away both."""
+    """Remove a grant. Removing either level of board access removes both."""
     return tuple(other for other in grants if other.partition(":")[0] != grant.partition(":")[0])
 
 
@@ -30,7 +30,7 @@ def with_(grants: Grants, grant: str) -> Grants:
 
 
 def in_words(*grants: str) -> str:
-    """As they are typed."""
+    """Format grants as a user would type them."""
     return ", ".join(grant.replace(":", " ") for grant in grants) or "nothing"
 
 

@@ -1,4 +1,4 @@
-"""What a sender checks before a letter leaves: that it is no part of a loop, and holds no secret."""
+"""The loop guard and the secret guard, which a sender runs before a letter leaves."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -72,7 +72,7 @@ class LoopLimits(NamedTuple):
 
 
 def refuse_loop(thread: str, sent_at: Iterable[int], most: LoopLimits, now: int) -> None:
-    """`sent_at` is of the thread's messages so far, whoever wrote them."""
+    """Raise `LoopGuard` if the thread is too busy. `sent_at` has the dates of all its messages so far."""
     ages = [now - at for at in sent_at if at <= now + limits.CLOCK_SKEW]
     for limit, period, words in (
         (most.thread_per_day, DAY, "a day"),
@@ -90,15 +90,15 @@ def refuse_secret(text: str, keys: SecretKeys | None = None) -> None:
 
 
 class SecretScanner:
-    """Looks through a text that comes in pieces. A refusal names the kind and the line, and never the value."""
+    """Scans a text for secrets, piece by piece. Its error names the kind and the line, and never the value."""
 
     def __init__(self, source: str, keys: SecretKeys | None) -> None:
-        """`keys` are the sender's own. Its key files have them in plain base64, which no form would tell."""
+        """`keys` are the sender's own. They are searched for by value, since no pattern matches plain base64."""
         self._source, self._tail, self._start, self._lines = source, "", 0, 1
         self._own_keys = [to_base64(key) for key in (keys.raw[:KEY_BYTES], keys.raw[KEY_BYTES:])] if keys else []
 
     def feed(self, piece: str, *, is_last: bool) -> None:
-        """What starts near the end of a piece is judged with the next, when its own end can be seen."""
+        """Scan the next piece. A match that starts near its end is judged with the next piece, once it is whole."""
         text = self._tail + piece
         end = len(text) if is_last else max(self._start, len(text) - _OVERLAP)
         if found := min((each for each in self._secrets(text) if each[0] < end), default=None):
@@ -108,7 +108,7 @@ class SecretScanner:
         self._tail, self._start, self._lines = text[cut:], end - cut, self._lines + text.count("\n", 0, cut)
 
     def _secrets(self, text: str) -> Iterator[tuple[int, str]]:
-        """The first of each form: its place and its kind."""
+        """Yield the position and kind of the first match of each pattern."""
         for kind, start, rest in _forms():
             # A pattern that begins with a literal is found ten times as quickly, and most need not even be compiled.
             if start in text and (found := re.compile(re.escape(start) + rest, re.ASCII).search(text, self._start)):

@@ -24,7 +24,7 @@ _AS_MEANT = str.maketrans("oil", "011", "- :")
 
 
 def seed_of(public_keys: bytes, nonce: bytes) -> bytes:
-    """What an id is a hash of. Only those who have opened the item know it."""
+    """The secret that an item's id is a hash of. Only those who have opened the item know it."""
     return hashed("seed", public_keys + nonce)
 
 
@@ -42,7 +42,7 @@ def code_of(randomness: bytes) -> str:
 
 
 def typed_id(typed: str) -> str:
-    """An id, or the start of one."""
+    """Normalise an id, or the start of one, as a user typed it."""
     return _typed(typed, "an id", PREFIX_LENGTH, ID_LENGTH)
 
 
@@ -55,7 +55,7 @@ def typed_code(typed: str) -> str:
 
 
 def complete(prefix: str, ids: Iterable[str]) -> str | None:
-    """The one id that starts with the prefix."""
+    """The one id that starts with the prefix, or None. Raise `AmbiguousId` if there are several."""
     matches = sorted({id for id in ids if id.startswith(prefix)})
     if len(matches) > 1:
         raise AmbiguousId(f"{prefix} is the start of several ids: {', '.join(matches[:5])}.")

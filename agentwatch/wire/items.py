@@ -31,7 +31,7 @@ class Party(NamedTuple):
 
 
 class Draft(NamedTuple):
-    """What a sender chooses about an item."""
+    """The fields of an item that its sender chooses. `compose` fills in the rest."""
 
     type: str
     to: Party
@@ -105,7 +105,7 @@ def long_hold_end(expires_at: int) -> int:
 
 
 def parse(signed: bytes) -> Item:
-    """Read the signed bytes and check that they agree with themselves. This proves nothing yet."""
+    """Parse the signed bytes and check that route and header agree. This does not verify the signature."""
     route = Route.of(signed)
     header_line, _, text = signed.partition(b"\n")[2].partition(b"\n")
     if len(text) > limits.TEXT_BYTES:

@@ -1,4 +1,4 @@
-"""A machine's two keys: Ed25519 says who it is, and X25519 opens its mail."""
+"""A machine's two keys: Ed25519 for signing, and X25519 for decrypting its mail."""
 
 import hmac
 from typing import NamedTuple
@@ -61,5 +61,5 @@ class SecretKeys:
         return SealedBox(self._mail).decrypt(wrapped)
 
     def derive(self, purpose: Purpose, data: bytes) -> bytes:
-        """Bytes that every copy of this machine can work out, and nobody else."""
+        """Derive secret bytes from the identity key. Every copy of this machine gets the same ones."""
         return hmac.digest(bytes(self._identity), labelled(purpose, data), "sha256")

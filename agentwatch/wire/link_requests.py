@@ -51,7 +51,7 @@ def read(item: Item, own_key: str, latest: int) -> LinkRequest:
 
 
 def answered(request: LinkRequest, item: Item, own_key: str) -> LinkRequest:
-    """Only the machine that was asked answers, and its first answer stands."""
+    """Apply an answer to its request. Only the machine that was asked may answer, and its first answer stands."""
     asked, asking = request.keys.fingerprint, own_key
     if (item.route.sender_key, item.route.recipient_key) != ((asked, asking) if request.is_ours else (asking, asked)):
         raise Malformed("the answer is not from the machine that was asked")
@@ -60,7 +60,7 @@ def answered(request: LinkRequest, item: Item, own_key: str) -> LinkRequest:
 
 
 def accepts_itself(offer: Link, request: LinkRequest, links: Links, now: int) -> bool:
-    """The one case in which an offer needs no `link accept`: the other operator's approval is the consent."""
+    """Whether an offer needs no `link accept`, because it results from our own request being approved."""
     return (
         (offer.party() == request.party and request.user in (None, offer.user))
         and (request.answer == APPROVED and request.offer == offer.id)

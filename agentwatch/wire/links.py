@@ -1,4 +1,4 @@
-"""Links: what offers and statements add up to.
+"""Links between machines, built up from their signed offers and statements.
 
 An offer is the offering side's first statement, and its id is the link's. Each later statement signs the
 offer's hash. The highest number wins and removal is final, so replaying any of them changes nothing.
@@ -23,7 +23,7 @@ _MOST_GRANTS = 32
 
 
 class Side(NamedTuple):
-    """What one machine says of its end of a link."""
+    """One machine's end of a link: the grants that it gives, and its user."""
 
     number: int = 1
     grants: Grants = (MAIL,)
@@ -53,7 +53,7 @@ class Link(NamedTuple):
 
     @property
     def joined(self) -> bool:
-        """Both sides have signed, whatever happened afterwards."""
+        """Whether both sides have signed. It stays true after the link is removed."""
         return self.mine is not None and self.theirs is not None
 
     @property
@@ -75,13 +75,14 @@ class Link(NamedTuple):
 
     @property
     def holds(self) -> Grants:
+        """The grants that the other side gives this one."""
         return self.theirs.grants if self.theirs else ()
 
     def party(self, agent: str = "") -> Party:
         return Party(Address(self.machine, agent), self.keys)
 
     def to_json(self) -> Json:
-        """As it is stored. It never travels."""
+        """The form in which a link is stored. It is never sent."""
         return {
             "id": self.id,
             "machine": self.machine,
@@ -124,7 +125,7 @@ class Links:
         return iter(self._links.values())
 
     def get(self, id: str | None) -> Link | None:
-        """A link of the machine's present key."""
+        """The link with that id, if it belongs to the machine's present key."""
         link = self._links.get(id or "")
         return link if link and link.own_key == self._own_key else None
 
@@ -149,7 +150,7 @@ class Links:
         return [link for link in self._current(machine) if link.joined and self.ended_at(link) is None]
 
     def standing_with(self, party: Party) -> list[Link]:
-        """There can be one for each user of a tunnel machine."""
+        """The standing links with that machine and key. A tunnel machine can have one for each user."""
         return [link for link in self.standing(party.address.machine) if link.keys == party.keys]
 
     def offers_received(self, now: int, machine: str | None = None) -> list[Link]:
@@ -196,7 +197,7 @@ class Links:
             self._links[link.id] = link._replace(removed_at=now)
 
     def forget_lapsed_offers(self, now: int) -> None:
-        """Also those that claim to last for months, or a stranger could pile them up."""
+        """Drop expired offers, and those that claim to last for months, which a stranger could pile up."""
         latest = now + limits.LONG_HOLD
         self._links = {link.id: link for link in self if link.mine or now < link.offer_expires_at <= latest}
 

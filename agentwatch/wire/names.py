@@ -52,7 +52,7 @@ def machine_name(typed: str) -> str:
 
 
 def agent_name(typed: str, what: str = "an agent name") -> str:
-    """The names of sessions and users have the same form."""
+    """Validate a typed agent name. The names of sessions and users have the same form."""
     if not AGENT.fullmatch(name := tidy(typed)):
         raise Usage(f"{typed!r} is not {what}.", "Use 1 to 32 characters of a-z, 0-9 and -.")
     return name

@@ -1,4 +1,4 @@
-"""Why an item was refused, or has to wait.
+"""Reason codes for an item that was refused or has to wait, with their messages and errors.
 
 Only a code travels. The words are the reader's own, so that neither the provisioner nor another machine
 can put a sentence into a notice.
@@ -105,7 +105,7 @@ class Reason(NamedTuple):
 
     @classmethod
     def in_receipt(cls, body: Fields, sender: Address) -> "Reason":
-        """A recipient may give only these reasons. The others are the provisioner's, and set off more than a notice."""
+        """Read a refusal's reason. Codes reserved for the provisioner become `refused`: they have side effects."""
         given = cls.from_json(body.child("reason"))
         if sender.machine == ASSISTANT and given.code in ("box_entries", "box_bytes"):
             return cls(given.code, given.limit)

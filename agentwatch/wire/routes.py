@@ -24,7 +24,7 @@ CALL = "call"
 RESULT = "result"
 
 LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
-LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They outlive the hold.
+LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They do not expire.
 ASKING = (REQUEST, ANSWER)  # They need no link. In its place they name the request.
 SELF_NAMING = (OFFER, REQUEST)  # Their `link` is their own id.
 WITH_TEXT = (*LETTERS, CALL, RESULT)
@@ -41,7 +41,7 @@ RECEIPT_STATES = (DELIVERED, READ, REFUSED)  # Those that a mail's sender gets.
 
 
 class Context(NamedTuple):
-    """What the provisioner is told of a mail's conversation, to know when to ring."""
+    """The facts about a mail's conversation that the provisioner needs in order to decide when to ring."""
 
     thread: str | None = None  # The thread's tag.
     reply_to: str | None = None

@@ -22,7 +22,7 @@ REACHED_NOBODY = ("refused", "cancelled")  # Mail in these states adds no partic
 
 
 class Place(NamedTuple):
-    """Where a letter stands in a conversation."""
+    """A letter's thread, that thread's participants, and the mail that the letter answers."""
 
     secret: bytes
     participants: tuple[Address, ...]
@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
     @property
     def tag(self) -> str:
-        """Stands for the thread in a route. Only those who have its secret can work it out."""
+        """The thread's pseudonym in a route. Only those who have the thread's secret can work it out."""
         return base32(hashed("thread", self.secret), ID_LENGTH)
 
     def context(self, *, is_question: bool) -> Context:
@@ -60,14 +60,14 @@ class Place(NamedTuple):
 
 
 class Extras(NamedTuple):
-    """What a letter may have besides its text."""
+    """A letter's optional fields."""
 
     attachments: tuple[Attachment, ...] = ()
     no_reply: bool = False
     history: int = 0  # How many of the thread's earlier messages follow as copies, for a recipient who is new to it.
 
     def to_json(self) -> Json:
-        """Empty for a plain letter."""
+        """The fields that are set, so nothing for a plain letter."""
         attached: Json = {"attachments": [each.to_json() for each in self.attachments]} if self.attachments else {}
         return attached | {name: value for name in ("no_reply", "history") if (value := getattr(self, name))}
 
@@ -103,7 +103,7 @@ def participants_in(named: Iterable[str]) -> list[Address]:
 
 
 def participants_with(present: Sequence[Address], sender: Address, to: Address) -> tuple[Address, ...]:
-    """Those that a new letter names. Copies from many machines can add up to more than one letter may."""
+    """The participants that a new letter names, cut to the limit if copies from others have passed it."""
     participants = tuple(dict.fromkeys([*present, sender, to]))
     if len(participants) <= limits.PARTICIPANTS:
         return participants
@@ -113,12 +113,12 @@ def participants_with(present: Sequence[Address], sender: Address, to: Address) 
 
 
 def authority(forwarded_by: object, *, is_copy: bool) -> int:
-    """Of two letters with one id, the higher stays: what anyone in a thread can invent never keeps the real one out."""
+    """Rank a letter by how well it is proven. Of two with one id the higher is kept, so a forgery cannot win."""
     return 0 if forwarded_by else 1 if is_copy else 2
 
 
 def read_mail(item: Item) -> Letter:
-    """Mail that shows no thread's secret starts a thread of its own."""
+    """Read the letter in a mail. Without a valid thread secret, it starts a thread of its own."""
     route = item.route
     place = Place.proven_by(item.body) or Place(item.seed, (route.sender, route.recipient))
     extras = Extras.from_json(item.body)
@@ -138,7 +138,7 @@ def copy_body(letter: Letter) -> Json:
 
 
 def read_copy(item: Item) -> Letter:
-    """A copy is proven only when it comes from the machine that wrote the original."""
+    """Read the letter in a copy. It is marked as forwarded unless it comes from the machine that wrote it."""
     place = Place.proven_by(item.body)
     if place is None:
         raise Malformed("the copy lacks its thread's secret")

@@ -107,8 +107,6 @@ def _make(call: Invocation, outgoing: targets.WebhookRequest) -> Outcome:
     import asyncio
 
     vault(call).unlock(outgoing.locked_secret)  # Without the key, it is this command that fails, and not the receiver.
-    from agentwatch.provisioner.webhooks.client import (
-        WebhookClient,
-    )  # Brings in httpx, which the other commands do without.
+    from agentwatch.provisioner.webhooks.client import WebhookClient  # Imports httpx, which is slow.
 
     return asyncio.run(WebhookClient(vault(call), call.clock).send(outgoing))

@@ -1,4 +1,4 @@
-"""The alert webhook: it tells an operator who never looks what the dashboard's first page would."""
+"""The alert webhook, which sends the dashboard's concerns to an operator who does not visit it."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Review(NamedTuple):
 
 
 def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
-    """Return the secret, if it had to be made."""
+    """Set the alert webhook. Return its secret, if one had to be generated."""
     url = targets.admitted(db, kinds.WEBHOOK, typed_url)
     before = find(db)
     if typed_secret is None and before and targets.same_host(vault.unlock(before.url), url):
@@ -58,12 +58,12 @@ def is_check_due(db: Connection, vault: Vault, now: int) -> bool:
 
 
 def claim_check(db: Connection, vault: Vault, now: int) -> bool:
-    """Of all the processes, one gets each check."""
+    """Claim the check that is due, so that only one process makes it."""
     return is_check_due(db, vault, now) and bool(db.execute(update(alert_hooks).values(checked_at=now)).rowcount)
 
 
 def review(db: Connection, vault: Vault, paths: DataPaths, now: int) -> Review:
-    """An alert goes when a concern is new, when the last one has ended, and daily in between."""
+    """Decide whether to alert: when a concern is new, when the last one has ended, and daily in between."""
     hook = _require(db)
     told = set(hook.told.splitlines())
     found = _concerns(db, paths, now)
@@ -77,7 +77,7 @@ def review(db: Connection, vault: Vault, paths: DataPaths, now: int) -> Review:
 
 
 def settle(db: Connection, done: Review, now: int) -> None:
-    """Once its alert, if any, has arrived. A concern that ended is forgotten, so it is new if it comes back."""
+    """Record what the operator has been told. An ended concern is forgotten, so it is new if it comes back."""
     told = update(alert_hooks).values(told="\n".join(sorted(done.keys)))
     db.execute(told.values(told_at=now) if done.alert else told)
 
@@ -92,7 +92,7 @@ def note(db: Connection, alert: WebhookRequest, outcome: kinds.Outcome) -> None:
 
 
 def _concerns(db: Connection, paths: DataPaths, now: int) -> list[Concern]:
-    """An alert that arrives shows that its webhook works."""
+    """The concerns to report, without the alert webhook's own: an alert that arrives shows that it works."""
     return [concern for concern in attention.concerns(db, paths, now) if concern.kind != "alert_webhook"]
 
 

@@ -120,7 +120,7 @@ def _keys(db: Connection, paths: DataPaths) -> Iterator[Concern]:
 
 
 def _doorbells(db: Connection, now: int) -> Iterator[Concern]:
-    """One that failed stays a concern until a ring has gone through, whatever was saved meanwhile."""
+    """Concerns about doorbells. A failure counts until a ring succeeds, even if the doorbell is set anew."""
     its_rings = select(tables.rings.c.ok).filter_by(machine=doorbells.c.machine, agent=doorbells.c.agent)
     last_rang = its_rings.order_by(tables.rings.c.seq.desc()).limit(1).scalar_subquery()
     for doorbell in db.execute(select(doorbells).where((doorbells.c.state != policy.READY) | last_rang.is_(False))):

@@ -40,7 +40,7 @@ class Restored(NamedTuple):
 
 
 def back_up(paths: DataPaths, database: Database, file: Path) -> None:
-    """The rows are of one moment, and no writer waits for them. Only its own earlier backup is written over."""
+    """Write a consistent backup without blocking writers. It overwrites only this provisioner's earlier backup."""
     _refuse_stream(file)
     with _scratch_folder(paths) as work:
         if file.exists() and not (file.is_file() and file.stat().st_size == 0):
@@ -50,7 +50,7 @@ def back_up(paths: DataPaths, database: Database, file: Path) -> None:
 
 
 def restore(paths: DataPaths, file: Path, by: Actor) -> Restored:
-    """Put the backup in the place of all that is there, but for the access that was taken away since."""
+    """Replace the provisioner's data with a backup. Access that was withdrawn since stays withdrawn."""
     _refuse_stream(file)
     with _scratch_folder(paths) as work, closing(_unpack(file, unpacked := work / "unpacked")) as backup:
         kept = _keep(paths, work, by.now)
@@ -82,7 +82,7 @@ def _refuse_stream(file: Path) -> None:
 
 
 def _void_tokens_and_codes(db: Connection) -> None:
-    """Any of these may have been used or withdrawn since the backup."""
+    """Void the restored tokens and codes, which may have been used or withdrawn since the backup."""
     db.execute(delete(tables.passes).where(tables.passes.c.purpose.in_((tokens.INVITE, tokens.SETUP))))
     db.execute(delete(tables.registrations))
 
@@ -105,7 +105,7 @@ def _pack(paths: DataPaths, database: Database, file: Path, work: Path) -> None:
 
 @contextmanager
 def _sparing_the_present(db: Connection, by: Actor) -> Iterator[None]:
-    """The service that runs keeps its flags and its address, and whatever scrapes it keeps its token."""
+    """Keep the running service's flags, its address and its metrics token across a restore."""
     flags, url = {name: settings.get(db, name) for name in ("listening", "allow_private")}, settings.get(db, "url")
     token = tokens.open_for(db, tokens.METRICS, "", by.now)
     yield
@@ -118,12 +118,12 @@ def _sparing_the_present(db: Connection, by: Actor) -> Iterator[None]:
 
 
 def _sparing_sign_ins(old: Connection, db: Connection) -> AbstractContextManager[None]:
-    """Unless the backup is of another provisioner, as in a move to a new server."""
+    """Keep the assistant's sign-ins across a restore, unless the backup is of another provisioner."""
     return sign_ins.preserved(db) if settings.get(old, "id") == settings.get(db, "id") else nullcontext()
 
 
 def _unpack(file: Path, work: Path) -> Database:
-    """All of it is checked before anything is replaced."""
+    """Unpack the backup and check all of it, before anything is replaced."""
     try:
         with zipfile.ZipFile(file) as archive:
             archive.getinfo(_ROWS)  # Or a new database would stand in for it.
@@ -136,7 +136,7 @@ def _unpack(file: Path, work: Path) -> Database:
 
 
 def _keep(paths: DataPaths, work: Path, now: int) -> Path | None:
-    """A restore asks no question, so it has to be one that can be undone."""
+    """Back up the present data first. A restore asks for no confirmation, so it must be possible to undo it."""
     stamp = re.sub(r"\W", "", rfc3339(now)) + f"-{now % 1000:03}"
     try:
         with closing(open_database(paths.database)) as database:
@@ -155,7 +155,7 @@ def _keep(paths: DataPaths, work: Path, now: int) -> Path | None:
 
 
 def _is_ahead(shelf: Shelf, saved: Shelf) -> bool:
-    """Machines refuse a manifest that is older than one they have seen, so a later release has to stay."""
+    """Whether the present release is newer than the backup's. It then stays: machines refuse an older one."""
     try:
         here, before = shelf.manifests(), saved.manifests()
     except errors.Damaged:
@@ -183,7 +183,7 @@ def _require_own_backup(file: Path, own_id: str | None, work: Path) -> None:
 
 
 def _id_in(archive: zipfile.ZipFile, work: Path) -> str | None:
-    """None if the backup is too damaged to tell, and so to restore."""
+    """The id of the provisioner in a backup, or None if the backup is too damaged to read."""
     try:
         with closing(sqlite3.connect(archive.extract(_ROWS, work))) as rows:
             return next((id for (id,) in rows.execute("SELECT value FROM settings WHERE name = 'id'")), None)

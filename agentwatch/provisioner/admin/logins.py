@@ -15,7 +15,7 @@ def password_hash(db: Connection) -> str | None:
 
 
 def set_password(db: Connection, hashed: str, by: Actor) -> None:
-    """This logs everyone out, and lets in at once an operator who had to wait."""
+    """Set the password. This ends all sessions, and clears the waits after wrong guesses."""
     before = int(settings.get(db, "password_set_at") or 0)
     settings.put(db, "password_set_at", str(max(by.now, before + 1)))  # So that a restore can tell the later one.
     settings.put(db, "password", hashed)
@@ -26,12 +26,12 @@ def set_password(db: Connection, hashed: str, by: Actor) -> None:
 
 
 def setup_token(db: Connection, now: int) -> str | None:
-    """None once there is a password."""
+    """Issue a token for setting the first password, or return None if there is one already."""
     return None if password_hash(db) else tokens.issue(db, tokens.SETUP, now + limits.SETUP_LIFE)
 
 
 def refuse_if_waiting(db: Connection, client: str, now: int) -> int:
-    """Return the client's wrong guesses so far."""
+    """Raise if the client has to wait after wrong passwords. Otherwise return how many it has tried."""
     last = db.execute(select(guesses).filter_by(client=client)).first()
     if last is None:
         return 0
@@ -43,7 +43,7 @@ def refuse_if_waiting(db: Connection, client: str, now: int) -> int:
 
 
 def begin_guess(db: Connection, client: str, now: int) -> int:
-    """A guess counts as wrong before it is checked, so that many at once gain nothing. Return that count."""
+    """Count a guess as wrong before it is checked, so that parallel guesses gain nothing. Return the count."""
     failures = refuse_if_waiting(db, client, now) + 1
     forget_guesses(db, client)
     db.execute(insert(guesses).values(client=client, failures=failures, at=now))

@@ -8,7 +8,7 @@ from agentwatch.provisioner.storage.opening import open_database, sqlite_path
 
 
 def open_own(paths: DataPaths) -> Database:
-    """A database that was deleted, or whose volume is not mounted, must not be made anew and pass for healthy."""
+    """Open the data folder's database. One that was deleted or is not mounted is an error, and is not recreated."""
     traces = " and ".join(
         str(path) for path in (*paths.folder.glob(withdrawals.FILES), paths.vault_key) if path.exists()
     )

@@ -1,4 +1,4 @@
-"""The access that the operator has taken away, which no older database may bring back.
+"""Records the access that the operator has withdrawn, so that restoring an older database cannot bring it back.
 
 The data folder keeps a record of it, since a restore often follows the database's loss. The record only grows, and
 whatever it has that the database lacks is taken away again.
@@ -73,7 +73,7 @@ def are_in_sync(db: Connection, folder: Path) -> bool:
 
 
 def sync(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> None:
-    """`db` is a writing transaction whose scope is everything, so that processes take turns at the file."""
+    """Reconcile the file and the database. `db` is a writing transaction with no scope, which also guards the file."""
     id = settings.identity(db)
     recorded, path = _read(folder, id), _path(folder, id)
     if recorded is None and path.exists():
@@ -90,7 +90,7 @@ def is_blank(db: Connection) -> bool:
 
 
 def _enforce(db: Connection, withdrawn: Withdrawals, present: Withdrawals, by: Actor) -> None:
-    """Take away again whatever of it works in this database, whose own state is `present`."""
+    """Withdraw again whatever still works in this database, whose own withdrawals are `present`."""
     if withdrawn.password > present.password:
         settings.put(db, "password_set_at", str(withdrawn.password[0]))
         settings.put(db, "password", withdrawn.password[1])
@@ -136,7 +136,7 @@ def _path(folder: Path, id: str) -> Path:
 
 
 def _read(folder: Path, id: str | None) -> Withdrawals | None:
-    """None for one that is damaged too. It is moved aside, and written anew from the database."""
+    """Read the file, or return None. A damaged one is moved aside, and written anew from the database."""
     try:
         return statefile.read(_path(folder, id), _from_json, "") if id else None
     except Damaged:

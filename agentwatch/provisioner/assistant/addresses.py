@@ -1,4 +1,4 @@
-"""Where the connector is, and the documents from which a client learns how to sign in."""
+"""The connector's URL paths, and the OAuth metadata from which a client learns how to sign in."""
 
 from importlib.util import find_spec
 from urllib.parse import urlsplit
@@ -22,7 +22,7 @@ _CLIENT_AUTHENTICATION = ["client_secret_post", "client_secret_basic", "none"]
 
 
 def missing_sdk_error() -> errors.MissingExtra | None:
-    """Found out without importing it."""
+    """The error to report if the `mcp` package is not installed. This does not import it."""
     if find_spec("mcp"):
         return None
     return errors.MissingExtra(
@@ -38,7 +38,7 @@ def is_ours(resource: str, url: str) -> bool:
 
 
 def challenge(url: str, *, had_token: bool) -> str:
-    """For a 401, on which an assistant starts its sign-in."""
+    """The WWW-Authenticate header of a 401, which makes an assistant start its sign-in."""
     fault = 'error="invalid_token", ' if had_token else ""
     return f'Bearer {fault}resource_metadata="{url}{RESOURCE_METADATA}{MCP}", scope="{SCOPE}"'
 

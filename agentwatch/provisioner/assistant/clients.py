@@ -49,7 +49,7 @@ def authenticated(db: Connection, id: str, secret: str) -> ClientRow | None:
 
 
 def redirect_uri(client: ClientRow, asked: str | None) -> str | None:
-    """Where the answer may go. A program on the operator's own computer takes any free port (RFC 8252)."""
+    """The allowed redirect address, or None. On loopback, any port matches (RFC 8252)."""
     registered = client.redirect_uris.split()
     if asked is None:
         return registered[0] if len(registered) == 1 else None
@@ -57,7 +57,7 @@ def redirect_uri(client: ClientRow, asked: str | None) -> str | None:
 
 
 def destination(uri: str) -> str:
-    """In words, for an operator who has to judge it."""
+    """Describe where a redirect address leads, for the operator who has to approve it."""
     url = urlsplit(uri)
     if url.scheme not in ("http", "https"):
         return f"the app that opens {url.scheme}: links"
@@ -65,7 +65,7 @@ def destination(uri: str) -> str:
 
 
 def one_line(name: str) -> str:
-    """Someone else's name for something, with nothing in it that hides or moves text."""
+    """Clean an untrusted name of the characters that hide or move text."""
     visible = "".join(" " if unicodedata.category(character)[0] in "CZ" else character for character in name)
     return " ".join(visible.split())[: limits.NAME_CHARS]
 
@@ -83,7 +83,7 @@ def _is_safe(uri: str) -> bool:
 
 
 def _comparable(uri: str) -> tuple[object, ...]:
-    """Registering has put the host into lower case, and left out a port that goes without saying."""
+    """Normalise a redirect address as registration does: a lower-case host, and no default port."""
     url = urlsplit(uri)
     is_any_port = is_loopback(url.hostname or "") or (url.scheme, url.port) == ("https", 443)
     return url.scheme, url.hostname, None if is_any_port else url.port, url.path or "/", url.query

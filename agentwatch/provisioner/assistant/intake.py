@@ -1,4 +1,4 @@
-"""Taking in the assistant's box, and the receipts that its mail is owed."""
+"""Verifies and stores the entries in the assistant's box, and sends receipts for them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,7 @@ def is_due(db: Connection, now: int) -> bool:
 
 @contextmanager
 def caught_up(database: Database, db: Connection, vault: Vault, now: int) -> Iterator[Assistant]:
-    """The assistant, with its box read to the end. `db` is a writing transaction whose scope is everything."""
+    """Take in the box, then yield the assistant. `db` is a writing transaction whose scope is everything."""
     me = Assistant(db, vault, now)
     _read_box(me)
     yield me
@@ -72,9 +72,8 @@ def _read_box(me: Assistant) -> None:
     boxes.note_pulled(me.db, machines.box_of(me.db, me.keys.public), number)
     intake.owed.send(me)
     messages.expire(me.db, me.now)
-    ring_queue.settle(
-        me.db, me.now, unread.c.machine == ASSISTANT
-    )  # Nothing rings for it, and it can no longer expire.
+    # The mail is stored here now, so it cannot expire. And the assistant has no doorbell to ring.
+    ring_queue.settle(me.db, me.now, unread.c.machine == ASSISTANT)
 
 
 class _OwedReceipts:
@@ -96,7 +95,7 @@ class _Intake:
         self._unread: dict[str, tuple[int, int]] = {}  # By machine: how many mails, and their bytes.
 
     def take(self, sealed: bytes) -> None:
-        """An item that fails, unless the database does, is left in the box and blocks nothing."""
+        """Verify and store one item. An invalid one is logged and skipped, so it cannot block later ones."""
         me, route = self._me, Route.of(sealed)  # It was read once already, to put the item into the box.
         if route.sender.machine == ASSISTANT:
             return

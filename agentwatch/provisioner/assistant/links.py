@@ -23,7 +23,7 @@ from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
 
 
 def with_machine(db: Connection, name: str) -> Links:
-    """All that there ever were."""
+    """Every link with that machine, ended ones included."""
     stored = db.scalars(select(assistant_links.c.link).filter_by(machine=name))
     return Links(fingerprint(db) or "", map(_parsed, stored))
 
@@ -38,12 +38,12 @@ def live(db: Connection, now: int, name: str | None = None) -> list[Link]:
 
 
 def for_mail(db: Connection, now: int, name: str) -> Link | None:
-    """With a tunnel machine, any user's will do: it counts the link of the session's user."""
+    """A link that lets the assistant mail that machine. On a tunnel machine, any user's link will do."""
     return next((link for link in live(db, now, name) if MAIL in link.holds), None)
 
 
 def offer(me: Assistant, name: str, by: Actor) -> Link:
-    """An open offer is replaced, since a machine that declined it tells nobody."""
+    """Offer a machine a link. This replaces an open offer, since a machine that declined it tells nobody."""
     machine, keys = machines.require(me.db, name), machines.keys_of(me.db, (name,)).get(name)
     if keys is None:
         raise errors.NotRegistered(f"{name} is {machine.state}, and has no key.", "Link it once it has registered.")
@@ -78,7 +78,7 @@ def remove(me: Assistant, name: str, by: Actor) -> list[Link]:
 
 
 def reset(me: Assistant, by: Actor, *, has_keys: bool) -> int:
-    """Start afresh, and return how many unread mails are gone. Without its keys, it cannot tell the machines."""
+    """Drop the key, links and mail, and return the unread mails lost. Machines are told only if `has_keys`."""
     for link in live(me.db, me.now) if has_keys else ():
         _end(me, link)
     unread = me.db.execute(select(func.count()).where(assistant_mail.c.is_unread)).scalar_one()
@@ -88,7 +88,7 @@ def reset(me: Assistant, by: Actor, *, has_keys: bool) -> int:
 
 
 def take_statement(me: Assistant, item: Item) -> None:
-    """One for an unknown link means that a restore lost it. Its machine is told, or its mail would wait in vain."""
+    """Apply a statement. If a restore lost its link, remove the link, or the machine's mail would wait in vain."""
     route = item.route
     known = with_machine(me.db, route.sender.machine)
     ended_lately = [link for link in known if link.joined and (link.removed_at or 0) > me.now - limits.HOLD]
@@ -107,7 +107,7 @@ def ids(db: Connection, *, ended: bool) -> frozenset[str]:
 
 
 def end_unsigned(db: Connection, which: Collection[str], now: int) -> None:
-    """For links whose removal a restore has undone. Their machines were told the first time."""
+    """Mark links as removed again after a restore. No statement is sent: their machines got one before."""
     for link in [_parsed(stored) for stored in db.scalars(select(assistant_links.c.link))]:
         if link.id in which and link.removed_at is None:
             _store(db, link._replace(removed_at=now))
@@ -125,7 +125,7 @@ def sessions_listed(db: Connection, links: Iterable[Link]) -> set[Address]:
 
 
 def _end(me: Assistant, link: Link) -> None:
-    """The assistant changes no grant, so its removal is always its second statement."""
+    """Sign and post a link's removal. It is always statement 2, since the assistant never changes a grant."""
     body = Side(number=2).to_json() | {"offer": link.offer_hash}
     # A removal that is dated before the link's last mail would disown that mail.
     last_mail = me.db.scalar(select(func.max(assistant_mail.c.sent_at)).filter_by(link=link.id)) or 0
@@ -134,7 +134,7 @@ def _end(me: Assistant, link: Link) -> None:
 
 def _sign(me: Assistant, draft: Draft) -> Link:
     ((item, _, verdict),) = me.post(draft)
-    if verdict.reason and draft.type == OFFER:  # A removal holds here, even if its machine cannot be told.
+    if verdict.reason and draft.type == OFFER:  # A removal takes effect here, even if its machine cannot be told.
         raise verdict.reason.error(draft.to.address)
     return _apply(me, item)
 

@@ -1,4 +1,4 @@
-"""The assistant's messages: keeping each once, finding them again, and what became of its own."""
+"""Stores and queries the assistant's messages, and tracks the state of those that it sent."""
 
 from typing import Final
 
@@ -34,7 +34,7 @@ _ENVELOPES = select(*(column for column in _mail if column is not _mail.item))
 
 
 def keep(me: Assistant, item: Item, sealed: bytes, folder: Folder) -> None:
-    """Store the letter, unless it is here already on as good authority."""
+    """Store the letter, unless a version that is at least as well proven is stored already."""
     letter = _letter_in(item)
     if known := one(me.db, letter.id):
         had = authority(known.forwarded_by, is_copy=known.folder == COPY)
@@ -79,14 +79,14 @@ def require(db: Connection, prefix: str) -> MailRow:
 
 
 def thread(db: Connection, prefix: str) -> list[MailRow]:
-    """Oldest first, and never empty. The prefix is of the thread's id, or of that of any message in it."""
+    """A thread's messages, oldest first and never empty. The prefix is of its id or of any message's in it."""
     id = complete(prefix, db.scalars(select(_mail.thread).where(_starts(_mail.thread, prefix)).distinct()))
     query = _ENVELOPES.where(_mail.thread == (id or require(db, prefix).thread))
     return all_rows(MailRow, db.execute(query.order_by(_mail.sent_at, _mail.seq)))
 
 
 def shared(conversation: list[MailRow]) -> list[MailRow]:
-    """Without refused mail, which reached nobody and brought nobody in."""
+    """The messages that reached someone, which excludes refused mail."""
     return [message for message in conversation if message.state not in REACHED_NOBODY]
 
 
@@ -95,7 +95,7 @@ def participants(conversation: list[MailRow]) -> list[Address]:
 
 
 def unread(db: Connection, limit: int) -> tuple[list[MailRow], int]:
-    """The oldest, and how many more there are."""
+    """The oldest unread messages, and how many more there are."""
     return _page(db, _mail.is_unread, _mail.seq.asc(), limit)
 
 
@@ -107,7 +107,7 @@ def unread_from(db: Connection, sender: str) -> tuple[int, int]:
 
 
 def latest(db: Connection, limit: int) -> tuple[list[MailRow], int]:
-    """In and out, the newest first, and how many more there are."""
+    """Sent and received mail, newest first, and how much more there is."""
     return _page(db, _mail.folder != COPY, _mail.seq.desc(), limit)
 
 
@@ -118,18 +118,18 @@ def answers(db: Connection, mail: MailRow) -> list[MailRow]:
 
 
 def mark_read(db: Connection, id: str) -> bool:
-    """Return whether it was unread."""
+    """Mark a message as read, and return whether it was unread."""
     return db.execute(update(assistant_mail).filter_by(id=id, is_unread=True).values(is_unread=False)).rowcount > 0
 
 
 def confirm(db: Connection, ids: tuple[str, ...], link: str | None) -> None:
-    """From any state: the recipient knows best. It speaks only of mail that went to it."""
+    """Mark mail as delivered, whatever its state was. A receipt counts only for mail sent over its link."""
     mail = update(assistant_mail).filter_by(folder=OUT, link=link).where(_mail.id.in_(ids))
     db.execute(mail.values(state=routes.DELIVERED, reason=None, is_unread=False))
 
 
 def refuse(db: Connection, ids: tuple[str, ...], code: str, link: str | None = None) -> None:
-    """Failed mail turns unread, which puts it into the inbox as a notice would."""
+    """Mark held mail as refused. It also becomes unread, so that the inbox shows the failure."""
     mail = update(assistant_mail).filter_by(state=HELD, **{"link": link} if link else {}).where(_mail.id.in_(ids))
     db.execute(mail.values(state=routes.REFUSED, reason=code, is_unread=True))
 
@@ -139,7 +139,7 @@ def any_is_overdue(db: Connection, now: int) -> bool:
 
 
 def expire(db: Connection, now: int) -> None:
-    """Call only after reading the box to its end: a receipt may be waiting there."""
+    """Mark overdue mail as expired. Read the box to its end first: a receipt may be waiting there."""
     db.execute(update(assistant_mail).where(*_overdue(now)).values(state=EXPIRED, reason=EXPIRED, is_unread=True))
 
 

@@ -26,7 +26,7 @@ class Posted(NamedTuple):
 
 
 class Assistant:
-    """For one transaction."""
+    """The assistant's keys and its way of posting. Valid for one transaction."""
 
     def __init__(self, db: Connection, vault: Vault, now: int) -> None:
         self.db, self.now, self._vault = db, now, vault
@@ -34,7 +34,7 @@ class Assistant:
 
     @cached_property
     def keys(self) -> SecretKeys:
-        """The first link makes them, so they exist wherever there is a link or a mail."""
+        """The assistant's secret keys. They are made with its first link, so they exist if any link or mail does."""
         locked = self.db.execute(select(assistant_keys.c.secret)).scalar_one()
         return SecretKeys.of(from_base64(self._vault.unlock(locked)))
 
@@ -54,7 +54,7 @@ class Assistant:
             boxes.create(self.db, ASSISTANT, public)
 
     def post(self, *drafts: Draft) -> list[Posted]:
-        """Only mail is rationed. The rest follows from a mail or an operator's act, and has no outbox to wait in."""
+        """Seal and post items. Only mail is rate-limited, since the assistant has no outbox to retry the rest from."""
         items = [compose(draft, self.party, self.now) for draft in drafts]
         sealed, box = [seal(item, self.keys) for item in items], machines.box_of(self.db, self.keys.public)
         is_rationed = any(draft.type == MAIL for draft in drafts)
@@ -73,7 +73,7 @@ def is_unlockable(db: Connection, vault: Vault) -> bool:
 
 
 def forget(db: Connection, now: int) -> str:
-    """Its key, links and mail. This needs no vault key. Return the fingerprint that it had."""
+    """Delete the assistant's key, links and mail, and return its fingerprint. This needs no vault key."""
     box = fingerprint(db)
     if box is None:
         raise errors.NoLink("The assistant connector has no key yet.", "There is nothing to reset.")

@@ -19,7 +19,7 @@ class Reachable(NamedTuple):
 
 
 def agents_in_reach(db: Connection, now: int) -> list[Reachable]:
-    """A tunnel machine has users, whom the provisioner does not know. So there, only what its links have listed."""
+    """The agents of linked machines. For a tunnel machine, only the sessions that its links have listed."""
     live = links.live(db, now)
     linked, listed = {link.machine for link in live if MAIL in link.holds}, links.sessions_listed(db, live)
     has_doorbell = and_(doorbells.c.machine == agents.c.machine, doorbells.c.agent == agents.c.name)

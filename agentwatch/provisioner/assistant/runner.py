@@ -1,4 +1,4 @@
-"""The assistant, for code on the event loop. Whatever it does, it does with its box read to the end."""
+"""Runs work as the assistant from the event loop. New entries in its box are always taken in first."""
 
 import asyncio
 import secrets
@@ -28,7 +28,7 @@ class AssistantRunner:
         self._context, self._polls, self._ring = context, polls, ring
 
     async def act(self, work: Callable[[Assistant], T]) -> T:
-        """Its scope is everything, since only the work finds out whom it writes to."""
+        """Run work in a writing transaction. That locks every machine, since the recipients are not known yet."""
         context = self._context
 
         def in_transaction(db: Connection) -> tuple[T, set[str]]:
@@ -49,7 +49,7 @@ class AssistantRunner:
     async def wait(
         self, until: Callable[[Assistant], object], time_limit: int, is_gone: Callable[[], Awaitable[bool]]
     ) -> None:
-        """Meanwhile, senders are told that the assistant is listening."""
+        """Wait until the condition is true or the time is up. Meanwhile, senders see the assistant as listening."""
         writer, clock, id = self._context.writer, self._context.clock, secrets.token_hex(8)
         deadline, box = time.monotonic() + time_limit / SECOND, await writer.read(party.fingerprint)
         if not time_limit or box is None:
@@ -70,7 +70,7 @@ class AssistantRunner:
                 await writer.write(lambda db: presence.stop_listening(db, CHAT, id, clock(), hung_up=True), {ASSISTANT})
 
     async def step(self) -> None:
-        """In the background, so that mail is confirmed, and outlasts the hold, while no chat is open.
+        """Take in the box in the background, so that mail is confirmed and stored while no chat is open.
 
         A process that lacks the vault's key leaves this to one that has it.
         """

@@ -78,7 +78,7 @@ def send(me: Assistant, mail: Outgoing) -> Sent:
 
 
 def _known_readers(thread: list[MailRow], answered: MailRow | None) -> list[Address]:
-    """Those whom the assistant wrote to, and those named by the mail that it answers or has read."""
+    """The participants that the assistant knows of: those it wrote to, or saw in mail it read or answers."""
     read = [message for message in thread if message.folder == messages.IN and not message.is_unread]
     written_to = [Address.of(message.recipient) for message in thread if message.folder == messages.OUT]
     return messages.participants([*read, answered] if answered else read) + written_to
@@ -98,7 +98,7 @@ def _check(text: str) -> None:
 
 
 def _joined_thread(me: Assistant, prefix: str | None, answered: MailRow | None) -> list[MailRow]:
-    """Empty for a new one."""
+    """The messages of the thread that the mail goes into. Empty for a new thread."""
     named = prefix or (answered.thread if answered else None)
     earlier = messages.thread(me.db, named) if named else []
     if answered and answered.thread != earlier[0].thread:
@@ -110,7 +110,7 @@ def _joined_thread(me: Assistant, prefix: str | None, answered: MailRow | None) 
 
 
 def _copy(me: Assistant, letters: Iterable[Letter], to: Address) -> bool:
-    """Return whether all of them went."""
+    """Send copies of the letters to one participant, and return whether all were accepted."""
     link = links.for_mail(me.db, me.now, to.machine)
     if link is None:
         return False
@@ -136,7 +136,7 @@ def _no_link(me: Assistant, name: str) -> errors.AgentwatchError:
 
 
 def _refused(reason: Reason, to: Address) -> errors.AgentwatchError:
-    """A machine's hint would name commands, which an assistant cannot run."""
+    """The error for a refused mail. Its hint is replaced, since an assistant cannot run a machine's commands."""
     error = reason.error(to)
     is_typo = isinstance(error, errors.UnknownAgent)
     error.hint = "Check the address against the list of agents." if is_typo else "Tell the operator."

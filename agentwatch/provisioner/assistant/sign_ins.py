@@ -1,6 +1,6 @@
 """Sign-ins: each time that the operator let an assistant in, by OAuth or with a bearer token.
 
-The operator knows a sign-in as one token. Behind it, OAuth's code and its changing tokens are passes.
+The operator knows a sign-in as one token. Behind it, OAuth's code and its changing tokens are rows of `passes`.
 """
 
 import secrets
@@ -22,7 +22,7 @@ from agentwatch.wire.ids import complete, id_of
 
 IN_SCOPE = "agentwatch.sign_in"  # The key under which a request's ASGI scope has the id of its sign-in.
 
-_THEIR_PASSES = tables.passes.c.purpose.in_(tokens.OF_SIGN_INS)
+_THEIR_TOKENS = tables.passes.c.purpose.in_(tokens.OF_SIGN_INS)
 
 
 class Tokens(NamedTuple):
@@ -31,7 +31,7 @@ class Tokens(NamedTuple):
 
 
 def make_bearer(db: Connection, typed_name: str, by: Actor) -> tuple[str, str]:
-    """Return its id and the token."""
+    """Create a sign-in with a bearer token, and return its id and the token."""
     if not (name := clients.one_line(typed_name)):
         raise errors.Usage("The token has no name.", "Name it after the program that will use it.")
     id = _add(db, name=name, made_at=by.now, issued_at=by.now, expires_at=LAST_TIME)
@@ -40,7 +40,7 @@ def make_bearer(db: Connection, typed_name: str, by: Actor) -> tuple[str, str]:
 
 
 def allow(db: Connection, client: ClientRow, asked_uri: str | None, challenge: str, by: Actor) -> str:
-    """Return the code with which the client gets its tokens."""
+    """Create a sign-in for an OAuth client, and return the code with which it gets its tokens."""
     destination = clients.destination(asked_uri or client.redirect_uris)
     name, expires_at = f"{client.name} ({destination})", by.now + limits.SIGN_IN_CODE_LIFE
     asked = {"client": client.id, "redirect_uri": asked_uri, "challenge": challenge}
@@ -60,7 +60,7 @@ def exists(db: Connection, id: str) -> bool:
 
 
 def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
-    """A code that comes twice may have been stolen, so the second time ends what the first began."""
+    """Trade a code for tokens. A code used twice may have been stolen, so that ends the sign-in."""
     sign_in = by_token(db, code, now, tokens.CODE)
     if sign_in and sign_in.issued_at is None:
         return _issue(db, sign_in, now)
@@ -70,7 +70,7 @@ def redeem_code(db: Connection, code: str, now: int) -> Tokens | None:
 
 
 def renew(db: Connection, refresh: str, now: int) -> Tokens | None:
-    """A refresh token works once. If one comes again later, two parties have it, and neither may go on."""
+    """Trade a refresh token for new tokens. If a spent one comes again later, it has leaked: end the sign-in."""
     if sign_in := by_token(db, refresh, now, tokens.REFRESH):
         db.execute(update(tables.passes).filter_by(digest=tokens.digest_of(refresh)).values(purpose=tokens.SPENT))
         return _issue(db, sign_in, now)
@@ -85,7 +85,7 @@ def note_use(db: Connection, id: str, now: int) -> None:
 
 
 def every(db: Connection, now: int) -> list[SignInRow]:
-    """Those that work, the newest first."""
+    """The active sign-ins, newest first."""
     query = select(sign_ins).where(sign_ins.c.issued_at.is_not(None), sign_ins.c.expires_at > now)
     return all_rows(SignInRow, db.execute(query.order_by(sign_ins.c.made_at.desc())))
 
@@ -100,15 +100,15 @@ def revoke(db: Connection, prefix: str, by: Actor) -> SignInRow:
 
 
 def end(db: Connection, sign_in: SignInRow, by: Actor, how: str) -> None:
-    db.execute(delete(tables.passes).where(_THEIR_PASSES, tables.passes.c.subject == sign_in.id))
+    db.execute(delete(tables.passes).where(_THEIR_TOKENS, tables.passes.c.subject == sign_in.id))
     db.execute(delete(sign_ins).filter_by(id=sign_in.id))
     audit.record(db, by, "token.revoked", None, f"{how} the assistant's token {sign_in.id}, named {sign_in.name!r}")
 
 
 @contextmanager
 def preserved(db: Connection) -> Iterator[None]:
-    """From a restore, which would bring revoked tokens back, and lose those that clients have renewed."""
-    which = {tables.clients: (), sign_ins: (), tables.passes: (_THEIR_PASSES,)}
+    """Keep the sign-ins across a restore, which would revive revoked tokens and lose renewed ones."""
+    which = {tables.clients: (), sign_ins: (), tables.passes: (_THEIR_TOKENS,)}
     saved = {table: [row._asdict() for row in db.execute(select(table).where(*which[table]))] for table in which}
     yield
     for table, rows in saved.items():

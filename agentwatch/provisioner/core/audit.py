@@ -30,7 +30,7 @@ def anonymous(now: int, client: str) -> Actor:
 
 
 def record(db: Connection, by: Actor, action: str, machine: str | None, detail: str) -> None:
-    """`detail` goes on from the actor's name, as in "reserved the name alpha"."""
+    """Add an entry. `detail` continues a sentence that starts with the actor, as in "reserved the name alpha"."""
     db.execute(
         insert(audit).values(at=by.now, actor=by.name, via=by.via, action=action, machine=machine, detail=detail)
     )

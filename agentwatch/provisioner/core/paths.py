@@ -1,4 +1,4 @@
-"""Where a provisioner keeps things."""
+"""The paths of a provisioner's data."""
 
 import os
 from pathlib import Path
@@ -35,7 +35,7 @@ def _default_folder() -> Path:
 
 
 def _refuse_root_for(*paths: Path) -> None:
-    """What root wrote beside another user's files, the service could not read."""
+    """Refuse to run as root on another user's files, since the service could not read what root writes."""
     for path in paths:
         if os.geteuid() == 0 and path.exists() and (owner := path.stat().st_uid) != 0:
             raise FileFailed(

@@ -14,7 +14,7 @@ _SET_RATE = Prepared(update(rates).where(matching(rates, "box", "quota")).values
 
 
 class Rate:
-    """For one transaction. What was spent is written by `close`."""
+    """One key's use of one quota. Valid for one transaction; `close` writes what was spent."""
 
     def __init__(self, db: Connection, box: str, quota: str, limit: int, period: int, now: int) -> None:
         self._db, self._key, self._limit = db, {"box": box, "quota": quota}, limit
@@ -26,7 +26,7 @@ class Rate:
         self._spent = Reason(quota, limit, until=self._since + period)
 
     def lack(self) -> Reason | None:
-        """Why nothing more can be spent in this period, if that is so."""
+        """The reason why nothing more can be spent in this period, or None."""
         return self._spent if self._used >= self._limit else None
 
     def spend(self) -> None:

@@ -1,4 +1,4 @@
-"""What the provisioner knows of itself: its identity, its addresses and its quotas."""
+"""The provisioner's stored settings: its identity, its addresses and its quotas."""
 
 import secrets
 from urllib.parse import urlsplit
@@ -37,7 +37,7 @@ def identity(db: Connection) -> str:
 
 
 def url(db: Connection) -> str | None:
-    """Where machines find the provisioner: the operator's word, or else where it last listened."""
+    """The URL at which machines find the provisioner: the configured one, or else where it last listened."""
     return get(db, "url") or get(db, "listening")
 
 

@@ -1,4 +1,4 @@
-"""Tokens that let their holder in. Only their hashes are stored, so a leaked database lets nobody in."""
+"""Access tokens. Only their hashes are stored, so a leaked database lets nobody in."""
 
 import secrets
 from typing import Final
@@ -44,7 +44,7 @@ def open_for(db: Connection, purpose: Purpose, subject: str, now: int) -> TokenR
 
 
 def reinstate(db: Connection, found: TokenRow) -> None:
-    """Make it the only one of its kind."""
+    """Store a token again, and void all others with its purpose and subject."""
     void_all(db, found.purpose, found.subject)
     db.execute(insert(passes).values(found._asdict()))
 

@@ -33,7 +33,7 @@ def count_mail(db: Connection, machine: str, mails: int, now: int) -> None:
 
 
 def last_day(db: Connection, now: int, machine: str | None = None) -> list[Hour]:
-    """24 hours, of which the last is the present one."""
+    """The traffic in each of the last 24 hours, ending with the present one."""
     first = now - now % HOUR - 23 * HOUR
     whose = {"machine": machine} if machine else {}
     mail = select(traffic.c.hour, func.sum(traffic.c.mails)).select_from(traffic).filter_by(**whose)

@@ -21,7 +21,7 @@ class Vault:
         self._path = key_file
 
     def lock(self, db: Connection, secret: str) -> str:
-        """`db` is a writing transaction. So however many hosts share it, its secrets are all under one key."""
+        """Encrypt a secret. `db` is a writing transaction, so that hosts which share it cannot use different keys."""
         if stored := _any_secret(db):
             self.unlock(stored)
         elif not self._path.exists():

@@ -29,7 +29,7 @@ def operator(visit: Visit) -> audit.Actor:
 
 
 def if_shown(visit: Visit, subject: Subject, work: Callable[[Connection], T]) -> Callable[[Connection], T]:
-    """The work, for one transaction with the check that its subject is as the page showed it."""
+    """Wrap work so that its transaction first checks that the subject is still as the page showed it."""
 
     def checked(db: Connection) -> T:
         visit.require_shown(subject.state(db), subject.name)

@@ -57,7 +57,7 @@ async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchEr
 
 
 async def decide(context: ServiceContext, login: Login, visit: Visit) -> Response:
-    """The password starts no session: this is often an app's own browser."""
+    """Allow or deny the sign-in. The password starts no session, since this is often an app's own browser."""
     asked = await context.writer.read(lambda db: _checked(db, visit.query))
     if visit.field("deny"):
         return _back(asked, visit, error="access_denied")

@@ -28,7 +28,7 @@ async def reserve(context: ServiceContext, visit: Visit) -> Response:
 
 
 async def code_form(context: ServiceContext, visit: Visit, stale: errors.StalePage | None = None) -> Response:
-    """No page lists the codes that wait. Anyone can ask for one, so it has to come from the machine itself."""
+    """Ask for a registration code. Codes are never listed: anyone can request one, so the machine must show it."""
     typed = visit.field("code") or visit.query.get("code", "")
     if not typed:
         return visit.page("approve.html", code="", waiting=None)

@@ -137,7 +137,7 @@ def _section(agent: Address) -> str:
 
 
 def _install_lines(shelf: Shelf, url: str, role: str) -> str | None:
-    """None if there is no installer to serve."""
+    """The commands that install a machine, or None if there is no installer to serve."""
     channel = next((channel for channel in CHANNELS if shelf.manifest_path(channel).exists()), None)
     return channel and (
         f"curl -fsSL {shlex.quote(f'{url}/{channel}')} -o install-agentwatch.sh\n"

@@ -85,7 +85,7 @@ class Dashboard:
         return await self._respond(partial(if_logged_in, partial(overview.show, self._context)), request)
 
     async def no_page(self, request: Request, error: Exception) -> Response:
-        """For a path or a method that no route has."""
+        """The error page for a path or a method that has no route."""
         assert isinstance(error, HTTPException)
         if "text/html" not in request.headers.get("accept", "") or request.method != "GET":
             return PlainTextResponse(error.detail, error.status_code, error.headers)

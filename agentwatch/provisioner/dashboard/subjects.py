@@ -23,7 +23,7 @@ def machine(name: str) -> Subject:
 
 
 def reservation(name: str, now: int) -> Subject:
-    """With its invite, which a new one would void."""
+    """The state of a reserved name, including its invite, which a new invite would void."""
 
     def state(db: Connection) -> object:
         invite = tokens.open_for(db, tokens.INVITE, name, now)

@@ -37,7 +37,7 @@ def give_key(db: Connection, name: str, keys: PublicKeys, now: int) -> None:
 
 
 def take_key_away(db: Connection, name: str, now: int) -> None:
-    """For one that is replaced. Whom it was linked with is kept, since the new key has to link with them again."""
+    """End a key that is being replaced. Its peers are remembered, since the new key has to link again."""
     machine = require(db, name)
     former = {"former_peers": " ".join(peers_of(db, machine.box))} if machine.box else {}
     _end_key(db, machine, "key_changed", now)
@@ -55,7 +55,7 @@ def peers_of(db: Connection, box: str | None) -> dict[str, str]:
 
 
 def ended_peers(db: Connection, box: str) -> dict[str, str]:
-    """By fingerprint, why each key has ended with which this one has a link that it has not removed."""
+    """The ended keys that this key still has a link with: each one's fingerprint, and why it ended."""
     peers, box_of_peer = select(sides.c.peer).where(sides.c.signer == box, ~sides.c.removed), tables.boxes.c
     query = select(box_of_peer.fingerprint, box_of_peer.ended).where(box_of_peer.fingerprint.in_(peers))
     return {peer.fingerprint: peer.ended for peer in db.execute(query.where(box_of_peer.ended.is_not(None)))}
@@ -82,7 +82,7 @@ def end_box(db: Connection, name: str, box: str, why: KeyEnding, now: int) -> in
 
 
 def box_of(db: Connection, keys: PublicKeys) -> BoxRow:
-    """The box of a key in good standing."""
+    """The box of a key. Raise if the key is unknown, revoked or replaced."""
     box = boxes.find(db, keys.fingerprint)
     if box is None:
         raise errors.NotRegistered("The provisioner does not know this machine's key.")
@@ -117,7 +117,7 @@ def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
 
 
 def _end_key(db: Connection, machine: MachineRow, why: KeyEnding, now: int) -> int:
-    """Void all that could still give the machine a key, and end the one that it has."""
+    """End the machine's key, and void the codes and invites that could give it another."""
     _void_claims(db, machine.name)
     return end_box(db, machine.name, machine.box, why, now) if machine.box else 0
 

@@ -1,4 +1,4 @@
-"""What machines say of themselves: their agents, their version, and who is waiting for mail right now."""
+"""Records what machines report: their agents, their version, and who is waiting for mail right now."""
 
 from typing import NamedTuple
 
@@ -118,7 +118,7 @@ def start_listening(db: Connection, machine: str, listener: Listener, id: str, u
 
 
 def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up: bool) -> None:
-    """A gateway that got its answer is about to poll again."""
+    """End a long poll. A gateway that got its answer counts as listening until it can poll again."""
     poll = {"id": id} | agent._asdict()
     if agent.agent == GATEWAY and not hung_up:
         _PROLONG_POLL.change(db, until=now + limits.GATEWAY_GRACE, **poll)

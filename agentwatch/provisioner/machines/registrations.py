@@ -35,7 +35,7 @@ class PendingKey(NamedTuple):
 
 
 def standing(db: Connection, claim: Claim, now: int) -> Standing | None:
-    """How far the key has come towards the name; None if `advance` has something to do."""
+    """The state of a registration, or None if it needs `advance` to write something."""
     name, keys = claim.machine, claim.keys
     if boxes.find(db, keys.fingerprint):
         owner = machines.box_of(db, keys).machine
@@ -103,14 +103,14 @@ def approve(db: Connection, code: str, fingerprint: str, by: Actor, *, may_repla
 
 
 def loss(waiting: PendingKey) -> str:
-    """What replacing the machine's key costs."""
+    """Describe what replacing the machine's key would destroy."""
     links = f"its links with {', '.join(waiting.peers[: limits.ROWS])}" if waiting.peers else "no link"
     mail = f"{waiting.unread:,} unread mail{'s' * (waiting.unread != 1)}"
     return f"Replacing that key locks out the computer that has it, ends {links}, and refuses {mail}."
 
 
 def invite(db: Connection, name: str, role: str, life: int, by: Actor) -> Invite:
-    """Reserve the name, and make its one open invite. Nobody compares fingerprints, so it replaces no key."""
+    """Reserve the name and issue its one open invite. An invite never replaces a key: nobody checks fingerprints."""
     url = settings.url(db)
     if url is None:
         raise errors.Usage(

@@ -19,7 +19,7 @@ _SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
 
 
 def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
-    """A chunk that is not the next one changes nothing, so a repeat is safe."""
+    """Store the next chunk of an upload. Any other chunk changes nothing, so a retry is safe."""
     key = {"owner": box.fingerprint, "id": piece.id}
     known = db.execute(select(attachments).filter_by(**key)).first()
     if known is None:
@@ -39,14 +39,14 @@ def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
 
 
 def size_if_whole(db: Connection, owner: str, ids: tuple[str, ...]) -> int | None:
-    """Of a mail's attachments together. None while any of them is not all here."""
+    """The total size of these attachments, or None while any is incomplete."""
     found = db.execute(select(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids))).all()
     whole = [each.bytes for each in found if each.chunks == chunk_count(each.bytes)]
     return sum(whole) if len(whole) == len(set(ids)) else None
 
 
 def keep(db: Connection, owner: str, ids: tuple[str, ...], until: int) -> None:
-    """For as long as their mail."""
+    """Set the time until which these attachments are kept."""
     db.execute(update(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids)).values(keep_until=until))
 
 

@@ -1,4 +1,4 @@
-"""Telling a sender that its mail went wrong: an entry in its box, and a ring in case it is frozen."""
+"""Tells a sender that its mail failed, with an entry in its box and a ring in case it is frozen."""
 
 from sqlalchemy import Connection
 
@@ -12,12 +12,12 @@ from agentwatch.wire.reasons import UNANSWERED
 
 
 def add(db: Connection, box: str, mail: str, code: str, now: int) -> int | None:
-    """The entry alone. Return its number, or None if the box has ended."""
+    """Add a bounce entry without ringing. Return its number, or None if the box has ended."""
     return boxes.append_own(db, box, boxes.Content(mail, now + limits.HOLD, bounce=code).with_long_hold())
 
 
 def tell_sender(db: Connection, mail: UnreadRow, code: str, now: int, refusal: int | None = None) -> None:
-    """`mail` is a row of `unread`, and `refusal` the number of the receipt that refuses it.
+    """Bounce a mail and ring its sender. `refusal` is the number of the receipt that refused it, if any.
 
     Mail with no thread tag has a sender that could not end the ringing, so none starts.
     """
@@ -29,7 +29,7 @@ def tell_sender(db: Connection, mail: UnreadRow, code: str, now: int, refusal: i
 
 
 def tell_asker(db: Connection, question: FollowUpRow, now: int) -> None:
-    """`question` is a row of `follow_ups`, and has no answer."""
+    """Bounce a question that got no answer, and ring its sender."""
     if (number := add(db, question.sender_key, question.id, UNANSWERED, now)) is not None:
         _ring(db, question, number, now)
         _keep_in_box(db, question, question.receipt, now)
@@ -41,7 +41,7 @@ def _ring(db: Connection, mail: UnreadRow | FollowUpRow, number: int, now: int) 
 
 
 def _keep_in_box(db: Connection, mail: UnreadRow | FollowUpRow, receipt: int | None, now: int) -> None:
-    """The ring may start a run with no disk, which has only the box to learn from. So the mail and its receipt stay.
+    """Keep the mail and its receipt in the box: the ring may start a run with no disk, which has only that.
 
     They stay for as long as it rings. Where that would crowd out new mail, they stay for its first three rings.
     """

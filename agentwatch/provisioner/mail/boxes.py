@@ -1,4 +1,4 @@
-"""Boxes: for each key, a numbered log of entries that stay for the whole hold, pulled or not.
+"""Boxes: for each key, a numbered log of entries. An entry stays for the hold (`limits.HOLD`), pulled or not.
 
 Receipts and bounces stay for the long hold, unless the machine pulls them sooner.
 """
@@ -88,9 +88,9 @@ class Content(NamedTuple):
 
 
 class BoxWriter:
-    """One sender's way into one box, for one transaction, whose scope has the box's machine.
+    """Appends one sender's entries to one box, within a transaction whose scope has the box's machine.
 
-    So no other writer gives out numbers meanwhile, and they commit in order. The totals are written by `close`.
+    That way no other writer gives out numbers meanwhile, and they commit in order. The totals are written by `close`.
     """
 
     def __init__(self, db: Connection, box: BoxRow, sender: str) -> None:
@@ -157,14 +157,14 @@ def keep_longer(db: Connection, box: str, mail: str, receipt: int | None, until:
 
 
 def note_pulled(db: Connection, box: BoxRow, number: int) -> None:
-    """The machine has the entries up to this one, so none of them needs the long hold."""
+    """Record that the machine has the entries up to this number, which ends their long hold."""
     if number > box.pulled:
         _END_LONG_HOLDS.change(db, box=box.fingerprint, after=box.pulled, through=number)
         _PULLED.change(db, fingerprint=box.fingerprint, pulled=number)
 
 
 def knows(db: Connection, box: BoxRow, cursor: Cursor | None) -> bool:
-    """The newest tag outlives its entry, so a machine that was idle for a week need not read again."""
+    """Whether the cursor belongs to this box. The newest tag outlives its entry, so an idle machine's stays valid."""
     if cursor is None or cursor == (box.last_number, box.last_tag):
         return True
     return any(tag == cursor.tag for tag in _TAG.column(db, box=box.fingerprint, number=cursor.number))

@@ -55,7 +55,7 @@ def take(db: Connection, keys: PublicKeys, ask: Ask, now: int) -> Taken:
 
 
 def postpone(db: Connection, keys: PublicKeys, ask: Ask) -> Taken:
-    """In place of `take` while the disk is full. It only reads, so the machine can still pull."""
+    """Replaces `take` while the disk is full: every post has to wait, but the machine can still pull."""
     is_known = _are_cursors_known(db, machines.box_of(db, keys), ask)
     return Taken((Verdict(LATER, Reason(DISK_FULL)),) * len(ask.posts) if is_known else ())
 

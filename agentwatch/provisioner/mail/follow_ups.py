@@ -54,7 +54,7 @@ def note_mail(db: Connection, mail: Route, expires_at: int, now: int) -> None:
 
 
 def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
-    """`number` is that of its entry in the box of the mail's sender."""
+    """Update the follow-ups that a receipt names. `number` is its entry's in the box of the mail's sender."""
     named = all_rows(FollowUpRow, db.execute(_NAMED, {"writer": receipt.recipient_key, "ids": receipt.ids}))
     if receipt.link is None:  # The sender's own mark, by which it says that it needs no further word on a question.
         for question in (each for each in named if each.topic == _ANSWER):
@@ -76,7 +76,7 @@ def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
 
 
 def forget_unread(db: Connection, recipient_key: str) -> None:
-    """That key has ended, which its senders are told instead."""
+    """Drop the follow-ups of unread mail to a key that has ended. Its senders get a bounce instead."""
     db.execute(delete(follow_ups).filter_by(recipient_key=recipient_key, read_at=None))
 
 
@@ -114,7 +114,7 @@ def _chase_answer(db: Connection, question: FollowUpRow, now: int) -> None:
 
 
 def _review_attachments(db: Connection, mail: FollowUpRow, now: int) -> None:
-    """Their mail is delivered and unread, at the end of its hold or of the long hold."""
+    """Keep or delete the attachments of a delivered, unread mail whose hold or long hold has ended."""
     if now < long_hold_end(mail.expires_at) and room.can_keep_longer(db, mail.sender_key):
         _change(db, mail, due_at=long_hold_end(mail.expires_at))
         return

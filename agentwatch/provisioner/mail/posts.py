@@ -1,4 +1,4 @@
-"""The provisioner's verdict on each post, reached from its route alone."""
+"""Accepts, postpones or refuses each post, judging by its route alone."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -182,7 +182,7 @@ class _PostBatch:
         return self._signed[key]
 
     def _is_owed(self, route: Route, signed: dict[str, bool]) -> bool:
-        """Whether the post answers something of its recipient's, which it can do only once. It always has room.
+        """Whether the post is a first receipt or statement that its recipient is owed. These always have room.
 
         So a full box still learns what was read, and can end the link that filled it.
         """
@@ -269,7 +269,7 @@ class _PostBatch:
         signed[route.sender_key] = removed
 
     def _spend(self, *quotas: str) -> Reason | None:
-        """Take one from each ration; or none, and say which is spent."""
+        """Use one unit of each quota. If any is used up, use none and return the reason."""
         rates = [self._rate(quota) for quota in quotas] if self._is_rationed else []
         if spent := next(filter(None, map(Rate.lack, rates)), None):
             return spent

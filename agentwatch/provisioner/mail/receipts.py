@@ -1,4 +1,4 @@
-"""What a receipt's route tells the provisioner about unread mail."""
+"""Updates the table of unread mail from the routes of receipts."""
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
@@ -24,13 +24,13 @@ _SETTLE = delete(unread).where(*_NAMED).returning(unread)
 
 
 def brings_news(db: Connection, receipt: Route) -> bool:
-    """To another machine, only a mail's first reading is news. Its reader can make it unread as often as it likes."""
+    """Whether the receipt changes any mail's state. For another machine, only the first reading counts."""
     query = _ANY_UNDELIVERED if receipt.state == DELIVERED else _ANY_NEVER_READ if receipt.link else _ANY
     return receipt.state in RECEIPT_STATES and db.execute(query, _values(receipt)).first() is not None
 
 
 def apply(db: Connection, receipt: Route, number: int, now: int) -> list[UnreadRow]:
-    """`number` is that of its entry in its recipient's box. Return the unread mail that it refuses."""
+    """Apply a receipt, and return the unread mail that it refuses. `number` is its entry's in the recipient's box."""
     if receipt.state not in RECEIPT_STATES:
         return []
     follow_ups.note_receipt(db, receipt, number, now)

@@ -1,4 +1,4 @@
-"""Who fills a box, and whether it has room for more.
+"""Box quotas: how much each sender fills, and whether there is room for more.
 
 Each entry counts against the share of the machine that caused it, so a receipt counts against the sender of its mail.
 A share is half the box. What came over a link that has been removed counts against nobody.

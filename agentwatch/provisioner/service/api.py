@@ -178,7 +178,7 @@ class Api:
         return keys, Fields.parse(body)
 
     async def _large_body(self, request: Request, head: requests.Request, at_once: int) -> bytes:
-        """It is read only from a registered key, which has proven itself first."""
+        """Read a large body, but only after the headers have proven that a registered key sends it."""
         keys = requests.verify_head(head, request.headers, self._identity, self._clock())
         await self._machine_of(keys)
         counted = keys.fingerprint, request.scope["path"]
@@ -191,12 +191,12 @@ class Api:
             self._large_bodies -= Counter([counted])
 
     async def _machine_of(self, keys: PublicKeys) -> str:
-        """This also turns away a key that is not in good standing, before it reaches the writer."""
+        """The name of the key's machine. An unknown or ended key is refused here, before it reaches the writer."""
         self._machines[keys] = machine = str((await self._writer.read(lambda db: machines.box_of(db, keys))).machine)
         return machine
 
     async def _read_identity(self) -> str:
-        """Anyone can cause this, so all who ask at one time share one read."""
+        """Read the provisioner's id. Anyone can trigger this, so concurrent requests share one read."""
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._writer.read(settings.identity))
         self._identity = await asyncio.shield(self._asking)

@@ -36,7 +36,7 @@ class BackgroundJobs:
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def sync_withdrawals(self) -> None:
-        """Commands and forms do this themselves. This catches what another host or an assistant has withdrawn."""
+        """Record what another host or an assistant has withdrawn. Commands and forms record their own."""
         await self._context.sync_withdrawals()
         await asyncio.sleep(_SWEEP_SECONDS)
 
@@ -87,7 +87,7 @@ def sweep(db: Connection, now: int) -> bool:
 
 
 async def forever(step: Callable[[], Awaitable[None]]) -> None:
-    """A full disk or a database's restart passes. The service is left alone for months and has to outlast it."""
+    """Repeat a job, logging its failures and retrying. The service has to outlast a full disk or a database restart."""
     last_failure = None
     while True:
         try:

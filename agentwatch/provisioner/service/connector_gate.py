@@ -1,4 +1,4 @@
-"""The way in to the assistant connector: discovery, and the check of a token.
+"""The connector's gate: it serves OAuth discovery and checks tokens.
 
 Neither needs the `mcp` SDK, which the first request that does will load. So a scanner that probes /mcp costs nothing.
 """
@@ -82,7 +82,7 @@ class ConnectorGate:
         return None
 
     async def _early_refusal(self, path: str, body: bytes) -> Response | None:
-        """Bots post to /register and /token on any host."""
+        """Refuse a hopeless request without loading the SDK. Bots post to /register and /token on any host."""
         if path == addresses.REGISTER and b'"redirect_uris"' not in body:
             return _error(400, "invalid_client_metadata", "It names no redirect_uris.")
         if path in (addresses.TOKEN, addresses.REVOKE) and not await self._context.writer.read(clients.exist):
@@ -122,5 +122,5 @@ def _trouble(error: errors.AgentwatchError) -> Response:
 
 
 def _error(status: int, code: str, words: str, headers: dict[str, str] | None = None) -> Response:
-    """In OAuth's form."""
+    """An error response in OAuth's format."""
     return JSONResponse({"error": code, "error_description": words}, status, headers)

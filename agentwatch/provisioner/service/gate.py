@@ -1,4 +1,4 @@
-"""What every request passes first: it is counted, and rationed unless a registered key has to sign it."""
+"""Middleware that counts every request, and rate-limits those that need no registered key's signature."""
 
 import time
 from collections import Counter

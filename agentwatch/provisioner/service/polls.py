@@ -23,7 +23,7 @@ class Polls:
 
     @contextmanager
     def parked(self, box: str) -> Iterator[Poll]:
-        """Park first and look afterwards, or a post slips between."""
+        """Register a poll on a box. Do so before looking at the box, or a post in between is missed."""
         poll = Poll(is_over=self._is_closed)
         self._parked.setdefault(box, set()).add(poll)
         try:
@@ -34,7 +34,7 @@ class Polls:
                 del self._parked[box]
 
     def wake(self, boxes: Iterable[str]) -> bool:
-        """This process has just committed entries to these. Return whether any had a poll."""
+        """Wake the polls of boxes that this process has just added to. Return whether there were any."""
         polls = list(self._of(boxes))
         for poll in polls:
             poll.has_grown = True
@@ -42,7 +42,10 @@ class Polls:
         return bool(polls)
 
     def hint(self, box: str | None) -> None:
-        """Another process may have, to this box or to any. Its word can come late, when the entries are pulled."""
+        """Make the polls of a box, or of all, look again.
+
+        Another process's news can come after the entries are pulled.
+        """
         for poll in self._of(self._parked if box is None else [box]):
             poll.woken.set()
 

@@ -45,7 +45,7 @@ class Options(NamedTuple):
 
 
 def serve(options: Options, listener: socket.socket) -> None:
-    """Return after a clean stop."""
+    """Run the service, and return after a clean stop."""
     with closing(open_database(options.paths.database)) as database:
         vault, shelf = Vault(options.paths.vault_key), Shelf(options.paths.releases)
         context = ServiceContext(
@@ -113,7 +113,7 @@ class _Service(uvicorn.Server):
         logs.info("stopped")
 
     async def _renew_certificate(self) -> None:
-        """Certificates are renewed every few weeks, and nobody is there to restart the service."""
+        """Reload the certificate when its files change, so that a renewal needs no restart."""
         assert self._certificate is not None
         assert self.config.ssl is not None
         if (changed_at := self._certificate.changed_at()) != self._loaded:

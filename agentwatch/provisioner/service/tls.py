@@ -22,7 +22,7 @@ class Certificate(NamedTuple):
             raise BadCertificate(f"Cannot read {self.chain} or {self.key}: {error.strerror}.") from error
 
     def check(self) -> None:
-        """A load that fails halfway leaves its context with no usable key, so each is tried on a spare one first."""
+        """Load the files into a spare context. A load that fails halfway would leave the real one without a key."""
         self.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
 
     def changed_at(self) -> list[int | None]:

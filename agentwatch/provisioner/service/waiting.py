@@ -38,7 +38,7 @@ class PollRequest(NamedTuple):
 async def wait(
     context: ServiceContext, poll: Poll, wanted: PollRequest, receive: Receive, afterwards: BackgroundTasks
 ) -> bool:
-    """Return whether an exchange is due. That the agent no longer listens is written `afterwards`."""
+    """Wait for news, and return whether an exchange is due. The poll's end is recorded in `afterwards`."""
     writer, clock = context.writer, context.clock
     machine, is_due = await writer.read(wanted.look)
     if is_due and wanted.listener.agent != GATEWAY:  # A gateway that is never without news must still count as awake.

@@ -1,4 +1,4 @@
-"""All of one database into another, of either kind. Backups, restores and moves are made of this."""
+"""Copies one database into another, of either kind, for backups, restores and moves."""
 
 from collections.abc import Collection
 

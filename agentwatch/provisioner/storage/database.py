@@ -1,4 +1,4 @@
-"""What the provisioner asks of a database: transactions, an up-to-date schema, and word of other processes' posts."""
+"""The interface of a database: transactions, schema upgrades, and notifications between processes."""
 
 import shutil
 import time
@@ -21,7 +21,7 @@ Scope = Collection[str] | None
 
 
 def driver_of(db: Connection) -> Any:
-    """Both drivers' connections have an `execute` that returns a cursor."""
+    """The driver's own connection. For both drivers, its `execute` returns a cursor."""
     return db.connection.dbapi_connection
 
 
@@ -45,7 +45,7 @@ class Database(ABC):
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One consistent view, which blocks no writer."""
+        """A read-only transaction with one consistent view. It blocks no writer."""
         with self._transaction() as db:
             self._begin_reading(db)
             yield db
@@ -59,13 +59,13 @@ class Database(ABC):
         self._full_until = 0.0
 
     def is_disk_full(self) -> bool:
-        """A server's disk shows only in a write that has just failed."""
+        """Whether the disk is full. For PostgreSQL, this is known only from a write that has just failed."""
         file = self._engine.url.database if self._engine.name == "sqlite" else None
         has_no_room = file is not None and shutil.disk_usage(Path(file).parent).free < limits.LEAST_FREE_DISK
         return has_no_room or time.monotonic() < self._full_until
 
     def explain(self, error: Exception) -> AgentwatchError | None:
-        """None unless the database itself failed. A prepared statement's error comes as the driver raised it."""
+        """Translate a database failure into our own error. Return None for any other exception."""
         return self._explain(error.orig if isinstance(error, exc.DBAPIError) else error)
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class Database(ABC):
             raise
 
     def _upgrade(self) -> bool:
-        """Return whether the database was empty."""
+        """Bring the schema up to date, and return whether the database was empty."""
         with self.reading() as db:
             names = set(sqlalchemy.inspect(db).get_table_names())
             if names and not names >= {"alembic_version", tables.boxes.name}:

@@ -1,4 +1,4 @@
-"""From a URL to its database."""
+"""Opens the database that a URL names."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)  # Also as SQ
 
 
 def open_database(url: str) -> Database:
-    """Create it if it is empty, and bring its schema up to date."""
+    """Open the database, creating or upgrading its tables as needed."""
     if path := sqlite_path(url):
         return Sqlite(path)
     if scheme := _POSTGRES.match(url):

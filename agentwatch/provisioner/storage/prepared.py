@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 
 def given(*names: str) -> dict[str, BindParameter[Any]]:
-    """Columns whose values come with each run, under the columns' own names."""
+    """Bind parameters for these columns, each named as its column."""
     return {name: bindparam(name) for name in names}
 
 
@@ -33,7 +33,7 @@ class _Compiled(NamedTuple):
 
 
 class Prepared(Generic[R]):
-    """Each run gives a value for every `bindparam`, by its name. For a plain `insert`, that is every column."""
+    """A compiled statement. Each run gives every `bindparam` by name; for a plain `insert`, that is every column."""
 
     @overload
     def __init__(self: "Prepared[None]", statement: Select[Any] | UpdateBase) -> None: ...

@@ -43,13 +43,13 @@ class Sqlite(Database):
         super().__init__(str(path), engine)
 
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
-        """There is no other process to tell."""
+        """Do nothing: with SQLite, only one process serves."""
 
     async def announcements(self) -> AsyncIterator[str | None]:
         yield await asyncio.Future()  # None ever comes.
 
     def _create(self) -> None:
-        """With its first page, so that an empty file can only be damage."""
+        """Create the file with its first page written, so that an empty file can only mean damage."""
         self.path.touch(mode=0o600)  # SQLite gives its other files the same mode.
         try:
             with closing(sqlite3.connect(self.path)) as db:

@@ -152,7 +152,7 @@ unread = Table(
     Column("named", Boolean, nullable=False),  # A ring has named it, and not only counted it.
     Column("expires_at", BigInteger, nullable=False),
     Column("is_quiet", Boolean, nullable=False),
-    Column("kind", Text, nullable=False),  # One of those in rings.py.
+    Column("kind", Text, nullable=False),  # ring_queue.py describes them.
     Column("thread", Text),  # As in the route, as is the next.
     Column("reply_to", Text),
     Index("unread_by_agent", "machine", "agent", "rung", "may_ring_at"),
@@ -238,7 +238,7 @@ traffic = Table(
     Column("mails", Integer, nullable=False),
 )
 
-# Tokens that let their holder in: sessions, set-up links, invites, an assistant's, and the one for /metrics.
+# Access tokens: sessions, set-up links, invites, an assistant's, and the one for /metrics.
 passes = Table(
     "passes",
     metadata,
@@ -352,7 +352,7 @@ clients = Table(
     Column("was_allowed", Boolean, nullable=False),
 )
 
-# Each time that the operator let an assistant in. Its tokens are passes.
+# Each time that the operator let an assistant in. Its tokens are in `passes`.
 sign_ins = Table(
     "sign_ins",
     metadata,

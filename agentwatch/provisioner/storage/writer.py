@@ -40,7 +40,7 @@ class Writer:
         threading.Thread(target=self._run, name="writer", daemon=True).start()
 
     async def write(self, work: Callable[[Connection], T], scope: Scope = None) -> T:
-        """Return once the work is on disk. If it raises, it alone is undone."""
+        """Run work in a transaction, and return once it is on disk. If it raises, only its own changes are undone."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put(_Job(work, scope, result))
         return await result

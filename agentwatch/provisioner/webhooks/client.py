@@ -1,4 +1,4 @@
-"""Making one call: a ring, a test ring or an alert."""
+"""Sends one webhook request: a ring, a test ring or an alert."""
 
 import asyncio
 import socket
@@ -26,7 +26,7 @@ class WebhookClient:
         self._vault, self._clock = vault, clock
 
     async def send(self, request: WebhookRequest) -> Outcome:
-        """Whatever goes wrong is an outcome. Its words reach senders, so they hold nothing of the URL."""
+        """Send the request, and return any failure as an outcome. Senders see its text, so that never names the URL."""
         try:
             return await asyncio.wait_for(self._checked(request), limits.RING_DEADLINE / SECOND)
         except asyncio.TimeoutError:

@@ -72,7 +72,7 @@ def every(db: Connection, machine: str | None = None) -> list[DoorbellRow]:
 
 
 def plan_all(db: Connection, now: int) -> None:
-    """After a change to the wake budget."""
+    """Plan every doorbell's next ring again, after a change to the wake budget."""
     for doorbell in every(db):
         doorbell_state.plan(db, Address(doorbell.machine, doorbell.agent), now)
 
@@ -82,7 +82,7 @@ def test_request(db: Connection, agent: Address) -> WebhookRequest:
 
 
 def finish_test(db: Connection, agent: Address, request: WebhookRequest, outcome: kinds.Outcome, now: int) -> None:
-    """A good test ring ends a pause or a wait for the next try, so mail that is unread rings at once."""
+    """Record a test ring. A good one ends a pause or a retry wait, so unread mail rings at once."""
     ring_queue.note(db, agent, request.id, outcome, now, is_test=True)
     doorbell = doorbell_state.find(db, agent)
     if doorbell is None or doorbell.secret != request.locked_secret:

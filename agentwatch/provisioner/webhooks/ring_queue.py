@@ -1,4 +1,4 @@
-"""Unread mail and the rings that it is owed. All of it is rows, so a restart forgets nothing."""
+"""The queue of unread mail to ring for. It is all in the database, so a restart forgets nothing."""
 
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
@@ -98,7 +98,7 @@ def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Unread
 
 
 def replan(db: Connection, agents: Iterable[Address], now: int) -> None:
-    """After some of their mail has stopped ringing."""
+    """Plan these agents' doorbells again, after some of their mail has stopped ringing."""
     for agent in agents:
         _ring_next_for_the_unnamed(db, agent)
         doorbell_state.plan(db, agent, now)
@@ -180,7 +180,7 @@ def _new_row(kind: UnreadKind, to: Address, id: str, sender: str, sender_key: st
 
 
 def _add_once(db: Connection, new: UnreadRow, now: int) -> None:
-    """An id rings for one reason at a time, and a reminder is the weakest."""
+    """Add a row unless its id already rings. An existing reminder or expired row is replaced."""
     same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine}
     db.execute(delete(unread).filter_by(**same).where((unread.c.kind == REMINDER) | (unread.c.expires_at <= now)))
     if db.execute(select(unread.c.id).filter_by(**same)).first() is None:
@@ -189,7 +189,7 @@ def _add_once(db: Connection, new: UnreadRow, now: int) -> None:
 
 
 def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
-    """Once all that rings have named is read, mail that they only counted is new again."""
+    """Once all mail that rings have named is read, treat the mail that they only counted as new."""
     if not _ANY_NAMED.column(db, **agent._asdict()):
         _UNRING.change(db, **agent._asdict())
 

@@ -1,4 +1,4 @@
-"""The addresses that the provisioner calls, for a ring or an alert."""
+"""Webhook requests, and the checks on the URLs that they go to."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -35,7 +35,7 @@ def url_of(typed: str) -> str:
 
 
 def admitted(db: Connection, kind: str, typed: str) -> str:
-    """The URL, unless it is plain already that no call may go there. Each call checks the address again."""
+    """Return the URL, or raise if it is plainly forbidden. Each request checks the resolved address again."""
     url = url_of(typed)
     parts = urlsplit(url)
     private = addresses.refusal_of_host(parts.hostname or "")
@@ -47,10 +47,10 @@ def admitted(db: Connection, kind: str, typed: str) -> str:
 
 
 def host_of(url: str) -> str:
-    """All of a URL that is ever shown. Its path is often a secret."""
+    """The only part of a URL that is ever shown, since its path is often a secret."""
     return urlsplit(url).netloc
 
 
 def same_host(url: str, typed: str) -> bool:
-    """Whether a secret that went to the one may go to the other."""
+    """Whether both URLs have the same scheme and host, so that a secret for one may go to the other."""
     return urlsplit(url)[:2] == urlsplit(url_of(typed))[:2]

@@ -1,4 +1,4 @@
-"""What a sender is told will bring each recipient to its unread mail."""
+"""The wake forecast: it tells a sender what will bring the recipient to its unread mail."""
 
 from collections.abc import Collection, Iterable
 from functools import cache, partial
@@ -19,7 +19,7 @@ _NOTHING_WAKES_A_CHAT = Wake("none", "the assistant sees the mail when the opera
 
 
 class WakeForecast:
-    """For one transaction. It asks each thing about an agent once, however many mails that agent has."""
+    """Computes forecasts, looking each agent up only once. Valid for one transaction."""
 
     def __init__(self, db: Connection, quotas: Quotas, now: int) -> None:
         self._db, self._quotas, self._now = db, quotas, now
@@ -36,7 +36,7 @@ class WakeForecast:
         return {mail.id: self._wake(mail) for mail in mails}
 
     def of_ids(self, sender_key: str, ids: Collection[str]) -> dict[str, Wake]:
-        """For those of a sender's mails that are still unread."""
+        """The forecasts for those of a sender's mails that are still unread."""
         if not ids:
             return {}
         query = select(unread).filter_by(sender_key=sender_key, kind=ring_queue.MAIL).where(unread.c.id.in_(ids))

@@ -1,4 +1,4 @@
-"""Calls: what a machine asks a gateway to do, by a deadline. And their results."""
+"""Calls, in which a machine asks a gateway to do something by a deadline, and their results."""
 
 import json
 from typing import NamedTuple
@@ -52,13 +52,13 @@ class Call(NamedTuple):
 
     @property
     def grant(self) -> str:
-        """The one that it needs."""
+        """The grant that this call needs."""
         if self.operation == SESSIONS:
             return grants.LIST
         return grants.BOARDS_WRITE if self.is_write else grants.BOARDS_READ
 
     def check(self) -> None:
-        """Its texts become arguments of `bd`."""
+        """Raise unless the call's texts can be passed as arguments to `bd`."""
         texts = "".join((self.text, *self.words))
         if len(texts.encode()) > limits.CALL_TEXT_BYTES:
             raise errors.TooLarge(
@@ -99,7 +99,7 @@ def result_text(outcome: Json | errors.AgentwatchError) -> str:
 
 
 def read_result(text: str, machine: str) -> Fields:
-    """Raise what the gateway says went wrong, under its name."""
+    """Parse a call's result. If it is an error, raise it with the gateway's name."""
     result = Fields.parse(text)
     if "error" not in result:
         return result

@@ -1,4 +1,4 @@
-"""A session as another machine gets to see it. There is no room here for a prompt or a goal."""
+"""The facts about a session that another machine may see. Prompts and goals are left out on purpose."""
 
 from typing import NamedTuple
 

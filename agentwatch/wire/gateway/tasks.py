@@ -29,7 +29,7 @@ class Task(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        """Of a question."""
+        """What became of the task, if it is a question."""
         if not self.is_closed:
             return "waiting"
         is_dismissed = (self.close_reason or "").lower().startswith(DISMISSED.lower())

@@ -1,4 +1,4 @@
-"""A box that is full or nearly so, in the words that both `doctor` and the operator get."""
+"""Describes a box that is full or nearly so, for both `doctor` and the operator."""
 
 from typing import NamedTuple
 

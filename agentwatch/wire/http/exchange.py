@@ -29,7 +29,7 @@ LATER = "later"
 
 
 class Cursor(NamedTuple):
-    """An entry's place. After a restore the number is given out again, but never the tag."""
+    """A position in a box. The random tag detects a restore, after which numbers are given out again."""
 
     number: int
     tag: str
@@ -103,7 +103,7 @@ class Verdict(NamedTuple):
 
 
 class Bounce(NamedTuple):
-    """The provisioner's word that mail which it held will not arrive, has no answer or has lost its attachments."""
+    """The provisioner's report that an accepted mail will not arrive, has no answer or has lost its attachments."""
 
     id: str
     reason: Reason
@@ -189,7 +189,7 @@ class Ask(NamedTuple):
 
 
 class Checkup(NamedTuple):
-    """What the provisioner knows that may stop a machine's mail."""
+    """Problems known to the provisioner that may stop a machine's mail."""
 
     doorbells: Mapping[str, Wake] = NOTHING  # By agent: what each would do about new mail.
     ended: Mapping[str, str] = NOTHING  # By fingerprint: why a key that the machine is linked with has ended.

@@ -1,4 +1,4 @@
-"""Who waits in a long poll, and for which mail. The provisioner holds back the ring for that mail only."""
+"""Describes who waits in a long poll, and for which mail. The provisioner delays the ring for that mail only."""
 
 import re
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _NAME = re.compile(f"{AGENT.pattern}|{re.escape(GATEWAY)}")
 
 
 class Listener(NamedTuple):
-    """Each filter that is None lets all mail pass."""
+    """A waiting agent and its filters. A filter that is None matches all mail."""
 
     agent: str = ""  # Empty if the poll is nobody's wait for mail.
     sender: str | None = None  # A machine, or one agent.

@@ -1,4 +1,4 @@
-"""Registration: the provisioner's answer to a key that asks for a name, and the invite that spares it a code."""
+"""The provisioner's answer to a registration request, and invites, which need no approval by code."""
 
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ class Standing(NamedTuple):
 
 
 class Invite(NamedTuple):
-    """What an invite's file holds."""
+    """The contents of an invite file."""
 
     machine: str
     provisioner: str

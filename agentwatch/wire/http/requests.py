@@ -30,22 +30,22 @@ def sign(request: Request, keys: SecretKeys, provisioner: str, now: int) -> dict
 
 
 def audience(headers: Mapping[str, str]) -> str | None:
-    """The provisioner that a request says it is for; None if it does not even claim to be signed."""
+    """The id of the provisioner that a request is signed for, or None if it does not claim to be signed."""
     return headers[_HEADERS[1]] if all(name in headers for name in _HEADERS) else None
 
 
 def mark(headers: Mapping[str, str]) -> str:
-    """An answer repeats this, so that it cannot be taken for the answer to another request."""
+    """A value that identifies the request. The answer repeats it, so it cannot pass for another request's."""
     return headers.get(_HEADERS[3], "")[:_MARK_CHARS]
 
 
 def verify(request: Request, headers: Mapping[str, str], provisioner: str, now: int) -> PublicKeys:
-    """The keys that signed the request. Whether they are registered is another question."""
+    """Check the signature and return the signer's keys. This does not check that they are registered."""
     return _verify(request, sha256_of(request.body), headers, provisioner, now)
 
 
 def verify_head(request: Request, headers: Mapping[str, str], provisioner: str, now: int) -> PublicKeys:
-    """The same before the body has come, on the word of its digest's header. `verify` has to follow."""
+    """Check the signature before the body is read, trusting the digest header. `verify` has to follow."""
     return _verify(request, headers.get(DIGEST, ""), headers, provisioner, now)
 
 

@@ -1,4 +1,4 @@
-"""What a machine tells the provisioner of its failed updates and crashes: codes, and never an error's words."""
+"""A machine's report of its failed updates and crashes. It carries codes only, never an error's text."""
 
 import re
 from collections.abc import Iterable

@@ -12,7 +12,7 @@ from agentwatch.wire.reasons import Reason
 
 
 class Piece(NamedTuple):
-    """With no chunk, it only asks how far the upload has come."""
+    """One chunk of an upload. Without a chunk, it only asks how far the upload has come."""
 
     id: str
     size: int  # Of the whole file, before sealing.

@@ -1,4 +1,4 @@
-"""The names in a release. Apart from `manifests`, so that knowing them does not import `cryptography`."""
+"""The file names in a release. They are kept out of `manifests`, which imports `cryptography`."""
 
 import hashlib
 import re

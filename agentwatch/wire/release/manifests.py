@@ -48,7 +48,7 @@ class Manifest(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
-        """What the manifest claims. Only `verified` says whether to believe it."""
+        """Parse a manifest without checking its signature. `verified` does that."""
         fields = Fields.parse(data)
         if fields.text("product") != PRODUCT:
             raise Malformed("it is for another product")
@@ -92,7 +92,7 @@ class ReleaseKey(NamedTuple):
 
 
 def verified(data: bytes, signature: bytes, pinned: str, channel: str) -> Manifest:
-    """The manifest, if the pinned key signed it or has handed over to the key that did."""
+    """Return the manifest if the pinned key signed it, or has handed over to the key that did."""
     manifest, key = Manifest.parse(data), pinned
     for step in manifest.handovers:
         if _signed(key, _handover(step.new), step.signature):
