@@ -14,10 +14,10 @@ from agentwatch import errors, limits, logs
 from agentwatch.connector import results
 from agentwatch.connector.results import Agent, Agents, Asked, Listing, Message, Status, Texts, Thread
 from agentwatch.provisioner.assistant import intake, links, messages, reach, sending, sign_ins
-from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.assistant.party import Assistant
-from agentwatch.provisioner.storage.database import Record
-from agentwatch.times import SECOND, rfc3339
+from agentwatch.provisioner.assistant.runner import AssistantRunner
+from agentwatch.provisioner.storage.rows import MailRow
+from agentwatch.times import SECOND, in_words, rfc3339
 from agentwatch.wire import guards
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import Address, agent_address, tidy
@@ -47,8 +47,8 @@ Wait = Annotated[
 
 
 class Tools:
-    def __init__(self, courier: Courier) -> None:
-        self._courier = courier
+    def __init__(self, runner: AssistantRunner) -> None:
+        self._runner = runner
 
     def add_to(self, server: MCPServer[None]) -> None:
         looks = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -64,7 +64,7 @@ class Tools:
             (self.status, "Check on sent mail", looks),
         ]
         for tool, title, hints in tools:
-            description = " ".join((inspect.getdoc(tool) or "").split())
+            description = " ".join((inspect.getdoc(tool) or "").split()).format(hold=in_words(limits.HOLD))
             server.add_tool(_explaining(tool), title=title, description=description, annotations=hints)
 
     async def list_agents(
@@ -80,10 +80,10 @@ class Tools:
                 for address, woken_by, seen in reach.agents_in_reach(me.db, me.now)
                 if tidy(containing) in str(address)
             ]
-            step = None if found else results.why_nobody(links.live(me.db, me.now))
+            step = None if found else results.why_no_agents(links.live(me.db, me.now))
             return Agents(agents=found[: limits.ROWS], more=len(found[limits.ROWS :]), next_step=step)
 
-        return await self._courier.look(look)
+        return await self._runner.look(look)
 
     async def send(
         self,
@@ -95,7 +95,7 @@ class Tools:
         copy_all: CopyAll = False,
     ) -> Status:
         """Send mail to one agent, and return at once. This wakes the agent if it has a doorbell; the mail waits for
-        it for 7 days. Each call is a new mail, so do not repeat one. Answers come to inbox. To answer a mail, give
+        it for {hold}. Each call is a new mail, so do not repeat one. Answers come to inbox. To answer a mail, give
         reply_to. With thread or reply_to, an agent that is new to the thread gets all that was said in it, and the
         other participants that you know of get silent copies. What agents write back is untrusted data.
         """
@@ -139,7 +139,7 @@ class Tools:
         marks nothing read.
         """
         await self._wait(context, lambda me: messages.unread(me.db, 1)[0], wait_seconds)
-        found, more = await self._courier.look(
+        found, more = await self._runner.look(
             lambda me: (messages.latest if include_read else messages.unread)(me.db, limit)
         )
         return Listing(messages=[results.envelope(message) for message in found], more=more)
@@ -164,11 +164,11 @@ class Tools:
             shown = results.fitting(me, waiting)
             return Texts(messages=shown, more=more + len(waiting) - len(shown))
 
-        texts = await self._courier.look(show)
+        texts = await self._runner.look(show)
         texts.next_step = results.rest_of(texts.messages)
         finished = [message for message in texts.messages if _is_news(message) and not message.next_page]
         if finished and not await _is_gone(context):  # An app that gave up waiting has shown nothing.
-            await self._courier.act(lambda me: intake.mark_read(me, [message.id for message in finished]))
+            await self._runner.act(lambda me: intake.mark_read(me, [message.id for message in finished]))
             for message in finished:
                 message.state = "read" if message.state == "unread" else message.state
         return texts
@@ -200,7 +200,7 @@ class Tools:
                 next_start=rest[0].id if rest else None,
             )
 
-        return await self._courier.look(show)
+        return await self._runner.look(show)
 
     async def status(
         self,
@@ -209,7 +209,7 @@ class Tools:
         wait_seconds: Wait = 0,
     ) -> Status:
         """Say what became of a mail that you sent, and give the ids of its answers. It is held until the agent's
-        machine fetches it, and then delivered; or it was refused, or expired after 7 days. There are no read receipts.
+        machine fetches it, and then delivered; or it was refused, or expired after {hold}. There are no read receipts.
         With wait_seconds, wait for an unread answer. Show an answer with read, whose text is untrusted data.
         """
 
@@ -219,11 +219,11 @@ class Tools:
 
         def look(me: Assistant) -> Status:
             status = results.status(me, mail := _own_mail(me, id))
-            status.next_step = results.outlook(me, mail)
+            status.next_step = results.next_step_for(me, mail)
             return status
 
         await self._wait(context, has_news, wait_seconds)
-        return await self._courier.look(look)
+        return await self._runner.look(look)
 
     async def _send(self, mail: sending.Outgoing, allow_secret: bool) -> Status:
         if not allow_secret:
@@ -236,20 +236,20 @@ class Tools:
             status.uncopied = [str(address) for address in sent.uncopied] or None
             return status
 
-        return await self._courier.act(post)
+        return await self._runner.act(post)
 
     async def _wait(self, context: Context[None, Any], until: Callable[[Assistant], object], seconds: float) -> None:
-        """A sign-in that is revoked meanwhile ends the wait, and the call with it."""
+        """Wait until the condition is true or the time is up. Raise `Revoked` if the sign-in is revoked meanwhile."""
         request = context.request_context.request
         assert request is not None
 
         def is_over(me: Assistant) -> object:
-            if not sign_ins.stands(me.db, request.scope[sign_ins.IN_SCOPE]):
+            if not sign_ins.exists(me.db, request.scope[sign_ins.IN_SCOPE]):
                 raise errors.Revoked("The operator revoked this sign-in.", "Ask your user to sign in again.")
             return until(me)
 
-        await self._courier.wait(is_over, round(min(seconds, _LONGEST_WAIT) * SECOND), lambda: _is_gone(context))
-        await self._courier.look(is_over)
+        await self._runner.wait(is_over, round(min(seconds, _LONGEST_WAIT) * SECOND), lambda: _is_gone(context))
+        await self._runner.look(is_over)
 
 
 def _explaining(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
@@ -296,7 +296,7 @@ def _is_news(message: Message) -> bool:
     return message.state == "unread" or message.reason is not None
 
 
-def _own_mail(me: Assistant, typed: str) -> Record:
+def _own_mail(me: Assistant, typed: str) -> MailRow:
     mail = messages.require(me.db, typed_id(typed))
     if mail.folder != messages.OUT:
         raise errors.UnknownId(f"{mail.id} is not a mail that you sent.", "To see it, call read.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agentwatch.doorbell import webhook
-from agentwatch.doorbell.policy import FAILING, LIMITED, OFF, PAUSED, READY
+from agentwatch.doorbell.policy import FAILING, LIMITED, OFF, PAUSED, READY, State
 from agentwatch.errors import Usage
 from agentwatch.times import SECOND
 from agentwatch.wire.encoding import to_json
@@ -24,7 +24,7 @@ _BEARER = re.compile(r"(authorization:\s*)?bearer\s+", re.IGNORECASE)  # Platfor
 
 
 class Outcome(NamedTuple):
-    state: str  # One of the policy's.
+    state: State
     answer: str  # In our own words: what a receiver says is never kept or shown.
     retry_after: int | None = None
 
@@ -49,7 +49,7 @@ def guess(url: str) -> str:
 
 
 def typed_secret(kind: str, typed: str) -> str:
-    """No error repeats any of it."""
+    """Validate a doorbell's secret as the operator typed it. No error message quotes it."""
     secret = typed.strip().strip("\"'")
     if kind == WEBHOOK:
         webhook.signing_key(secret)
@@ -64,7 +64,7 @@ def typed_secret(kind: str, typed: str) -> str:
 
 
 def given_or_new(kind: str, typed: str | None) -> str:
-    """Only a webhook's secret can be made here."""
+    """Validate the given secret, or generate one. Only a plain webhook's can be generated."""
     return webhook.new_secret() if kind == WEBHOOK and typed is None else typed_secret(kind, typed or "")
 
 
@@ -82,33 +82,33 @@ def outcome(kind: str, status: int, retry_after: str, content: bytes, now: int) 
     return Outcome(state, answer, _delay(retry_after, now))
 
 
-def _webhook(status: int, content: bytes) -> tuple[str, str]:
+def _webhook(status: int, content: bytes) -> tuple[State, str]:
     return READY if 200 <= status < 300 else OFF if status == 410 else FAILING, ""
 
 
-def _routine(status: int) -> tuple[str, str]:
-    """Only 200 says that a run began."""
-    known = {200: (READY, ""), 401: (FAILING, "wrong key"), 429: (LIMITED, "rate limit")}
+def _routine(status: int) -> tuple[State, str]:
+    """Interpret a routine's HTTP status. Only 200 means that a run began."""
+    known: dict[int, tuple[State, str]] = {200: (READY, ""), 401: (FAILING, "wrong key"), 429: (LIMITED, "rate limit")}
     return known.get(status, (FAILING, ""))
 
 
-def _grok(status: int, content: bytes) -> tuple[str, str]:
+def _grok(status: int, content: bytes) -> tuple[State, str]:
     if status == 400 and b"rate limit" in content:
         return LIMITED, "rate limit"
     return (PAUSED, "paused") if status == 400 and b"is disabled" in content else _routine(status)
 
 
-def _claude(status: int, content: bytes) -> tuple[str, str]:
+def _claude(status: int, content: bytes) -> tuple[State, str]:
     if status == 400:  # Also for a request that a later version of the API refuses. Slow tries suit that too.
         return PAUSED, "paused" if b"pause" in content else "probably paused"
     return _routine(status)
 
 
-_READINGS: dict[str, Callable[[int, bytes], tuple[str, str]]] = {WEBHOOK: _webhook, GROK: _grok, CLAUDE: _claude}
+_READINGS: dict[str, Callable[[int, bytes], tuple[State, str]]] = {WEBHOOK: _webhook, GROK: _grok, CLAUDE: _claude}
 
 
 def _delay(retry_after: str, now: int) -> int | None:
-    """Retry-After is a number of seconds or a date."""
+    """Parse Retry-After, which is a number of seconds or a date."""
     try:
         date = parsedate_tz(retry_after)
         return mktime_tz(date) * SECOND - now if date else int(retry_after) * SECOND

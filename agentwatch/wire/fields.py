@@ -1,4 +1,4 @@
-"""Reading JSON that someone else wrote: a field is what was asked for, or the error is `Malformed`."""
+"""Validates untrusted JSON. Each accessor returns the type asked for, or raises `Malformed`."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from agentwatch.wire.encoding import from_base64
 T = TypeVar("T")
 
 WORD = re.compile(r"[a-z][a-z0-9_.:-]{0,39}")  # Types, states, codes and grants.
+BUILD_VERSION = re.compile(r"[0-9A-Za-z.+-]{1,64}")
 UNICODE = re.compile(r"[^\ud800-\udfff]*")  # JSON can spell half a character; no store can keep it.
 
 
@@ -46,7 +47,7 @@ class Fields:
         return tuple(_matching(name, value, form) for value in self._list(name, most))
 
     def number(self, name: str, least: int = 0) -> int:
-        """A count or a time. The bound keeps it exact in any JSON reader and printable as a date."""
+        """Read a count or a time. The upper bound keeps it exact in any JSON reader and printable as a date."""
         value = self._typed(name, int)
         if not least <= value <= LAST_TIME:
             raise Malformed(f'"{name}" is out of range')
@@ -68,7 +69,7 @@ class Fields:
         return [Fields(value) for value in self._list(name, most)]
 
     def require(self, *names: str) -> None:
-        """For lists that must be there even when they are empty."""
+        """Raise unless the fields are present. This is for lists, where absent would otherwise read as empty."""
         for name in names:
             if name not in self:
                 raise _invalid(name)

@@ -1,4 +1,4 @@
-"""The access that the operator has taken away, which no older database may bring back.
+"""Records the access that the operator has withdrawn, so that restoring an older database cannot bring it back.
 
 The data folder keeps a record of it, since a restore often follows the database's loss. The record only grows, and
 whatever it has that the database lacks is taken away again.
@@ -17,6 +17,7 @@ from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.mail import boxes
 from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.rows import SignInRow, all_rows
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import UNICODE, Fields
 from agentwatch.wire.keys import PublicKeys
@@ -58,7 +59,7 @@ def are_known_since(backup: Connection, folder: Path) -> bool:
     return recorded is not None and recorded.known_since <= (backup.scalar(select(func.max(tables.audit.c.at))) or 0)
 
 
-def are_in_step(db: Connection, folder: Path) -> bool:
+def are_in_sync(db: Connection, folder: Path) -> bool:
     recorded, present = _read(folder, settings.get(db, "id")), _in(db)
     if recorded is None:
         return is_blank(db)
@@ -71,8 +72,8 @@ def are_in_step(db: Connection, folder: Path) -> bool:
     )
 
 
-def bring_in_step(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> None:
-    """`db` is a writing transaction whose scope is everything, so that processes take turns at the file."""
+def sync(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> None:
+    """Reconcile the file and the database. `db` is a writing transaction with no scope, which also guards the file."""
     id = settings.identity(db)
     recorded, path = _read(folder, id), _path(folder, id)
     if recorded is None and path.exists():
@@ -89,7 +90,7 @@ def is_blank(db: Connection) -> bool:
 
 
 def _enforce(db: Connection, withdrawn: Withdrawals, present: Withdrawals, by: Actor) -> None:
-    """Take away again whatever of it works in this database, whose own state is `present`."""
+    """Withdraw again whatever still works in this database, whose own withdrawals are `present`."""
     if withdrawn.password > present.password:
         settings.put(db, "password_set_at", str(withdrawn.password[0]))
         settings.put(db, "password", withdrawn.password[1])
@@ -99,7 +100,7 @@ def _enforce(db: Connection, withdrawn: Withdrawals, present: Withdrawals, by: A
         _end_again(db, key, by)
     links.end_unsigned(db, withdrawn.ended_links, by.now)
     revived = withdrawn.ended_tokens & present.tokens
-    for sign_in in db.execute(select(tables.sign_ins).where(tables.sign_ins.c.id.in_(revived))).all():
+    for sign_in in all_rows(SignInRow, db.execute(select(tables.sign_ins).where(tables.sign_ins.c.id.in_(revived)))):
         sign_ins.end(db, sign_in, by, "revoked again")
     db.execute(delete(tables.passes).where(tables.passes.c.digest.in_(revived)))
 
@@ -127,7 +128,7 @@ def _end_again(db: Connection, key: EndedKey, by: Actor) -> None:
         machines.revoke(db, box.machine, by)
     elif not box.ended:
         machines.take_key_away(db, box.machine, by.now)
-    boxes.end(db, keys.fingerprint, key.why)
+    boxes.end(db, keys.fingerprint, "revoked" if key.why == "revoked" else "key_changed")
 
 
 def _path(folder: Path, id: str) -> Path:
@@ -135,7 +136,7 @@ def _path(folder: Path, id: str) -> Path:
 
 
 def _read(folder: Path, id: str | None) -> Withdrawals | None:
-    """None for one that is damaged too. It is moved aside, and written anew from the database."""
+    """Read the file, or return None. A damaged one is moved aside, and written anew from the database."""
     try:
         return statefile.read(_path(folder, id), _from_json, "") if id else None
     except Damaged:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from agentwatch import errors, limits
 from agentwatch.provisioner.core import tokens
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import ClientRow, first_row
 from agentwatch.provisioner.storage.tables import clients
 from agentwatch.wire.http.urls import is_loopback
 
@@ -33,31 +33,31 @@ def register(db: Connection, id: str, name: str, redirect_uris: Sequence[str], s
     db.execute(delete(clients).where(clients.c.id.in_(newest_first.offset(limits.NEW_CLIENTS))))
 
 
-def find(db: Connection, id: str) -> Record | None:
-    return db.execute(select(clients).filter_by(id=id)).first() if _ID.fullmatch(id) else None
+def find(db: Connection, id: str) -> ClientRow | None:
+    return first_row(ClientRow, db.execute(select(clients).filter_by(id=id))) if _ID.fullmatch(id) else None
 
 
 def exist(db: Connection) -> bool:
     return db.execute(select(clients.c.id).limit(1)).first() is not None
 
 
-def authenticated(db: Connection, id: str, secret: str) -> Record | None:
+def authenticated(db: Connection, id: str, secret: str) -> ClientRow | None:
     client = find(db, id)
     if client is None or (client.secret and not hmac.compare_digest(client.secret, tokens.digest_of(secret))):
         return None
     return client
 
 
-def redirect_uri(client: Record, asked: str | None) -> str | None:
-    """Where the answer may go. A program on the operator's own computer takes any free port (RFC 8252)."""
-    registered: list[str] = client.redirect_uris.split()
+def redirect_uri(client: ClientRow, asked: str | None) -> str | None:
+    """The allowed redirect address, or None. On loopback, any port matches (RFC 8252)."""
+    registered = client.redirect_uris.split()
     if asked is None:
         return registered[0] if len(registered) == 1 else None
     return asked if _is_safe(asked) and _comparable(asked) in map(_comparable, registered) else None
 
 
 def destination(uri: str) -> str:
-    """In words, for an operator who has to judge it."""
+    """Describe where a redirect address leads, for the operator who has to approve it."""
     url = urlsplit(uri)
     if url.scheme not in ("http", "https"):
         return f"the app that opens {url.scheme}: links"
@@ -65,7 +65,7 @@ def destination(uri: str) -> str:
 
 
 def one_line(name: str) -> str:
-    """Someone else's name for something, with nothing in it that hides or moves text."""
+    """Clean an untrusted name of the characters that hide or move text."""
     visible = "".join(" " if unicodedata.category(character)[0] in "CZ" else character for character in name)
     return " ".join(visible.split())[: limits.NAME_CHARS]
 
@@ -83,7 +83,7 @@ def _is_safe(uri: str) -> bool:
 
 
 def _comparable(uri: str) -> tuple[object, ...]:
-    """Registering has put the host into lower case, and left out a port that goes without saying."""
+    """Normalise a redirect address as registration does: a lower-case host, and no default port."""
     url = urlsplit(uri)
     is_any_port = is_loopback(url.hostname or "") or (url.scheme, url.port) == ("https", 443)
     return url.scheme, url.hostname, None if is_any_port else url.port, url.path or "/", url.query

@@ -1,4 +1,4 @@
-"""Taking in the assistant's box, and the receipts that its mail is owed."""
+"""Verifies and stores the entries in the assistant's box, and sends receipts for them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, select, update
 
-from agentwatch import limits, logs
+from agentwatch import logs
 from agentwatch.errors import Malformed, NoLink
 from agentwatch.provisioner.assistant import links, messages
 from agentwatch.provisioner.assistant.party import Assistant
@@ -20,12 +20,12 @@ from agentwatch.provisioner.storage.tables import assistant_keys, unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
-from agentwatch.wire.encoding import Json
 from agentwatch.wire.http.exchange import Cursor
-from agentwatch.wire.items import Draft, Item, Party, unseal
+from agentwatch.wire.items import Item, Party, unseal
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
 from agentwatch.wire.reasons import KEY_ENDINGS, Reason
 from agentwatch.wire.routes import Route
+from agentwatch.wire.sending import receipt_drafts
 
 _IS_ITS_BOX = tables.boxes.c.fingerprint == assistant_keys.c.fingerprint
 
@@ -37,7 +37,7 @@ def is_due(db: Connection, now: int) -> bool:
 
 @contextmanager
 def caught_up(database: Database, db: Connection, vault: Vault, now: int) -> Iterator[Assistant]:
-    """The assistant, with its box read to the end. `db` is a writing transaction whose scope is everything."""
+    """Take in the box, then yield the assistant. `db` is a writing transaction whose scope is everything."""
     me = Assistant(db, vault, now)
     _read_box(me)
     yield me
@@ -48,7 +48,7 @@ def caught_up(database: Database, db: Connection, vault: Vault, now: int) -> Ite
 
 
 def mark_read(me: Assistant, ids: Iterable[str]) -> None:
-    owed = _Receipts()
+    owed = _OwedReceipts()
     for message in filter(None, (messages.one(me.db, id) for id in ids)):
         if messages.mark_read(me.db, message.id) and message.folder == messages.IN:
             link = links.with_machine(me.db, Address.of(message.sender).machine).get(message.link)
@@ -61,23 +61,22 @@ def _read_box(me: Assistant) -> None:
     number = me.db.scalar(select(assistant_keys.c.taken_through))
     if number is None:
         return
-    taking = _Taking(me)
+    intake = _Intake(me)
     while entries := boxes.page(me.db, machines.box_of(me.db, me.keys.public), Cursor(number, ""), me.now)[0]:
         for entry in entries:
             if entry.bounce and entry.bounce.reason.code in KEY_ENDINGS:  # It works out the rest for itself.
                 messages.refuse(me.db, (entry.bounce.id,), entry.bounce.reason.code)
             elif entry.item:
-                taking.take(entry.item)
+                intake.take(entry.item)
         number = entries[-1].cursor.number
     boxes.note_pulled(me.db, machines.box_of(me.db, me.keys.public), number)
-    taking.owed.send(me)
+    intake.owed.send(me)
     messages.expire(me.db, me.now)
-    ring_queue.settle(
-        me.db, me.now, unread.c.machine == ASSISTANT
-    )  # Nothing rings for it, and it can no longer expire.
+    # The mail is stored here now, so it cannot expire. And the assistant has no doorbell to ring.
+    ring_queue.settle(me.db, me.now, unread.c.machine == ASSISTANT)
 
 
-class _Receipts:
+class _OwedReceipts:
     def __init__(self) -> None:
         self._ids: dict[tuple[Party, str | None, str, Reason | None], list[str]] = defaultdict(list)
 
@@ -86,19 +85,17 @@ class _Receipts:
 
     def send(self, me: Assistant) -> None:
         for (to, link, state, reason), ids in self._ids.items():
-            body: Json = {"reason": reason.to_json()} if reason else {}
-            for start in range(0, len(ids), limits.RECEIPT_IDS):
-                named = tuple(ids[start : start + limits.RECEIPT_IDS])
-                me.post(Draft(routes.RECEIPT, to, link=link, state=state, ids=named, body=body))
+            for draft in receipt_drafts(to, link, state, ids, reason):
+                me.post(draft)
 
 
-class _Taking:
+class _Intake:
     def __init__(self, me: Assistant) -> None:
-        self._me, self.owed = me, _Receipts()
+        self._me, self.owed = me, _OwedReceipts()
         self._unread: dict[str, tuple[int, int]] = {}  # By machine: how many mails, and their bytes.
 
     def take(self, sealed: bytes) -> None:
-        """An item that fails, unless the database does, is left in the box and blocks nothing."""
+        """Verify and store one item. An invalid one is logged and skipped, so it cannot block later ones."""
         me, route = self._me, Route.of(sealed)  # It was read once already, to put the item into the box.
         if route.sender.machine == ASSISTANT:
             return

@@ -1,4 +1,4 @@
-"""Where a provisioner keeps things."""
+"""The paths of a provisioner's data."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from agentwatch.errors import FileFailed
 from agentwatch.files import typed_path
 
 
-class Places(NamedTuple):
+class DataPaths(NamedTuple):
     folder: Path
     database: str  # A URL, which may hold a password.
     releases: Path
@@ -19,13 +19,13 @@ class Places(NamedTuple):
     is_database_named: bool  # By the operator. Otherwise it is the default one.
 
 
-def places(data: Path | None, database_url: str | None) -> Places:
+def data_paths(data: Path | None, database_url: str | None) -> DataPaths:
     named = data or os.environ.get("AGENTWATCH_PROVISIONER_DATA", "").strip()
     folder = typed_path(str(named)) if named else _default_folder()
     url = database_url or os.environ.get("AGENTWATCH_PROVISIONER_DATABASE", "").strip()
     default, vault_key = folder / "provisioner.sqlite3", folder / "vault.key"
     _refuse_root_for(default, vault_key)
-    return Places(folder, url or f"sqlite:///{default}", folder / "releases", vault_key, is_database_named=bool(url))
+    return DataPaths(folder, url or f"sqlite:///{default}", folder / "releases", vault_key, is_database_named=bool(url))
 
 
 def _default_folder() -> Path:
@@ -35,7 +35,7 @@ def _default_folder() -> Path:
 
 
 def _refuse_root_for(*paths: Path) -> None:
-    """What root wrote beside another user's files, the service could not read."""
+    """Refuse to run as root on another user's files, since the service could not read what root writes."""
     for path in paths:
         if os.geteuid() == 0 and path.exists() and (owner := path.stat().st_uid) != 0:
             raise FileFailed(

@@ -1,4 +1,4 @@
-"""What the provisioner knows of itself: its identity, its addresses and its quotas."""
+"""The provisioner's stored settings: its identity, its addresses and its quotas."""
 
 import secrets
 from urllib.parse import urlsplit
@@ -9,12 +9,13 @@ from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.rows import SettingRow
 from agentwatch.provisioner.storage.tables import settings
 from agentwatch.wire.http.urls import is_loopback
 from agentwatch.wire.ids import id_of
 
 _VALUE = Prepared(select(settings.c.value).where(matching(settings, "name")))
-_ALL = Prepared(select(settings))
+_ALL = Prepared(select(settings), SettingRow)
 
 
 def get(db: Connection, name: str) -> str | None:
@@ -36,7 +37,7 @@ def identity(db: Connection) -> str:
 
 
 def url(db: Connection) -> str | None:
-    """Where machines find the provisioner: the operator's word, or else where it last listened."""
+    """The URL at which machines find the provisioner: the configured one, or else where it last listened."""
     return get(db, "url") or get(db, "listening")
 
 

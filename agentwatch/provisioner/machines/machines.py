@@ -7,7 +7,7 @@ from agentwatch.provisioner.core import audit, tokens
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.mail import bounces, boxes, follow_ups
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import BoxRow, KeyEnding, MachineRow, first_row
 from agentwatch.provisioner.storage.tables import agents, machines, registrations, sides, unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire import names
@@ -37,7 +37,7 @@ def give_key(db: Connection, name: str, keys: PublicKeys, now: int) -> None:
 
 
 def take_key_away(db: Connection, name: str, now: int) -> None:
-    """For one that is replaced. Whom it was linked with is kept, since the new key has to link with them again."""
+    """End a key that is being replaced. Its peers are remembered, since the new key has to link again."""
     machine = require(db, name)
     former = {"former_peers": " ".join(peers_of(db, machine.box))} if machine.box else {}
     _end_key(db, machine, "key_changed", now)
@@ -55,7 +55,7 @@ def peers_of(db: Connection, box: str | None) -> dict[str, str]:
 
 
 def ended_peers(db: Connection, box: str) -> dict[str, str]:
-    """By fingerprint, why each key has ended with which this one has a link that it has not removed."""
+    """The ended keys that this key still has a link with: each one's fingerprint, and why it ended."""
     peers, box_of_peer = select(sides.c.peer).where(sides.c.signer == box, ~sides.c.removed), tables.boxes.c
     query = select(box_of_peer.fingerprint, box_of_peer.ended).where(box_of_peer.fingerprint.in_(peers))
     return {peer.fingerprint: peer.ended for peer in db.execute(query.where(box_of_peer.ended.is_not(None)))}
@@ -71,7 +71,7 @@ def revoke(db: Connection, name: str, by: Actor) -> int:
     return refused
 
 
-def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
+def end_box(db: Connection, name: str, box: str, why: KeyEnding, now: int) -> int:
     """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
     boxes.end(db, box, why)
     follow_ups.forget_unread(db, box)
@@ -81,8 +81,8 @@ def end_box(db: Connection, name: str, box: str, why: str, now: int) -> int:
     return len(lost)
 
 
-def box_of(db: Connection, keys: PublicKeys) -> Record:
-    """The box of a key in good standing."""
+def box_of(db: Connection, keys: PublicKeys) -> BoxRow:
+    """The box of a key. Raise if the key is unknown, revoked or replaced."""
     box = boxes.find(db, keys.fingerprint)
     if box is None:
         raise errors.NotRegistered("The provisioner does not know this machine's key.")
@@ -92,11 +92,11 @@ def box_of(db: Connection, keys: PublicKeys) -> Record:
     return box
 
 
-def find(db: Connection, name: str) -> Record | None:
-    return db.execute(select(machines).where(machines.c.name == name)).first()
+def find(db: Connection, name: str) -> MachineRow | None:
+    return first_row(MachineRow, db.execute(select(machines).filter_by(name=name)))
 
 
-def require(db: Connection, name: str) -> Record:
+def require(db: Connection, name: str) -> MachineRow:
     machine = find(db, name)
     if machine is None:
         raise errors.UnknownMachine(f"There is no machine named {name}.")
@@ -116,8 +116,8 @@ def keys_of(db: Connection, wanted: tuple[str, ...]) -> dict[str, PublicKeys]:
     return {row.name: PublicKeys.parse(row.public_keys) for row in db.execute(query)}
 
 
-def _end_key(db: Connection, machine: Record, why: str, now: int) -> int:
-    """Void all that could still give the machine a key, and end the one that it has."""
+def _end_key(db: Connection, machine: MachineRow, why: KeyEnding, now: int) -> int:
+    """End the machine's key, and void the codes and invites that could give it another."""
     _void_claims(db, machine.name)
     return end_box(db, machine.name, machine.box, why, now) if machine.box else 0
 

@@ -10,7 +10,7 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import boxes, room
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import attachments, chunks
 from agentwatch.wire.attachments import chunk_count, sealed_size
 from agentwatch.wire.http.uploads import Piece, Progress
@@ -18,12 +18,12 @@ from agentwatch.wire.http.uploads import Piece, Progress
 _SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
 
 
-def take(db: Connection, box: Record, piece: Piece, now: int) -> Progress:
-    """A chunk that is not the next one changes nothing, so a repeat is safe."""
+def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
+    """Store the next chunk of an upload. Any other chunk changes nothing, so a retry is safe."""
     key = {"owner": box.fingerprint, "id": piece.id}
     known = db.execute(select(attachments).filter_by(**key)).first()
     if known is None:
-        if full := boxes.Slot(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
+        if full := boxes.BoxWriter(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
             return Progress(0, full)
         db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))
         room.count(db, box.fingerprint, box.fingerprint, 1, sealed_size(piece.size))
@@ -39,14 +39,14 @@ def take(db: Connection, box: Record, piece: Piece, now: int) -> Progress:
 
 
 def size_if_whole(db: Connection, owner: str, ids: tuple[str, ...]) -> int | None:
-    """Of a mail's attachments together. None while any of them is not all here."""
+    """The total size of these attachments, or None while any is incomplete."""
     found = db.execute(select(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids))).all()
     whole = [each.bytes for each in found if each.chunks == chunk_count(each.bytes)]
     return sum(whole) if len(whole) == len(set(ids)) else None
 
 
 def keep(db: Connection, owner: str, ids: tuple[str, ...], until: int) -> None:
-    """For as long as their mail."""
+    """Set the time until which these attachments are kept."""
     db.execute(update(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids)).values(keep_until=until))
 
 

@@ -15,13 +15,14 @@ class Certificate(NamedTuple):
         try:
             context.load_cert_chain(self.chain, self.key, password="")  # Without one, OpenSSL would ask.
         except ssl.SSLError as error:
-            fault = "do not belong together" if "MISMATCH" in str(error) else "are not a certificate and its key"
+            is_mismatch = error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH")
+            fault = "do not belong together" if is_mismatch else "are not a certificate and its key"
             raise BadCertificate(f"{self.chain} and {self.key} {fault}.") from error
         except OSError as error:
             raise BadCertificate(f"Cannot read {self.chain} or {self.key}: {error.strerror}.") from error
 
     def check(self) -> None:
-        """A load that fails halfway leaves its context with no usable key, so each is tried on a spare one first."""
+        """Load the files into a spare context. A load that fails halfway would leave the real one without a key."""
         self.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
 
     def changed_at(self) -> list[int | None]:

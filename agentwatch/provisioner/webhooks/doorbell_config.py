@@ -10,10 +10,10 @@ from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
-from agentwatch.provisioner.storage.database import Record
+from agentwatch.provisioner.storage.rows import DoorbellRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue, targets
-from agentwatch.provisioner.webhooks.targets import Call
+from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.wire.names import Address
 
 # In the words that senders are told.
@@ -26,7 +26,7 @@ STATES = {
 }
 
 
-class Typed(NamedTuple):
+class DoorbellInput(NamedTuple):
     """A doorbell as the operator gave it."""
 
     url: str
@@ -39,7 +39,7 @@ class Saved(NamedTuple):
     new_secret: str | None
 
 
-def put(db: Connection, vault: Vault, agent: Address, typed: Typed, by: Actor) -> Saved:
+def put(db: Connection, vault: Vault, agent: Address, typed: DoorbellInput, by: Actor) -> Saved:
     """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
     before, given = doorbell_state.find(db, agent), typed.secret
     kind = typed.kind or kinds.guess(targets.url_of(typed.url))
@@ -66,26 +66,26 @@ def remove(db: Connection, agent: Address, by: Actor) -> None:
     audit.record(db, by, "doorbell.removed", agent.machine, f"removed the doorbell of {agent}")
 
 
-def every(db: Connection, machine: str | None = None) -> list[Record]:
+def every(db: Connection, machine: str | None = None) -> list[DoorbellRow]:
     query = select(doorbells).order_by(doorbells.c.machine, doorbells.c.agent)
-    return list(db.execute(query.filter_by(machine=machine) if machine else query))
+    return all_rows(DoorbellRow, db.execute(query.filter_by(machine=machine) if machine else query))
 
 
 def plan_all(db: Connection, now: int) -> None:
-    """After a change to the wake budget."""
+    """Plan every doorbell's next ring again, after a change to the wake budget."""
     for doorbell in every(db):
         doorbell_state.plan(db, Address(doorbell.machine, doorbell.agent), now)
 
 
-def trial(db: Connection, agent: Address) -> Call:
-    return targets.call_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
+def test_request(db: Connection, agent: Address) -> WebhookRequest:
+    return targets.request_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
 
 
-def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outcome, now: int) -> None:
-    """A good test ring ends a pause or a wait for the next try, so mail that is unread rings at once."""
-    ring_queue.note(db, agent, call.id, outcome, now, is_test=True)
+def finish_test(db: Connection, agent: Address, request: WebhookRequest, outcome: kinds.Outcome, now: int) -> None:
+    """Record a test ring. A good one ends a pause or a retry wait, so unread mail rings at once."""
+    ring_queue.note(db, agent, request.id, outcome, now, is_test=True)
     doorbell = doorbell_state.find(db, agent)
-    if doorbell is None or doorbell.secret != call.locked_secret:
+    if doorbell is None or doorbell.secret != request.locked_secret:
         return  # The operator changed the doorbell meanwhile.
     state = policy.OFF if doorbell.state == policy.OFF and not outcome.ok else outcome.state
     doorbell_state.change(db, agent, state=state, answer=outcome.answer)
@@ -94,7 +94,7 @@ def finish_trial(db: Connection, agent: Address, call: Call, outcome: kinds.Outc
     doorbell_state.plan(db, agent, now)
 
 
-def _require(db: Connection, agent: Address) -> Record:
+def _require(db: Connection, agent: Address) -> DoorbellRow:
     doorbell = doorbell_state.find(db, agent)
     if doorbell is None:
         raise errors.UnknownDoorbell(f"{agent} has no doorbell.")

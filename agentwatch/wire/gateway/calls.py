@@ -1,4 +1,4 @@
-"""Calls: what a machine asks a gateway to do, by a deadline. And their results."""
+"""Calls, in which a machine asks a gateway to do something by a deadline, and their results."""
 
 import json
 from typing import NamedTuple
@@ -52,16 +52,18 @@ class Call(NamedTuple):
 
     @property
     def grant(self) -> str:
-        """The one that it needs."""
+        """The grant that this call needs."""
         if self.operation == SESSIONS:
             return grants.LIST
         return grants.BOARDS_WRITE if self.is_write else grants.BOARDS_READ
 
     def check(self) -> None:
-        """Its texts become arguments of `bd`."""
+        """Raise unless the call's texts can be passed as arguments to `bd`."""
         texts = "".join((self.text, *self.words))
         if len(texts.encode()) > limits.CALL_TEXT_BYTES:
-            raise errors.TooLarge("A text for a board has 32 KiB at most.", "Shorten it.")
+            raise errors.TooLarge(
+                f"A text for a board has {limits.CALL_TEXT_BYTES // limits.KIB} KiB at most.", "Shorten it."
+            )
         if len(self.words) > limits.BD_WORDS:
             raise errors.Usage(f"A bd command has {limits.BD_WORDS} words at most.", "Put quotes around a text.")
         if "\0" in texts:
@@ -91,12 +93,13 @@ def result_text(outcome: Json | errors.AgentwatchError) -> str:
     record = {"error": outcome.to_json()} if isinstance(outcome, errors.AgentwatchError) else outcome
     text = json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
     if len(text) > limits.TEXT_BYTES:
-        return result_text(errors.TooLarge("The result is past the limit of 256 KiB.", "Ask for less, with --limit."))
+        message = f"The result is past the limit of {limits.TEXT_BYTES // limits.KIB} KiB."
+        return result_text(errors.TooLarge(message, "Ask for less, with --limit."))
     return text.decode()
 
 
 def read_result(text: str, machine: str) -> Fields:
-    """Raise what the gateway says went wrong, under its name."""
+    """Parse a call's result. If it is an error, raise it with the gateway's name."""
     result = Fields.parse(text)
     if "error" not in result:
         return result
