@@ -19,7 +19,7 @@ from agentwatch.wire.admission import kind_of
 from agentwatch.wire.items import Draft, Item, compose, seal
 from agentwatch.wire.links import Side
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.threads import Letter, read_copy, read_mail
+from agentwatch.wire.threads import Letter, clamped_date, read_copy, read_mail
 
 
 def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
@@ -134,9 +134,8 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
     agent = route.recipient.agent
     machine.agents.note_mail_for(agent)
 
-    sent_at = letter.sent_at if letter.sent_at <= now + limits.CLOCK_SKEW else now
-    if answered := messages.one(machine.store, letter.place.reply_to or "", agent):
-        sent_at = max(sent_at, answered.sent_at)
+    answered = messages.one(machine.store, letter.place.reply_to or "", agent)
+    sent_at = clamped_date(letter.sent_at, answered.sent_at if answered else None, now)
     kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
     is_question = folder == messages.IN and route.context.is_question
     expires_at = min(route.expires_at, now + limits.CLOCK_SKEW + limits.HOLD)

@@ -21,12 +21,13 @@ from agentwatch.program import command_line, elsewhere
 from agentwatch.wire import grants, guards
 from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, PREFIX_LENGTH, id_of, seed_of
-from agentwatch.wire.items import Draft, long_hold_end, unseal
+from agentwatch.wire.items import long_hold_end, unseal
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT, Address
 from agentwatch.wire.reasons import CANCELLED
-from agentwatch.wire.routes import COPY, MAIL
-from agentwatch.wire.threads import Extras, Letter, Place, copy_body, participants_with, read_copy, read_mail
+from agentwatch.wire.routes import COPY
+from agentwatch.wire.sending import copy_draft, mail_draft, sort_readers
+from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_copy, read_mail
 
 LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
 
@@ -149,24 +150,24 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
     attachments = tuple(each._replace(owner=machine.fingerprint) for each in mail.extras.attachments)
     participants = participants_with(present, me, mail.to)
     others = [address for address in participants if address not in (me, mail.to)]
-    unlinked = [each for each in others if each.machine != machine.name and not _link_to(machine, each.machine, user)]
-    strangers = _strangers(machine, mail, [address for address in others if address not in unlinked])
+    readers = sort_readers(
+        others,
+        lambda name: name == machine.name or _link_to(machine, name, user),
+        _known_readers(machine, mail, others),
+    )
     place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
     history = thread.shared if thread and mail.to not in present else []
-    draft = Draft(
-        MAIL,
+    draft = mail_draft(
         link.party(mail.to.agent) if link else machine.party(mail.to.agent),
-        agent=mail.agent,
-        link=link.id if link else None,
-        digest=digest,
-        attachments=tuple(each.id for each in attachments),
-        is_quiet=mail.is_quiet,
-        context=place.context(is_question=mail.is_question),
-        body=place.to_json() | mail.extras._replace(attachments=attachments, history=len(history)).to_json(),
-        text=mail.text,
-        not_before=thread.messages[-1].sent_at + 1 if thread else 0,
+        mail.agent,
+        link.id if link else None,
+        place,
+        mail.text,
+        mail.extras._replace(attachments=attachments, history=len(history)),
         nonce=nonce,
-    )
+        follows=thread.messages[-1].sent_at if thread else None,
+        is_question=mail.is_question,
+    )._replace(digest=digest, is_quiet=mail.is_quiet)
     if unreported:
         unreported.begin(machine, id)
     with _naming_any_doubt(machine, id), machine.transaction():
@@ -177,14 +178,12 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
         uploads.add(machine.store, letter.id, attachments, None if link else long_hold_end(item.route.expires_at))
         for message in history:
             _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
-        for address in others:
-            if address not in (*unlinked, *strangers):
-                _copy(machine, letter, address, letter, user)
+        for address in readers.copied:
+            _copy(machine, letter, address, letter, user)
     stored = messages.sent(machine.store, letter.id)
     assert stored is not None
-    return Sent(
-        letter.id, stored.seq, False, mail.is_only_answer, tuple(unlinked), tuple(strangers), bool(history or others)
-    )
+    uncopied = tuple(readers.unlinked), tuple(readers.strangers)
+    return Sent(letter.id, stored.seq, False, mail.is_only_answer, *uncopied, bool(history or others))
 
 
 def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchError | None:
@@ -282,21 +281,20 @@ def _is_twin(machine: Machine, mail: Outgoing, sent: Message) -> bool:
     return is_in_place and facts(mail) == facts(sent) and mail.text == messages.text_of(machine.store, sent)
 
 
-def _strangers(machine: Machine, mail: Outgoing, others: list[Address]) -> list[Address]:
-    """Those whom the writer cannot know to be in the thread."""
+def _known_readers(machine: Machine, mail: Outgoing, others: list[Address]) -> set[Address] | None:
+    """The participants whom the writer knows to be in the thread. None if that does not matter."""
     if mail.copy_all or not (others and mail.thread):
-        return []
+        return None
     known = threads.known_readers(machine.store, mail.agent, mail.thread)
     known.update(mail.answers.place.participants if mail.answers else ())
-    return [address for address in others if address not in known]
+    return known
 
 
 def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user: str | None) -> None:
     """Queue a copy behind the mail that occasions it. With no link, it is for an agent of this machine."""
     link = _link_to(machine, to.machine, user)
     party = link.party(to.agent) if link else machine.party(to.agent)
-    link_id = link.id if link else None
-    draft = Draft(COPY, party, agent=occasion.sender.agent, link=link_id, body=copy_body(letter), text=letter.text)
+    draft = copy_draft(letter, party, occasion.sender.agent, link.id if link else None)
     if occasion.recipient.machine != machine.name:
         intake.post(machine, draft, after=occasion.id)
     else:  # That mail has arrived already, and the provisioner never hears of it.

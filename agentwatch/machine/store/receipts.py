@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 
-from agentwatch import limits
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import UNREAD
-from agentwatch.wire.encoding import Json
 from agentwatch.wire.items import Draft, Party
 from agentwatch.wire.links import Links
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import DELIVERED, READ, RECEIPT, RECEIPT_STATES, REFUSED, Route
+from agentwatch.wire.routes import DELIVERED, READ, RECEIPT_STATES, REFUSED, Route
+from agentwatch.wire.sending import receipt_drafts
 
 
 def owe(store: Store, id: str, link: str | None, state: str) -> None:
@@ -51,14 +50,11 @@ def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
             continue  # It belonged to a key that this machine has lost.
         # A notice has no link. Its receipt goes to the machine itself, and serves only as a read mark.
         to = link.party() if link else me
-        body: Json = {}
+        reason = None
         if state == REFUSED:
             reason = Reason("no_grant" if link and link in links.standing(link.machine) else "no_link")
-            body = {"reason": reason.to_json()}
-        for start in range(0, len(ids), limits.RECEIPT_IDS):
-            named = tuple(ids[start : start + limits.RECEIPT_IDS])
-            remind = state == READ and any(_is_question(store, id) for id in named)
-            found.append(Draft(RECEIPT, to, link=link_id, state=state, ids=named, remind=remind, body=body))
+        for draft in receipt_drafts(to, link_id, state, ids, reason):
+            found.append(draft._replace(remind=state == READ and any(_is_question(store, id) for id in draft.ids)))
     return found
 
 

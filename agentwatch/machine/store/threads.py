@@ -9,8 +9,7 @@ from agentwatch.machine.store.messages import Message
 from agentwatch.wire.encoding import NOTHING
 from agentwatch.wire.ids import complete
 from agentwatch.wire.names import Address
-
-_REACHED_NOBODY = ("refused", "cancelled")
+from agentwatch.wire.threads import REACHED_NOBODY, participants_in
 
 
 class Thread(NamedTuple):
@@ -20,7 +19,7 @@ class Thread(NamedTuple):
     @property
     def shared(self) -> list[Message]:
         """Without refused or cancelled mail, which reached nobody and brought nobody in."""
-        return [message for message in self.messages if message.state not in _REACHED_NOBODY]
+        return [message for message in self.messages if message.state not in REACHED_NOBODY]
 
     @property
     def since_own_last(self) -> list[Message]:
@@ -59,10 +58,9 @@ def participants(store: Store, agent: str, id: str) -> list[Address]:
     """In the order in which they came. Refused mail brought nobody in."""
     query = "SELECT participants || ' ' || sender || ' ' || recipient FROM messages WHERE agent = ? AND thread = ?"
     rows = store.rows(
-        f"{query} AND state NOT IN {_REACHED_NOBODY} GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id
+        f"{query} AND state NOT IN {REACHED_NOBODY} GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id
     )
-    named = map(Address.of, dict.fromkeys(name for (names,) in rows for name in names.split()))
-    return [address for address in named if address.agent]
+    return participants_in(names for (names,) in rows)
 
 
 def known_readers(store: Store, agent: str, thread: Thread) -> set[Address]:
