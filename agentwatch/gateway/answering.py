@@ -4,15 +4,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from agentwatch import errors, limits, logs
 from agentwatch.gateway import sessions
-from agentwatch.gateway.boards import operations, watches
+from agentwatch.gateway.boards import operations
 from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import stored_calls, watches
+from agentwatch.machine.store.stored_calls import ReceivedCall
 from agentwatch.machine.tunnel import calls
-from agentwatch.machine.tunnel.calls import Received
 from agentwatch.times import SECOND
 from agentwatch.wire import grants
 from agentwatch.wire.encoding import Json
@@ -34,7 +35,7 @@ class Answering:
             item = received.item
             if item.route.id in self._in_hand:
                 continue
-            if received.state == calls.STARTED:
+            if received.state == "started":
                 _post(
                     machine, item, errors.OutcomeUnknown("The gateway has no result on record: it may have happened.")
                 )
@@ -45,7 +46,7 @@ class Answering:
         """Those that have not begun stay in the store, for the next process."""
         self._workers.shutdown(cancel_futures=True)
 
-    def _answer(self, received: Received) -> None:
+    def _answer(self, received: ReceivedCall) -> None:
         """If this fails, `take_up` finds the call again, and goes by whether it was started."""
         try:
             outcome = self._outcome(received)
@@ -56,7 +57,7 @@ class Answering:
             logs.failure("call", error)
             self._station.stopping.wait(limits.GATEWAY_ROUND / SECOND)
 
-    def _outcome(self, received: Received) -> Json | errors.AgentwatchError:
+    def _outcome(self, received: ReceivedCall) -> Json | errors.AgentwatchError:
         call = Call.of(received.item)
         facts = {"by": str(received.item.route.sender), "operation": call.operation, "project": call.project[:64]}
         try:
@@ -67,7 +68,7 @@ class Answering:
         logs.info("call", **facts, error=None)
         return result
 
-    def _run(self, received: Received, call: Call) -> Json:
+    def _run(self, received: ReceivedCall, call: Call) -> Json:
         station, item = self._station, received.item
         if call.operation in (SESSIONS, PROJECTS):
             with station.visit() as machine:
@@ -86,15 +87,15 @@ class Answering:
             with station.visit() as machine:
                 _board(machine, item, call)  # Again, since a grant may have gone while the call waited.
                 _start(machine, received, call)
-            bd = Bd(board, watches.actor(item.route.sender), deadline)
+            bd = Bd(board, operations.actor(item.route.sender), deadline)
             return operations.run(operations.Job(station, bd, item.route.sender, call))
 
 
-def _start(machine: Machine, received: Received, call: Call) -> None:
+def _start(machine: Machine, received: ReceivedCall, call: Call) -> None:
     if machine.clock() >= received.deadline:
         raise errors.Timeout("The call reached the gateway after its deadline. Nothing was done.", "Try again.")
     with machine.transaction():
-        if not calls.start(machine.store, received.item.route.id):
+        if not stored_calls.start(machine.store, received.item.route.id):
             raise errors.OutcomeUnknown("The call was started before: it may have happened.")
         if call.operation != SESSIONS:
             watches.note_call(machine.store, received.item.route.sender, machine.clock())

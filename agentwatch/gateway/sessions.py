@@ -12,7 +12,8 @@ from agentwatch.gateway.users import Users
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Hibernation, Pane, Session
-from agentwatch.machine.tunnel import activity, owners, tmux, wake_state
+from agentwatch.machine.store import messages, wakes
+from agentwatch.machine.tunnel import activity, owners, tmux
 from agentwatch.times import SECOND
 from agentwatch.wire.gateway.session_lists import Listed
 from agentwatch.wire.names import BOARD
@@ -143,7 +144,7 @@ def _free(machine: Machine, name: str, user: str) -> Session | None:
         raise errors.NameTaken(f"{BOARD} is the name under which boards send their notices.")
     if (owner := owners.of_name(machine, name)) not in (None, user):
         raise errors.NameTaken(f"The name {name} and its mail belong to {owner}.", "Choose another name.")
-    if owner is None and owners.has_mail(machine, name) and len(Users(machine.home.users).names) > 1:
+    if owner is None and messages.has_any(machine.store, name) and len(Users(machine.home.users).names) > 1:
         raise errors.NameTaken(f"The name {name} has mail, and nothing says whose.", "Choose another name.")
     before = machine.sessions.get(name)
     if before and not before.hibernation and tmux.look([before.pane]):
@@ -167,7 +168,7 @@ def _begin(machine: Machine, session: Session) -> None:
 def _change(machine: Machine, session: Session) -> Session:
     machine.sessions.put(session)
     with machine.transaction():
-        wake_state.reset(machine.store, session.name)
+        wakes.reset(machine.store, session.name)
     return session
 
 

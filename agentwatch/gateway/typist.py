@@ -8,6 +8,7 @@ from agentwatch.gateway import drafts
 from agentwatch.gateway.station import Station
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Session, Sessions
+from agentwatch.machine.store import wakes
 from agentwatch.machine.tunnel import activity, tmux, wake_state
 from agentwatch.machine.tunnel.wake_state import Ring
 from agentwatch.program import command_line
@@ -35,7 +36,7 @@ def step(station: Station) -> int | None:
             obstacle, ring = _obstacle(home, session, alive.get(session.pane)), wake_state.due(machine, session)
             if ring and not (obstacle := obstacle or _obstacle_to_typing(home, session)):
                 with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
-                    wake_state.count_ring(machine.store, session.name, machine.clock())
+                    wakes.count_ring(machine.store, session.name, machine.clock())
                 tmux.type_text(session.pane, notice(only_reminds=ring.only_reminds))
                 typed.append(ring)
             # That a pane is in use is news only for mail that waits for it.

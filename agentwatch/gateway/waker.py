@@ -16,7 +16,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.state.agents import HOST_VARIABLES
 from agentwatch.machine.state.sessions import Hibernation
-from agentwatch.machine.store import messages, status
+from agentwatch.machine.store import messages, status, wakes
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.machine.tunnel.wake_state import Ring
 from agentwatch.times import SECOND
@@ -110,7 +110,7 @@ def _failures(machine: Machine) -> dict[str, str]:
 def _record(machine: Machine, ring: Ring, exit_status: int | None) -> None:
     session, now = machine.sessions.get(ring.session.name), machine.clock()
     if exit_status == 0:
-        wake_state.count_ring(machine.store, ring.session.name, now)
+        wakes.count_ring(machine.store, ring.session.name, now)
     if session is None or session.hibernation != ring.session.hibernation:
         return  # It is awake, and its agent has yet to be told.
     if exit_status == 0:
@@ -125,7 +125,7 @@ def _tell_senders(machine: Machine, ring: Ring, trouble: str) -> None:
     """Once for each mail, however often the command is tried."""
     by_link = defaultdict(list)
     for mail in ring.mail:
-        if wake_state.note_trouble(machine.store, mail, trouble):
+        if wakes.note_trouble(machine.store, mail, trouble):
             by_link[mail.link].append(mail.id)
     for id in by_link.pop(None, []):
         if local := messages.sent(machine.store, id):

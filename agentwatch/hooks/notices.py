@@ -1,20 +1,17 @@
 """The notice of new mail. Some hosts submit it as the user's own message, so it states facts: ids and checked names."""
 
-import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import files, limits
 from agentwatch.machine.state.home import Home
+from agentwatch.machine.store import unlocked
 from agentwatch.program import command_line
 from agentwatch.wire.ids import ID
 from agentwatch.wire.names import ADDRESS
 
-# Spelled as in its index.
-_UNREAD = "FROM messages WHERE folder = 'in' AND state = 'delivered' AND NOT announced"
 _MOST_CHECKED = 50  # Unread mails whose marks one hook looks for, on behalf of the next.
-_BUSY_SECONDS = 0.2  # For a commit to end.
 _MARK_SECONDS = 60  # A newer mark may be for mail that came after this hook's look.
 
 
@@ -41,21 +38,13 @@ def untold(home: Home, agent: str) -> str | None:
 
 def are_all_told(home: Home) -> bool:
     """Of any agent's mail. With more of it unread than is quick to check, the answer is no."""
-    rows = _rows(home, f"SELECT agent, id {_UNREAD} LIMIT ?", _MOST_CHECKED)
+    rows = unlocked.unannounced(home.store, _MOST_CHECKED)
     return len(rows) < _MOST_CHECKED and all((home.told / agent / id).exists() for agent, id in rows)
 
 
 def _unread(home: Home, agent: str) -> dict[str, str]:
-    rows = _rows(home, f"SELECT id, sender {_UNREAD} AND agent = ? ORDER BY seq", agent)
-    return {id: sender for id, sender in rows if ID.fullmatch(id) and ADDRESS.fullmatch(sender)}
-
-
-def _rows(home: Home, sql: str, *values: object) -> list[tuple[str, str]]:
-    """Without the machine's lock. SQLite's own locking shows a reader whole commits only."""
-    if not home.store.exists():
-        return []
-    with closing(sqlite3.connect(f"{home.store.as_uri()}?mode=ro", uri=True, timeout=_BUSY_SECONDS)) as db:
-        return db.execute(sql, values).fetchall()
+    senders = unlocked.unannounced_senders(home.store, agent)
+    return {id: sender for id, sender in senders.items() if ID.fullmatch(id) and ADDRESS.fullmatch(sender)}
 
 
 def _mark(path: Path) -> bool:

@@ -1,5 +1,7 @@
 """Whether a machine believes an item whose signature it has checked."""
 
+from typing import Literal
+
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
 from agentwatch.wire import grants
@@ -46,7 +48,7 @@ def _stood(link: Link, ended_at: int | None, sent_at: int) -> bool:
     return link.joined and (ended_at is None or sent_at <= ended_at)
 
 
-def kind_of(sender: Address, link: Link | None) -> str:
+def kind_of(sender: Address, link: Link | None) -> Literal["agent", "assistant", "board"]:
     """Who a letter is from, as far as the link proves it."""
     if sender.machine == ASSISTANT:
         return "assistant"

@@ -3,13 +3,14 @@
 from contextlib import suppress
 
 from agentwatch import errors, limits
-from agentwatch.gateway.boards import operations, watches
+from agentwatch.gateway.boards import operations
 from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
 from agentwatch.gateway.boards.registry import Board, Boards
-from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import sending
+from agentwatch.machine.store import watches
+from agentwatch.machine.store.watches import Watch
 from agentwatch.wire import grants
 from agentwatch.wire.gateway.tasks import Task
 from agentwatch.wire.names import BOARD
@@ -61,7 +62,7 @@ def _ending(bd: Bd, watch: Watch, task: Task | None, now: int) -> str | None:
         return f"was {task.outcome}{reason}" if task.is_closed else None
     if task.is_closed:
         return "was closed, which ends your claim"
-    if task.assignee != watches.actor(watch.address):
+    if task.assignee != operations.actor(watch.address):
         return f"is no longer yours: it is {f'claimed by {task.assignee}' if task.assignee else 'free'}"
     if now - watch.called_at >= limits.CLAIM_LIFE:
         operations.free(bd, task)
@@ -71,7 +72,7 @@ def _ending(bd: Bd, watch: Watch, task: Task | None, now: int) -> str | None:
 
 def _comments(bd: Bd, watch: Watch, task: Task) -> str:
     new = bd.comments(task)[watch.comments : task.comments] if task.comments > watch.comments else []
-    text = "".join(f"\n\n{c.author} wrote:\n{c.text}" for c in new if c.author != watches.actor(watch.address))
+    text = "".join(f"\n\n{c.author} wrote:\n{c.text}" for c in new if c.author != operations.actor(watch.address))
     return (
         text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}\n\nagentwatch board comments shows the rest."
     )

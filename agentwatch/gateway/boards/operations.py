@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agentwatch import errors, limits
-from agentwatch.gateway.boards import allowed, watches
+from agentwatch.gateway.boards import allowed
 from agentwatch.gateway.boards.bd import Bd
-from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
+from agentwatch.machine.store import watches
+from agentwatch.machine.store.watches import Watch
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.gateway.calls import Call
 from agentwatch.wire.gateway.tasks import DISMISSED, QUESTION_LABEL, RESPONDED, Task
@@ -172,3 +173,8 @@ _OPERATIONS: dict[str, Callable[[Job], Json]] = {
     "respond": _respond,
     "dismiss": _dismiss,
 }
+
+
+def actor(address: Address) -> str:
+    """The name under which an agent writes to a board."""
+    return f"link:{address}"

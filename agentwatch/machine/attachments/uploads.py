@@ -11,21 +11,15 @@ from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client, TooLargeForProxy
 from agentwatch.machine.state.home import Home
-from agentwatch.machine.store import status
+from agentwatch.machine.store import outbox, status
 from agentwatch.machine.store.database import Store
+from agentwatch.machine.store.outbox import Upload as Upload
 from agentwatch.times import SECOND
 from agentwatch.wire.attachments import Attachment, chunk_count
 from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.reasons import PROXY_LIMIT, Reason
 
 _LOST = Reason("attachment_lost")
-
-
-class Upload(NamedTuple):
-    id: str
-    size: int
-    mail: str
-    agent: str
 
 
 class Ended(NamedTuple):
@@ -36,27 +30,17 @@ class Ended(NamedTuple):
 def add(store: Store, mail: str, attachments: Iterable[Attachment], local_until: int | None) -> None:
     """Between a tunnel machine's sessions, the machine's copy is the only one, and stays as the provisioner's would."""
     for each in attachments:
-        store.change("INSERT INTO uploads VALUES (?, ?, ?, 0, ?)", each.id, each.size, mail, local_until)
-
-
-def keep_local(store: Store, mail: str, until: int) -> None:
-    store.change("UPDATE uploads SET local_until = ? WHERE mail = ? AND local_until IS NOT NULL", until, mail)
+        outbox.add_upload(store, each.id, each.size, mail, local_until)
 
 
 def expire_local(store: Store, now: int) -> None:
     """Tell the sessions whose attachments are about to go unread."""
-    query = "SELECT DISTINCT mail FROM uploads CROSS JOIN messages ON messages.id = mail WHERE local_until <= ?"
-    for (mail,) in store.rows(f"{query} AND folder = 'out' AND state = 'delivered'", now):
+    for mail in outbox.unread_with_expired_uploads(store, now):
         status.lose_attachments(store, mail, now)
 
 
 def waiting(store: Store) -> list[Upload]:
-    rows = store.rows(
-        "SELECT uploads.id, uploads.bytes, mail, agent FROM uploads"
-        " CROSS JOIN posts ON posts.id = mail CROSS JOIN messages ON messages.id = mail AND folder = 'out'"
-        " WHERE NOT is_done AND pending ORDER BY uploads.rowid"
-    )
-    return [Upload(*row) for row in rows]
+    return outbox.waiting_uploads(store)
 
 
 def push(
@@ -88,12 +72,12 @@ def record(machine: Machine, ended: Iterable[Ended]) -> None:
         for upload, refusal in ended:
             if refusal and upload in still_waiting:
                 status.fail(store, upload.mail, refusal, machine.clock())
-            store.change("UPDATE uploads SET is_done = 1 WHERE id = ?", upload.id)
+            outbox.finish_upload(store, upload.id)
 
 
 def repeat(store: Store, mail: str, now: int) -> None:
     """The provisioner lacks one of the mail's attachments, as after a restore."""
-    if not store.change("UPDATE uploads SET is_done = 0 WHERE mail = ?", mail):
+    if not outbox.restart_uploads(store, mail):
         status.fail(store, mail, _LOST, now)
 
 
@@ -102,11 +86,10 @@ def tidy(machine: Machine) -> None:
     store, folder = machine.store, machine.home.spool
     if not folder.is_dir() or not (copies := list(folder.iterdir())):
         return
-    is_over = "mail NOT IN (SELECT id FROM posts) AND coalesce(local_until, 0) <= ?"
-    known = dict(map(tuple, store.rows(f"SELECT id, {is_over} FROM uploads", now := machine.clock())))
+    is_over = outbox.uploads_over(store, now := machine.clock())
     for copy in copies:
         with suppress(FileNotFoundError):
             # One that the store does not know may be that of a send which has yet to get the lock.
-            if known.get(copy.name, time.time() - copy.stat().st_mtime > limits.UPLOAD_LIFE / SECOND):
+            if is_over.get(copy.name, time.time() - copy.stat().st_mtime > limits.UPLOAD_LIFE / SECOND):
                 copy.unlink()
-    store.change(f"DELETE FROM uploads WHERE {is_over}", now)
+    outbox.drop_uploads_over(store, now)

@@ -1,6 +1,5 @@
 """Verify and store the entries pulled from the box. One that fails is undone and set aside, and blocks no other."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ from agentwatch.machine.items import intake
 from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.state import build_troubles, linkfile
-from agentwatch.machine.store import messages, notices, outbox, receipts, status
+from agentwatch.machine.store import messages, notices, outbox, receipts, set_aside, status
 from agentwatch.version import VERSION
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
@@ -49,13 +48,12 @@ def id_of(entry: Entry) -> str:
 
 def retry_set_aside(machine: Machine) -> None:
     """An update may understand an item, and a link that came later may vouch for it."""
-    store, knowledge = machine.store, _verifier_fingerprint(machine)
-    for (seq,) in store.rows("SELECT seq FROM set_aside WHERE tried_with != ? ORDER BY seq", knowledge):
-        sealed = store.value("SELECT item FROM set_aside WHERE seq = ?", seq)
-        if _fault_of(machine, partial(_verify_and_apply, machine, sealed, rings=False)):
-            store.change("UPDATE set_aside SET tried_with = ? WHERE seq = ?", knowledge, seq)
+    store, verifier = machine.store, _verifier_fingerprint(machine)
+    for seq in set_aside.not_tried_with(store, verifier):
+        if _fault_of(machine, partial(_verify_and_apply, machine, set_aside.item(store, seq), rings=False)):
+            set_aside.note_tried(store, seq, verifier)
         else:
-            store.change("DELETE FROM set_aside WHERE seq = ?", seq)
+            set_aside.drop(store, seq)
     if store.get("set_aside_overflowed_in") not in (None, VERSION):  # The box still has those that were not kept.
         store.drop("set_aside_overflowed_in")
         machine.read_the_box_again()
@@ -98,8 +96,8 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
     try:
         admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
     except NoLink:
-        held_as = machine.store, route.id, route.recipient.agent
-        if route.type == routes.MAIL and not (messages.one(*held_as) or messages.was_pruned(*held_as)):
+        key = machine.store, route.id, route.recipient.agent
+        if route.type == routes.MAIL and not (messages.one(*key) or messages.was_pruned(*key)):
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
     intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)
@@ -109,18 +107,10 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
 
 
 def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
-    row = (
-        hashlib.sha256(sealed).digest(),
-        fault,
-        _verifier_fingerprint(machine),
-        machine.clock(),
-        sealed[: limits.ITEM_BYTES],
-    )
-    is_new = machine.store.change("INSERT OR IGNORE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", *row) > 0
+    is_new = set_aside.add(machine.store, sealed, fault, _verifier_fingerprint(machine), machine.clock())
     if is_new:
         machine.store.note("set_aside", fault=fault)
-    oldest_kept = "SELECT seq FROM set_aside ORDER BY seq DESC LIMIT 1 OFFSET ?"
-    if machine.store.change(f"DELETE FROM set_aside WHERE seq < ({oldest_kept})", limits.SET_ASIDE - 1):
+    if set_aside.trim(machine.store):
         machine.store.put("set_aside_overflowed_in", VERSION)
     return is_new
 

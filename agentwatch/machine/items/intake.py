@@ -11,7 +11,7 @@ from agentwatch.errors import Malformed
 from agentwatch.machine.links import given_grants, shared_agents
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, notices, outbox, receipts, status, stored_requests
-from agentwatch.machine.store.messages import Filing, Message
+from agentwatch.machine.store.messages import Filing, Folder, Message, State
 from agentwatch.machine.tunnel import calls
 from agentwatch.times import LAST_TIME
 from agentwatch.wire import link_requests, routes
@@ -43,7 +43,7 @@ def deliver(machine: Machine, draft: Draft) -> Item:
     apply(machine, item, LAST_TIME)
     if mail := messages.sent(machine.store, item.route.id):
         receipts.settled(machine.store, mail.id, routes.DELIVERED)
-        status.confirm(machine.store, mail, routes.DELIVERED, item.sent_at)
+        status.confirm(machine.store, mail, "delivered", item.sent_at)
     return item
 
 
@@ -111,7 +111,7 @@ def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
 
 
 def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
-    is_new = _keep(machine, item, letter, messages.IN, routes.DELIVERED)
+    is_new = _keep(machine, item, letter, messages.IN, "delivered")
     if is_new:
         _note(machine, "received", letter)
         _note_answer(machine, item, letter)
@@ -129,7 +129,7 @@ def _note_answer(machine: Machine, item: Item, letter: Letter) -> None:
             notices.silence(machine.store, question.id)
 
 
-def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str) -> bool:
+def _keep(machine: Machine, item: Item, letter: Letter, folder: Folder, state: State) -> bool:
     route, now = item.route, machine.clock()
     agent = route.recipient.agent
     machine.agents.note_mail_for(agent)
@@ -156,7 +156,8 @@ def _receipt(machine: Machine, item: Item) -> None:
         if refusal:
             status.fail(machine.store, mail.id, refusal, machine.clock())
         else:
-            status.confirm(machine.store, mail, route.state or "", min(item.sent_at, machine.clock()))
+            at = min(item.sent_at, machine.clock())
+            status.confirm(machine.store, mail, "read" if route.state == routes.READ else "delivered", at)
 
 
 def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from agentwatch import errors
 from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import outbox
+from agentwatch.machine.store import messages, outbox
 from agentwatch.program import elsewhere
 from agentwatch.wire import grants
 from agentwatch.wire.grants import Grants
@@ -137,8 +137,8 @@ def sign(machine: Machine, link: Link, side: Side, state: str | None = None) -> 
     """Post a statement, in the caller's transaction."""
     body = side.to_json() | {"offer": link.offer_hash}
     # A removal that a slow clock dated before the link's last mail would disown that mail.
-    last_mail = machine.store.value("SELECT max(sent_at) FROM messages WHERE link = ?", link.id) if state else 0
-    not_before = max(_after_pin(machine, link.machine), last_mail or 0)
+    last_mail = messages.last_sent_at(machine.store, link.id) if state else 0
+    not_before = max(_after_pin(machine, link.machine), last_mail)
     draft = Draft(STATEMENT, link.party(), link=link.id, state=state, body=body, not_before=not_before)
     return intake.post(machine, draft).route.id
 

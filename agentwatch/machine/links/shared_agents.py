@@ -1,42 +1,34 @@
 """Agent lists in the store: for each link, the newest that came over it and the last that went."""
 
-from typing import NamedTuple
-
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import stored_lists
 from agentwatch.machine.store.database import Store
+from agentwatch.machine.store.stored_lists import SharedList
 from agentwatch.wire import agent_lists, grants
 from agentwatch.wire.agent_lists import AgentList
-from agentwatch.wire.encoding import to_json
-from agentwatch.wire.fields import Fields
 from agentwatch.wire.items import Draft, Item
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT
 from agentwatch.wire.routes import AGENT_LIST
 
 
-class SharedList(NamedTuple):
-    agents: AgentList
-    at: int
-
-
 def keep(machine: Machine, item: Item, *, is_ours: bool) -> None:
-    body = to_json(agent_lists.to_json(agent_lists.from_json(item.body)))
+    agents = agent_lists.from_json(item.body)
     if link := machine.links.get(item.route.link):
         known, at = get(machine.store, link, is_ours=is_ours), min(item.sent_at, machine.clock())
         if is_ours or known is None or known.at <= at or known.at > machine.clock():
-            machine.store.change("REPLACE INTO rosters VALUES (?, ?, ?, ?)", link.id, is_ours, at, body)
+            stored_lists.put(machine.store, link.id, SharedList(agents, at), is_ours=is_ours)
         drop_unless_granted(machine.store, link)
 
 
 def drop_unless_granted(store: Store, link: Link) -> None:
     for is_ours, given in ((True, link.gives), (False, link.holds)):
         if grants.LIST not in given or link.removed_at:
-            store.change("DELETE FROM rosters WHERE link = ? AND is_ours = ?", link.id, is_ours)
+            stored_lists.drop(store, link.id, is_ours=is_ours)
 
 
 def get(store: Store, link: Link, *, is_ours: bool) -> SharedList | None:
-    rows = store.rows("SELECT body, at FROM rosters WHERE link = ? AND is_ours = ?", link.id, is_ours)
-    return SharedList(agent_lists.from_json(Fields.parse(rows[0]["body"])), rows[0]["at"]) if rows else None
+    return stored_lists.get(store, link.id, is_ours=is_ours)
 
 
 def drafts(machine: Machine) -> list[Draft]:

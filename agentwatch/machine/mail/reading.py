@@ -3,16 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from agentwatch import limits
-from agentwatch.machine.attachments import uploads
 from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import messages, notices, receipts, status, threads
-from agentwatch.machine.store.messages import ANSWERED_BY, UNREAD, Filter, Message, Page
+from agentwatch.machine.store import messages, notices, outbox, receipts, status, threads
+from agentwatch.machine.store.messages import Filter, Message, Page
 from agentwatch.machine.store.threads import Showing
 from agentwatch.machine.tunnel import owners
 from agentwatch.wire.items import Draft
-from agentwatch.wire.routes import READ, RECEIPT
-from agentwatch.wire.routes import UNREAD as UNREAD_MARK
+from agentwatch.wire.routes import READ, RECEIPT, UNREAD
 
 
 def find(machine: Machine, prefix: str, agent: str | None) -> Message | None:
@@ -31,7 +29,7 @@ def named_by(machine: Machine, prefix: str, agent: str | None) -> list[Message]:
 
 
 def inbox(machine: Machine, agent: str, limit: int) -> Page:
-    return messages.page(machine.store, f"agent = ? AND {UNREAD}", agent, limit=limit)
+    return messages.unread(machine.store, Filter(agent), limit)
 
 
 def count_unread(machine: Machine, agent: str) -> int:
@@ -39,19 +37,17 @@ def count_unread(machine: Machine, agent: str) -> int:
 
 
 def unannounced(machine: Machine, which: Filter, limit: int) -> Page:
-    where, values = which.sql()
-    return messages.page(machine.store, f"{where} AND {UNREAD} AND NOT announced", *values, limit=limit)
+    return messages.unread(machine.store, which, limit, announced=False)
 
 
 def count_announced(machine: Machine, agent: str) -> int:
     """Of the unread mail, that which a wait has listed."""
-    return messages.page(machine.store, f"agent = ? AND {UNREAD} AND announced", agent, limit=0).more
+    return messages.unread(machine.store, Filter(agent), limit=0, announced=True).more
 
 
 def unanswered(machine: Machine, agent: str) -> list[Message]:
     """Mail that was read in the last 7 days and has no reply, in the order of reading."""
-    where = f"agent = ? AND read_at >= ? AND state = 'read' AND {ANSWERED_BY} IS NULL ORDER BY read_at, seq"
-    found = messages.select(machine.store, where, agent, machine.clock() - limits.HOLD)
+    found = messages.unanswered(machine.store, agent, machine.clock() - limits.HOLD)
     return [mail for mail in found if mail.takes_a_reply]
 
 
@@ -61,18 +57,13 @@ def answer_to(machine: Machine, mail: Message) -> Message | None:
 
 def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int) -> Page:
     """Mail that a `mail get` held and never finished showing, and with `read_since` what was read since."""
-    held = f"{UNREAD} AND held_at IS NOT NULL"
-    if read_since is None:
-        return messages.page(machine.store, f"agent = ? AND {held}", agent, limit=limit)
-    return messages.page(machine.store, f"agent = ? AND ({held} OR read_at >= ?)", agent, read_since, limit=limit)
+    return messages.interrupted(machine.store, agent, read_since, limit)
 
 
 def begin_showing(machine: Machine, shown: Iterable[Message]) -> None:
     with machine.transaction():
         for message in shown:
-            machine.store.change(
-                f"UPDATE messages SET held_at = ? WHERE seq = ? AND {UNREAD}", machine.clock(), message.seq
-            )
+            messages.mark_being_shown(machine.store, message, machine.clock())
 
 
 def mark_read(machine: Machine, shown: Showing, run: str | None = None) -> None:
@@ -88,8 +79,8 @@ def take_as_read(machine: Machine, read: Iterable[Message], run: str | None = No
         if message.is_unread and messages.mark_read(store, message.id, now, run):
             store.note("read", id=message.id, agent=message.agent)
             if machine.is_tunnel and (local := messages.sent(store, message.id)):
-                status.confirm(store, local, READ, now)
-                uploads.keep_local(store, local.id, message.attached_until(now))
+                status.confirm(store, local, "read", now)
+                outbox.keep_local_uploads(store, local.id, message.attached_until(now))
             else:
                 receipts.owe(store, message.id, message.link, READ)
             if message.kind == "notice" and not message.is_quiet:
@@ -107,7 +98,7 @@ def mark_unread(machine: Machine, read: Sequence[Message]) -> None:
             store.note("unread", id=mail.id, agent=mail.agent)
             if (link := machine.links.get(mail.link)) or mail.kind == "notice":
                 to = link.party(mail.sender.agent) if link else machine.party()
-                mark = Draft(RECEIPT, to, mail.agent, mail.link, UNREAD_MARK, (mail.id,), is_quiet=mail.is_quiet)
+                mark = Draft(RECEIPT, to, mail.agent, mail.link, UNREAD, (mail.id,), is_quiet=mail.is_quiet)
                 intake.post(machine, mark)
             else:
                 messages.mark_unread(store, mail.id, None if mail.is_quiet else machine.clock())
@@ -121,23 +112,18 @@ def give_back(machine: Machine, run: str, rung: Iterable[str]) -> list[Message]:
     Mail that is past its hold rings no more. Or an agent that always fails would be woken for it for ever.
     """
     store, now = machine.store, machine.clock()
-    taken = [*messages.select(store, "read_by = ?", run), *filter(None, (messages.received(store, id) for id in rung))]
+    taken = [*messages.read_by(store, run), *filter(None, (messages.received(store, id) for id in rung))]
     dropped = [mail for mail in dict.fromkeys(taken) if mail.state == READ and not mail.answered_by]
     mark_unread(machine, [mail._replace(is_quiet=mail.is_quiet or mail.expires_at <= now) for mail in dropped])
     return dropped
 
 
 def mark_page(machine: Machine, message: Message, page: int) -> None:
-    """Pages count in order, so that skipping to the last does not make the mail read."""
     with machine.transaction():
-        machine.store.change(
-            "UPDATE messages SET pages_shown = ?1 WHERE seq = ?2 AND folder = 'in' AND pages_shown = ?1 - 1",
-            page,
-            message.seq,
-        )
+        messages.mark_page_shown(machine.store, message, page)
 
 
 def mark_announced(machine: Machine, printed: Iterable[Message]) -> None:
     with machine.transaction():
         for message in printed:
-            machine.store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)
+            messages.mark_announced(machine.store, message)

@@ -1,90 +1,31 @@
 """Full-text search. Each search first indexes what has come since the last, so that no other command pays for it."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import messages
-from agentwatch.machine.store.database import Store
+from agentwatch.machine.store import search_index
 from agentwatch.machine.store.messages import Filter, Page
-from agentwatch.wire.attachments import listed_in
-from agentwatch.wire.fields import Fields
+from agentwatch.machine.store.search_index import folded
 
-# Symbols, emoji, and scripts that put no space between words. FTS5 would glue many of them to the word beside them.
-_NO_WORD = re.compile(
-    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2000-\u2bff\u2e80-\ud7ff\uf900-\ufaff\U0001f000-\U0003ffff]+"
-)
-# Those of Latin, Greek and Cyrillic, and the vowel points of Hebrew and Arabic. Other marks make another letter or
-# sign, as in Hindi, in Japanese, and in the stroke of "not equal".
-_ACCENTS = re.compile(
-    r"[\u0300-\u0337\u0339-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u05b0-\u05bd\u05c1\u05c2\u064b-\u065f\u0670]+"
-)
-_STROKED = {"đ": "d", "ħ": "h", "ł": "l", "ø": "o"}  # Unicode does not take these apart.
-# Before the number in `indexed_through`, it says that all the index's words are folded. It lives there, and not under
-# a name of its own, so that whoever moves the number on without folding also takes the claim away.
-_ALL_FOLDED = "+"
 _EXCERPT_CHARS = 160
-_CONTENT = "text || file_names(extras)"
 
 
 def search(machine: Machine, words: Sequence[str], which: Filter, limit: int) -> Page:
-    """The latest messages that have all the words.
-
-    The index finds whole words, whatever their case and accents. A word with anything else in it must also be in the
-    text with that, in the same order.
-    """
-    store, (where, values) = machine.store, which.sql()
-    words = [_folded(word) or word for word in words]  # An empty one would be in every text.
-    store.define("folded", _folded)
-    store.define("file_names", _file_names)
-    indexed = [part for word in words if any(map(str.isalnum, part := _spaced(word)))]
-    if indexed:
-        _index(machine)
-        where += " AND seq IN (SELECT rowid FROM words WHERE words MATCH ?)"
-        values.append(" ".join('"{}"'.format(part.replace('"', '""')) for part in indexed))
-    for word in words:
-        if not _spaced(word).isalnum():
-            where += f" AND (SELECT instr(folded({_CONTENT}), ?) FROM texts WHERE texts.seq = messages.seq)"
-            values.append(word)
-    return messages.page(store, where, *values, limit=limit, newest=True)
+    """The latest messages that have all the words."""
+    if search_index.is_needed_for(words):
+        with machine.transaction():
+            search_index.update(machine.store)
+    return search_index.matches(machine.store, words, which, limit)
 
 
 def excerpt(text: str, words: Sequence[str]) -> str:
     """One line from around the first of the words."""
-    found = re.search("|".join(re.escape(_folded(word)) for word in words), _folded(text))
+    found = re.search("|".join(re.escape(folded(word)) for word in words), folded(text))
     place = _place_before_folding(text, found.start()) if found else 0
     start = max(0, min(place - _EXCERPT_CHARS // 3, len(text) - _EXCERPT_CHARS))
     end = start + _EXCERPT_CHARS
     return f"{'…' * (start > 0)}{' '.join(text[start:end].split())}{'…' * (end < len(text))}"
-
-
-def drop_index(store: Store) -> None:
-    store.change("DROP TABLE IF EXISTS words")
-    store.change("DELETE FROM meta WHERE name = 'indexed_through'")
-
-
-def _index(machine: Machine) -> None:
-    store = machine.store
-    store.define("spaced", _spaced)
-    with machine.transaction():
-        through = store.get("indexed_through") or ""
-        if is_new := not through.startswith(_ALL_FOLDED):
-            drop_index(store)
-            store.change("CREATE VIRTUAL TABLE words USING fts5 (text, content = '')")
-        new = f"SELECT seq, spaced(folded({_CONTENT})) FROM texts JOIN messages USING (seq) WHERE seq > ?"
-        if store.change(f"INSERT INTO words (rowid, text) {new}", 0 if is_new else int(through)) or is_new:
-            store.put("indexed_through", f"{_ALL_FOLDED}{store.value('SELECT coalesce(max(seq), 0) FROM texts')}")
-
-
-def _folded(text: str) -> str:
-    """Without case or accents, and composed. FTS5 itself only takes a single accent off a Latin letter."""
-    if text.isascii():
-        return text.lower()
-    text = _ACCENTS.sub("", unicodedata.normalize("NFD", text)).casefold()
-    for stroked, plain in _STROKED.items():
-        text = text.replace(stroked, plain)
-    return unicodedata.normalize("NFC", text)
 
 
 def _place_before_folding(text: str, place: int) -> int:
@@ -92,16 +33,8 @@ def _place_before_folding(text: str, place: int) -> int:
     start, end = 0, len(text)
     while end - start > 1:
         middle = (start + end) // 2
-        if (length := len(_folded(text[start:middle]))) <= place:
+        if (length := len(folded(text[start:middle]))) <= place:
             start, place = middle, place - length
         else:
             end = middle
     return start
-
-
-def _spaced(text: str) -> str:
-    return _NO_WORD.sub(" ", text)
-
-
-def _file_names(extras: str | None) -> str:
-    return "".join(f" {each.name}" for each in listed_in(Fields.parse(extras))) if extras else ""

@@ -31,7 +31,7 @@ class Application:
             )
         self.former: renaming.Former | None = None
         former_name = renaming.former_name(home, name)
-        self._former_mail_key = renaming.set_mail_key_aside(home, former_name) if former_name else None
+        self._former_mail_key = keyfiles.set_mail_key_aside(home, former_name) if former_name else None
         keys = keyfiles.load_or_create(home, name)
         self.fingerprint = keys.public.fingerprint
         self.clock = CorrectedClock(home.clock, system_clock)

@@ -1,17 +1,17 @@
 """A home that takes a new name, as a copy of another machine's does. It starts with no mail and no agents."""
 
 import re
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import errors, files
-from agentwatch.machine.state import keyfiles
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import Settings
 from agentwatch.machine.store import messages
 from agentwatch.machine.store.database import Store
-from agentwatch.machine.store.messages import Message
+from agentwatch.machine.store.messages import Filter, Message
 from agentwatch.times import rfc3339
 
 
@@ -25,15 +25,10 @@ def former_name(home: Home, name: str) -> str | None:
     """The other machine whose files the home holds, if it does. A store can outlive the settings."""
     if settings := Settings.read(home):
         return settings.machine if settings.machine != name else None
-    for mail in _look(home, "folder != 'copy' ORDER BY seq DESC LIMIT 1"):
+    for mail in _read_store(home, lambda store: messages.history(store, Filter(None), limit=1).messages):
         owner = mail.sender if mail.folder == messages.OUT else mail.recipient
         return owner.machine if owner.machine != name else None
     return None
-
-
-def set_mail_key_aside(home: Home, former: str) -> Path | None:
-    """Under the name of the machine that it belongs to, and so that it can be put back."""
-    return keyfiles.set_mail_key_aside(home, former)
 
 
 def put_mail_key_back(home: Home, aside: Path) -> None:
@@ -44,7 +39,7 @@ def put_mail_key_back(home: Home, aside: Path) -> None:
 
 def set_aside(home: Home, former: str, now: int) -> Former | None:
     """Call with the lock held, before the new name is written. None if there was nothing to move."""
-    queued, journal = _look(home, "state = 'queued'"), home.store.with_name(f"{home.store.name}-journal")
+    queued, journal = _read_store(home, messages.queued), home.store.with_name(f"{home.store.name}-journal")
     belongings = (home.links, home.agents, home.sessions, home.spool, home.told, home.unreported, journal, home.store)
     present = [path for path in belongings if path.exists()]
     if not present:
@@ -58,9 +53,9 @@ def set_aside(home: Home, former: str, now: int) -> Former | None:
     return Former(former, folder, queued)
 
 
-def _look(home: Home, where: str) -> list[Message]:
+def _read_store(home: Home, query: Callable[[Store], list[Message]]) -> list[Message]:
     """A store that cannot be read is moved all the same."""
     if home.store.exists():
         with suppress(errors.Damaged, errors.NewerFormat), closing(Store(home.store)) as store:
-            return messages.select(store, where)
+            return query(store)
     return []

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from agentwatch import files
 from agentwatch.errors import Damaged, NewerFormat
@@ -49,6 +49,13 @@ class Store:
         with self._explained():
             return self._db.execute(sql, values).rowcount
 
+    def insert(
+        self, table: str, on_conflict: Literal["ABORT", "IGNORE", "REPLACE"] = "ABORT", /, **row: object
+    ) -> bool:
+        """Insert a row by column name, so that a later build can add columns. Return whether it was written."""
+        columns, marks = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
+        return self.change(f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})", *row.values()) > 0
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.change("BEGIN IMMEDIATE")
@@ -81,7 +88,7 @@ class Store:
 
     def put(self, name: str, value: str) -> None:
         if self.get(name) != value:  # A transaction that changes nothing costs no sync.
-            self.change("REPLACE INTO meta VALUES (?, ?)", name, value)
+            self.insert("meta", "REPLACE", name=name, value=value)
 
     def drop(self, name: str) -> None:
         if self.get(name) is not None:

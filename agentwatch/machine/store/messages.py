@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from agentwatch import limits
 from agentwatch.machine.store.database import Store
@@ -15,10 +15,14 @@ from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.threads import Extras, Letter, Place, authority
 
-# Folders
-IN = "in"
-OUT = "out"
-COPY = "copy"
+Folder = Literal["in", "out", "copy"]
+Kind = Literal["agent", "assistant", "board", "notice"]  # Who wrote the message.
+# Received mail is delivered or read, and a copy is only ever a copy. `status` moves sent mail through the others.
+State = Literal["queued", "held", "delivered", "read", "refused", "expired", "cancelled", "copy"]
+
+IN: Final = "in"
+OUT: Final = "out"
+COPY: Final = "copy"
 
 UNREAD = "folder = 'in' AND state = 'delivered'"  # Spelled as in its index, or SQLite would not use that.
 
@@ -37,9 +41,9 @@ class Filing(NamedTuple):
     """How one agent of this machine comes to hold a letter."""
 
     agent: str
-    folder: str
-    kind: str
-    state: str
+    folder: Folder
+    kind: Kind
+    state: State
     expires_at: int
     link: str | None = None
     digest: str | None = None
@@ -51,8 +55,8 @@ class Message(NamedTuple):
     seq: int
     id: str
     agent: str
-    folder: str
-    kind: str
+    folder: Folder
+    kind: Kind
     sender: Address
     recipient: Address
     forwarded_by: Address | None
@@ -63,7 +67,7 @@ class Message(NamedTuple):
     sent_at: int
     size: int
     digest: str | None
-    state: str
+    state: State
     reason: Reason | None
     wake: Wake | None
     was_held: bool
@@ -146,8 +150,8 @@ def keep(store: Store, letter: Letter, filing: Filing) -> bool:
         "bytes": len(letter.text.encode()),
         "extras": to_json(extras).decode() if (extras := letter.extras.to_json()) else None,
     }
-    store.change(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
-    store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", letter.text)
+    store.insert("messages", **row)
+    store.change("INSERT INTO texts (seq, text) VALUES (last_insert_rowid(), ?)", letter.text)
     return True
 
 
@@ -155,6 +159,10 @@ def was_pruned(store: Store, id: str, agent: str, *, even_forwarded: bool = Fals
     """A forwarded copy may have been invented, so it does not keep the real message out."""
     query = "SELECT 1 FROM pruned WHERE id = ? AND agent = ? AND (? OR NOT was_forwarded)"
     return store.value(query, id, agent, even_forwarded) is not None
+
+
+def any_pruned(store: Store, prefix: str) -> bool:
+    return bool(store.value("SELECT 1 FROM pruned WHERE id BETWEEN ?1 AND ?1 || '~'", prefix))
 
 
 def forget(store: Store, message: Message) -> None:
@@ -179,6 +187,20 @@ def mark_unread(store: Store, id: str, rings_from: int | None) -> None:
     """It is as new, except that it counts as rung: what comes next for it is a reminder."""
     marks = "state = 'delivered', unread_at = ?, rung = 1, held_at = NULL, pages_shown = 0, announced = 0"
     store.change(f"UPDATE messages SET {marks} WHERE id = ? AND folder = 'in' AND state = 'read'", rings_from, id)
+
+
+def mark_being_shown(store: Store, message: Message, now: int) -> None:
+    store.change(f"UPDATE messages SET held_at = ? WHERE seq = ? AND {UNREAD}", now, message.seq)
+
+
+def mark_page_shown(store: Store, message: Message, page: int) -> None:
+    """Pages count only in order, so that skipping to the last does not make the mail read."""
+    change = "UPDATE messages SET pages_shown = ?1 WHERE seq = ?2 AND folder = 'in' AND pages_shown = ?1 - 1"
+    store.change(change, page, message.seq)
+
+
+def mark_announced(store: Store, message: Message) -> None:
+    store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)
 
 
 def select(store: Store, where: str, *values: object) -> list[Message]:
@@ -216,6 +238,84 @@ def find(store: Store, prefix: str, agent: str | None = None, among: Container[s
     )
 
 
+def sent_by_seq(store: Store, seq: int) -> Message | None:
+    return next(iter(select(store, "seq = ? AND folder = 'out'", seq)), None)
+
+
+def queued(store: Store) -> list[Message]:
+    return select(store, "state = 'queued'")
+
+
+def read_by(store: Store, run: str) -> list[Message]:
+    return select(store, "read_by = ?", run)
+
+
+def unanswered(store: Store, agent: str, read_since: int) -> list[Message]:
+    """Mail that the agent has read and not replied to, in the order of reading."""
+    where = f"agent = ? AND read_at >= ? AND state = 'read' AND {ANSWERED_BY} IS NULL ORDER BY read_at, seq"
+    return select(store, where, agent, read_since)
+
+
+def unread(store: Store, which: Filter, limit: int, *, announced: bool | None = None) -> Page:
+    """The oldest unread mail. `announced` narrows it to what `wait mail` has listed, or has not."""
+    where, values = which.sql()
+    also = {None: "", True: " AND announced", False: " AND NOT announced"}[announced]
+    return page(store, f"{where} AND {UNREAD}{also}", *values, limit=limit)
+
+
+def interrupted(store: Store, agent: str, read_since: int | None, limit: int) -> Page:
+    begun = f"{UNREAD} AND held_at IS NOT NULL"
+    if read_since is None:
+        return page(store, f"agent = ? AND {begun}", agent, limit=limit)
+    return page(store, f"agent = ? AND ({begun} OR read_at >= ?)", agent, read_since, limit=limit)
+
+
+def history(store: Store, which: Filter, limit: int) -> Page:
+    """The latest mail that was sent or received, without copies."""
+    where, values = which.sql()
+    return page(store, f"{where} AND folder != 'copy'", *values, limit=limit, newest=True)
+
+
+def batch(store: Store, which: Filter, after: int, limit: int) -> list[Message]:
+    """The messages that follow the one whose `seq` is `after`, in the order of arrival."""
+    where, values = which.sql()
+    return select(store, f"{where} AND seq > ? ORDER BY seq LIMIT ?", *values, after, limit)
+
+
+def count(store: Store) -> int:
+    return int(store.value("SELECT count(*) FROM messages"))
+
+
+def has_any(store: Store, agent: str) -> bool:
+    return bool(store.value("SELECT 1 FROM messages WHERE agent = ? LIMIT 1", agent))
+
+
+def has_any_from(store: Store, machine: str) -> bool:
+    return bool(store.value("SELECT 1 FROM messages WHERE instr(sender, ?) = 1 LIMIT 1", f"{machine}/"))
+
+
+def correspondents(store: Store, limit: int) -> list[Address]:
+    """The other end of each of the latest messages, newest first. Mail that the provisioner never held is left out."""
+    rows = store.rows(
+        "SELECT CASE folder WHEN 'in' THEN sender ELSE recipient END"
+        " FROM (SELECT * FROM messages ORDER BY seq DESC LIMIT ?) WHERE folder = 'in' OR (folder = 'out' AND was_held)",
+        limit,
+    )
+    return [Address.of(address) for (address,) in rows]
+
+
+def latest_link(store: Store, agent: str) -> str | None:
+    """The link that the agent last sent over, or else the one that it last received over."""
+    query = "SELECT link FROM messages WHERE agent = ? AND link IS NOT NULL ORDER BY folder = 'out' DESC, seq DESC"
+    link: str | None = store.value(f"{query} LIMIT 1", agent)
+    return link
+
+
+def last_sent_at(store: Store, link: str) -> int:
+    """The date of the newest message over the link, in either direction, or 0."""
+    return store.value("SELECT max(sent_at) FROM messages WHERE link = ?", link) or 0
+
+
 def text_of(store: Store, message: Message) -> str:
     text: str = store.value("SELECT text FROM texts WHERE seq = ?", message.seq)
     return text
@@ -226,7 +326,7 @@ def letter_of(store: Store, m: Message) -> Letter:
     return Letter(m.id, m.nonce, m.sender, m.recipient, m.sent_at, m.place, text, m.extras, m.forwarded_by)
 
 
-def _authority(folder: str, forwarded_by: Address | None) -> int:
+def _authority(folder: Folder, forwarded_by: Address | None) -> int:
     return authority(forwarded_by, is_copy=folder == COPY)
 
 

@@ -67,7 +67,7 @@ def take(store: Store, item: Item, *, rings: bool) -> None:
 
 
 def note_ringing(store: Store, mail: str) -> None:
-    store.change("INSERT OR IGNORE INTO ringing (mail) VALUES (?)", mail)
+    store.insert("ringing", "IGNORE", mail=mail)
 
 
 def note_silenced(store: Store, mail: str) -> None:

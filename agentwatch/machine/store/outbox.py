@@ -12,6 +12,7 @@ from agentwatch.wire.routes import CALL, LETTERS, LINK_ITEMS, MAIL, RESULT, Rout
 Lane = tuple[str | None, str | None, Address | None]  # Posts in one lane keep their order.
 
 _HELD = 2  # A third value of `pending`.
+_UPLOAD_IS_OVER = "mail NOT IN (SELECT id FROM posts) AND coalesce(local_until, 0) <= ?"
 
 
 class Queued(NamedTuple):
@@ -30,9 +31,27 @@ class Queued(NamedTuple):
         return (self.link, self.agent, self.recipient) if self.type == MAIL else (self.link, None, None)
 
 
+class Upload(NamedTuple):
+    id: str
+    size: int
+    mail: str
+    agent: str
+
+
 def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str | None = None) -> None:
-    values = (route.id, route.type, str(route.recipient), route.link, after, pending, not pending, route.expires_at)
-    store.change("INSERT OR IGNORE INTO posts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values, sealed)
+    store.insert(
+        "posts",
+        "IGNORE",
+        id=route.id,
+        type=route.type,
+        recipient=str(route.recipient),
+        link=route.link,
+        after=after,
+        pending=pending,
+        was_held=not pending,
+        expires_at=route.expires_at,
+        item=sealed,
+    )
 
 
 def came_back(store: Store, route: Route, sealed: bytes) -> None:
@@ -133,3 +152,45 @@ def drop_expired(store: Store, links: Links, stalled: Container[str | None], now
         link = links.get(link_id)
         if not (type in LINK_ITEMS and link and link.joined) or (link.removed_at and link_id in stalled):
             drop(store, id)
+
+
+def add_upload(store: Store, id: str, size: int, mail: str, local_until: int | None) -> None:
+    store.insert("uploads", id=id, bytes=size, mail=mail, is_done=False, local_until=local_until)
+
+
+def waiting_uploads(store: Store) -> list[Upload]:
+    rows = store.rows(
+        "SELECT uploads.id, uploads.bytes, mail, agent FROM uploads"
+        " CROSS JOIN posts ON posts.id = mail CROSS JOIN messages ON messages.id = mail AND folder = 'out'"
+        " WHERE NOT is_done AND pending ORDER BY uploads.rowid"
+    )
+    return [Upload(*row) for row in rows]
+
+
+def finish_upload(store: Store, id: str) -> None:
+    store.change("UPDATE uploads SET is_done = 1 WHERE id = ?", id)
+
+
+def restart_uploads(store: Store, mail: str) -> bool:
+    """Return whether the mail has any."""
+    return store.change("UPDATE uploads SET is_done = 0 WHERE mail = ?", mail) > 0
+
+
+def keep_local_uploads(store: Store, mail: str, until: int) -> None:
+    """Set how long the attachments of a mail between two sessions are kept."""
+    store.change("UPDATE uploads SET local_until = ? WHERE mail = ? AND local_until IS NOT NULL", until, mail)
+
+
+def unread_with_expired_uploads(store: Store, now: int) -> list[str]:
+    """The ids of unread mail between two sessions whose attachments have expired."""
+    query = "SELECT DISTINCT mail FROM uploads CROSS JOIN messages ON messages.id = mail WHERE local_until <= ?"
+    return [mail for (mail,) in store.rows(f"{query} AND folder = 'out' AND state = 'delivered'", now)]
+
+
+def uploads_over(store: Store, now: int) -> dict[str, bool]:
+    """For each upload's id, whether its sealed copy is no longer needed."""
+    return {id: bool(over) for id, over in store.rows(f"SELECT id, {_UPLOAD_IS_OVER} FROM uploads", now)}
+
+
+def drop_uploads_over(store: Store, now: int) -> None:
+    store.change(f"DELETE FROM uploads WHERE {_UPLOAD_IS_OVER}", now)

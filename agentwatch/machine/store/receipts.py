@@ -13,7 +13,7 @@ from agentwatch.wire.routes import DELIVERED, READ, RECEIPT, RECEIPT_STATES, REF
 
 
 def owe(store: Store, id: str, link: str | None, state: str) -> None:
-    store.change("REPLACE INTO owed_receipts VALUES (?, ?, ?)", id, link, state)
+    store.insert("owed_receipts", "REPLACE", id=id, link=link, state=state)
 
 
 def owe_again(store: Store, receipt: Route) -> None:
@@ -23,8 +23,8 @@ def owe_again(store: Store, receipt: Route) -> None:
     for id in receipt.ids:
         is_unread = store.value(f"SELECT 1 FROM messages WHERE id = ? AND {UNREAD}", id)
         state = DELIVERED if receipt.state == READ and is_unread else receipt.state
-        verb = "REPLACE" if state == READ else "INSERT OR IGNORE"  # A `read` that is owed by now has to stay.
-        store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, state)
+        # A `read` that is owed by now has to stay.
+        store.insert("owed_receipts", "REPLACE" if state == READ else "IGNORE", id=id, link=receipt.link, state=state)
 
 
 def settled(store: Store, id: str, state: str) -> None:

@@ -4,6 +4,8 @@ queued -> held -> delivered -> read, or refused, expired or cancelled on the way
 mail to delivered or read, and it does so from any earlier state: the recipient knows best.
 """
 
+from typing import Literal
+
 from agentwatch import limits
 from agentwatch.machine.store import messages, notices, outbox
 from agentwatch.machine.store.database import Store
@@ -78,7 +80,7 @@ def set_wake(store: Store, id: str, wake: Wake) -> None:
     )
 
 
-def confirm(store: Store, mail: Message, state: str, at: int) -> None:
+def confirm(store: Store, mail: Message, state: Literal["delivered", "read"], at: int) -> None:
     """`at` is when its recipient said so."""
     if mail.state not in (READ, state):
         read_at = max(at, mail.sent_at) if state == READ else None

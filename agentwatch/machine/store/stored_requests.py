@@ -8,9 +8,7 @@ from agentwatch.wire.link_requests import LinkRequest
 
 def keep(store: Store, request: LinkRequest) -> None:
     """One that is known stays as it is."""
-    row = request._asdict() | {"keys": str(request.keys)}
-    columns = ", ".join(f'"{name}"' for name in row)
-    store.change(f"INSERT OR IGNORE INTO requests ({columns}) VALUES ({', '.join('?' * len(row))})", *row.values())
+    store.insert("requests", "IGNORE", **request._asdict() | {"keys": str(request.keys)})
 
 
 def set_answer(store: Store, request: LinkRequest) -> None:
@@ -32,6 +30,10 @@ def unanswered(store: Store) -> list[LinkRequest]:
 
 def forget(store: Store, id: str) -> None:
     store.change("DELETE FROM requests WHERE id = ?", id)
+
+
+def forget_all(store: Store) -> None:
+    store.change("DELETE FROM requests")
 
 
 def forget_old(store: Store, now: int) -> None:

@@ -95,8 +95,7 @@ def note_shown(store: Store, shown: Showing) -> None:
             store.change("UPDATE messages SET is_seen = 1 WHERE seq = ?", message.seq)
     for (agent, thread), named in shown.participants.items():
         for address in named:
-            row = agent, thread, str(address)
-            store.change("INSERT OR IGNORE INTO introductions (agent, thread, address) VALUES (?, ?, ?)", *row)
+            store.insert("introductions", "IGNORE", agent=agent, thread=thread, address=str(address))
 
 
 def forget_the_pruned(store: Store) -> None:

@@ -1,16 +1,11 @@
 """Whose mail is whose on a tunnel machine. It belongs to the user of its session, also once that has stopped."""
 
 from agentwatch.machine.machine import Machine
-
-_LATEST_LINK = "SELECT link FROM messages WHERE agent = ? AND link IS NOT NULL ORDER BY folder = 'out' DESC, seq DESC"
+from agentwatch.machine.store import messages
 
 
 def of_name(machine: Machine, name: str) -> str | None:
     return machine.users.get(name) or _by_its_mail(machine, name)
-
-
-def has_mail(machine: Machine, name: str) -> bool:
-    return machine.store.value("SELECT 1 FROM messages WHERE agent = ? LIMIT 1", name) is not None
 
 
 def names_of(machine: Machine, user: str | None) -> list[str]:
@@ -26,5 +21,5 @@ def open_to(machine: Machine, agent: str | None) -> list[str] | None:
 
 def _by_its_mail(machine: Machine, name: str) -> str | None:
     """For a name that `sessions.json` lacks. A session sends over its own user's links."""
-    link = machine.links.get(machine.store.value(f"{_LATEST_LINK} LIMIT 1", name))
+    link = machine.links.get(messages.latest_link(machine.store, name))
     return link.own_user if link else None

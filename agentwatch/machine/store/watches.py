@@ -15,15 +15,9 @@ class Watch(NamedTuple):
     called_at: int
 
 
-def actor(address: Address) -> str:
-    """The name under which an agent writes to a board."""
-    return f"link:{address}"
-
-
 def put(store: Store, watch: Watch) -> None:
     """One that is known stays as it is."""
-    row = (*watch[:2], str(watch.address), *watch[3:])
-    store.change(f"INSERT OR IGNORE INTO watches ({', '.join(Watch._fields)}) VALUES (?, ?, ?, ?, ?, ?)", *row)
+    store.insert("watches", "IGNORE", **watch._asdict() | {"address": str(watch.address)})
 
 
 def on(store: Store, project: str) -> list[Watch]:
