@@ -111,7 +111,7 @@ class Store:
             raise Damaged(f"{self._path} is damaged: it is not an agentwatch store.", _WAY_OUT)
         if self._path.stat().st_size < self.value("PRAGMA page_count") * self.value("PRAGMA page_size"):
             raise Damaged(f"{self._path} is damaged: it was cut short.", _WAY_OUT)
-        if int(self.get("oldest_reader") or 0) > len(schema.STEPS):
+        if int(self.get("oldest_reader") or 0) > max(schema.STEPS):
             raise NewerFormat(f"{self._path} was written by a newer agentwatch, in a form that this one cannot read.")
 
     @contextmanager
@@ -130,7 +130,7 @@ def _lacking(path: Path) -> str | None:
     """A column that a store of its version should have. If there is none, the fault is in the statement."""
     with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path)) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()
-        model.executescript("".join(schema.STEPS[:version]))
+        model.executescript("".join(step for number, step in schema.STEPS.items() if number <= version))
         return min(_columns(model) - _columns(db), default=None)
 
 
@@ -166,5 +166,6 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _upgrade(db: sqlite3.Connection) -> None:
     (done,) = db.execute("PRAGMA user_version").fetchone()
-    for number, step in enumerate(schema.STEPS[done:], start=done + 1):
-        db.executescript(f"BEGIN IMMEDIATE; {step} PRAGMA user_version = {number}; COMMIT;")
+    for number, step in schema.STEPS.items():
+        if number > done:
+            db.executescript(f"BEGIN IMMEDIATE; {step} PRAGMA user_version = {number}; COMMIT;")

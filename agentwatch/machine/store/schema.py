@@ -1,17 +1,19 @@
 """The store's schema, as numbered steps. A released step never changes; a change is a new step.
 
 After `update --rollback` an older build meets a newer store. So a step only adds, and one that cannot
-raises `oldest_reader` in `meta` to its own number, which makes older builds refuse the store.
+raises `oldest_reader` in `meta` to its own number, which makes older builds refuse the store. Release 39d4475
+fills most tables by position, so only `messages` and `requests` can take a new column while it may be rolled back to.
 """
 
 APPLICATION_ID = 0x61776D31  # "awm1"
 
-STEPS = (
-    """
+# By the `user_version` that each step leads to. The first release had version 3.
+STEPS = {
+    3: """
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-    INSERT INTO meta VALUES ('oldest_reader', '1');
+    INSERT INTO meta (name, value) VALUES ('oldest_reader', '1');
 
-    -- One row for each agent of this machine that holds the message.
+    -- One row for each agent of this machine that has the message.
     CREATE TABLE messages (
         seq INTEGER PRIMARY KEY,
         id TEXT NOT NULL,
@@ -41,6 +43,9 @@ STEPS = (
         pages_shown INTEGER NOT NULL DEFAULT 0,
         read_at INTEGER,
         announced INTEGER NOT NULL DEFAULT 0,  -- a `wait mail` printed it
+        rung INTEGER NOT NULL DEFAULT 0,       -- a tunnel machine has rung for it
+        extras TEXT,                           -- attachments and no_reply, in JSON as in the letter
+        is_quiet INTEGER NOT NULL DEFAULT 0,
         UNIQUE (id, agent)
     );
     -- Its constant columns make SQLite prefer it to `history`, which grows with all the mail ever read.
@@ -80,8 +85,7 @@ STEPS = (
         at INTEGER NOT NULL,
         item BLOB NOT NULL
     );
-    """,
-    """
+
     CREATE TABLE requests (
         id TEXT PRIMARY KEY,
         is_ours INTEGER NOT NULL,
@@ -103,11 +107,10 @@ STEPS = (
     CREATE TABLE results (call TEXT, link TEXT, at INTEGER NOT NULL, text TEXT NOT NULL, PRIMARY KEY (call, link));
     CREATE INDEX results_by_time ON results (at);
 
-    -- The rest is used on a tunnel machine only.
+    -- From `calls` to `watches`, the tables are used on a tunnel machine only.
     CREATE TABLE calls (id TEXT PRIMARY KEY, deadline INTEGER NOT NULL, state TEXT NOT NULL, signed BLOB);
     CREATE INDEX calls_by_deadline ON calls (deadline);
 
-    ALTER TABLE messages ADD COLUMN rung INTEGER NOT NULL DEFAULT 0;
     CREATE TABLE rings (agent TEXT NOT NULL, at INTEGER NOT NULL);
     CREATE INDEX rings_by_agent ON rings (agent, at);
     CREATE TABLE bells (
@@ -130,10 +133,6 @@ STEPS = (
         called_at INTEGER NOT NULL,            -- its last board call
         PRIMARY KEY (project, task, address)
     );
-    """,
-    """
-    ALTER TABLE messages ADD COLUMN extras TEXT;  -- attachments and no_reply, in JSON as in the letter
-    ALTER TABLE messages ADD COLUMN is_quiet INTEGER NOT NULL DEFAULT 0;
 
     -- The machine's own attachments, whose sealed copies are files.
     CREATE TABLE uploads (
@@ -151,7 +150,7 @@ STEPS = (
         DELETE FROM meta WHERE name = 'indexed_through' AND CAST(value AS INTEGER) >= new.seq;
     END;
     """,
-    """
+    4: """
     ALTER TABLE messages ADD COLUMN is_question INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD COLUMN is_seen INTEGER NOT NULL DEFAULT 0;      -- printed, though not as mail to read
     ALTER TABLE messages ADD COLUMN first_read_at INTEGER;                   -- by its recipient, on whichever machine
@@ -179,4 +178,4 @@ STEPS = (
     -- The machine's own mail for whose notice the provisioner rings.
     CREATE TABLE ringing (mail TEXT PRIMARY KEY) WITHOUT ROWID;
     """,
-)
+}

@@ -16,7 +16,7 @@ def path(tmp_path):
 
 def upgrade(path, monkeypatch, step):
     with monkeypatch.context() as later_build:
-        later_build.setattr(schema, "STEPS", (*schema.STEPS, step))
+        later_build.setattr(schema, "STEPS", schema.STEPS | {max(schema.STEPS) + 1: step})
         Store(path).close()
 
 
@@ -28,7 +28,8 @@ def test_the_journal_is_safe_on_any_file_system(path):
 def test_the_build_before_an_update_still_opens_the_store(path, monkeypatch):
     upgrade(path, monkeypatch, "CREATE TABLE later (x);")
     with closing(Store(path)) as store:
-        assert (store.get("cursor"), store.value("PRAGMA user_version")) == ("kept", len(schema.STEPS) + 1)
+        assert store.get("cursor") == "kept"
+        assert store.value("PRAGMA user_version") == max(schema.STEPS) + 1
 
 
 def test_a_store_that_needs_a_newer_build_is_refused_untouched(path, monkeypatch):
@@ -48,4 +49,5 @@ def test_a_new_store_is_not_spoiled_by_the_old_ones_journal(path):
     path.unlink()
     journal.write_bytes(hot)
     with closing(Store(path)) as store:
-        assert (store.get("cursor"), store.value("PRAGMA integrity_check")) == (None, "ok")
+        assert store.get("cursor") is None
+        assert store.value("PRAGMA integrity_check") == "ok"
