@@ -25,30 +25,32 @@ _SYSTEM_CERTIFICATES = {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # The sec
 
 
 def install(folder: Path, requirements: Path, wheels: Mapping[str, bytes], uv: str | None, time_limit: int) -> None:
-    """From the wheels if there are any, and otherwise from the package index."""
+    """Unzip the wheels, which the caller has verified. If there are none, install from the package index."""
     (folder / WHEELS).mkdir(parents=True)
     for name, data in wheels.items():
         (folder / WHEELS / name).write_bytes(data)
+        with zipfile.ZipFile(folder / WHEELS / name) as wheel:  # They need nothing more, and many a Python has no pip.
+            wheel.extractall(folder / LIB)
+    if not wheels:
+        _install_from_index(folder, requirements, uv, time_limit)
+
+
+def _install_from_index(folder: Path, requirements: Path, uv: str | None, time_limit: int) -> None:
     flags: list[str | Path] = ["--quiet", "--no-deps", "--require-hashes", "--only-binary", ":all:"]
     flags += ["--target", folder / LIB, "--requirement", requirements]
     deadline = time.monotonic() + time_limit / SECOND
 
     uv_said = ""
     if uv:
-        offline: list[str | Path] = ["--no-config", "--no-index", "--find-links", folder / WHEELS]
         command = [uv, "pip", "install", "--python", sys.executable, "--no-cache", "--link-mode", "copy", *flags]
         try:
-            return _run([*command, *(offline if wheels else ())], folder, deadline, "With uv")
+            _run(command, folder, deadline, "With uv")
+            return
         except UpdateFailed as error:  # A uv that is broken or too old must not end all updates.
             uv_said = f"{error.message} "
             shutil.rmtree(folder / LIB, ignore_errors=True)
-    if not wheels:
-        failure = f"Its packages cannot be installed. {uv_said}With pip"
-        return _run([*PIP, "install", *_ONLY_THE_TARGET, *flags], folder, deadline, failure)
-    for name in wheels:  # These wheels need nothing but unzipping, and many systems' Python has no pip.
-        with zipfile.ZipFile(folder / WHEELS / name) as wheel:
-            wheel.extractall(folder / LIB)
-    return None
+    failure = f"Its packages cannot be installed. {uv_said}With pip"
+    _run([*PIP, "install", *_ONLY_THE_TARGET, *flags], folder, deadline, failure)
 
 
 def find_uv(root: Path) -> str | None:

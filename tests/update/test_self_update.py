@@ -123,7 +123,7 @@ def test_only_dependencies_that_changed_are_downloaded(server, machine):
 
 @pytest.mark.parametrize("uv", ["real", "broken", None])
 @pytest.mark.parametrize("with_wheels", [True, False])
-def test_packages_come_by_uv_if_it_works_and_else_without(server, machine, tmp_path, uv, with_wheels):
+def test_wheels_are_unzipped_and_the_index_is_read_by_uv_or_else_pip(server, machine, tmp_path, uv, with_wheels):
     (tmp_path / "bin").mkdir()
     if uv:
         real = Path(sys.executable).with_name("uv") if uv == "real" else "/bin/false"
@@ -135,7 +135,7 @@ def test_packages_come_by_uv_if_it_works_and_else_without(server, machine, tmp_p
     server.publish("2.0", server.members("2.0", [("first", 1)]), with_wheels=with_wheels)
     machine.ok("update", **index)
     by = machine.layout.current / PACKAGES / "lib/first-1.dist-info/INSTALLER"
-    expected = "uv" if uv == "real" else None if with_wheels else "pip"
+    expected = None if with_wheels else "uv" if uv == "real" else "pip"
     assert (by.read_text().strip() if by.exists() else None) == expected
 
 
