@@ -11,6 +11,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import sending
 from agentwatch.machine.store import watches
 from agentwatch.machine.store.watches import Watch
+from agentwatch.times import in_words
 from agentwatch.wire import grants
 from agentwatch.wire.gateway.tasks import Task
 from agentwatch.wire.names import BOARD
@@ -66,7 +67,7 @@ def _ending(bd: Bd, watch: Watch, task: Task | None, now: int) -> str | None:
         return f"is no longer yours: it is {f'claimed by {task.assignee}' if task.assignee else 'free'}"
     if now - watch.called_at >= limits.CLAIM_LIFE:
         operations.free(bd, task)
-        return "is no longer yours: it was freed after 24 hours with no board call"
+        return f"is no longer yours: it was freed after {in_words(limits.CLAIM_LIFE)} with no board call"
     return None
 
 

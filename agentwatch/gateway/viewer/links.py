@@ -9,12 +9,13 @@ from functools import partial
 
 from starlette.responses import Response
 
-from agentwatch import errors, logs
+from agentwatch import errors, limits, logs
 from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
 from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import outbox
+from agentwatch.times import in_words
 from agentwatch.web.visit import Visit
 from agentwatch.wire import grants
 from agentwatch.wire.ids import typed_fingerprint, typed_id
@@ -22,7 +23,7 @@ from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import machine_name
 
 _DONE = {
-    "offer": "The offer is made. It lasts 7 days.",
+    "offer": f"The offer is made. It lasts {in_words(limits.HOLD)}.",
     "accept": "The link stands.",
     "decline": "The offer is declined.",
     "approve": "The request is approved.",

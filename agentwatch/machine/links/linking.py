@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, outbox
 from agentwatch.program import elsewhere
+from agentwatch.times import in_words
 from agentwatch.wire import grants
 from agentwatch.wire.grants import Grants
 from agentwatch.wire.ids import PREFIX_LENGTH, complete
@@ -177,7 +178,7 @@ def _offer(machine: Machine, prefix: str) -> Link:
     known = machine.links.offers_received(machine.clock()) + machine.links.standing()
     id = complete(prefix, (link.id for link in known))
     if id is None:
-        hint = f"{offers_command(machine)} shows those that do. An offer lasts 7 days."
+        hint = f"{offers_command(machine)} shows those that do. An offer lasts {in_words(limits.HOLD)}."
         raise errors.UnknownId(f"No offer {prefix} waits here.", hint)
     return _require(machine, id)
 

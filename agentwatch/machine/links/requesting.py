@@ -2,11 +2,12 @@
 
 from collections.abc import Container
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import stored_requests
+from agentwatch.times import in_words
 from agentwatch.wire import grants, link_requests
 from agentwatch.wire.ids import complete
 from agentwatch.wire.items import Draft, Party
@@ -101,7 +102,7 @@ def _waiting(machine: Machine, prefix: str, user: str) -> LinkRequest:
     waiting = {request.id: request for request in waiting_for(machine, user)}
     id = complete(prefix, waiting)
     if id is None:
-        hint = "agentwatch gateway link list shows those that do. A request lasts 24 hours."
+        hint = f"agentwatch gateway link list shows those that do. A request lasts {in_words(limits.REQUEST_LIFE)}."
         raise errors.UnknownId(f"No request {prefix} waits for {user}.", hint)
     return waiting[id]
 

@@ -6,14 +6,15 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from agentwatch import files
+from agentwatch import files, limits
 from agentwatch.errors import Damaged, NewerFormat
 from agentwatch.machine.state.events import Event
 from agentwatch.machine.store import schema
+from agentwatch.times import in_words
 
 _WAY_OUT = (
-    "Restore it from a backup, or move it away: the next command reads the last 7 days of mail again, "
-    "but what was still queued is lost."
+    f"Restore it from a backup, or move it away: the next command reads the last {in_words(limits.HOLD)} of mail "
+    "again, but what was still queued is lost."
 )
 
 

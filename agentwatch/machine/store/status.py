@@ -11,7 +11,7 @@ from agentwatch.machine.store import messages, notices, outbox
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import Message
 from agentwatch.program import command_line
-from agentwatch.times import rfc3339
+from agentwatch.times import in_words, rfc3339
 from agentwatch.wire import reasons
 from agentwatch.wire.http.exchange import Bounce, Wake
 from agentwatch.wire.ids import id_of
@@ -62,7 +62,10 @@ def expire_unsent(store: Store, mail: Message, now: int) -> None:
     """Tell its sender, on a clock that nobody has confirmed. The post stays, for the provisioner's to judge."""
     store.change("UPDATE messages SET state = ?1, reason = ?1 WHERE seq = ?2", reasons.EXPIRED, mail.seq)
     store.note(reasons.EXPIRED, id=mail.id, to=str(mail.recipient), reason=reasons.EXPIRED)
-    news = "expired: it could not be posted for 7 days. If this machine's clock is wrong, it can still go."
+    news = (
+        f"expired: it could not be posted for {in_words(limits.HOLD)}. "
+        "If this machine's clock is wrong, it can still go."
+    )
     _notify(store, mail, FAILED, f"{news}\nTo rule that out: {command_line('mail', 'cancel', mail.id)}", now)
 
 
