@@ -50,7 +50,7 @@ def current_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:
-        raise FileFailed("The current folder was deleted.", "Change to one that exists, and try again.") from None
+        raise FileFailed("The current folder was deleted.", "Change to a folder that exists, and try again.") from None
 
 
 def is_installed() -> bool:

@@ -94,7 +94,7 @@ def _explained(exception: BaseException) -> errors.AgentwatchError | None:
     if isinstance(exception, ImportError) and is_installed() and not (exception.name or "").startswith("agentwatch"):
         return errors.Damaged(f"A part of the program cannot be loaded: {exception}.", "Run the installer again.")
     if isinstance(exception, OSError):
-        from agentwatch import files
+        from agentwatch import file_errors
 
-        return files.explain(exception)
+        return file_errors.explain(exception)
     return None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
-from agentwatch import errors, files, limits, logs
+from agentwatch import errors, file_errors, files, limits, logs
 from agentwatch.gateway.control import STARTING
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Connection
@@ -112,7 +112,7 @@ class Station:
         try:
             yield
         except Exception as cause:
-            error = files.explain(cause) if isinstance(cause, OSError) else cause
+            error = file_errors.explain(cause) if isinstance(cause, OSError) else cause
             words = f"{error.message} {error.hint}" if isinstance(error, errors.AgentwatchError) else repr(error)
             if self.problems.get(work) != words:
                 logs.failure(work, error)

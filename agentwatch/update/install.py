@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from agentwatch import files, limits
+from agentwatch import file_errors, files, limits
 from agentwatch.errors import AgentwatchError, UpdateFailed
 from agentwatch.machine.state import keyfiles, lock
 from agentwatch.machine.state.home import Home
@@ -41,7 +41,7 @@ def main(work: Path, url: str, role: str) -> int:
                 return _set_up_gateway(layout.root) if role == GATEWAY_ROLE else 0
             _install(layout, manifest, install, work)
     except (AgentwatchError, OSError) as cause:
-        error = files.explain(cause) if isinstance(cause, OSError) else cause
+        error = file_errors.explain(cause) if isinstance(cause, OSError) else cause
         sys.stderr.write(f"Nothing was installed. {error.message}\n")
         return error.status
     change = f", in place of {before.channel}" if before and before.channel != install.channel else ""

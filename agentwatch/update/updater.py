@@ -4,7 +4,7 @@ import shutil
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentwatch import files, limits
+from agentwatch import file_errors, limits
 from agentwatch.errors import AgentwatchError, Malformed, Unreachable, UpdateFailed
 from agentwatch.machine.state import build_troubles
 from agentwatch.machine.state.clock import CorrectedClock
@@ -43,7 +43,7 @@ class Check:
                 self._layout.last_attempt.unlink(missing_ok=True)
             return Outcome(state, self._target)
         except OSError as error:
-            return self._failed(files.explain(error))
+            return self._failed(file_errors.explain(error))
         except AgentwatchError as error:
             return self._failed(error)
         finally:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, ParamSpec
 
-from agentwatch import files, limits
+from agentwatch import file_errors, limits
 from agentwatch.errors import AgentwatchError
 
 P = ParamSpec("P")
@@ -30,7 +30,7 @@ class Report:
         try:
             found = list(check(*args, **kwargs))
         except (AgentwatchError, OSError) as error:
-            return self.add_error(name, files.explain(error) if isinstance(error, OSError) else error)
+            return self.add_error(name, file_errors.explain(error) if isinstance(error, OSError) else error)
         wrong = [finding for finding in found if finding.state != OK]
         return self._findings.extend(each._replace(check=name) for each in wrong[: limits.ROWS] or found)
 

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import errors, files, limits
+from agentwatch import errors, file_errors, limits
 from agentwatch.machine.attachments import spool
 from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.net.client import Client
@@ -45,7 +45,7 @@ def save(home: Home, client: Client, attachment: Attachment, folder: Path, on_pr
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
-        raise files.explain(error, folder) from error
+        raise file_errors.explain(error, folder) from error
     except errors.Malformed as error:
         hint = "Nothing of it was saved. Ask its sender to send it again."
         raise errors.AttachmentFailed(

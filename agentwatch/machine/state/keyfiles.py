@@ -6,7 +6,7 @@ import secrets
 from itertools import count
 from pathlib import Path
 
-from agentwatch import files
+from agentwatch import file_errors, files
 from agentwatch.errors import Damaged, Malformed, NotRegistered
 from agentwatch.machine.state import identity
 from agentwatch.machine.state.home import Home
@@ -65,7 +65,7 @@ def _read(path: Path, again: str) -> bytes:
             hint = f"Restore it from a backup, or run {again} for a new key; each link must then be made again."
             raise NotRegistered(f"The key {path} is lost.", hint) from error
         if isinstance(error, OSError) and error.errno not in _NO_FILE:  # The key itself may well be whole.
-            raise files.explain(error, path) from error
+            raise file_errors.explain(error, path) from error
         hint = f"Restore it from a backup, or move it away and run {again}; each link must then be made again."
         raise Damaged(f"{path} cannot be used as a key.", hint) from error
     for private, mode in ((path, 0o600), (path.parent, 0o700)):

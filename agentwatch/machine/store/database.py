@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from agentwatch import files, limits
+from agentwatch import file_errors, files, limits
 from agentwatch.errors import Damaged, NewerFormat
 from agentwatch.machine.state.events import Event
 from agentwatch.machine.store import schema
@@ -120,7 +120,7 @@ class Store:
         try:
             yield
         except sqlite3.Error as error:
-            if known := files.explain_sqlite(error, self._path, _WAY_OUT):
+            if known := file_errors.explain_sqlite(error, self._path, _WAY_OUT):
                 raise known from error
             if isinstance(error, sqlite3.OperationalError) and (lacking := _lacking(self._path)):
                 raise Damaged(f"{self._path} is damaged: it has no {lacking}.", _WAY_OUT) from error

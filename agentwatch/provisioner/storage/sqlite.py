@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlalchemy
 from sqlalchemy import Connection, event
 
-from agentwatch import files, limits
+from agentwatch import file_errors, files, limits
 from agentwatch.errors import AgentwatchError, Damaged, DatabaseFailed
 from agentwatch.provisioner.storage.database import Database, Scope, driver_of
 from agentwatch.times import SECOND
@@ -66,7 +66,7 @@ class Sqlite(Database):
         driver_of(db).execute("BEGIN IMMEDIATE")
 
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
-        return files.explain_sqlite(error, self.path, self.way_out) if isinstance(error, sqlite3.Error) else None
+        return file_errors.explain_sqlite(error, self.path, self.way_out) if isinstance(error, sqlite3.Error) else None
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from agentwatch import files
+from agentwatch import file_errors
 from tests.support import strace
 from tests.support.forks import Fork
 from tests.support.shell import need
@@ -89,7 +89,7 @@ def test_a_key_whose_mode_forbids_reading_is_not_called_damaged(alpha, beta, unp
 
 
 def test_a_folder_that_is_not_agentwatchs_gets_no_advice_about_the_home(tmp_path):
-    error = files.explain(PermissionError(13, "Permission denied"), tmp_path / "out")
+    error = file_errors.explain(PermissionError(13, "Permission denied"), tmp_path / "out")
     assert (str(tmp_path / "out") in error.message, "AGENTWATCH_HOME" in error.hint) == (True, False)
 
 
