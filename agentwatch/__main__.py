@@ -1,6 +1,7 @@
 """The console script. A hook and --version are answered before anything that they do not need is imported."""
 
 import atexit
+import gc
 import os
 import sys
 
@@ -12,11 +13,13 @@ def main() -> int:
         sys.stdout.write(f"agentwatch {VERSION}\n")
         return 0
 
-    from agentwatch import collector
-
-    collector.hold_off()
+    # The imports make many objects and no garbage, so the first collection is put off until after them.
+    usual = gc.get_threshold()
+    gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
+    gc.set_threshold(100_000)
+    # Skip Python's teardown: all output is flushed as it is written. This runs last, after threads have ended.
     status: list[int] = []
-    atexit.register(_skip_teardown, status)  # Registered first, so it runs last, and after every thread has ended.
+    atexit.register(lambda: os._exit(status[0]) if status else None)
     status.append(_run(sys.argv[1:]))
     return status[0]
 
@@ -35,12 +38,6 @@ def _run(words: list[str]) -> int:
     from agentwatch.cli.main import run
 
     return run(words)
-
-
-def _skip_teardown(status: list[int]) -> None:
-    """Freeing each object in turn takes time and serves nobody. All output is flushed as it is written."""
-    if status:  # Or an exception is on its way out, and Python knows the status.
-        os._exit(status[0])
 
 
 if __name__ == "__main__":

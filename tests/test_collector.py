@@ -1,18 +1,32 @@
+"""The console script puts off garbage collection during its imports. A process that runs on must get it back."""
+
 import sys
 
 from tests.support.shell import finish
 
 _SCRIPT = """
-import gc, sys
+import sys
 from agentwatch.__main__ import main
-usual = gc.get_threshold()
-status = main()
-print(gc.get_threshold() == usual, flush=True)
+main()
+
+class Cycle:
+    alive = 0
+    def __init__(self):
+        self.itself = self
+        Cycle.alive += 1
+    def __del__(self):
+        Cycle.alive -= 1
+
+for _ in range(150_000):
+    Cycle()
+most = 0
+for _ in range(50_000):
+    Cycle()
+    most = max(most, Cycle.alive)
+print(most, flush=True)
 """
 
 
-def test_it_is_held_off_until_a_command_reaches_the_network(alpha):
-    def is_collecting(*words):
-        return finish(alpha.launch([sys.executable, "-c", _SCRIPT, *words])).out.split()[-1]
-
-    assert (is_collecting("whoami"), is_collecting("mail", "inbox")) == ("False", "True")
+def test_garbage_does_not_pile_up_in_a_process_that_runs_on(alpha):
+    most_alive = int(finish(alpha.launch([sys.executable, "-c", _SCRIPT, "whoami"])).out.split()[-1])
+    assert most_alive < 10_000

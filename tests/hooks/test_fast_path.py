@@ -25,7 +25,7 @@ def test_it_takes_the_whole_event_and_imports_next_to_nothing(quiet):
     hook = quiet.start("hook")
     hook.stdin.write(STEP.ljust(limits.MIB))  # More than a pipe holds, so this fails if the hook leaves early.
     assert (hook.communicate(), hook.returncode) == ((b"", b""), 0)
-    more = quiet.imports("hook", stdin=STEP) - quiet.imports("--version") - {"agentwatch.collector", "gc"}
+    more = quiet.imports("hook", stdin=STEP) - quiet.imports("--version")
     assert more <= {"agentwatch.hooks", "agentwatch.hooks.fast_path", "select"}
 
 

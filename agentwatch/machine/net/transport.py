@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from agentwatch import collector, limits
+from agentwatch import limits
 from agentwatch.deadlines import Stopwatch
 from agentwatch.errors import Unreachable
 from agentwatch.times import SECOND
@@ -192,8 +192,6 @@ class HttpTransport:
         except (ValueError, ImportError, httpx.InvalidURL) as error:
             fix = "Set HTTPS_PROXY to an http:// or https:// proxy, or put the provisioner's host into NO_PROXY"
             raise self._failure(LineDown, f"the proxy in {self._proxy} cannot be used. {fix}") from error
-        finally:
-            collector.resume()  # Those were the last imports.
         self._client = client
         return client
 

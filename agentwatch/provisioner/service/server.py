@@ -10,7 +10,7 @@ from typing import NamedTuple
 import uvicorn
 from starlette.applications import Starlette
 
-from agentwatch import collector, limits, logs
+from agentwatch import limits, logs
 from agentwatch.provisioner.assistant.courier import Courier
 from agentwatch.provisioner.core.paths import Places
 from agentwatch.provisioner.core.vault import Vault
@@ -52,7 +52,6 @@ def serve(options: Options, listener: socket.socket) -> None:
         service = _Service(parts, options)
         for stop in STOP_SIGNALS:  # uvicorn raises the signal again once it has stopped cleanly.
             signal.signal(stop, service.handle_exit)
-        collector.resume()
         service.run([listener])
 
 
