@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 
+_USUAL_THRESHOLDS = gc.get_threshold()
+
 
 def main() -> int:
     if sys.argv[1:] == ["--version"]:
@@ -14,9 +16,8 @@ def main() -> int:
         return 0
 
     # The imports make many objects and no garbage, so the first collection is put off until after them.
-    usual = gc.get_threshold()
-    gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
     gc.set_threshold(100_000)
+    gc.callbacks.append(_collect_as_usual)
     # Skip Python's teardown: all output is flushed as it is written. This runs last, after threads have ended.
     status: list[int] = []
     atexit.register(lambda: os._exit(status[0]) if status else None)
@@ -38,6 +39,11 @@ def _run(words: list[str]) -> int:
     from agentwatch.cli.main import run
 
     return run(words)
+
+
+def _collect_as_usual(*_: object) -> None:
+    gc.set_threshold(*_USUAL_THRESHOLDS)
+    gc.callbacks.remove(_collect_as_usual)
 
 
 if __name__ == "__main__":
