@@ -29,8 +29,8 @@ def _run(words: list[str]) -> int:
     if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
         from agentwatch.hooks import fast_path
 
-        if fast_path.holds():
-            fast_path.pass_over_the_event()
+        if fast_path.is_open():
+            fast_path.discard_stdin()
             return 0
         from agentwatch.hooks import hook
 

@@ -12,6 +12,6 @@ def new() -> str:
     return "-".join(digits[start : start + 5] for start in range(0, 20, 5))
 
 
-def as_meant(typed: str) -> str:
+def normalized(typed: str) -> str:
     """A pipe adds a line end, a phone a space, and keyboards spell é in two ways."""
     return unicodedata.normalize("NFKC", typed).strip()

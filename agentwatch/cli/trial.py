@@ -85,7 +85,7 @@ def _rehearse_an_update(folder: Path) -> None:
 
     fetcher = Fetcher(url, layout.downloads, limits.TRIAL_DEADLINE, partial(_FromFolder, folder))
     check = updater.Check(layout, Home(folder), system_clock, is_asked=True)
-    manifest = check.believed_manifest(Install.read(layout.root), fetcher)
+    manifest = check.verified_manifest(Install.read(layout.root), fetcher)
     unpack(fetcher.file(manifest.tarball), folder)
 
 

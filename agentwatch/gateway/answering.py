@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from agentwatch import errors, limits, logs
 from agentwatch.gateway import sessions
 from agentwatch.gateway.boards import operations
-from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
+from agentwatch.gateway.boards.bd import Bd, BoardLocks, Deadline
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
 from agentwatch.machine.items import intake
@@ -23,31 +23,31 @@ from agentwatch.wire.names import Address
 from agentwatch.wire.routes import RESULT
 
 
-class Answering:
-    def __init__(self, station: Station, turns: Turns) -> None:
-        self._station, self._turns = station, turns
+class CallRunner:
+    def __init__(self, station: Station, locks: BoardLocks) -> None:
+        self._station, self._board_locks = station, locks
         self._workers = ThreadPoolExecutor(limits.CALLS_AT_ONCE)
-        self._in_hand: dict[str, Future[None]] = {}
+        self._running: dict[str, Future[None]] = {}
 
-    def take_up(self, machine: Machine) -> None:
-        self._in_hand = {id: future for id, future in self._in_hand.items() if not future.done()}
+    def start_new(self, machine: Machine) -> None:
+        self._running = {id: future for id, future in self._running.items() if not future.done()}
         for received in calls.unanswered(machine.store, machine.clock()):
             item = received.item
-            if item.route.id in self._in_hand:
+            if item.route.id in self._running:
                 continue
             if received.state == "started":
                 _post(
                     machine, item, errors.OutcomeUnknown("The gateway has no result on record: it may have happened.")
                 )
             else:
-                self._in_hand[item.route.id] = self._workers.submit(self._answer, received)
+                self._running[item.route.id] = self._workers.submit(self._answer, received)
 
     def join(self) -> None:
         """Those that have not begun stay in the store, for the next process."""
         self._workers.shutdown(cancel_futures=True)
 
     def _answer(self, received: ReceivedCall) -> None:
-        """If this fails, `take_up` finds the call again, and goes by whether it was started."""
+        """If this fails, `start_new` finds the call again, and goes by whether it was started."""
         try:
             outcome = self._outcome(received)
             with self._station.visit() as machine:
@@ -83,7 +83,7 @@ class Answering:
         with station.visit() as machine:
             board = _board(machine, item, call)
             deadline = Deadline(machine.clock, received.deadline)
-        with self._turns.taken(board, deadline):
+        with self._board_locks.locked(board, deadline):
             with station.visit() as machine:
                 _board(machine, item, call)  # Again, since a grant may have gone while the call waited.
                 _start(machine, received, call)
@@ -102,7 +102,7 @@ def _start(machine: Machine, received: ReceivedCall, call: Call) -> None:
 
 
 def _givers(machine: Machine, item: Item, grant: str) -> set[str | None]:
-    if users := given_grants.users_who_give(machine, _caller(item), grant):
+    if users := given_grants.granting_users(machine, _caller(item), grant):
         return users
     link = machine.links.get(item.route.link)
     raise _no_grant(Address(machine.name, (link and link.own_user) or ""), grant)
@@ -116,7 +116,7 @@ def _board(machine: Machine, item: Item, call: Call) -> Board:
         raise errors.UnknownBoard(f"The link reaches no board named {call.project[:64]}.", hint)
     if not call.is_known:
         raise errors.NotAllowed(f"This gateway does not know {call.operation}.", "It needs an update.")
-    if board.user not in given_grants.users_who_give(machine, _caller(item), call.grant):
+    if board.user not in given_grants.granting_users(machine, _caller(item), call.grant):
         raise _no_grant(Address(machine.name, board.user), call.grant)
     if call.is_write and not item.route.sender.agent:
         raise errors.Usage("A write needs the name of its agent.")
@@ -124,7 +124,7 @@ def _board(machine: Machine, item: Item, call: Call) -> Board:
 
 
 def _projects(machine: Machine, item: Item, readers: set[str | None]) -> Json:
-    writers = given_grants.users_who_give(machine, _caller(item), grants.BOARDS_WRITE)
+    writers = given_grants.granting_users(machine, _caller(item), grants.BOARDS_WRITE)
     reached = (board for board in Boards(machine.home.boards) if board.user in readers)
     return {"projects": [{"name": b.name, "access": "write" if b.user in writers else "read"} for b in reached]}
 

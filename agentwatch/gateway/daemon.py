@@ -11,9 +11,9 @@ import uvicorn
 
 from agentwatch import limits, logs
 from agentwatch.gateway import tunnel, typist, updates, uploader
-from agentwatch.gateway.answering import Answering
+from agentwatch.gateway.answering import CallRunner
 from agentwatch.gateway.boards import notices
-from agentwatch.gateway.boards.bd import Turns
+from agentwatch.gateway.boards.bd import BoardLocks
 from agentwatch.gateway.control import Health
 from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
@@ -28,8 +28,8 @@ from agentwatch.web.connections import server_config
 
 class Daemon:
     def __init__(self, home: Home, clock: Clock) -> None:
-        self._station, self._turns, self._started_at = Station(home, clock), Turns(), clock()
-        self._answering, self._waker = Answering(self._station, self._turns), Waker(self._station)
+        self._station, self._board_locks, self._started_at = Station(home, clock), BoardLocks(), clock()
+        self._calls, self._waker = CallRunner(self._station, self._board_locks), Waker(self._station)
         self._wants_restart = False
         self._server = uvicorn.Server(server_config(Site(self._station, self._health, self._restart).app()))
 
@@ -40,7 +40,9 @@ class Daemon:
             partial(station.repeat, "store", self._act_on_the_store),
             partial(station.repeat, "typing", partial(typist.step, station)),
             partial(station.repeat, "waking", self._waker.step),
-            partial(self._every, limits.BOARD_WATCH, "boards", partial(notices.look_after_all, station, self._turns)),
+            partial(
+                self._every, limits.BOARD_WATCH, "boards", partial(notices.check_all_boards, station, self._board_locks)
+            ),
         ]
         threads = [threading.Thread(target=job) for job in jobs]
         # These may be deep in a request at the stop. Like any command, they can be cut off anywhere.
@@ -59,7 +61,7 @@ class Daemon:
             station.stop()
             for thread in threads:
                 thread.join()
-            self._answering.join()
+            self._calls.join()
             self._waker.join()
         logs.info("stopped", restarting=self._wants_restart)
         return self._wants_restart
@@ -67,7 +69,7 @@ class Daemon:
     def _act_on_the_store(self) -> None:
         with self._station.visit() as machine:
             if machine.is_caught_up:  # Until then, an answer of its own may be further on in the box.
-                self._answering.take_up(machine)
+                self._calls.start_new(machine)
                 requesting.answer_what_needs_nobody(machine, Users(machine.home.users).names)
             self._station.flush(machine)
 

@@ -13,8 +13,8 @@ _COLOURS = (*range(30, 39), *range(90, 98))
 _ENDS = {22: "dim", 27: "reversed", 39: "coloured"}
 
 
-def may_be_in_pane(home: Home, session: Session, sight: tmux.Sight) -> bool:
-    had_keys = sight.last_key_at > activity.last_prompt_at(home, session)
+def may_be_in_pane(home: Home, session: Session, status: tmux.PaneStatus) -> bool:
+    had_keys = status.last_key_at > activity.last_prompt_at(home, session)
     return may_be_in(tmux.cursor_line(session.pane), had_keys=had_keys)
 
 

@@ -26,11 +26,11 @@ _USES = {BUSY: "Its agent is at work", ATTENDED: "Someone is using its pane", DR
 def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Session:
     """In the current folder. It is on record before its command runs, so its first hook finds it.
 
-    One that hibernates goes on doing so until `see_through` has shown that it started.
+    One that hibernates goes on doing so until `confirm_started` has shown that it started.
     """
-    command, place = _runnable(command), _place()
-    before = _free(machine, name, user)
-    if before and not before.is_adopted and (use := use_of_its_pane(machine, before)):
+    command, place = _runnable(command), _folder_and_repository()
+    before = _require_free_name(machine, name, user)
+    if before and not before.is_adopted and (use := why_pane_is_in_use(machine, before)):
         hint = f"Try again later. To end it all the same: agentwatch session stop {name}"
         raise errors.NameTaken(f"{name} was not started anew. {_USES[use]}.", hint)
     pane = before.pane if before and not before.is_adopted and tmux.exists(before.pane) else tmux.open_pane(name)
@@ -48,17 +48,17 @@ def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Ses
     return session
 
 
-def see_through(home: Home, session: Session) -> None:
+def confirm_started(home: Home, session: Session) -> None:
     """Raise if its program fails at once. Call without the lock, which that program may want."""
     deadline = Deadline(limits.START_WATCH)
-    while not deadline.is_over and activity.read(home, session) is None and tmux.look([session.pane]):
+    while not deadline.is_over and activity.read(home, session) is None and tmux.statuses([session.pane]):
         deadline.sleep(SECOND // 10)
     if said := tmux.stop_keeping(session.pane):
         raise errors.StartFailed(f"{session.program} failed at once. It printed: {said}")
 
 
 def adopt(machine: Machine, name: str, user: str, pane: Pane | None) -> Session:
-    if pane is None or not tmux.look([pane]):
+    if pane is None or not tmux.statuses([pane]):
         hint = "Run it in the agent's pane, or make one with agentwatch session start NAME -- COMMAND..."
         raise errors.Usage("This command does not run in a tmux pane.", hint)
     present = machine.sessions.in_pane(pane)
@@ -67,8 +67,8 @@ def adopt(machine: Machine, name: str, user: str, pane: Pane | None) -> Session:
         raise errors.NameTaken(f"This pane is the session {present.name} of {present.user}.", hint)
     if present:
         return resume(machine, name)
-    _free(machine, name, user)
-    session = Session(name, user, "", *_place(), pane, is_adopted=True)
+    _require_free_name(machine, name, user)
+    session = Session(name, user, "", *_folder_and_repository(), pane, is_adopted=True)
     _begin(machine, session)
     return session
 
@@ -100,18 +100,18 @@ def resume_if_prompted(machine: Machine, session: Session) -> Session:
     return resume(machine, session.name) if is_prompted else session
 
 
-def use_of_its_pane(machine: Machine, session: Session) -> str | None:
+def why_pane_is_in_use(machine: Machine, session: Session) -> str | None:
     """Why ending what runs there would cut work short."""
-    sight, doing = tmux.look([session.pane]).get(session.pane), activity.read(machine.home, session)
-    if sight is None:
+    status, doing = tmux.statuses([session.pane]).get(session.pane), activity.read(machine.home, session)
+    if status is None:
         return None
-    if sight.is_attended:
+    if status.is_attended:
         return ATTENDED
-    if doing is None or doing.foreground != sight.foreground:  # Its agent has gone.
+    if doing is None or doing.foreground != status.foreground:  # Its agent has gone.
         return None
     if not doing.is_idle and machine.clock.uncorrected() - doing.at < limits.TURN_LONGEST:
         return BUSY
-    return DRAFT if drafts.may_be_in_pane(machine.home, session, sight) else None
+    return DRAFT if drafts.may_be_in_pane(machine.home, session, status) else None
 
 
 def set_wake(machine: Machine, name: str, *, is_off: bool) -> Session:
@@ -121,15 +121,15 @@ def set_wake(machine: Machine, name: str, *, is_off: bool) -> Session:
 
 
 def describe(home: Home, sessions: Sequence[Session]) -> dict[Session, Listed]:
-    alive = tmux.look(session.pane for session in sessions)
+    alive = tmux.statuses(session.pane for session in sessions)
     return {session: _listed(home, session, alive.get(session.pane)) for session in sessions}
 
 
-def _listed(home: Home, session: Session, sight: tmux.Sight | None) -> Listed:
+def _listed(home: Home, session: Session, status: tmux.PaneStatus | None) -> Listed:
     doing = activity.read(home, session)
-    if session.hibernation or sight is None:
+    if session.hibernation or status is None:
         state = "hibernating" if session.hibernation else EXITED
-    elif doing and doing.foreground == sight.foreground:
+    elif doing and doing.foreground == status.foreground:
         state = "idle" if doing.is_idle else "busy"
     else:
         state = "running"
@@ -138,7 +138,7 @@ def _listed(home: Home, session: Session, sight: tmux.Sight | None) -> Listed:
     )
 
 
-def _free(machine: Machine, name: str, user: str) -> Session | None:
+def _require_free_name(machine: Machine, name: str, user: str) -> Session | None:
     """Return the session that had the name, and has exited or hibernates."""
     if name == BOARD:
         raise errors.NameTaken(f"{BOARD} is the name under which boards send their notices.")
@@ -147,7 +147,7 @@ def _free(machine: Machine, name: str, user: str) -> Session | None:
     if owner is None and messages.has_any(machine.store, name) and len(Users(machine.home.users).names) > 1:
         raise errors.NameTaken(f"The name {name} has mail, and nothing says whose.", "Choose another name.")
     before = machine.sessions.get(name)
-    if before and not before.hibernation and tmux.look([before.pane]):
+    if before and not before.hibernation and tmux.statuses([before.pane]):
         hint = f"Choose another name, or end it with agentwatch session stop {name}"
         raise errors.NameTaken(f"{before.user} has a session named {name}.", hint)
     return before
@@ -177,7 +177,7 @@ def _runnable(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(_storable, (str(Path(processes.find(command[0])).absolute()), *command[1:])))
 
 
-def _place() -> tuple[str, str | None]:
+def _folder_and_repository() -> tuple[str, str | None]:
     """The current folder, and the name of the repository that it is in."""
     here = program.current_folder()
     repo = next((folder.name for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), None)

@@ -26,7 +26,7 @@ def notice(*, only_reminds: bool = False) -> str:
 def step(station: Station) -> int | None:
     home, typed, is_waiting = station.home, [], False
     known = list(Sessions(home.sessions))
-    alive = tmux.look(session.pane for session in known)
+    alive = tmux.statuses(session.pane for session in known)
     with station.visit() as machine:
         for session in (session for session in machine.sessions if session in known):
             if session.has_exited != (session.pane not in alive):
@@ -60,19 +60,19 @@ def _enter(station: Station, ring: Ring) -> None:
 
 
 def _obstacle_to_typing(home: Home, session: Session) -> str | None:
-    sight = tmux.look([session.pane]).get(session.pane)
-    if (obstacle := _obstacle(home, session, sight)) or sight is None:
+    status = tmux.statuses([session.pane]).get(session.pane)
+    if (obstacle := _obstacle(home, session, status)) or status is None:
         return obstacle
-    return DRAFT if drafts.may_be_in_pane(home, session, sight) else None
+    return DRAFT if drafts.may_be_in_pane(home, session, status) else None
 
 
 def _obstacle_now(home: Home, session: Session) -> str | None:
-    return _obstacle(home, session, tmux.look([session.pane]).get(session.pane))
+    return _obstacle(home, session, tmux.statuses([session.pane]).get(session.pane))
 
 
-def _obstacle(home: Home, session: Session, sight: tmux.Sight | None) -> str | None:
+def _obstacle(home: Home, session: Session, status: tmux.PaneStatus | None) -> str | None:
     """Why keys might not reach the agent that said it was idle, or would disturb someone."""
     doing = activity.read(home, session)
-    if not (sight and doing and doing.foreground and doing.foreground == sight.foreground):
+    if not (status and doing and doing.foreground and doing.foreground == status.foreground):
         return UNHOOKED
-    return BUSY if not doing.is_idle else ATTENDED if sight.is_attended else None
+    return BUSY if not doing.is_idle else ATTENDED if status.is_attended else None

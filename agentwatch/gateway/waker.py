@@ -47,7 +47,7 @@ class Waker:
                 if not session.hibernation or session.name in self._runs:
                     continue
                 ring = wake_state.due(machine, session)
-                use = sessions.use_of_its_pane(machine, session) if ring else None
+                use = sessions.why_pane_is_in_use(machine, session) if ring else None
                 wake_state.set_obstacle(machine.store, session.name, use)
                 if ring and not use:
                     self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session.hibernation))

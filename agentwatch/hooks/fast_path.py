@@ -13,7 +13,7 @@ _HEAD_BYTES = 28  # SQLite's header, through its count of commits. A file's time
 _STDIN_SECONDS = 2
 
 
-def holds() -> bool:
+def is_open() -> bool:
     try:
         with open(_path(), "rb") as file:
             since, until, state, store = file.read().split(b" ", 3)
@@ -22,7 +22,7 @@ def holds() -> bool:
         return False
 
 
-def declare(store: str, state: bytes, until: float) -> None:
+def open_until(store: str, state: bytes, until: float) -> None:
     """`state` is from before the look. A file that is torn or lost only costs another look, so nothing is synced."""
     with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(b"%f %f %s %s" % (time.time(), until, state, os.fsencode(store)))
@@ -33,7 +33,7 @@ def state_of(store: str) -> bytes:
         return f"{os.fstat(file.fileno()).st_mtime_ns}:{file.read(_HEAD_BYTES).hex()}".encode()
 
 
-def pass_over_the_event() -> None:
+def discard_stdin() -> None:
     """A host may report an error if its pipe closes early."""
     deadline = time.monotonic() + _STDIN_SECONDS
     try:

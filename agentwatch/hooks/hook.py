@@ -49,15 +49,17 @@ def _notice(home: Home, event: Event, clock: Clock) -> str | None:
         return None
     pulling.pull_if_due(home, clock)
     notice = notices.untold(home, found.name)
-    _spare_the_next_hooks(home)
+    _open_fast_path(home)
     return notice
 
 
-def _spare_the_next_hooks(home: Home) -> None:
+def _open_fast_path(home: Home) -> None:
     with suppress(OSError, sqlite3.Error):
         state, pulled_at = fast_path.state_of(str(home.store)), home.hook_check.stat().st_mtime
         if notices.are_all_told(home):
-            fast_path.declare(str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND)
+            fast_path.open_until(
+                str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND
+            )
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:

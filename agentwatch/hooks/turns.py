@@ -39,7 +39,7 @@ def _foreground(session: Session) -> str:
     from agentwatch.machine.tunnel import tmux
 
     try:
-        sight = tmux.look([session.pane]).get(session.pane)
+        status = tmux.statuses([session.pane]).get(session.pane)
     except TmuxFailed:
         return ""
-    return sight.foreground if sight else ""
+    return status.foreground if status else ""

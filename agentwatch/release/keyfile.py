@@ -10,7 +10,7 @@ from nacl.secret import SecretBox
 
 from agentwatch import statefile
 from agentwatch.errors import AgentwatchError, BadReleaseKey, Damaged
-from agentwatch.passphrases import as_meant
+from agentwatch.passphrases import normalized
 from agentwatch.program import home_folder
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
@@ -85,4 +85,4 @@ def _write(path: Path, key: ReleaseKey, passphrase: str | None) -> None:
 
 
 def _box(passphrase: str, salt: bytes) -> SecretBox:
-    return SecretBox(argon2id.kdf(SecretBox.KEY_SIZE, as_meant(passphrase).encode(), salt, _PASSES, _MEMORY))
+    return SecretBox(argon2id.kdf(SecretBox.KEY_SIZE, normalized(passphrase).encode(), salt, _PASSES, _MEMORY))

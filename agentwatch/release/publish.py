@@ -41,7 +41,7 @@ def promote(shelf: Shelf, signer: Signer) -> Manifest:
     _check_lineage(shelf, signer.key)
     if shelf.manifest("unstable") is None:
         raise PublishFailed(f"{shelf.folder} has no unstable release.", "Publish one with --channel unstable.")
-    release, installer = _believed(shelf, "unstable", signer.key.public)
+    release, installer = _verified(shelf, "unstable", signer.key.public)
     return _serve_again(shelf, release._replace(channel="stable"), installer, signer, keeps_previous=False)
 
 
@@ -51,7 +51,7 @@ def roll_back(shelf: Shelf, channel: str, signer: Signer) -> Manifest:
     if shelf.previous.manifest(channel) is None:
         hint = "To go back, publish an earlier checkout with --source."
         raise PublishFailed(f"{shelf.folder} has no previous release of the {channel} channel.", hint)
-    return _serve_again(shelf, *_believed(shelf.previous, channel, signer.key.public), signer, keeps_previous=True)
+    return _serve_again(shelf, *_verified(shelf.previous, channel, signer.key.public), signer, keeps_previous=True)
 
 
 def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Manifest]:
@@ -70,10 +70,10 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
                 "If you are changing the key now, add --handover. If you changed it before, the folder is stale or "
                 "someone else has the earlier key: publish the channel again.",
             )
-        _believed(shelf, channel, claimed.key)
+        _verified(shelf, channel, claimed.key)
     for channel, claimed in manifests.items():
         with suppress(PublishFailed):  # So that a rollback still finds it signed with the key in use.
-            _sign(shelf.previous, _believed(shelf.previous, channel, claimed.key)[0], signer)
+            _sign(shelf.previous, _verified(shelf.previous, channel, claimed.key)[0], signer)
     return [_sign(shelf, manifest, signer) for manifest in manifests.values()]
 
 
@@ -82,7 +82,7 @@ def whole(shelf: Shelf, channel: str) -> Manifest:
     claimed = shelf.manifest(channel)
     if claimed is None:
         raise PublishFailed(f"{shelf.folder} has no {channel} release.", "Publish one first.")
-    return _believed(shelf, channel, claimed.key)[0]
+    return _verified(shelf, channel, claimed.key)[0]
 
 
 def _serve_again(
@@ -92,7 +92,7 @@ def _serve_again(
     if not (tarball.is_file() and release.tarball.matches(tarball.read_bytes())):
         raise PublishFailed(f"{tarball} is missing, or is not what was signed.", "Publish its checkout again.")
     with suppress(PublishFailed):
-        if (present := _believed(shelf, release.channel, signer.key.public)[0]).tarball == release.tarball:
+        if (present := _verified(shelf, release.channel, signer.key.public)[0]).tarball == release.tarball:
             return present
     return _succeed(shelf, release, installer, signer, keeps_previous=keeps_previous)
 
@@ -105,7 +105,7 @@ def _succeed(
     with suppress(FileNotFoundError, Malformed):
         sequence = max(sequence, _signed_by(signer.key.public, shelf, channel).sequence + 1)
     with suppress(PublishFailed):
-        leaving, its_installer = _believed(shelf, channel, signer.key.public)
+        leaving, its_installer = _verified(shelf, channel, signer.key.public)
         if not keeps_previous and leaving.tarball != release.tarball:
             files.write_private(shelf.previous.installer_path(channel), its_installer)
             _sign(shelf.previous, leaving, signer)
@@ -113,7 +113,7 @@ def _succeed(
     return _sign(shelf, release._replace(sequence=sequence), signer)
 
 
-def _believed(shelf: Shelf, channel: str, key: str) -> tuple[Manifest, bytes]:
+def _verified(shelf: Shelf, channel: str, key: str) -> tuple[Manifest, bytes]:
     """The channel's release and its installer, if that key has signed them."""
     try:
         release, installer = _signed_by(key, shelf, channel), shelf.installer_path(channel).read_bytes()

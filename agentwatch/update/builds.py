@@ -25,7 +25,7 @@ from agentwatch.wire.release.manifests import Manifest
 FAILS_ITS_TRIAL = "The build does not start"
 
 
-class Supply(NamedTuple):
+class Sources(NamedTuple):
     """Where a new build's parts come from."""
 
     install: Install
@@ -39,28 +39,28 @@ class Supply(NamedTuple):
         return GATEWAY_REQUIREMENTS if self.install.role == GATEWAY_ROLE else REQUIREMENTS
 
 
-def prepare(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
+def prepare(layout: Layout, manifest: Manifest, sources: Sources) -> Path:
     """Unpack and try the build, and give it its lasting place. Nothing leads to it yet."""
-    tarball = supply.fetcher.file(manifest.tarball, nearby=[supply.nearby])
+    tarball = sources.fetcher.file(manifest.tarball, nearby=[sources.nearby])
     new, build = layout.new, layout.builds / f"{manifest.version}-{secrets.token_hex(3)}"
     new.mkdir(mode=0o700)
     unpack(tarball, new)
-    if not (new / supply.requirements).is_file():
-        raise UpdateFailed(f"The tarball has no {supply.requirements}.")
-    folder = _packages(layout, manifest, supply)
+    if not (new / sources.requirements).is_file():
+        raise UpdateFailed(f"The tarball has no {sources.requirements}.")
+    folder = _packages(layout, manifest, sources)
     layout.point(new / PACKAGES, folder)
     (new / MANIFEST).write_bytes(manifest.to_bytes())
     _sync_tree(new)
-    _try([launcher.this_python(), "-I", "-S", new / BOOTSTRAP], manifest.version)
+    _run_trial([launcher.this_python(), "-I", "-S", new / BOOTSTRAP], manifest.version)
     new.rename(build)
     files.sync(layout.builds)
     layout.point(build / PACKAGES, folder)
-    launcher.write(layout, build, supply.install)
+    launcher.write(layout, build, sources.install)
     check(build, manifest.version)  # The launcher works only from here.
     return build
 
 
-def mend(layout: Layout, install: Install) -> None:
+def repair_links(layout: Layout, install: Install) -> None:
     """Bring the links and launchers up to date with where the home, this Python and the provisioner are now."""
     for link in (layout.current, layout.backup):
         if (build := layout.build_at(link)) and (build / PACKAGES).is_symlink():
@@ -72,7 +72,7 @@ def mend(layout: Layout, install: Install) -> None:
 
 
 def check(build: Path, version: str) -> None:
-    _try([build / LAUNCHER], version)
+    _run_trial([build / LAUNCHER], version)
 
 
 def manifest_of(build: Path | None) -> Manifest | None:
@@ -82,15 +82,17 @@ def manifest_of(build: Path | None) -> Manifest | None:
         return None
 
 
-def _packages(layout: Layout, manifest: Manifest, supply: Supply) -> Path:
-    locked = (layout.new / supply.requirements).read_bytes()
-    if supply.reuse and (supply.reuse / supply.requirements).read_bytes() == locked:
-        return _packages_of(layout, supply.reuse)
+def _packages(layout: Layout, manifest: Manifest, sources: Sources) -> Path:
+    locked = (layout.new / sources.requirements).read_bytes()
+    if sources.reuse and (sources.reuse / sources.requirements).read_bytes() == locked:
+        return _packages_of(layout, sources.reuse)
     served = requirements.wheels(locked.decode(errors="replace")) if manifest.wheels else {}
     wanted = served.get(requirements.this_platform() or "", [])
-    wheels = {wheel.name: supply.fetcher.file(wheel, "wheels/", [supply.nearby]) for wheel in wanted}
+    wheels = {wheel.name: sources.fetcher.file(wheel, "wheels/", [sources.nearby]) for wheel in wanted}
     folder = layout.builds / f"{PACKAGES}-{secrets.token_hex(3)}"
-    packages.install(folder, layout.new / supply.requirements, wheels, packages.find_uv(layout.root), supply.time_limit)
+    packages.install(
+        folder, layout.new / sources.requirements, wheels, packages.find_uv(layout.root), sources.time_limit
+    )
     _sync_tree(folder)
     return folder
 
@@ -99,7 +101,7 @@ def _packages_of(layout: Layout, build: Path) -> Path:
     return layout.builds / (build / PACKAGES).readlink().name
 
 
-def _try(command: list[str | Path], version: str) -> None:
+def _run_trial(command: list[str | Path], version: str) -> None:
     """In a trial, the bootstrap loads all that a machine uses before it answers."""
     failure = FAILS_ITS_TRIAL
     said = programs.output_of([*command, "--version"], {"AGENTWATCH_TRIAL": "1"}, limits.TRIAL_DEADLINE, failure)

@@ -33,7 +33,7 @@ def main(work: Path, url: str, role: str) -> int:
             install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
             if before and (kept := _rolled_back_to(layout, before, manifest, role)):
                 install._replace(rolled_back=before.rolled_back).write(layout.root)
-                builds.mend(layout, install)
+                builds.repair_links(layout, install)
                 layout.link_program()
                 sys.stdout.write(
                     f"Staying on {kept}: {manifest.version} was rolled back, and there is no newer build.\n"
@@ -78,7 +78,9 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     # Nothing of the current build is reused: this run may be meant to repair it.
     fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_TIME_LIMIT)
     try:
-        build = builds.prepare(layout, manifest, builds.Supply(install, fetcher, limits.UPDATE_TIME_LIMIT, nearby=work))
+        build = builds.prepare(
+            layout, manifest, builds.Sources(install, fetcher, limits.UPDATE_TIME_LIMIT, nearby=work)
+        )
     except BaseException:
         layout.tidy()
         raise

@@ -54,7 +54,7 @@ class Check:
         """Look, and change nothing of the install. It needs no lock."""
         install = Install.read(self._layout.root)
         try:
-            self.believed_manifest(install, Fetcher(install.provisioner, self._layout.downloads, limits.UPDATE_BUDGET))
+            self.verified_manifest(install, Fetcher(install.provisioner, self._layout.downloads, limits.UPDATE_BUDGET))
         except (Unreachable, UpdateFailed) as error:
             return self._failed(error).failure if isinstance(error, UpdateFailed) else None
         return None
@@ -69,10 +69,10 @@ class Check:
     def _update(self) -> str:
         layout = self._layout
         install = Install.read(layout.root)
-        builds.mend(layout, install)
+        builds.repair_links(layout, install)
         budget = limits.UPDATE_TIME_LIMIT if self._is_asked else limits.UPDATE_BUDGET
         fetcher = Fetcher(install.provisioner, layout.downloads, budget)
-        manifest = self.believed_manifest(install, fetcher)
+        manifest = self.verified_manifest(install, fetcher)
         sequences = install.sequences | {install.channel: manifest.sequence}
         if (seen := install._replace(release_key=manifest.key, sequences=sequences)) != install:
             seen.write(layout.root)
@@ -99,7 +99,7 @@ class Check:
             Install.read(layout.root)._replace(rolled_back=None).write(layout.root)
         return "updated"
 
-    def believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
+    def verified_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
         self._target, name = install.channel, CHANNELS[install.channel]
         data, signature = fetcher.small(name), fetcher.small(f"{name}.sig")
         self._step = troubles.SIGNATURE
@@ -124,8 +124,10 @@ class Check:
         layout.tidy()
         time_limit = limits.UPDATE_TIME_LIMIT if self._is_asked else limits.INDEX_BUDGET
         wheels = layout.current / PACKAGES / packages.WHEELS
-        supply = builds.Supply(install, fetcher, time_limit, wheels, reuse=layout.current if wheels.is_dir() else None)
-        layout.switch(builds.prepare(layout, manifest, supply))
+        sources = builds.Sources(
+            install, fetcher, time_limit, wheels, reuse=layout.current if wheels.is_dir() else None
+        )
+        layout.switch(builds.prepare(layout, manifest, sources))
         shutil.rmtree(layout.downloads, ignore_errors=True)
 
 

@@ -5,14 +5,14 @@ from nacl.pwhash import argon2id
 
 from agentwatch import limits
 from agentwatch.errors import RateLimited, Usage
-from agentwatch.passphrases import as_meant
+from agentwatch.passphrases import normalized
 from agentwatch.times import SECOND, in_words
 
 _PASSES, _MEMORY = 3, 64 * limits.MIB  # RFC 9106's choice for hosts that cannot spare 2 GiB.
 
 
 def hashed(typed: str) -> str:
-    password = as_meant(typed)
+    password = normalized(typed)
     if len(password) < limits.PASSWORD_CHARS or not password.isprintable():
         raise Usage(
             f"A password is one line of at least {limits.PASSWORD_CHARS} characters.", "A few words make a good one."
@@ -22,7 +22,7 @@ def hashed(typed: str) -> str:
 
 def matches(stored: str, typed: str) -> bool:
     try:
-        return argon2id.verify(stored.encode(), as_meant(typed).encode())
+        return argon2id.verify(stored.encode(), normalized(typed).encode())
     except CryptoError:
         return False
 

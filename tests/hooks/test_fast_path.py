@@ -16,8 +16,8 @@ STEP = json.dumps({"hook_event_name": "postToolUse", "conversation_id": "chat-of
 def quiet(beta, monkeypatch):
     """beta, after a hook that found nothing."""
     monkeypatch.setenv("HOME", str(beta.home))
-    assert not fast_path.holds()
-    assert (beta.ok("hook", stdin=STEP), fast_path.holds()) == ("", True)
+    assert not fast_path.is_open()
+    assert (beta.ok("hook", stdin=STEP), fast_path.is_open()) == ("", True)
     return beta
 
 
@@ -33,23 +33,23 @@ def test_mail_that_a_command_pulled_is_told_by_the_next_hook(alpha, quiet):
     id = alpha.send("beta/manager")
     quiet.inbox()
     assert id in quiet.spawn("hook", stdin=STEP).out
-    assert fast_path.holds()
+    assert fast_path.is_open()
 
 
 def test_mail_that_another_agent_has_yet_to_be_told_of_keeps_the_way_shut(alpha, quiet):
     quiet.add_agent("scout")
     id = alpha.send("beta/scout")
     quiet.inbox()
-    assert (quiet.ok("hook", stdin=STEP), fast_path.holds()) == ("", False)
+    assert (quiet.ok("hook", stdin=STEP), fast_path.is_open()) == ("", False)
     assert id in quiet.ok("hook", stdin=STEP, AGENTWATCH_AGENT="scout")
-    assert fast_path.holds()
+    assert fast_path.is_open()
 
 
 @pytest.mark.parametrize("seconds", [limits.HOOK_INTERVAL / SECOND, -60])
 def test_it_ends_when_a_pull_is_due_or_the_clock_goes_back(quiet, monkeypatch, seconds):
     then = time.time() + seconds
     monkeypatch.setattr(time, "time", lambda: then)
-    assert not fast_path.holds()
+    assert not fast_path.is_open()
 
 
 def test_a_file_that_was_cut_short_counts_for_nothing(quiet):
@@ -57,4 +57,4 @@ def test_a_file_that_was_cut_short_counts_for_nothing(quiet):
     whole = path.read_bytes()
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
-        assert not fast_path.holds()
+        assert not fast_path.is_open()

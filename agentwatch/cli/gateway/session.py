@@ -20,7 +20,7 @@ def start(run: Run) -> None:
     name = run.args.name
     with run.visit() as machine:
         session = sessions.start(machine, name, _user(run, machine), run.args.command)
-    sessions.see_through(run.home, session)
+    sessions.confirm_started(run.home, session)
     _change(run, lambda machine: sessions.resume(machine, name), f"is started. To see it: tmux attach -t {name}")
 
 

@@ -95,7 +95,7 @@ def passphrase(call: Invocation) -> str | None:
 
 def new_passphrase(call: Invocation) -> str | None:
     given = passphrase(call)
-    if given is not None and len(passphrases.as_meant(given)) < limits.PASSWORD_CHARS:
+    if given is not None and len(passphrases.normalized(given)) < limits.PASSWORD_CHARS:
         raise errors.Usage(f"The passphrase has fewer than {limits.PASSWORD_CHARS} characters.", "Choose a longer one.")
     return given
 

@@ -33,14 +33,14 @@ class Deadline:
         return max(0, min(self._at - self._clock(), self._elapsing.left))
 
 
-class Turns:
+class BoardLocks:
     """One at a time on a board: `bd` can retry a locked database for ever, and a check must hold until its write."""
 
     def __init__(self) -> None:
         self._locks: dict[str, threading.Lock] = {}
 
     @contextmanager
-    def taken(self, board: Board, deadline: Deadline) -> Iterator[None]:
+    def locked(self, board: Board, deadline: Deadline) -> Iterator[None]:
         lock = self._locks.setdefault(board.directory, threading.Lock())
         if not lock.acquire(timeout=deadline.left / SECOND):
             raise errors.Timeout(f"{board.name} was busy until the deadline. Nothing was done.", "Try again.")

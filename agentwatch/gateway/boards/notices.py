@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from agentwatch import errors, limits
 from agentwatch.gateway.boards import operations
-from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
+from agentwatch.gateway.boards.bd import Bd, BoardLocks, Deadline
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
 from agentwatch.machine.machine import Machine
@@ -20,19 +20,19 @@ _ACTOR = "agentwatch"
 _QUOTED_CHARS = 8000  # Of the comments in one notice.
 
 
-def look_after_all(station: Station, turns: Turns) -> None:
+def check_all_boards(station: Station, locks: BoardLocks) -> None:
     failures = {}
     for board in Boards(station.home.boards):
         deadline = Deadline(station.clock, station.clock() + limits.CALL_LIFE)
         try:
-            with turns.taken(board, deadline):
-                _look_after(station, Bd(board, _ACTOR, deadline))
+            with locks.locked(board, deadline):
+                _check_board(station, Bd(board, _ACTOR, deadline))
         except errors.AgentwatchError as error:
             failures[board.name] = error.message
     station.set_problems("the board", failures)
 
 
-def _look_after(station: Station, bd: Bd) -> None:
+def _check_board(station: Station, bd: Bd) -> None:
     with station.visit() as machine:
         watched, now = watches.on(machine.store, bd.board.name), machine.clock()
     tasks = {task.id: task for task in bd.by_id({watch.task for watch in watched})}

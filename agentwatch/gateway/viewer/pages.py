@@ -37,9 +37,9 @@ def thread(station: Station, user: str, visit: Visit) -> Response:
     id = typed_id(visit.path_params["id"])
     with station.visit() as machine:
         own = owners.names_of(machine, user)
-        held = [message for name in own for message in threads.load(machine.store, name, id).messages]
-        # Several sessions can hold one message. Its recipient's row says best what became of it.
-        once = {m.id: m for m in sorted(held, key=lambda m: (m.folder != messages.COPY, m.folder == messages.IN))}
+        stored = [message for name in own for message in threads.load(machine.store, name, id).messages]
+        # Several sessions can have one message. Its recipient's row says best what became of it.
+        once = {m.id: m for m in sorted(stored, key=lambda m: (m.folder != messages.COPY, m.folder == messages.IN))}
         found = threads.Thread(id, sorted(once.values(), key=lambda message: (message.sent_at, message.seq)))
         participants = dict.fromkeys(each for name in own for each in threads.participants(machine.store, name, id))
         shown = [(message, messages.text_of(machine.store, message)) for message in found.messages[-limits.ROWS :]]

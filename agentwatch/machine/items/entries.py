@@ -19,7 +19,7 @@ from agentwatch.wire.items import unseal
 from agentwatch.wire.routes import Route
 
 # No entry is to blame for these. They undo the whole reply, so that its entries come again.
-_OF_THE_MACHINE = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.LockBusy, OSError, MemoryError)
+_MACHINE_FAULTS = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.LockBusy, OSError, MemoryError)
 
 
 def take(machine: Machine, entry: Entry) -> str | None:
@@ -63,7 +63,7 @@ def _fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
     try:
         with machine.savepoint():
             step()
-    except _OF_THE_MACHINE:
+    except _MACHINE_FAULTS:
         raise
     except Malformed as fault:
         return fault.message
@@ -83,7 +83,7 @@ def _verify_and_apply_early(machine: Machine, sealed: bytes) -> None:
     item = unseal(sealed, machine.keys)
     if item.route.type == routes.MAIL and item.route.sender_key != machine.fingerprint:
         with suppress(NoLink):
-            admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
+            admit(item, machine.party(), machine.links, machine.clock(), given_grants.given_to_sender(machine, item))
             intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW)
 
 
@@ -94,7 +94,7 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
     if machine.is_diskless and is_for_a_session and route.recipient.agent not in machine.users:
         return  # Only the machine itself knows whose that session is, and so whether to take the letter.
     try:
-        admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
+        admit(item, machine.party(), machine.links, machine.clock(), given_grants.given_to_sender(machine, item))
     except NoLink:
         key = machine.store, route.id, route.recipient.agent
         if route.type == routes.MAIL and not (messages.one(*key) or messages.was_pruned(*key)):

@@ -94,7 +94,7 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
     else:
         letter = read_mail(item)
         if is_for_us:
-            _mail(machine, item, letter, rings)
+            _received_mail(machine, item, letter, rings)
         if is_ours:
             _own_mail(machine, item, letter)
 
@@ -107,13 +107,13 @@ def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
     if messages.keep(
         machine.store, letter, filing._replace(is_quiet=route.is_quiet, is_question=route.context.is_question)
     ):
-        _note(machine, "sent", letter)
+        _log_letter(machine, "sent", letter)
 
 
-def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
+def _received_mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
     is_new = _keep(machine, item, letter, messages.IN, "delivered")
     if is_new:
-        _note(machine, "received", letter)
+        _log_letter(machine, "received", letter)
         _note_answer(machine, item, letter)
     if is_new or rings:  # If it rings for mail that is here already, it has lost our receipt.
         kept = messages.one(machine.store, letter.id, letter.recipient.agent)
@@ -144,7 +144,7 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: Folder, state: S
     return messages.keep(machine.store, letter._replace(sent_at=sent_at), filing)
 
 
-def _note(machine: Machine, event: str, letter: Letter) -> None:
+def _log_letter(machine: Machine, event: str, letter: Letter) -> None:
     ends = {"from": str(letter.sender), "to": str(letter.recipient)}
     machine.store.note(event, id=letter.id, **ends, attachments=len(letter.extras.attachments) or None)
 

@@ -9,11 +9,11 @@ from agentwatch.wire.items import Item, Party
 from agentwatch.wire.links import Link, Side
 
 
-def users_who_give(machine: Machine, to: Party, grant: str) -> set[str | None]:
+def granting_users(machine: Machine, to: Party, grant: str) -> set[str | None]:
     return {link.own_user for link in machine.links.standing_with(to) if grants.allow(link.gives, grant)}
 
 
-def to_the_sender_of(machine: Machine, item: Item) -> Grants | None:
+def given_to_sender(machine: Machine, item: Item) -> Grants | None:
     """A sender cannot know whose session it writes to. So that user's link counts, whichever the letter took."""
     link = machine.links.get(item.route.link)
     if link is None:

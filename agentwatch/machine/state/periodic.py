@@ -32,11 +32,11 @@ class PeriodicTask(NamedTuple):
 def is_recent(stamp: Path, period: int, now: int, **about: str) -> bool:
     """A stamp only holds off a try. One that is damaged, dated in the future or `about` another thing does not."""
 
-    def holds_off(fields: Fields) -> bool:
+    def is_current(fields: Fields) -> bool:
         at = fields.number("at")
         return at <= now < at + period and all(fields.optional_text(key) == value for key, value in about.items())
 
     try:
-        return bool(statefile.read(stamp, holds_off, ""))
+        return bool(statefile.read(stamp, is_current, ""))
     except (Damaged, OSError):
         return False

@@ -12,7 +12,7 @@ from agentwatch.machine.state.events import Event
 from agentwatch.machine.store import schema
 from agentwatch.times import in_words
 
-_WAY_OUT = (
+_RECOVERY = (
     f"Restore it from a backup, or move it away: the next command reads the last {in_words(limits.HOLD)} of mail "
     "again, but what was still queued is lost."
 )
@@ -105,13 +105,13 @@ class Store:
     def verify(self) -> None:
         """Read every page. It takes a second or so for a large store."""
         if (finding := self.value("PRAGMA quick_check(1)")) != "ok":
-            raise Damaged(f"{self._path} is damaged: {finding.splitlines()[-1][:200]}.", _WAY_OUT)
+            raise Damaged(f"{self._path} is damaged: {finding.splitlines()[-1][:200]}.", _RECOVERY)
 
     def _check(self) -> None:
         if self.value("PRAGMA application_id") != schema.APPLICATION_ID:
-            raise Damaged(f"{self._path} is damaged: it is not an agentwatch store.", _WAY_OUT)
+            raise Damaged(f"{self._path} is damaged: it is not an agentwatch store.", _RECOVERY)
         if self._path.stat().st_size < self.value("PRAGMA page_count") * self.value("PRAGMA page_size"):
-            raise Damaged(f"{self._path} is damaged: it was cut short.", _WAY_OUT)
+            raise Damaged(f"{self._path} is damaged: it was cut short.", _RECOVERY)
         if int(self.get("oldest_reader") or 0) > max(schema.STEPS):
             raise NewerFormat(f"{self._path} was written by a newer agentwatch, in a form that this one cannot read.")
 
@@ -120,14 +120,14 @@ class Store:
         try:
             yield
         except sqlite3.Error as error:
-            if known := file_errors.explain_sqlite(error, self._path, _WAY_OUT):
+            if known := file_errors.explain_sqlite(error, self._path, _RECOVERY):
                 raise known from error
-            if isinstance(error, sqlite3.OperationalError) and (lacking := _lacking(self._path)):
-                raise Damaged(f"{self._path} is damaged: it has no {lacking}.", _WAY_OUT) from error
+            if isinstance(error, sqlite3.OperationalError) and (missing := _missing_column(self._path)):
+                raise Damaged(f"{self._path} is damaged: it has no {missing}.", _RECOVERY) from error
             raise
 
 
-def _lacking(path: Path) -> str | None:
+def _missing_column(path: Path) -> str | None:
     """A column that a store of its version should have. If there is none, the fault is in the statement."""
     with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path)) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()

@@ -32,7 +32,7 @@ def delete(store: Store, seqs: Iterable[int]) -> None:
         )
         store.change("DELETE FROM messages WHERE seq = ?", seq)
         store.insert("pruned", "REPLACE", **row)
-    threads.forget_the_pruned(store)
+    threads.forget_pruned(store)
 
 
 def keep_the_journal_small(store: Store) -> None:

@@ -98,9 +98,9 @@ def note_shown(store: Store, shown: Showing) -> None:
             store.insert("introductions", "IGNORE", agent=agent, thread=thread, address=str(address))
 
 
-def forget_the_pruned(store: Store) -> None:
-    is_held = "SELECT 1 FROM messages WHERE agent = introductions.agent AND thread = introductions.thread"
-    store.change(f"DELETE FROM introductions WHERE NOT EXISTS ({is_held})")
+def forget_pruned(store: Store) -> None:
+    has_messages = "SELECT 1 FROM messages WHERE agent = introductions.agent AND thread = introductions.thread"
+    store.change(f"DELETE FROM introductions WHERE NOT EXISTS ({has_messages})")
 
 
 def latest(store: Store, agents: Sequence[str], limit: int) -> list[Message]:

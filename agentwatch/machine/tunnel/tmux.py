@@ -46,7 +46,7 @@ class _Row(NamedTuple):
         return was_typed_in or any(mode not in ("", "0") for mode in modes)
 
 
-class Sight(NamedTuple):
+class PaneStatus(NamedTuple):
     pid: int  # Of the pane's first process.
     command: str
     is_attended: bool
@@ -69,14 +69,14 @@ class CursorLine(NamedTuple):
     is_cursor_shown: bool
 
 
-def look(panes: Iterable[Pane]) -> dict[Pane, Sight]:
+def statuses(panes: Iterable[Pane]) -> dict[Pane, PaneStatus]:
     """Those of the panes that are alive."""
-    seen: dict[Pane, Sight] = {}
+    seen: dict[Pane, PaneStatus] = {}
     for pane, row in _rows(set(panes)):
         if row.pane_dead != "1":
             is_attended = row.is_attended or (pane in seen and seen[pane].is_attended)
             last_key_at = max(row.last_key_at, seen[pane].last_key_at if pane in seen else 0)
-            seen[pane] = Sight(int(row.pane_pid), row.pane_current_command, is_attended, last_key_at)
+            seen[pane] = PaneStatus(int(row.pane_pid), row.pane_current_command, is_attended, last_key_at)
     return seen
 
 
@@ -120,7 +120,7 @@ def keep_after_exit(pane: Pane) -> None:
 
 def stop_keeping(pane: Pane) -> str | None:
     """If its program has failed by now, return the last that it printed. A pane whose program has ended is closed."""
-    if look([pane]):
+    if statuses([pane]):
         _try("-S", pane.socket, "set-option", "-pu", "-t", pane.id, "remain-on-exit")
         return None
     # A pane can be dead before tmux has its exit status. The end of any other child makes it fetch that.
