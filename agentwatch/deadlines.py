@@ -41,7 +41,10 @@ class Stopwatch:
         self._last = time.monotonic(), time.time()
 
     def was_stopped(self) -> bool:
-        """Since the last look. In a frozen VM the monotonic clock may stand still too, so the other one also counts."""
+        """Whether the process was stopped since the last look.
+
+        A frozen VM may stop the monotonic clock, so both count.
+        """
         last, self._last = self._last, (time.monotonic(), time.time())
         steady, wall = ((now - before) * SECOND for now, before in zip(self._last, last, strict=True))
         self.elapsed += steady if steady < limits.FREEZE else 0

@@ -21,6 +21,7 @@ _OWN_FOLDERS = (".config/agentwatch", ".local/state/agentwatch", ".cache/agentwa
 
 
 def explain(error: OSError, path: Path | None = None) -> AgentwatchError:
+    """Turn an `OSError` into our error. `path` names the file if the error does not."""
     where = path or error.filename or "a file"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DiskFull(f"The disk is full: cannot write {where}.")
@@ -36,7 +37,7 @@ def explain(error: OSError, path: Path | None = None) -> AgentwatchError:
 
 
 def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> AgentwatchError | None:
-    """None for an error that can only be a bug. Python 3.10 gives no error codes, only SQLite's words."""
+    """Turn SQLite's error into ours, or None if it can only be a bug. Python 3.10 gives only words, and no codes."""
     words = str(error)
     if words.startswith("no such module"):
         return FileFailed("This Python's SQLite has no FTS5, which a search needs.", "Install with another Python.")
@@ -54,7 +55,10 @@ def explain_sqlite(error: sqlite3.Error, path: Path, way_out: str) -> Agentwatch
 
 
 def _denial(database: Path, words: str) -> OSError | None:
-    """The refusal that SQLite keeps to itself. Nothing is opened, since closing it would drop this process's locks."""
+    """Find the refused access that SQLite does not name.
+
+    Nothing is opened, since closing drops this process's locks.
+    """
     beside = (Path(f"{database}{ending}") for ending in ("", "-journal", "-wal", "-shm"))
     with suppress(OSError):
         for path in (database.parent, *beside):

@@ -1,4 +1,4 @@
-"""Files: written whole or not at all, read as editors save them, and named when they fail."""
+"""Reading and writing files: written whole or not at all, and read as editors save them."""
 
 import codecs
 import errno
@@ -17,7 +17,7 @@ _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 class NotAFile(OSError):
-    """What a flag names would never give an end to read to."""
+    """A path names something that cannot be read to an end, such as a device."""
 
     hint = "Name a file, or a pipe that a command writes to, as with <(COMMAND)."
 
@@ -26,7 +26,7 @@ class NotAFile(OSError):
 
 
 def typed_path(typed: str) -> Path:
-    """As a shell would have read it. A unit file, a variable and a URL leave the tilde in."""
+    """The absolute path, with `~` expanded: a unit file, a variable and a URL leave the tilde in."""
     try:
         return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
     except FileNotFoundError as error:
@@ -34,7 +34,7 @@ def typed_path(typed: str) -> Path:
 
 
 def pieces_of(path: Path, size: int) -> Iterator[bytes]:
-    """A file or a pipe that the user named, in pieces of that size. Only the last is shorter, and none is empty."""
+    """Read a file or a pipe in pieces of that size. Only the last is shorter, and none is empty."""
     facts = path.stat()
     if stat.S_ISSOCK(facts.st_mode):
         raise NotAFile("a socket")
@@ -51,7 +51,7 @@ def pieces_of(path: Path, size: int) -> Iterator[bytes]:
 
 
 def _start_of_pipe(descriptor: int) -> bytes:
-    """What had to be read to learn that the pipe has a writer, or had one."""
+    """Raise unless the pipe has a writer, or had one. Return the bytes that had to be read to learn that."""
     if select.select([descriptor], [], [], limits.PIPE_WAIT / SECOND)[0]:
         return b""
     try:
@@ -80,7 +80,7 @@ def make_private_folder(folder: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield an empty file of mode 0600 that takes the place of `path`, durably, if the block succeeds.
 
-    The draft has a fixed name, so that kills leave one at most. The caller holds a lock.
+    The draft has a fixed name, so that kills leave one at most. The caller has a lock.
     """
     make_private_folder(path.parent)
     draft = path.with_name(path.name + ".new")
@@ -104,7 +104,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def write_new(path: Path, data: bytes) -> None:
-    """A private file in a folder of the user's, which replaces nothing and follows no link."""
+    """Create a private file in a folder of the user's. It replaces nothing and follows no link."""
     try:
         path.touch(mode=0o600, exist_ok=False)
     except FileExistsError:
@@ -118,7 +118,7 @@ def write_new(path: Path, data: bytes) -> None:
 
 
 def written_at(path: Path) -> int:
-    """To notice a change by. It is 0 for a file that is not there."""
+    """The file's modification time in nanoseconds, or 0 if it is not there."""
     try:
         return path.stat().st_mtime_ns
     except OSError:
@@ -133,11 +133,12 @@ def read_state(path: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or UTF-16 after a byte order mark. The mark is dropped and line ends are kept."""
+    """Decode UTF-8, or UTF-16 after a byte order mark. The mark is dropped and line ends are kept."""
     return data.decode(encoding_of(data)).removeprefix("\ufeff")  # Unlike utf-8-sig, this reports true offsets.
 
 
 def encoding_of(start: bytes) -> str:
+    """Go by the byte order mark alone. A guess from zero bytes would hide a binary file's secrets from the guard."""
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
 
 

@@ -27,7 +27,7 @@ def warning(event: str, **facts: object) -> None:
 
 
 def failure(work: str, error: Exception) -> None:
-    """With a traceback only for a bug."""
+    """Log an error, with a traceback only for a bug."""
     if isinstance(error, AgentwatchError):
         _log.error("failure", extra={"facts": {"work": work} | error.to_json()})
     else:

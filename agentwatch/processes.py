@@ -14,7 +14,7 @@ _LOOK_SECONDS = 0.05
 
 
 def find(program: str) -> str:
-    """Its path, for a program that a user named."""
+    """The path of a program that a user named."""
     found = shutil.which(program)
     if found is None:
         raise errors.Usage(f"{program!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
@@ -24,14 +24,14 @@ def find(program: str) -> str:
 def start(
     command: Sequence[str], environ: Mapping[str, str], out: int, err: int | None = None, folder: str | None = None
 ) -> "subprocess.Popen[bytes]":
-    """With no shell and no stdin. `out` and `err` are descriptors."""
+    """Start the program with no shell and no stdin. `out` and `err` are descriptors."""
     return subprocess.Popen(
         command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
     )
 
 
 def wait(child: "subprocess.Popen[bytes]", unless: Callable[[], bool], grace: int = limits.STOP_GRACE) -> int | None:
-    """Its exit status. None if it had to be ended, because `unless` came true."""
+    """Wait for the exit status. None if the program had to be ended, because `unless` came true."""
     try:
         with _tied_to_this_process(child):
             while not unless():
@@ -43,7 +43,7 @@ def wait(child: "subprocess.Popen[bytes]", unless: Callable[[], bool], grace: in
 
 
 def end(child: "subprocess.Popen[bytes]", grace: int = limits.STOP_GRACE) -> None:
-    """The whole group, since a command is often a shell with a pipeline."""
+    """End the whole process group, since a command is often a shell with a pipeline."""
     if child.poll() is None:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGTERM)
@@ -56,7 +56,7 @@ def end(child: "subprocess.Popen[bytes]", grace: int = limits.STOP_GRACE) -> Non
 
 @contextmanager
 def _tied_to_this_process(child: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """If this process is killed, nothing holds the child to its limits. So a shell that sees the pipe close ends it."""
+    """End the child if this process is killed, by a shell that sees a pipe close. Nothing else would limit it."""
     command = ["/bin/sh", "-c", 'read -r _ || kill -s KILL -- "-$0"', str(child.pid)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as guard:
         try:

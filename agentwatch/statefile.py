@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def read(path: Path, parse: Callable[[Fields], T], if_moved: str) -> T | None:
-    """None if there is no such file. `if_moved` says what follows from moving a damaged one away."""
+    """Parse the file, or return None if there is none. `if_moved` says what follows from moving a damaged one away."""
     try:
         return parse(Fields.parse(files.read_state(path)))
     except FileNotFoundError:

@@ -1,1 +1,1 @@
-"""A tunnel machine's own parts: its users, sessions and boards, and the daemon that acts on what the store holds."""
+"""A tunnel machine's own parts: its users, sessions and boards, and the daemon that acts on what is in the store."""

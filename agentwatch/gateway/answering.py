@@ -1,4 +1,4 @@
-"""Running the calls that the store holds: each at most once, only with its grant, and never after its deadline."""
+"""Running the stored calls: each at most once, only with its grant, and never after its deadline."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -43,11 +43,14 @@ class CallRunner:
                 self._running[item.route.id] = self._workers.submit(self._answer, received)
 
     def join(self) -> None:
-        """Those that have not begun stay in the store, for the next process."""
+        """Wait for the running calls. Those that have not begun stay in the store, for the next process."""
         self._workers.shutdown(cancel_futures=True)
 
     def _answer(self, received: ReceivedCall) -> None:
-        """If this fails, `start_new` finds the call again, and goes by whether it was started."""
+        """Run one call and post its result.
+
+        If this fails, `start_new` finds the call again and checks if it was started.
+        """
         try:
             outcome = self._outcome(received)
             with self._station.visit() as machine:

@@ -36,7 +36,7 @@ def announce(home: Home, url: str) -> None:
 
 
 def url(home: Home) -> str:
-    """Whatever has the port of a gateway that is gone must not be sent the token."""
+    """The running gateway's URL. A program that has taken a stopped gateway's port must not be sent the token."""
     found = statefile.read(home.gateway_address, lambda fields: fields.text("url"), "the gateway's next start makes it")
     if found is None or not is_running(home):
         raise errors.GatewayDown("The gateway is not running.")
@@ -48,7 +48,7 @@ def health(home: Home) -> Health:
 
 
 def restart(home: Home) -> Health:
-    """Return the health of the process that is about to go."""
+    """Ask the gateway to restart. Return the health of the process that is about to end."""
     return _call(home, Request("POST", RESTART))
 
 

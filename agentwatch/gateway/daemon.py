@@ -34,7 +34,7 @@ class Daemon:
         self._server = uvicorn.Server(server_config(Site(self._station, self._health, self._restart).app()))
 
     def run(self, listener: socket.socket) -> bool:
-        """Return after a clean stop, and say whether a new process should follow."""
+        """Serve until a clean stop. Return whether a new process should follow."""
         station = self._station
         jobs: list[Callable[[], None]] = [
             partial(station.repeat, "store", self._act_on_the_store),

@@ -19,7 +19,7 @@ def may_be_in_pane(home: Home, session: Session, status: tmux.PaneStatus) -> boo
 
 
 def may_be_in(line: tmux.CursorLine, *, had_keys: bool) -> bool:
-    """`had_keys` says that a person has pressed one since the last prompt."""
+    """Whether the screen may show a draft. `had_keys` says that a person has pressed a key since the last prompt."""
     text = _SGR.sub("", line.styled)
     sign = _PROMPT_SIGN.match(text)
     if sign is None:  # An input of unknown form, or a later line of a known one.
@@ -32,7 +32,7 @@ def may_be_in(line: tmux.CursorLine, *, had_keys: bool) -> bool:
 
 
 def _unstyled(styled: str) -> str:
-    """What was typed is in the plain style. A placeholder is dim or coloured, and a drawn cursor is reversed."""
+    """The text in the plain style, which is what was typed. A placeholder is dim or coloured, and a cursor reversed."""
     first, *rest = _SGR.split(styled)
     plain, styles = first, set[str]()
     for codes, text in zip(rest[::2], rest[1::2], strict=True):

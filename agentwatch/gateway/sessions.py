@@ -24,9 +24,9 @@ _USES = {BUSY: "Its agent is at work", ATTENDED: "Someone is using its pane", DR
 
 
 def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Session:
-    """In the current folder. It is on record before its command runs, so its first hook finds it.
+    """Start a session in the current folder. It is recorded before its command runs, so its first hook finds it.
 
-    One that hibernates goes on doing so until `confirm_started` has shown that it started.
+    A hibernating session stays so until `confirm_started` has passed.
     """
     command, place = _runnable(command), _folder_and_repository()
     before = _require_free_name(machine, name, user)
@@ -95,13 +95,13 @@ def resume(machine: Machine, name: str) -> Session:
 
 
 def resume_if_prompted(machine: Machine, session: Session) -> Session:
-    """Someone has gone on working with its agent."""
+    """End the session's hibernation if someone has prompted its agent since."""
     is_prompted = session.hibernation and activity.last_prompt_at(machine.home, session) > session.hibernation.since
     return resume(machine, session.name) if is_prompted else session
 
 
 def why_pane_is_in_use(machine: Machine, session: Session) -> str | None:
-    """Why ending what runs there would cut work short."""
+    """Why ending what runs in the session's pane would cut work short, or None."""
     status, doing = tmux.statuses([session.pane]).get(session.pane), activity.read(machine.home, session)
     if status is None:
         return None
@@ -139,7 +139,7 @@ def _listed(home: Home, session: Session, status: tmux.PaneStatus | None) -> Lis
 
 
 def _require_free_name(machine: Machine, name: str, user: str) -> Session | None:
-    """Return the session that had the name, and has exited or hibernates."""
+    """Raise unless the name can be used. Return the session that had it, and has exited or hibernates."""
     if name == BOARD:
         raise errors.NameTaken(f"{BOARD} is the name under which boards send their notices.")
     if (owner := owners.of_name(machine, name)) not in (None, user):
@@ -173,7 +173,7 @@ def _change(machine: Machine, session: Session) -> Session:
 
 
 def _runnable(command: Sequence[str]) -> tuple[str, ...]:
-    """With its program's whole path, since tmux's server and the gateway have a PATH of their own."""
+    """The command with its program's whole path, since tmux's server and the gateway have a PATH of their own."""
     return tuple(map(_storable, (str(Path(processes.find(command[0])).absolute()), *command[1:])))
 
 

@@ -16,7 +16,7 @@ from agentwatch.times import SECOND
 
 
 def notice(*, only_reminds: bool = False) -> str:
-    """It arrives as the user's own words, so it is the same for all mail: a sender can even choose an id's letters."""
+    """The text to type. It arrives as the user's own words, so it has nothing that a sender chose, not even an id."""
     if only_reminds:
         listing = command_line("mail", "inbox", "--unanswered")
         return f"agentwatch: a question that this session read has no answer. The command that lists it: {listing} "
@@ -50,7 +50,7 @@ def step(station: Station) -> int | None:
 
 
 def _enter(station: Station, ring: Ring) -> None:
-    """By now Enter might accept a dialog, or send a person's draft. Then the mail waits for another notice."""
+    """Press Enter, unless by now that might accept a dialog or send a person's draft. Then the mail waits."""
     obstacle = _obstacle_now(station.home, ring.session)
     if obstacle is None:
         tmux.press_enter(ring.session.pane)

@@ -1,4 +1,4 @@
-"""Keeping the daemon current, on the rhythm and with the records that commands use."""
+"""Keeping the daemon up to date, with the schedule and the records that commands use."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from agentwatch.update.layout import Layout, running
 
 
 def is_superseded(root: Path, clock: Clock) -> bool:
-    """Check if that is due. Say whether another build is current, by this check or by a command's."""
+    """Check for an update if that is due. Return whether another build is now the current one."""
     layout = running()
     if layout is None:
         return False

@@ -23,7 +23,7 @@ class User:
 
 
 class Users:
-    """Reading needs no lock, since the file is replaced whole. A change does, and so does `check`."""
+    """The users. Reading needs no lock, since the file is replaced whole. A change does, and so does `check`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -31,11 +31,11 @@ class Users:
 
     @property
     def names(self) -> list[str]:
-        """The first to be added comes first."""
+        """The users' names, in the order in which they were added."""
         return list(self._users)
 
     def choose(self, name: str | None) -> str:
-        """The name may be left out where there is only one."""
+        """The named user. The name may be left out if there is only one."""
         if not self._users:
             raise errors.UnknownUser("This gateway has no user yet.")
         if name is None and len(self._users) > 1:
@@ -51,7 +51,7 @@ class Users:
         self.set_password(name, password)
 
     def set_password(self, name: str, password: str) -> None:
-        """This logs the user out everywhere."""
+        """Set the password, which logs the user out everywhere."""
         self._users[name] = User(name, passwords.hashed(password))
         self._save()
 

@@ -122,7 +122,7 @@ def _record(machine: Machine, ring: Ring, exit_status: int | None) -> None:
 
 
 def _tell_senders(machine: Machine, ring: Ring, trouble: str) -> None:
-    """Once for each mail, however often the command is tried."""
+    """Tell each mail's sender of the trouble once, however often the command is tried."""
     by_link = defaultdict(list)
     for mail in ring.mail:
         if wakes.note_trouble(machine.store, mail, trouble):

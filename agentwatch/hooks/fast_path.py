@@ -1,6 +1,6 @@
-"""The way out for most hooks, which come after every tool call and find nothing new.
+"""The fast path for most hooks, which come after every tool call and find nothing new.
 
-A hook that has looked leaves word that no agent has mail to be told of. That holds until the store changes or the next
+A hook that has looked records that no agent has mail to be told of. That stays true until the store changes or the next
 pull is due, and meanwhile no event can matter. Importing even `json` or `limits` here would take longer than all else.
 """
 
@@ -14,6 +14,7 @@ _STDIN_SECONDS = 2
 
 
 def is_open() -> bool:
+    """Whether the hook can exit without looking for mail."""
     try:
         with open(_path(), "rb") as file:
             since, until, state, store = file.read().split(b" ", 3)
@@ -23,7 +24,10 @@ def is_open() -> bool:
 
 
 def open_until(store: str, state: bytes, until: float) -> None:
-    """`state` is from before the look. A file that is torn or lost only costs another look, so nothing is synced."""
+    """Let later hooks exit early while the store stays in `state`, which must be from before the look.
+
+    A file that is torn or lost only costs another look, so nothing is synced.
+    """
     with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(b"%f %f %s %s" % (time.time(), until, state, os.fsencode(store)))
 
@@ -34,7 +38,7 @@ def state_of(store: str) -> bytes:
 
 
 def discard_stdin() -> None:
-    """A host may report an error if its pipe closes early."""
+    """Read the event to its end, since a host may report an error if its pipe closes early."""
     deadline = time.monotonic() + _STDIN_SECONDS
     try:
         while (left := deadline - time.monotonic()) > 0 and select.select([0], [], [], left)[0] and os.read(0, 1 << 16):
@@ -44,5 +48,5 @@ def discard_stdin() -> None:
 
 
 def _path() -> str:
-    """As `program.home_folder` finds it."""
+    """The path of the record, in the home that `program.home_folder` would find."""
     return os.path.join(os.path.expanduser(os.environ.get("AGENTWATCH_HOME", "").strip() or "~"), _FILE)

@@ -23,7 +23,7 @@ from agentwatch.wire.fields import Fields
 
 
 def main(words: Sequence[str], clock: Clock = system_clock) -> int:
-    """Whatever goes wrong, the host's turn goes on. One line on stderr says what it was."""
+    """Run the hook. It always returns 0, so that the host's turn goes on. A failure is one line on stderr."""
     try:
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
         event = hosts.read_event(Fields.parse(_stdin()), host)

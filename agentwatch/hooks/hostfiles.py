@@ -116,7 +116,7 @@ class HostFile:
 
 
 def _command(host: Host, *, is_shared: bool) -> str:
-    """A project's file may be shared, so it names no home. Even a program that is gone does not fail a turn."""
+    """The hook's shell line. A project's file may be shared, so it names no home. A missing program fails no turn."""
     run, installed = shlex.join(program.invocation()), program.installed_home()
     if installed and installed == program.users_home():
         run = f'"$HOME/{program.LAUNCHER}"'
@@ -127,7 +127,7 @@ def _command(host: Host, *, is_shared: bool) -> str:
 
 
 def _without_ours(entries: list[Any]) -> list[Any]:
-    """An entry is a hook, or a group of hooks."""
+    """The entries without our hook. An entry is a hook, or a group of hooks."""
     kept = []
     for entry in entries:
         if not isinstance(entry, dict):

@@ -58,7 +58,7 @@ class Event(NamedTuple):
 
 
 def read_event(told: Fields, host_name: str | None) -> Event | None:
-    """None for an event that is not ours to act on."""
+    """Parse a host's event. None if it needs no action from us."""
     is_cursor = "conversation_id" in told or "cursor_version" in told
     host = HOSTS[host_name] if host_name else CURSOR if is_cursor else CODEX if "turn_id" in told else CLAUDE
     name = told.text("hook_event_name")

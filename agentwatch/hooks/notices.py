@@ -16,7 +16,7 @@ _MARK_SECONDS = 60  # A newer mark may be for mail that came after this hook's l
 
 
 def untold(home: Home, agent: str) -> str | None:
-    """A notice of the unread mail that no hook has told of. From here on, it counts as told."""
+    """Word a notice of the unread mail that no hook has told of, and mark that mail as told."""
     unread, marks = _unread(home, agent), home.told / agent
     told = {mark.name for mark in marks.glob("*")}
     new = [id for id in unread if id not in told and _mark(marks / id)]
@@ -37,7 +37,7 @@ def untold(home: Home, agent: str) -> str | None:
 
 
 def are_all_told(home: Home) -> bool:
-    """Of any agent's mail. With more of it unread than is quick to check, the answer is no."""
+    """Whether every agent has been told of all its unread mail. False if there is too much to check quickly."""
     rows = unlocked.unannounced(home.store, _MOST_CHECKED)
     return len(rows) < _MOST_CHECKED and all((home.told / agent / id).exists() for agent, id in rows)
 
@@ -48,7 +48,7 @@ def _unread(home: Home, agent: str) -> dict[str, str]:
 
 
 def _mark(path: Path) -> bool:
-    """Of two hooks that run at once, one makes the file."""
+    """Create the mark and return whether it is new. Of two hooks that run at once, only one gets True."""
     files.make_private_folder(path.parent)
     try:
         path.touch(mode=0o600, exist_ok=False)

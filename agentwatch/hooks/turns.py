@@ -31,7 +31,7 @@ def record(home: Home, session: Session, event: Event, now: int) -> None:
 
 
 def is_alone_at_work(home: Home, session: Session, event: Event) -> bool:
-    """Otherwise this may be an agent that the pane's own runs as a tool, and the mail is not for it."""
+    """Whether no other conversation in the pane is busy. If one is, this may be its tool, which gets no mail."""
     return all(doing.is_idle or doing.conversation == event.conversation for doing in activity.of_all(home, session))
 
 

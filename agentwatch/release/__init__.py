@@ -1,5 +1,5 @@
 """Building, signing and publishing releases.
 
-The `.sh` and `.txt` files here are links into the checkout. A built package holds them as files, so that it
+The `.sh` and `.txt` files here are links into the checkout. A built package has them as files, so that it
 can publish itself.
 """

@@ -1,4 +1,4 @@
-"""The file that holds a private release key, plain or under a passphrase."""
+"""The file of a private release key, plain or under a passphrase."""
 
 import secrets
 from contextlib import suppress
@@ -34,7 +34,7 @@ def create(path: Path, passphrase: str | None, predecessor: ReleaseKey | None = 
 
 
 def encrypt(path: Path, passphrase: str) -> ReleaseKey:
-    """Repeating it with the same passphrase does no harm."""
+    """Put the key under a passphrase. Repeating this with the same passphrase does no harm."""
     key = read(path, passphrase)
     _write(path.resolve(), key, passphrase)  # Or the plain key would stay behind a link.
     return key

@@ -78,7 +78,7 @@ def renew(shelf: Shelf, signer: Signer, *, is_handover: bool = False) -> list[Ma
 
 
 def whole(shelf: Shelf, channel: str) -> Manifest:
-    """The channel's release, if it and its installer are as the key that it names signed them."""
+    """The channel's release, verified with its installer against the key that it names."""
     claimed = shelf.manifest(channel)
     if claimed is None:
         raise PublishFailed(f"{shelf.folder} has no {channel} release.", "Publish one first.")

@@ -26,11 +26,11 @@ class Shelf:
 
     @property
     def previous(self) -> "Shelf":
-        """Has each channel's release before the present one: its manifest, its signature and its installer."""
+        """The shelf with each channel's previous release: its manifest, its signature and its installer."""
         return Shelf(self.folder / "previous")
 
     def manifest(self, channel: str) -> Manifest | None:
-        """What the channel's manifest claims."""
+        """The channel's manifest, unverified."""
         path = self.manifest_path(channel)
         try:
             return Manifest.parse(path.read_bytes())

@@ -34,7 +34,7 @@ class Built(NamedTuple):
 
 
 def build(checkout: Path | None) -> Built:
-    """From a checkout, or from the package that is running."""
+    """Build the tarball from a checkout, or from the package that is running."""
     version, content = stamped(checkout)
     if sha256_of(content[_EXTRAS[REQUIREMENTS]]).encode() not in content[_INSTALLER]:
         raise PublishFailed("The installer pins other requirements than the release has.", "Run: make lock")
@@ -58,7 +58,7 @@ def stamped(checkout: Path | None) -> tuple[str, dict[str, bytes]]:
 
 
 def pack(members: dict[str, bytes]) -> bytes:
-    """Sorted, and with no time, owner or mode of this computer."""
+    """Pack the files in sorted order, and with no time, owner or mode of this computer."""
     buffer = io.BytesIO()
     with (
         gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as compressed,
@@ -72,7 +72,7 @@ def pack(members: dict[str, bytes]) -> bytes:
 
 
 def _check_syntax(content: dict[str, bytes]) -> None:
-    """Installed machines would refuse such a release, but it would stop every install and repair."""
+    """Refuse a release with a syntax error. Installed machines would refuse it too, but no install would work."""
     for name in (name for name in content if name.endswith(".py")):
         try:
             ast.parse(content[name], feature_version=_OLDEST_PYTHON)

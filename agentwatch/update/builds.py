@@ -1,4 +1,4 @@
-"""From a believed manifest to a build that starts."""
+"""From a verified manifest to a build that starts."""
 
 import secrets
 from pathlib import Path
@@ -40,7 +40,7 @@ class Sources(NamedTuple):
 
 
 def prepare(layout: Layout, manifest: Manifest, sources: Sources) -> Path:
-    """Unpack and try the build, and give it its lasting place. Nothing leads to it yet."""
+    """Unpack the build, run its trial, and move it to its final folder. No link points to it yet."""
     tarball = sources.fetcher.file(manifest.tarball, nearby=[sources.nearby])
     new, build = layout.new, layout.builds / f"{manifest.version}-{secrets.token_hex(3)}"
     new.mkdir(mode=0o700)
@@ -102,7 +102,7 @@ def _packages_of(layout: Layout, build: Path) -> Path:
 
 
 def _run_trial(command: list[str | Path], version: str) -> None:
-    """In a trial, the bootstrap loads all that a machine uses before it answers."""
+    """Ask the build for its version. In a trial, the bootstrap first loads all that a machine uses."""
     failure = FAILS_ITS_TRIAL
     said = programs.output_of([*command, "--version"], {"AGENTWATCH_TRIAL": "1"}, limits.TRIAL_DEADLINE, failure)
     if said.split() != ["agentwatch", version]:
@@ -110,7 +110,7 @@ def _run_trial(command: list[str | Path], version: str) -> None:
 
 
 def _sync_tree(folder: Path) -> None:
-    """Or a VM that is cut off after the switch could wake up with a build of empty files."""
+    """Sync every file, or a VM that is cut off after the switch could wake up with a build of empty files."""
     for path in (*folder.rglob("*"), folder):
         if not path.is_symlink():
             files.sync(path)

@@ -15,7 +15,7 @@ PUBLISH_AGAIN = "Ask the operator to publish the channel again."
 
 
 class Fetcher:
-    """Its requests share a budget of time. A download that runs out of it is resumed by the next fetcher."""
+    """Downloads release files within one time budget. A download that runs out of it is resumed by the next fetcher."""
 
     def __init__(
         self, url: str, downloads: Path, budget: int, connect: Callable[[str], HttpTransport] = HttpTransport
@@ -37,7 +37,7 @@ class Fetcher:
         return data
 
     def file(self, wanted: Download, folder: str = "", nearby: Sequence[Path] = ()) -> bytes:
-        """From the first of the folders `nearby` that has it whole, or else from the provisioner."""
+        """Get a file from the first of the folders `nearby` that has it whole, or else from the provisioner."""
         for path in (place / wanted.name for place in nearby):
             if path.is_file() and wanted.matches(data := path.read_bytes()):
                 return data

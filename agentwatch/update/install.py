@@ -21,7 +21,7 @@ from agentwatch.wire.release.manifests import Manifest
 
 
 def main(work: Path, url: str, role: str) -> int:
-    """`work` holds the manifest, the tarball and any wheels. It lies in `.cache/agentwatch` of the home to install in.
+    """Install the release whose manifest, tarball and wheels are in `work`, in `.cache/agentwatch` of the target home.
 
     Older installers call this too, with the packages of their own day. So its arguments stay as they are.
     """
@@ -51,7 +51,7 @@ def main(work: Path, url: str, role: str) -> int:
 
 
 def _set_up_gateway(root: Path) -> int:
-    """A gateway that runs already notices the new build by itself."""
+    """Set the gateway up as a service. One that runs already notices the new build by itself."""
     home = Home(home_folder())
     try:
         keyfiles.make_api_token(home)
@@ -109,7 +109,7 @@ def _rolled_back_to(layout: Layout, before: Install, offered: Manifest, role: st
 
 
 def _earlier_install(layout: Layout, manifest: Manifest) -> Install | None:
-    """One whose key was replaced, and not handed over, counts for nothing."""
+    """The record of an earlier install. It is ignored if its release key was replaced and not handed over."""
     with suppress(AgentwatchError):
         if (before := Install.read(layout.root)).release_key in manifest.lineage:
             return before

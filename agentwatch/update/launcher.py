@@ -43,12 +43,12 @@ _USUAL_FOLDERS = ('"$_home"/.local/bin', "/usr/local/bin", "/usr/bin", "/opt/hom
 
 
 def this_python() -> Path:
-    """Not a virtual environment's link, which may be deleted."""
+    """The running Python's real path. A virtual environment's link to it may be deleted."""
     return Path(sys.executable).resolve()
 
 
 def write(layout: Layout, build: Path, install: Install) -> None:
-    """For the Python that is running. A launcher that is up to date is left alone."""
+    """Write a build's launcher for the running Python, unless it is up to date."""
     path, text = build / LAUNCHER, _text(layout, build, install).encode(errors="surrogateescape")
     if not path.exists() or path.read_bytes() != text:
         with files.replacing(path) as draft:

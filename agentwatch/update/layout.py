@@ -47,7 +47,7 @@ class Layout:
 
     @property
     def is_writable(self) -> bool:
-        """Not for root in another user's install either: that user could not read what root wrote."""
+        """Whether this user may update. Root may not in another user's install, who could not read what root wrote."""
         return os.access(self.builds, os.W_OK) and self.builds.stat().st_uid == os.geteuid()
 
     @property
@@ -59,11 +59,11 @@ class Layout:
         return build if build and build.is_dir() else None
 
     def link_program(self) -> None:
-        """By way of `current`, which is why that link must not be resolved."""
+        """Link the program through `current`, unresolved, so that it follows each switch."""
         self.mend(self.program, self.current, LAUNCHER)
 
     def switch(self, build: Path) -> None:
-        """The backup moves first: a kill between the two steps then leaves the CLI as it was."""
+        """Make the build current. The backup moves first, so a kill between the two steps leaves the CLI as it was."""
         if leaving := self.build_at(self.current):
             self.point(self.backup, leaving)
         self.point(self.current, build)
@@ -81,7 +81,7 @@ class Layout:
             self.point(link, target, *inside)
 
     def tidy(self) -> None:
-        """Remove all that neither link leads to and no process runs from. Call with the update lock held."""
+        """Remove all that neither link leads to and no process runs from. Call under the update lock."""
         shutil.rmtree(self.new, ignore_errors=True)
         linked = (self.build_at(self.current), self.build_at(self.backup))
         folders = list(self.builds.iterdir())
@@ -99,12 +99,12 @@ def running() -> Layout | None:
 
 
 def _way(link: Path, target: Path) -> Path:
-    """Between the real folders, since `~/.local/bin` or `~/.local/share` may itself be a link."""
+    """The relative path between the real folders, since `~/.local/bin` or `~/.local/share` may itself be a link."""
     return Path(os.path.relpath(target.parent.resolve() / target.name, link.parent.resolve()))
 
 
 def _is_in_use(build: Path) -> bool:
-    """Each process holds a shared lock on its build's bootstrap."""
+    """Whether a process runs from the build. Each has a shared lock on its build's bootstrap."""
     try:
         descriptor = os.open(build / BOOTSTRAP, os.O_RDWR)
     except OSError:

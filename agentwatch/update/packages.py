@@ -1,4 +1,4 @@
-"""Installing a build's dependencies. Whichever way they come, each is held to the hash that the release signs."""
+"""Installing a build's dependencies. Whichever way they come, each must match the hash that the release signs."""
 
 import os
 import shutil
@@ -54,7 +54,7 @@ def _install_from_index(folder: Path, requirements: Path, uv: str | None, time_l
 
 
 def find_uv(root: Path) -> str | None:
-    """An agent's PATH seldom has ~/.local/bin, where uv installs itself."""
+    """Find uv, also in ~/.local/bin: it installs itself there, and an agent's PATH seldom has that folder."""
     return shutil.which("uv") or shutil.which("uv", path=(users_home() or root) / ".local/bin")
 
 

@@ -67,7 +67,7 @@ def failed_lately(layout: Layout, sha256: str, now: int) -> bool:
 
 
 def last_failure(layout: Layout) -> Failure | None:
-    """None if a build was switched in since."""
+    """The last build that failed, or None if a build was switched in since."""
 
     def parse(fields: Fields) -> Failure:
         return Failure(fields.number("at"), fields.text("version"), fields.text("reason"))

@@ -21,7 +21,7 @@ _WHEEL = re.compile(r"^# wheel: ([\w.+-]+\.whl) (\d+) ([0-9a-f]{64}) (.+)$", re.
 
 
 def wheels(requirements: str) -> dict[str, list[Download]]:
-    """By platform."""
+    """The served wheels, by platform."""
     found: dict[str, list[Download]] = {}
     for name, length, sha256, platforms in _WHEEL.findall(requirements):
         for served in platforms.split():

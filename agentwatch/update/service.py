@@ -36,7 +36,7 @@ WantedBy=default.target
 
 
 def install(root: Path, launcher: Path) -> Path | None:
-    """For the machine whose home is `root`. Return the file that it wrote, or None if there is no manager."""
+    """Write the service for the home at `root`. Return its file, or None if there is no service manager."""
     if (user := program.users_home()) is None:
         return None
     home, (unit, plist) = Home(root), _files(user, root)
@@ -68,7 +68,7 @@ def install(root: Path, launcher: Path) -> Path | None:
 
 
 def start(root: Path) -> bool:
-    """Return False if the installer set up no service."""
+    """Start the service. Return False if the installer set up none."""
     if (user := program.users_home()) is None:
         return False
     unit, plist = _files(user, root)
@@ -84,7 +84,7 @@ def start(root: Path) -> bool:
 
 
 def _has_systemd(user: Path) -> bool:
-    """One that runs, and for this home: a try with another HOME must not touch the user's real unit."""
+    """Whether systemd runs, and for this home: a try with another HOME must not touch the user's real unit."""
     try:
         return bool(
             {f"HOME={user}", f"HOME=$'{user}'"} & {*_run("systemctl", "--user", "show-environment").splitlines()}

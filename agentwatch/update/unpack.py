@@ -10,7 +10,7 @@ from agentwatch.errors import UpdateFailed
 
 
 def unpack(tarball: bytes, folder: Path) -> None:
-    """Plain files and folders only. Modes, owners and times are not taken over."""
+    """Unpack plain files and folders only, without their modes, owners and times."""
     room = limits.TARBALL_BYTES
     try:
         with tarfile.open(fileobj=io.BytesIO(tarball), mode="r:gz") as archive:

@@ -1,4 +1,4 @@
-"""One check for an update, and a rollback. Call both with the update lock held."""
+"""One check for an update, and a rollback. Call both under the update lock."""
 
 import shutil
 from contextlib import suppress
@@ -51,7 +51,7 @@ class Check:
                 self._layout.tidy()
 
     def refusal_of_the_manifest(self) -> AgentwatchError | None:
-        """Look, and change nothing of the install. It needs no lock."""
+        """Why the served manifest would be refused, or None. It changes no install, so it needs no lock."""
         install = Install.read(self._layout.root)
         try:
             self.verified_manifest(install, Fetcher(install.provisioner, self._layout.downloads, limits.UPDATE_BUDGET))
@@ -60,7 +60,7 @@ class Check:
         return None
 
     def _failed(self, error: AgentwatchError) -> Outcome:
-        """A network's trouble is no news: the report would not get through either."""
+        """Record a failure for the provisioner, unless it is the network's: that report would not get through."""
         if self._step and not isinstance(error, Unreachable):
             code = troubles.TRIAL if error.message.startswith(builds.FAILS_ITS_TRIAL) else self._step
             build_troubles.note_update(self._home, troubles.Trouble(code, self._target))

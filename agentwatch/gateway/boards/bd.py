@@ -23,7 +23,7 @@ _ELSEWHERE = ("BEADS_DB", "BD_DB")
 
 
 class Deadline:
-    """By both clocks: the machine's can be set back, and the monotonic one stands still while a computer sleeps."""
+    """A deadline on two clocks: the machine's can be set back, and the monotonic one stops while a computer sleeps."""
 
     def __init__(self, clock: Clock, at: int) -> None:
         self._clock, self._at, self._elapsing = clock, at, deadlines.Deadline(at - clock())
@@ -34,7 +34,7 @@ class Deadline:
 
 
 class BoardLocks:
-    """One at a time on a board: `bd` can retry a locked database for ever, and a check must hold until its write."""
+    """One lock per board: `bd` can retry a locked database for ever, and a check must stay true until its write."""
 
     def __init__(self) -> None:
         self._locks: dict[str, threading.Lock] = {}
@@ -64,7 +64,10 @@ class Bd:
         return [Task.from_bd(fields) for fields in self._records(*words)]
 
     def by_id(self, ids: Collection[str]) -> list[Task]:
-        """Other commands guess from a part of an id, and follow its prefix to another database. `list` does neither."""
+        """List tasks by whole id.
+
+        Other `bd` commands guess from a part of an id, and follow its prefix to another database.
+        """
         valid = [id for id in ids if _TASK_ID.fullmatch(id)]
         found = self.tasks("list", "--all", "--limit=0", f"--id={','.join(valid)}") if valid else []
         return [task for task in found if task.id in valid]

@@ -1,4 +1,4 @@
-"""Looking after claims and questions: freeing a claim that lapsed, and mailing each agent what concerns it."""
+"""The periodic check of claims and questions: it frees lapsed claims, and mails each agent what concerns it."""
 
 from contextlib import suppress
 
@@ -80,7 +80,7 @@ def _comments(bd: Bd, watch: Watch, task: Task) -> str:
 
 
 def _mail(machine: Machine, board: Board, watch: Watch, text: str) -> None:
-    """Only while the link still reaches the board."""
+    """Mail the watching agent, if its link still reaches the board."""
     links = machine.links.standing(watch.address.machine)
     if any(link.own_user == board.user and grants.allow(link.gives, grants.BOARDS_READ) for link in links):
         with suppress(errors.NoGrant):

@@ -1,4 +1,4 @@
-"""What each board call does. The caller has checked the grant, and has the board's turn."""
+"""What each board call does. The caller has checked the grant, and has locked the board."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def run(job: Job) -> Json:
 
 
 def free(bd: Bd, task: Task) -> Task:
-    """`bd` would do this for any actor, so check the holder first. A task that was blocked meanwhile stays so."""
+    """Release a claim. `bd` does this for any actor, so check the claimant first. A blocked task stays blocked."""
     status = "open" if task.status == "in_progress" else task.status
     bd.write("update", "--assignee=", f"--status={status}", "--", task.id)
     return task._replace(status=status, assignee=None)
@@ -66,7 +66,7 @@ def _next(job: Job) -> Json:
 
 
 def _claim(job: Job) -> Json:
-    """`bd` would claim a closed or a blocked task, and refuse the holder."""
+    """Claim a task, with checks of our own: `bd` would claim a closed or blocked task, and refuse its own claimant."""
     bd, task = job.bd, job.bd.task(job.call.task)
     if task.is_question or task.status not in ("open", "in_progress"):
         raise errors.TaskUnfit(f"{task.id} is {'a question for the operator' if task.is_question else task.status}.")

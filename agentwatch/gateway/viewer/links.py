@@ -80,7 +80,7 @@ def _state(links: Links, user: str, link: Link) -> object:
 
 
 class _Form:
-    """Has a method for each action."""
+    """The page's form, with a method for each action."""
 
     def __init__(self, station: Station, machine: Machine, user: str, visit: Visit) -> None:
         self._station, self._machine, self._user, self._visit = station, machine, user, visit
@@ -106,7 +106,7 @@ class _Form:
         requesting.reject(self._machine, self._id, self._user)
 
     def grants(self) -> None:
-        """For all the user's links with that machine, or a second one would go on giving."""
+        """Set the grants of all the user's links with that machine, or a second link would go on giving."""
         chosen = tuple(grant for grant in grants.ALL if grant in map(self._visit.field, ("mail", "list", "boards")))
         links = linking.named(self._machine, self._shown_link().machine, self._user)
         if not all(grants.allow(link.gives, grant) for link in links for grant in chosen):

@@ -37,7 +37,7 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
 
 
 class Site:
-    """Pages take the machine's lock, so each runs in a thread."""
+    """The viewer's web application. Pages take the machine's lock, so each runs in a thread."""
 
     def __init__(self, station: Station, health: Callable[[], control.Health], restart: Callable[[], None]) -> None:
         self._station, self._health, self._restart = station, health, restart

@@ -1,4 +1,4 @@
-"""Saving an attachment: verified before it has its name, inside the folder, and over nothing."""
+"""Saving an attachment. It gets its name only once it is verified, stays inside the folder, and overwrites nothing."""
 
 import hashlib
 import os
@@ -63,7 +63,7 @@ def _chunks(home: Home, client: Client, attachment: Attachment) -> Iterator[byte
 
 
 def _names(folder: Path, name: str) -> Iterator[Path]:
-    """tool-1.4.tar.gz, tool-1.4-2.tar.gz, and so on."""
+    """The names to try in turn: tool-1.4.tar.gz, tool-1.4-2.tar.gz, and so on."""
     name = os.fsdecode(name.encode())  # In UTF-8, whatever the locale.
     yield folder / name
     for number in count(2):
@@ -71,7 +71,7 @@ def _names(folder: Path, name: str) -> Iterator[Path]:
 
 
 def _reserved(folder: Path, name: str) -> Path:
-    """An empty file that is ours to replace. Making it follows no link."""
+    """Create an empty file under a free name, to be replaced later. This follows no symbolic link."""
     names = _names(folder, name)
     while True:
         with suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""Attachments on their way to the provisioner. Their mail waits in the outbox meanwhile, and nobody holds the lock."""
+"""Uploading attachments to the provisioner, without the machine's lock. Their mail waits in the outbox meanwhile."""
 
 import time
 from collections.abc import Iterable
@@ -23,12 +23,14 @@ _LOST = Reason("attachment_lost")
 
 
 class Ended(NamedTuple):
+    """An upload that is over: complete, or refused."""
+
     upload: Upload
     refusal: Reason | None
 
 
 def add(store: Store, mail: str, attachments: Iterable[Attachment], local_until: int | None) -> None:
-    """Between a tunnel machine's sessions, the machine's copy is the only one, and stays as the provisioner's would."""
+    """Record a mail's attachments. Between two sessions the only copy is local, and is kept until `local_until`."""
     for each in attachments:
         outbox.add_upload(store, each.id, each.size, mail, local_until)
 
@@ -46,7 +48,7 @@ def waiting(store: Store) -> list[Upload]:
 def push(
     home: Home, client: Client, upload: Upload, *, wait: bool, on_progress: OnProgress | None = None
 ) -> Ended | None:
-    """Go on from where the provisioner's copy ends. None if another command is at it."""
+    """Upload one attachment, from where the provisioner's copy ends. None if another command is uploading it."""
     with spool.copy_of(home, upload.id, upload.size) as copy:
         if copy is None:
             return Ended(upload, _LOST)
@@ -66,6 +68,7 @@ def push(
 
 
 def record(machine: Machine, ended: Iterable[Ended]) -> None:
+    """Mark the uploads as done, and fail the mail of any that was refused."""
     store = machine.store
     with machine.transaction():
         still_waiting = waiting(store)
@@ -76,7 +79,7 @@ def record(machine: Machine, ended: Iterable[Ended]) -> None:
 
 
 def repeat(store: Store, mail: str, now: int) -> None:
-    """The provisioner lacks one of the mail's attachments, as after a restore."""
+    """Upload the mail's attachments again, because the provisioner lacks one, as after a restore."""
     if not outbox.restart_uploads(store, mail):
         status.fail(store, mail, _LOST, now)
 

@@ -23,7 +23,7 @@ _MACHINE_FAULTS = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.Lo
 
 
 def take(machine: Machine, entry: Entry) -> str | None:
-    """Return the fault of an entry that fails for the first time."""
+    """Verify and apply one entry. Return its fault if it fails for the first time."""
     if entry.bounce:
         return _fault_of(machine, partial(_take_bounce, machine, entry.bounce, entry.unread))
     if entry.item is not None and (
@@ -34,20 +34,20 @@ def take(machine: Machine, entry: Entry) -> str | None:
 
 
 def take_early(machine: Machine, entry: Entry) -> None:
-    """Mail from further on in the box. It may fail for want of an earlier entry, and comes again in its turn."""
+    """Apply mail from further on in the box. A failure is ignored, since the entry comes again in its turn."""
     if entry.item is not None:
         _fault_of(machine, partial(_verify_and_apply_early, machine, entry.item))
 
 
 def id_of(entry: Entry) -> str:
-    """As its item claims."""
+    """The id that the entry's item claims, unverified, or ""."""
     with suppress(Malformed):
         return Route.of(entry.item or b"").id
     return ""
 
 
 def retry_set_aside(machine: Machine) -> None:
-    """An update may understand an item, and a link that came later may vouch for it."""
+    """Try the set-aside items again after an update or a change of links, either of which may admit them."""
     store, verifier = machine.store, _verifier_fingerprint(machine)
     for seq in set_aside.not_tried_with(store, verifier):
         if _fault_of(machine, partial(_verify_and_apply, machine, set_aside.item(store, seq), rings=False)):
@@ -60,6 +60,7 @@ def retry_set_aside(machine: Machine) -> None:
 
 
 def _fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
+    """Run the step in a savepoint. If the entry makes it fail, undo it and return why."""
     try:
         with machine.savepoint():
             step()

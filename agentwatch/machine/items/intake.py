@@ -1,7 +1,7 @@
-"""What a believed item does to the store and the links.
+"""Apply a verified item to the store and the links. `apply` has one branch for each type of item.
 
-An item that this machine sends passes through here too, and again when it comes back in the box. So sending,
-receiving and reading the box anew are one code path, and every step is safe to repeat.
+An item that this machine sends passes through here too, and again when it comes back in the box. So sending, receiving
+and reading the box anew are one code path, and every step is safe to repeat.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
 
 
 def post_receipts(machine: Machine) -> None:
-    """All that are owed, in the caller's transaction."""
+    """Post all the receipts that are owed, in the caller's transaction."""
     for draft in receipts.drafts(machine.store, machine.party(), machine.links):
         post(machine, draft)
 
@@ -48,7 +48,7 @@ def deliver(machine: Machine, draft: Draft) -> Item:
 
 
 def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> None:
-    """Raise `Malformed` before changing anything.
+    """Apply one item. If it is malformed, raise `Malformed` before changing anything.
 
     `latest` is the latest date that can be true. `rings` says that the provisioner rings for what the item brings.
     """
@@ -161,14 +161,14 @@ def _receipt(machine: Machine, item: Item) -> None:
 
 
 def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:
-    """A machine speaks only of mail that went to it."""
+    """The sent mail that the item names. Only mail over the item's link counts, so no machine speaks for another."""
     for id in item.route.ids:
         if (mail := messages.sent(machine.store, id)) and mail.link == item.route.link:
             yield mail
 
 
 def _own_receipt(machine: Machine, item: Item) -> None:
-    """The machine's own receipt is its read mark, which a new store finds in the box."""
+    """Apply one of the machine's own receipts. They are its read marks, which a new store finds in the box."""
     store, route = machine.store, item.route
     if route.link is None:
         # It names notices and their mail. A new store has yet to write those notices, so that comes first.

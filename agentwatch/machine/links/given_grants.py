@@ -1,4 +1,7 @@
-"""What this machine gives another. On a tunnel machine each user gives for their own sessions and boards."""
+"""The grants that this machine gives another.
+
+On a tunnel machine each user grants for their own sessions and boards.
+"""
 
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import outbox
@@ -14,7 +17,11 @@ def granting_users(machine: Machine, to: Party, grant: str) -> set[str | None]:
 
 
 def given_to_sender(machine: Machine, item: Item) -> Grants | None:
-    """A sender cannot know whose session it writes to. So that user's link counts, whichever the letter took."""
+    """The grants that an item's sender has here, or None if its link is unknown.
+
+    A sender cannot know whose session it writes to. So the links of that session's user count, whichever link the
+    letter took.
+    """
     link = machine.links.get(item.route.link)
     if link is None:
         return None
@@ -26,20 +33,23 @@ def given_to_sender(machine: Machine, item: Item) -> Grants | None:
 
 
 def note(store: Store, link: str | None, side: Side) -> None:
-    """The store has seen one of the machine's own statements."""
+    """Record one of the machine's own statements, unless the store has seen a later one."""
     if side.number >= outbox.signed(store, link):
         outbox.note_signed(store, link, side.number)
         store.put(f"gave {link}", " ".join(side.grants))
 
 
 def _counts(machine: Machine, link: Link, sent_at: int) -> bool:
-    """An ended link counts only in a box that is read again: a sender can date a letter as it likes."""
+    """Whether the link's grants apply.
+
+    An ended link's do only while the box is read again, since dates can be forged.
+    """
     ended_at = machine.links.ended_at(link)
     return ended_at is None or (sent_at <= ended_at and not machine.is_caught_up)
 
 
 def _at_the_cursor(store: Store, link: Link) -> Grants:
-    """A new store has to admit the mail that came before a grant was taken away."""
+    """The link's grants as of the cursor. A new store has to admit mail that came before a grant was revoked."""
     gave = store.get(f"gave {link.id}")
     is_behind = link.mine and outbox.signed(store, link.id) < link.mine.number
     return tuple(gave.split()) if is_behind and gave is not None else link.gives

@@ -19,7 +19,7 @@ from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
 
 
 def keys_of(machine: Machine, name: str, registered: Mapping[str, PublicKeys]) -> PublicKeys:
-    """From what an exchange with `keys_of` found."""
+    """The keys of the named machine, out of those that an exchange with `keys_of` found."""
     if name == machine.name:
         raise errors.Usage(f"{name} is this machine.", "Name the other one.")
     if name == ASSISTANT:
@@ -88,6 +88,7 @@ def named(machine: Machine, name: str, user: str | None = None, *, with_offers: 
 
 
 def restate(machine: Machine, links: Sequence[Link], changed: Callable[[Grants], Grants]) -> list[Link]:
+    """Change the grants of the links, and post a statement for each link that changes."""
     with machine.transaction():
         for link in links:
             assert link.mine is not None
@@ -118,7 +119,10 @@ def remove(machine: Machine, name: str, user: str | None = None) -> list[Link]:
 
 
 def sign_again_what_was_lost(machine: Machine) -> None:
-    """Once a new store has read the whole box: a statement that only `links.json` knows died in an old outbox."""
+    """Post again the statements that `links.json` has and the box lacks: they were lost with an old outbox.
+
+    Call with the box read to its end. It runs once for each new store.
+    """
     store = machine.store
     if store.get("statements_checked") == "yes":
         return
@@ -158,7 +162,7 @@ def check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | 
 
 
 def command(machine: Machine, verb: str, argument: str) -> str:
-    """For a hint. On a tunnel machine, making a link takes a user's password."""
+    """The link command for a hint. On a tunnel machine it is `gateway link`, which asks for a user's password."""
     return f"agentwatch {'gateway ' if machine.is_tunnel else ''}link {verb} {argument}"
 
 
@@ -184,7 +188,7 @@ def _offer(machine: Machine, prefix: str) -> Link:
 
 
 def _after_pin(machine: Machine, name: str) -> int:
-    """The newest pin wins, so a new one must be dated later even if the clock has gone back."""
+    """The earliest date for a new pin. The newest pin wins, so it must be later even if the clock has gone back."""
     pin = machine.links.pin(name)
     return (pin.pinned_at or 0) + 1 if pin else 0
 

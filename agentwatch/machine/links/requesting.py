@@ -19,7 +19,10 @@ from agentwatch.wire.routes import ANSWER, REQUEST
 
 
 def ask(machine: Machine, whom: Address, keys: PublicKeys, grant: str) -> LinkRequest | None:
-    """None if the link gives the grant already. `keys` are the provisioner's, so a link with older ones is no link."""
+    """Request a grant or a link. Return None if a link gives the grant already.
+
+    `keys` are those that the provisioner gives now. A link with older keys does not count.
+    """
     party = Party(Address(whom.machine), keys)
     links = [link for link in machine.links.standing_with(party) if whom.agent in ("", link.user)]
     if any(link.user is None for link in links):
@@ -43,7 +46,10 @@ def ask(machine: Machine, whom: Address, keys: PublicKeys, grant: str) -> LinkRe
 
 
 def accept_approved(machine: Machine) -> None:
-    """In the exchange's transaction. A tunnel machine never does this: its own operator has to consent too."""
+    """Accept the offers that answer this machine's own requests, in the exchange's transaction.
+
+    A tunnel machine never does this: its own operator has to consent too.
+    """
     now = machine.clock()
     for offer in () if machine.is_tunnel else machine.links.offers_received(now):
         made = stored_requests.made(machine.store)
@@ -82,7 +88,7 @@ def reject(machine: Machine, prefix: str, user: str) -> LinkRequest:
 
 
 def answer_what_needs_nobody(machine: Machine, users: Container[str]) -> None:
-    """Requests that have expired, that no user could approve, or whose grant has been given meanwhile."""
+    """Answer the requests that have expired, that no user could approve, or whose grant has been given meanwhile."""
     for request in stored_requests.unanswered(machine.store):
         is_for_a_link = request.grant == grants.MAIL and (request.user is None or request.user in users)
         links = _links_of(machine, request, request.user)

@@ -1,4 +1,4 @@
-"""Agent lists in the store: for each link, the newest that came over it and the last that went."""
+"""Sharing lists of agents over the links that grant it."""
 
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import stored_lists
@@ -32,7 +32,7 @@ def get(store: Store, link: Link, *, is_ours: bool) -> SharedList | None:
 
 
 def drafts(machine: Machine) -> list[Draft]:
-    """The lists that are owed."""
+    """An item for each link whose list of this machine's agents is missing or outdated."""
     if not any(grants.LIST in link.gives for link in machine.links):
         return []
     owed = []
@@ -45,14 +45,17 @@ def drafts(machine: Machine) -> list[Draft]:
 
 
 def _agents(machine: Machine, sent: SharedList | None) -> AgentList | None:
-    """A run with no disk knows only its own agent, and the others from the last list."""
+    """A mailbox machine's list.
+
+    A run with no disk knows only its own agent, and takes the others from the last list.
+    """
     others = sent.agents if sent and machine.is_diskless else {}
     agents = agent_lists.newest(others | {name: at for name, at in machine.agents.last_active.items() if at})
     return agents if agents or not machine.is_diskless else None
 
 
 def _sessions(machine: Machine, link: Link) -> AgentList | None:
-    """Only for the assistant. Any other machine asks the gateway."""
+    """A tunnel machine's list. Only the assistant gets one: any other machine asks the gateway."""
     if link.machine != ASSISTANT or machine.is_diskless:
         return None
     return agent_lists.newest({s.name: 0 for s in machine.sessions if s.user == link.own_user and not s.has_exited})

@@ -50,7 +50,7 @@ def _delete(machine: Machine, seqs: Sequence[int], agent: str | None) -> None:
 
 
 def _delete_in_parts(machine: Machine, seqs: Sequence[int], agent: str | None) -> None:
-    """Each as large as the journal has room for."""
+    """Delete in batches, halving their size until the journal fits on the disk."""
     done, size = 0, limits.BATCH_ITEMS
     while done < len(seqs):
         try:

@@ -19,7 +19,10 @@ def find(machine: Machine, prefix: str, agent: str | None) -> Message | None:
 
 
 def named_by(machine: Machine, prefix: str, agent: str | None) -> list[Message]:
-    """What reading an id shows. A ring names a notice by the id of its mail, so an unread one stands in for that."""
+    """The messages that reading an id shows.
+
+    A ring names a notice by the id of its mail. So if the mail has an unread notice, that is shown in its place.
+    """
     among = owners.open_to(machine, agent)
     found = messages.find(machine.store, prefix, agent, among)
     waiting = notices.unread_about(machine.store, found.id if found else prefix)
@@ -41,7 +44,7 @@ def unannounced(machine: Machine, which: Filter, limit: int) -> Page:
 
 
 def count_announced(machine: Machine, agent: str) -> int:
-    """Of the unread mail, that which a wait has listed."""
+    """Count the unread mail that `wait mail` has listed."""
     return messages.unread(machine.store, Filter(agent), limit=0, announced=True).more
 
 
@@ -56,7 +59,7 @@ def answer_to(machine: Machine, mail: Message) -> Message | None:
 
 
 def interrupted(machine: Machine, agent: str, read_since: int | None, limit: int) -> Page:
-    """Mail that a `mail get` held and never finished showing, and with `read_since` what was read since."""
+    """Mail that a `mail get` began to show and never finished, and with `read_since` what was read since."""
     return messages.interrupted(machine.store, agent, read_since, limit)
 
 
@@ -73,7 +76,7 @@ def mark_read(machine: Machine, shown: Showing, run: str | None = None) -> None:
 
 
 def take_as_read(machine: Machine, read: Iterable[Message], run: str | None = None) -> None:
-    """In the caller's transaction."""
+    """Mark messages as read and owe their receipts, in the caller's transaction."""
     store, now = machine.store, machine.clock()
     for message in read:
         if message.is_unread and messages.mark_read(store, message.id, now, run):
@@ -109,7 +112,7 @@ def mark_unread(machine: Machine, read: Sequence[Message]) -> None:
 def give_back(machine: Machine, run: str, rung: Iterable[str]) -> list[Message]:
     """Make unread what a failed run read, or was rung for, and did not answer.
 
-    Mail that is past its hold rings no more. Or an agent that always fails would be woken for it for ever.
+    Expired mail rings no more, or an agent that always fails would be woken for it for ever.
     """
     store, now = machine.store, machine.clock()
     taken = [*messages.read_by(store, run), *filter(None, (messages.received(store, id) for id in rung))]

@@ -1,4 +1,4 @@
-"""A file that only takes up room. Deleting mail needs a journal, which a full disk has no room for without it."""
+"""A file that reserves disk space, so that `mail prune` has room for its journal on a full disk."""
 
 import secrets
 import shutil
@@ -10,7 +10,7 @@ from agentwatch.machine.machine import Machine
 
 
 def keep(machine: Machine) -> None:
-    """It is made only where that leaves room for mail. Its bytes are random, so that no file system packs them."""
+    """Create the file if that leaves room for mail. Its bytes are random, so that no file system compresses them."""
     path = machine.home.reserve
     if machine.is_diskless or path.exists() or shutil.disk_usage(path.parent).free < 4 * limits.RESERVE_BYTES:
         return

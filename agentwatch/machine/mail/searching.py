@@ -29,7 +29,7 @@ def excerpt(text: str, words: Sequence[str]) -> str:
 
 
 def _place_before_folding(text: str, place: int) -> int:
-    """To within a few characters. Halving folds the text about once in all."""
+    """Map an offset in the folded text back to the text, to within a few characters, by bisection."""
     start, end = 0, len(text)
     while end - start > 1:
         middle = (start + end) // 2

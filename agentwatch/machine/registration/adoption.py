@@ -17,9 +17,7 @@ def adopt(home: Home, environ: Mapping[str, str]) -> None:
         return
     with lock.held(home.lock, "identity", limits.LOCK_WAIT):
         if not _is_adopted(home, identity):
-            from agentwatch.machine.registration import (
-                renaming,
-            )  # A hook that has nothing to adopt need not pay for the store.
+            from agentwatch.machine.registration import renaming  # Late, since it imports the store.
 
             if former_name := renaming.former_name(home, identity.settings.machine):
                 renaming.set_aside(home, former_name, system_clock())

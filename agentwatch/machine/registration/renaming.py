@@ -1,4 +1,4 @@
-"""A home that takes a new name, as a copy of another machine's does. It starts with no mail and no agents."""
+"""Giving a home a new name, as when it is a copy of another machine's. It starts with no mail and no agents."""
 
 import re
 from collections.abc import Callable
@@ -16,13 +16,15 @@ from agentwatch.times import rfc3339
 
 
 class Former(NamedTuple):
+    """The machine that the home was before."""
+
     name: str
     folder: Path  # Where its files are now.
     queued: list[Message]  # Mail that this home will not send.
 
 
 def former_name(home: Home, name: str) -> str | None:
-    """The other machine whose files the home holds, if it does. A store can outlive the settings."""
+    """The name of another machine whose files are in the home, if any. A store can outlive the settings."""
     if settings := Settings.read(home):
         return settings.machine if settings.machine != name else None
     for mail in _read_store(home, lambda store: messages.history(store, Filter(None), limit=1).messages):
@@ -32,13 +34,16 @@ def former_name(home: Home, name: str) -> str | None:
 
 
 def put_mail_key_back(home: Home, aside: Path) -> None:
-    """The new name was refused, so the keys that were made for it go."""
+    """Restore the former mail key and delete the new keys, because the new name was refused."""
     home.identity_key.unlink()
     aside.replace(home.mail_key)
 
 
 def set_aside(home: Home, former: str, now: int) -> Former | None:
-    """Call with the lock held, before the new name is written. None if there was nothing to move."""
+    """Move the former machine's files away.
+
+    None if there are none. Call under the lock, before the new name is written.
+    """
     queued, journal = _read_store(home, messages.queued), home.store.with_name(f"{home.store.name}-journal")
     belongings = (home.links, home.agents, home.sessions, home.spool, home.told, home.unreported, journal, home.store)
     present = [path for path in belongings if path.exists()]
@@ -54,7 +59,7 @@ def set_aside(home: Home, former: str, now: int) -> Former | None:
 
 
 def _read_store(home: Home, query: Callable[[Store], list[Message]]) -> list[Message]:
-    """A store that cannot be read is moved all the same."""
+    """Query the store. One that cannot be read gives nothing, so that it can be moved all the same."""
     if home.store.exists():
         with suppress(errors.Damaged, errors.NewerFormat), closing(Store(home.store)) as store:
             return query(store)

@@ -30,7 +30,7 @@ class Conversation(NamedTuple):
 
 
 def shell_id(environ: Mapping[str, str]) -> str:
-    """Hosts leak their variables into what they start, so only all of them together identify a shell."""
+    """Identify the shell by all its conversation ids, since hosts leak their variables into what they start."""
     ids = {name: value for name in HOST_VARIABLES if (value := environ.get(name, "").strip())}
     otherwise = "In a shell with no conversation id, set AGENTWATCH_AGENT=NAME for each command."
     if not ids:
@@ -57,7 +57,7 @@ def named_in(environ: Mapping[str, str]) -> Found | None:
 
 
 def filled_in(tool: str, name: str, chat: str | None) -> str:
-    """The platform's messaging tool, as `agent messaging` has it, for one chat."""
+    """Fill an agent and its chat into the template that `agent messaging` has set."""
     conversation = chat.partition("+")[0] if chat else f"<{name}'s conversation id>"  # Of several, the first host's.
     return tool.replace("{agent}", name).replace("{conversation}", conversation)
 
@@ -75,7 +75,7 @@ class Agents:
 
     @property
     def active(self) -> tuple[str, ...]:
-        """Those that have run a command. Mail from elsewhere cannot make an agent reachable."""
+        """The agents that have run a command. Mail from elsewhere cannot make an agent reachable."""
         return tuple(name for name, at in self.last_active.items() if at is not None)
 
     def find(self, environ: Mapping[str, str]) -> Found | None:
@@ -97,7 +97,7 @@ class Agents:
             self.last_active.setdefault(name, None)
 
     def register(self, shell: str, name: str, now: int) -> str | None:
-        """Return the name that the shell had before."""
+        """Bind a shell to an agent. Return the name that the shell had before."""
         self.act_as(name, now)
         before = self.conversations.pop(shell, None)
         self.conversations[shell] = Conversation(name, now)
@@ -136,7 +136,7 @@ class Agents:
             self._saved = state
 
     def _forget_the_idlest(self) -> None:
-        """It is not retired, so the provisioner keeps the name if it has a doorbell or unread mail."""
+        """Drop the agent that was idle longest. The provisioner keeps its name if it has a doorbell or unread mail."""
         in_chats = {conversation.agent for conversation in self.conversations.values()}
         del self.last_active[min(self.last_active, key=lambda name: (name in in_chats, self.last_active[name] or 0))]
 

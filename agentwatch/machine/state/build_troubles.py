@@ -12,7 +12,7 @@ from agentwatch.wire.http.troubles import CRASH, Trouble
 
 
 def note_update(home: Home, failure: Trouble | None) -> None:
-    """None after a check that went well."""
+    """Record the outcome of an update check: None if it went well."""
     if failure:
         _write(home.update_trouble, failure, at=0)
     else:
@@ -25,13 +25,13 @@ def note_crash(home: Home, command: str, now: int) -> None:
 
 
 def present(home: Home, now: int) -> tuple[Trouble, ...]:
-    """A crash counts while its build runs, for a day. `now` is by the system's clock, as a crash is dated."""
+    """The troubles to report. A crash counts for a day, while its build runs. `now` is by the system's clock."""
     crashes = (each for each, at in _read(home.crash) if each.version == VERSION and abs(now - at) < limits.CRASH_NEWS)
     return (*(each for each, _ in _read(home.update_trouble)), *crashes)
 
 
 def _read(path: Path) -> list[tuple[Trouble, int]]:
-    """Neither reading nor writing these may stop any mail."""
+    """Read the file, ignoring any failure: these records must never stop mail."""
     with suppress(AgentwatchError, OSError):
         return statefile.read(path, lambda f: [(each, f.number("at")) for each in troubles.all_in(f)], "") or []
     return []

@@ -30,7 +30,7 @@ class CorrectedClock:
             self._offset = offset if abs(offset) > _TOLERANCE else 0
 
     def save(self) -> None:
-        """Call with the lock held."""
+        """Write the correction to its file. Call under the machine's lock."""
         if self._offset != self._saved:
             statefile.write(self._path, {"offset_ms": self._offset})
             self._saved = self._offset

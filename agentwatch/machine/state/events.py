@@ -22,7 +22,7 @@ class Event(NamedTuple):
 
 
 def append(home: Home, now: int, events: Iterable[Event]) -> None:
-    """A home that has no state folder gets none."""
+    """Add events to the log, unless the home has no state folder."""
     lines = b"".join(to_json({"time": rfc3339(now), "event": name} | facts) + b"\n" for name, facts in events)
     if not lines:
         return
@@ -38,7 +38,7 @@ def note(home: Home, now: int, name: str, **facts: object) -> None:
 
 
 def read(home: Home) -> Iterator[Json]:
-    """Oldest first. A line that a full disk cut short is passed over."""
+    """The logged events, oldest first. A line that a full disk cut short is skipped."""
     for path in (home.older_events, home.events):
         with suppress(FileNotFoundError), path.open("rb") as log:
             for line in log:

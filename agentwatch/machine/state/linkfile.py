@@ -1,4 +1,4 @@
-"""`links.json`: the sum of the offers and statements in the machine's box."""
+"""`links.json`: the machine's links, as the offers and statements in its box have made them."""
 
 import hashlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Work that is due once in a period, whichever process gets to it. A small file, the stamp, has the last try."""
+"""Periodic work, done by whichever process finds it due. A small file, the stamp, has the time of the last try."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +18,7 @@ class PeriodicTask(NamedTuple):
     lock: Path
 
     def run_if_due(self, name: str, clock: Clock, work: Callable[[], None]) -> None:
-        """It never waits for the lock."""
+        """Do the work if it is due and no other process has its lock."""
         if not is_recent(self.stamp, self.period, clock()):
             with suppress(LockBusy), lock.held(self.lock, name, time_limit=0):
                 if not is_recent(self.stamp, self.period, clock()):
@@ -30,7 +30,10 @@ class PeriodicTask(NamedTuple):
 
 
 def is_recent(stamp: Path, period: int, now: int, **about: str) -> bool:
-    """A stamp only holds off a try. One that is damaged, dated in the future or `about` another thing does not."""
+    """Whether the last try is within the period.
+
+    A stamp that is damaged, in the future or `about` another thing is not.
+    """
 
     def is_current(fields: Fields) -> bool:
         at = fields.number("at")

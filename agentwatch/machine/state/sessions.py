@@ -24,7 +24,7 @@ class Pane(NamedTuple):
 
     @classmethod
     def of(cls, environ: Mapping[str, str]) -> "Pane | None":
-        """The one that a command runs in."""
+        """The pane that a command runs in."""
         server, id = _TMUX.fullmatch(environ.get("TMUX", "")), environ.get("TMUX_PANE", "")
         return cls(server[1], int(server[2]), id) if server and _PANE_ID.fullmatch(id) else None
 
@@ -79,7 +79,7 @@ class Session(NamedTuple):
 
 
 class Sessions:
-    """Reading needs no lock, since the file is replaced whole. A change does."""
+    """The sessions. Reading needs no lock, since the file is replaced whole. A change does."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -106,7 +106,7 @@ class Sessions:
         return next((session for session in self if session.pane == pane), None)
 
     def find(self, environ: Mapping[str, str]) -> Found | None:
-        """The pane comes first. The variable is for what runs outside all panes, such as a wake command."""
+        """The agent of a shell: by its pane, or outside all panes, as in a wake command, by the variable."""
         if session := self.in_pane(Pane.of(environ)):
             return Found(session.name, "session")
         found = named_in(environ)

@@ -1,4 +1,4 @@
-"""`mailbox.json` or `gateway.json`, which marks the role, and `registration.json`, which says how far it has come."""
+"""The machine's settings (`mailbox.json` or `gateway.json`, by role) and its progress in `registration.json`."""
 
 import os
 from typing import NamedTuple
@@ -78,7 +78,7 @@ def messaging_line(typed: str) -> str:
 
 
 def home_of_the_install(home: Home) -> Home:
-    """Where `install.json` is: beside the running build, which AGENTWATCH_HOME does not move."""
+    """The home that has `install.json`: that of the running build, which AGENTWATCH_HOME does not move."""
     return Home(program.installed_home() or home.root)
 
 

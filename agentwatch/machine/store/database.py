@@ -1,4 +1,4 @@
-"""The machine's SQLite store: opening it, and transactions. Use it only with the machine's lock held."""
+"""The machine's SQLite store: opening it, and transactions. Use it only under the machine's lock."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -84,6 +84,7 @@ class Store:
         self.change("RELEASE step")
 
     def get(self, name: str) -> str | None:
+        """Read a value from the `meta` table."""
         value: str | None = self.value("SELECT value FROM meta WHERE name = ?", name)
         return value
 
@@ -96,14 +97,15 @@ class Store:
             self.change("DELETE FROM meta WHERE name = ?", name)
 
     def note(self, event: str, **facts: object) -> None:
+        """Record an event, to be logged once the transaction is committed."""
         self.events.append(Event(event, facts))
 
     def define(self, name: str, function: Callable[[str], str]) -> None:
-        """For use in SQL."""
+        """Make a Python function callable from SQL."""
         self._db.create_function(name, 1, function)
 
     def verify(self) -> None:
-        """Read every page. It takes a second or so for a large store."""
+        """Raise `Damaged` if any page is damaged. It takes a second or so for a large store."""
         if (finding := self.value("PRAGMA quick_check(1)")) != "ok":
             raise Damaged(f"{self._path} is damaged: {finding.splitlines()[-1][:200]}.", _RECOVERY)
 
@@ -128,7 +130,7 @@ class Store:
 
 
 def _missing_column(path: Path) -> str | None:
-    """A column that a store of its version should have. If there is none, the fault is in the statement."""
+    """Name a column that a store of its version should have and lacks. None means the statement is at fault."""
     with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path)) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()
         model.executescript("".join(step for number, step in schema.STEPS.items() if number <= version))
@@ -141,7 +143,7 @@ def _columns(db: sqlite3.Connection) -> set[str]:
 
 
 def _create(path: Path) -> None:
-    """The store appears whole, so an empty file can only be damage."""
+    """Create the store atomically, so that an empty file can only mean damage."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as model, files.replacing(path) as draft:
         model.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
         _upgrade(model)

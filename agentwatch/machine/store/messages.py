@@ -1,4 +1,4 @@
-"""Messages in the store: keeping each once, and finding them again."""
+"""Messages in the store: keeping each once, marking them, and finding them again."""
 
 import sqlite3
 from collections.abc import Container, Sequence
@@ -38,7 +38,7 @@ ANSWERED_BY = """(
 
 
 class Filing(NamedTuple):
-    """How one agent of this machine comes to hold a letter."""
+    """Where and in what state a letter is stored for one agent of this machine."""
 
     agent: str
     folder: Folder
@@ -52,6 +52,8 @@ class Filing(NamedTuple):
 
 
 class Message(NamedTuple):
+    """One row of `messages`: a letter as one agent of this machine has it, without its text."""
+
     seq: int
     id: str
     agent: str
@@ -91,14 +93,14 @@ class Message(NamedTuple):
         return self.folder == IN and self.kind in ("agent", "assistant") and not self.extras.no_reply
 
     def attached_until(self, now: int) -> int:
-        """Until when its attachments stay at least, which for unread mail supposes that it is read now."""
+        """The time until which its attachments are kept at least. Unread mail is taken to be read now."""
         expires_at = min(self.expires_at, self.sent_at + limits.HOLD)  # A copy is younger than its mail.
         read_at = self.first_read_at or (now if self.state == "delivered" else None)
         return self.attachments_gone_at or (kept_until(expires_at, read_at) if read_at else expires_at)
 
 
 class Filter(NamedTuple):
-    """Which messages a command is about. What is None holds for all."""
+    """Which messages a command is about. A field that is None matches all."""
 
     agent: str | None
     sender: Address | None = None  # A machine, or one agent.
@@ -123,6 +125,8 @@ class Filter(NamedTuple):
 
 
 class Page(NamedTuple):
+    """Some of the messages that match a query, and how many more match."""
+
     messages: list[Message]
     more: int = 0
 
@@ -156,7 +160,10 @@ def keep(store: Store, letter: Letter, filing: Filing) -> bool:
 
 
 def was_pruned(store: Store, id: str, agent: str, *, even_forwarded: bool = False) -> bool:
-    """A forwarded copy may have been invented, so it does not keep the real message out."""
+    """Whether the agent's message was pruned.
+
+    A pruned forwarded copy counts only with `even_forwarded`: it may be invented, and must not keep the real one out.
+    """
     query = "SELECT 1 FROM pruned WHERE id = ? AND agent = ? AND (? OR NOT was_forwarded)"
     return store.value(query, id, agent, even_forwarded) is not None
 
@@ -178,13 +185,13 @@ def has_received(store: Store, prefix: str) -> bool:
 
 
 def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:
-    """Return whether it was unread."""
+    """Mark received mail as read. Return whether it was unread."""
     marks = "state = 'read', read_at = ?1, first_read_at = coalesce(first_read_at, ?1), read_by = coalesce(?2, read_by)"
     return store.change(f"UPDATE messages SET {marks} WHERE id = ?3 AND {UNREAD}", now, run, id) > 0
 
 
 def mark_unread(store: Store, id: str, rings_from: int | None) -> None:
-    """It is as new, except that it counts as rung: what comes next for it is a reminder."""
+    """Put read mail back into the inbox. It counts as rung for, so its next ring is a reminder."""
     marks = "state = 'delivered', unread_at = ?, rung = 1, held_at = NULL, pages_shown = 0, announced = 0"
     store.change(f"UPDATE messages SET {marks} WHERE id = ? AND folder = 'in' AND state = 'read'", rings_from, id)
 
@@ -204,6 +211,7 @@ def mark_announced(store: Store, message: Message) -> None:
 
 
 def select(store: Store, where: str, *values: object) -> list[Message]:
+    """The messages that an SQL condition matches. For use inside this package only, like `page`."""
     rows = store.rows(f"SELECT *, {ANSWERED_BY} AS answered_by FROM messages WHERE {where}", *values)
     return [_message(row) for row in rows]
 
@@ -228,7 +236,10 @@ def sent(store: Store, id: str) -> Message | None:
 
 
 def find(store: Store, prefix: str, agent: str | None = None, among: Container[str] | None = None) -> Message | None:
-    """The message that an id names: as this agent holds it; else for any, as received, as sent, or as a copy."""
+    """The message that an id or its prefix names.
+
+    The agent's own row is preferred. After that comes any agent's received mail, then sent mail, then a copy.
+    """
     found = [m for m in select(store, "id >= ? AND id < ?", prefix, prefix + "~") if among is None or m.agent in among]
     complete(prefix, (message.id for message in found))
     if agent and found and all(m.agent != agent for m in found) and was_pruned(store, found[0].id, agent):

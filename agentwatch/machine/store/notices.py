@@ -19,11 +19,12 @@ _UNREAD = "kind = 'notice' AND state = 'delivered'"  # Spelled as in its index.
 
 
 def write(store: Store, mail: Message, occasion: str, text: str, now: int, *, is_quiet: bool = False) -> None:
-    """A mail gets one notice for each occasion."""
+    """Put a notice about a mail into its sender's inbox. A mail gets one notice for each occasion."""
     _keep(store, mail.sender, mail.id, seed_of(mail, occasion), text, now, is_quiet)
 
 
 def withdraw(store: Store, mail: Message, *occasions: str) -> None:
+    """Delete the mail's notices for these occasions, unless they have been read."""
     for occasion in occasions:
         notice = messages.one(store, id_of(seed_of(mail, occasion)), mail.agent)
         if notice and notice.is_unread:
@@ -39,7 +40,7 @@ def seed_of(mail: Message, occasion: str) -> bytes:
 
 
 def unread_about(store: Store, prefix: str) -> list[Message]:
-    """Those about the mail with that id."""
+    """The unread notices about the mail with that id or prefix."""
     return messages.select(store, f"{_UNREAD} AND reply_to >= ? AND reply_to < ?", prefix, prefix + "~")
 
 
@@ -57,7 +58,10 @@ def drafts(store: Store, me: Party, now: int) -> list[Draft]:
 
 
 def take(store: Store, item: Item, *, rings: bool) -> None:
-    """Note that a ring was asked for. A store that lacks the mail, as a run with no disk does, gets the notice too."""
+    """Apply an item that asks for a ring.
+
+    A store that lacks the mail, as in a run with no disk, gets the notice too.
+    """
     (mail,), agent = item.route.ids, item.route.sender
     seed, text = item.body.blob("seed", 32), item.body.text("text")
     note_ringing(store, mail)
@@ -75,6 +79,7 @@ def note_silenced(store: Store, mail: str) -> None:
 
 
 def silence(store: Store, mail: str) -> None:
+    """Owe the read mark that stops the ringing for a mail's notice."""
     receipts.owe(store, mail, None, READ)
 
 

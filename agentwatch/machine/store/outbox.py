@@ -1,4 +1,4 @@
-"""The outbox, and the posts that have left it but may have to go again."""
+"""The outbox: sealed posts and attachments that wait to go, and those that have gone but may have to go again."""
 
 from collections.abc import Container
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Queued(NamedTuple):
 
     @property
     def lane(self) -> Lane:
-        """Mail between two agents has one, and the rest of a link's posts share another."""
+        """The lane of the post. Mail between two agents has its own, and the other posts of a link share one."""
         return (self.link, self.agent, self.recipient) if self.type == MAIL else (self.link, None, None)
 
 
@@ -55,7 +55,7 @@ def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str 
 
 
 def came_back(store: Store, route: Route, sealed: bytes) -> None:
-    """The post is in the machine's own box, so from now on the cursor vouches for it."""
+    """Mark a post as no longer pending: it has come back in the machine's own box, so the cursor now covers it."""
     if route.type in (CALL, RESULT):  # They are no use later.
         drop(store, route.id)
         return
@@ -78,7 +78,7 @@ def signed(store: Store, link: str | None) -> int:
 
 
 def pending(store: Store) -> list[Queued]:
-    """In the order in which they go. Copies come last, so that they hold nothing back, and the newest of them first."""
+    """The queued posts, in the order in which they go. Copies come last, newest first, so that they delay nothing."""
     rows = store.rows(
         "SELECT posts.id, type, posts.recipient, posts.link, posts.expires_at, length(item), agent, after FROM posts"
         " LEFT JOIN messages ON messages.id = posts.id AND folder = 'out'"
@@ -94,7 +94,7 @@ def unexpired(store: Store, now: int) -> list[Queued]:
 
 
 def ready(store: Store) -> list[Queued]:
-    """Without mail that waits for an upload, its copies, and later mail between the same two agents."""
+    """As `pending`, without mail that waits for an upload, its copies, and later mail between the same two agents."""
     waiting = {id for (id,) in store.rows("SELECT mail FROM uploads WHERE NOT is_done")}
     found, behind = [], set[Lane]()
     for queued in pending(store):
@@ -112,17 +112,17 @@ def post_of(store: Store, queued: Queued) -> Post:
 
 
 def has_never_left(store: Store, id: str) -> bool:
-    """As far as this store knows: an answer that said otherwise may have been lost."""
+    """Whether the provisioner never held the post, as far as this store knows. Its answer may have been lost."""
     return store.value("SELECT 1 FROM posts WHERE id = ? AND pending AND NOT was_held", id) is not None
 
 
 def note_held(store: Store, id: str) -> None:
-    """The post is in the box, behind a backlog. Until it comes back, the box's tip vouches for it."""
+    """Mark a post as held that is in the box behind a backlog. Until it comes back, the box's tip covers it."""
     store.change(f"UPDATE posts SET pending = {_HELD}, was_held = 1 WHERE id = ? AND pending", id)
 
 
 def requeue_held(store: Store) -> None:
-    """Call with the box read to its end: what has not come back by then is not there."""
+    """Queue again the held posts that never came back. Call only with the box read to its end."""
     store.change(f"UPDATE posts SET pending = 1 WHERE pending AND pending = {_HELD}")
 
 
@@ -132,7 +132,7 @@ def drop(store: Store, id: str) -> None:
 
 
 def drop_calls(store: Store, but: Container[str]) -> None:
-    """A call is never queued: only the command that made it sends it."""
+    """Drop the pending calls, except those in `but`. Only the command that made a call may send it."""
     for (id,) in store.rows("SELECT id FROM posts WHERE pending AND type = ?", CALL):
         if id not in but:
             drop(store, id)
@@ -147,7 +147,7 @@ def drop_all(store: Store) -> None:
 
 
 def drop_expired(store: Store, links: Links, stalled: Container[str | None], now: int) -> None:
-    """The items of a link that both sides signed never expire, unless it is removed and they cannot be posted."""
+    """Drop expired posts. Those that make up a joined link stay, unless it is removed and they cannot be posted."""
     for id, type, link_id in store.rows("SELECT id, type, link FROM posts WHERE expires_at <= ?", now):
         link = links.get(link_id)
         if not (type in LINK_ITEMS and link and link.joined) or (link.removed_at and link_id in stalled):

@@ -17,7 +17,7 @@ def owe(store: Store, id: str, link: str | None, state: str) -> None:
 
 
 def owe_again(store: Store, receipt: Route) -> None:
-    """For one that expired on its way, as when a clock that was frozen for a week dated it."""
+    """Owe the receipts of an item that expired on its way, as when a clock that was frozen for a week dated it."""
     if receipt.state not in RECEIPT_STATES:
         return  # An `unread` mark. The mail is in the inbox, and is past ringing for.
     for id in receipt.ids:
@@ -28,7 +28,7 @@ def owe_again(store: Store, receipt: Route) -> None:
 
 
 def settled(store: Store, id: str, state: str) -> None:
-    """A receipt of the machine's own says this much already."""
+    """Stop owing a receipt, because one that the machine has sealed says as much."""
     store.change("DELETE FROM owed_receipts WHERE id = ? AND (state = ? OR ?)", id, state, state == READ)
 
 

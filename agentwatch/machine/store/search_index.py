@@ -66,7 +66,7 @@ def drop(store: Store) -> None:
 
 
 def folded(text: str) -> str:
-    """Without case or accents, and composed. FTS5 itself only takes a single accent off a Latin letter."""
+    """The text without case or accents, and composed. FTS5 itself only takes a single accent off a Latin letter."""
     if text.isascii():
         return text.lower()
     text = _ACCENTS.sub("", unicodedata.normalize("NFD", text)).casefold()

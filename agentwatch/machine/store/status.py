@@ -59,7 +59,10 @@ def unsent_and_overdue(store: Store, now: int) -> list[Message]:
 
 
 def expire_unsent(store: Store, mail: Message, now: int) -> None:
-    """Tell its sender, on a clock that nobody has confirmed. The post stays, for the provisioner's to judge."""
+    """Mark unsent mail as expired, and tell its sender.
+
+    The machine's clock may be wrong, so the post stays in the outbox for the provisioner to judge.
+    """
     store.change("UPDATE messages SET state = ?1, reason = ?1 WHERE seq = ?2", reasons.EXPIRED, mail.seq)
     store.note(reasons.EXPIRED, id=mail.id, to=str(mail.recipient), reason=reasons.EXPIRED)
     news = (
@@ -70,7 +73,7 @@ def expire_unsent(store: Store, mail: Message, now: int) -> None:
 
 
 def requeue_all(store: Store) -> None:
-    """The provisioner may have lost anything. What comes back in the box is held again."""
+    """Queue every post again, since the provisioner may have lost any. What comes back in the box is held again."""
     outbox.requeue_all(store)
     store.change(f"UPDATE messages SET state = 'queued' WHERE {_UNCONFIRMED} AND id IN (SELECT id FROM posts)")
 
@@ -84,7 +87,7 @@ def set_wake(store: Store, id: str, wake: Wake) -> None:
 
 
 def confirm(store: Store, mail: Message, state: Literal["delivered", "read"], at: int) -> None:
-    """`at` is when its recipient said so."""
+    """Apply a receipt to sent mail. `at` is when its recipient signed it."""
     if mail.state not in (READ, state):
         read_at = max(at, mail.sent_at) if state == READ else None
         due_at = read_at + limits.ANSWER_WAIT if read_at else mail.expires_at
@@ -139,7 +142,7 @@ def bounce(store: Store, word: Bounce, now: int) -> None:
 
 
 def lose_attachments(store: Store, id: str, now: int) -> None:
-    """At either end: they went before the mail was read."""
+    """Record that a mail's attachments expired before it was read. If this machine sent it, tell its sender."""
     store.change("UPDATE messages SET attachments_gone_at = ? WHERE id = ? AND attachments_gone_at IS NULL", now, id)
     if (mail := messages.sent(store, id)) and mail.extras.attachments:
         news = "has lost its attachments: they expired before it was read. If they still matter, send them again."
@@ -147,7 +150,7 @@ def lose_attachments(store: Store, id: str, now: int) -> None:
 
 
 def wake_went_wrong(store: Store, mail: Message, trouble: str, now: int) -> None:
-    """Its recipient hibernates, and was not woken. There is nothing to do about it, so nothing rings."""
+    """Tell the sender that a hibernating recipient was not woken. It can do nothing, so the notice is quiet."""
     if trouble in _WAKE_TROUBLES and mail.state in ("held", "delivered"):
         text = (
             f"Your mail {mail.id} to {mail.recipient} is unread: the session hibernates, and its wake command "
@@ -157,7 +160,7 @@ def wake_went_wrong(store: Store, mail: Message, trouble: str, now: int) -> None
 
 
 def follow_up_all(store: Store, now: int) -> None:
-    """Call only after reading the box to its end: a receipt or an answer may be waiting there."""
+    """Follow up all overdue mail. Call only with the box read to its end: a receipt or an answer may be there."""
     for overdue in (f"{_UNCONFIRMED} AND expires_at <= ? ORDER BY expires_at", "answer_due_at <= ?"):
         for mail in messages.select(store, overdue, now):
             follow_up(store, mail, now)

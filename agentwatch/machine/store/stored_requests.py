@@ -7,7 +7,7 @@ from agentwatch.wire.link_requests import LinkRequest
 
 
 def keep(store: Store, request: LinkRequest) -> None:
-    """One that is known stays as it is."""
+    """Store the request, unless it is known."""
     store.insert("requests", "IGNORE", **request._asdict() | {"keys": str(request.keys)})
 
 
@@ -24,7 +24,7 @@ def made(store: Store) -> list[LinkRequest]:
 
 
 def unanswered(store: Store) -> list[LinkRequest]:
-    """Of those that came in."""
+    """The requests that came in and have no answer."""
     return _select(store, "NOT is_ours AND answer IS NULL")
 
 

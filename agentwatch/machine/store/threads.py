@@ -1,4 +1,4 @@
-"""Threads as one agent holds them, and how much of each it has been shown."""
+"""Threads as one agent has them, and how much of each it has been shown."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Thread(NamedTuple):
 
     @property
     def shared(self) -> list[Message]:
-        """Without refused or cancelled mail, which reached nobody and brought nobody in."""
+        """The messages without refused or cancelled mail, which reached nobody and brought nobody in."""
         return [message for message in self.messages if message.state not in _REACHED_NOBODY]
 
     @property
@@ -41,7 +41,7 @@ def load(store: Store, agent: str, id: str) -> Thread:
 
 
 def find(store: Store, agent: str, prefix: str) -> Thread | None:
-    """By the thread's id, or by that of any message in it."""
+    """The agent's thread with that id or prefix, or the thread of the message with it."""
     span = (agent, prefix, prefix + "~")
     rows = store.rows("SELECT DISTINCT thread FROM messages WHERE agent = ? AND thread >= ? AND thread < ?", *span)
     rows = rows or store.rows("SELECT thread FROM messages WHERE +agent = ? AND id >= ? AND id < ?", *span)
@@ -51,7 +51,7 @@ def find(store: Store, agent: str, prefix: str) -> Thread | None:
 
 
 def tag(store: Store, agent: str, id: str) -> str:
-    """Of a thread that the agent holds."""
+    """The tag of a thread in which the agent has a message."""
     return messages.select(store, "agent = ? AND thread = ? LIMIT 1", agent, id)[0].place.tag
 
 
@@ -104,6 +104,6 @@ def forget_pruned(store: Store) -> None:
 
 
 def latest(store: Store, agents: Sequence[str], limit: int) -> list[Message]:
-    """The last message of each of the threads that these agents hold, the newest first."""
+    """The last message of each of these agents' threads, the newest first."""
     last = f"SELECT max(seq) FROM messages WHERE agent IN ({', '.join('?' * len(agents))}) GROUP BY thread"
     return messages.select(store, f"seq IN ({last}) ORDER BY seq DESC LIMIT ?", *agents, limit)

@@ -16,7 +16,7 @@ class Watch(NamedTuple):
 
 
 def put(store: Store, watch: Watch) -> None:
-    """One that is known stays as it is."""
+    """Store the watch, unless it is known."""
     store.insert("watches", "IGNORE", **watch._asdict() | {"address": str(watch.address)})
 
 

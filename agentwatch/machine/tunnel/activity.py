@@ -1,6 +1,6 @@
 """Whether a session's agent is busy or idle, as its hooks last said.
 
-One pane can hold several conversations, since an agent can run another as a tool. Hooks take no lock, so each
+One pane can have several conversations, since an agent can run another as a tool. Hooks take no lock, so each
 conversation has a file of its own.
 """
 
@@ -28,17 +28,17 @@ class Activity(NamedTuple):
 
 
 def read(home: Home, session: Session) -> Activity | None:
-    """That of a conversation that is busy, if any is; otherwise the latest."""
+    """The activity of a busy conversation if there is one, and otherwise the latest."""
     return max(of_all(home, session), key=lambda doing: (not doing.is_idle, doing.at), default=None)
 
 
 def last_prompt_at(home: Home, session: Session) -> int:
-    """In any of its conversations. 0 if there was none."""
+    """The time of the latest prompt in any of the session's conversations, or 0."""
     return max((doing.prompted_at for doing in of_all(home, session)), default=0)
 
 
 def of_all(home: Home, session: Session) -> Iterator[Activity]:
-    """A file that cannot be read says nothing. The conversation's next hook replaces it."""
+    """The activity of each conversation. A file that cannot be read is skipped, and the next hook replaces it."""
     for path in home.activity.glob(f"{session.name}.*"):
         with suppress(Malformed, OSError):
             f = Fields.parse(path.read_bytes())
@@ -47,7 +47,10 @@ def of_all(home: Home, session: Session) -> Iterator[Activity]:
 
 
 def write(home: Home, session: Session, activity: Activity) -> None:
-    """Hooks run side by side, so each has a draft of its own. After a crash no pane is left, so nothing is synced."""
+    """Replace the conversation's file.
+
+    Hooks run side by side, so each has a draft of its own. After a crash no pane is left, so nothing is synced.
+    """
     files.make_private_folder(home.activity)
     draft = home.activity / f".{os.getpid()}"
     try:

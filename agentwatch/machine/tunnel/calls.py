@@ -1,4 +1,4 @@
-"""Calls and results in the store. Any command's exchange puts them here, and only a gateway acts on a call."""
+"""Receiving calls and results. Any command's exchange stores them, and only a gateway acts on a call."""
 
 from agentwatch import limits
 from agentwatch.machine.machine import Machine
@@ -13,7 +13,7 @@ from agentwatch.wire.items import Item
 
 
 def keep(machine: Machine, item: Item, latest: int) -> None:
-    """A store that reads its box from the start cannot know what its forerunner began, so that counts as started."""
+    """Store a call for the gateway. While the box is read again it counts as started: a lost store may have run it."""
     Call.of(item)
     deadline = deadline_of(item, latest)
     if machine.is_tunnel and not _is_long_past(deadline, machine.clock()):
@@ -37,5 +37,5 @@ def forget_old(store: Store, now: int) -> None:
 
 
 def _is_long_past(moment: int, now: int) -> bool:
-    """Nobody waits for an answer any more."""
+    """Whether the moment is so far back that nobody waits for an answer any more."""
     return moment + limits.CLOCK_SKEW < now

@@ -1,4 +1,4 @@
-"""Whose mail is whose on a tunnel machine. It belongs to the user of its session, also once that has stopped."""
+"""Which user owns which mail on a tunnel machine. It is the user of its session, also once that has stopped."""
 
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages
@@ -20,6 +20,6 @@ def open_to(machine: Machine, agent: str | None) -> list[str] | None:
 
 
 def _by_its_mail(machine: Machine, name: str) -> str | None:
-    """For a name that `sessions.json` lacks. A session sends over its own user's links."""
+    """Infer the user of a name that `sessions.json` lacks. A session sends over its own user's links."""
     link = machine.links.get(messages.latest_link(machine.store, name))
     return link.own_user if link else None

@@ -19,7 +19,7 @@ _NAME_AN_AGENT = (*HOST_VARIABLES, "AGENTWATCH_AGENT", "AGENTWATCH_MAIL_IDS", "A
 
 
 class _Row(NamedTuple):
-    """tmux's own names. A pane has a row for each tmux session that shows it."""
+    """One line of tmux's listing, by tmux's own names. A pane has a row for each tmux session that shows it."""
 
     pid: str
     pane_id: str
@@ -39,7 +39,7 @@ class _Row(NamedTuple):
 
     @property
     def is_attended(self) -> bool:
-        """tmux does not say into which of a session's panes a key went."""
+        """Whether a person may be using the pane. tmux does not say into which of a session's panes a key went."""
         was_typed_in = time.time() * SECOND - self.last_key_at <= limits.TYPING_PAUSE
         # In copy mode, or with input off, keys are lost without a word. Synchronized, they go to other panes too.
         modes = (self.pane_in_mode, self.pane_input_off, self.pane_synchronized)
@@ -70,7 +70,7 @@ class CursorLine(NamedTuple):
 
 
 def statuses(panes: Iterable[Pane]) -> dict[Pane, PaneStatus]:
-    """Those of the panes that are alive."""
+    """The status of each of the panes that is alive."""
     seen: dict[Pane, PaneStatus] = {}
     for pane, row in _rows(set(panes)):
         if row.pane_dead != "1":
@@ -88,12 +88,12 @@ def cursor_line(pane: Pane) -> CursorLine:
 
 
 def exists(pane: Pane) -> bool:
-    """With `remain-on-exit`, a pane outlives its program."""
+    """Whether tmux has the pane. With `remain-on-exit`, a pane outlives its program."""
     return any(_rows({pane}))
 
 
 def open_pane(name: str) -> Pane:
-    """In the tmux session of that name, on the server that plain `tmux` would use. It runs nothing yet."""
+    """Open an idle pane in the tmux session of that name, on the server that plain `tmux` would use."""
     rest = ("-dP", "-F", _format("pid", "pane_id", "socket_path"), "cat", "-")
     for way in (("new-session", "-s", name), ("new-window", "-t", f"={name}:")):
         if (done := _try("-u", *way, *rest)).returncode == 0:
@@ -106,7 +106,7 @@ def open_pane(name: str) -> Pane:
 
 
 def run_in(pane: Pane, directory: str, command: Sequence[str]) -> None:
-    """In place of whatever runs there. Quoted for a shell, since tmux reads a `#` or a last `;` as its own."""
+    """Replace what runs in the pane. The command is shell-quoted, since tmux reads a `#` or a last `;` as its own."""
     # The pane has its server's environment, and the server may have been started for another home.
     home = program.home_variable().get(program.HOME_VARIABLE)
     setting = ["export", f"{program.HOME_VARIABLE}={home}"] if home else ["unset", program.HOME_VARIABLE]

@@ -24,11 +24,12 @@ class Ring(NamedTuple):
 
     @property
     def only_reminds(self) -> bool:
-        """Of questions that were read."""
+        """Whether the ring is only about questions that were read and not answered."""
         return not any(mail.is_unread for mail in self.mail)
 
 
 def due(machine: Machine, session: Session) -> Ring | None:
+    """The ring that the session should get now, if any."""
     store, now = machine.store, machine.clock()
     if session.wake_is_off or policy.next_ring(_bell(store, session.name, now), Quotas(), now) != now:
         return None
@@ -58,7 +59,7 @@ def set_obstacle(store: Store, name: str, obstacle: str | None) -> None:
 
 
 def forecast(machine: Machine, session: Session) -> Forecast:
-    """For a mail that comes now."""
+    """How the session would be woken for a mail that came now."""
     record, now = wakes.doorbell(machine.store, session.name), machine.clock()
     at = policy.next_ring(_bell(machine.store, session.name, now)._replace(fresh_at=now), Quotas(), now) or now
     doing = activity.read(machine.home, session)
