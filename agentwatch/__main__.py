@@ -1,8 +1,11 @@
 """The console script. A hook and --version are answered before anything that they do not need is imported."""
 
 import atexit
+import gc
 import os
 import sys
+
+_USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def main() -> int:
@@ -12,11 +15,12 @@ def main() -> int:
         sys.stdout.write(f"agentwatch {VERSION}\n")
         return 0
 
-    from agentwatch import collector
-
-    collector.hold_off()
+    # The imports make many objects and no garbage, so the first collection is put off until after them.
+    gc.set_threshold(100_000)
+    gc.callbacks.append(_collect_as_usual)
+    # Skip Python's teardown: all output is flushed as it is written. This runs last, after threads have ended.
     status: list[int] = []
-    atexit.register(_skip_teardown, status)  # Registered first, so it runs last, and after every thread has ended.
+    atexit.register(lambda: os._exit(status[0]) if status else None)
     status.append(_run(sys.argv[1:]))
     return status[0]
 
@@ -25,8 +29,8 @@ def _run(words: list[str]) -> int:
     if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
         from agentwatch.hooks import fast_path
 
-        if fast_path.holds():
-            fast_path.pass_over_the_event()
+        if fast_path.is_open():
+            fast_path.discard_stdin()
             return 0
         from agentwatch.hooks import hook
 
@@ -37,10 +41,9 @@ def _run(words: list[str]) -> int:
     return run(words)
 
 
-def _skip_teardown(status: list[int]) -> None:
-    """Freeing each object in turn takes time and serves nobody. All output is flushed as it is written."""
-    if status:  # Or an exception is on its way out, and Python knows the status.
-        os._exit(status[0])
+def _collect_as_usual(*_: object) -> None:
+    gc.set_threshold(*_USUAL_THRESHOLDS)
+    gc.callbacks.remove(_collect_as_usual)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
-"""Running the calls that the store holds: each at most once, only with its grant, and never after its deadline."""
+"""Running the stored calls: each at most once, only with its grant, and never after its deadline."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from agentwatch import errors, limits, logs
 from agentwatch.gateway import sessions
-from agentwatch.gateway.boards import operations, watches
-from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
+from agentwatch.gateway.boards import operations
+from agentwatch.gateway.boards.bd import Bd, BoardLocks, Deadline
 from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import stored_calls, watches
+from agentwatch.machine.store.stored_calls import ReceivedCall
 from agentwatch.machine.tunnel import calls
-from agentwatch.machine.tunnel.calls import Received
 from agentwatch.times import SECOND
 from agentwatch.wire import grants
 from agentwatch.wire.encoding import Json
@@ -22,31 +23,34 @@ from agentwatch.wire.names import Address
 from agentwatch.wire.routes import RESULT
 
 
-class Answering:
-    def __init__(self, station: Station, turns: Turns) -> None:
-        self._station, self._turns = station, turns
+class CallRunner:
+    def __init__(self, station: Station, locks: BoardLocks) -> None:
+        self._station, self._board_locks = station, locks
         self._workers = ThreadPoolExecutor(limits.CALLS_AT_ONCE)
-        self._in_hand: dict[str, Future[None]] = {}
+        self._running: dict[str, Future[None]] = {}
 
-    def take_up(self, machine: Machine) -> None:
-        self._in_hand = {id: future for id, future in self._in_hand.items() if not future.done()}
+    def start_new(self, machine: Machine) -> None:
+        self._running = {id: future for id, future in self._running.items() if not future.done()}
         for received in calls.unanswered(machine.store, machine.clock()):
             item = received.item
-            if item.route.id in self._in_hand:
+            if item.route.id in self._running:
                 continue
-            if received.state == calls.STARTED:
+            if received.state == "started":
                 _post(
                     machine, item, errors.OutcomeUnknown("The gateway has no result on record: it may have happened.")
                 )
             else:
-                self._in_hand[item.route.id] = self._workers.submit(self._answer, received)
+                self._running[item.route.id] = self._workers.submit(self._answer, received)
 
     def join(self) -> None:
-        """Those that have not begun stay in the store, for the next process."""
+        """Wait for the running calls. Those that have not begun stay in the store, for the next process."""
         self._workers.shutdown(cancel_futures=True)
 
-    def _answer(self, received: Received) -> None:
-        """If this fails, `take_up` finds the call again, and goes by whether it was started."""
+    def _answer(self, received: ReceivedCall) -> None:
+        """Run one call and post its result.
+
+        If this fails, `start_new` finds the call again and checks if it was started.
+        """
         try:
             outcome = self._outcome(received)
             with self._station.visit() as machine:
@@ -56,7 +60,7 @@ class Answering:
             logs.failure("call", error)
             self._station.stopping.wait(limits.GATEWAY_ROUND / SECOND)
 
-    def _outcome(self, received: Received) -> Json | errors.AgentwatchError:
+    def _outcome(self, received: ReceivedCall) -> Json | errors.AgentwatchError:
         call = Call.of(received.item)
         facts = {"by": str(received.item.route.sender), "operation": call.operation, "project": call.project[:64]}
         try:
@@ -67,7 +71,7 @@ class Answering:
         logs.info("call", **facts, error=None)
         return result
 
-    def _run(self, received: Received, call: Call) -> Json:
+    def _run(self, received: ReceivedCall, call: Call) -> Json:
         station, item = self._station, received.item
         if call.operation in (SESSIONS, PROJECTS):
             with station.visit() as machine:
@@ -82,26 +86,26 @@ class Answering:
         with station.visit() as machine:
             board = _board(machine, item, call)
             deadline = Deadline(machine.clock, received.deadline)
-        with self._turns.taken(board, deadline):
+        with self._board_locks.locked(board, deadline):
             with station.visit() as machine:
                 _board(machine, item, call)  # Again, since a grant may have gone while the call waited.
                 _start(machine, received, call)
-            bd = Bd(board, watches.actor(item.route.sender), deadline)
+            bd = Bd(board, operations.actor(item.route.sender), deadline)
             return operations.run(operations.Job(station, bd, item.route.sender, call))
 
 
-def _start(machine: Machine, received: Received, call: Call) -> None:
+def _start(machine: Machine, received: ReceivedCall, call: Call) -> None:
     if machine.clock() >= received.deadline:
         raise errors.Timeout("The call reached the gateway after its deadline. Nothing was done.", "Try again.")
     with machine.transaction():
-        if not calls.start(machine.store, received.item.route.id):
+        if not stored_calls.start(machine.store, received.item.route.id):
             raise errors.OutcomeUnknown("The call was started before: it may have happened.")
         if call.operation != SESSIONS:
             watches.note_call(machine.store, received.item.route.sender, machine.clock())
 
 
 def _givers(machine: Machine, item: Item, grant: str) -> set[str | None]:
-    if users := given_grants.users_who_give(machine, _caller(item), grant):
+    if users := given_grants.granting_users(machine, _caller(item), grant):
         return users
     link = machine.links.get(item.route.link)
     raise _no_grant(Address(machine.name, (link and link.own_user) or ""), grant)
@@ -115,7 +119,7 @@ def _board(machine: Machine, item: Item, call: Call) -> Board:
         raise errors.UnknownBoard(f"The link reaches no board named {call.project[:64]}.", hint)
     if not call.is_known:
         raise errors.NotAllowed(f"This gateway does not know {call.operation}.", "It needs an update.")
-    if board.user not in given_grants.users_who_give(machine, _caller(item), call.grant):
+    if board.user not in given_grants.granting_users(machine, _caller(item), call.grant):
         raise _no_grant(Address(machine.name, board.user), call.grant)
     if call.is_write and not item.route.sender.agent:
         raise errors.Usage("A write needs the name of its agent.")
@@ -123,7 +127,7 @@ def _board(machine: Machine, item: Item, call: Call) -> Board:
 
 
 def _projects(machine: Machine, item: Item, readers: set[str | None]) -> Json:
-    writers = given_grants.users_who_give(machine, _caller(item), grants.BOARDS_WRITE)
+    writers = given_grants.granting_users(machine, _caller(item), grants.BOARDS_WRITE)
     reached = (board for board in Boards(machine.home.boards) if board.user in readers)
     return {"projects": [{"name": b.name, "access": "write" if b.user in writers else "read"} for b in reached]}
 

@@ -8,6 +8,7 @@ from agentwatch.gateway import drafts
 from agentwatch.gateway.station import Station
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Session, Sessions
+from agentwatch.machine.store import wakes
 from agentwatch.machine.tunnel import activity, tmux, wake_state
 from agentwatch.machine.tunnel.wake_state import Ring
 from agentwatch.program import command_line
@@ -15,7 +16,7 @@ from agentwatch.times import SECOND
 
 
 def notice(*, only_reminds: bool = False) -> str:
-    """It arrives as the user's own words, so it is the same for all mail: a sender can even choose an id's letters."""
+    """The text to type. It arrives as the user's own words, so it has nothing that a sender chose, not even an id."""
     if only_reminds:
         listing = command_line("mail", "inbox", "--unanswered")
         return f"agentwatch: a question that this session read has no answer. The command that lists it: {listing} "
@@ -25,7 +26,7 @@ def notice(*, only_reminds: bool = False) -> str:
 def step(station: Station) -> int | None:
     home, typed, is_waiting = station.home, [], False
     known = list(Sessions(home.sessions))
-    alive = tmux.look(session.pane for session in known)
+    alive = tmux.statuses(session.pane for session in known)
     with station.visit() as machine:
         for session in (session for session in machine.sessions if session in known):
             if session.has_exited != (session.pane not in alive):
@@ -35,7 +36,7 @@ def step(station: Station) -> int | None:
             obstacle, ring = _obstacle(home, session, alive.get(session.pane)), wake_state.due(machine, session)
             if ring and not (obstacle := obstacle or _obstacle_to_typing(home, session)):
                 with machine.transaction():  # First, so that the budget ends the typing whatever else fails.
-                    wake_state.count_ring(machine.store, session.name, machine.clock())
+                    wakes.count_ring(machine.store, session.name, machine.clock())
                 tmux.type_text(session.pane, notice(only_reminds=ring.only_reminds))
                 typed.append(ring)
             # That a pane is in use is news only for mail that waits for it.
@@ -49,7 +50,7 @@ def step(station: Station) -> int | None:
 
 
 def _enter(station: Station, ring: Ring) -> None:
-    """By now Enter might accept a dialog, or send a person's draft. Then the mail waits for another notice."""
+    """Press Enter, unless by now that might accept a dialog or send a person's draft. Then the mail waits."""
     obstacle = _obstacle_now(station.home, ring.session)
     if obstacle is None:
         tmux.press_enter(ring.session.pane)
@@ -59,19 +60,19 @@ def _enter(station: Station, ring: Ring) -> None:
 
 
 def _obstacle_to_typing(home: Home, session: Session) -> str | None:
-    sight = tmux.look([session.pane]).get(session.pane)
-    if (obstacle := _obstacle(home, session, sight)) or sight is None:
+    status = tmux.statuses([session.pane]).get(session.pane)
+    if (obstacle := _obstacle(home, session, status)) or status is None:
         return obstacle
-    return DRAFT if drafts.may_be_in_pane(home, session, sight) else None
+    return DRAFT if drafts.may_be_in_pane(home, session, status) else None
 
 
 def _obstacle_now(home: Home, session: Session) -> str | None:
-    return _obstacle(home, session, tmux.look([session.pane]).get(session.pane))
+    return _obstacle(home, session, tmux.statuses([session.pane]).get(session.pane))
 
 
-def _obstacle(home: Home, session: Session, sight: tmux.Sight | None) -> str | None:
+def _obstacle(home: Home, session: Session, status: tmux.PaneStatus | None) -> str | None:
     """Why keys might not reach the agent that said it was idle, or would disturb someone."""
     doing = activity.read(home, session)
-    if not (sight and doing and doing.foreground and doing.foreground == sight.foreground):
+    if not (status and doing and doing.foreground and doing.foreground == status.foreground):
         return UNHOOKED
-    return BUSY if not doing.is_idle else ATTENDED if sight.is_attended else None
+    return BUSY if not doing.is_idle else ATTENDED if status.is_attended else None

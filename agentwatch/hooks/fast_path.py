@@ -1,6 +1,6 @@
-"""The way out for most hooks, which come after every tool call and find nothing new.
+"""The fast path for most hooks, which come after every tool call and find nothing new.
 
-A hook that has looked leaves word that no agent has mail to be told of. That holds until the store changes or the next
+A hook that has looked records that no agent has mail to be told of. That stays true until the store changes or the next
 pull is due, and meanwhile no event can matter. Importing even `json` or `limits` here would take longer than all else.
 """
 
@@ -13,7 +13,8 @@ _HEAD_BYTES = 28  # SQLite's header, through its count of commits. A file's time
 _STDIN_SECONDS = 2
 
 
-def holds() -> bool:
+def is_open() -> bool:
+    """Whether the hook can exit without looking for mail."""
     try:
         with open(_path(), "rb") as file:
             since, until, state, store = file.read().split(b" ", 3)
@@ -22,8 +23,11 @@ def holds() -> bool:
         return False
 
 
-def declare(store: str, state: bytes, until: float) -> None:
-    """`state` is from before the look. A file that is torn or lost only costs another look, so nothing is synced."""
+def open_until(store: str, state: bytes, until: float) -> None:
+    """Let later hooks exit early while the store stays in `state`, which must be from before the look.
+
+    A file that is torn or lost only costs another look, so nothing is synced.
+    """
     with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(b"%f %f %s %s" % (time.time(), until, state, os.fsencode(store)))
 
@@ -33,8 +37,8 @@ def state_of(store: str) -> bytes:
         return f"{os.fstat(file.fileno()).st_mtime_ns}:{file.read(_HEAD_BYTES).hex()}".encode()
 
 
-def pass_over_the_event() -> None:
-    """A host may report an error if its pipe closes early."""
+def discard_stdin() -> None:
+    """Read the event to its end, since a host may report an error if its pipe closes early."""
     deadline = time.monotonic() + _STDIN_SECONDS
     try:
         while (left := deadline - time.monotonic()) > 0 and select.select([0], [], [], left)[0] and os.read(0, 1 << 16):
@@ -44,5 +48,5 @@ def pass_over_the_event() -> None:
 
 
 def _path() -> str:
-    """As `program.home_folder` finds it."""
+    """The path of the record, in the home that `program.home_folder` would find."""
     return os.path.join(os.path.expanduser(os.environ.get("AGENTWATCH_HOME", "").strip() or "~"), _FILE)

@@ -22,7 +22,7 @@ from agentwatch.wire.fields import Fields
 
 
 def main(words: Sequence[str], clock: Clock = system_clock) -> int:
-    """Whatever goes wrong, the host's turn goes on. One line on stderr says what it was."""
+    """Run the hook. It always returns 0, so that the host's turn goes on. A failure is one line on stderr."""
     try:
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
         event = hosts.read_event(Fields.parse(_stdin()), host)
@@ -48,15 +48,17 @@ def _notice(home: Home, event: Event, clock: Clock) -> str | None:
         return None
     pulling.pull_if_due(home, clock)
     notice = notices.untold(home, found.name)
-    _spare_the_next_hooks(home)
+    _open_fast_path(home)
     return notice
 
 
-def _spare_the_next_hooks(home: Home) -> None:
+def _open_fast_path(home: Home) -> None:
     with suppress(OSError, sqlite3.Error):
         state, pulled_at = fast_path.state_of(str(home.store)), home.hook_check.stat().st_mtime
         if notices.are_all_told(home):
-            fast_path.declare(str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND)
+            fast_path.open_until(
+                str(home.store), state, until=min(pulled_at, time.time()) + limits.HOOK_INTERVAL / SECOND
+            )
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:

@@ -31,7 +31,7 @@ def record(home: Home, session: Session, event: Event, now: int) -> None:
 
 
 def is_alone_at_work(home: Home, session: Session, event: Event) -> bool:
-    """Otherwise this may be an agent that the pane's own runs as a tool, and the mail is not for it."""
+    """Whether no other conversation in the pane is busy. If one is, this may be its tool, which gets no mail."""
     return all(doing.is_idle or doing.conversation == event.conversation for doing in activity.of_all(home, session))
 
 
@@ -39,7 +39,7 @@ def _foreground(session: Session) -> str:
     from agentwatch.machine.tunnel import tmux
 
     try:
-        sight = tmux.look([session.pane]).get(session.pane)
+        status = tmux.statuses([session.pane]).get(session.pane)
     except TmuxFailed:
         return ""
-    return sight.foreground if sight else ""
+    return status.foreground if status else ""

@@ -11,7 +11,7 @@ from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.state.settings import Registration, Settings
-from agentwatch.machine.store import messages, outbox, status
+from agentwatch.machine.store import messages, outbox, status, stored_requests
 from agentwatch.machine.store.database import Store
 from agentwatch.times import Clock
 from agentwatch.wire.guards import LoopLimits
@@ -148,10 +148,10 @@ class Machine:
                 self.read_the_box_again()
                 self.store.put("statements_checked", "no")
                 if has_new_key:
-                    for mail in messages.select(self.store, "state = 'queued'"):
+                    for mail in messages.queued(self.store):
                         status.fail(self.store, mail.id, Reason("own_key_changed"), self.clock())
                     outbox.drop_all(self.store)
-                    self.store.change("DELETE FROM requests")
+                    stored_requests.forget_all(self.store)
 
 
 def _cursor_in(stored: str | None) -> Cursor | None:

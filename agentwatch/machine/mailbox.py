@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from agentwatch import errors, files, limits
+from agentwatch import errors, file_errors, files, limits
 from agentwatch.machine import records
 from agentwatch.machine.mail import reading
 from agentwatch.machine.mail.unreported import Unreported
@@ -233,4 +233,4 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise files.explain(error) from error
+        raise file_errors.explain(error) from error

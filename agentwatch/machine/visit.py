@@ -198,7 +198,7 @@ class Visit:
         """Send what is owed and has not been tried."""
         if self._exchanges < _MOST_EXCHANGES and exchange.is_owed(machine, self.findings):
             self.sync(machine)
-        self._uploads, self._client = uploads.waiting(machine.store), self.connection.client(machine)
+        self._uploads, self._client = outbox.waiting_uploads(machine.store), self.connection.client(machine)
         self.queued = outbox.unexpired(machine.store, machine.clock())
 
     def upload(self, *, wait: bool = False, of_every_agent: bool = False) -> bool:

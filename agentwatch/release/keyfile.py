@@ -1,4 +1,4 @@
-"""The file that holds a private release key, plain or under a passphrase."""
+"""The file of a private release key, plain or under a passphrase."""
 
 import secrets
 from contextlib import suppress
@@ -10,7 +10,7 @@ from nacl.secret import SecretBox
 
 from agentwatch import statefile
 from agentwatch.errors import AgentwatchError, BadReleaseKey, Damaged
-from agentwatch.passphrases import as_meant
+from agentwatch.passphrases import normalized
 from agentwatch.program import home_folder
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
@@ -34,7 +34,7 @@ def create(path: Path, passphrase: str | None, predecessor: ReleaseKey | None = 
 
 
 def encrypt(path: Path, passphrase: str) -> ReleaseKey:
-    """Repeating it with the same passphrase does no harm."""
+    """Put the key under a passphrase. Repeating this with the same passphrase does no harm."""
     key = read(path, passphrase)
     _write(path.resolve(), key, passphrase)  # Or the plain key would stay behind a link.
     return key
@@ -85,4 +85,4 @@ def _write(path: Path, key: ReleaseKey, passphrase: str | None) -> None:
 
 
 def _box(passphrase: str, salt: bytes) -> SecretBox:
-    return SecretBox(argon2id.kdf(SecretBox.KEY_SIZE, as_meant(passphrase).encode(), salt, _PASSES, _MEMORY))
+    return SecretBox(argon2id.kdf(SecretBox.KEY_SIZE, normalized(passphrase).encode(), salt, _PASSES, _MEMORY))

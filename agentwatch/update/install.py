@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from agentwatch import files, limits
+from agentwatch import file_errors, files, limits
 from agentwatch.errors import AgentwatchError, UpdateFailed
 from agentwatch.machine.state import keyfiles, lock
 from agentwatch.machine.state.home import Home
@@ -21,7 +21,7 @@ from agentwatch.wire.release.manifests import Manifest
 
 
 def main(work: Path, url: str, role: str) -> int:
-    """`work` holds the manifest, the tarball and any wheels. It lies in `.cache/agentwatch` of the home to install in.
+    """Install the release whose manifest, tarball and wheels are in `work`, in `.cache/agentwatch` of the target home.
 
     Older installers call this too, with the packages of their own day. So its arguments stay as they are.
     """
@@ -33,7 +33,7 @@ def main(work: Path, url: str, role: str) -> int:
             install = Install(role, manifest.channel, provisioner_url(url), manifest.key, sequences)
             if before and (kept := _rolled_back_to(layout, before, manifest, role)):
                 install._replace(rolled_back=before.rolled_back).write(layout.root)
-                builds.mend(layout, install)
+                builds.repair_links(layout, install)
                 layout.link_program()
                 sys.stdout.write(
                     f"Staying on {kept}: {manifest.version} was rolled back, and there is no newer build.\n"
@@ -41,7 +41,7 @@ def main(work: Path, url: str, role: str) -> int:
                 return _set_up_gateway(layout.root) if role == GATEWAY_ROLE else 0
             _install(layout, manifest, install, work)
     except (AgentwatchError, OSError) as cause:
-        error = files.explain(cause) if isinstance(cause, OSError) else cause
+        error = file_errors.explain(cause) if isinstance(cause, OSError) else cause
         sys.stderr.write(f"Nothing was installed. {error.message}\n")
         return error.status
     change = f", in place of {before.channel}" if before and before.channel != install.channel else ""
@@ -51,7 +51,7 @@ def main(work: Path, url: str, role: str) -> int:
 
 
 def _set_up_gateway(root: Path) -> int:
-    """A gateway that runs already notices the new build by itself."""
+    """Set the gateway up as a service. One that runs already notices the new build by itself."""
     home = Home(home_folder())
     try:
         keyfiles.make_api_token(home)
@@ -78,7 +78,9 @@ def _install(layout: Layout, manifest: Manifest, install: Install, work: Path) -
     # Nothing of the current build is reused: this run may be meant to repair it.
     fetcher = Fetcher(install.provisioner, layout.downloads, limits.UPDATE_TIME_LIMIT)
     try:
-        build = builds.prepare(layout, manifest, builds.Supply(install, fetcher, limits.UPDATE_TIME_LIMIT, nearby=work))
+        build = builds.prepare(
+            layout, manifest, builds.Sources(install, fetcher, limits.UPDATE_TIME_LIMIT, nearby=work)
+        )
     except BaseException:
         layout.tidy()
         raise
@@ -107,7 +109,7 @@ def _rolled_back_to(layout: Layout, before: Install, offered: Manifest, role: st
 
 
 def _earlier_install(layout: Layout, manifest: Manifest) -> Install | None:
-    """One whose key was replaced, and not handed over, counts for nothing."""
+    """The record of an earlier install. It is ignored if its release key was replaced and not handed over."""
     with suppress(AgentwatchError):
         if (before := Install.read(layout.root)).release_key in manifest.lineage:
             return before

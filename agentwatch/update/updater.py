@@ -1,10 +1,10 @@
-"""One check for an update, and a rollback. Call both with the update lock held."""
+"""One check for an update, and a rollback. Call both under the update lock."""
 
 import shutil
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentwatch import files, limits
+from agentwatch import file_errors, limits
 from agentwatch.errors import AgentwatchError, Malformed, Unreachable, UpdateFailed
 from agentwatch.machine.state import build_troubles
 from agentwatch.machine.state.clock import CorrectedClock
@@ -43,7 +43,7 @@ class Check:
                 self._layout.last_attempt.unlink(missing_ok=True)
             return Outcome(state, self._target)
         except OSError as error:
-            return self._failed(files.explain(error))
+            return self._failed(file_errors.explain(error))
         except AgentwatchError as error:
             return self._failed(error)
         finally:
@@ -51,16 +51,16 @@ class Check:
                 self._layout.tidy()
 
     def refusal_of_the_manifest(self) -> AgentwatchError | None:
-        """Look, and change nothing of the install. It needs no lock."""
+        """Why the served manifest would be refused, or None. It changes no install, so it needs no lock."""
         install = Install.read(self._layout.root)
         try:
-            self.believed_manifest(install, Fetcher(install.provisioner, self._layout.downloads, limits.UPDATE_BUDGET))
+            self.verified_manifest(install, Fetcher(install.provisioner, self._layout.downloads, limits.UPDATE_BUDGET))
         except (Unreachable, UpdateFailed) as error:
             return self._failed(error).failure if isinstance(error, UpdateFailed) else None
         return None
 
     def _failed(self, error: AgentwatchError) -> Outcome:
-        """A network's trouble is no news: the report would not get through either."""
+        """Record a failure for the provisioner, unless it is the network's: that report would not get through."""
         if self._step and not isinstance(error, Unreachable):
             code = troubles.TRIAL if error.message.startswith(builds.FAILS_ITS_TRIAL) else self._step
             build_troubles.note_update(self._home, troubles.Trouble(code, self._target))
@@ -69,10 +69,10 @@ class Check:
     def _update(self) -> str:
         layout = self._layout
         install = Install.read(layout.root)
-        builds.mend(layout, install)
+        builds.repair_links(layout, install)
         budget = limits.UPDATE_TIME_LIMIT if self._is_asked else limits.UPDATE_BUDGET
         fetcher = Fetcher(install.provisioner, layout.downloads, budget)
-        manifest = self.believed_manifest(install, fetcher)
+        manifest = self.verified_manifest(install, fetcher)
         sequences = install.sequences | {install.channel: manifest.sequence}
         if (seen := install._replace(release_key=manifest.key, sequences=sequences)) != install:
             seen.write(layout.root)
@@ -99,7 +99,7 @@ class Check:
             Install.read(layout.root)._replace(rolled_back=None).write(layout.root)
         return "updated"
 
-    def believed_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
+    def verified_manifest(self, install: Install, fetcher: Fetcher) -> Manifest:
         self._target, name = install.channel, CHANNELS[install.channel]
         data, signature = fetcher.small(name), fetcher.small(f"{name}.sig")
         self._step = troubles.SIGNATURE
@@ -124,8 +124,10 @@ class Check:
         layout.tidy()
         time_limit = limits.UPDATE_TIME_LIMIT if self._is_asked else limits.INDEX_BUDGET
         wheels = layout.current / PACKAGES / packages.WHEELS
-        supply = builds.Supply(install, fetcher, time_limit, wheels, reuse=layout.current if wheels.is_dir() else None)
-        layout.switch(builds.prepare(layout, manifest, supply))
+        sources = builds.Sources(
+            install, fetcher, time_limit, wheels, reuse=layout.current if wheels.is_dir() else None
+        )
+        layout.switch(builds.prepare(layout, manifest, sources))
         shutil.rmtree(layout.downloads, ignore_errors=True)
 
 

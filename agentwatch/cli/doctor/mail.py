@@ -8,7 +8,7 @@ from agentwatch.cli.core.console import counted
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding, Report
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import outbox
+from agentwatch.machine.store import messages, outbox, set_aside
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.machine.visit import Visit
 from agentwatch.times import in_words, rfc3339
@@ -53,7 +53,7 @@ def _store(machine: Machine) -> Iterator[Finding]:
     if (free := shutil.disk_usage(path).free) < _LITTLE_ROOM:
         fix = "Free some space. To delete old mail: agentwatch mail prune --older-than 30d --all-agents"
         yield Finding(WARNING, f"The disk of {path} has {free:,} bytes free.", fix)
-    held = counted(machine.store.value("SELECT count(*) FROM messages"), "message")
+    held = counted(messages.count(machine.store), "message")
     yield Finding(OK, f"{held} in {path.stat().st_size:,} bytes.")
 
 
@@ -130,8 +130,7 @@ def _outbox(machine: Machine, findings: Findings) -> Iterator[Finding]:
 
 def _set_aside(machine: Machine) -> Iterator[Finding]:
     """Report the items that were set aside in the last 7 days. Older ones have expired, and their senders know."""
-    query = "SELECT fault, count(*) FROM set_aside WHERE at > ? GROUP BY fault"
-    for fault, count in machine.store.rows(query, machine.clock() - limits.HOLD):
+    for fault, count in set_aside.count_by_fault(machine.store, machine.clock() - limits.HOLD).items():
         fix = (
             "Run: agentwatch update. Each is tried again after an update or a new link. If it stays, tell the operator."
         )

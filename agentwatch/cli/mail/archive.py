@@ -17,7 +17,7 @@ from agentwatch.wire.encoding import Json
 
 def history(run: Run) -> None:
     with run.visit.open() as machine:
-        page = archive.history(machine.store, which := filters.chosen(run, machine), run.args.limit)
+        page = messages.history(machine.store, which := filters.chosen(run, machine), run.args.limit)
         records = envelopes.records(machine, page.messages)
     lines = [envelopes.line(message, envelopes.state(message)) for message in page.messages]
     _show(run, page, which, records, lines or ["No mail."])
@@ -77,7 +77,7 @@ def _batches(run: Run, which: Filter) -> Iterator[list[Json]]:
     while True:
         batch: list[Json] = []
         with run.visit.reopen() as machine:
-            room, found = limits.BATCH_BYTES, archive.batch(machine.store, which, last, limits.BATCH_ITEMS)
+            room, found = limits.BATCH_BYTES, messages.batch(machine.store, which, last, limits.BATCH_ITEMS)
             for message, envelope in zip(found, envelopes.records(machine, found), strict=True):
                 batch.append(envelope | {"agent": message.agent, "text": messages.text_of(machine.store, message)})
                 last, room = message.seq, room - message.size

@@ -1,15 +1,17 @@
-"""Looking after claims and questions: freeing a claim that lapsed, and mailing each agent what concerns it."""
+"""The periodic check of claims and questions: it frees lapsed claims, and mails each agent what concerns it."""
 
 from contextlib import suppress
 
 from agentwatch import errors, limits
-from agentwatch.gateway.boards import operations, watches
-from agentwatch.gateway.boards.bd import Bd, Deadline, Turns
+from agentwatch.gateway.boards import operations
+from agentwatch.gateway.boards.bd import Bd, BoardLocks, Deadline
 from agentwatch.gateway.boards.registry import Board, Boards
-from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import sending
+from agentwatch.machine.store import watches
+from agentwatch.machine.store.watches import Watch
+from agentwatch.times import in_words
 from agentwatch.wire import grants
 from agentwatch.wire.gateway.tasks import Task
 from agentwatch.wire.names import BOARD
@@ -18,19 +20,19 @@ _ACTOR = "agentwatch"
 _QUOTED_CHARS = 8000  # Of the comments in one notice.
 
 
-def look_after_all(station: Station, turns: Turns) -> None:
+def check_all_boards(station: Station, locks: BoardLocks) -> None:
     failures = {}
     for board in Boards(station.home.boards):
         deadline = Deadline(station.clock, station.clock() + limits.CALL_LIFE)
         try:
-            with turns.taken(board, deadline):
-                _look_after(station, Bd(board, _ACTOR, deadline))
+            with locks.locked(board, deadline):
+                _check_board(station, Bd(board, _ACTOR, deadline))
         except errors.AgentwatchError as error:
             failures[board.name] = error.message
     station.set_problems("the board", failures)
 
 
-def _look_after(station: Station, bd: Bd) -> None:
+def _check_board(station: Station, bd: Bd) -> None:
     with station.visit() as machine:
         watched, now = watches.on(machine.store, bd.board.name), machine.clock()
     tasks = {task.id: task for task in bd.by_id({watch.task for watch in watched})}
@@ -61,24 +63,24 @@ def _ending(bd: Bd, watch: Watch, task: Task | None, now: int) -> str | None:
         return f"was {task.outcome}{reason}" if task.is_closed else None
     if task.is_closed:
         return "was closed, which ends your claim"
-    if task.assignee != watches.actor(watch.address):
+    if task.assignee != operations.actor(watch.address):
         return f"is no longer yours: it is {f'claimed by {task.assignee}' if task.assignee else 'free'}"
     if now - watch.called_at >= limits.CLAIM_LIFE:
         operations.free(bd, task)
-        return "is no longer yours: it was freed after 24 hours with no board call"
+        return f"is no longer yours: it was freed after {in_words(limits.CLAIM_LIFE)} with no board call"
     return None
 
 
 def _comments(bd: Bd, watch: Watch, task: Task) -> str:
     new = bd.comments(task)[watch.comments : task.comments] if task.comments > watch.comments else []
-    text = "".join(f"\n\n{c.author} wrote:\n{c.text}" for c in new if c.author != watches.actor(watch.address))
+    text = "".join(f"\n\n{c.author} wrote:\n{c.text}" for c in new if c.author != operations.actor(watch.address))
     return (
         text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}\n\nagentwatch board comments shows the rest."
     )
 
 
 def _mail(machine: Machine, board: Board, watch: Watch, text: str) -> None:
-    """Only while the link still reaches the board."""
+    """Mail the watching agent, if its link still reaches the board."""
     links = machine.links.standing(watch.address.machine)
     if any(link.own_user == board.user and grants.allow(link.gives, grants.BOARDS_READ) for link in links):
         with suppress(errors.NoGrant):

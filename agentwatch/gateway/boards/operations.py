@@ -1,13 +1,14 @@
-"""What each board call does. The caller has checked the grant, and has the board's turn."""
+"""What each board call does. The caller has checked the grant, and has locked the board."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from agentwatch import errors, limits
-from agentwatch.gateway.boards import allowed, watches
+from agentwatch.gateway.boards import allowed
 from agentwatch.gateway.boards.bd import Bd
-from agentwatch.gateway.boards.watches import Watch
 from agentwatch.gateway.station import Station
+from agentwatch.machine.store import watches
+from agentwatch.machine.store.watches import Watch
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.gateway.calls import Call
 from agentwatch.wire.gateway.tasks import DISMISSED, QUESTION_LABEL, RESPONDED, Task
@@ -45,7 +46,7 @@ def run(job: Job) -> Json:
 
 
 def free(bd: Bd, task: Task) -> Task:
-    """`bd` would do this for any actor, so check the holder first. A task that was blocked meanwhile stays so."""
+    """Release a claim. `bd` does this for any actor, so check the claimant first. A blocked task stays blocked."""
     status = "open" if task.status == "in_progress" else task.status
     bd.write("update", "--assignee=", f"--status={status}", "--", task.id)
     return task._replace(status=status, assignee=None)
@@ -65,7 +66,7 @@ def _next(job: Job) -> Json:
 
 
 def _claim(job: Job) -> Json:
-    """`bd` would claim a closed or a blocked task, and refuse the holder."""
+    """Claim a task, with checks of our own: `bd` would claim a closed or blocked task, and refuse its own claimant."""
     bd, task = job.bd, job.bd.task(job.call.task)
     if task.is_question or task.status not in ("open", "in_progress"):
         raise errors.TaskUnfit(f"{task.id} is {'a question for the operator' if task.is_question else task.status}.")
@@ -172,3 +173,8 @@ _OPERATIONS: dict[str, Callable[[Job], Json]] = {
     "respond": _respond,
     "dismiss": _dismiss,
 }
+
+
+def actor(address: Address) -> str:
+    """The name under which an agent writes to a board."""
+    return f"link:{address}"

@@ -9,12 +9,13 @@ from functools import partial
 
 from starlette.responses import Response
 
-from agentwatch import errors, logs
+from agentwatch import errors, limits, logs
 from agentwatch.gateway.station import Station
 from agentwatch.gateway.users import Users
 from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import outbox
+from agentwatch.times import in_words
 from agentwatch.web.visit import Visit
 from agentwatch.wire import grants
 from agentwatch.wire.ids import typed_fingerprint, typed_id
@@ -22,7 +23,7 @@ from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import machine_name
 
 _DONE = {
-    "offer": "The offer is made. It lasts 7 days.",
+    "offer": f"The offer is made. It lasts {in_words(limits.HOLD)}.",
     "accept": "The link stands.",
     "decline": "The offer is declined.",
     "approve": "The request is approved.",
@@ -79,7 +80,7 @@ def _state(links: Links, user: str, link: Link) -> object:
 
 
 class _Form:
-    """Has a method for each action."""
+    """The page's form, with a method for each action."""
 
     def __init__(self, station: Station, machine: Machine, user: str, visit: Visit) -> None:
         self._station, self._machine, self._user, self._visit = station, machine, user, visit
@@ -105,7 +106,7 @@ class _Form:
         requesting.reject(self._machine, self._id, self._user)
 
     def grants(self) -> None:
-        """For all the user's links with that machine, or a second one would go on giving."""
+        """Set the grants of all the user's links with that machine, or a second link would go on giving."""
         chosen = tuple(grant for grant in grants.ALL if grant in map(self._visit.field, ("mail", "list", "boards")))
         links = linking.named(self._machine, self._shown_link().machine, self._user)
         if not all(grants.allow(link.gives, grant) for link in links for grant in chosen):

@@ -1,4 +1,4 @@
-"""Saving an attachment: verified before it has its name, inside the folder, and over nothing."""
+"""Saving an attachment. It gets its name only once it is verified, stays inside the folder, and overwrites nothing."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from agentwatch import errors, files, limits
+from agentwatch import errors, file_errors, limits
 from agentwatch.machine.attachments import spool
 from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.net.client import Client
@@ -45,7 +45,7 @@ def save(home: Home, client: Client, attachment: Attachment, folder: Path, on_pr
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
-        raise files.explain(error, folder) from error
+        raise file_errors.explain(error, folder) from error
     except errors.Malformed as error:
         hint = "Nothing of it was saved. Ask its sender to send it again."
         raise errors.AttachmentFailed(
@@ -63,7 +63,7 @@ def _chunks(home: Home, client: Client, attachment: Attachment) -> Iterator[byte
 
 
 def _names(folder: Path, name: str) -> Iterator[Path]:
-    """tool-1.4.tar.gz, tool-1.4-2.tar.gz, and so on."""
+    """The names to try in turn: tool-1.4.tar.gz, tool-1.4-2.tar.gz, and so on."""
     name = os.fsdecode(name.encode())  # In UTF-8, whatever the locale.
     yield folder / name
     for number in count(2):
@@ -71,7 +71,7 @@ def _names(folder: Path, name: str) -> Iterator[Path]:
 
 
 def _reserved(folder: Path, name: str) -> Path:
-    """An empty file that is ours to replace. Making it follows no link."""
+    """Create an empty file under a free name, to be replaced later. This follows no symbolic link."""
     names = _names(folder, name)
     while True:
         with suppress(FileExistsError):

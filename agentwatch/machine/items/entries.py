@@ -1,6 +1,5 @@
 """Verify and store the entries pulled from the box. One that fails is undone and set aside, and blocks no other."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ from agentwatch.machine.items import intake
 from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.state import build_troubles, linkfile
-from agentwatch.machine.store import messages, notices, outbox, receipts, status
+from agentwatch.machine.store import messages, notices, outbox, receipts, set_aside, status
 from agentwatch.version import VERSION
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
@@ -20,11 +19,11 @@ from agentwatch.wire.items import unseal
 from agentwatch.wire.routes import Route
 
 # No entry is to blame for these. They undo the whole reply, so that its entries come again.
-_OF_THE_MACHINE = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.LockBusy, OSError, MemoryError)
+_MACHINE_FAULTS = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.LockBusy, OSError, MemoryError)
 
 
 def take(machine: Machine, entry: Entry) -> str | None:
-    """Return the fault of an entry that fails for the first time."""
+    """Verify and apply one entry. Return its fault if it fails for the first time."""
     if entry.bounce:
         return _fault_of(machine, partial(_take_bounce, machine, entry.bounce, entry.unread))
     if entry.item is not None and (
@@ -35,37 +34,37 @@ def take(machine: Machine, entry: Entry) -> str | None:
 
 
 def take_early(machine: Machine, entry: Entry) -> None:
-    """Mail from further on in the box. It may fail for want of an earlier entry, and comes again in its turn."""
+    """Apply mail from further on in the box. A failure is ignored, since the entry comes again in its turn."""
     if entry.item is not None:
         _fault_of(machine, partial(_verify_and_apply_early, machine, entry.item))
 
 
 def id_of(entry: Entry) -> str:
-    """As its item claims."""
+    """The id that the entry's item claims, unverified, or ""."""
     with suppress(Malformed):
         return Route.of(entry.item or b"").id
     return ""
 
 
 def retry_set_aside(machine: Machine) -> None:
-    """An update may understand an item, and a link that came later may vouch for it."""
-    store, knowledge = machine.store, _verifier_fingerprint(machine)
-    for (seq,) in store.rows("SELECT seq FROM set_aside WHERE tried_with != ? ORDER BY seq", knowledge):
-        sealed = store.value("SELECT item FROM set_aside WHERE seq = ?", seq)
-        if _fault_of(machine, partial(_verify_and_apply, machine, sealed, rings=False)):
-            store.change("UPDATE set_aside SET tried_with = ? WHERE seq = ?", knowledge, seq)
+    """Try the set-aside items again after an update or a change of links, either of which may admit them."""
+    store, verifier = machine.store, _verifier_fingerprint(machine)
+    for seq in set_aside.not_tried_with(store, verifier):
+        if _fault_of(machine, partial(_verify_and_apply, machine, set_aside.item(store, seq), rings=False)):
+            set_aside.note_tried(store, seq, verifier)
         else:
-            store.change("DELETE FROM set_aside WHERE seq = ?", seq)
+            set_aside.drop(store, seq)
     if store.get("set_aside_overflowed_in") not in (None, VERSION):  # The box still has those that were not kept.
         store.drop("set_aside_overflowed_in")
         machine.read_the_box_again()
 
 
 def _fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
+    """Run the step in a savepoint. If the entry makes it fail, undo it and return why."""
     try:
         with machine.savepoint():
             step()
-    except _OF_THE_MACHINE:
+    except _MACHINE_FAULTS:
         raise
     except Malformed as fault:
         return fault.message
@@ -85,7 +84,7 @@ def _verify_and_apply_early(machine: Machine, sealed: bytes) -> None:
     item = unseal(sealed, machine.keys)
     if item.route.type == routes.MAIL and item.route.sender_key != machine.fingerprint:
         with suppress(NoLink):
-            admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
+            admit(item, machine.party(), machine.links, machine.clock(), given_grants.given_to_sender(machine, item))
             intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW)
 
 
@@ -96,10 +95,10 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
     if machine.is_diskless and is_for_a_session and route.recipient.agent not in machine.users:
         return  # Only the machine itself knows whose that session is, and so whether to take the letter.
     try:
-        admit(item, machine.party(), machine.links, machine.clock(), given_grants.to_the_sender_of(machine, item))
+        admit(item, machine.party(), machine.links, machine.clock(), given_grants.given_to_sender(machine, item))
     except NoLink:
-        held_as = machine.store, route.id, route.recipient.agent
-        if route.type == routes.MAIL and not (messages.one(*held_as) or messages.was_pruned(*held_as)):
+        key = machine.store, route.id, route.recipient.agent
+        if route.type == routes.MAIL and not (messages.one(*key) or messages.was_pruned(*key)):
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
     intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)
@@ -109,18 +108,10 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
 
 
 def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
-    row = (
-        hashlib.sha256(sealed).digest(),
-        fault,
-        _verifier_fingerprint(machine),
-        machine.clock(),
-        sealed[: limits.ITEM_BYTES],
-    )
-    is_new = machine.store.change("INSERT OR IGNORE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", *row) > 0
+    is_new = set_aside.add(machine.store, sealed, fault, _verifier_fingerprint(machine), machine.clock())
     if is_new:
         machine.store.note("set_aside", fault=fault)
-    oldest_kept = "SELECT seq FROM set_aside ORDER BY seq DESC LIMIT 1 OFFSET ?"
-    if machine.store.change(f"DELETE FROM set_aside WHERE seq < ({oldest_kept})", limits.SET_ASIDE - 1):
+    if set_aside.trim(machine.store):
         machine.store.put("set_aside_overflowed_in", VERSION)
     return is_new
 

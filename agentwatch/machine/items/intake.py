@@ -1,7 +1,7 @@
-"""What a believed item does to the store and the links.
+"""Apply a verified item to the store and the links. `apply` has one branch for each type of item.
 
-An item that this machine sends passes through here too, and again when it comes back in the box. So sending,
-receiving and reading the box anew are one code path, and every step is safe to repeat.
+An item that this machine sends passes through here too, and again when it comes back in the box. So sending, receiving
+and reading the box anew are one code path, and every step is safe to repeat.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from agentwatch.errors import Malformed
 from agentwatch.machine.links import given_grants, shared_agents
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, notices, outbox, receipts, status, stored_requests
-from agentwatch.machine.store.messages import Filing, Message
+from agentwatch.machine.store.messages import Filing, Folder, Message, State
 from agentwatch.machine.tunnel import calls
 from agentwatch.times import LAST_TIME
 from agentwatch.wire import link_requests, routes
@@ -32,7 +32,7 @@ def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
 
 
 def post_receipts(machine: Machine) -> None:
-    """All that are owed, in the caller's transaction."""
+    """Post all the receipts that are owed, in the caller's transaction."""
     for draft in receipts.drafts(machine.store, machine.party(), machine.links):
         post(machine, draft)
 
@@ -43,12 +43,12 @@ def deliver(machine: Machine, draft: Draft) -> Item:
     apply(machine, item, LAST_TIME)
     if mail := messages.sent(machine.store, item.route.id):
         receipts.settled(machine.store, mail.id, routes.DELIVERED)
-        status.confirm(machine.store, mail, routes.DELIVERED, item.sent_at)
+        status.confirm(machine.store, mail, "delivered", item.sent_at)
     return item
 
 
 def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> None:
-    """Raise `Malformed` before changing anything.
+    """Apply one item. If it is malformed, raise `Malformed` before changing anything.
 
     `latest` is the latest date that can be true. `rings` says that the provisioner rings for what the item brings.
     """
@@ -94,7 +94,7 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
     else:
         letter = read_mail(item)
         if is_for_us:
-            _mail(machine, item, letter, rings)
+            _received_mail(machine, item, letter, rings)
         if is_ours:
             _own_mail(machine, item, letter)
 
@@ -107,13 +107,13 @@ def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
     if messages.keep(
         machine.store, letter, filing._replace(is_quiet=route.is_quiet, is_question=route.context.is_question)
     ):
-        _note(machine, "sent", letter)
+        _log_letter(machine, "sent", letter)
 
 
-def _mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
-    is_new = _keep(machine, item, letter, messages.IN, routes.DELIVERED)
+def _received_mail(machine: Machine, item: Item, letter: Letter, rings: bool) -> None:
+    is_new = _keep(machine, item, letter, messages.IN, "delivered")
     if is_new:
-        _note(machine, "received", letter)
+        _log_letter(machine, "received", letter)
         _note_answer(machine, item, letter)
     if is_new or rings:  # If it rings for mail that is here already, it has lost our receipt.
         kept = messages.one(machine.store, letter.id, letter.recipient.agent)
@@ -129,7 +129,7 @@ def _note_answer(machine: Machine, item: Item, letter: Letter) -> None:
             notices.silence(machine.store, question.id)
 
 
-def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str) -> bool:
+def _keep(machine: Machine, item: Item, letter: Letter, folder: Folder, state: State) -> bool:
     route, now = item.route, machine.clock()
     agent = route.recipient.agent
     machine.agents.note_mail_for(agent)
@@ -143,7 +143,7 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: str, state: str)
     return messages.keep(machine.store, letter._replace(sent_at=sent_at), filing)
 
 
-def _note(machine: Machine, event: str, letter: Letter) -> None:
+def _log_letter(machine: Machine, event: str, letter: Letter) -> None:
     ends = {"from": str(letter.sender), "to": str(letter.recipient)}
     machine.store.note(event, id=letter.id, **ends, attachments=len(letter.extras.attachments) or None)
 
@@ -155,18 +155,19 @@ def _receipt(machine: Machine, item: Item) -> None:
         if refusal:
             status.fail(machine.store, mail.id, refusal, machine.clock())
         else:
-            status.confirm(machine.store, mail, route.state or "", min(item.sent_at, machine.clock()))
+            at = min(item.sent_at, machine.clock())
+            status.confirm(machine.store, mail, "read" if route.state == routes.READ else "delivered", at)
 
 
 def _mail_named_by(machine: Machine, item: Item) -> Iterator[Message]:
-    """A machine speaks only of mail that went to it."""
+    """The sent mail that the item names. Only mail over the item's link counts, so no machine speaks for another."""
     for id in item.route.ids:
         if (mail := messages.sent(machine.store, id)) and mail.link == item.route.link:
             yield mail
 
 
 def _own_receipt(machine: Machine, item: Item) -> None:
-    """The machine's own receipt is its read mark, which a new store finds in the box."""
+    """Apply one of the machine's own receipts. They are its read marks, which a new store finds in the box."""
     store, route = machine.store, item.route
     if route.link is None:
         # It names notices and their mail. A new store has yet to write those notices, so that comes first.

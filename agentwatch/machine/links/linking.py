@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import outbox
+from agentwatch.machine.store import messages, outbox
 from agentwatch.program import elsewhere
+from agentwatch.times import in_words
 from agentwatch.wire import grants
 from agentwatch.wire.grants import Grants
 from agentwatch.wire.ids import PREFIX_LENGTH, complete
@@ -18,7 +19,7 @@ from agentwatch.wire.routes import OFFER, REMOVED, STATEMENT
 
 
 def keys_of(machine: Machine, name: str, registered: Mapping[str, PublicKeys]) -> PublicKeys:
-    """From what an exchange with `keys_of` found."""
+    """The keys of the named machine, out of those that an exchange with `keys_of` found."""
     if name == machine.name:
         raise errors.Usage(f"{name} is this machine.", "Name the other one.")
     if name == ASSISTANT:
@@ -87,6 +88,7 @@ def named(machine: Machine, name: str, user: str | None = None, *, with_offers: 
 
 
 def restate(machine: Machine, links: Sequence[Link], changed: Callable[[Grants], Grants]) -> list[Link]:
+    """Change the grants of the links, and post a statement for each link that changes."""
     with machine.transaction():
         for link in links:
             assert link.mine is not None
@@ -117,7 +119,10 @@ def remove(machine: Machine, name: str, user: str | None = None) -> list[Link]:
 
 
 def sign_again_what_was_lost(machine: Machine) -> None:
-    """Once a new store has read the whole box: a statement that only `links.json` knows died in an old outbox."""
+    """Post again the statements that `links.json` has and the box lacks: they were lost with an old outbox.
+
+    Call with the box read to its end. It runs once for each new store.
+    """
     store = machine.store
     if store.get("statements_checked") == "yes":
         return
@@ -137,8 +142,8 @@ def sign(machine: Machine, link: Link, side: Side, state: str | None = None) -> 
     """Post a statement, in the caller's transaction."""
     body = side.to_json() | {"offer": link.offer_hash}
     # A removal that a slow clock dated before the link's last mail would disown that mail.
-    last_mail = machine.store.value("SELECT max(sent_at) FROM messages WHERE link = ?", link.id) if state else 0
-    not_before = max(_after_pin(machine, link.machine), last_mail or 0)
+    last_mail = messages.last_sent_at(machine.store, link.id) if state else 0
+    not_before = max(_after_pin(machine, link.machine), last_mail)
     draft = Draft(STATEMENT, link.party(), link=link.id, state=state, body=body, not_before=not_before)
     return intake.post(machine, draft).route.id
 
@@ -157,7 +162,7 @@ def check_key(machine: Machine, name: str, keys: PublicKeys, fingerprint: str | 
 
 
 def command(machine: Machine, verb: str, argument: str) -> str:
-    """For a hint. On a tunnel machine, making a link takes a user's password."""
+    """The link command for a hint. On a tunnel machine it is `gateway link`, which asks for a user's password."""
     return f"agentwatch {'gateway ' if machine.is_tunnel else ''}link {verb} {argument}"
 
 
@@ -177,13 +182,13 @@ def _offer(machine: Machine, prefix: str) -> Link:
     known = machine.links.offers_received(machine.clock()) + machine.links.standing()
     id = complete(prefix, (link.id for link in known))
     if id is None:
-        hint = f"{offers_command(machine)} shows those that do. An offer lasts 7 days."
+        hint = f"{offers_command(machine)} shows those that do. An offer lasts {in_words(limits.HOLD)}."
         raise errors.UnknownId(f"No offer {prefix} waits here.", hint)
     return _require(machine, id)
 
 
 def _after_pin(machine: Machine, name: str) -> int:
-    """The newest pin wins, so a new one must be dated later even if the clock has gone back."""
+    """The earliest date for a new pin. The newest pin wins, so it must be later even if the clock has gone back."""
     pin = machine.links.pin(name)
     return (pin.pinned_at or 0) + 1 if pin else 0
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Container
 
-from agentwatch import errors
+from agentwatch import errors, limits
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import stored_requests
+from agentwatch.times import in_words
 from agentwatch.wire import grants, link_requests
 from agentwatch.wire.ids import complete
 from agentwatch.wire.items import Draft, Party
@@ -18,7 +19,10 @@ from agentwatch.wire.routes import ANSWER, REQUEST
 
 
 def ask(machine: Machine, whom: Address, keys: PublicKeys, grant: str) -> LinkRequest | None:
-    """None if the link gives the grant already. `keys` are the provisioner's, so a link with older ones is no link."""
+    """Request a grant or a link. Return None if a link gives the grant already.
+
+    `keys` are those that the provisioner gives now. A link with older keys does not count.
+    """
     party = Party(Address(whom.machine), keys)
     links = [link for link in machine.links.standing_with(party) if whom.agent in ("", link.user)]
     if any(link.user is None for link in links):
@@ -42,7 +46,10 @@ def ask(machine: Machine, whom: Address, keys: PublicKeys, grant: str) -> LinkRe
 
 
 def accept_approved(machine: Machine) -> None:
-    """In the exchange's transaction. A tunnel machine never does this: its own operator has to consent too."""
+    """Accept the offers that answer this machine's own requests, in the exchange's transaction.
+
+    A tunnel machine never does this: its own operator has to consent too.
+    """
     now = machine.clock()
     for offer in () if machine.is_tunnel else machine.links.offers_received(now):
         made = stored_requests.made(machine.store)
@@ -81,7 +88,7 @@ def reject(machine: Machine, prefix: str, user: str) -> LinkRequest:
 
 
 def answer_what_needs_nobody(machine: Machine, users: Container[str]) -> None:
-    """Requests that have expired, that no user could approve, or whose grant has been given meanwhile."""
+    """Answer the requests that have expired, that no user could approve, or whose grant has been given meanwhile."""
     for request in stored_requests.unanswered(machine.store):
         is_for_a_link = request.grant == grants.MAIL and (request.user is None or request.user in users)
         links = _links_of(machine, request, request.user)
@@ -101,7 +108,7 @@ def _waiting(machine: Machine, prefix: str, user: str) -> LinkRequest:
     waiting = {request.id: request for request in waiting_for(machine, user)}
     id = complete(prefix, waiting)
     if id is None:
-        hint = "agentwatch gateway link list shows those that do. A request lasts 24 hours."
+        hint = f"agentwatch gateway link list shows those that do. A request lasts {in_words(limits.REQUEST_LIFE)}."
         raise errors.UnknownId(f"No request {prefix} waits for {user}.", hint)
     return waiting[id]
 

@@ -82,13 +82,8 @@ def agents_known_at(machine: Machine, links: Sequence[Link]) -> list[str]:
         if (roster := shared_agents.get(machine.store, link, is_ours=False))
         for name in roster.agents
     ]
-    latest = "SELECT * FROM messages ORDER BY seq DESC LIMIT ?"
-    rows = machine.store.rows(
-        f"SELECT CASE folder WHEN 'in' THEN sender ELSE recipient END FROM ({latest})"
-        " WHERE folder = 'in' OR (folder = 'out' AND was_held)",
-        limits.BATCH_ITEMS,
-    )
-    met = [address.agent for (each,) in rows if (address := Address.of(each)).machine == links[0].machine]
+    latest = messages.correspondents(machine.store, limits.BATCH_ITEMS)
+    met = [address.agent for address in latest if address.machine == links[0].machine]
     return list(dict.fromkeys([*listed, *met]))[: limits.LISTED]
 
 

@@ -9,8 +9,7 @@ from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.polling import Poller
 from agentwatch.machine.operations import reports
-from agentwatch.machine.store import outbox
-from agentwatch.machine.tunnel import calls
+from agentwatch.machine.store import outbox, stored_calls
 from agentwatch.machine.visit import Visit
 from agentwatch.times import SECOND
 from agentwatch.wire import guards
@@ -86,7 +85,7 @@ class Waiting:
             stall = visit.findings.stalls.of_link(link.id) if id in unsent and visit.synced else None
             if reason := reports.take_refusal(visit, id) or stall:
                 self._settle(id, reason.error(Address(link.machine)))
-            elif (text := calls.result(machine.store, id, link.id)) is not None:
+            elif (text := stored_calls.result(machine.store, id, link.id)) is not None:
                 try:
                     self._settle(id, read_result(text, link.machine))
                 except errors.AgentwatchError as error:

@@ -34,7 +34,7 @@ def own_mail(visit: Visit, machine: Machine, prefix: str) -> Message:
 def unknown(visit: Visit, machine: Machine, ids: list[str]) -> errors.AgentwatchError:
     """The error for ids that the store lacks."""
     subject = f"{', '.join(ids)} {'is' if len(ids) == 1 else 'are'}"
-    if all(machine.store.value("SELECT 1 FROM pruned WHERE id BETWEEN ?1 AND ?1 || '~'", id) for id in ids):
+    if all(messages.any_pruned(machine.store, id) for id in ids):
         return errors.UnknownId(f"{subject} no longer here: mail prune deleted it.", "Its sender may still have it.")
     if not visit.synced:
         visit.is_outage_told = True
@@ -58,8 +58,7 @@ def thread(visit: Visit, machine: Machine, prefix: str) -> Thread:
 def sender(machine: Machine, named: Address) -> Address:
     """Refuse an agent's name in place of a machine's, which would match nothing for ever."""
     known = (machine.name, NOTICES, *(link.machine for link in machine.links))
-    is_heard_of = "SELECT 1 FROM messages WHERE instr(sender, ?) = 1 LIMIT 1"  # As the writer of a copy.
-    if not (named.agent or named.machine in known or machine.store.value(is_heard_of, f"{named}/")):
+    if not (named.agent or named.machine in known or messages.has_any_from(machine.store, named.machine)):
         raise errors.Usage(f"No machine named {named} is known here.", f"For an agent, write --from MACHINE/{named}.")
     return named
 

@@ -203,9 +203,9 @@ def _unless_refused(visit: Visit, machine: Machine, sent: Sent) -> Message:
 
 
 def _stored(machine: Machine, sent: Sent) -> Message:
-    """By its row: mail whose --key conflicts at the provisioner has to give up its id."""
-    found = messages.select(machine.store, "seq = ? AND folder = 'out'", sent.seq)
+    """Find the mail by its row, since mail whose --key conflicts at the provisioner has to give up its id."""
+    found = messages.sent_by_seq(machine.store, sent.seq)
     if not found:
         hint = "It may have arrived. Ask its recipient before you send it again."
         raise errors.UnknownId(f"{sent.id} left the store while it was being sent.", hint)
-    return found[0]
+    return found

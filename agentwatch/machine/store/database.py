@@ -1,19 +1,20 @@
-"""The machine's SQLite store: opening it, and transactions. Use it only with the machine's lock held."""
+"""The machine's SQLite store: opening it, and transactions. Use it only under the machine's lock."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from agentwatch import files
+from agentwatch import file_errors, files, limits
 from agentwatch.errors import Damaged, NewerFormat
 from agentwatch.machine.state.events import Event
 from agentwatch.machine.store import schema
+from agentwatch.times import in_words
 
-_WAY_OUT = (
-    "Restore it from a backup, or move it away: the next command reads the last 7 days of mail again, "
-    "but what was still queued is lost."
+_RECOVERY = (
+    f"Restore it from a backup, or move it away: the next command reads the last {in_words(limits.HOLD)} of mail "
+    "again, but what was still queued is lost."
 )
 
 
@@ -49,6 +50,13 @@ class Store:
         with self._explained():
             return self._db.execute(sql, values).rowcount
 
+    def insert(
+        self, table: str, on_conflict: Literal["ABORT", "IGNORE", "REPLACE"] = "ABORT", /, **row: object
+    ) -> bool:
+        """Insert a row by column name, so that a later build can add columns. Return whether it was written."""
+        columns, marks = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
+        return self.change(f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})", *row.values()) > 0
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.change("BEGIN IMMEDIATE")
@@ -76,35 +84,37 @@ class Store:
         self.change("RELEASE step")
 
     def get(self, name: str) -> str | None:
+        """Read a value from the `meta` table."""
         value: str | None = self.value("SELECT value FROM meta WHERE name = ?", name)
         return value
 
     def put(self, name: str, value: str) -> None:
         if self.get(name) != value:  # A transaction that changes nothing costs no sync.
-            self.change("REPLACE INTO meta VALUES (?, ?)", name, value)
+            self.insert("meta", "REPLACE", name=name, value=value)
 
     def drop(self, name: str) -> None:
         if self.get(name) is not None:
             self.change("DELETE FROM meta WHERE name = ?", name)
 
     def note(self, event: str, **facts: object) -> None:
+        """Record an event, to be logged once the transaction is committed."""
         self.events.append(Event(event, facts))
 
     def define(self, name: str, function: Callable[[str], str]) -> None:
-        """For use in SQL."""
+        """Make a Python function callable from SQL."""
         self._db.create_function(name, 1, function)
 
     def verify(self) -> None:
-        """Read every page. It takes a second or so for a large store."""
+        """Raise `Damaged` if any page is damaged. It takes a second or so for a large store."""
         if (finding := self.value("PRAGMA quick_check(1)")) != "ok":
-            raise Damaged(f"{self._path} is damaged: {finding.splitlines()[-1][:200]}.", _WAY_OUT)
+            raise Damaged(f"{self._path} is damaged: {finding.splitlines()[-1][:200]}.", _RECOVERY)
 
     def _check(self) -> None:
         if self.value("PRAGMA application_id") != schema.APPLICATION_ID:
-            raise Damaged(f"{self._path} is damaged: it is not an agentwatch store.", _WAY_OUT)
+            raise Damaged(f"{self._path} is damaged: it is not an agentwatch store.", _RECOVERY)
         if self._path.stat().st_size < self.value("PRAGMA page_count") * self.value("PRAGMA page_size"):
-            raise Damaged(f"{self._path} is damaged: it was cut short.", _WAY_OUT)
-        if int(self.get("oldest_reader") or 0) > len(schema.STEPS):
+            raise Damaged(f"{self._path} is damaged: it was cut short.", _RECOVERY)
+        if int(self.get("oldest_reader") or 0) > max(schema.STEPS):
             raise NewerFormat(f"{self._path} was written by a newer agentwatch, in a form that this one cannot read.")
 
     @contextmanager
@@ -112,18 +122,18 @@ class Store:
         try:
             yield
         except sqlite3.Error as error:
-            if known := files.explain_sqlite(error, self._path, _WAY_OUT):
+            if known := file_errors.explain_sqlite(error, self._path, _RECOVERY):
                 raise known from error
-            if isinstance(error, sqlite3.OperationalError) and (lacking := _lacking(self._path)):
-                raise Damaged(f"{self._path} is damaged: it has no {lacking}.", _WAY_OUT) from error
+            if isinstance(error, sqlite3.OperationalError) and (missing := _missing_column(self._path)):
+                raise Damaged(f"{self._path} is damaged: it has no {missing}.", _RECOVERY) from error
             raise
 
 
-def _lacking(path: Path) -> str | None:
-    """A column that a store of its version should have. If there is none, the fault is in the statement."""
+def _missing_column(path: Path) -> str | None:
+    """Name a column that a store of its version should have and lacks. None means the statement is at fault."""
     with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path)) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()
-        model.executescript("".join(schema.STEPS[:version]))
+        model.executescript("".join(step for number, step in schema.STEPS.items() if number <= version))
         return min(_columns(model) - _columns(db), default=None)
 
 
@@ -133,7 +143,7 @@ def _columns(db: sqlite3.Connection) -> set[str]:
 
 
 def _create(path: Path) -> None:
-    """The store appears whole, so an empty file can only be damage."""
+    """Create the store atomically, so that an empty file can only mean damage."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as model, files.replacing(path) as draft:
         model.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
         _upgrade(model)
@@ -159,5 +169,6 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _upgrade(db: sqlite3.Connection) -> None:
     (done,) = db.execute("PRAGMA user_version").fetchone()
-    for number, step in enumerate(schema.STEPS[done:], start=done + 1):
-        db.executescript(f"BEGIN IMMEDIATE; {step} PRAGMA user_version = {number}; COMMIT;")
+    for number, step in schema.STEPS.items():
+        if number > done:
+            db.executescript(f"BEGIN IMMEDIATE; {step} PRAGMA user_version = {number}; COMMIT;")

@@ -1,8 +1,8 @@
-"""Messages in the store: keeping each once, and finding them again."""
+"""Messages in the store: keeping each once, marking them, and finding them again."""
 
 import sqlite3
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from agentwatch import limits
 from agentwatch.machine.store.database import Store
@@ -15,10 +15,14 @@ from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.threads import Extras, Letter, Place, authority
 
-# Folders
-IN = "in"
-OUT = "out"
-COPY = "copy"
+Folder = Literal["in", "out", "copy"]
+Kind = Literal["agent", "assistant", "board", "notice"]  # Who wrote the message.
+# Received mail is delivered or read, and a copy is only ever a copy. `status` moves sent mail through the others.
+State = Literal["queued", "held", "delivered", "read", "refused", "expired", "cancelled", "copy"]
+
+IN: Final = "in"
+OUT: Final = "out"
+COPY: Final = "copy"
 
 UNREAD = "folder = 'in' AND state = 'delivered'"  # Spelled as in its index, or SQLite would not use that.
 
@@ -34,12 +38,12 @@ ANSWERED_BY = """(
 
 
 class Filing(NamedTuple):
-    """How one agent of this machine comes to hold a letter."""
+    """Where and in what state a letter is stored for one agent of this machine."""
 
     agent: str
-    folder: str
-    kind: str
-    state: str
+    folder: Folder
+    kind: Kind
+    state: State
     expires_at: int
     link: str | None = None
     digest: str | None = None
@@ -48,11 +52,13 @@ class Filing(NamedTuple):
 
 
 class Message(NamedTuple):
+    """One row of `messages`: a letter as one agent of this machine has it, without its text."""
+
     seq: int
     id: str
     agent: str
-    folder: str
-    kind: str
+    folder: Folder
+    kind: Kind
     sender: Address
     recipient: Address
     forwarded_by: Address | None
@@ -63,7 +69,7 @@ class Message(NamedTuple):
     sent_at: int
     size: int
     digest: str | None
-    state: str
+    state: State
     reason: Reason | None
     wake: Wake | None
     was_held: bool
@@ -87,14 +93,14 @@ class Message(NamedTuple):
         return self.folder == IN and self.kind in ("agent", "assistant") and not self.extras.no_reply
 
     def attached_until(self, now: int) -> int:
-        """Until when its attachments stay at least, which for unread mail supposes that it is read now."""
+        """The time until which its attachments are kept at least. Unread mail is taken to be read now."""
         expires_at = min(self.expires_at, self.sent_at + limits.HOLD)  # A copy is younger than its mail.
         read_at = self.first_read_at or (now if self.state == "delivered" else None)
         return self.attachments_gone_at or (kept_until(expires_at, read_at) if read_at else expires_at)
 
 
 class Filter(NamedTuple):
-    """Which messages a command is about. What is None holds for all."""
+    """Which messages a command is about. A field that is None matches all."""
 
     agent: str | None
     sender: Address | None = None  # A machine, or one agent.
@@ -119,6 +125,8 @@ class Filter(NamedTuple):
 
 
 class Page(NamedTuple):
+    """Some of the messages that match a query, and how many more match."""
+
     messages: list[Message]
     more: int = 0
 
@@ -146,15 +154,22 @@ def keep(store: Store, letter: Letter, filing: Filing) -> bool:
         "bytes": len(letter.text.encode()),
         "extras": to_json(extras).decode() if (extras := letter.extras.to_json()) else None,
     }
-    store.change(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
-    store.change("INSERT INTO texts VALUES (last_insert_rowid(), ?)", letter.text)
+    store.insert("messages", **row)
+    store.change("INSERT INTO texts (seq, text) VALUES (last_insert_rowid(), ?)", letter.text)
     return True
 
 
 def was_pruned(store: Store, id: str, agent: str, *, even_forwarded: bool = False) -> bool:
-    """A forwarded copy may have been invented, so it does not keep the real message out."""
+    """Whether the agent's message was pruned.
+
+    A pruned forwarded copy counts only with `even_forwarded`: it may be invented, and must not keep the real one out.
+    """
     query = "SELECT 1 FROM pruned WHERE id = ? AND agent = ? AND (? OR NOT was_forwarded)"
     return store.value(query, id, agent, even_forwarded) is not None
+
+
+def any_pruned(store: Store, prefix: str) -> bool:
+    return bool(store.value("SELECT 1 FROM pruned WHERE id BETWEEN ?1 AND ?1 || '~'", prefix))
 
 
 def forget(store: Store, message: Message) -> None:
@@ -170,18 +185,33 @@ def has_received(store: Store, prefix: str) -> bool:
 
 
 def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:
-    """Return whether it was unread."""
+    """Mark received mail as read. Return whether it was unread."""
     marks = "state = 'read', read_at = ?1, first_read_at = coalesce(first_read_at, ?1), read_by = coalesce(?2, read_by)"
     return store.change(f"UPDATE messages SET {marks} WHERE id = ?3 AND {UNREAD}", now, run, id) > 0
 
 
 def mark_unread(store: Store, id: str, rings_from: int | None) -> None:
-    """It is as new, except that it counts as rung: what comes next for it is a reminder."""
+    """Put read mail back into the inbox. It counts as rung for, so its next ring is a reminder."""
     marks = "state = 'delivered', unread_at = ?, rung = 1, held_at = NULL, pages_shown = 0, announced = 0"
     store.change(f"UPDATE messages SET {marks} WHERE id = ? AND folder = 'in' AND state = 'read'", rings_from, id)
 
 
+def mark_being_shown(store: Store, message: Message, now: int) -> None:
+    store.change(f"UPDATE messages SET held_at = ? WHERE seq = ? AND {UNREAD}", now, message.seq)
+
+
+def mark_page_shown(store: Store, message: Message, page: int) -> None:
+    """Pages count only in order, so that skipping to the last does not make the mail read."""
+    change = "UPDATE messages SET pages_shown = ?1 WHERE seq = ?2 AND folder = 'in' AND pages_shown = ?1 - 1"
+    store.change(change, page, message.seq)
+
+
+def mark_announced(store: Store, message: Message) -> None:
+    store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)
+
+
 def select(store: Store, where: str, *values: object) -> list[Message]:
+    """The messages that an SQL condition matches. For use inside this package only, like `page`."""
     rows = store.rows(f"SELECT *, {ANSWERED_BY} AS answered_by FROM messages WHERE {where}", *values)
     return [_message(row) for row in rows]
 
@@ -206,7 +236,10 @@ def sent(store: Store, id: str) -> Message | None:
 
 
 def find(store: Store, prefix: str, agent: str | None = None, among: Container[str] | None = None) -> Message | None:
-    """The message that an id names: as this agent holds it; else for any, as received, as sent, or as a copy."""
+    """The message that an id or its prefix names.
+
+    The agent's own row is preferred. After that comes any agent's received mail, then sent mail, then a copy.
+    """
     found = [m for m in select(store, "id >= ? AND id < ?", prefix, prefix + "~") if among is None or m.agent in among]
     complete(prefix, (message.id for message in found))
     if agent and found and all(m.agent != agent for m in found) and was_pruned(store, found[0].id, agent):
@@ -214,6 +247,84 @@ def find(store: Store, prefix: str, agent: str | None = None, among: Container[s
     return max(
         found, key=lambda m: (m.agent == agent, m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None
     )
+
+
+def sent_by_seq(store: Store, seq: int) -> Message | None:
+    return next(iter(select(store, "seq = ? AND folder = 'out'", seq)), None)
+
+
+def queued(store: Store) -> list[Message]:
+    return select(store, "state = 'queued'")
+
+
+def read_by(store: Store, run: str) -> list[Message]:
+    return select(store, "read_by = ?", run)
+
+
+def unanswered(store: Store, agent: str, read_since: int) -> list[Message]:
+    """Mail that the agent has read and not replied to, in the order of reading."""
+    where = f"agent = ? AND read_at >= ? AND state = 'read' AND {ANSWERED_BY} IS NULL ORDER BY read_at, seq"
+    return select(store, where, agent, read_since)
+
+
+def unread(store: Store, which: Filter, limit: int, *, announced: bool | None = None) -> Page:
+    """The oldest unread mail. `announced` narrows it to what `wait mail` has listed, or has not."""
+    where, values = which.sql()
+    also = {None: "", True: " AND announced", False: " AND NOT announced"}[announced]
+    return page(store, f"{where} AND {UNREAD}{also}", *values, limit=limit)
+
+
+def interrupted(store: Store, agent: str, read_since: int | None, limit: int) -> Page:
+    begun = f"{UNREAD} AND held_at IS NOT NULL"
+    if read_since is None:
+        return page(store, f"agent = ? AND {begun}", agent, limit=limit)
+    return page(store, f"agent = ? AND ({begun} OR read_at >= ?)", agent, read_since, limit=limit)
+
+
+def history(store: Store, which: Filter, limit: int) -> Page:
+    """The latest mail that was sent or received, without copies."""
+    where, values = which.sql()
+    return page(store, f"{where} AND folder != 'copy'", *values, limit=limit, newest=True)
+
+
+def batch(store: Store, which: Filter, after: int, limit: int) -> list[Message]:
+    """The messages that follow the one whose `seq` is `after`, in the order of arrival."""
+    where, values = which.sql()
+    return select(store, f"{where} AND seq > ? ORDER BY seq LIMIT ?", *values, after, limit)
+
+
+def count(store: Store) -> int:
+    return int(store.value("SELECT count(*) FROM messages"))
+
+
+def has_any(store: Store, agent: str) -> bool:
+    return bool(store.value("SELECT 1 FROM messages WHERE agent = ? LIMIT 1", agent))
+
+
+def has_any_from(store: Store, machine: str) -> bool:
+    return bool(store.value("SELECT 1 FROM messages WHERE instr(sender, ?) = 1 LIMIT 1", f"{machine}/"))
+
+
+def correspondents(store: Store, limit: int) -> list[Address]:
+    """The other end of each of the latest messages, newest first. Mail that the provisioner never held is left out."""
+    rows = store.rows(
+        "SELECT CASE folder WHEN 'in' THEN sender ELSE recipient END"
+        " FROM (SELECT * FROM messages ORDER BY seq DESC LIMIT ?) WHERE folder = 'in' OR (folder = 'out' AND was_held)",
+        limit,
+    )
+    return [Address.of(address) for (address,) in rows]
+
+
+def latest_link(store: Store, agent: str) -> str | None:
+    """The link that the agent last sent over, or else the one that it last received over."""
+    query = "SELECT link FROM messages WHERE agent = ? AND link IS NOT NULL ORDER BY folder = 'out' DESC, seq DESC"
+    link: str | None = store.value(f"{query} LIMIT 1", agent)
+    return link
+
+
+def last_sent_at(store: Store, link: str) -> int:
+    """The date of the newest message over the link, in either direction, or 0."""
+    return store.value("SELECT max(sent_at) FROM messages WHERE link = ?", link) or 0
 
 
 def text_of(store: Store, message: Message) -> str:
@@ -226,7 +337,7 @@ def letter_of(store: Store, m: Message) -> Letter:
     return Letter(m.id, m.nonce, m.sender, m.recipient, m.sent_at, m.place, text, m.extras, m.forwarded_by)
 
 
-def _authority(folder: str, forwarded_by: Address | None) -> int:
+def _authority(folder: Folder, forwarded_by: Address | None) -> int:
     return authority(forwarded_by, is_copy=folder == COPY)
 
 

@@ -1,4 +1,4 @@
-"""The outbox, and the posts that have left it but may have to go again."""
+"""The outbox: sealed posts and attachments that wait to go, and those that have gone but may have to go again."""
 
 from collections.abc import Container
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from agentwatch.wire.routes import CALL, LETTERS, LINK_ITEMS, MAIL, RESULT, Rout
 Lane = tuple[str | None, str | None, Address | None]  # Posts in one lane keep their order.
 
 _HELD = 2  # A third value of `pending`.
+_UPLOAD_IS_OVER = "mail NOT IN (SELECT id FROM posts) AND coalesce(local_until, 0) <= ?"
 
 
 class Queued(NamedTuple):
@@ -26,17 +27,35 @@ class Queued(NamedTuple):
 
     @property
     def lane(self) -> Lane:
-        """Mail between two agents has one, and the rest of a link's posts share another."""
+        """The lane of the post. Mail between two agents has its own, and the other posts of a link share one."""
         return (self.link, self.agent, self.recipient) if self.type == MAIL else (self.link, None, None)
 
 
+class Upload(NamedTuple):
+    id: str
+    size: int
+    mail: str
+    agent: str
+
+
 def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str | None = None) -> None:
-    values = (route.id, route.type, str(route.recipient), route.link, after, pending, not pending, route.expires_at)
-    store.change("INSERT OR IGNORE INTO posts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values, sealed)
+    store.insert(
+        "posts",
+        "IGNORE",
+        id=route.id,
+        type=route.type,
+        recipient=str(route.recipient),
+        link=route.link,
+        after=after,
+        pending=pending,
+        was_held=not pending,
+        expires_at=route.expires_at,
+        item=sealed,
+    )
 
 
 def came_back(store: Store, route: Route, sealed: bytes) -> None:
-    """The post is in the machine's own box, so from now on the cursor vouches for it."""
+    """Mark a post as no longer pending: it has come back in the machine's own box, so the cursor now covers it."""
     if route.type in (CALL, RESULT):  # They are no use later.
         drop(store, route.id)
         return
@@ -59,7 +78,7 @@ def signed(store: Store, link: str | None) -> int:
 
 
 def pending(store: Store) -> list[Queued]:
-    """In the order in which they go. Copies come last, so that they hold nothing back, and the newest of them first."""
+    """The queued posts, in the order in which they go. Copies come last, newest first, so that they delay nothing."""
     rows = store.rows(
         "SELECT posts.id, type, posts.recipient, posts.link, posts.expires_at, length(item), agent, after FROM posts"
         " LEFT JOIN messages ON messages.id = posts.id AND folder = 'out'"
@@ -75,7 +94,7 @@ def unexpired(store: Store, now: int) -> list[Queued]:
 
 
 def ready(store: Store) -> list[Queued]:
-    """Without mail that waits for an upload, its copies, and later mail between the same two agents."""
+    """As `pending`, without mail that waits for an upload, its copies, and later mail between the same two agents."""
     waiting = {id for (id,) in store.rows("SELECT mail FROM uploads WHERE NOT is_done")}
     found, behind = [], set[Lane]()
     for queued in pending(store):
@@ -93,17 +112,17 @@ def post_of(store: Store, queued: Queued) -> Post:
 
 
 def has_never_left(store: Store, id: str) -> bool:
-    """As far as this store knows: an answer that said otherwise may have been lost."""
+    """Whether the provisioner never held the post, as far as this store knows. Its answer may have been lost."""
     return store.value("SELECT 1 FROM posts WHERE id = ? AND pending AND NOT was_held", id) is not None
 
 
 def note_held(store: Store, id: str) -> None:
-    """The post is in the box, behind a backlog. Until it comes back, the box's tip vouches for it."""
+    """Mark a post as held that is in the box behind a backlog. Until it comes back, the box's tip covers it."""
     store.change(f"UPDATE posts SET pending = {_HELD}, was_held = 1 WHERE id = ? AND pending", id)
 
 
 def requeue_held(store: Store) -> None:
-    """Call with the box read to its end: what has not come back by then is not there."""
+    """Queue again the held posts that never came back. Call only with the box read to its end."""
     store.change(f"UPDATE posts SET pending = 1 WHERE pending AND pending = {_HELD}")
 
 
@@ -113,7 +132,7 @@ def drop(store: Store, id: str) -> None:
 
 
 def drop_calls(store: Store, but: Container[str]) -> None:
-    """A call is never queued: only the command that made it sends it."""
+    """Drop the pending calls, except those in `but`. Only the command that made a call may send it."""
     for (id,) in store.rows("SELECT id FROM posts WHERE pending AND type = ?", CALL):
         if id not in but:
             drop(store, id)
@@ -128,8 +147,50 @@ def drop_all(store: Store) -> None:
 
 
 def drop_expired(store: Store, links: Links, stalled: Container[str | None], now: int) -> None:
-    """The items of a link that both sides signed never expire, unless it is removed and they cannot be posted."""
+    """Drop expired posts. Those that make up a joined link stay, unless it is removed and they cannot be posted."""
     for id, type, link_id in store.rows("SELECT id, type, link FROM posts WHERE expires_at <= ?", now):
         link = links.get(link_id)
         if not (type in LINK_ITEMS and link and link.joined) or (link.removed_at and link_id in stalled):
             drop(store, id)
+
+
+def add_upload(store: Store, id: str, size: int, mail: str, local_until: int | None) -> None:
+    store.insert("uploads", id=id, bytes=size, mail=mail, is_done=False, local_until=local_until)
+
+
+def waiting_uploads(store: Store) -> list[Upload]:
+    rows = store.rows(
+        "SELECT uploads.id, uploads.bytes, mail, agent FROM uploads"
+        " CROSS JOIN posts ON posts.id = mail CROSS JOIN messages ON messages.id = mail AND folder = 'out'"
+        " WHERE NOT is_done AND pending ORDER BY uploads.rowid"
+    )
+    return [Upload(*row) for row in rows]
+
+
+def finish_upload(store: Store, id: str) -> None:
+    store.change("UPDATE uploads SET is_done = 1 WHERE id = ?", id)
+
+
+def restart_uploads(store: Store, mail: str) -> bool:
+    """Return whether the mail has any."""
+    return store.change("UPDATE uploads SET is_done = 0 WHERE mail = ?", mail) > 0
+
+
+def keep_local_uploads(store: Store, mail: str, until: int) -> None:
+    """Set how long the attachments of a mail between two sessions are kept."""
+    store.change("UPDATE uploads SET local_until = ? WHERE mail = ? AND local_until IS NOT NULL", until, mail)
+
+
+def unread_with_expired_uploads(store: Store, now: int) -> list[str]:
+    """The ids of unread mail between two sessions whose attachments have expired."""
+    query = "SELECT DISTINCT mail FROM uploads CROSS JOIN messages ON messages.id = mail WHERE local_until <= ?"
+    return [mail for (mail,) in store.rows(f"{query} AND folder = 'out' AND state = 'delivered'", now)]
+
+
+def uploads_over(store: Store, now: int) -> dict[str, bool]:
+    """For each upload's id, whether its sealed copy is no longer needed."""
+    return {id: bool(over) for id, over in store.rows(f"SELECT id, {_UPLOAD_IS_OVER} FROM uploads", now)}
+
+
+def drop_uploads_over(store: Store, now: int) -> None:
+    store.change(f"DELETE FROM uploads WHERE {_UPLOAD_IS_OVER}", now)

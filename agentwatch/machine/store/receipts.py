@@ -12,22 +12,22 @@ from agentwatch.wire.sending import receipt_drafts
 
 
 def owe(store: Store, id: str, link: str | None, state: str) -> None:
-    store.change("REPLACE INTO owed_receipts VALUES (?, ?, ?)", id, link, state)
+    store.insert("owed_receipts", "REPLACE", id=id, link=link, state=state)
 
 
 def owe_again(store: Store, receipt: Route) -> None:
-    """For one that expired on its way, as when a clock that was frozen for a week dated it."""
+    """Owe the receipts of an item that expired on its way, as when a clock that was frozen for a week dated it."""
     if receipt.state not in RECEIPT_STATES:
         return  # An `unread` mark. The mail is in the inbox, and is past ringing for.
     for id in receipt.ids:
         is_unread = store.value(f"SELECT 1 FROM messages WHERE id = ? AND {UNREAD}", id)
         state = DELIVERED if receipt.state == READ and is_unread else receipt.state
-        verb = "REPLACE" if state == READ else "INSERT OR IGNORE"  # A `read` that is owed by now has to stay.
-        store.change(f"{verb} INTO owed_receipts VALUES (?, ?, ?)", id, receipt.link, state)
+        # A `read` that is owed by now has to stay.
+        store.insert("owed_receipts", "REPLACE" if state == READ else "IGNORE", id=id, link=receipt.link, state=state)
 
 
 def settled(store: Store, id: str, state: str) -> None:
-    """A receipt of the machine's own says this much already."""
+    """Stop owing a receipt, because one that the machine has sealed says as much."""
     store.change("DELETE FROM owed_receipts WHERE id = ? AND (state = ? OR ?)", id, state, state == READ)
 
 
