@@ -89,8 +89,9 @@ def _denied(error: OSError, path: Path) -> FileFailed:
         (f"Give its files their modes back: chmod -R u+rwX {shlex.quote(str(folder))}; or, in" if is_closed else "In")
         + f" a sandbox, allow writing to {', '.join(str(home / name) for name in _OWN_FOLDERS)}: "
         "Codex has sandbox_workspace_write.writable_roots, and Claude Code sandbox.filesystem.allowWrite. "
-        "Or set AGENTWATCH_HOME to a writable folder outside any repository, for every command. That is an "
-        f"unregistered machine until you copy {_OWN_FOLDERS[0]} and {_OWN_FOLDERS[1]} into it, or give an identity.",
+        "Or set AGENTWATCH_HOME to a writable folder outside any repository, for every command, and give it an "
+        f"identity or a copy of this machine: tar -C {shlex.quote(str(home))} -cf - {' '.join(_OWN_FOLDERS[:2])} "
+        '| tar -C "$AGENTWATCH_HOME" -xpf -',
     )
 
 

@@ -97,7 +97,7 @@ class Visit:
         self.has_timeout = False
         self._exchanges = 0
         self._lock: lock.Lock | None = None
-        self._uploads: list[uploads.Upload] = []
+        self._uploads: list[outbox.Upload] = []
         self._client: Client | None = None
 
     @property

@@ -63,7 +63,7 @@ def agent_address(typed: str, home: str | None = None) -> Address:
     machine, slash, agent = tidy(typed).partition("/")
     if slash:
         return Address(machine_name(machine), agent_name(agent))
-    if home is None:
+    if home is None or any(mark in machine for mark in "@:"):  # As in an email address, or for scp.
         raise Usage(f"{typed!r} is not an agent's address.", "Write it as MACHINE/AGENT.")
     return CHAT if machine == ASSISTANT else Address(home, agent_name(machine))
 

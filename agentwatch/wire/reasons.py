@@ -71,6 +71,7 @@ _HINTS = {
     "proxy_limit": f"Send less at a time, or have the operator raise it to {limits.BODY_BYTES // limits.MIB} MiB. "
     "In nginx it is client_max_body_size.",
     "disk_full": "Tell the operator, and try again later.",
+    "revoked": "Ask the operator. If that machine registers again, it needs a new link.",
 }
 
 NOT_UPLOADED = "not_uploaded"

@@ -117,6 +117,7 @@ def _unreadable(path: Path, error: OSError) -> errors.BadAttachment:
 
 def _too_large() -> errors.TooLarge:
     return errors.TooLarge(
-        f"The attachments are larger than the limit of 25 MiB ({limits.ATTACHED_BYTES:,} bytes) for one mail.",
+        f"The attachments are larger than the limit of {limits.ATTACHED_BYTES // limits.MIB} MiB "
+        f"({limits.ATTACHED_BYTES:,} bytes) for one mail.",
         "Compress them, or split them over several mails.",
     )

@@ -13,7 +13,7 @@ from agentwatch.machine.net.client import Client, TooLargeForProxy
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import outbox, status
 from agentwatch.machine.store.database import Store
-from agentwatch.machine.store.outbox import Upload as Upload
+from agentwatch.machine.store.outbox import Upload
 from agentwatch.times import SECOND
 from agentwatch.wire.attachments import Attachment, chunk_count
 from agentwatch.wire.http.uploads import Piece

@@ -120,12 +120,13 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
     store.change(change, state, reason.code, reason.limit, mail.seq)
     store.note(state, id=id, to=str(mail.recipient), reason=reason.code)
     kept_as = id
+    words = f"{'expired' if state == 'expired' else 'was refused'}: {reason.words(mail.recipient)}."
     if reason.code == "key_conflict":  # The id belongs to the first mail with that key, and so do its receipts.
         kept_as = id_of(notices.seed_of(mail, FAILED) + b"conflict")
         store.change("DELETE FROM messages WHERE id = ?", kept_as)  # Its recipient could invent a copy under that id.
         store.change("UPDATE messages SET id = ? WHERE seq = ?", kept_as, mail.seq)
-    outcome = "expired" if state == "expired" else "was refused"
-    _notify(store, mail, FAILED, f"{outcome}: {reason.words(mail.recipient)}.", now, kept_as)
+        words += " The earlier message stands, and keeps this id."
+    _notify(store, mail, FAILED, words, now, kept_as)
 
 
 def bounce(store: Store, word: Bounce, now: int) -> None:

@@ -1,7 +1,6 @@
 """Homes that are read-only, that belong to another user, or that are on a share."""
 
 import os
-import shutil
 import sqlite3
 import subprocess
 
@@ -41,10 +40,12 @@ def assert_names_the_ways_out(result, host):
 
 def test_a_read_only_home_names_the_ways_out_and_a_copy_works(alpha, beta, tmp_path):
     sandbox = read_only(alpha.home)
-    assert_names_the_ways_out(alpha.spawn(*SEND, under=sandbox), alpha)
-    for folder in (".config/agentwatch", ".local/state/agentwatch"):
-        shutil.copytree(alpha.home / folder, tmp_path / "moved" / folder)
-    assert [alpha.spawn(*SEND, under=sandbox, AGENTWATCH_HOME=str(tmp_path / "moved")).json["id"]] == beta.inbox()
+    refused = alpha.spawn(*SEND, under=sandbox)
+    assert_names_the_ways_out(refused, alpha)
+    (moved := tmp_path / "moved").mkdir()
+    copy = refused.json["error"]["hint"].partition("a copy of this machine: ")[2]
+    subprocess.run(copy, shell=True, check=True, env={"PATH": os.defpath, "AGENTWATCH_HOME": str(moved)})
+    assert [alpha.spawn(*SEND, under=sandbox, AGENTWATCH_HOME=str(moved)).json["id"]] == beta.inbox()
 
 
 def test_a_read_only_store(alpha, beta):

@@ -10,6 +10,7 @@ def test_a_link_whose_other_end_was_revoked_says_so_and_fails_no_check(provision
     assert "ended: the operator revoked beta" in alpha.ok("link", "list")
     (finding,) = (each for each in alpha.json("doctor")["checks"] if each["check"] == "links")
     assert finding["state"] == "warning"
+    assert "registers again" in alpha.error("mail", "send", "beta/manager", "--text", "hi")["hint"]
     assert alpha.sh(finding["fix"].partition(": ")[2]).status == 0
     assert alpha.links() == []
 
@@ -20,6 +21,11 @@ def test_a_machine_in_place_of_an_address_gets_its_agents(alpha, beta):
     error = alpha.error("mail", "send", "beta", "--text", "hi", status=2)
     assert error["message"] == "beta is a machine, and mail goes to one of its agents."
     assert error["hint"] == "Write beta/AGENT. Known here: beta/manager"
+
+
+def test_an_address_in_the_form_of_email_or_scp_gets_the_right_form(alpha):
+    for address in ("manager@beta", "beta:manager"):
+        assert alpha.error("mail", "send", address, "--text", "hi", status=2)["hint"] == "Write it as MACHINE/AGENT."
 
 
 def test_the_hint_for_an_unknown_agent_names_only_a_command_that_works(alpha, beta, taylor):
