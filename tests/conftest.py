@@ -12,6 +12,7 @@ from agentwatch import limits
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import disks  # noqa: E402
 from tests.support.beads import Beads  # noqa: E402
 from tests.support.postgres import Cluster  # noqa: E402
 from tests.support.servers import Proxy, Receiver  # noqa: E402
@@ -29,6 +30,13 @@ def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that would skip")
     parser.addoption("--real-time", action="store_true", help="run the slow line at its real speed")
     parser.addoption("--every-crash-point", action="store_true", help="try each fault at each point, not a sample")
+    parser.addini("tmp_path_retention_policy", "whose folders stay, which may be in memory", default="failed")
+
+
+def pytest_configure():
+    """No test cuts the power, so a real disk's syncs would only cost time. Set TMPDIR to have one all the same."""
+    if "TMPDIR" not in os.environ and (folder := disks.in_memory()):
+        os.environ["TMPDIR"] = tempfile.tempdir = folder
 
 
 @pytest.hookimpl(optionalhook=True)

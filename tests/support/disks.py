@@ -1,5 +1,6 @@
-"""A real disk that is small enough to fill."""
+"""A file system that is quick, and a real one that is small enough to fill."""
 
+import os
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,6 +8,16 @@ from pathlib import Path
 import pytest
 
 from tests.support.shell import need
+
+_SHARED_MEMORY, _ROOM = "/dev/shm", 2 << 30
+
+
+def in_memory():
+    """A folder there, or None. In a container it is often too small, or may hold no programs."""
+    if not os.access(_SHARED_MEMORY, os.W_OK):
+        return None
+    found = os.statvfs(_SHARED_MEMORY)
+    return _SHARED_MEMORY if found.f_bavail * found.f_frsize >= _ROOM and not found.f_flag & os.ST_NOEXEC else None
 
 
 class SmallDisk:
