@@ -27,6 +27,7 @@ FORKS.set_forkserver_preload(
         *(__name__, "tests.support.shifted", "agentwatch.connector.site", "agentwatch.provisioner.storage.postgres"),
         *(f"agentwatch.cli.{name}" for name in _HANDLERS),
         *_LIBRARIES,
+        "tests.support.rehearsal",
     ]
 )
 _REAPING = threading.Lock()  # A start collects the status of each fork that has ended, which only one thread may do.

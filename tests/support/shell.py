@@ -74,7 +74,7 @@ class Shell:
             tempfile.TemporaryFile("w+") as feed,
             tempfile.TemporaryFile("w+", newline="", encoding="utf-8") as out,
             tempfile.TemporaryFile("w+", newline="", encoding="utf-8") as err,
-            mock.patch.dict(os.environ, self._environment(env), clear=True),
+            self.environment(**env),
             mock.patch.multiple(sys, stdin=feed, stdout=out, stderr=err, argv=[PROGRAM]),
         ):
             os.pwrite(feed.fileno(), stdin, 0)
@@ -84,6 +84,10 @@ class Shell:
             result = Result(status, out.read(), err.read())
         assert status != BUG or self.may_crash, Home(self.home).traceback.read_text()
         return result
+
+    def environment(self, **env):
+        """A block in which the test's process has this shell's variables."""
+        return mock.patch.dict(os.environ, self._environment(env), clear=True)
 
     def start(self, *words, under=(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **env):
         """The console script as a process of its own."""
