@@ -12,6 +12,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
+# For a test in tests/provisioner whose subject has no query of its own.
+on_sqlite_only = pytest.mark.parametrize("postgres", [None], ids=["sqlite"])
+
 
 def _programs():
     found = [Path(path).resolve() for path in [shutil.which("initdb")] if path]
@@ -32,6 +35,8 @@ class Cluster:
         self._run("initdb", "--username=tests", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
         with (self.folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\nfsync = {fsync}\n")
+        # Copying files takes half as long, and is the only way that older versions have.
+        self._strategy = "STRATEGY FILE_COPY" if int((self.folder / "data/PG_VERSION").read_text()) >= 15 else ""
         self.start()
 
     def start(self):
@@ -50,7 +55,7 @@ class Cluster:
     def new_database(self, template="template1", name=None):
         """One that is given a name outlasts the test."""
         name = name or f"test{next(self._numbers)}"
-        self.query(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template}")
+        self.query(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template} {self._strategy}")
         self.query(self.url("postgres"), "CHECKPOINT")  # Or a crash would wind the copied sequences back.
         return self.url(name)
 

@@ -13,6 +13,7 @@ from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.writer import Writer
+from tests.support.postgres import on_sqlite_only
 from tests.support.shell import PATIENCE, Shell
 from tests.support.world import query
 
@@ -67,6 +68,7 @@ def test_revoking_refuses_what_was_held_and_tells_its_senders(provisioner, alpha
     assert beta.inbox() == []
 
 
+@on_sqlite_only
 def test_a_port_in_use_is_a_clear_error(provisioner):
     assert provisioner.error("serve", "--listen", provisioner.url.removeprefix("http://"))["code"] == "cannot_listen"
 

@@ -15,6 +15,7 @@ from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
 from agentwatch.wire.threads import Place
 from tests.support.parties import Peer
+from tests.support.postgres import on_sqlite_only
 from tests.support.shell import until
 from tests.support.world import link
 
@@ -55,6 +56,7 @@ def test_only_healthz_and_hello_answer_without_a_signature(provisioner):
 
 
 @pytest.mark.parametrize("path", ["/v1/register", "/v1/exchange", "/v1/wait"])
+@on_sqlite_only
 def test_a_signed_body_that_is_malformed_is_a_400(provisioner, alpha, path):
     for body in (b"", b"[]", b"{}", b'{"version": "1", "posts": [7], "timeout": -1}'):
         request = requests.Request("POST", path, body)

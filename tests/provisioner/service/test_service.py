@@ -17,6 +17,7 @@ from agentwatch.wire.http import requests
 from agentwatch.wire.http.listening import Listener
 from tests.support.browser import Browser, web_client
 from tests.support.parties import Peer
+from tests.support.postgres import on_sqlite_only
 from tests.support.servers import Tunnel
 from tests.support.shell import PATIENCE, until
 from tests.support.world import link
@@ -71,6 +72,7 @@ def test_a_stop_releases_long_polls_and_the_log_is_json(provisioner, alpha):
     assert [list(event)[:4] for event in provisioner.events("stopped")] == [["time", "level", "pid", "event"]]
 
 
+@on_sqlite_only
 def test_a_large_body_is_refused_before_it_is_sent(provisioner, alpha):
     def status(connection):
         with connection:
@@ -96,6 +98,7 @@ def test_a_large_body_is_refused_before_it_is_sent(provisioner, alpha):
         assert web.post("/v1/exchange", content=(bytes(1000) for _ in range(100))).status_code == 413
 
 
+@on_sqlite_only
 def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
     (provisioner.data / "releases").mkdir(parents=True)
     (provisioner.data / "releases/large.tar.gz").write_bytes(bytes(20 * limits.MIB))
@@ -116,6 +119,7 @@ def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
         assert received < 20 * limits.MIB
 
 
+@on_sqlite_only
 def test_strangers_are_rationed_by_address_and_mail_goes_on(provisioner, alpha, beta):
     def statuses(client, *paths):
         return [web.get(path, headers={"x-forwarded-for": client}).status_code for path in paths]
@@ -159,6 +163,7 @@ def certify(tmp_path):
     return certify
 
 
+@on_sqlite_only
 def test_the_cli_over_tls_with_a_private_authority_and_through_a_proxy(provisioner, alpha, certify):
     authority = certify("authority.pem")
     provisioner.restart(*certify.flags)
@@ -182,6 +187,7 @@ def test_the_cli_over_tls_with_a_private_authority_and_through_a_proxy(provision
     assert (cookie.startswith("__Host-"), "; Secure" in cookie) == (True, True)
 
 
+@on_sqlite_only
 def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(provisioner, certify, tmp_path):
     def is_trusted_by(authority):
         with (

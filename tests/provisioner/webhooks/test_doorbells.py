@@ -16,6 +16,7 @@ from agentwatch.provisioner.webhooks.caller import Caller
 from agentwatch.provisioner.webhooks.targets import Call
 from agentwatch.times import HOUR, MINUTE, system_clock
 from tests.support.browser import Browser
+from tests.support.postgres import on_sqlite_only
 from tests.support.servers import Answer, Receiver
 from tests.support.shell import until
 
@@ -61,6 +62,7 @@ def test_a_grok_routine_gets_the_ring_and_says_later_or_paused_with_400(provisio
     assert (wake_after(provisioner, 3, alpha, id)["state"], len(grok.requests)) == ("ringing", 3)
 
 
+@on_sqlite_only
 def test_a_claude_routine_gets_the_ring_as_text(provisioner, alpha, routine):
     claude = routine("claude", Answer(429, headers=(("retry-after", "3600"),)))
     id = alpha.send("beta/manager")
@@ -97,6 +99,7 @@ def test_a_key_is_in_no_file_output_or_page(provisioner, alpha, routine):
     assert KEY not in str(provisioner.query("SELECT * FROM doorbells"))
 
 
+@on_sqlite_only
 def test_a_routine_needs_its_key_and_tls(provisioner, beta):
     def refusal(url, *flags):
         return provisioner.error("doorbell", "set", "beta/manager", "--url", url, *flags, stdin=b"k", status=2)[

@@ -9,6 +9,7 @@ from agentwatch import limits
 from agentwatch.doorbell.webhook import new_secret
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
 from tests.support.browser import Browser
+from tests.support.postgres import on_sqlite_only
 from tests.support.servers import Answer, Receiver
 from tests.support.shell import PATIENCE, until
 
@@ -135,6 +136,7 @@ def test_an_hour_of_401_is_failing_all_along(provisioner, alpha, beta, doorbell,
     assert "the webhook answered 401" in Browser.logged_in(provisioner).get("/machines/beta").text
 
 
+@on_sqlite_only
 def test_a_redirect_is_not_followed(alpha, beta, doorbell, rung):
     doorbell.answer = lambda request: Answer(307, headers=(("location", "/elsewhere"), ("retry-after", "600")))
     id = alpha.send("beta/manager")
