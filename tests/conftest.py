@@ -12,7 +12,7 @@ from agentwatch import limits
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import disks  # noqa: E402
+from tests.support import disks, shortcuts  # noqa: E402
 from tests.support.beads import Beads  # noqa: E402
 from tests.support.postgres import Cluster  # noqa: E402
 from tests.support.servers import Proxy, Receiver  # noqa: E402
@@ -75,6 +75,12 @@ def sessions_start_at_once():
 def sends_queue_at_once():
     """Many tests send during an outage that does not end. A command in a process of its own still waits."""
     limits.OUTAGE_WAIT = 0
+    limits.RETRY_PAUSES = tuple(pause // 10 for pause in limits.RETRY_PAUSES)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def passwords_are_cheap():
+    shortcuts.hash_cheaply()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Releases for the tests: a server that can lie, and small builds that install in a moment."""
 
+import ast
+import functools
 import hashlib
 import io
 import json
@@ -8,6 +10,7 @@ import sysconfig
 import tempfile
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import httpx
@@ -36,6 +39,14 @@ sys.path.append({sysconfig.get_path("purelib")!r})
 
 # Loading everything takes half a second, twice for each build. Whole releases and the test of the trial itself do it.
 QUICK_TRIAL = "import types; sys.modules['agentwatch.cli.trial'] = types.SimpleNamespace(load_everything=int)\n"
+
+
+@functools.cache
+def _check_syntax(code, **options):
+    ast.parse(code, **options)
+
+
+source.ast = SimpleNamespace(parse=_check_syntax)  # Each whole release would parse the same hundreds of files.
 
 
 def wheel(name, version):

@@ -10,7 +10,7 @@ from functools import partial
 from agentwatch import limits
 from agentwatch.cli.main import run
 from agentwatch.times import system_clock
-from tests.support import forks
+from tests.support import forks, shortcuts
 
 
 def start(words, env, offset_file, log_file, shorter):
@@ -24,6 +24,8 @@ def start(words, env, offset_file, log_file, shorter):
 
 def _main(words, env, offset_file, log_file, shorter, output):
     forks.settle_in(env)
+    shortcuts.hash_cheaply()
+    shortcuts.tick_quickly()
     vars(limits).update(shorter)
     os.dup2(output.fileno(), 1)
     with log_file.open("a") as log:
