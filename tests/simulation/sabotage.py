@@ -19,7 +19,7 @@ class Sabotage(NamedTuple):
     right: str
     wrong: str
     breaks: str  # The promise, as the ledger names it.
-    seed: int  # Where the search for a story that shows it begins.
+    shown_by: int | Callable  # The seed at which the search for a story begins, or a written one if few show it.
 
     @contextmanager
     def done(self):
@@ -34,13 +34,32 @@ class Sabotage(NamedTuple):
             function.__code__ = code
 
 
+def _killed_in_a_pull(world):
+    world.begin()
+    for point in range(1, 15):
+        world.send("alpha/sol", "beta/manager")
+        world.pull("beta/manager", crash=point)
+    world.rest()
+
+
+def _a_number_is_given_out_again(world):
+    world.begin()
+    world.back_up()
+    world.send("alpha/sol", "beta/manager")
+    world.pull("beta/manager")
+    world.restore()
+    for _ in range(3):
+        world.send("gamma/scout", "beta/manager")
+    world.rest()
+
+
 SABOTAGES = {
     "the cursor is committed before the items": Sabotage(
         exchange._Sync._exchange,
         "reply = self._client.exchange(ask)",
         "reply = self._client.exchange(ask); machine.cursor = (ask, *reply.entries)[-1].cursor",
         "not lost",
-        15,
+        _killed_in_a_pull,
     ),
     "mail is marked read before it is printed": Sabotage(
         read.get, "begin_showing(machine, output.shown_now)", "mark_read(machine, output.shown)", "read means shown", 8
@@ -48,7 +67,9 @@ SABOTAGES = {
     "what a restore lost is not posted again": Sabotage(
         replies.commit, "status.requeue_all(store)", "pass", "not lost", 8
     ),
-    "a cursor is a plain counter": Sabotage(boxes.knows, "tag == cursor.tag", "tag", "not lost", 57),
+    "a cursor is a plain counter": Sabotage(
+        boxes.knows, "tag == cursor.tag", "tag", "not lost", _a_number_is_given_out_again
+    ),
     "the outbox posts its newest mail first": Sabotage(
         outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 2
     ),

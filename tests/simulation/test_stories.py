@@ -11,6 +11,7 @@ from tests.simulation.sabotage import SABOTAGES
 from tests.simulation.world import World
 
 SEEDS = range(12)
+WRITTEN = [name for name, sabotage in SABOTAGES.items() if callable(sabotage.shown_by)]
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +27,21 @@ def test_the_promises_hold(world, seed):
     assert world.faults.total() > 10
 
 
-@pytest.mark.parametrize("name", SABOTAGES)
+@pytest.mark.parametrize("name", [name for name in SABOTAGES if name not in WRITTEN])
 def test_the_checks_catch_a_product_in_which(world, name):
     sabotage = SABOTAGES[name]
     with sabotage.done():
-        failures = (stories.failure_of(world, stories.story(sabotage.seed + n)) for n in range(40))
+        failures = (stories.failure_of(world, stories.story(sabotage.shown_by + n)) for n in range(40))
         assert any(isinstance(failure, Broken) and failure.args[0] == sabotage.breaks for failure in failures)
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_a_written_story_breaks_a_promise_only_in_a_product_in_which(world, name):
+    sabotage = SABOTAGES[name]
+    sabotage.shown_by(world)
+    with sabotage.done(), pytest.raises(Broken) as broken:
+        sabotage.shown_by(world)
+    assert broken.value.args[0] == sabotage.breaks
 
 
 def test_mail_swept_before_the_provisioners_clock_jumps_back_has_bounced(world):
