@@ -77,7 +77,7 @@ def test_what_makes_no_check(server, machine):
     server.publish("2.0")
     assert machine.checking(AGENTWATCH_NO_UPDATE="1").err == ""
     assert [machine.checking(flag).status for flag in ("--version", "--help")] == [0, 0]
-    with lock.held(machine.layout.lock, "another check", patience=0):
+    with lock.held(machine.layout.lock, "another check", time_limit=0):
         assert machine.checking().err == ""
     from_pip = Shell(machine.home)
     assert from_pip.run("mail", "rules").err == ""

@@ -9,6 +9,7 @@ import standardwebhooks
 
 from agentwatch.provisioner.storage import tables
 from agentwatch.times import HOUR
+from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
 from agentwatch.wire.http.exchange import Ask
 from tests.support.browser import PASSWORD, Browser, web_client
@@ -133,6 +134,7 @@ def test_machines_follow_to_a_new_address_once_the_same_provisioner_answers_ther
 
     old = provisioner.url
     Install("mailbox", "stable", old, KEY.public, {}).write(alpha.home)
+    Layout(alpha.home).builds.mkdir(parents=True)
     provisioner.restart("--url", old)
     with Proxy(old) as new, Proxy(old) as own_way, closing(Provisioner(tmp_path / "other")) as other:
         other.start()
