@@ -28,8 +28,8 @@ from agentwatch.wire.names import agent_name, user_address
 File = str | os.PathLike[str]
 
 _BY_ID = Policy(agent="optional", pulls_first=True)  # What is stored stays readable, even on a revoked machine.
-_LISTING = Policy(agent="required", pulls_first=True, needs_standing=True)
-_SENDING = Policy(agent="required", needs_standing=True)  # It checks the address before it pulls.
+_LISTING = Policy(agent="required", pulls_first=True, needs_valid_key=True)
+_SENDING = Policy(agent="required", needs_valid_key=True)  # It checks the address before it pulls.
 
 _LOG = LogReporter(logging.getLogger("agentwatch").warning)
 

@@ -38,7 +38,7 @@ class Policy(NamedTuple):
 
     agent: Literal["none", "optional", "required"] = "none"
     pulls_first: bool = False
-    needs_standing: bool = False  # Fail if the provisioner rejects the machine's key, rather than use the store.
+    needs_valid_key: bool = False  # Fail if the provisioner rejects the machine's key, rather than use the store.
     # If an exchange fails: go on with the store; raise; or raise and, having been too brief to know, tell nobody.
     on_outage: Literal["go_on", "raise", "give_up"] = "go_on"
     lock_wait: int | None = None  # By default `limits.LOCK_WAIT`, or the visit's time-out.
@@ -259,7 +259,7 @@ class Visit:
             if isinstance(error, errors.NotRegistered):
                 error.hint = f"Run: {self.home.register_line(machine.name)}"
             is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
-            is_bearable = is_down or isinstance(error, errors.DiskFull) or (is_rejection and not policy.needs_standing)
+            is_bearable = is_down or isinstance(error, errors.DiskFull) or (is_rejection and not policy.needs_valid_key)
             # After the first exchange the work may be committed. Failing then would have its user do it again.
             if policy.on_outage != "go_on" or (is_first and not is_bearable):
                 raise

@@ -10,7 +10,7 @@ from agentwatch.times import system_clock
 from agentwatch.version import VERSION
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.http import requests
-from agentwatch.wire.http.exchange import HELD, Ask, Cursor, Post
+from agentwatch.wire.http.exchange import HELD, Cursor, ExchangeRequest, Post
 from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
 from tests.benchmarks.connection import Connection
@@ -34,7 +34,7 @@ class Member(Peer):
         return *request, requests.sign(request, self.keys, self._provisioner_id, system_clock())
 
     def asking(self, *items):
-        ask = Ask(VERSION, self.cursor, tuple(map(Post, items)), ("sol", "manager"))
+        ask = ExchangeRequest(VERSION, self.cursor, tuple(map(Post, items)), ("sol", "manager"))
         return self.request("/v1/exchange", ask.to_json())
 
     def polling(self, milliseconds):

@@ -8,7 +8,7 @@ from agentwatch import limits
 from agentwatch.machine.store import messages
 from agentwatch.times import SECOND
 from agentwatch.wire import grants
-from agentwatch.wire.http.exchange import Ask, Post
+from agentwatch.wire.http.exchange import ExchangeRequest, Post
 from agentwatch.wire.items import Party, seal
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.links import Side
@@ -170,7 +170,7 @@ class Cheat:
     def post(self, type, to_agent="", spoil=bytes, **fields):
         self.item = self.peer.item(type, Party(Address("assistant", to_agent), self.keys), self.now, **fields)
         post = Post(spoil(seal(self.item, self.peer.keys)))
-        return self.host.client().exchange(Ask("1", posts=(post,))).verdicts[0].state
+        return self.host.client().exchange(ExchangeRequest("1", posts=(post,))).verdicts[0].state
 
 
 def test_a_machine_cannot_link_itself(provisioner, alpha, assistant):

@@ -9,7 +9,7 @@ from agentwatch.machine.store import messages, notices, status
 from agentwatch.times import DAY, LAST_TIME, system_clock
 from agentwatch.wire import reasons, routes
 from agentwatch.wire.encoding import to_base64
-from agentwatch.wire.http.exchange import Ask, Post
+from agentwatch.wire.http.exchange import ExchangeRequest, Post
 from agentwatch.wire.ids import id_of
 from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
@@ -65,7 +65,9 @@ def test_honest_mail_arrives_among_a_linked_peers_nonsense(provisioner, alpha, b
             (over,), known = machine.links.standing("beta"), [messages.sent(machine.store, id) for id in ids[:2]]
         drawn = data.draw(st.lists(nonsense(victim, known), min_size=25, max_size=25))
         items = [peer.item(now=system_clock(), link=over.id, **fields) for fields in drawn]
-        reply = client.exchange(Ask("0", None, tuple(Post(seal(item, peer.keys), again=True) for item in items)))
+        reply = client.exchange(
+            ExchangeRequest("0", None, tuple(Post(seal(item, peer.keys), again=True) for item in items))
+        )
         assert {verdict.state for verdict in reply.verdicts} == {"held"}
         honest.extend([ids[2], gamma.send("alpha/sol")])
         listed = alpha.json("mail", "inbox", "--limit", 1000)["messages"]

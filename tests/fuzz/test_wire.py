@@ -10,7 +10,7 @@ from agentwatch.errors import Malformed
 from agentwatch.wire import items, threads
 from agentwatch.wire.encoding import from_base64, to_base64, to_json
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.http.exchange import Ask, Bounce, Cursor, Entry, Post, Reply, Verdict, Wake
+from agentwatch.wire.http.exchange import Bounce, Cursor, Entry, ExchangeRequest, ExchangeResponse, Post, Verdict, Wake
 from agentwatch.wire.links import Links
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.release.downloads import Download
@@ -22,8 +22,8 @@ from tests.support.spoiling import spoiled_header, spoiled_line
 
 ALPHA, BETA = Peer("alpha"), Peer("beta")
 ID, CURSOR = "0" * 20, Cursor(7, "ab")
-ASK = Ask("0.1.0", CURSOR, (Post(b"one", ID, True), Post(b"two")), ("sol",), ("old",), ("beta",), (ID,))
-REPLY = Reply(
+ASK = ExchangeRequest("0.1.0", CURSOR, (Post(b"one", ID, True), Post(b"two")), ("sol",), ("old",), ("beta",), (ID,))
+REPLY = ExchangeResponse(
     verdicts=(Verdict("held", wake=Wake("ringing", "now")), Verdict("refused", Reason("box_bytes", 9))),
     entries=(Entry(CURSOR, b"item", unread=True), Entry(CURSOR, bounce=Bounce(ID, Reason("revoked"))), Entry(CURSOR)),
     more=True,
@@ -39,21 +39,21 @@ MANIFEST = Manifest(
 
 
 def test_an_exchange_survives_the_wire():
-    assert Ask.from_json(Fields.parse(to_json(ASK.to_json()))) == ASK
-    assert Reply.from_json(Fields.parse(to_json(REPLY.to_json())), ASK) == REPLY
+    assert ExchangeRequest.from_json(Fields.parse(to_json(ASK.to_json()))) == ASK
+    assert ExchangeResponse.from_json(Fields.parse(to_json(REPLY.to_json())), ASK) == REPLY
 
 
 @given(spoiled_line(to_json(ASK.to_json())))
 def test_asks(data):
     with suppress(Malformed):
-        ask = Ask.from_json(Fields.parse(data))
-        assert Ask.from_json(Fields.parse(to_json(ask.to_json()))) == ask
+        ask = ExchangeRequest.from_json(Fields.parse(data))
+        assert ExchangeRequest.from_json(Fields.parse(to_json(ask.to_json()))) == ask
 
 
 @given(spoiled_line(to_json(REPLY.to_json())))
 def test_replies(data):
     with suppress(Malformed):
-        assert len(Reply.from_json(Fields.parse(data), ASK).verdicts) == len(ASK.posts)
+        assert len(ExchangeResponse.from_json(Fields.parse(data), ASK).verdicts) == len(ASK.posts)
 
 
 @given(spoiled_line(MAIL.route.line()))

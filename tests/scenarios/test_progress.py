@@ -15,7 +15,7 @@ from agentwatch.machine.mail import sending
 from agentwatch.times import DAY, MINUTE, SECOND, system_clock
 from agentwatch.wire import routes, threads
 from agentwatch.wire.encoding import from_base64
-from agentwatch.wire.http.exchange import Ask, Post
+from agentwatch.wire.http.exchange import ExchangeRequest, Post
 from agentwatch.wire.items import seal, unseal
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import Address
@@ -229,7 +229,9 @@ class TestNoItemStopsMail:
             peer.item(routes.COPY, to.party("other"), now, agent="manager", link=link.id, body=copy, text="hello"),
             peer.item(routes.RECEIPT, to.party(), now, link=link.id, **refusal),
         ]
-        beta.client().exchange(Ask("0", None, tuple(Post(seal(item, peer.keys), again=True) for item in items)))
+        beta.client().exchange(
+            ExchangeRequest("0", None, tuple(Post(seal(item, peer.keys), again=True) for item in items))
+        )
         assert alpha.json("mail", "status", id)["reason_code"] == "refused"
         assert beta.send("alpha/sol") in alpha.inbox()
 
@@ -260,7 +262,7 @@ class TestNoItemStopsMail:
     def test_a_stranger_cannot_leave_offers_that_never_lapse(self, alpha, gamma):
         stranger = Peer.of(gamma)
         offer = stranger.offer(Peer.of(alpha), system_clock() + 1000 * DAY)
-        gamma.client().exchange(Ask("0", None, (Post(seal(offer, stranger.keys)),)))
+        gamma.client().exchange(ExchangeRequest("0", None, (Post(seal(offer, stranger.keys)),)))
         assert alpha.json("link", "offers")["offers"] == []
 
     @pytest.mark.parametrize("is_clock_right", [True, False])

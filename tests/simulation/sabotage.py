@@ -10,7 +10,7 @@ from agentwatch.cli.mail import read
 from agentwatch.machine.items import intake
 from agentwatch.machine.mail import sending
 from agentwatch.machine.store import outbox, status
-from agentwatch.machine.sync import exchange, replies
+from agentwatch.machine.sync import exchange, responses
 from agentwatch.provisioner.mail import boxes, receipts
 
 
@@ -56,8 +56,8 @@ def _a_number_is_given_out_again(world):
 SABOTAGES = {
     "the cursor is committed before the items": Sabotage(
         exchange._Sync._exchange,
-        "reply = self._client.exchange(ask)",
-        "reply = self._client.exchange(ask); machine.cursor = (ask, *reply.entries)[-1].cursor",
+        "response = self._client.exchange(request)",
+        "response = self._client.exchange(request); machine.cursor = (request, *response.entries)[-1].cursor",
         "not lost",
         _killed_in_a_pull,
     ),
@@ -65,7 +65,7 @@ SABOTAGES = {
         read.get, "begin_showing(machine, output.shown_now)", "mark_read(machine, output.shown)", "read means shown", 8
     ),
     "what a restore lost is not posted again": Sabotage(
-        replies.commit, "status.requeue_all(store)", "pass", "not lost", 8
+        responses.commit, "status.requeue_all(store)", "pass", "not lost", 8
     ),
     "a cursor is a plain counter": Sabotage(
         boxes.knows, "tag == cursor.tag", "tag", "not lost", _a_number_is_given_out_again

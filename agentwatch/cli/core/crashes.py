@@ -43,11 +43,13 @@ def _tell_the_provisioner(clock: Clock) -> None:
     from agentwatch.machine.state import build_troubles
     from agentwatch.machine.state.home import Home
     from agentwatch.machine.visit import LogReporter, Policy, Visit
-    from agentwatch.wire.http.exchange import Ask
+    from agentwatch.wire.http.exchange import ExchangeRequest
 
     policy = Policy(lock_wait=limits.UPDATE_BUDGET)
     visit = Visit(Home.of_this_process(), "crash report", policy, clock, Connection(), LogReporter())
     with visit.open(settle=False) as machine:
         troubles = build_troubles.present(visit.home, clock())
-        ask = Ask(VERSION, machine.cursor, address=machine.settings.provisioner, troubles=troubles, page_bytes=1)
-        visit.connection.client(machine).exchange(ask)
+        request = ExchangeRequest(
+            VERSION, machine.cursor, address=machine.settings.provisioner, troubles=troubles, page_bytes=1
+        )
+        visit.connection.client(machine).exchange(request)

@@ -25,7 +25,7 @@ class Run(Invocation):
         policy = Policy(
             agent="required" if Need.AGENT in needs else "optional" if Need.ANY_AGENT in needs else "none",
             pulls_first=Need.PULL in needs,
-            needs_standing=Need.STANDING in needs,
+            needs_valid_key=Need.VALID_KEY in needs,
             lock_wait=self._lock_wait(),
         )
         self.visit = Visit(self.home, command.name, policy, clock, Connection(connect or HttpTransport), console)

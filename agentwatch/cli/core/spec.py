@@ -18,13 +18,13 @@ class Need(Flag):
     ANY_AGENT = auto()  # It acts for the shell's agent, if there is one.
     AGENT = auto()  # It is refused unless the shell has an agent.
     PULL = auto()  # It makes an exchange before its work.
-    STANDING = auto()  # It fails if the provisioner rejects the machine's key, rather than use the store.
+    VALID_KEY = auto()  # It fails if the provisioner rejects the machine's key, rather than use the store.
 
 
 LOCAL = Need.HOME | Need.ANY_AGENT
 ARCHIVE = LOCAL | Need.PULL  # What is in the store stays readable, even on a revoked machine.
-ONLINE = ARCHIVE | Need.STANDING
-OWN_PULL = LOCAL | Need.STANDING  # The command has a check to make, or a question to ask, first.
+ONLINE = ARCHIVE | Need.VALID_KEY
+PULLS_LATER = LOCAL | Need.VALID_KEY  # The operation pulls by itself, after its own checks.
 
 
 class Arg(NamedTuple):

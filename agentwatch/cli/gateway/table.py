@@ -5,8 +5,8 @@ from agentwatch.cli.core.spec import CHANGED_LINK_JSON, FINGERPRINT, GRANT, LEVE
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import board_address, machine_name, project_name, user_address
 
-_HERE = Need.HOME | Need.GATEWAY | Need.STANDING
-_CALL = Need.HOME | Need.ANY_AGENT | Need.STANDING
+_HERE = Need.HOME | Need.GATEWAY | Need.VALID_KEY
+_CALL = Need.HOME | Need.ANY_AGENT | Need.VALID_KEY
 
 _USER = Arg("[--user USER]", "needed where there are several", values.user_name)
 _SESSION = Arg("NAME", "the session", values.session_name)

@@ -11,7 +11,7 @@ from agentwatch.cli.core.spec import (
     LINK_JSON,
     LOCAL,
     ONLINE,
-    OWN_PULL,
+    PULLS_LATER,
     Arg,
     Command,
     Need,
@@ -26,7 +26,7 @@ _LINKS = (
     Command(
         "link offer",
         "links.link.offer",
-        OWN_PULL | Need.MAILBOX,
+        PULLS_LATER | Need.MAILBOX,
         "Offer a link to another machine.",
         (Arg("MACHINE", "its name", machine_name), FINGERPRINT),
         '{"id", "to", "fingerprint", "state"}',
@@ -67,7 +67,7 @@ _LINKS = (
     Command(
         "link request",
         "links.link_grants.request",
-        OWN_PULL,
+        PULLS_LATER,
         "Ask a tunnel machine's operator for a grant, or with mail.sessions for a link.",
         (Arg("TO", "MACHINE or MACHINE/USER", user_address, dest="whom"), GRANT, LEVEL),
         f'{_REQUEST}, where "state" is "granted" if there was no need to ask',

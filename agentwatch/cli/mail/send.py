@@ -15,12 +15,12 @@ from agentwatch.wire.encoding import Json
 
 def send(run: Run) -> None:
     with until_reported(run) as unreported:
-        _show(run, posting.send(run.visit, run.args.to, run.args.thread, _with_manner(run), unreported))
+        _show(run, posting.send(run.visit, run.args.to, run.args.thread, _content_with_flags(run), unreported))
 
 
 def reply(run: Run) -> None:
     with until_reported(run) as unreported:
-        _show(run, posting.reply(run.visit, run.args.id, _with_manner(run), unreported))
+        _show(run, posting.reply(run.visit, run.args.id, _content_with_flags(run), unreported))
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def line_of(run: Run, posted: Posted) -> str:
     )
 
 
-def _with_manner(run: Run) -> Content:
+def _content_with_flags(run: Run) -> Content:
     args = run.args
     return content_of(run)._replace(is_question=args.expect_reply, is_quiet=args.quiet, no_reply=args.no_reply)
 

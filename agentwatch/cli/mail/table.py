@@ -7,7 +7,7 @@ from agentwatch.cli.core.spec import (
     LIMIT,
     LOCAL,
     ONLINE,
-    OWN_PULL,
+    PULLS_LATER,
     SINCE,
     Arg,
     Command,
@@ -50,7 +50,7 @@ _MAIL = (
     Command(
         "mail send",
         "mail.send.send",
-        OWN_PULL | Need.AGENT,
+        PULLS_LATER | Need.AGENT,
         "Send mail to an agent on a linked machine.",
         (_TO, *_TEXT, _THREAD, *_MANNER),
         _SENT,
@@ -58,7 +58,7 @@ _MAIL = (
     Command(
         "mail reply",
         "mail.send.reply",
-        OWN_PULL,
+        PULLS_LATER,
         "Answer a mail, as the agent it went to. With the mail's id as --key, only if it has no answer yet.",
         (_ID, *_TEXT, *_MANNER),
         _SENT,
@@ -66,7 +66,7 @@ _MAIL = (
     Command(
         "mail ask",
         "mail.wait.ask",
-        OWN_PULL | Need.AGENT,
+        PULLS_LATER | Need.AGENT,
         "Send a question, wait for its reply, and print that and mark it read.",
         (
             _TO,

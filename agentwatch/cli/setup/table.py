@@ -84,7 +84,7 @@ _MACHINE = (
     Command(
         "agent register",
         "setup.agent.register",
-        _AGENTS | Need.STANDING,
+        _AGENTS | Need.VALID_KEY,
         "Name the agent of this shell, and make it reachable.",
         (Arg("--name NAME", "1 to 32 characters of a-z, 0-9 and -", agent_name),),
         '{"agent", "address", "conversation", "previous", "synced"}',
@@ -100,7 +100,7 @@ _MACHINE = (
     Command(
         "agent remove",
         "setup.agent.remove",
-        _AGENTS | Need.STANDING,
+        _AGENTS | Need.VALID_KEY,
         "Retire an agent, so that mail to it is refused.",
         (Arg("NAME", "the agent", agent_name),),
         '{"agent", "unread", "synced"}',

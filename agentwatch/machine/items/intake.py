@@ -1,4 +1,4 @@
-"""Apply a verified item to the store and the links. `apply` has one branch for each type of item.
+"""Post the items that this machine sends, and apply all items to its store. `apply` has a branch for each type.
 
 An item that this machine sends passes through here too, and again when it comes back in the box. So sending, receiving
 and reading the box anew are one code path, and every step is safe to repeat.
@@ -37,7 +37,7 @@ def post_receipts(machine: Machine) -> None:
         post(machine, draft)
 
 
-def deliver(machine: Machine, draft: Draft) -> Item:
+def deliver_locally(machine: Machine, draft: Draft) -> Item:
     """As `post`, for an item between two sessions of a tunnel machine. It never leaves the store."""
     item = compose(draft, machine.party(), machine.clock())
     apply(machine, item, LAST_TIME)
@@ -91,12 +91,14 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
     elif route.type == routes.COPY:
         if is_for_us:
             _keep(machine, item, read_copy(item), messages.COPY, "copy")
-    else:
+    elif route.type == routes.MAIL:
         letter = read_mail(item)
         if is_for_us:
             _received_mail(machine, item, letter, rings)
         if is_ours:
             _own_mail(machine, item, letter)
+    else:
+        raise Malformed("this build cannot apply items of that type")
 
 
 def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:

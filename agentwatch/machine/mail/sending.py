@@ -168,7 +168,7 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
     with _naming_any_doubt(machine, id), machine.transaction():
         if mail.answers and mail.answers.is_unread:
             reading.take_as_read(machine, [mail.answers])
-        item = intake.post(machine, draft) if link else intake.deliver(machine, draft)
+        item = intake.post(machine, draft) if link else intake.deliver_locally(machine, draft)
         letter = read_mail(item)
         uploads.add(machine.store, letter.id, attachments, None if link else long_hold_end(item.route.expires_at))
         for message in history:
@@ -293,7 +293,7 @@ def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user:
     if occasion.recipient.machine != machine.name:
         intake.post(machine, draft, after=occasion.id)
     else:  # That mail has arrived already, and the provisioner never hears of it.
-        (intake.post if link else intake.deliver)(machine, draft)
+        (intake.post if link else intake.deliver_locally)(machine, draft)
 
 
 def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | None]:

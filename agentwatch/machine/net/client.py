@@ -13,7 +13,7 @@ from agentwatch.times import SECOND
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import requests
-from agentwatch.wire.http.exchange import Ask, Cursor, Reply
+from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.http.registration import Standing
 from agentwatch.wire.http.uploads import Piece, Progress
@@ -64,8 +64,8 @@ class Client:
     def register(self, machine: str, role: str, invite: str | None = None) -> Standing:
         return self._call("/v1/register", {"machine": machine, "role": role, "invite": invite}, Standing.from_json)
 
-    def exchange(self, ask: Ask) -> Reply:
-        return self._call("/v1/exchange", ask.to_json(), partial(Reply.from_json, ask=ask))
+    def exchange(self, request: ExchangeRequest) -> ExchangeResponse:
+        return self._call("/v1/exchange", request.to_json(), partial(ExchangeResponse.from_json, request=request))
 
     def wait(self, cursor: Cursor | None, listener: Listener, poll_time: int) -> bool:
         """A long poll. Return whether an exchange is due."""

@@ -20,12 +20,12 @@ from agentwatch.machine.net.transport import CutShort, LineDown, Silent
 from agentwatch.machine.state import build_troubles
 from agentwatch.machine.store import messages, notices, outbox, receipts, status
 from agentwatch.machine.store.outbox import Queued
-from agentwatch.machine.sync import batches, replies, stalls
+from agentwatch.machine.sync import batches, responses, stalls
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
-from agentwatch.wire.http.exchange import Ask
+from agentwatch.wire.http.exchange import ExchangeRequest
 from agentwatch.wire.items import Draft
 from agentwatch.wire.reasons import PROXY_LIMIT, REQUEST_FAILS, Reason
 from agentwatch.wire.routes import COPY
@@ -84,7 +84,7 @@ def _without_the_rest_of_the_box(machine: Machine, findings: Findings) -> None:
 
 
 def _drafts(machine: Machine) -> list[Draft]:
-    """What the machine has to tell unasked, besides receipts."""
+    """Draft the agent lists and notices that are due."""
     return shared_agents.drafts(machine) + notices.drafts(machine.store, machine.party(), machine.clock())
 
 
@@ -144,7 +144,7 @@ class _Sync:
 
     def _exchange(self, batch: list[Queued]) -> None:
         machine, findings = self._machine, self._findings
-        ask = Ask(
+        request = ExchangeRequest(
             VERSION,
             machine.cursor,
             tuple(outbox.post_of(machine.store, queued) for queued in batch),
@@ -161,12 +161,14 @@ class _Sync:
             tuple(self._still_wanted()[: limits.LOOKUPS]),
         )
         started = time.monotonic()
-        reply = self._client.exchange(ask)
-        moved = sum(queued.size for queued in batch) + sum(len(e.item or b"") for e in (*reply.entries, *reply.ahead))
+        response = self._client.exchange(request)
+        moved = sum(queued.size for queued in batch) + sum(
+            len(e.item or b"") for e in (*response.entries, *response.ahead)
+        )
         findings.pace.after_success(moved, (time.monotonic() - started) * SECOND)
         with machine.transaction():
-            replies.commit(machine, batch, ask, reply, findings)
-        if reply.rewound:
+            responses.commit(machine, batch, request, response, findings)
+        if response.rewound:
             self._rewinds += 1
             self._tried.clear()
         else:
@@ -197,7 +199,7 @@ class _Sync:
         findings.pace.after_finding_the_culprit()
         with machine.transaction():
             if isinstance(error, TooLargeForProxy):
-                return replies.refuse(machine, queued, Reason(PROXY_LIMIT, error.size), findings)
+                return responses.refuse(machine, queued, Reason(PROXY_LIMIT, error.size), findings)
             if queued.id in self._suspects or queued.id in stalls.failing(machine.store):  # Once may be a hiccup.
                 findings.stalls.of_posts[queued.id] = Reason(REQUEST_FAILS)
                 findings.failing.add(queued)

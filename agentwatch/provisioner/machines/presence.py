@@ -13,7 +13,7 @@ from agentwatch.times import MINUTE
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.http import troubles
-from agentwatch.wire.http.exchange import Ask, Forecast
+from agentwatch.wire.http.exchange import ExchangeRequest, Forecast
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.http.registration import TUNNEL
 from agentwatch.wire.names import GATEWAY, Address
@@ -51,20 +51,20 @@ class News(NamedTuple):
     left_out: list[str]  # and new ones for which there is none.
 
 
-def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
+def news(db: Connection, machine: str, request: ExchangeRequest, now: int) -> News | None:
     """What the exchange changes about its machine; None if there is nothing to write."""
     rows = _AGENTS.rows(db, machine=machine)
     stored = {agent.name: agent.forecast for agent in rows}
-    known, named = set(stored), set(ask.agents)
-    retired, new = known & set(ask.retired), sorted(named - known - set(ask.retired))
+    known, named = set(stored), set(request.agents)
+    retired, new = known & set(request.retired), sorted(named - known - set(request.retired))
     room = limits.AGENTS - len(known - retired)
     dropped = _idle(db, machine, named | retired)[: len(new) - room] if len(new) > room else []
     added, left_out = new[: room + len(dropped)], new[room + len(dropped) :]
     named_again = [agent.name for agent in rows if agent.name in named and now - agent.named_at > limits.AGENT_SEEN]
     (seen,) = _MACHINE.rows(db, name=machine)
-    is_the_same = (seen.version, seen.address, seen.troubles) == (ask.version, ask.address, _troubles(ask))
+    is_the_same = (seen.version, seen.address, seen.troubles) == (request.version, request.address, _troubles(request))
     is_fresh = is_the_same and abs(now - (seen.last_seen or 0)) < _SEEN_PRECISION
-    forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in ask.forecasts.items()}
+    forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in request.forecasts.items()}
     changed = {
         name: forecasts[name] for name in (*known, *added) if forecasts.get(name) not in (None, stored.get(name))
     }
@@ -73,8 +73,10 @@ def news(db: Connection, machine: str, ask: Ask, now: int) -> News | None:
     return News(added, retired, seen.version, changed, named_again, dropped, left_out)
 
 
-def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None:
-    _SEEN.change(db, name=machine, last_seen=now, version=ask.version, address=ask.address, troubles=_troubles(ask))
+def record(db: Connection, machine: str, news: News, request: ExchangeRequest, now: int) -> None:
+    _SEEN.change(
+        db, name=machine, last_seen=now, version=request.version, address=request.address, troubles=_troubles(request)
+    )
     if gone := [*news.retired, *news.dropped]:
         db.execute(delete(agents).filter_by(machine=machine).where(agents.c.name.in_(gone)))
     if again := news.named_again:
@@ -88,8 +90,8 @@ def record(db: Connection, machine: str, news: News, ask: Ask, now: int) -> None
     for verb, names in (("added", news.added), ("retired", sorted(gone))):
         if names:
             audit.record(db, by, f"agent.{verb}", machine, f"{verb} {_listed(names)}")
-    if news.version_before not in (None, ask.version):
-        audit.record(db, by, "machine.updated", machine, f"went from {news.version_before} to {ask.version}")
+    if news.version_before not in (None, request.version):
+        audit.record(db, by, "machine.updated", machine, f"went from {news.version_before} to {request.version}")
 
 
 def exists(db: Connection, agent: Address) -> bool:
@@ -148,5 +150,5 @@ def _listed(names: list[str]) -> str:
     return f"the agent{'s' if len(names) > 1 else ''} {', '.join(names)}"
 
 
-def _troubles(ask: Ask) -> str | None:
-    return to_json(troubles.to_json(ask.troubles)).decode() if ask.troubles else None
+def _troubles(request: ExchangeRequest) -> str | None:
+    return to_json(troubles.to_json(request.troubles)).decode() if request.troubles else None

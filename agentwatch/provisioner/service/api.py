@@ -26,7 +26,7 @@ from agentwatch.web.clients import client_of
 from agentwatch.wire.encoding import Json, to_base64, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import requests
-from agentwatch.wire.http.exchange import Ask, Cursor, Reply
+from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
@@ -102,32 +102,32 @@ class Api:
         )
         return standing.to_json()
 
-    async def _exchange(self, request: Request) -> Json:
-        keys, fields = await self._signed(request)
-        ask = Ask.from_json(fields)
+    async def _exchange(self, http: Request) -> Json:
+        keys, fields = await self._signed(http)
+        request = ExchangeRequest.from_json(fields)
 
-        def answer(db: Connection, taken: Taken) -> Reply:
-            reply = exchange.answer(db, keys, ask, taken, self._clock())
-            if ask.wants_checkup and self._writer.database.is_disk_full():
-                return reply._replace(checkup=reply.checkup._replace(is_disk_full=True))
-            return reply
+        def answer(db: Connection, taken: Taken) -> ExchangeResponse:
+            response = exchange.answer(db, keys, request, taken, self._clock())
+            if request.wants_checkup and self._writer.database.is_disk_full():
+                return response._replace(checkup=response.checkup._replace(is_disk_full=True))
+            return response
 
-        def only_answer(db: Connection) -> Reply | None:
-            return answer(db, Taken()) if exchange.is_read_only(db, keys, ask, self._clock()) else None
+        def only_answer(db: Connection) -> ExchangeResponse | None:
+            return answer(db, Taken()) if exchange.is_read_only(db, keys, request, self._clock()) else None
 
-        def take(db: Connection) -> tuple[Taken, Reply | None]:
-            taken = exchange.take(db, keys, ask, self._clock())
+        def take(db: Connection) -> tuple[Taken, ExchangeResponse | None]:
+            taken = exchange.take(db, keys, request, self._clock())
             self._writer.database.announce(db, taken.touched)
-            return taken, answer(db, taken) if exchange.is_answer_brief(db, keys, ask) else None
+            return taken, answer(db, taken) if exchange.is_answer_brief(db, keys, request) else None
 
-        if not ask.posts and (reply := await self._writer.read(only_answer)):
-            return reply.to_json()
+        if not request.posts and (response := await self._writer.read(only_answer)):
+            return response.to_json()
         machine = self._machines.get(keys) or await self._machine_of(keys)
         try:
-            taken, reply = await self._writer.write(take, exchange.scope(machine, ask))
+            taken, response = await self._writer.write(take, exchange.scope(machine, request))
         except errors.DiskFull as error:
-            logs.failure(request.scope["path"], error)
-            taken, reply = await self._writer.read(lambda db: exchange.postpone(db, keys, ask)), None
+            logs.failure(http.scope["path"], error)
+            taken, response = await self._writer.read(lambda db: exchange.postpone(db, keys, request)), None
         except errors.AgentwatchError:
             self._machines.pop(keys, None)
             raise
@@ -135,7 +135,7 @@ class Api:
             await asyncio.sleep(0)  # The recipient's answer goes first, since more hangs on it.
         if taken.rings_now:
             self._ringer.nudge()
-        return (reply or await self._writer.read(partial(answer, taken=taken))).to_json()
+        return (response or await self._writer.read(partial(answer, taken=taken))).to_json()
 
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)

@@ -1,4 +1,4 @@
-"""The exchange: one request that carries a machine's outbox, and one reply that carries its box."""
+"""The exchange: one request that carries a machine's outbox, and one response that carries its box."""
 
 import re
 from collections.abc import Mapping
@@ -133,7 +133,7 @@ class Entry(NamedTuple):
         return cls(cursor, fields.blob("item") if "item" in fields else None, unread=unread)
 
 
-class Ask(NamedTuple):
+class ExchangeRequest(NamedTuple):
     version: str
     cursor: Cursor | None = None
     posts: tuple[Post, ...] = ()
@@ -145,8 +145,8 @@ class Ask(NamedTuple):
     forecasts: Mapping[str, Forecast] = NOTHING  # By session.
     wants_checkup: bool = False
     troubles: tuple[Trouble, ...] = ()
-    page_bytes: int = limits.BATCH_BYTES  # The reply ends with the entry that reaches this.
-    tip: Cursor | None = None  # From an earlier reply. While the box has it, the posts held by then are there too.
+    page_bytes: int = limits.BATCH_BYTES  # The response ends with the entry that reaches this.
+    tip: Cursor | None = None  # From an earlier response. While the box has it, the posts held by then are there too.
     wanted: tuple[str, ...] = ()  # Ids of mail, or their starts, that should not wait for the entries before it.
 
     def to_json(self) -> Json:
@@ -167,7 +167,7 @@ class Ask(NamedTuple):
         } | troubles.to_json(self.troubles)
 
     @classmethod
-    def from_json(cls, fields: Fields) -> "Ask":
+    def from_json(cls, fields: Fields) -> "ExchangeRequest":
         return cls(
             version=fields.text("version", BUILD_VERSION),
             cursor=Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None,
@@ -214,7 +214,7 @@ class Checkup(NamedTuple):
         )
 
 
-class Reply(NamedTuple):
+class ExchangeResponse(NamedTuple):
     verdicts: tuple[Verdict, ...] = ()  # One for each post, in order.
     entries: tuple[Entry, ...] = ()
     more: bool = False
@@ -244,9 +244,9 @@ class Reply(NamedTuple):
         }
 
     @classmethod
-    def from_json(cls, fields: Fields, ask: Ask) -> "Reply":
+    def from_json(cls, fields: Fields, request: ExchangeRequest) -> "ExchangeResponse":
         fields.require("entries")
-        reply = cls(
+        response = cls(
             verdicts=tuple(map(Verdict.from_json, fields.children("verdicts"))),
             entries=tuple(map(Entry.from_json, fields.children("entries"))),
             more=fields.flag("more"),
@@ -260,8 +260,8 @@ class Reply(NamedTuple):
             ahead=tuple(map(Entry.from_json, fields.children("ahead", limits.LOOKUPS))),
             crowded_out=fields.texts("crowded_out", AGENT, limits.AGENTS),
         )
-        if len(reply.verdicts) != (0 if reply.rewound else len(ask.posts)):
+        if len(response.verdicts) != (0 if response.rewound else len(request.posts)):
             raise Malformed("the verdicts do not match the posts")
-        if (reply.more and not reply.entries) or (reply.rewound and ask.cursor is None):
-            raise Malformed("the reply leads nowhere")
-        return reply
+        if (response.more and not response.entries) or (response.rewound and request.cursor is None):
+            raise Malformed("the response leads nowhere")
+        return response

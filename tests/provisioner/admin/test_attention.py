@@ -7,7 +7,7 @@ import standardwebhooks
 
 from agentwatch.release import keyfile
 from agentwatch.times import DAY, HOUR, MINUTE, rfc3339, system_clock
-from agentwatch.wire.http.exchange import Ask
+from agentwatch.wire.http.exchange import ExchangeRequest
 from tests.support.browser import Browser, web_client, words
 from tests.support.releases import ReleaseServer
 from tests.support.servers import Answer, Receiver
@@ -37,7 +37,7 @@ def test_each_concern_shows_on_the_first_page_until_it_ends(provisioner, alpha, 
     provisioner.advance(6 * DAY)
     with ReleaseServer(provisioner.data / "releases") as releases:
         releases.publish("2.0", now=system_clock() - 320 * DAY)
-        beta.client().exchange(Ask("2.0"))
+        beta.client().exchange(ExchangeRequest("2.0"))
         assert kinds(provisioner) == [
             ("doorbell", "beta"),
             ("expiring_mail", "beta"),
@@ -91,7 +91,7 @@ def test_the_alert_webhook_is_signed_secret_and_removable(provisioner, alerts):
 
 def test_the_audit_log_has_what_the_operator_and_machines_changed(provisioner, alpha, beta, doorbell):
     alpha.ok("link", "remove", "beta")
-    beta.client().exchange(Ask("2.0", retired=("manager",)))
+    beta.client().exchange(ExchangeRequest("2.0", retired=("manager",)))
     assert provisioner.error("reserve", "beta")["code"] == "already_registered"  # No change, so no entry.
     provisioner.ok("revoke", "beta")
     entries = provisioner.json("audit", "--machine", "beta")["entries"][::-1]
@@ -112,7 +112,7 @@ def test_the_audit_log_has_what_the_operator_and_machines_changed(provisioner, a
 def test_a_machine_pushes_only_its_own_entries_out_of_the_audit_log(provisioner, alpha):
     provisioner.restart(AUDIT_ROWS=3)
     for number in range(5):
-        alpha.client().exchange(Ask(str(number)))
+        alpha.client().exchange(ExchangeRequest(str(number)))
     actors = [entry["actor"] for entry in provisioner.json("audit")["entries"]]
     assert actors == [*["machine:alpha"] * 3, "operator", "anonymous", "operator"]
 

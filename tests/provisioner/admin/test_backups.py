@@ -11,7 +11,7 @@ from agentwatch.provisioner.storage import tables
 from agentwatch.times import HOUR
 from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
-from agentwatch.wire.http.exchange import Ask
+from agentwatch.wire.http.exchange import ExchangeRequest
 from tests.support.browser import PASSWORD, Browser, web_client
 from tests.support.releases import KEY, ReleaseServer
 from tests.support.servers import Proxy
@@ -122,7 +122,7 @@ def test_no_machine_notices_a_copy_to_postgres(provisioner, alpha, beta, doorbel
     for host in (alpha, beta):
         with host.opened() as machine:
             cursor = machine.cursor
-        assert not host.client().exchange(Ask("0.1.0", cursor)).rewound
+        assert not host.client().exchange(ExchangeRequest("0.1.0", cursor)).rewound
     beta.get(first)
     second = alpha.send("beta/manager")
     assert (doorbell.ring(2).json["ids"], alpha.state(first), beta.inbox()) == ([second], "read", [second])

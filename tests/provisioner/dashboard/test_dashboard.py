@@ -10,7 +10,7 @@ from agentwatch import limits
 from agentwatch.provisioner.dashboard.site import Dashboard
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.times import DAY, HOUR, SECOND
-from agentwatch.wire.http.exchange import Ask
+from agentwatch.wire.http.exchange import ExchangeRequest
 from tests.support.browser import PASSWORD, Browser, words
 from tests.support.shell import until
 
@@ -133,7 +133,7 @@ def test_a_machines_page_has_counts_ages_and_links_and_never_a_text(provisioner,
 
 
 def test_long_lists_are_cut_and_the_rest_can_be_reached(provisioner, alpha, browser):
-    alpha.client().exchange(Ask("0", agents=tuple(f"agent-{number:02}" for number in range(60))))
+    alpha.client().exchange(ExchangeRequest("0", agents=tuple(f"agent-{number:02}" for number in range(60))))
     for number in range(limits.ROWS + 2):
         provisioner.query(
             "INSERT INTO machines (name, role, state) VALUES (?, 'mailbox', 'reserved')", f"m-{number:02}"

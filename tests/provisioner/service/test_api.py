@@ -9,7 +9,7 @@ from agentwatch.machine.net.transport import HttpTransport
 from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.times import DAY, MINUTE, system_clock
 from agentwatch.wire.http import requests
-from agentwatch.wire.http.exchange import Ask, Cursor, Post
+from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, Post
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
@@ -26,7 +26,7 @@ def post(provisioner):
 
     def post(host, *items, cursor=None):
         sealed = [item if isinstance(item, bytes) else seal(item, Peer.of(host).keys) for item in items]
-        reply = host.client().exchange(Ask("0", cursor, tuple(map(Post, sealed))))
+        reply = host.client().exchange(ExchangeRequest("0", cursor, tuple(map(Post, sealed))))
         return [verdict.reason.code if verdict.reason else verdict.state for verdict in reply.verdicts]
 
     return post
@@ -67,7 +67,7 @@ def test_a_signed_body_that_is_malformed_is_a_400(provisioner, alpha, path):
 
 def test_an_unknown_key_gets_nothing_but_a_bounded_number_of_codes(provisioner):
     with pytest.raises(errors.NotRegistered):
-        stranger(provisioner, "x").exchange(Ask("0"))
+        stranger(provisioner, "x").exchange(ExchangeRequest("0"))
     with pytest.raises(errors.NotRegistered):
         stranger(provisioner, "x").wait(None, Listener("x"), 0)
     provisioner.ok("reserve", "wanted")
@@ -107,7 +107,7 @@ def test_an_unknown_cursor_accepts_no_posts(alpha, beta, post):
 
 def test_entries_stay_for_the_hold_and_the_newest_tag_outlives_them(provisioner, alpha, beta):
     def items(cursor=None):
-        reply = beta.client().exchange(Ask("0", cursor))
+        reply = beta.client().exchange(ExchangeRequest("0", cursor))
         return sum(entry.item is not None for entry in reply.entries), reply.rewound
 
     beta.get(id := alpha.send("beta/manager"))
@@ -210,6 +210,8 @@ def test_another_machine_cannot_make_an_agent_reachable(alpha, beta):
         sender.item("mail", Peer.of(beta).party(to), now, agent="sol", link=link_id, body=body)
         for to in ("ghost", "manager")
     ]
-    alpha.client().exchange(Ask("0", None, tuple(Post(seal(item, sender.keys), again=True) for item in items)))
+    alpha.client().exchange(
+        ExchangeRequest("0", None, tuple(Post(seal(item, sender.keys), again=True) for item in items))
+    )
     assert beta.json("mail", "reply", items[1].route.id, "--text", "hi")["uncopied"] == ["beta/ghost"]
     assert alpha.error("mail", "send", "beta/ghost", "--text", "hi")["code"] == "unknown_agent"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agentwatch.wire.encoding import to_base64, to_json
 from agentwatch.wire.http import requests
-from agentwatch.wire.http.exchange import Ask, Cursor, Forecast, Post
+from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, Forecast, Post
 from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.items import seal
 from tests.support.parties import Peer
@@ -22,7 +22,9 @@ def test_bodies_and_routes(provisioner, alpha, beta):
     items = [mail, me.offer(to, now), me.item("receipt", to.party(), now, link=link, state="read", ids=(ID,))]
     posts, names = (Post(seal(mail, me.keys), ID),), [("sol",), ("old",), ("beta",), (ID,)]
     bodies = {
-        "exchange": Ask("1", None, posts, *names, provisioner.url, {"sol": Forecast("idle")}, True).to_json(),
+        "exchange": ExchangeRequest(
+            "1", None, posts, *names, provisioner.url, {"sol": Forecast("idle")}, True
+        ).to_json(),
         "register": {"machine": "alpha", "role": "mailbox", "invite": None},
         "wait": {"cursor": Cursor(1, "0").to_json(), "agent": "sol", "timeout": 0},
         "upload": Piece(ID, 0, 0, bytes(17)).to_json(),

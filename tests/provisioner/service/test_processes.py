@@ -12,7 +12,7 @@ import pytest
 from agentwatch import errors, limits
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.times import MINUTE
-from agentwatch.wire.http.exchange import Ask, Post
+from agentwatch.wire.http.exchange import ExchangeRequest, Post
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.items import seal
 from agentwatch.wire.routes import Route
@@ -61,7 +61,7 @@ def post_until_held(clients, item):
 
     def is_held():
         with suppress(errors.Unreachable):
-            return clients[0].exchange(Ask("0", posts=(Post(item),))).verdicts[0].state == "held"
+            return clients[0].exchange(ExchangeRequest("0", posts=(Post(item),))).verdicts[0].state == "held"
         return clients.reverse()
 
     until(is_held)
@@ -104,7 +104,7 @@ def test_a_post_to_one_wakes_a_long_poll_on_the_other(provisioner, alpha, beta, 
 
 def test_each_ring_goes_once(provisioner, alpha, beta, doorbell, second):
     agents = [f"agent-{number}" for number in range(12)]
-    beta.client().exchange(Ask("0", agents=tuple(agents)))
+    beta.client().exchange(ExchangeRequest("0", agents=tuple(agents)))
     for agent in agents:
         provisioner.ok("doorbell", "set", f"beta/{agent}", "--url", doorbell.url)
     shutil.copy(provisioner.data / "vault.key", second.data)
@@ -158,13 +158,15 @@ def test_concurrent_posts_never_slip_behind_a_cursor(provisioner, alpha, beta, g
     ]
     reader, cursor, entries = beta.client(), None, []
     posting = [
-        pool.submit(lambda items, client: [client.exchange(Ask("0", posts=(Post(item),))) for item in items], *job)
+        pool.submit(
+            lambda items, client: [client.exchange(ExchangeRequest("0", posts=(Post(item),))) for item in items], *job
+        )
         for job in work
     ]
     is_over = False
     while not is_over:
         is_over = all(future.done() for future in posting)
-        entries += reader.exchange(Ask("0", cursor)).entries
+        entries += reader.exchange(ExchangeRequest("0", cursor)).entries
         cursor = entries[-1].cursor
     assert {reply.verdicts[0].state for future in posting for reply in future.result()} == {"held"}
     assert [entry.cursor.number for entry in entries] == list(range(1, len(entries) + 1))
@@ -192,7 +194,7 @@ def test_killing_a_process_and_crashing_postgres_lose_nothing(provisioner, alpha
     cluster.start()
     is_calm.set()
     sent = [future.result(PATIENCE) for future in posting]
-    stored = mail_in(beta.client().exchange(Ask("0")).entries)
+    stored = mail_in(beta.client().exchange(ExchangeRequest("0")).entries)
     assert ([[id for id in stored if id in ids] for ids in sent], len(stored)) == (sent, 60)
 
 

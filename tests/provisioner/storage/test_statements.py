@@ -11,7 +11,7 @@ from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.prepared import Prepared
 from agentwatch.times import system_clock
 from agentwatch.version import VERSION
-from agentwatch.wire.http.exchange import Ask, Post
+from agentwatch.wire.http.exchange import ExchangeRequest, Post
 from agentwatch.wire.items import seal
 from tests.support.parties import Peer
 
@@ -19,7 +19,7 @@ from tests.support.parties import Peer
 def test_an_exchange_that_posts_a_mail_builds_no_statement(provisioner, alpha, beta, doorbell):
     sender, now, built = Peer.of(alpha), system_clock(), []
     mail = sender.mail(Peer.of(beta), alpha.json("link", "list")["links"][0]["id"], now)
-    ask, keys = Ask(VERSION, posts=(Post(seal(mail, sender.keys)),)), sender.keys.public
+    ask, keys = ExchangeRequest(VERSION, posts=(Post(seal(mail, sender.keys)),)), sender.keys.public
     url = provisioner.postgres or f"sqlite:///{provisioner.database}"
     with closing(open_database(url)) as database, database.writing() as db:
         event.listen(db, "before_cursor_execute", lambda db, cursor, sql, *_: built.append(sql))

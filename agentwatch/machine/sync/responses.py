@@ -1,4 +1,4 @@
-"""What the provisioner's reply to one exchange does to the machine. All of it happens in one transaction."""
+"""What the provisioner's response to one exchange does to the machine. All of it happens in one transaction."""
 
 from collections.abc import Sequence
 
@@ -11,38 +11,40 @@ from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync import stalls
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.machine.tunnel import calls
-from agentwatch.wire.http.exchange import REFUSED, Ask, Reply, Verdict, Wake
+from agentwatch.wire.http.exchange import REFUSED, ExchangeRequest, ExchangeResponse, Verdict, Wake
 from agentwatch.wire.reasons import EXPIRED, NOT_UPLOADED, Reason
 from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST, Route
 
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
 
 
-def commit(machine: Machine, batch: Sequence[Queued], ask: Ask, reply: Reply, findings: Findings) -> None:
+def commit(
+    machine: Machine, batch: Sequence[Queued], request: ExchangeRequest, response: ExchangeResponse, findings: Findings
+) -> None:
     store = machine.store
     store.drop("outage")
-    if reply.rewound:
+    if response.rewound:
         status.requeue_all(store)
         store.put("rereading", "yes")
         store.note("rewound")
         machine.cursor = machine.tip = None
 
-    for queued, verdict in zip(batch, reply.verdicts, strict=False):  # A `rewound` reply has none.
+    for queued, verdict in zip(batch, response.verdicts, strict=False):  # A `rewound` response has none.
         _take_verdict(machine, queued, verdict, findings)
-        if reply.tip and verdict.reason is None:  # It comes back only after the backlog, and need not go again.
+        if response.tip and verdict.reason is None:  # It comes back only after the backlog, and need not go again.
             outbox.note_held(store, queued.id)
             status.held(store, queued.id, machine.clock())
-            machine.tip = reply.tip
-    for id in ask.wakes_of:
-        status.set_wake(store, id, reply.wakes.get(id, _NOTHING_RINGS))
-    if reply.loop_limits:
-        machine.loop_limits = reply.loop_limits
+            machine.tip = response.tip
+    for id in request.wakes_of:
+        status.set_wake(store, id, response.wakes.get(id, _NOTHING_RINGS))
+    if response.loop_limits:
+        machine.loop_limits = response.loop_limits
 
-    findings.set_aside += filter(None, (entries.take(machine, entry) for entry in reply.entries))
-    if reply.entries:
-        machine.cursor = reply.entries[-1].cursor
-    _note(findings, reply)
-    if not reply.more:
+    findings.set_aside += filter(None, (entries.take(machine, entry) for entry in response.entries))
+    if response.entries:
+        machine.cursor = response.entries[-1].cursor
+    _note(findings, response)
+    if not response.more:
         _after_the_last_entry(machine, findings)
 
 
@@ -73,12 +75,12 @@ def _take_verdict(machine: Machine, queued: Queued, verdict: Verdict, findings: 
         findings.stalls.note(queued, reason)
 
 
-def _note(findings: Findings, reply: Reply) -> None:
-    findings.keys.update(reply.keys)
-    findings.crowded_out.update(reply.crowded_out)
-    findings.moved_to, findings.checkup, findings.is_behind = reply.moved_to, reply.checkup, reply.more
-    early = ({} if reply.rewound else findings.ahead) | {entry.cursor.number: entry for entry in reply.ahead}
-    reached = reply.entries[-1].cursor.number if reply.more else None
+def _note(findings: Findings, response: ExchangeResponse) -> None:
+    findings.keys.update(response.keys)
+    findings.crowded_out.update(response.crowded_out)
+    findings.moved_to, findings.checkup, findings.is_behind = response.moved_to, response.checkup, response.more
+    early = ({} if response.rewound else findings.ahead) | {entry.cursor.number: entry for entry in response.ahead}
+    reached = response.entries[-1].cursor.number if response.more else None
     findings.ahead = {number: early[number] for number in sorted(early) if reached is not None and number > reached}
 
 
