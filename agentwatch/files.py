@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agentwatch import file_errors, limits
-from agentwatch.errors import Malformed, NotEmpty
+from agentwatch.errors import Malformed, NotEmpty, Usage
 from agentwatch.times import SECOND
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP)
@@ -27,6 +27,8 @@ class NotAFile(OSError):
 
 def typed_path(typed: str) -> Path:
     """The absolute path, with `~` expanded: a unit file, a variable and a URL leave the tilde in."""
+    if not typed.strip():
+        raise Usage("A path is empty.", "Check for a shell variable that is not set.")
     try:
         return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
     except FileNotFoundError as error:

@@ -11,6 +11,7 @@ SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalch
 LAUNCHER = ".local/bin/agentwatch"  # Under the home folder.
 BUILDS = ".local/share/agentwatch.builds"  # The same.
 HOME_VARIABLE = "AGENTWATCH_HOME"
+RUN_VARIABLE = "AGENTWATCH_RUN"  # Names the run that a ring started, so that what it read is known if it fails.
 
 
 def home_folder() -> Path:

@@ -10,8 +10,6 @@ from agentwatch.wire.fields import Fields
 from agentwatch.wire.ids import ID
 from agentwatch.wire.names import AGENT, Address
 
-RUN_VARIABLE = "AGENTWATCH_RUN"  # Names the run that a ring started, so that what it read is known if it fails.
-
 _MARKER = "agentwatch-mail"
 
 

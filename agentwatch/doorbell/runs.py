@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from agentwatch import limits, processes
-from agentwatch.doorbell.ring import RUN_VARIABLE
+from agentwatch.program import RUN_VARIABLE
 
 
 class Runs:

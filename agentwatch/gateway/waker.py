@@ -8,7 +8,6 @@ from collections import defaultdict
 from agentwatch import files, limits, logs, processes, program
 from agentwatch.deadlines import Deadline
 from agentwatch.doorbell import forecasts, policy
-from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.gateway import sessions
 from agentwatch.gateway.station import Station
 from agentwatch.machine.items import intake
@@ -19,6 +18,7 @@ from agentwatch.machine.state.sessions import Hibernation
 from agentwatch.machine.store import messages, status, wakes
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.machine.tunnel.wake_state import Ring
+from agentwatch.program import RUN_VARIABLE
 from agentwatch.times import SECOND
 from agentwatch.wire.items import Draft
 from agentwatch.wire.routes import WAKE

@@ -20,7 +20,7 @@ from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.threads import Showing
 from agentwatch.machine.visit import LogReporter, Policy, Visit
-from agentwatch.program import home_folder
+from agentwatch.program import RUN_VARIABLE, home_folder
 from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import agent_name, user_address
@@ -42,7 +42,8 @@ class Mailbox:
         with _explained():
             root = home_folder() if home is None else files.typed_path(os.fspath(home))
         named = {} if agent is None else {"AGENTWATCH_AGENT": agent_name(agent)}
-        self._home = Home(root, (dict(os.environ) if home is None else {}) | named)
+        inherited = {name: value for name, value in os.environ.items() if home is None or name == RUN_VARIABLE}
+        self._home = Home(root, inherited | named)
         self._connection = Connection()
 
     def __enter__(self) -> "Mailbox":
@@ -72,7 +73,7 @@ class Mailbox:
         """Send mail to MACHINE/AGENT. If the provisioner is down, its state is `queued`."""
         with self._visit("mail send", _SENDING) as visit:
             content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
-            return _sent(visit, lambda mark: posting.send(visit, to, thread and typed_id(thread), content, mark))
+            return _sent(visit, lambda mark: posting.send(visit, to, _thread_id(thread), content, mark))
 
     def reply(
         self,
@@ -107,19 +108,26 @@ class Mailbox:
         """Send a question, wait for its answer, and return that, marked read."""
         with self._visit("mail ask", _SENDING, timeout) as visit, closing(Unreported()) as mark:
             content = Content(text, _paths(attach), key, allow_secret, copy_all, is_question=True)
-            posted = posting.send(visit, to, thread and typed_id(thread), content, mark)
+            posted = posting.send(visit, to, _thread_id(thread), content, mark)
             wait = waiting.ForAnswer(visit, posted.mail.id, posted.mail)
             answer = wait.answer()
-            mark.end()
             unsent = posting.report_queued(visit, posted._replace(mail=wait.question or posted.mail))
-            if unsent or answer is None:
+            if answer is None:
+                mark.end()
                 raise unsent or wait.timeout()
+            if unsent:  # Only copies can be left, and they must not cost the caller its answer.
+                visit.reporter.note(unsent.message)
             with visit.reopen() as machine:
-                reading.mark_read(machine, lookups.showing(machine, [answer]))
-                return records.mail_of(machine, answer)
+                mail = records.mail_of(machine, answer)
+                with reports.despite_a_full_disk(visit):
+                    reading.mark_read(machine, lookups.showing(machine, [answer]))
+            mark.end()
+            return mail
 
     def inbox(self, *, limit: int = limits.ROWS) -> list[Envelope]:
         """The unread mail, oldest first. Nothing is marked read."""
+        if limit < 1:
+            raise errors.Usage(f"{limit} is not a count.", "Give a whole number from 1 up.")
         with self._visit("mail inbox", _LISTING) as visit, visit.open() as machine:
             page = reading.inbox(machine, visit.agent, limit)
             if not page.messages:  # Or an outage would pass for an empty inbox.
@@ -151,19 +159,20 @@ class Mailbox:
         reply_to: str | None = None,
     ) -> list[Envelope]:
         """Wait for unread mail that no earlier wait has returned; or, with `reply_to`, for that mail's answer."""
-        if reply_to and (sender or thread):
+        if reply_to is not None and (sender or thread):
             raise errors.Usage("reply_to names one mail's answer.", "Leave out sender and thread.")
         with self._visit("wait mail", _LISTING._replace(agent="optional"), timeout) as visit:
-            if reply_to:
+            if reply_to is not None:
                 wait = waiting.ForAnswer(visit, typed_id(reply_to))
                 if (answer := wait.answer()) is None:
                     raise wait.timeout()
                 found = [answer]
             else:
-                address = user_address(sender) if sender else None
-                found = waiting.new_mail(visit, address, thread and typed_id(thread), limits.ROWS).messages
+                address = None if sender is None else user_address(sender)
+                found = waiting.new_mail(visit, address, _thread_id(thread), limits.ROWS).messages
             with visit.reopen() as machine:
-                reading.mark_announced(machine, found)
+                with reports.despite_a_full_disk(visit):
+                    reading.mark_announced(machine, found)
                 return [records.envelope_of(machine, message) for message in found]
 
     def thread(self, id: str) -> list[Mail]:
@@ -221,6 +230,10 @@ def _sent(visit: Visit, post: Callable[[Unreported], Posted]) -> Sent:
     mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
     wake = lookups.wake(mail).state
     return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
+
+
+def _thread_id(typed: str | None) -> str | None:
+    return None if typed is None else typed_id(typed)
 
 
 def _paths(attach: Sequence[File]) -> list[Path]:

@@ -13,6 +13,8 @@ import pytest
 
 import agentwatch
 from agentwatch import Error, Mailbox
+from agentwatch.errors import DiskFull
+from agentwatch.machine.mail import reading
 from tests.support.shell import REPOSITORY
 from tests.support.world import link
 
@@ -145,3 +147,42 @@ def test_a_reply_from_inside_the_block_reaches_the_participants_that_the_mail_sh
 
 def test_a_home_that_is_not_registered_is_an_error(tmp_path):
     assert code_of(Mailbox("sol", home=tmp_path).inbox) == "not_registered"
+
+
+def test_an_empty_value_is_refused_and_does_not_stand_for_the_default(sol, manager):
+    id = sol.send("beta/manager", "hello").id
+    assert code_of(manager.wait, reply_to="", timeout=0) == "usage"
+    assert code_of(manager.wait, sender="", timeout=0) == "usage"
+    assert code_of(manager.wait, thread="", timeout=0) == "usage"
+    assert code_of(manager.save, id, "") == "usage"
+    assert code_of(manager.inbox, limit=0) == "usage"
+    assert code_of(sol.send, "beta/manager", "more", thread="") == "usage"
+    assert code_of(Mailbox, home="") == "usage"
+
+
+def test_what_a_failed_run_read_is_given_back(sol, beta, monkeypatch):
+    id = sol.send("beta/manager", "hello").id
+    monkeypatch.setenv("AGENTWATCH_RUN", "r1")
+    with Mailbox("manager", home=beta.home) as box, box.read(id):
+        pass
+    assert beta.inbox() == []
+    beta.ok("mail", "unread", "--failed-run", "r1")
+    assert beta.inbox() == [id]
+
+
+def test_a_wait_for_any_mail_is_left_to_a_gateway(taylor):
+    with Mailbox(home=taylor.home) as box:
+        assert code_of(box.wait, timeout=0) == "wrong_role"
+
+
+def test_a_full_disk_costs_no_answer(sol, manager, monkeypatch):
+    def fail(*_):
+        raise DiskFull("The disk is full.")
+
+    monkeypatch.setattr(reading, "mark_read", fail)
+    monkeypatch.setattr(reading, "mark_announced", fail)
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(sol.ask, "beta/manager", "Green?")
+        (question,) = manager.wait()
+        manager.reply(question.id, "Yes.")
+        assert asked.result().text == "Yes."

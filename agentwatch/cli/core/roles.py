@@ -5,10 +5,7 @@ from agentwatch.errors import NotRegistered, WrongRole
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import home_of_the_install
 
-_INSTEAD = {
-    "link": "There, links take a password: use the Links page, or see agentwatch gateway link list",
-    "wait": "There, the gateway tells a session of its mail. To wait for some, add --reply-to, --thread or --from.",
-}
+_INSTEAD = {"link": "There, links take a password: use the Links page, or see agentwatch gateway link list"}
 
 
 def check(words: str, needs: Need) -> None:

@@ -65,8 +65,6 @@ def _refuse_capital_m(typed: str) -> None:
 
 
 def path(typed: str) -> Path:
-    if not typed.strip():
-        raise Usage("A path is empty.", "Check for a shell variable that is not set.")
     if typed == "-":
         raise Usage("This takes a path, and - does not stand for stdin or stdout here.", "Name a file or a folder.")
     from agentwatch.files import typed_path  # Most commands take no path, and --help should not load SQLite.

@@ -10,7 +10,6 @@ from agentwatch.cli.core.run import Run
 from agentwatch.cli.mail import envelopes, transcript
 from agentwatch.cli.mail.frames import Frames
 from agentwatch.cli.mail.transcript import Transcript
-from agentwatch.doorbell.ring import RUN_VARIABLE
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.operations import lookups, reports
@@ -210,7 +209,7 @@ def _mark_read(run: Run, output: _Output, page: int) -> None:
     with reports.despite_a_full_disk(run.visit), run.visit.reopen() as machine:
         if output.paged:
             reading.mark_page(machine, output.paged, page)
-        reading.mark_read(machine, output.shown, run.environ.get(RUN_VARIABLE))
+        reading.mark_read(machine, output.shown)
 
 
 def _thread_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:

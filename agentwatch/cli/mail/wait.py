@@ -1,9 +1,7 @@
 """`wait mail` and `mail ask`."""
 
 from agentwatch import errors
-from agentwatch.cli.core import roles
 from agentwatch.cli.core.run import Run
-from agentwatch.cli.core.spec import Need
 from agentwatch.cli.mail import envelopes, read, send
 from agentwatch.machine.mail import reading
 from agentwatch.machine.operations import posting, reports, waiting
@@ -15,8 +13,6 @@ def mail(run: Run) -> None:
     args, visit = run.args, run.visit
     if args.reply_to and (args.thread or args.sender):
         raise errors.Usage("--reply-to names one mail's answer.", "Leave out --thread and --from.")
-    if not (args.reply_to or args.thread or args.sender):  # A gateway tells its sessions of all other mail.
-        roles.check(run.command.name, Need.MAILBOX)
     visit.start_timeout(args.timeout)
     page = (
         _answer(run, args.reply_to) if args.reply_to else waiting.new_mail(visit, args.sender, args.thread, args.limit)

@@ -9,6 +9,7 @@ from agentwatch.machine.store import messages, notices, outbox, receipts, status
 from agentwatch.machine.store.messages import Filter, Message, Page
 from agentwatch.machine.store.threads import Showing
 from agentwatch.machine.tunnel import owners
+from agentwatch.program import RUN_VARIABLE
 from agentwatch.wire.items import Draft
 from agentwatch.wire.routes import READ, RECEIPT, UNREAD
 
@@ -69,10 +70,11 @@ def begin_showing(machine: Machine, shown: Iterable[Message]) -> None:
             messages.mark_being_shown(machine.store, message, machine.clock())
 
 
-def mark_read(machine: Machine, shown: Showing, run: str | None = None) -> None:
+def mark_read(machine: Machine, shown: Showing) -> None:
+    """Mark what was shown as read. If a ring started this run, note which run, so that `give_back` can undo it."""
     with machine.transaction():
         threads.note_shown(machine.store, shown)
-        take_as_read(machine, shown.messages, run)
+        take_as_read(machine, shown.messages, machine.home.environ.get(RUN_VARIABLE))
 
 
 def take_as_read(machine: Machine, read: Iterable[Message], run: str | None = None) -> None:

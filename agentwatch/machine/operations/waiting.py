@@ -24,6 +24,11 @@ T = TypeVar("T")
 
 def new_mail(visit: Visit, sender: Address | None, thread: str | None, limit: int) -> Page:
     """Unread mail that no earlier wait has listed. The caller marks it as announced once it has passed it on."""
+    if visit.home.is_tunnel and not (sender or thread):
+        raise errors.WrongRole(
+            "Waiting for any mail is for mailbox machines, and this is a tunnel machine.",
+            "There, the gateway tells a session of its mail. To wait for some, add --reply-to, --thread or --from.",
+        )
     has_looked = False
 
     def look(machine: Machine) -> tuple[Page | None, Listener]:
