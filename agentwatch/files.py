@@ -29,6 +29,8 @@ def typed_path(typed: str) -> Path:
     """The absolute path, with `~` expanded: a unit file, a variable and a URL leave the tilde in."""
     if not typed.strip():
         raise Usage("A path is empty.", "Check for a shell variable that is not set.")
+    if "\0" in typed:
+        raise Usage(f"{typed!r} is not a path.", "Leave out the NUL character.")
     try:
         return Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
     except FileNotFoundError as error:

@@ -45,6 +45,7 @@ class Mailbox:
         inherited = {name: value for name, value in os.environ.items() if home is None or name == RUN_VARIABLE}
         self._home = Home(root, inherited | named)
         self._connection = Connection()
+        self._has_waited = False
 
     def __enter__(self) -> "Mailbox":
         return self
@@ -158,7 +159,7 @@ class Mailbox:
         thread: str | None = None,
         reply_to: str | None = None,
     ) -> list[Envelope]:
-        """Wait for unread mail that no earlier wait has returned; or, with `reply_to`, for that mail's answer."""
+        """Wait for unread mail that this Mailbox has yet to return; or, with `reply_to`, for that mail's answer."""
         if reply_to is not None and (sender or thread):
             raise errors.Usage("reply_to names one mail's answer.", "Leave out sender and thread.")
         with self._visit("wait mail", _LISTING._replace(agent="optional"), timeout) as visit:
@@ -169,7 +170,10 @@ class Mailbox:
                 found = [answer]
             else:
                 address = None if sender is None else user_address(sender)
-                found = waiting.new_mail(visit, address, _thread_id(thread), limits.ROWS).messages
+                found = waiting.new_mail(
+                    visit, address, _thread_id(thread), limits.ROWS, anew=not self._has_waited
+                ).messages
+                self._has_waited = True
             with visit.reopen() as machine:
                 with reports.despite_a_full_disk(visit):
                     reading.mark_announced(machine, found)

@@ -158,6 +158,7 @@ def test_an_empty_value_is_refused_and_does_not_stand_for_the_default(sol, manag
     assert code_of(manager.inbox, limit=0) == "usage"
     assert code_of(sol.send, "beta/manager", "more", thread="") == "usage"
     assert code_of(Mailbox, home="") == "usage"
+    assert code_of(Mailbox, home="a\0") == "usage"
 
 
 def test_what_a_failed_run_read_is_given_back(sol, beta, monkeypatch):
@@ -186,3 +187,20 @@ def test_a_full_disk_costs_no_answer(sol, manager, monkeypatch):
         (question,) = manager.wait()
         manager.reply(question.id, "Yes.")
         assert asked.result().text == "Yes."
+
+
+def test_a_program_that_starts_again_gets_the_mail_that_it_waited_for_and_never_read(sol, manager, beta):
+    id = sol.send("beta/manager", "hello").id
+    assert [envelope.id for envelope in manager.wait()] == [id]
+    assert code_of(manager.wait, timeout=0) == "timeout"
+    with Mailbox("manager", home=beta.home) as restarted:
+        assert [envelope.id for envelope in restarted.wait()] == [id]
+        assert code_of(restarted.wait, timeout=0) == "timeout"
+
+
+def test_an_ask_with_a_key_goes_on_waiting_for_the_same_question(sol, manager):
+    assert code_of(sol.ask, "beta/manager", "Green?", key="k", timeout=0) == "timeout"
+    (question,) = manager.inbox()
+    manager.reply(question.id, "Yes.")
+    assert sol.ask("beta/manager", "Green?", key="k").text == "Yes."
+    assert manager.inbox() == []

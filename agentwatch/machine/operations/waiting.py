@@ -11,7 +11,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.net.polling import Poller
 from agentwatch.machine.operations import lookups, reports
-from agentwatch.machine.store import threads
+from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import Filter, Message, Page
 from agentwatch.machine.visit import Visit
 from agentwatch.program import command_line
@@ -22,8 +22,11 @@ from agentwatch.wire.names import Address
 T = TypeVar("T")
 
 
-def new_mail(visit: Visit, sender: Address | None, thread: str | None, limit: int) -> Page:
-    """Unread mail that no earlier wait has listed. The caller marks it as announced once it has passed it on."""
+def new_mail(visit: Visit, sender: Address | None, thread: str | None, limit: int, *, anew: bool = False) -> Page:
+    """Unread mail that no earlier wait has listed. The caller marks it as announced once it has passed it on.
+
+    With `anew`, earlier waits do not count, since the program that made them may have crashed before it read the mail.
+    """
     if visit.home.is_tunnel and not (sender or thread):
         raise errors.WrongRole(
             "Waiting for any mail is for mailbox machines, and this is a tunnel machine.",
@@ -34,6 +37,9 @@ def new_mail(visit: Visit, sender: Address | None, thread: str | None, limit: in
     def look(machine: Machine) -> tuple[Page | None, Listener]:
         nonlocal has_looked
         agent, id = visit.agent, lookups.thread(visit, machine, thread).id if thread else None
+        if anew and not has_looked:
+            with suppress(errors.DiskFull), machine.transaction():
+                messages.forget_announcements(machine.store, agent)
         page = reading.unannounced(machine, Filter(agent, sender and lookups.sender(machine, sender), id), limit)
         if not (page.messages or has_looked) and (earlier := reading.count_announced(machine, agent)):
             visit.reporter.note(still_unread(agent, earlier))

@@ -210,6 +210,10 @@ def mark_announced(store: Store, message: Message) -> None:
     store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)
 
 
+def forget_announcements(store: Store, agent: str) -> None:
+    store.change(f"UPDATE messages SET announced = 0 WHERE agent = ? AND {UNREAD} AND announced", agent)
+
+
 def select(store: Store, where: str, *values: object) -> list[Message]:
     """The messages that an SQL condition matches. For use inside this package only, like `page`."""
     rows = store.rows(f"SELECT *, {ANSWERED_BY} AS answered_by FROM messages WHERE {where}", *values)
