@@ -25,7 +25,6 @@ def start(words, env, offset_file, log_file, shorter):
 def _main(words, env, offset_file, log_file, shorter, output):
     forks.settle_in(env)
     shortcuts.hash_cheaply()
-    shortcuts.tick_quickly()
     vars(limits).update(shorter)
     os.dup2(output.fileno(), 1)
     with log_file.open("a") as log:
@@ -34,4 +33,6 @@ def _main(words, env, offset_file, log_file, shorter, output):
 
 
 def _shifted_clock(offset_file):
-    return system_clock() + int(offset_file.read_text())
+    if offset := int(offset_file.read_text()):
+        shortcuts.tick_quickly()
+    return system_clock() + offset

@@ -15,8 +15,9 @@ def hash_cheaply():
     argon2id.kdf = functools.cache(argon2id.kdf)
 
 
+@functools.cache
 def tick_quickly():
-    """The provisioner's background work notices only at its next tick that a test has moved the clock."""
+    """For a test that moves the clock, which background work notices only at a tick. Others would only pay."""
     for name, module in sys.modules.copy().items():
         if name.startswith("agentwatch.provisioner."):
             vars(module).update({tick: _QUICK_TICK for tick in _TICKS if tick in vars(module)})
