@@ -66,7 +66,8 @@ def test_each_promise_names_its_tests():
     named = [re.findall(r"`(Test\w+)`", promise) for promise in promises]
     files = ("promises", "long_freezes", "answers", "readers", "progress")
     sources = "".join(text_of(REPOSITORY / f"tests/scenarios/test_{name}.py") for name in files)
-    assert (len(named), all(named)) == (11, True)
+    assert len(named) == 11
+    assert all(named)
     assert sorted(name for names in named for name in names) == sorted(re.findall(r"(?m)^class (Test\w+)", sources))
 
 

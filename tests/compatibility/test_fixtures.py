@@ -64,7 +64,8 @@ class Kept:
         start = "import sys; sys.path[0] = sys.argv.pop(1); from agentwatch.__main__ import main; sys.exit(main())"
         result = finish(host.launch([sys.executable, "-c", start, self.folder / "cli/lib", "--json", *words]))
         assert (self.folder / "cli/lib/agentwatch/machine/__pycache__").exists()  # It was not today's that ran.
-        assert (result.status, result.err) == (0, ""), result
+        assert result.status == 0, result
+        assert result.err == "", result
         return result.json
 
 

@@ -89,7 +89,8 @@ def test_the_sdk_is_imported_only_for_an_assistant(tmp_path):
             browser.get(path).raise_for_status()
         assert [post_to_mcp(provisioner.url, token).status_code for token in (None, "guess")] == [401, 401]
         bots = [browser.client.post(path, data={"user": "bot"}) for path in ("/register", "/token", "/revoke")]
-        assert ([answer.status_code for answer in bots], imported()) == ([400, 401, 401], [])
+        assert [answer.status_code for answer in bots] == [400, 401, 401]
+        assert imported() == []
         assert Assistant.with_token(provisioner).inbox() == []
         assert len(imported()) == 3
 

@@ -57,7 +57,9 @@ def test_a_new_offer_replaces_one_that_was_declined_or_has_lapsed(provisioner, b
 def test_either_side_ends_it(provisioner, beta, assistant, by):
     earlier = assistant.send("beta/manager")
     provisioner.ok("connector", "unlink", "beta") if by == "operator" else beta.ok("link", "remove", "assistant")
-    assert (assistant.agents(), links(provisioner), beta.links()) == ([], [], ["alpha"])
+    assert assistant.agents() == []
+    assert links(provisioner) == []
+    assert beta.links() == ["alpha"]
     assert "no_link" in assistant.error("send", to="beta/manager", text="hi")
     assert beta.error("mail", "reply", earlier, "--text", "hi")["code"] == "no_link"
     link_connector(provisioner, beta)
@@ -69,7 +71,8 @@ def test_either_side_ends_it(provisioner, beta, assistant, by):
 def test_a_machine_with_a_new_key_is_linked_anew(provisioner, beta, assistant):
     held = assistant.send("beta/manager")
     beta.lose_key(provisioner)
-    assert (assistant.state(held), assistant.agents()) == ("refused", [])
+    assert assistant.state(held) == "refused"
+    assert assistant.agents() == []
     link_connector(provisioner, beta)
     assert [assistant.send("beta/manager")] == beta.inbox()
 
@@ -81,20 +84,23 @@ def test_a_tunnel_machine_links_for_one_user(provisioner, taylor):
     words = provisioner.ok("connector", "link", "taylor").splitlines()[-1].partition("agentwatch gateway link ")[2]
     taylor.ok("gateway", "link", *words.split(), "--user", "alice", stdin=PASSWORD.encode())
     assistant = Assistant.with_token(provisioner)
-    assert (assistant.agents(), "mail.list" in assistant.call("list_agents")["next_step"]) == ([], True)
+    assert assistant.agents() == []
+    assert "mail.list" in assistant.call("list_agents")["next_step"]
     taylor.gives(Peer("assistant"), grants.MAIL, grants.LIST)
     taylor.session("later", "--user", "alice")
     assert assistant.agents() == ["taylor/dev", "taylor/later"]
     to_alice, to_bob = assistant.send("taylor/dev"), assistant.send("taylor/other")
     assert [m["kind"] for m in taylor.get(to_alice)] == ["assistant"]
-    assert (assistant.state(to_alice), assistant.state(to_bob)) == ("delivered", "refused")
+    assert assistant.state(to_alice) == "delivered"
+    assert assistant.state(to_bob) == "refused"
     assert [taylor.json("mail", "reply", to_alice, "--text", "Done.")["id"]] == assistant.call("status", id=to_alice)[
         "answers"
     ]
     assert "assistant" not in taylor.ok("session", "list", "--all-machines")
 
     taylor.gives(Peer("assistant"))
-    assert ("no_grant" in assistant.error("send", to="taylor/dev", text="hi"), assistant.agents()) == (True, [])
+    assert "no_grant" in assistant.error("send", to="taylor/dev", text="hi")
+    assert assistant.agents() == []
 
 
 def test_removing_one_of_a_users_two_links_ends_both(provisioner, taylor):
@@ -104,7 +110,8 @@ def test_removing_one_of_a_users_two_links_ends_both(provisioner, taylor):
         offers.append(provisioner.json("connector", "link", "taylor")["id"])
         taylor.operator("accept", offers[-1])
     taylor.operator("remove", offers[0])
-    assert ("no_link" in assistant.error("send", to="taylor/sol", text="hi"), taylor.inbox(**sol)) == (True, [])
+    assert "no_link" in assistant.error("send", to="taylor/sol", text="hi")
+    assert taylor.inbox(**sol) == []
     assert taylor.error("mail", "send", "assistant", "--text", "hi", **sol)["code"] == "no_link"
 
 
@@ -114,7 +121,8 @@ def test_a_sign_in_that_is_revoked_while_it_waits_gets_no_answer(provisioner, be
         until(lambda: provisioner.query("SELECT * FROM listeners"))
         provisioner.ok("connector", "revoke", provisioner.json("connector", "list")["tokens"][0]["id"])
         answer = beta.json("mail", "reply", beta.inbox()[0], "--text", "Yes.")["id"]
-    assert ("revoked this sign-in" in asking.result(), Assistant.with_token(provisioner).inbox()) == (True, [answer])
+    assert "revoked this sign-in" in asking.result()
+    assert Assistant.with_token(provisioner).inbox() == [answer]
 
 
 def test_after_a_restore_its_mail_comes_again_and_a_lost_link_is_ended(provisioner, alpha, beta, assistant):
@@ -129,7 +137,8 @@ def test_after_a_restore_its_mail_comes_again_and_a_lost_link_is_ended(provision
         provisioner.restore()
     beta.inbox()
     until(lambda: alpha.links() == ["beta"])
-    assert (assistant.inbox(), assistant.inbox(include_read=True)) == ([kept], [kept, *after[::-1], read_later])
+    assert assistant.inbox() == [kept]
+    assert assistant.inbox(include_read=True) == [kept, *after[::-1], read_later]
     assert [(notice["kind"], notice["reply_to"]) for notice in alpha.get()] == [("notice", lost)]
     link_connector(provisioner, alpha)
     assert [kept, alpha.send("assistant")] == assistant.inbox()
@@ -146,7 +155,8 @@ def test_without_the_vault_key_mail_waits_and_a_reset_is_the_way_out(provisioner
     assert "Check vault.key" in provisioner.ok("status")
 
     provisioner.ok("connector", "reset")
-    assert (beta.state(waiting), links(provisioner)) == ("refused", [])
+    assert beta.state(waiting) == "refused"
+    assert links(provisioner) == []
     offer = provisioner.json("connector", "link", "beta")
     assert "provisioner connector list" in beta.error("link", "accept", offer["id"])["hint"]
     beta.ok("link", "accept", offer["id"], "--fingerprint", offer["fingerprint"])
@@ -157,7 +167,8 @@ def test_a_reset_with_the_key_at_hand_ends_the_links_and_counts_what_was_unread(
     assert [id := beta.send("assistant")] == assistant.inbox()
     assert provisioner.json("connector", "reset") == {"unread": 1}
     assert "was delivered and not read" in beta.ok("mail", "get", id)
-    assert (beta.links(), assistant.inbox(include_read=True)) == (["alpha"], [])
+    assert beta.links() == ["alpha"]
+    assert assistant.inbox(include_read=True) == []
 
 
 class Cheat:
@@ -175,10 +186,12 @@ class Cheat:
 
 def test_a_machine_cannot_link_itself(provisioner, alpha, assistant):
     cheat = Cheat(provisioner, alpha)
-    assert (cheat.post("offer", body=Side().to_json()), assistant.agents()) == ("held", ["beta/manager"])
+    assert cheat.post("offer", body=Side().to_json()) == "held"
+    assert assistant.agents() == ["beta/manager"]
     link = cheat.item.route.id
     assert cheat.post("statement", link=link, body=Side().to_json() | {"offer": cheat.item.hash}) == "held"
-    assert (assistant.agents(), links(provisioner)) == (["beta/manager"], [("beta", "linked")])
+    assert assistant.agents() == ["beta/manager"]
+    assert links(provisioner) == [("beta", "linked")]
     assert cheat.post("mail", "chat", agent="sol", link=link, text="hi") == "refused"
 
 
@@ -195,7 +208,8 @@ def test_a_machine_cannot_block_the_box_or_speak_for_another(provisioner, alpha,
         cheat.post("novelty", link=link),
         cheat.post("mail", "chat", lambda sealed: sealed[:-1], agent="sol", link=link),
     ]
-    assert (verdicts, [alpha.send("assistant")]) == (["held"] * 4, assistant.inbox())
+    assert verdicts == ["held"] * 4
+    assert [alpha.send("assistant")] == assistant.inbox()
     assert [m["untrusted_text"] for m in assistant.call("thread", thread=to_beta)["messages"]] == ["real"]
     assert [event["sender"] for event in provisioner.events("bad_item")] == ["alpha"] * 3
 

@@ -24,9 +24,11 @@ def test_discovery_names_the_configured_address_whatever_the_host_header(provisi
     http = web_client(provisioner.url, headers={"host": "elsewhere.example.org"})
     for path in ("", "/mcp"):
         resource = http.get(f"/.well-known/oauth-protected-resource{path}").json()
-        assert (resource["resource"], resource["authorization_servers"]) == (f"{url}/mcp", [url])
+        assert resource["resource"] == f"{url}/mcp"
+        assert resource["authorization_servers"] == [url]
     server = http.get("/.well-known/oauth-authorization-server/agents").json()
-    assert (server["issuer"], server["token_endpoint"]) == (url, f"{url}/token")
+    assert server["issuer"] == url
+    assert server["token_endpoint"] == f"{url}/token"
     assert server["code_challenge_methods_supported"] == ["S256"]
 
     http.headers["authorization"] = "bearer  " + provisioner.json("connector", "token", "x")["token"]
@@ -37,8 +39,10 @@ def test_discovery_names_the_configured_address_whatever_the_host_header(provisi
 def test_the_answer_carries_state_and_issuer_and_leaves_no_login(provisioner, client):
     answer = client.consent()
     location = httpx.URL(answer.headers["location"])
-    assert (answer.status_code, str(location.copy_with(query=None))) == (303, CALLBACK)
-    assert (location.params["state"], location.params["iss"]) == ("a b&c", provisioner.url)
+    assert answer.status_code == 303
+    assert str(location.copy_with(query=None)) == CALLBACK
+    assert location.params["state"] == "a b&c"
+    assert location.params["iss"] == provisioner.url
     assert client.browser.get("/settings").status_code == 303
     assert provisioner.json("connector", "list")["tokens"] == []  # Until the code is redeemed.
 
@@ -46,7 +50,8 @@ def test_the_answer_carries_state_and_issuer_and_leaves_no_login(provisioner, cl
 def test_only_the_password_or_a_login_gives_a_code(provisioner, client):
     for form in ({"password": "wrong"}, {"other": ""}):
         refusal = client.consent(form)
-        assert (refusal.status_code, "That is not the password" in words(refusal)) == (403, True)
+        assert refusal.status_code == 403
+        assert "That is not the password" in words(refusal)
     assert client.http.post(client.page(), data={"password": PASSWORD}).status_code == 403  # From another site.
     assert httpx.URL(client.consent({"deny": "yes"}).headers["location"]).params["error"] == "access_denied"
     assert provisioner.query("SELECT id FROM sign_ins") == []
@@ -58,7 +63,8 @@ def test_only_the_password_or_a_login_gives_a_code(provisioner, client):
 
 def test_guesses_here_count_as_they_do_at_the_login(client):
     statuses = [client.consent({"password": "wrong"}).status_code for _ in range(limits.FREE_GUESSES + 1)]
-    assert (statuses[0], client.consent().status_code) == (403, 429)
+    assert statuses[0] == 403
+    assert client.consent().status_code == 429
 
 
 def test_a_faulty_request_gets_a_page_and_no_redirect(provisioner, client):
@@ -78,7 +84,9 @@ def test_a_faulty_request_gets_a_page_and_no_redirect(provisioner, client):
     faults += [({"response_type": "token"}, "PKCE"), ({"resource": "https://other.example.org/mcp"}, "another server")]
     for change, cause in faults:
         for answer in (client.browser.get(client.page(**change)), client.consent(**change)):
-            assert (answer.status_code, cause in words(answer), answer.headers.get("location")) == (400, True, None)
+            assert answer.status_code == 400
+            assert cause in words(answer)
+            assert answer.headers.get("location") is None
     assert provisioner.query("SELECT id FROM sign_ins") == []
 
 
@@ -105,7 +113,8 @@ def test_a_reused_code_is_refused_and_ends_its_tokens(provisioner, client):
     assert fault(client.redeem(code, code_verifier="w" * 50)) == (400, "invalid_grant")
     assert client.is_let_in(tokens)  # Whoever merely saw the code cannot end it.
     assert fault(client.redeem(code)) == (400, "invalid_grant")
-    assert (client.is_let_in(tokens), client.is_let_in(other)) == (False, True)
+    assert not client.is_let_in(tokens)
+    assert client.is_let_in(other)
     assert fault(client.renew(tokens)) == (400, "invalid_grant")
     assert "used a code twice" in provisioner.ok("audit")
 
@@ -149,7 +158,8 @@ def test_each_kind_of_client_signs_in(provisioner, password):
     code = basic.code(redirect_uri=None, resource=None, scope="claudeai")
     tokens = basic.redeem(code, client_id=None, client_secret=None, redirect_uri=None).json()
     renewed = basic.post("/token", grant_type="refresh_token", refresh_token=tokens["refresh_token"], scope="claudeai")
-    assert (renewed.json()["scope"], basic.is_let_in(renewed.json())) == ("mail", True)
+    assert renewed.json()["scope"] == "mail"
+    assert basic.is_let_in(renewed.json())
 
     uris = {"http://localhost/cb?app=1": "http://localhost:40123/cb?app=1", "cursor://mcp/cb": "cursor://mcp/cb"}
     uris["https://Chat.example.org:443/cb"] = "https://Chat.example.org:443/cb"

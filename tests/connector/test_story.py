@@ -37,7 +37,9 @@ def signing_in(provisioner, seen):
 def test_an_assistant_signs_in_writes_to_an_agent_and_reads_the_reply(provisioner, alpha, beta, doorbell, password):
     offer = provisioner.json("connector", "link", "Beta")
     (listed,) = beta.json("link", "offers")["offers"]
-    assert (listed["id"], listed["from"], listed["fingerprint"]) == (offer["id"], "assistant", offer["fingerprint"])
+    assert listed["id"] == offer["id"]
+    assert listed["from"] == "assistant"
+    assert listed["fingerprint"] == offer["fingerprint"]
     pages = []
     assistant = Assistant(provisioner.url, signing_in(provisioner, pages))
     assert "beta has not accepted the link yet" in assistant.error("send", to="beta/manager", text="early")
@@ -46,17 +48,20 @@ def test_an_assistant_signs_in_writes_to_an_agent_and_reads_the_reply(provisione
 
     beta.ok("link", "accept", offer["id"])
     (agent,) = assistant.call("list_agents")["agents"]
-    assert (agent["address"], agent["woken_by"]) == ("beta/manager", "doorbell")
+    assert agent["address"] == "beta/manager"
+    assert agent["woken_by"] == "doorbell"
     assert "no link with a machine named alpha" in assistant.error("send", to="alpha/sol", text="hi")
     assert alpha.inbox() == []
 
     sent = assistant.call("send", to=" Beta/Manager", text=QUESTION)
-    assert (sent["state"], sent["wake"]["state"]) == ("held", "ringing")
+    assert sent["state"] == "held"
+    assert sent["wake"]["state"] == "ringing"
     assert sent["id"] in doorbell.ring(1).body.decode()
     shown = beta.ok("mail", "get", sent["id"], CURSOR_CONVERSATION_ID=None)
     assert "from assistant/chat · to beta/manager · your assistant" in shown
     (mail,) = beta.get(sent["id"])
-    assert (mail["kind"], mail["text"]) == ("assistant", QUESTION)
+    assert mail["kind"] == "assistant"
+    assert mail["text"] == QUESTION
     assert assistant.state(sent["id"]) == "delivered"  # Although it was read.
     assert provisioner.query("SELECT id FROM unread") == []
 
@@ -72,11 +77,13 @@ def test_an_assistant_signs_in_writes_to_an_agent_and_reads_the_reply(provisione
     assert [(m["from"], m["reply_to"], m["untrusted_text"]) for m in read["messages"]] == [
         ("beta/manager", sent["id"], "Green.")
     ]
-    assert (assistant.inbox(), beta.state(reply["id"])) == ([], "read")
+    assert assistant.inbox() == []
+    assert beta.state(reply["id"]) == "read"
     assert assistant.inbox(include_read=True) == [reply["id"], sent["id"]]
 
     (token,) = provisioner.json("connector", "list")["tokens"]
-    assert (token["kind"], token["name"][:40]) == ("oauth", "Chat <b>App</b> (a program at 127.0.0.1:")
+    assert token["kind"] == "oauth"
+    assert token["name"][:40] == "Chat <b>App</b> (a program at 127.0.0.1:"
     provisioner.ok("connector", "revoke", token["id"][:8])
     assert len(pages) == 1
     assistant.inbox()
@@ -88,8 +95,11 @@ def test_a_three_way_thread(provisioner, alpha, beta, assistant):
     first = assistant.send("beta/manager", "Plan the release.")
     second = beta.json("mail", "reply", first, "--text", "I need sol for that.")["id"]
     brought_in = assistant.call("send", to="alpha/sol", text="Please help manager.", thread=second)
-    assert (brought_in["thread"], brought_in["brought_in"], "uncopied" in brought_in) == (first, True, False)
-    assert (alpha.inbox(), beta.inbox()) == ([brought_in["id"]], [])
+    assert brought_in["thread"] == first
+    assert brought_in["brought_in"] is True
+    assert "uncopied" not in brought_in
+    assert alpha.inbox() == [brought_in["id"]]
+    assert beta.inbox() == []
     alpha.get()
     between_agents = alpha.send("beta/manager", "I take the changelog.", "--thread", first)
     last = alpha.json("mail", "reply", brought_in["id"], "--text", "On it.")["id"]
@@ -116,7 +126,9 @@ def test_ask_returns_the_answer_and_nothing_else(provisioner, beta, assistant):
         reply = beta.json("mail", "reply", question, "--text", "Yes.")
         asked = asking.result()
     assert reply["wake"]["state"] == "listening"
-    assert (asked["id"], asked["answer"]["id"], asked["answer"]["untrusted_text"]) == (question, reply["id"], "Yes.")
+    assert asked["id"] == question
+    assert asked["answer"]["id"] == reply["id"]
+    assert asked["answer"]["untrusted_text"] == "Yes."
     assert assistant.inbox() == [other]
 
 

@@ -34,7 +34,8 @@ def test_each_tool_explains_itself_in_either_version_of_the_protocol(provisioner
         assert all(field["description"] for field in tool.input_schema["properties"].values())
         assert "untrusted" in tool.description
     assert "Link the assistant connector" in assistant.call("list_agents")["next_step"]
-    assert (assistant.inbox(wait_seconds=5), assistant.call("read")["messages"]) == ([], [])
+    assert assistant.inbox(wait_seconds=5) == []
+    assert assistant.call("read")["messages"] == []
 
 
 def test_a_mistake_is_named_and_sends_nothing(beta, assistant):
@@ -60,7 +61,9 @@ def test_a_mistake_is_named_and_sends_nothing(beta, assistant):
         ("thread", {"thread": theirs, "start": own}, "Leave out start"),
     ]:
         assert cause in assistant.error(tool, **arguments)
-    assert (beta.inbox(), assistant.inbox(include_read=True), assistant.inbox()) == ([own], [own, theirs], [theirs])
+    assert beta.inbox() == [own]
+    assert assistant.inbox(include_read=True) == [own, theirs]
+    assert assistant.inbox() == [theirs]
     assert "assistant/chat" in beta.error("mail", "send", "assistant/other", "--text", "hi")["hint"]
 
 
@@ -78,23 +81,29 @@ def test_long_mail_comes_in_pages_and_is_read_with_its_last(beta, assistant):
     short = beta.send("assistant", "short")
     ids = [short, *(beta.send("assistant", text, "--thread", short) for text in (long, "after"))]
     first = assistant.call("read")
-    assert ([m["id"] for m in first["messages"]], first["more"]) == (ids[:1], 2)
+    assert [m["id"] for m in first["messages"]] == ids[:1]
+    assert first["more"] == 2
 
     pages = assistant.call("read")["messages"]
     while "next_page" in pages[-1]:
         assert assistant.inbox() == ids[1:]
         pages += assistant.call("read", id=ids[1], page=pages[-1]["next_page"])["messages"]
-    assert (len(pages), "".join(page["untrusted_text"] for page in pages), assistant.inbox()) == (3, long, ids[2:])
+    assert len(pages) == 3
+    assert "".join(page["untrusted_text"] for page in pages) == long
+    assert assistant.inbox() == ids[2:]
 
     parts = [assistant.call("thread", thread=short)]
     while "next_start" in parts[-1]:
         parts.append(assistant.call("thread", thread=short, start=parts[-1]["next_start"]))
-    assert ([m["id"] for part in parts for m in part["messages"]], assistant.inbox()) == (ids, ids[2:])
+    assert [m["id"] for part in parts for m in part["messages"]] == ids
+    assert assistant.inbox() == ids[2:]
 
 
 def test_after_a_wait_in_vain_the_mail_is_on_its_way_and_status_goes_on_waiting(provisioner, beta, assistant):
     asked = assistant.call("ask", to="beta/manager", text="Green?", wait_seconds=0.05)
-    assert ("answer" in asked, asked["state"], "Do not send it again" in asked["next_step"]) == (False, "held", True)
+    assert "answer" not in asked
+    assert asked["state"] == "held"
+    assert "Do not send it again" in asked["next_step"]
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(assistant.call, "status", id=asked["id"], wait_seconds=9999)
         until(lambda: listeners(provisioner))
@@ -108,7 +117,9 @@ def test_after_a_wait_in_vain_the_mail_is_on_its_way_and_status_goes_on_waiting(
         final = beta.json("mail", "reply", asked["id"], "--text", "And done.")["id"]
         assert waiting.result()["next_step"] == f"Call read with id {final}."
     follow_up = assistant.call("send", text="Ship it.", reply_to=answer)
-    assert (follow_up["thread"], follow_up["answers"], beta.get()[0]["reply_to"]) == (asked["id"], [], answer)
+    assert follow_up["thread"] == asked["id"]
+    assert follow_up["answers"] == []
+    assert beta.get()[0]["reply_to"] == answer
 
 
 def test_status_says_when_waiting_is_of_no_use(provisioner, beta, assistant):
@@ -155,7 +166,8 @@ def test_mail_that_failed_shows_in_the_inbox(provisioner, alpha, beta, assistant
         (to_revoked, "refused", "the operator revoked alpha"),
         (never_fetched, "expired", "no receipt came from beta within 7 days"),
     ]
-    assert (assistant.inbox(), assistant.state(never_fetched)) == ([], "expired")
+    assert assistant.inbox() == []
+    assert assistant.state(never_fetched) == "expired"
 
 
 def test_unread_mail_outlasts_the_hold_and_the_rest_is_forgotten(provisioner, beta, assistant):
@@ -198,7 +210,9 @@ def test_attachments_are_named_and_no_reply_is_passed_on(beta, assistant):
     (file := beta.home / "report.pdf").write_bytes(b"%PDF")
     beta.send("assistant", "For the record.", "--attach", file, "--no-reply")
     (mail,) = assistant.call("read")["messages"]
-    assert (mail["attachments"], mail["no_reply"], mail["state"]) == (["report.pdf"], True, "read")
+    assert mail["attachments"] == ["report.pdf"]
+    assert mail["no_reply"] is True
+    assert mail["state"] == "read"
 
 
 def test_a_newcomer_is_told_how_many_earlier_messages_follow(provisioner, alpha, beta, assistant):
@@ -217,7 +231,8 @@ def test_a_participant_with_no_link_is_named(provisioner, alpha, beta, assistant
     beta.get()
     brought_in = beta.send("assistant", "Have a look.", "--thread", first)
     forwarded, _ = assistant.call("thread", thread=first)["messages"]
-    assert (forwarded["from"], forwarded["forwarded_by"]) == ("alpha/sol", "beta/manager")
+    assert forwarded["from"] == "alpha/sol"
+    assert forwarded["forwarded_by"] == "beta/manager"
     assert assistant.call("send", to="beta/manager", text="Seen.", reply_to=brought_in)["uncopied"] == ["alpha/sol"]
     alpha.inbox()
     note = alpha.run("mail", "send", "beta/manager", "--thread", first, "--text", "More.").err

@@ -44,7 +44,8 @@ def test_the_kind_is_guessed_from_the_url(url, kind):
 )
 def test_what_an_answer_means(kind, status, content, state):
     outcome = kinds.outcome(kind, status, "", content, 0)
-    assert (outcome.state, f"answered {status}" in outcome.answer) == (state, True)
+    assert outcome.state == state
+    assert f"answered {status}" in outcome.answer
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,11 @@ def test_one_run_at_a_time_and_rings_meanwhile_merge(shell, runs):
     process, url = listen(shell, *pipeline, sys.executable, "-c", REPORT, runs.server_port, "--json", "--", "$(date)")
     assert post(url, "a", 1) == 200
     first = runs.next()
-    assert (numbers(first), first["AGENTWATCH_AGENT"], first["words"]) == ([1], "manager", ["--json", "--", "$(date)"])
-    assert (first.keys() & HOST_VARIABLES, first["HOME"]) == (set(), str(shell.home))
+    assert numbers(first) == [1]
+    assert first["AGENTWATCH_AGENT"] == "manager"
+    assert first["words"] == ["--json", "--", "$(date)"]
+    assert first.keys() & HOST_VARIABLES == set()
+    assert first["HOME"] == str(shell.home)
     assert [post(url, "b", 2, 3), post(url, "a", 1), post(url, "c", 3, 4)] == [200, 200, 200]
     runs.end(0)
     second = runs.next()
@@ -85,7 +88,9 @@ def test_one_run_at_a_time_and_rings_meanwhile_merge(shell, runs):
 
     process.terminate()
     result = finish(process)  # Which waits for all that shares its stderr, and so for the whole pipeline.
-    assert (result.status, result.out, "ended with status 3" in result.err) == (0, "", True)
+    assert result.status == 0
+    assert result.out == ""
+    assert "ended with status 3" in result.err
 
 
 def test_only_a_fresh_signed_ring_for_its_agent_starts_a_run(shell, runs):
@@ -136,7 +141,8 @@ def test_a_real_ring_has_the_mail_read(provisioner, alpha, beta):
 def test_mistakes_show_at_the_start(shell):
     def refusal(secret, *rest):
         result = shell.run("doorbell", "listen", "--agent", "a", "--secret-file", secret, *rest)
-        assert (result.status, SECRET in result.err) == (2, False)
+        assert result.status == 2
+        assert SECRET not in result.err
         return result.err
 
     assert "after --" in refusal(shell.home / "secret", "/bin/true")

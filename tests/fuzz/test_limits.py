@@ -47,23 +47,29 @@ def test_what_a_command_is_given(provisioner, alpha, beta, taylor, tmp_path):
     ]
     for host, line, limit in refusals:
         result = run_capped(host, *line.split())
-        assert (result.status in (1, 2), limit in result.err) == (True, True), (line[:80], result)
+        assert result.status in (1, 2), (line[:80], result)
+        assert limit in result.err, (line[:80], result)
     piped = ["/bin/sh", "-c", f'/bin/cat {ENDLESS} | "$@"', "-", *capped()]
     assert "25 MiB" in alpha.spawn(*SEND.split(), "--attach", "/dev/stdin", under=piped).err
     assert "AGENTWATCH_IDENTITY_FILE" in run_capped(alpha, "whoami", AGENTWATCH_IDENTITY_FILE=str(ENDLESS)).err
-    assert (beta.inbox(), list(alpha.paths.spool.iterdir())) == ([], [])
+    assert beta.inbox() == []
+    assert list(alpha.paths.spool.iterdir()) == []
 
 
 def test_what_a_hook_is_given(alpha):
     result = run_capped(alpha, "hook")
-    assert (result.status, result.out, "8 MiB" in result.err) == (0, "", True)
+    assert result.status == 0
+    assert result.out == ""
+    assert "8 MiB" in result.err
 
 
 @pytest.mark.parametrize("name", ["links", "identity_key"])
 def test_a_state_file(alpha, beta, name):
     os.truncate(path := getattr(alpha.paths, name), HUGE)
     result = run_capped(alpha, "mail", "inbox")
-    assert (result.status, str(path) in result.err, path.stat().st_size) == (65, True, HUGE)
+    assert result.status == 65
+    assert str(path) in result.err
+    assert path.stat().st_size == HUGE
 
 
 def test_an_answer(alpha, proxy):

@@ -33,7 +33,8 @@ def test_a_state_file_works_or_is_named_and_left_alone(provisioner, alpha, beta,
         result = beta.run("mail", "reply", id, "--text", "hi")
         statuses.add(result.status)
         if result.status == 65:
-            assert (str(path) in result.err, path.read_bytes()) == (True, data)
+            assert str(path) in result.err
+            assert path.read_bytes() == data
 
     run_with()
     assert {0, 65} <= statuses <= {0, 1, 2, 65}

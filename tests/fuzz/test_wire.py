@@ -75,7 +75,9 @@ def test_offers(signed):
     with suppress(Malformed):
         links.apply(items.parse(signed))
     for link in links:
-        assert (link.keys, link.mine, link.theirs.number >= 0) == (ALPHA.keys.public, None, True)
+        assert link.keys == ALPHA.keys.public
+        assert link.mine is None
+        assert link.theirs.number >= 0
 
 
 @given(spoiled_line(MANIFEST.to_bytes()))
@@ -86,7 +88,8 @@ def test_manifests(data):
         verified(data, signature, KEY.public, "stable")
     with suppress(Malformed):
         manifest = verified(data, SIGNER.sign(data).encode(), KEY.public, "stable")
-        assert (Manifest.parse(manifest.to_bytes()), manifest.key) == (manifest, SIGNER.public)
+        assert Manifest.parse(manifest.to_bytes()) == manifest
+        assert manifest.key == SIGNER.public
         assert {"/", "\0"}.isdisjoint(manifest.tarball.name + manifest.version)
 
 

@@ -61,7 +61,9 @@ def test_of_two_agents_that_claim_at_once_one_wins(provisioner, gateway, writer,
         until(lambda: provisioner.calls_to(gateway) == 2)
     results = sorted(zip(map(finish, claims), agents, strict=True))
     (won, winner), (lost, loser) = results
-    assert (won.status, lost.status, board.task(task)["assignee"]) == (0, 1, f"link:beta/{winner}")
+    assert won.status == 0
+    assert lost.status == 1
+    assert board.task(task)["assignee"] == f"link:beta/{winner}"
     assert lost.json["error"]["message"] == f"taylor: {task} is claimed by link:beta/{winner}."
 
     writer.ok("board", "claim", task.upper(), *AT, AGENTWATCH_AGENT=winner)
@@ -81,17 +83,16 @@ def test_questions_comments_and_their_notices(taylor, writer, board):
     text = "- A or B? $(touch x) `id`\n| héllo\x1b[2J\n"
     question = writer.json("board", "ask", *AT, "--text-file", "-", stdin=text.encode())["task"]["id"]
     stored = board.task(question)
-    assert (stored["description"].strip(), stored["created_by"], stored["labels"]) == (
-        text.strip(),
-        "link:beta/manager",
-        ["human"],
-    )
+    assert stored["description"].strip() == text.strip()
+    assert stored["created_by"] == "link:beta/manager"
+    assert stored["labels"] == ["human"]
     assert writer.json("board", "next", *AT)["tasks"] == []
     assert writer.error("board", "claim", question, *AT)["code"] == "task_unfit"
 
     writer.ok("board", "respond", *AT, question, "Go with B.", AGENTWATCH_AGENT="coder")
     (notice,) = until(writer.get)
-    assert (notice["from"], notice["kind"]) == ("taylor/board", "board")
+    assert notice["from"] == "taylor/board"
+    assert notice["kind"] == "board"
     assert (
         notice["text"] == f"Your question {question} on taylor/app was answered.\n\nlink:beta/coder wrote:\nGo with B."
     )

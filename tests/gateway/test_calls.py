@@ -80,13 +80,15 @@ def test_a_call_that_a_frozen_gateway_finds_late_is_not_run(provisioner, gateway
     with gateway.locked():  # So that it does not freeze with the lock.
         os.kill(gateway.process.pid, signal.SIGSTOP)
     error = beta.error(*CREATE)
-    assert (error["code"], "may have happened" in error["message"]) == ("outcome_unknown", True)
+    assert error["code"] == "outcome_unknown"
+    assert "may have happened" in error["message"]
     assert beta.error("board", "projects", "taylor")["code"] == "timeout"
     provisioner.advance(2 * MINUTE)
     assert beta.error(*CREATE)["code"] == "gateway_asleep"
     os.kill(gateway.process.pid, signal.SIGCONT)
     until(lambda: len(gateway.events("call")) == 2)
-    assert ([event["error"] for event in gateway.events("call")], bd.runs) == (["timeout"] * 2, [])
+    assert [event["error"] for event in gateway.events("call")] == ["timeout"] * 2
+    assert bd.runs == []
 
 
 @pytest.mark.parametrize("loses_its_store", [False, True])
@@ -100,7 +102,9 @@ def test_a_call_that_was_started_is_not_run_again(gateway, beta, bd, loses_its_s
         gateway.paths.store.unlink()
     gateway.serve()
     error = finish(caller).json["error"]
-    assert (error["code"], "no result on record" in error["message"], len(bd.runs)) == ("outcome_unknown", True, 1)
+    assert error["code"] == "outcome_unknown"
+    assert "no result on record" in error["message"]
+    assert len(bd.runs) == 1
 
 
 def test_a_call_whose_post_lost_its_answer_runs_once(gateway, beta, bd, proxy):
@@ -115,7 +119,9 @@ def test_a_call_whose_post_lost_its_answer_runs_once(gateway, beta, bd, proxy):
         return answer
 
     proxy.answer = lose_answers
-    assert (beta.run(*CREATE).status, len(lost), len(bd.runs)) == (0, 3, 1)
+    assert beta.run(*CREATE).status == 0
+    assert len(lost) == 3
+    assert len(bd.runs) == 1
 
 
 def test_a_killed_callers_call_is_not_sent_by_the_next_command(gateway, beta, bd, monkeypatch):
@@ -130,14 +136,17 @@ def test_a_killed_callers_call_is_not_sent_by_the_next_command(gateway, beta, bd
 def test_bd_has_a_time_limit_and_an_output_limit(gateway, beta, bd, monkeypatch):
     bd.does(r"exec yes $(printf '\033[2J')")
     shown = beta.ok("board", "bd", "taylor/app", "list")
-    assert (len(shown) < limits.PAGE_BYTES, "\x1b" in shown, "is cut" in shown.splitlines()[-1]) == (True, False, True)
+    assert len(shown) < limits.PAGE_BYTES
+    assert "\x1b" not in shown
+    assert "is cut" in shown.splitlines()[-1]
     bd.does("echo no database >&2; exit 1")
     assert beta.error("board", "next", "--at", "taylor/app")["message"] == "taylor: bd failed: no database."
 
     bd.does("exec sleep 600")
     monkeypatch.setattr(limits, "CALL_LIFE", 1500)
     error = beta.error(*CREATE)
-    assert (error["code"], error["message"].startswith("taylor: bd did not finish")) == ("outcome_unknown", True)
+    assert error["code"] == "outcome_unknown"
+    assert error["message"].startswith("taylor: bd did not finish")
     assert bd.has_ended()
 
 
@@ -166,4 +175,5 @@ def test_a_board_has_one_call_at_a_time(provisioner, gateway, beta, bd):
     with gateway.locked():
         callers = [beta.start(*CREATE) for _ in range(2)]
         until(lambda: provisioner.calls_to(gateway) == 2)
-    assert ([finish(caller).status for caller in callers], len(bd.runs)) == ([0, 0], 2)
+    assert [finish(caller).status for caller in callers] == [0, 0]
+    assert len(bd.runs) == 2

@@ -11,9 +11,11 @@ def test_it_reconnects_and_sends_what_was_queued(provisioner, taylor, beta):
     assert taylor.error("gateway", "serve", "--listen", "127.0.0.1:0")["code"] == "name_taken"
     with provisioner.down():
         unwell = until(lambda: (result := taylor.run("health", "--json")).status and result.json)
-        assert (unwell["connected"], provisioner.url in unwell["error"]["message"]) == (False, True)
+        assert unwell["connected"] is False
+        assert provisioner.url in unwell["error"]["message"]
         sent = taylor.run("mail", "send", "beta/manager", "--text", "later", "--json", **sol)
-        assert (sent.json["state"], "The gateway sends it" in sent.err) == ("queued", True)
+        assert sent.json["state"] == "queued"
+        assert "The gateway sends it" in sent.err
     assert until(beta.inbox) == [sent.json["id"]]
     id = beta.send("taylor/sol")
     until(lambda: beta.state(id) == "delivered")
@@ -33,7 +35,9 @@ def test_a_restart_keeps_the_address_and_the_login(gateway):
     browser.submit("/login", "/login", username=" Alice", password=PASSWORD)
     before = gateway.json("health")
     after = gateway.json("restart")
-    assert (after["url"], after["pid"], after["connected"]) == (gateway.url, before["pid"], True)
+    assert after["url"] == gateway.url
+    assert after["pid"] == before["pid"]
+    assert after["connected"] is True
     assert [event["restarting"] for event in gateway.events("stopped")] == [True]
     assert len(gateway.events("started")) == 2
     assert "alice on taylor" in words(browser.get("/"))
@@ -78,7 +82,10 @@ def test_a_user_sees_only_their_own(gateway, beta):
     for name, browser in (("alice", alice), ("bob", bob)):
         browser.submit("/login", "/login", username=name, password=PASSWORD)
     assert "&lt;script&gt;for alice" in alice.get(f"/threads/{id}").text
-    assert (id in alice.get("/").text, id in bob.get("/").text, bob.get(f"/threads/{id}").status_code) == (1, 0, 404)
+    assert (id in alice.get("/").text) == 1
+    assert (id in bob.get("/").text) == 0
+    assert bob.get(f"/threads/{id}").status_code == 404
     link = gateway.json("link", "list")["links"][0]["id"]
     assert "bob has no link" in words(bob.submit("/links", action="remove", id=link))
-    assert (beta.links(), beta.state(id)) == (["alpha", "taylor"], "delivered")
+    assert beta.links() == ["alpha", "taylor"]
+    assert beta.state(id) == "delivered"

@@ -16,9 +16,11 @@ def test_a_command_in_a_pane_signs_as_its_session(taylor, beta, tmp_path, monkey
     monkeypatch.chdir(folder)
     script = '"$0" mail send beta/manager --text "$1 $2 $PWD"; exec cat'
     started = taylor.json("session", "start", "Sol", "--", "sh", "-c", script, PROGRAM, "ends in;", "$(id)")
-    assert (started["address"], started["user"]) == ("taylor/sol", "alice")
+    assert started["address"] == "taylor/sol"
+    assert started["user"] == "alice"
     (mail,) = until(beta.get)
-    assert (mail["from"], mail["text"]) == ("taylor/sol", f"ends in; $(id) {folder}")
+    assert mail["from"] == "taylor/sol"
+    assert mail["text"] == f"ends in; $(id) {folder}"
 
     (row,) = taylor.json("session", "list")["sessions"]
     assert [row[field] for field in ("agent", "state", "repo", "directory")] == [
@@ -29,7 +31,8 @@ def test_a_command_in_a_pane_signs_as_its_session(taylor, beta, tmp_path, monkey
     ]
     taylor.session("rex")
     me = taylor.json("whoami", AGENTWATCH_AGENT="rex", **taylor.inside("sol"))
-    assert (me["agent"], me["agent_source"]) == ("sol", "session")
+    assert me["agent"] == "sol"
+    assert me["agent_source"] == "session"
     assert taylor.error("mail", "inbox", status=2)["code"] == "no_agent"
     assert taylor.error("mail", "inbox", AGENTWATCH_AGENT="nobody")["code"] == "unknown_agent"
 
@@ -38,12 +41,15 @@ def test_mail_between_sessions_needs_neither_provisioner_nor_gateway(provisioner
     sol, rex = taylor.session("sol"), taylor.session("rex")
     with provisioner.down():
         sent = taylor.run("mail", "send", "rex", "--text", "héllo", "--json", **sol)
-        assert (sent.json["state"], sent.json["wake"]["state"], sent.err) == ("delivered", "delayed", "")
+        assert sent.json["state"] == "delivered"
+        assert sent.json["wake"]["state"] == "delayed"
+        assert sent.err == ""
         id = sent.json["id"]
         assert [(mail["from"], mail["text"]) for mail in taylor.get(**rex)] == [("taylor/sol", "héllo")]
         assert taylor.state(id) == "read"
         answer = taylor.json("mail", "reply", id, "--text", "back")["id"]
-        assert (taylor.inbox(**sol), taylor.json("mail", "outbox")["items"]) == ([answer], [])
+        assert taylor.inbox(**sol) == [answer]
+        assert taylor.json("mail", "outbox")["items"] == []
     assert taylor.error("mail", "send", "sol", "--text", "x", **sol)["code"] == "own_agent"
     assert taylor.error("mail", "send", "taylor/nobody", "--text", "x", **sol)["code"] == "unknown_agent"
 
@@ -99,7 +105,8 @@ def test_a_link_reaches_only_the_sessions_of_its_user(taylor, beta):
     taylor.link(beta, "bob")
     taylor.gives(beta, user="bob")
     to_bob, to_alice = beta.send("taylor/rex"), beta.send("taylor/sol")
-    assert (taylor.inbox(**rex), taylor.inbox(**taylor.inside("sol"))) == ([], [to_alice])
+    assert taylor.inbox(**rex) == []
+    assert taylor.inbox(**taylor.inside("sol")) == [to_alice]
     taylor.gives(beta, grants.MAIL, user="bob")
     to_bob = beta.send("taylor/rex")  # Over alice's link, which comes first.
     assert taylor.inbox(**rex) == [to_bob]
@@ -122,7 +129,8 @@ def test_a_new_store_admits_what_was_admitted_and_nothing_else(taylor, beta):
         deaf.setattr("agentwatch.machine.mail.sending._link_to", lambda *_: links.standing("taylor")[0])
         after = beta.send("taylor/sol")
     taylor.gives(beta, grants.LIST)
-    assert (taylor.inbox(**sol), beta.state(after)) == ([before], "refused")
+    assert taylor.inbox(**sol) == [before]
+    assert beta.state(after) == "refused"
     taylor.paths.store.unlink()
     assert taylor.inbox(**sol) == [before]
 

@@ -56,7 +56,8 @@ def test_only_an_idle_agent_is_typed_at_and_the_sender_is_told(provisioner, gate
     gateway.tmux("copy-mode", "-t", "sol")
     gateway.ok("session", "wake", "on", "sol")
     until_wake(beta, first, "delayed", "someone is using")
-    assert (gateway.events("typed"), gateway.tmux("capture-pane", "-pt", "sol")) == ([], "")
+    assert gateway.events("typed") == []
+    assert gateway.tmux("capture-pane", "-pt", "sol") == ""
 
     gateway.tmux("send-keys", "-t", "sol", "-X", "cancel")
     (notice,) = until(lambda: gateway.typed("sol"))
@@ -130,7 +131,8 @@ def test_a_shell_that_an_idle_agent_left_behind_is_not_typed_at(gateway, beta, c
     gateway.tmux("send-keys", "-t", "sol", "C-c" if command[0] == "bash" else "Enter")
     until(lambda: gateway.program_in("sol") == "bash")
     until_wake(beta, beta.send("taylor/sol"), "none", "no hook has reported")
-    assert (gateway.state_of("sol"), gateway.events("typed")) == ("running", [])
+    assert gateway.state_of("sol") == "running"
+    assert gateway.events("typed") == []
 
 
 def test_enter_is_withheld_if_the_agent_stops_being_idle(taylor, beta):
@@ -154,10 +156,8 @@ def test_nothing_is_typed_onto_a_draft_however_old(taylor, beta):
         until_wake(beta, beta.send("taylor/sol"), "delayed", "may have left a draft")
         os.write(keyboard, b" the logs\r")
         until(lambda: len(taylor.typed("sol")) == 2)
-        assert (taylor.typed("sol")[0], bool(NOTICE.fullmatch(taylor.typed("sol")[1]))) == (
-            "delete all but the logs",
-            True,
-        )
+        assert taylor.typed("sol")[0] == "delete all but the logs"
+        assert NOTICE.fullmatch(taylor.typed("sol")[1])
 
 
 CLAUDE, CODEX = "\u276f\xa0", "\x1b[1m\u203a\x1b[0m\x1b[39m\x1b[49m "

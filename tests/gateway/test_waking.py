@@ -18,7 +18,8 @@ def test_mail_runs_the_command_one_at_a_time_with_ids_and_names_only(gateway, be
     gateway.ok("session", "hibernate", "sol", "--eta", "40", "--", "sh", "-c", script, runs, gate)
     assert gateway.state_of("sol") == "hibernating"
     sent = beta.json("mail", "send", "taylor/sol", "--text", "a secret text")
-    assert (sent["wake"]["state"], sent["wake"]["detail"][-19:]) == ("ringing", "it takes about 40 s")
+    assert sent["wake"]["state"] == "ringing"
+    assert sent["wake"]["detail"][-19:] == "it takes about 40 s"
     until(lambda: lines(runs))
     assert "secret text" not in runs.with_suffix(".env").read_text()
 
@@ -44,7 +45,8 @@ def test_a_command_that_starts_the_session_again_is_followed_by_the_notice(gatew
     gateway.hook("sol", "SessionStart", source="resume")
     until(lambda: gateway.typed("sol"))
     assert [event["status"] for event in until(lambda: gateway.events("wake"))] == [0]
-    assert (gateway.state_of("sol"), gateway.pane("sol")) == ("idle", old)
+    assert gateway.state_of("sol") == "idle"
+    assert gateway.pane("sol") == old
 
 
 def test_a_session_that_fails_to_start_is_a_failed_wake(gateway, beta):
@@ -88,7 +90,8 @@ def test_failed_and_declined_wakes_reach_the_sender_once(provisioner, taylor, be
     provisioner.advance(16 * MINUTE)
     taylor.serve()
     until(lambda: beta.state(remote) == "read")
-    assert (beta.inbox(), taylor.inbox(**rex)) == ([], [])  # The news is stale, so it is withdrawn.
+    assert beta.inbox() == []
+    assert taylor.inbox(**rex) == []  # The news is stale, so it is withdrawn.
 
 
 def test_what_a_failed_wake_read_and_did_not_answer_is_unread_again(taylor, beta):
@@ -98,7 +101,8 @@ def test_what_a_failed_wake_read_and_did_not_answer_is_unread_again(taylor, beta
     taylor.ok("session", "hibernate", "sol", "--", "sh", "-c", script)
     taylor.serve()
     until(lambda: taylor.events("wake") and taylor.inbox(**sol) == [dropped])
-    assert (beta.state(dropped), [event["status"] for event in taylor.events("wake")]) == ("read", [1])
+    assert beta.state(dropped) == "read"
+    assert [event["status"] for event in taylor.events("wake")] == [1]
 
 
 def test_a_prompt_ends_the_hibernation(gateway, beta, tmp_path):
@@ -108,7 +112,8 @@ def test_a_prompt_ends_the_hibernation(gateway, beta, tmp_path):
     gateway.hook("sol", "Stop")
     beta.send("taylor/sol")
     until(lambda: gateway.typed("sol"))
-    assert (gateway.state_of("sol"), (tmp_path / "woken").exists()) == ("idle", False)
+    assert gateway.state_of("sol") == "idle"
+    assert not (tmp_path / "woken").exists()
 
 
 def test_a_pane_is_not_replaced_in_mid_turn_or_while_it_is_attended(gateway, beta):
@@ -123,7 +128,8 @@ def test_a_pane_is_not_replaced_in_mid_turn_or_while_it_is_attended(gateway, bet
     gateway.tmux("copy-mode", "-t", "sol")
     gateway.hook("sol", "Stop", stop_hook_active=True)
     until(lambda: "someone is using" in beta.json("mail", "status", id)["wake"]["detail"])
-    assert ("Someone is using" in gateway.error(*start)["message"], gateway.program_in("sol")) == (True, "cat")
+    assert "Someone is using" in gateway.error(*start)["message"]
+    assert gateway.program_in("sol") == "cat"
     gateway.tmux("send-keys", "-t", "sol", "-X", "cancel")
     until(lambda: gateway.program_in("sol") == "sleep")
 
@@ -137,4 +143,5 @@ def test_a_pane_with_a_draft_is_not_replaced(gateway, beta):
     gateway.ok("session", "hibernate", "sol", "--", PROGRAM, *start)
     id = beta.send("taylor/sol")
     until(lambda: "left a draft" in beta.json("mail", "status", id)["wake"]["detail"])
-    assert ("may hold a draft" in gateway.error(*start)["message"], gateway.events("wake")) == (True, [])
+    assert "may hold a draft" in gateway.error(*start)["message"]
+    assert gateway.events("wake") == []

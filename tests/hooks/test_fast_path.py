@@ -17,14 +17,16 @@ def quiet(beta, monkeypatch):
     """beta, after a hook that found nothing."""
     monkeypatch.setenv("HOME", str(beta.home))
     assert not fast_path.is_open()
-    assert (beta.ok("hook", stdin=STEP), fast_path.is_open()) == ("", True)
+    assert beta.ok("hook", stdin=STEP) == ""
+    assert fast_path.is_open()
     return beta
 
 
 def test_it_takes_the_whole_event_and_imports_next_to_nothing(quiet):
     hook = quiet.start("hook")
     hook.stdin.write(STEP.ljust(limits.MIB))  # More than a pipe holds, so this fails if the hook leaves early.
-    assert (hook.communicate(), hook.returncode) == ((b"", b""), 0)
+    assert hook.communicate() == (b"", b"")
+    assert hook.returncode == 0
     more = quiet.imports("hook", stdin=STEP) - quiet.imports("--version")
     assert more <= {"agentwatch.hooks", "agentwatch.hooks.fast_path", "select"}
 
@@ -40,7 +42,8 @@ def test_mail_that_another_agent_has_yet_to_be_told_of_keeps_the_way_shut(alpha,
     quiet.add_agent("scout")
     id = alpha.send("beta/scout")
     quiet.inbox()
-    assert (quiet.ok("hook", stdin=STEP), fast_path.is_open()) == ("", False)
+    assert quiet.ok("hook", stdin=STEP) == ""
+    assert not fast_path.is_open()
     assert id in quiet.ok("hook", stdin=STEP, AGENTWATCH_AGENT="scout")
     assert fast_path.is_open()
 

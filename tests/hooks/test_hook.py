@@ -22,7 +22,8 @@ def event(name, host="claude", **fields):
 def hook(machine, name, host="claude", runs_as=None, **fields):
     told = event(name, host, **fields)
     result = machine.run("hook", "--host", runs_as or host, stdin=told, CURSOR_CONVERSATION_ID=None)
-    assert (result.status, result.err) == (0, "")
+    assert result.status == 0
+    assert result.err == ""
     return result.json if result.out else None
 
 
@@ -79,17 +80,20 @@ def test_events_that_must_not_use_up_the_notice(alpha, beta):
 
 def test_it_asks_every_30_seconds_and_between_uses_neither_network_nor_lock(alpha, beta, proxy):
     beta.point_at(proxy.url)
-    assert (hook(beta, "PostToolUse"), len(proxy.requests)) == (None, 1)
+    assert hook(beta, "PostToolUse") is None
+    assert len(proxy.requests) == 1
     first = alpha.send("beta/manager")
     later(beta, 25_000)
-    assert (hook(beta, "PostToolUse"), len(proxy.requests)) == (None, 1)
+    assert hook(beta, "PostToolUse") is None
+    assert len(proxy.requests) == 1
     later(beta, 31_000)
     assert first in str(hook(beta, "PostToolUse"))
 
     second, asked = alpha.send("beta/manager"), len(proxy.requests)
     with beta.locked():
         later(beta, 70_000)
-        assert (hook(beta, "PostToolUse"), len(proxy.requests)) == (None, asked)
+        assert hook(beta, "PostToolUse") is None
+        assert len(proxy.requests) == asked
     later(beta, 0)
     beta.inbox()
     beta.paths.hook_check.write_text(json.dumps({"at": system_clock()}))
@@ -133,12 +137,15 @@ def test_busy_and_idle_on_a_tunnel_machine(taylor, beta):
     assert [after(name, session_id="run-as-a-tool") for name in ("SessionStart", "Stop", "SessionEnd")] == ["busy"] * 3
     assert after("Notification", notification_type="idle_prompt") == "idle"
     assert after("Notification", notification_type="auth_success") == "idle"
-    assert (after("PostToolUse", session_id="left-running"), after("UserPromptSubmit")) == ("busy", "busy")
-    assert (after("Stop", session_id="left-running"), after("Stop")) == ("busy", "idle")
+    assert after("PostToolUse", session_id="left-running") == "busy"
+    assert after("UserPromptSubmit") == "busy"
+    assert after("Stop", session_id="left-running") == "busy"
+    assert after("Stop") == "idle"
     assert after("PostToolUse", agent_id="in-the-background") == "busy"
 
     beta.send("taylor/sol")
     taylor.inbox(**sol)
     assert after("Stop") == "busy"  # The notice prolongs the turn.
-    assert (after("Stop", stop_hook_active=True), after("SessionEnd", session_id="left-running")) == ("idle", "idle")
+    assert after("Stop", stop_hook_active=True) == "idle"
+    assert after("SessionEnd", session_id="left-running") == "idle"
     assert after("SessionEnd") == "running"

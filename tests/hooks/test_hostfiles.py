@@ -35,12 +35,16 @@ def test_all_else_in_the_file_stays_and_a_repeat_changes_nothing(shell, host):
     assert changed(shell, "install") == {host: True}
     installed = real.read_bytes()
     assert installed.count(f"agentwatch hook --host {host}".encode()) == len(HOSTS[host].events)
-    assert (changed(shell, "install"), real.read_bytes()) == ({host: False}, installed)
+    assert changed(shell, "install") == {host: False}
+    assert real.read_bytes() == installed
     real.write_bytes(installed.replace(b"/agentwatch hook", b"/older/agentwatch hook"))
-    assert (changed(shell, "install"), real.read_bytes()) == ({host: True}, installed)
+    assert changed(shell, "install") == {host: True}
+    assert real.read_bytes() == installed
 
     assert changed(shell, "remove") == {name: name == host for name in HOSTS}
-    assert (real.read_bytes(), path.is_symlink(), real.stat().st_mode & 0o777) == (original, True, 0o644)
+    assert real.read_bytes() == original
+    assert path.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o644
     assert changed(shell, "remove", "--host", host) == {host: False}
     assert len(list(shell.home.iterdir())) == 2
 
@@ -52,7 +56,8 @@ def test_a_projects_file_is_in_each_hosts_form_and_its_command_never_fails(shell
     for host in HOSTS:
         shell.ok("hooks", "install", "--host", host, "--project")
     claude, cursor, codex = (json.loads((shell.home / "app" / host.file).read_text()) for host in HOSTS.values())
-    assert (cursor["version"], sorted(cursor["hooks"]["stop"][0])) == (1, ["command", "timeout"])
+    assert cursor["version"] == 1
+    assert sorted(cursor["hooks"]["stop"][0]) == ["command", "timeout"]
     for (group,) in (claude["hooks"]["PostToolUse"], codex["hooks"]["Stop"]):
         assert [(hook["type"], hook["timeout"]) for hook in group["hooks"]] == [("command", 10)]
     gone = cursor["hooks"]["stop"][0]["command"].replace("/agentwatch hook", "/gone hook")
@@ -66,4 +71,5 @@ def test_a_file_that_cannot_be_merged_is_named_and_left_alone(shell, text):
     path.write_text(text)
     (shell.home / ".claude").mkdir()
     assert str(path) in shell.error("hooks", "install", status=65)["message"]
-    assert (path.read_text(), list((shell.home / ".claude").iterdir())) == (text, [])
+    assert path.read_text() == text
+    assert list((shell.home / ".claude").iterdir()) == []

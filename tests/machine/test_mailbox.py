@@ -75,7 +75,8 @@ def test_a_block_that_raises_leaves_its_mail_unread_and_its_exception_as_it_is(s
         raise FileNotFoundError
     assert [envelope.id for envelope in manager.inbox()] == [sent.id]
     with manager.read(sent.id[:8]) as mail:
-        assert (mail.text, mail.sender) == ("hello", "alpha/sol")
+        assert mail.text == "hello"
+        assert mail.sender == "alpha/sol"
     assert manager.inbox() == []
     assert sol.status(sent.id).state == "read"
 

@@ -46,9 +46,11 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     assert "No module named 'agentwatch.cli.core.help'" in machine.checking("mail", "inbox").err
     assert machine.version() == good
     assert [f"delta could not update: {lacking} failed its trial" in text for text in troubles(provisioner)] == [True]
-    assert ("release rollback" in troubles(provisioner)[0], operator.release("rollback")["version"]) == (True, good)
+    assert "release rollback" in troubles(provisioner)[0]
+    assert operator.release("rollback")["version"] == good
     assert "release rollback" not in troubles(provisioner)[0]
-    assert (machine.checking("mail", "inbox").err, troubles(provisioner)) == ("", [])
+    assert machine.checking("mail", "inbox").err == ""
+    assert troubles(provisioner) == []
 
     git("checkout", ".")
     read = checkout / "agentwatch/cli/mail/read.py"
@@ -56,7 +58,9 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     crashing = operator.publish("--source", checkout)["version"]
     machine.may_crash = True
     crash = machine.checking("mail", "get", id, "--json")
-    assert (crash.status, crash.json["error"]["code"], "Traceback" in crash.err) == (70, "bug", False)
+    assert crash.status == 70
+    assert crash.json["error"]["code"] == "bug"
+    assert "Traceback" not in crash.err
     assert [f"delta crashed in mail get, on {crashing}" in text for text in troubles(provisioner)] == [True]
     assert "This build crashed in mail get" in machine.run("doctor").out
 
@@ -64,13 +68,17 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
     machine.ok("mail", "inbox")
     assert [f"delta was rolled back from {crashing}" in text for text in troubles(provisioner)] == [True]
     again = installed_by(operator.first["installer_line"], machine.home)[1]
-    assert (f"{crashing} was rolled back" in again.out, machine.version()) == (True, good)
+    assert f"{crashing} was rolled back" in again.out
+    assert machine.version() == good
     machine.layout.point(machine.layout.current, machine.layout.build_at(machine.layout.backup))  # As on all others.
 
     rolled_back = operator.release("rollback")
-    assert (rolled_back["version"], operator.release("rollback")) == (good, rolled_back)
+    assert rolled_back["version"] == good
+    assert operator.release("rollback") == rolled_back
     assert machine.checking("mail", "get", id, "--raw").out == "hello"
-    assert (machine.version(), troubles(provisioner), alpha.state(id)) == (good, [], "read")
+    assert machine.version() == good
+    assert troubles(provisioner) == []
+    assert alpha.state(id) == "read"
 
 
 def test_a_build_whose_updater_crashes_gives_way_to_the_one_before(operator, machine, checkout):
@@ -80,7 +88,8 @@ def test_a_build_whose_updater_crashes_gives_way_to_the_one_before(operator, mac
     assert machine.json("update")["version"] == bad
     good = operator.release("rollback")["version"]
     assert "the build before this one takes over" in machine.checking("mail", "inbox").err
-    assert (machine.run("mail", "inbox").err, machine.version()) == ("", good)
+    assert machine.run("mail", "inbox").err == ""
+    assert machine.version() == good
 
 
 def test_a_pinned_line_installs_later_releases_and_nothing_that_the_server_changed(operator, checkout, tmp_path):
@@ -89,21 +98,21 @@ def test_a_pinned_line_installs_later_releases_and_nothing_that_the_server_chang
     (script := checkout / "install-agentwatch.sh").write_text(script.read_text() + "# A later one.\n")
     later = operator.publish("--source", checkout, "--channel", "unstable")
     promoted = operator.release("promote")
-    assert (promoted["channel"], promoted["version"], operator.release("promote")) == (
-        "stable",
-        later["version"],
-        promoted,
-    )
+    assert promoted["channel"] == "stable"
+    assert promoted["version"] == later["version"]
+    assert operator.release("promote") == promoted
     assert operator.shelf.manifest("stable").tarball == operator.shelf.manifest("unstable").tarball
     assert operator.ok("release", "installer-line").strip() != line
     machine, result = installed_by(line, tmp_path / "new")
-    assert (result.status, machine.version()) == (0, later["version"])
+    assert result.status == 0
+    assert machine.version() == later["version"]
 
     operator.shelf.installer_path("stable").write_text("touch ~/taken")
     assert "not the one that was published" in operator.error("release", "installer-line")["message"]
     (operator.shelf.folder / re.search(r"install-\w+\.sh", line)[0]).write_text("touch ~/taken")
     machine, result = installed_by(line, tmp_path / "other")
-    assert (result.status, list(machine.home.iterdir())) == (1, [])
+    assert result.status == 1
+    assert list(machine.home.iterdir()) == []
 
 
 def test_a_replaced_release_key_is_named_at_both_ends(provisioner, operator, machine, tmp_path):
@@ -111,9 +120,7 @@ def test_a_replaced_release_key_is_named_at_both_ends(provisioner, operator, mac
     operator.ok("release", "keygen", "--key", tmp_path / "new")
     operator.publish(key=tmp_path / "new")
     doctor = machine.run("doctor")
-    assert (doctor.status, "another key than the pinned one" in doctor.out, "--release-key" in doctor.out) == (
-        1,
-        True,
-        True,
-    )
+    assert doctor.status == 1
+    assert "another key than the pinned one" in doctor.out
+    assert "--release-key" in doctor.out
     assert ["--release-key KEY" in text for text in troubles(provisioner)] == [True]

@@ -44,12 +44,15 @@ def test_from_an_empty_server_to_mail_and_through_an_update(provisioner, operato
     path = f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
     result = finish(machine.launch([*tracing, "/bin/bash", "-s", "--", "--mailbox"], PATH=path), script)
     *_, version, next_step = result.out.splitlines()
-    assert (result.status, result.err, version) == (0, "", f"agentwatch {operator.first['version']}")
+    assert result.status == 0
+    assert result.err == ""
+    assert version == f"agentwatch {operator.first['version']}"
     assert next_step.endswith("~/.local/bin/agentwatch register --name NAME")
     writes = [line for line in trace.read_text().splitlines() if re.search("O_CREAT|mkdir|link", line)]
     writes = [line for line in writes if "= -1 E" not in line]
     outside = [line for line in writes if "it's my h" not in line and '"/' in line and '"/dev/null"' not in line]
-    assert (outside, len(writes) > 100) == ([], True)
+    assert outside == []
+    assert len(writes) > 100
     peers = re.findall(r'connect\(.*htons\((\d+)\).*?"(.*?)"', trace.read_text())
     assert {f"http://{host}:{port}" for port, host in peers} == {operator.url}
 
@@ -63,7 +66,9 @@ def test_from_an_empty_server_to_mail_and_through_an_update(provisioner, operato
 
     new = operator.publish("--source", checkout)["version"]
     updated = machine.checking("mail", "get", id, "--raw")
-    assert (updated.out, f" -> {new}; running your command" in updated.err, alpha.state(id)) == ("hello", True, "read")
+    assert updated.out == "hello"
+    assert f" -> {new}; running your command" in updated.err
+    assert alpha.state(id) == "read"
     packages = [path.name for path in machine.layout.builds.iterdir() if path.name.startswith("packages")]
     assert len(packages) == 1
 
@@ -85,10 +90,14 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
 
     shutil.rmtree(next(machine.layout.builds.glob("packages-*")))
     gone = machine.run("mail", "get", id)
-    assert (gone.status, "Run the installer again" in gone.err) == (1, True)
+    assert gone.status == 1
+    assert "Run the installer again" in gone.err
     again = machine.installer(operator.script("/unstable"), "--mailbox")
-    assert (again.status, "register" in again.out, record(machine)["channel"]) == (0, False, "unstable")
-    assert ("in place of stable" in again.out, set(record(machine)["sequences"])) == (True, {"stable", "unstable"})
+    assert again.status == 0
+    assert "register" not in again.out
+    assert record(machine)["channel"] == "unstable"
+    assert "in place of stable" in again.out
+    assert set(record(machine)["sequences"]) == {"stable", "unstable"}
     assert machine.checking("mail", "get", id, "--raw").out == "hello"
     assert len(list(machine.layout.builds.iterdir())) == 2
 
@@ -99,19 +108,23 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
 
 def test_a_pinned_key_is_replaced_only_by_a_handover_or_on_request(operator, machine, tmp_path):
     assert machine.installer(UNFILLED, "--mailbox", f"--provisioner={operator.url.upper()}/").status == 0
-    assert (record(machine)["release_key"], record(machine)["provisioner"]) == (operator.first["key"], operator.url)
+    assert record(machine)["release_key"] == operator.first["key"]
+    assert record(machine)["provisioner"] == operator.url
 
     heir = operator.json(
         "release", "keygen", "--key", tmp_path / "heir", "--succeeds", operator.key, *operator.passphrase
     )["key"]
     operator.release("renew", "--handover", key=tmp_path / "heir")
-    assert (machine.installer(operator.script(), "--mailbox").status, record(machine)["release_key"]) == (0, heir)
+    assert machine.installer(operator.script(), "--mailbox").status == 0
+    assert record(machine)["release_key"] == heir
 
     shutil.rmtree(operator.shelf.folder)
     stranger = operator.json("release", "keygen", "--key", tmp_path / "stranger")["key"]
     operator.publish(key=tmp_path / "stranger")
     refused = machine.installer(operator.script(), "--mailbox")
-    assert (refused.status, "--release-key" in refused.err, record(machine)["release_key"]) == (1, True, heir)
+    assert refused.status == 1
+    assert "--release-key" in refused.err
+    assert record(machine)["release_key"] == heir
     assert machine.installer(operator.script(), "--mailbox", "--release-key", stranger).status == 0
     assert record(machine)["release_key"] == stranger
 
@@ -129,7 +142,9 @@ def test_nothing_that_fails_a_check_is_run_or_installed(operator, machine):
         whole = path.read_bytes()
         path.write_bytes(spoiled)
         result = machine.installer(script, "--mailbox")
-        assert (result.status, result.err.count("\n"), reason in result.err) == (1, 1, True), result
+        assert result.status == 1, result
+        assert result.err.count("\n") == 1, result
+        assert reason in result.err, result
         assert [path for path in machine.home.rglob("*") if not path.is_dir()] == []
         path.write_bytes(whole)
     for ending in ("", ".sig"):
@@ -148,7 +163,8 @@ def test_an_older_release_is_refused_and_an_expired_one_is_not(operator, machine
     )
     assert "older than" in machine.installer(operator.script(), "--mailbox").err
     path.write_text("[]")
-    assert (machine.installer(operator.script(), "--mailbox").status, path.read_text()) == (65, "[]")
+    assert machine.installer(operator.script(), "--mailbox").status == 65
+    assert path.read_text() == "[]"
 
 
 @pytest.mark.parametrize("tool", ["uv", "pip"])
@@ -172,7 +188,8 @@ def test_a_download_cut_anywhere_runs_nothing(machine):
     for length in (*line_ends, *range(7, len(UNFILLED) - 2, 97)):
         assert machine.installer(UNFILLED[:length], "--uninstall").out == ""
     assert machine.layout.builds.exists()
-    assert (machine.installer(UNFILLED, "--uninstall").status, machine.layout.builds.exists()) == (0, False)
+    assert machine.installer(UNFILLED, "--uninstall").status == 0
+    assert not machine.layout.builds.exists()
 
 
 @pytest.mark.parametrize(
@@ -188,7 +205,8 @@ def test_a_download_cut_anywhere_runs_nothing(machine):
 )
 def test_usage(machine, words, status, said):
     result = machine.installer(UNFILLED, *words)
-    assert (result.status, said in result.err) == (status, True)
+    assert result.status == status
+    assert said in result.err
 
 
 def test_it_says_when_there_is_no_python_and_spares_another_agentwatch(machine, tmp_path):
@@ -211,7 +229,8 @@ def test_a_gateway_install_has_its_packages_and_a_service(provisioner, operator,
     path = f"{tools}:{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
     with closing(Installed(tmp_path / "home", PATH=path)) as machine:
         result = machine.installer(operator.script(), "--gateway", PATH=path)
-        assert (result.status, result.out.splitlines()[-1][-29:]) == (0, "register --name NAME --tunnel")
+        assert result.status == 0
+        assert result.out.splitlines()[-1][-29:] == "register --name NAME --tunnel"
         unit = machine.home / ".config/systemd/user/agentwatch-gateway.service"
         assert f'Environment="PATH={path.replace("%", "%%")}"' in unit.read_text()
         assert calls.read_text().splitlines()[-1] == f"--user enable {unit.name}"
@@ -225,4 +244,5 @@ def test_a_gateway_install_has_its_packages_and_a_service(provisioner, operator,
 
         assert "Use --gateway" in machine.installer(UNFILLED, "--mailbox").err
         machine.installer(UNFILLED, "--uninstall", PATH=path)
-        assert (calls.read_text().splitlines()[-1], unit.exists()) == (f"--user disable --now {unit.name}", False)
+        assert calls.read_text().splitlines()[-1] == f"--user disable --now {unit.name}"
+        assert not unit.exists()

@@ -53,7 +53,8 @@ def test_a_release_is_reproducible_and_named_for_its_commit(checkout, git, tmp_p
     elsewhere = shutil.copytree(checkout, tmp_path / "elsewhere", symlinks=True, copy_function=shutil.copyfile)
     (elsewhere / "agentwatch/errors.py").chmod(0o777)
     git("-C", elsewhere, "config", "core.filemode", "false")
-    assert (built.version, source.build(elsewhere)) == (f"0.1.0+{commit}", built)
+    assert built.version == f"0.1.0+{commit}"
+    assert source.build(elsewhere) == built
     with tarfile.open(fileobj=io.BytesIO(built.tarball)) as archive:
         assert all(member.isreg() and member.mtime == member.uid == 0 for member in archive)
 
@@ -74,14 +75,17 @@ def test_a_folder_published_elsewhere_is_served_without_the_key(provisioner, lap
         installer = web.get("/", headers={"user-agent": "curl/8.0", "host": "elsewhere.invalid"})
         assert hashlib.sha256(installer.content).hexdigest() == published["installer_sha256"]
         assert f"\nPROVISIONER={provisioner.url}\nRELEASE_KEY={laptop.public}\n" in installer.text
-        assert (web.get("/stable").text, web.get("/unstable").status_code) == (installer.text, 404)
+        assert web.get("/stable").text == installer.text
+        assert web.get("/unstable").status_code == 404
         assert web.get("/").headers["location"] == "./login"
 
         data, signature = (web.get(f"/releases/latest.json{ending}").content for ending in ("", ".sig"))
         tarball = verified(data, signature, laptop.public, "stable").tarball
         whole = web.get(f"/releases/{tarball.name}").content
         rest = web.get(f"/releases/{tarball.name}", headers={"range": "bytes=100-"})
-        assert (tarball.matches(whole), rest.status_code, rest.content) == (True, 206, whole[100:])
+        assert tarball.matches(whole) is True
+        assert rest.status_code == 206
+        assert rest.content == whole[100:]
         for wheel in {wheel for wheels in requirements.wheels(LOCKED).values() for wheel in wheels}:
             assert wheel.matches(web.get(f"/releases/wheels/{wheel.name}").content)
 
@@ -147,7 +151,8 @@ def test_the_operator_is_warned_ahead_of_expiry_and_renews_with_one_command(prov
     assert [(release["version"], release["expires_at"] > first["expires_at"]) for release in renewed] == [
         (first["version"], True)
     ] * 2
-    assert (renewed[0]["installer_sha256"], provisioner.run("machines").err) == (first["installer_sha256"], "")
+    assert renewed[0]["installer_sha256"] == first["installer_sha256"]
+    assert provisioner.run("machines").err == ""
 
 
 def test_renew_signs_nothing_that_was_not_signed_before(laptop):
@@ -202,7 +207,8 @@ def test_only_the_key_or_its_successor_publishes(laptop, tmp_path):
 def test_a_key_is_private_never_overwritten_and_kept_out_of_what_is_served(laptop, tmp_path):
     before = laptop.key.read_bytes()
     assert laptop.error("release", "keygen", "--key", laptop.key)["code"] == "bad_release_key"
-    assert (laptop.key.read_bytes(), laptop.key.stat().st_mode & 0o777) == (before, 0o600)
+    assert laptop.key.read_bytes() == before
+    assert laptop.key.stat().st_mode & 0o777 == 0o600
     for key, status in ((tmp_path / "none", 1), (laptop.shelf.folder / "key", 1), (REPOSITORY / "README.md", 65)):
         assert str(key) in laptop.error(*laptop.words("publish", key=key), status=status)["message"]
     assert "not a checkout" in laptop.error(*laptop.words("publish", "--source", tmp_path / "none"))["message"]
@@ -252,7 +258,8 @@ def test_a_rollback_serves_only_what_the_key_signed(laptop, checkout, tmp_path):
         assert laptop.error(*laptop.words("rollback", key=heir))["code"] == "publish_failed"
         path.write_bytes(whole)
     laptop.ok(*laptop.words("rollback", key=heir))
-    assert (laptop.believed().version, laptop.believed().sequence > second["sequence"]) == (first["version"], True)
+    assert laptop.believed().version == first["version"]
+    assert laptop.believed().sequence > second["sequence"]
 
 
 def test_an_init_that_fails_leaves_no_key_whose_passphrase_nobody_has(provisioner, monkeypatch):

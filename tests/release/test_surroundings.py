@@ -130,7 +130,8 @@ def test_uv_trusts_the_systems_store_in_an_update(machine, site, tmp_path):
 def test_an_intel_mac_is_told_before_anything_changes(machine, site, tmp_path):
     path = wrapped_python(tmp_path / "bin", "platform.system, platform.machine = lambda: 'Darwin', lambda: 'x86_64'")
     assert "Intel Mac" in fetching(machine, site, PATH=path)
-    assert (list(machine.home.iterdir()), site.connections) == ([], 0)
+    assert list(machine.home.iterdir()) == []
+    assert site.connections == 0
 
 
 def test_pips_settings_choose_the_index_but_not_where_packages_go(provisioner, machine, tmp_path):

@@ -46,7 +46,9 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         question = ask(alpha)
         beta.ok("mail", "thread", question)
         reply(beta, question)
-        assert (beta.inbox(), alpha.state(question), provisioner.rings_for("beta/manager")) == ([], "read", [])
+        assert beta.inbox() == []
+        assert alpha.state(question) == "read"
+        assert provisioner.rings_for("beta/manager") == []
 
     def test_the_notice_needs_no_doorbell_and_a_late_reply_withdraws_it(self, provisioner, alpha, beta):
         beta.get(question := ask(alpha))
@@ -56,7 +58,8 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         assert [mail["kind"] for mail in alpha.json("mail", "inbox")["messages"]] == ["notice"]
         assert "Stop waiting" in alpha.error("wait", "mail", "--reply-to", question, "--timeout", 0)["hint"]
         answer = reply(beta, question)
-        assert (alpha.inbox(), provisioner.rings_for("alpha/sol")) == ([answer], [answer])
+        assert alpha.inbox() == [answer]
+        assert provisioner.rings_for("alpha/sol") == [answer]
 
     def test_a_notice_that_was_read_stays_read_in_a_new_store(self, provisioner, alpha, beta):
         beta.get(ask(alpha))
@@ -74,11 +77,13 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         alpha.add_agent("other")
         assert senders_doorbell.ring(1).json["ids"] == [id]
         assert "beta has no agent named mangaer" in diskless(alpha)().ok("mail", "get", id)
-        assert (provisioner.rings_for("alpha/sol"), alpha.inbox()) == ([], [])
+        assert provisioner.rings_for("alpha/sol") == []
+        assert alpha.inbox() == []
 
     def test_a_refusal_that_its_sender_is_told_at_once_rings_nothing(self, provisioner, alpha, beta):
         assert alpha.error("mail", "send", "beta/mangaer", "--text", "hi")["code"] == "unknown_agent"
-        assert (alpha.inbox(), provisioner.rings_for("alpha/sol")) == ([], [])
+        assert alpha.inbox() == []
+        assert provisioner.rings_for("alpha/sol") == []
 
     def test_a_delivered_question_whose_machine_is_revoked(self, provisioner, alpha, beta):
         question = ask(alpha)
@@ -91,7 +96,8 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
     @pytest.mark.parametrize("flag", ["--quiet", "--no-reply"])
     def test_a_question_rings_and_wants_a_reply(self, alpha, beta, flag):
         error = alpha.error("mail", "send", "beta/manager", "--text", "?", "--expect-reply", flag, status=2)
-        assert (flag in error["message"], beta.inbox()) == (True, [])
+        assert flag in error["message"]
+        assert beta.inbox() == []
 
     def test_what_was_read_and_not_answered_can_be_found(self, provisioner, alpha, beta):
         beta.get(alpha.send("beta/manager", "too old"))
@@ -114,9 +120,11 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         assert due_at > provisioner.clock() + 14 * MINUTE
         provisioner.advance(15 * MINUTE)
         assert doorbell.ring(2).json["mail"] == doorbell.ring(1).json["mail"]
-        assert (beta.inbox(), alpha.state(id)) == ([id], "read")
+        assert beta.inbox() == [id]
+        assert alpha.state(id) == "read"
         assert diskless(beta)().json("mail", "get", id)["messages"][0]["state"] == "delivered"
-        assert (beta.inbox(), provisioner.rings_for("beta/manager")) == ([], [])
+        assert beta.inbox() == []
+        assert provisioner.rings_for("beta/manager") == []
 
     @pytest.mark.parametrize("is_read_offline", [False, True])
     def test_an_unread_mark_that_expires_in_the_outbox_blocks_nothing(self, provisioner, alpha, beta, is_read_offline):
@@ -143,7 +151,8 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         provisioner.until_quiet()
         alpha.ok("mail", "unread", alpha.get(question)[0]["id"])
         alpha.get(reply(beta, question))
-        assert (alpha.inbox(), provisioner.rings_for("alpha/sol")) == ([], [])
+        assert alpha.inbox() == []
+        assert provisioner.rings_for("alpha/sol") == []
 
     def test_a_run_with_no_disk_is_told_of_an_expiry_in_a_crowded_box(self, provisioner, alpha, beta, diskless):
         provisioner.ok("limits", "box_bytes=300000")
@@ -181,7 +190,8 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         answer = reply(beta, beta.inbox()[0])
         Shell(alpha.home).ok("mail", "get", answer)
         waited = alpha.sh(hint.rpartition(": ")[2])
-        assert (waited.status, waited.out.split()[0]) == (0, answer)
+        assert waited.status == 0
+        assert waited.out.split()[0] == answer
         assert "| Yes.\n" in alpha.sh(line_of("next", waited.out)).out
 
     @pytest.mark.parametrize("narrowing", ["--from", "--thread", "--reply-to"])
@@ -211,10 +221,13 @@ class TestAQuestionIsAnsweredOrItsSenderIsTold:
         replying = beta.start("mail", "reply", first, "--text", "Yes.", "--json")
         until(lambda: any(request.path == "/v1/wait" for request in proxy.requests))
         later = beta.json("mail", "reply", second, "--text", "No.", AGENTWATCH_LOCK_WAIT="5")
-        assert (later["state"], replying.poll()) == ("queued", None)
+        assert later["state"] == "queued"
+        assert replying.poll() is None
         proxy.be_honest()
         result = finish(replying)
-        assert (result.json["state"], result.json["wake"]["state"], result.err) == ("held", "none", "")
+        assert result.json["state"] == "held"
+        assert result.json["wake"]["state"] == "none"
+        assert result.err == ""
         assert alpha.inbox() == [result.json["id"], later["id"]]
 
     def test_each_outage_has_a_first_send_which_gives_up_in_time(self, alpha, beta, proxy, monkeypatch):
@@ -237,7 +250,8 @@ class TestThePrintedCommandsGiveOneAnswer:
         lines = [line_of("reply", run.ok("mail", "get", question)) for _ in range(2)]
         answer = follow(run, lines[0], "Yes.", "--json").json["id"]
         second = follow(run, lines[1], "Sure.")
-        assert (second.status, f"answered already, by {answer}" in second.err) == (1, True)
+        assert second.status == 1
+        assert f"answered already, by {answer}" in second.err
         assert follow(run, lines[1], "Yes.", "--json").json["id"] == answer
         assert alpha.inbox() == [answer]
         further = reply(beta, question, "One more thing.")
@@ -267,7 +281,8 @@ class TestThePrintedCommandsGiveOneAnswer:
         proxy.answer = let_the_other_go_first
         refusal = follow(twin, losing, "Sure.").err
         assert f"answered already, by {won[0]}" in refusal
-        assert ([mail["text"] for mail in alpha.get()], twin.inbox()) == (["Yes."], [])
+        assert [mail["text"] for mail in alpha.get()] == ["Yes."]
+        assert twin.inbox() == []
         assert provisioner.query(
             "SELECT count(*) FROM entries WHERE box = ? AND sender = ? AND link IS NULL",
             gamma.fingerprint,
@@ -280,7 +295,8 @@ class TestThePrintedCommandsGiveOneAnswer:
         provisioner.advance(8 * DAY)
         assert line_of("reply", beta.ok("mail", "get", question)) == line
         again = follow(beta, line, "Yes.", "--json").json
-        assert (again["state"], alpha.json("mail", "status", question)["answered_by"]) == ("held", again["id"])
+        assert again["state"] == "held"
+        assert alpha.json("mail", "status", question)["answered_by"] == again["id"]
 
     @pytest.mark.parametrize(
         ("text", "pause", "mails"), [("deploy", 0, 1), ("other", 0, 2), ("deploy", 11 * MINUTE, 2)]
@@ -304,4 +320,5 @@ class TestThePrintedCommandsGiveOneAnswer:
         assert alpha.run(*words).json["id"] != first
         asking.kill()
         asking.wait()
-        assert (alpha.run(*words).json["id"], len(beta.inbox())) == (first, 2)
+        assert alpha.run(*words).json["id"] == first
+        assert len(beta.inbox()) == 2

@@ -57,7 +57,8 @@ def test_from_a_new_name_to_a_routine_that_is_rung_by_keyboard_alone(provisioner
     expect(page.get_by_role("heading", name="Set it up")).to_be_visible()
     assert copied(page, "Copy the install lines").startswith(f"curl -fsSL {provisioner.url}/stable -o install-")
     program, *words = copied(page, "Copy the register line").split()
-    assert (program, words) == ("~/.local/bin/agentwatch", ["register", "--name", "grokbot"])
+    assert program == "~/.local/bin/agentwatch"
+    assert words == ["register", "--name", "grokbot"]
 
     grokbot = provisioner.host("grokbot", "manager")
     registering = grokbot.start(*words, "--provisioner", provisioner.url)
@@ -87,7 +88,8 @@ def test_from_a_new_name_to_a_routine_that_is_rung_by_keyboard_alone(provisioner
             press(page, "Test ring")
             expect(page.get_by_role("status")).to_have_text(f"Test ring: the routine answered {answer}.")
         id = alpha.send("grokbot/manager")
-        assert (routine.ring(3).json["ids"], routine.ring(3).headers["authorization"]) == ([id], "Bearer the-key")
+        assert routine.ring(3).json["ids"] == [id]
+        assert routine.ring(3).headers["authorization"] == "Bearer the-key"
     assert "the-key" not in page.content()
     press(page, "Log out")
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()

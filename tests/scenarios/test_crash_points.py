@@ -76,7 +76,8 @@ class Get(Job):
     def see_through(self, result):
         shown_next = [mail["text"] for mail in self.beta.get()]
         if '"text": "hello"' not in result.out:
-            assert (result.status != 0, shown_next) == (True, ["hello"])
+            assert result.status != 0
+            assert shown_next == ["hello"]
         is_marked = result.status == 0 and "The disk is full" not in result.err
         assert shown_next in ([[]] if is_marked else [[], ["hello"]])
         assert self.alpha.state(self.id) == "read"
@@ -145,7 +146,8 @@ def injured(job, point, fault):
     if fault == "kill":
         assert result.status == -signal.SIGKILL
     else:
-        assert (result.status in (0, 1), any("INJECTED" in call.result for call in calls)) == (True, True), result
+        assert result.status in (0, 1), result
+        assert any("INJECTED" in call.result for call in calls), result
     return result
 
 
@@ -184,7 +186,8 @@ def acknowledgements(calls):
 def test_a_machine_syncs_before_it_prints_or_posts(job):
     result, calls = job.run("--follow-forks")
     paths, places = job.host.paths, list(acknowledgements(calls))
-    assert (result.status, len(places) > 2) == (0, True)
+    assert result.status == 0
+    assert len(places) > 2
     for place in [*places, len(calls)]:
         assert strace.unsynced(calls[:place], job.host.home) <= {paths.lock, paths.events}, calls[place - 1]
 
@@ -203,4 +206,5 @@ def test_the_provisioner_syncs_before_it_answers(provisioner, job):
     first_writes = sorted(next(n for n, data in writes if name in data) for name in new)
     assert len(answers) == len(first_writes) > 0  # Each of these answers is for one new item or key.
     for written, answered in zip(first_writes, answers, strict=True):
-        assert (written < answered, strace.unsynced(calls[:answered], provisioner.data)) == (True, set())
+        assert written < answered
+        assert strace.unsynced(calls[:answered], provisioner.data) == set()

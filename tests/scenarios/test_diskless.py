@@ -17,7 +17,8 @@ def secret(beta, tmp_path):
     file = tmp_path / "beta.identity"
     assert beta.json("identity", "export", "--to", file)["file"] == str(file)
     assert beta.error("identity", "export", "--to", file)["code"] == "not_empty"
-    assert (stat.S_IMODE(file.stat().st_mode), file.read_text().count("\n")) == (0o600, 1)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert file.read_text().count("\n") == 1
     shutil.rmtree(beta.home)
     return file.read_text()
 
@@ -47,16 +48,20 @@ def test_ring_empty_home_get_and_reply_three_times_over_and_again_on_day_8(provi
 
         vm = run()
         shown = vm.spawn("mail", "get", sent)
-        assert (shown.status, f"| Question {number}\n" in shown.out, shown.err) == (0, True, "")
+        assert shown.status == 0
+        assert f"| Question {number}\n" in shown.out
+        assert shown.err == ""
         reply = vm.json("mail", "reply", sent, "--text", f"Answer {number}")
         week += [sent, reply["id"]]
         assert [(mail["text"], mail["thread"]) for mail in alpha.get()] == [(f"Answer {number}", thread)]
         assert alpha.state(sent) == "read"
 
         later = run(AGENTWATCH_AGENT="manager")
-        assert (ids(later.json("mail", "thread", thread)), ids(later.json("mail", "inbox"))) == (week, [])
+        assert ids(later.json("mail", "thread", thread)) == week
+        assert ids(later.json("mail", "inbox")) == []
         assert later.json("mail", "status", reply["id"])["state"] == "read"
-    assert (len(doorbell.requests), alpha.inbox()) == (4, [])
+    assert len(doorbell.requests) == 4
+    assert alpha.inbox() == []
 
 
 def test_its_links_outlast_all_mail_and_its_removals_stay(provisioner, alpha, run):
@@ -94,7 +99,9 @@ def test_a_send_that_could_only_be_queued_fails(provisioner, alpha, run):
         for words in (("send", "alpha/sol", "--text", "hi"), ("inbox",)):
             assert fresh.error("mail", *words)["code"] == "unreachable"
         result = warm.run("mail", "send", "alpha/sol", "--text", "hi", "--json")
-        assert (result.status, result.json["state"], result.json["error"]["code"]) == (1, "queued", "not_sent")
+        assert result.status == 1
+        assert result.json["state"] == "queued"
+        assert result.json["error"]["code"] == "not_sent"
         assert warm.error("mail", "ask", "alpha/sol", "--text", "?", "--timeout", "0")["code"] == "not_sent"
     warm.ok(*result.json["error"]["hint"].partition("agentwatch ")[2].split())
     assert alpha.inbox()[0] == result.json["id"]
@@ -109,7 +116,8 @@ def test_the_secret_works_as_people_store_it_and_never_reaches_the_home(secret, 
         {"AGENTWATCH_IDENTITY": "", "AGENTWATCH_IDENTITY_FILE": str(file)},
     ):
         vm = run(**env)
-        assert (vm.json("whoami")["machine"], vm.json("doctor")["ok"]) == ("beta", True)
+        assert vm.json("whoami")["machine"] == "beta"
+        assert vm.json("doctor")["ok"] is True
     assert list(vm.home.rglob("tokens")) == []
     assert "AGENTWATCH_IDENTITY" in Shell(vm.home).error("link", "list")["hint"]
     assert vm.error("register", "--name", "beta")["code"] == "already_registered"
@@ -125,7 +133,9 @@ def test_a_secret_that_is_wrong_is_named_and_not_repeated(alpha, secret, run):
         ({"AGENTWATCH_IDENTITY_FILE": "/dev/null"}, "Both"),
     ]:
         error = (vm := run(**env)).error("link", "list")
-        assert (cause in error["message"], secret[40:60] in str(error), list(vm.home.iterdir())) == (True, False, [])
+        assert cause in error["message"]
+        assert secret[40:60] not in str(error)
+        assert list(vm.home.iterdir()) == []
     assert "is set, but empty" in run(AGENTWATCH_IDENTITY="").error("link", "list")["hint"]
     assert alpha.error("mail", "inbox", AGENTWATCH_IDENTITY=secret)["code"] == "bad_identity"
     assert alpha.error("mail", "send", "beta/manager", "--text", secret)["code"] == "secret_in_text"

@@ -92,17 +92,16 @@ def test_a_double_click_on_the_dashboard_acts_once(provisioner, alpha, operator)
         before = actions(provisioner)
         operator.open(path, **fields)
         text = operator.double_click(button)
-        assert (news in text, actions(provisioner)[len(before) :]) == (True, [*done]), text
+        assert news in text, text
+        assert actions(provisioner)[len(before) :] == [*done], text
         return text
 
     assert actions(provisioner).count("password.set") == 1
     twice("/new", "Reserve", "Set it up", "machine.reserved", name="ci")
     operator.open("/machines/ci")
     invite = operator.double_click("Download an invite", downloads=True).path()
-    assert (
-        provisioner.host("ci").json("register", "--invite-file", invite)["state"],
-        actions(provisioner).count("invite.made"),
-    ) == ("registered", 1)
+    assert provisioner.host("ci").json("register", "--invite-file", invite)["state"] == "registered"
+    assert actions(provisioner).count("invite.made") == 1
     provisioner.ok("reserve", "new")
     twice(
         f"/approve?code={ask_for_a_code(provisioner, 'new', 'new')['code']}",
@@ -200,13 +199,15 @@ def test_the_viewers_forms(provisioner, alpha, beta, gamma, gateway):
     def twice(button, news, **fields):
         before = len(gateway.events("link"))
         operator.open("/links", **fields)
-        assert (news in operator.double_click(button), len(gateway.events("link"))) == (True, before + 1)
+        assert news in operator.double_click(button)
+        assert len(gateway.events("link")) == before + 1
 
     def stale(button, meanwhile):
         operator.open("/links")
         meanwhile()
         before = gateway.json("gateway", "link", "list")
-        assert (UNCHANGED in operator.click(button), gateway.json("gateway", "link", "list")) == (True, before)
+        assert UNCHANGED in operator.click(button)
+        assert gateway.json("gateway", "link", "list") == before
 
     def until_shown(words):
         until(lambda: operator.open("/links") or words in operator.page.locator("main").inner_text())

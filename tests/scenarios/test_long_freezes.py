@@ -30,7 +30,9 @@ class TestStatusOutlastsAFreeze:
     def test_mail_that_was_read_at_once_is_read_on_day_8(self, provisioner, alpha, beta):
         beta.get(id := alpha.send("beta/manager"))
         let_pass(provisioner, 8 * DAY)
-        assert (alpha.state(id), alpha.inbox(), provisioner.rings_for("alpha/sol")) == ("read", [], [])
+        assert alpha.state(id) == "read"
+        assert alpha.inbox() == []
+        assert provisioner.rings_for("alpha/sol") == []
 
     def test_an_attachment_waits_for_its_mail_to_be_read(self, provisioner, alpha, beta, file):
         id = alpha.send("beta/manager", "log", "--attach", file)
@@ -40,7 +42,8 @@ class TestStatusOutlastsAFreeze:
         let_pass(provisioner, 3 * DAY - HOUR)
         assert (saved(beta, id), alpha.inbox()) == (file.read_bytes(), [])
         let_pass(provisioner, 2 * HOUR)
-        assert (provisioner.query("SELECT * FROM chunks"), alpha.inbox()) == ([], [])
+        assert provisioner.query("SELECT * FROM chunks") == []
+        assert alpha.inbox() == []
 
     @pytest.mark.parametrize(("days", "box_bytes"), [(31, 10**9), (8, 300_000)], ids=["30 days", "the quota"])
     def test_both_ends_are_told_if_it_cannot(self, provisioner, alpha, beta, file, days, box_bytes):
@@ -51,17 +54,22 @@ class TestStatusOutlastsAFreeze:
         assert provisioner.query("SELECT * FROM chunks") == []
         assert "\ngone: the attachments expired at " in beta.ok("mail", "get", id)
         assert "expired at" in beta.error("mail", "save", id)["message"]
-        assert (len(alpha.inbox()), provisioner.rings_for("alpha/sol")) == (1, [])
+        assert len(alpha.inbox()) == 1
+        assert provisioner.rings_for("alpha/sol") == []
         (notice,) = alpha.get()
-        assert (notice["reply_to"], "lost its attachments" in notice["text"], alpha.state(id)) == (id, True, "read")
+        assert notice["reply_to"] == id
+        assert "lost its attachments" in notice["text"]
+        assert alpha.state(id) == "read"
 
     def test_no_loss_is_reported_of_what_was_saved(self, provisioner, alpha, beta, file):
         id = alpha.send("beta/manager", "log", "--attach", file)
         beta.inbox()
         let_pass(provisioner, 8 * DAY)
-        assert (len(beta.get(id)), saved(beta, id)) == (1, file.read_bytes())
+        assert len(beta.get(id)) == 1
+        assert saved(beta, id) == file.read_bytes()
         let_pass(provisioner, 23 * DAY)
-        assert (alpha.inbox(), alpha.state(id)) == ([], "read")
+        assert alpha.inbox() == []
+        assert alpha.state(id) == "read"
 
     def test_between_two_sessions_too(self, provisioner, taylor, file):
         sol, dev = taylor.session("sol"), taylor.session("dev")

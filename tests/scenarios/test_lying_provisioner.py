@@ -46,7 +46,8 @@ def test_an_altered_item_is_set_aside_and_the_next_one_arrives(alpha, beta, prox
     result = beta.run("mail", "inbox", "--json")
     assert [message["id"] for message in result.json["messages"]] == [intact]
     assert result.err == "agentwatch: Set aside 1 item that cannot be believed: the seal does not open.\n"
-    assert (alpha.state(altered), alpha.state(intact)) == ("held", "delivered")
+    assert alpha.state(altered) == "held"
+    assert alpha.state(intact) == "delivered"
 
 
 def test_a_replayed_item_is_stored_once_and_stays_read(provisioner, alpha, beta, proxy):
@@ -78,7 +79,8 @@ def test_a_reflected_item_is_not_mail_to_its_sender(provisioner, alpha, beta, pr
     line, _, rest = readdressed(item, **swapped).partition(b"\n")
     opens_for_alpha = line + b"\n" + rest[80:160] + rest[:80] + rest[160:]
     proxy.slip_in(alpha, item, opens_for_alpha)
-    assert (alpha.inbox(), alpha.state(id)) == ([], "held")
+    assert alpha.inbox() == []
+    assert alpha.state(id) == "held"
     assert faults(alpha) == ["the route names other keys than the header"]
 
 
@@ -86,7 +88,8 @@ class TestASwappedKey:
     def test_sends_no_mail(self, alpha, beta, proxy):
         mail = {"agent": "sol", "link": link_id(beta, "alpha"), "text": "it is me"}
         proxy.slip_in(beta, forge(Peer.impostor("alpha"), "mail", Peer.of(beta).party("manager"), **mail))
-        assert (beta.inbox(), faults(beta)) == ([], ["no link here joins the sender's name to its key"])
+        assert beta.inbox() == []
+        assert faults(beta) == ["no link here joins the sender's name to its key"]
 
     def test_is_not_accepted_in_an_offer(self, alpha, beta, proxy):
         impostor = Peer.impostor("alpha")
@@ -119,7 +122,8 @@ def test_an_invented_receipt_confirms_nothing(provisioner, alpha, beta, gamma, p
         forge(Peer.of(gamma), "receipt", to_alpha, link=link_id(alpha, "beta"), **read),
         forge(Peer.of(gamma), "receipt", to_alpha, link=link_id(alpha, "gamma"), **read),
     )
-    assert (alpha.state(id), len(faults(alpha))) == ("delivered", 3)
+    assert alpha.state(id) == "delivered"
+    assert len(faults(alpha)) == 3
 
 
 def test_an_invented_verdict_or_bounce_claims_nothing_more(provisioner, alpha, beta, proxy):
@@ -131,7 +135,9 @@ def test_an_invented_verdict_or_bounce_claims_nothing_more(provisioner, alpha, b
         bounce = machine.cursor.to_json() | {"bounce": {"id": read, "code": "revoked"}}
     proxy.rewrite(lambda reply: reply.update(entries=[bounce], verdicts=[{"state": "held"}] * len(reply["verdicts"])))
     unseen = alpha.send("beta/manager")
-    assert (alpha.state(read), alpha.state(unseen), alpha.inbox()) == ("read", "queued", [])
+    assert alpha.state(read) == "read"
+    assert alpha.state(unseen) == "queued"
+    assert alpha.inbox() == []
 
 
 def test_a_replayed_statement_does_not_bring_a_link_back(provisioner, alpha, beta, proxy):
@@ -139,7 +145,8 @@ def test_a_replayed_statement_does_not_bring_a_link_back(provisioner, alpha, bet
     beta.ok("link", "remove", "alpha")
     for host in (alpha, beta):
         proxy.slip_in(host, *made_it)
-        assert (host.links(), host.json("link", "offers")["offers"]) == ([], [])
+        assert host.links() == []
+        assert host.json("link", "offers")["offers"] == []
     proxy.slip_in(beta, forge(Peer.of(alpha), "mail", Peer.of(beta).party("manager"), agent="sol", link=old_link))
     assert beta.inbox() == []
     assert alpha.error("mail", "send", "beta/manager", "--text", "hi")["code"] == "no_link"
@@ -177,12 +184,14 @@ def test_a_forged_copy_does_not_keep_the_real_mail_out(provisioner, alpha, beta,
 def test_nobody_speaks_as_the_machine_itself(beta, proxy):
     to = Party(Address("beta", "manager"), Peer.of(beta).keys.public)
     proxy.slip_in(beta, forge(Peer.impostor("beta"), "mail", to, agent="boss", link="0" * 20))
-    assert (beta.inbox(), faults(beta)) == ([], ["the item pairs this machine's name or key with another's"])
+    assert beta.inbox() == []
+    assert faults(beta) == ["the item pairs this machine's name or key with another's"]
 
 
 def test_junk_cannot_fill_the_disk(beta, proxy):
     proxy.slip_in(beta, *(b"junk %d" % n for n in range(limits.SET_ASIDE + 50)))
-    assert (beta.inbox(), len(faults(beta))) == ([], limits.SET_ASIDE)
+    assert beta.inbox() == []
+    assert len(faults(beta)) == limits.SET_ASIDE
 
 
 def test_an_item_that_was_set_aside_is_tried_again_after_an_update(alpha, beta, monkeypatch):
@@ -190,8 +199,11 @@ def test_an_item_that_was_set_aside_is_tried_again_after_an_update(alpha, beta, 
     with monkeypatch.context() as older_build:
         older_build.setattr("agentwatch.wire.admission.TYPES", ())
         older_build.setattr("agentwatch.machine.items.entries.VERSION", "0.0.1")
-        assert (beta.inbox(), beta.inbox()) == ([], [])
-    assert (beta.inbox(), faults(beta), alpha.state(id)) == ([id], [], "delivered")
+        assert beta.inbox() == []
+        assert beta.inbox() == []
+    assert beta.inbox() == [id]
+    assert faults(beta) == []
+    assert alpha.state(id) == "delivered"
 
 
 @pytest.mark.parametrize(("lie", "deadline"), [({"more": True, "rewound": False}, 0), ({"rewound": True}, HOUR)])

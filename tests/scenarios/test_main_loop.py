@@ -45,7 +45,8 @@ def test_send_ring_get_reply(provisioner):
         set_up = operator.spawn("provisioner", "doorbell", "set", "beta/manager", "--url", receiver.url, "--json")
         secret = set_up.json["secret"]
         sent = alpha.spawn("mail", "send", "beta/manager", "--text", QUESTION, "--json").json
-        assert (sent["state"], sent["wake"]["state"]) == ("held", "ringing")
+        assert sent["state"] == "held"
+        assert sent["wake"]["state"] == "ringing"
         (reply,) = alpha.spawn("wait", "mail", "--json").json["messages"]
         ring = receiver.ring(1)
 
@@ -59,7 +60,9 @@ def test_send_ring_get_reply(provisioner):
     assert [run.status for run in runs] == [0, 0]
     assert f"\n| {QUESTION}\n" in runs[0].out
     assert alpha.spawn("mail", "status", sent["id"], "--json").json["state"] == "read"
-    assert (reply["from"], reply["thread"], reply["kind"]) == ("beta/manager", sent["id"], "agent")
+    assert reply["from"] == "beta/manager"
+    assert reply["thread"] == sent["id"]
+    assert reply["kind"] == "agent"
     assert alpha.spawn("mail", "get", reply["id"], "--raw").out == ANSWER
 
     seen = b"".join(path.read_bytes() for path in (*provisioner.data.iterdir(), provisioner.log))

@@ -53,7 +53,8 @@ def test_an_answer_from_something_else_is_one_line_and_the_send_is_queued(alpha,
     alpha.point_at(proxy.url)
     proxy.answer = lambda request: answer
     result = alpha.run("mail", "send", "beta/manager", "--text", "later", "--json")
-    assert (result.status, result.json["state"]) == (0, "queued")
+    assert result.status == 0
+    assert result.json["state"] == "queued"
     (line,) = result.err.splitlines()
     assert f"{proxy.url} answered {answer.status}" in line
     assert "Nothing sends it until another agentwatch command runs" in line
@@ -68,14 +69,17 @@ def test_with_the_provisioner_down_the_store_still_serves(provisioner, alpha, be
     beta.inbox()
     with provisioner.down():
         result = beta.run("mail", "get", "--json")
-        assert (result.status, result.json["synced"], result.json["messages"][0]["id"]) == (0, False, id)
+        assert result.status == 0
+        assert result.json["synced"] is False
+        assert result.json["messages"][0]["id"] == id
         assert result.err.count("\n") == 1
         assert provisioner.url in result.err
         assert beta.json("mail", "reply", id, "--text", "noted")["state"] == "queued"
         assert beta.error("link", "offer", "gamma")["code"] == "unreachable"
         assert beta.error("mail", "get", "0" * 20)["code"] == "unreachable"  # It may be waiting there.
     beta.ok("whoami")
-    assert (alpha.state(id), len(alpha.inbox())) == ("read", 1)
+    assert alpha.state(id) == "read"
+    assert len(alpha.inbox()) == 1
 
 
 def test_a_hiccup_is_retried(alpha, beta, proxy):
@@ -88,7 +92,9 @@ def test_flush_keeps_trying(provisioner, alpha, beta):
     with provisioner.down():
         id = alpha.send("beta/manager")
         timed_out = alpha.run("mail", "outbox", "--flush", "--timeout", "0", "--json")
-        assert (timed_out.status, timed_out.json["error"]["code"], len(timed_out.json["items"])) == (1, "timeout", 1)
+        assert timed_out.status == 1
+        assert timed_out.json["error"]["code"] == "timeout"
+        assert len(timed_out.json["items"]) == 1
         flushing = alpha.start("mail", "outbox", "--flush")
         assert b"Still trying" in flushing.stderr.readline()
     assert finish(flushing)[:2] == (0, "The outbox is empty.\n")
@@ -110,7 +116,8 @@ def test_a_request_has_an_overall_deadline(alpha, monkeypatch):
         alpha.point_at(f"http://127.0.0.1:{listener.getsockname()[1]}")
         result = alpha.run("mail", "inbox")
     done.set()
-    assert (result.status, "took too long" in result.err) == (0, True)
+    assert result.status == 0
+    assert "took too long" in result.err
 
 
 def test_a_certificate_file_that_is_missing_is_named(alpha, proxy):
@@ -151,7 +158,8 @@ def test_commands_that_waited_out_a_failure_skip_their_own_try(beta, proxy, stuc
     stuck.release.set()
     assert finish(stuck).status == 0
     for result in map(finish, waiters):
-        assert (result.json["state"], "answered 502" in result.err) == ("queued", True)
+        assert result.json["state"] == "queued"
+        assert "answered 502" in result.err
     assert proxy.connections == 1
     proxy.be_honest()
     assert beta.json("mail", "outbox")["items"] == []

@@ -75,7 +75,8 @@ class TestNoProxyStopsMail:
             read = {mail["kind"]: mail for mail in beta.get()}
             for flags in (["--text", LARGE[0]], ["--attach", file]):
                 error = beta.error("mail", "send", "alpha/sol", *flags)
-                assert (error["code"], "client_max_body_size" in error["hint"]) == ("too_large", True)
+                assert error["code"] == "too_large"
+                assert "client_max_body_size" in error["hint"]
             assert beta.json("mail", "outbox")["items"] == []
         assert read["agent"]["id"] == incoming
         assert read["notice"]["reply_to"] == large
@@ -92,7 +93,8 @@ class TestNoProxyStopsMail:
         beta.point_at(proxy.url)
         proxy.answer = lambda request: answer if stuck in [r.id for r in posted_in(request)] else proxy.forward(request)
         assert beta.inbox() == [incoming]
-        assert (alpha.inbox(), alpha.inbox(AGENTWATCH_AGENT="other")) == ([first], others)
+        assert alpha.inbox() == [first]
+        assert alpha.inbox(AGENTWATCH_AGENT="other") == others
         assert beta.json("mail", "status", stuck)["reason_code"] == "request_fails"
         beta.ok("mail", "cancel", stuck)
         assert alpha.inbox() == [first, behind]
@@ -176,8 +178,10 @@ class TestNoSlowLineStopsMail:
             hurried.setattr(limits, "BACKLOG_TIME", 0)
             assert beta.json("mail", "send", "alpha/other", "--text", "short")["state"] == "held"
             result = beta.run("mail", "inbox", "--json")
-        assert (result.json["synced"], "The next goes on" in result.err) == (False, True)
-        assert (beta.inbox(), alpha.inbox()) == (incoming, outgoing)
+        assert result.json["synced"] is False
+        assert "The next goes on" in result.err
+        assert beta.inbox() == incoming
+        assert alpha.inbox() == outgoing
         posts = [route.id for request in proxy.requests for route in posted_in(request)]
         assert len(posts) == len(set(posts))
 
@@ -343,7 +347,8 @@ class TestNoPeerStopsMail:
         assert "5 posts a minute, until" in alpha.json("mail", "outbox")["items"][0]["reason"]
         assert uploaded(proxy) < 5000
         provisioner.ok("limits", "posts_per_minute=1200")
-        assert (alpha.json("mail", "outbox")["items"], beta.inbox()) == ([], ids)
+        assert alpha.json("mail", "outbox")["items"] == []
+        assert beta.inbox() == ids
 
     def test_a_newcomers_copies_go_newest_first_and_leave_room_for_mail(self, provisioner, alpha, beta, gamma):
         link(alpha, gamma)
@@ -353,10 +358,12 @@ class TestNoPeerStopsMail:
         provisioner.advance(2 * MINUTE)
         provisioner.ok("limits", "posts_per_minute=8")
         result = alpha.run("mail", "send", "gamma/scout", "--text", "welcome", "--thread", thread, "--json")
-        assert (result.json["queued_copies"], "thread is incomplete" in result.err) == (9, True)
+        assert result.json["queued_copies"] == 9
+        assert "thread is incomplete" in result.err
         assert alpha.json("mail", "send", "beta/manager", "--text", "urgent")["state"] == "held"
         seen = gamma.json("mail", "thread", thread)
-        assert ([mail["text"] for mail in seen["messages"]], seen["missing"]) == (["9", "10", "11", "welcome"], 9)
+        assert [mail["text"] for mail in seen["messages"]] == ["9", "10", "11", "welcome"]
+        assert seen["missing"] == 9
         assert "lacks 9 earlier messages" in gamma.ok("mail", "get")
         provisioner.ok("limits", "posts_per_minute=1200")
         alpha.inbox()
@@ -380,7 +387,9 @@ class TestNoPeerStopsMail:
         provisioner.advance(2 * MINUTE)
         provisioner.ok("limits", "posts_per_minute=1")
         result = run.run("mail", "reply", id, "--text", "yes", "--json")
-        assert (result.status, result.json["state"], result.json["error"]["code"]) == (1, "held", "not_sent")
+        assert result.status == 1
+        assert result.json["state"] == "held"
+        assert result.json["error"]["code"] == "not_sent"
         provisioner.advance(MINUTE)
         run.ok("mail", "outbox", "--flush")
         assert gamma.json("mail", "thread", result.json["id"])["messages"][-1]["text"] == "yes"
@@ -426,13 +435,15 @@ class TestNoStoppedCommandStopsMail:
         stopped.send_signal(signal.SIGCONT)
         assert finish(stopped, patience=limits.ANSWER_TIMEOUT / SECOND - 1).json["synced"]
         result = finish(waiting)
-        assert (result.json["state"], result.err) == ("held", "")
+        assert result.json["state"] == "held"
+        assert result.err == ""
 
     def test_a_time_out_governs_the_wait_for_the_lock(self, beta, stopped, monkeypatch):
         monkeypatch.setattr(limits, "LEAST_LOCK_WAIT", 0)
         for words in (["wait", "mail"], ["mail", "outbox", "--flush"]):
             error = beta.error(*words, "--timeout", "0.1")
-            assert (error["code"], f"pid {stopped.pid}" in error["message"]) == ("timeout", True)
+            assert error["code"] == "timeout"
+            assert f"pid {stopped.pid}" in error["message"]
         assert beta.error("mail", "ask", "alpha/sol", "--text", "?", "--timeout", "0.1", status=75)
         assert beta.json("whoami")["agent"] == "manager"
 
@@ -464,11 +475,13 @@ class TestNoFullDiskStopsReading:
             beta.point_at(url)
             disk.fill()
             health = httpx.get(f"{url}/healthz", trust_env=False)
-            assert (health.status_code, health.json()["error"]["code"]) == (503, "disk_full")
+            assert health.status_code == 503
+            assert health.json()["error"]["code"] == "disk_full"
             status = finish(provisioner.launch([*disk.enter, provisioner.program, "provisioner", "status", "--json"]))
             assert [concern["kind"] for concern in status.json["concerns"]] == ["disk"]
             sent = alpha.run("mail", "send", "beta/manager", "--text", "later", "--json")
-            assert (sent.json["state"], "the provisioner's disk is full" in sent.err) == ("queued", True)
+            assert sent.json["state"] == "queued"
+            assert "the provisioner's disk is full" in sent.err
             assert [mail["id"] for mail in beta.get()] == [id]
             assert "Its disk is full" in beta.run("doctor").out
             disk.free()
@@ -503,7 +516,8 @@ class TestNoFullDiskStopsReading:
 
             disk.fill()
             result = run("mail", "get")
-            assert (result.status, [mail["id"] for mail in result.json["messages"]]) == (0, [stored])
+            assert result.status == 0
+            assert [mail["id"] for mail in result.json["messages"]] == [stored]
             assert "The disk is full" in result.err
             for words in (["mail", "get", waiting], ["mail", "send", "alpha/sol", "--text", "hi"]):
                 assert run(*words).json["error"]["code"] == "disk_full"

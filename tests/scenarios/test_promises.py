@@ -50,7 +50,8 @@ class TestAcceptedMailIsNotLost:
         beta.clock = lambda: system_clock() - 400 * DAY
         with provisioner.down():
             reply = beta.json("mail", "reply", id, "--text", "late")["id"]
-        assert (beta.state(reply), alpha.inbox()) == ("held", [reply])
+        assert beta.state(reply) == "held"
+        assert alpha.inbox() == [reply]
 
     def test_held_mail_survives_a_killed_provisioner(self, provisioner, alpha, beta):
         id = alpha.send("beta/manager")
@@ -99,8 +100,12 @@ class TestMailIsStoredOnce:
             assert alpha.send("beta/manager", "second", "--key", "k") == id
         (notice,) = alpha.get()
         (refused,) = alpha.get(notice["text"].split()[-1])
-        assert (refused["text"], refused["state"], "--key" in notice["text"]) == ("second", "refused", True)
-        assert (alpha.get(id)[0]["text"], alpha.state(id), beta.inbox()) == ("first", "read", [])
+        assert refused["text"] == "second"
+        assert refused["state"] == "refused"
+        assert "--key" in notice["text"]
+        assert alpha.get(id)[0]["text"] == "first"
+        assert alpha.state(id) == "read"
+        assert beta.inbox() == []
 
     def test_a_key_is_free_again_if_its_mail_got_nowhere(self, provisioner, alpha, beta):
         with provisioner.down():
@@ -108,7 +113,8 @@ class TestMailIsStoredOnce:
         assert alpha.state(id) == "refused"
         beta.add_agent("coder")
         assert alpha.send("beta/coder", "hi", "--key", "k") == id
-        assert (beta.inbox(AGENTWATCH_AGENT="coder"), alpha.inbox()) == ([id], [])
+        assert beta.inbox(AGENTWATCH_AGENT="coder") == [id]
+        assert alpha.inbox() == []
 
     def test_many_commands_at_once(self, alpha, beta):
         sends = [alpha.start("mail", "send", "beta/manager", "--text", f"{n}", "--json") for n in range(6)]
@@ -125,7 +131,8 @@ class TestReadMeansShown:
         id = alpha.send("beta/manager")
         with Path("/dev/full").open("wb") as full:
             result = beta.spawn("mail", "get", id, stdout=full)
-        assert (result.status, result.err.splitlines()[0]) == (1, "Cannot write the output: No space left on device.")
+        assert result.status == 1
+        assert result.err.splitlines()[0] == "Cannot write the output: No space left on device."
         assert alpha.state(id) == "held"
         assert beta.inbox() == [id]
 
@@ -145,7 +152,9 @@ class TestReadMeansShown:
         getting.wait()
         assert alpha.state(id) == "delivered"
         assert [message["text"] for message in beta.json("mail", "recover")["messages"]] == [text]
-        assert (alpha.state(id), beta.inbox(), beta.json("mail", "recover")["messages"]) == ("read", [other], [])
+        assert alpha.state(id) == "read"
+        assert beta.inbox() == [other]
+        assert beta.json("mail", "recover")["messages"] == []
 
     def test_listing_marks_nothing(self, alpha, beta):
         id = alpha.send("beta/manager")
@@ -157,7 +166,8 @@ class TestReadMeansShown:
             ["wait", "mail"],
         ):
             assert id in beta.ok(*words)
-        assert (beta.inbox(), alpha.state(id)) == ([id], "delivered")
+        assert beta.inbox() == [id]
+        assert alpha.state(id) == "delivered"
 
 
 class TestStatusTellsTheTruth:
@@ -175,9 +185,12 @@ class TestStatusTellsTheTruth:
         with provisioner.down():
             id = alpha.send("beta/mangaer", "typo")
         status = alpha.json("mail", "status", id)
-        assert (status["state"], status["reason"]) == ("refused", "beta has no agent named mangaer")
+        assert status["state"] == "refused"
+        assert status["reason"] == "beta has no agent named mangaer"
         (notice,) = alpha.get()
-        assert (notice["kind"], notice["from"], notice["reply_to"]) == ("notice", "agentwatch", id)
+        assert notice["kind"] == "notice"
+        assert notice["from"] == "agentwatch"
+        assert notice["reply_to"] == id
         assert "was refused: beta has no agent named mangaer" in notice["text"]
         assert alpha.error("mail", "reply", notice["id"], "--text", "oh")["code"] == "not_answerable"
         assert alpha.get(id)[0]["text"] == "typo"
@@ -194,7 +207,8 @@ class TestStatusTellsTheTruth:
         assert [message["kind"] for message in alpha.json("mail", "inbox")["messages"]] == ["notice"]
         proxy.be_honest()
         beta.inbox()
-        assert (alpha.state(id), alpha.inbox()) == ("read", [])
+        assert alpha.state(id) == "read"
+        assert alpha.inbox() == []
 
     def test_mail_dated_by_a_fast_clock_is_not_held_for_longer_than_it_is(self, provisioner, alpha, beta):
         alpha.clock = lambda: system_clock() + 30 * DAY
@@ -202,7 +216,8 @@ class TestStatusTellsTheTruth:
             id = alpha.send("beta/manager")
         assert alpha.state(id) == "held"
         provisioner.advance(8 * DAY)
-        assert (beta.inbox(), alpha.state(id)) == ([], "expired")
+        assert beta.inbox() == []
+        assert alpha.state(id) == "expired"
 
     def test_a_provisioners_clock_that_is_behind_for_a_while_expires_nothing(self, provisioner, alpha, beta):
         id = alpha.send("beta/manager")
@@ -254,7 +269,8 @@ class TestStatusTellsTheTruth:
         for id in (old, new):
             beta.get(id)
         beta.ok("link", "remove", "alpha")
-        assert (alpha.state(new), alpha.links()) == ("read", [])
+        assert alpha.state(new) == "read"
+        assert alpha.links() == []
         assert [(item["type"], "full" in item["reason"]) for item in beta.json("mail", "outbox")["items"]] == [
             ("receipt", True)
         ]
@@ -263,7 +279,9 @@ class TestStatusTellsTheTruth:
         with provisioner.down():
             id = alpha.send("beta/manager")
         provisioner.advance(8 * DAY)
-        assert (alpha.state(id), len(alpha.inbox()), beta.inbox()) == ("expired", 1, [])
+        assert alpha.state(id) == "expired"
+        assert len(alpha.inbox()) == 1
+        assert beta.inbox() == []
         assert alpha.json("mail", "outbox")["items"] == []
 
     def test_a_recipient_that_removed_the_link_refuses_by_receipt(self, alpha, beta, proxy):
@@ -274,7 +292,8 @@ class TestStatusTellsTheTruth:
         assert alpha.state(id) == "held"
         proxy.be_honest()
         assert beta.inbox() == []
-        assert (alpha.json("mail", "status", id)["reason_code"], len(alpha.inbox())) == ("no_link", 1)
+        assert alpha.json("mail", "status", id)["reason_code"] == "no_link"
+        assert len(alpha.inbox()) == 1
 
 
 class TestGoingBackInTimeLosesNothing:
@@ -347,7 +366,9 @@ class TestGoingBackInTimeLosesNothing:
         beta.get(id)
         provisioner.restore()
         assert provisioner.query("SELECT id FROM unread") == [(id,)]
-        assert (beta.inbox(), provisioner.query("SELECT id FROM unread"), alpha.state(id)) == ([], [], "read")
+        assert beta.inbox() == []
+        assert provisioner.query("SELECT id FROM unread") == []
+        assert alpha.state(id) == "read"
 
     def test_flush_posts_what_a_restore_lost(self, provisioner, alpha, beta):
         provisioner.back_up()
@@ -366,7 +387,8 @@ class TestGoingBackInTimeLosesNothing:
             id = beta.send("gamma/scout")
         for _ in range(2):
             beta.ok("mail", "outbox")
-        assert (gamma.inbox(), alpha.links()) == ([id], [])
+        assert gamma.inbox() == [id]
+        assert alpha.links() == []
 
     def test_mail_over_a_link_that_was_removed_since_on_a_slow_clock(self, provisioner, alpha, beta):
         provisioner.advance(DAY)
@@ -384,14 +406,16 @@ class TestGoingBackInTimeLosesNothing:
         provisioner.ok("revoke", "beta")
         (notice,) = alpha.get()
         alpha.paths.store.unlink()
-        assert (alpha.inbox(), self.history(alpha)[notice["id"]]) == ([], "read")
+        assert alpha.inbox() == []
+        assert self.history(alpha)[notice["id"]] == "read"
 
     def test_links_come_back_after_any_time(self, provisioner, alpha, beta):
         provisioner.advance(400 * DAY)
         with provisioner.down():  # It sweeps as it starts.
             beta.paths.links.unlink()
         id = alpha.send("beta/manager")
-        assert (beta.inbox(), beta.links()) == ([id], ["alpha"])
+        assert beta.inbox() == [id]
+        assert beta.links() == ["alpha"]
 
 
 class TestOtherPeoplesTextStaysText:
@@ -408,7 +432,8 @@ class TestOtherPeoplesTextStaysText:
             assert r"| \x1b[2J\x9b1A\x08\x00\u202e\U000e0041" in out
         assert beta.ok("mail", "get", id, "--raw") == text
         as_json = beta.ok("mail", "get", id, "--json")
-        assert (json.loads(as_json)["messages"][0]["text"], as_json[:-1].isprintable()) == (text, True)
+        assert json.loads(as_json)["messages"][0]["text"] == text
+        assert as_json[:-1].isprintable()
 
     def test_nor_can_what_the_provisioner_says(self, provisioner, alpha, beta, proxy):
         alpha.point_at(proxy.url)
@@ -418,7 +443,8 @@ class TestOtherPeoplesTextStaysText:
         }
         proxy.answer = lambda request: Answer(403, json.dumps(refusal).encode())
         lines = alpha.run("mail", "inbox").err.splitlines()
-        assert (len(lines), lines[0]) == (2, r"x\n\x1b[2Jforged")
+        assert len(lines) == 2
+        assert lines[0] == r"x\n\x1b[2Jforged"
         assert "obey" not in lines[1]
 
 
@@ -448,11 +474,9 @@ class TestADamagedFileIsNamedAndLeftAlone:
         whole = path.read_bytes()
         path.write_bytes(damage(whole))
         error = beta.error("mail", "inbox", status=65)
-        assert (error["code"], str(path) in error["message"], "move it away" in error["hint"]) == (
-            "damaged_file",
-            True,
-            True,
-        )
+        assert error["code"] == "damaged_file"
+        assert str(path) in error["message"]
+        assert "move it away" in error["hint"]
         assert path.read_bytes() == damage(whole)
         path.write_bytes(whole)
         assert beta.inbox() == [id]

@@ -28,7 +28,8 @@ class TestAWriterKnowsItsReaders:
         for words in (("inbox",), ("history",), ("get", thread, "--raw")):
             beta.ok("mail", *words)
         result = follow(beta, line, "private", "--attach", beta.paths.mailbox, "--json")
-        assert (result.json["uncopied"], "gamma/scout gets no copy" in result.err) == (["gamma/scout"], True)
+        assert result.json["uncopied"] == ["gamma/scout"]
+        assert "gamma/scout gets no copy" in result.err
         assert beta.json("mail", "send", "alpha/sol", "--thread", thread, "--text", "too")["uncopied"] == [
             "gamma/scout"
         ]
@@ -45,7 +46,8 @@ class TestAWriterKnowsItsReaders:
             beta.send("gamma/scout", "hi", "--thread", thread)
         answered = alpha.send("beta/manager", "names gamma", "--thread", thread) if how == "answering" else thread
         sent = beta.json("mail", "reply", answered, "--text", "for all", *[how] * (how == "--copy-all"))
-        assert (sent["uncopied"], texts(gamma, thread)[-1]) == ([], "for all")
+        assert sent["uncopied"] == []
+        assert texts(gamma, thread)[-1] == "for all"
 
     def test_an_envelope_names_all_participants(self, beta, late_comer):
         (envelope,) = beta.json("mail", "history")["messages"]
@@ -80,7 +82,9 @@ class TestAReaderTakesOnlyItsOwnMail:
         id = alpha.send("beta/manager", "for manager", "--thread", alpha.send("beta/coder"))
         assert [(m["text"], m["state"]) for m in coder.json("mail", "get", id)["messages"]] == [("for manager", "copy")]
         refusal = coder.error("mail", "reply", id, "--text", "mine")
-        assert (refusal["code"], beta.inbox(), alpha.state(id)) == ("not_answerable", [id], "delivered")
+        assert refusal["code"] == "not_answerable"
+        assert beta.inbox() == [id]
+        assert alpha.state(id) == "delivered"
         assert follow(coder, refusal["hint"].partition(": ")[2], "mine").status == 0
         assert [mail["from"] for mail in alpha.get()] == ["beta/coder"]
         assert Shell(beta.home).json("mail", "get", id)["messages"][0]["state"] == "delivered"
@@ -97,7 +101,8 @@ class TestAReaderTakesOnlyItsOwnMail:
         id = taylor.send("dev", **sol)
         taylor.get(id, **sol)
         assert taylor.error("mail", "reply", id, "--text", "hi", **sol)["code"] == "not_answerable"
-        assert (taylor.inbox(**dev), taylor.state(id)) == ([id], "delivered")
+        assert taylor.inbox(**dev) == [id]
+        assert taylor.state(id) == "delivered"
 
     def test_a_routine_is_told_which_chat_is_in_use(self, alpha, beta):
         for chat in ("second-chat", "third-chat"):
@@ -123,12 +128,14 @@ class TestAReaderTakesOnlyItsOwnMail:
         shutil.copytree(beta.home, copy.home)
         (copy.home / removed).rename(copy.home / "away")
         register = ("register", "--provisioner", provisioner.url, "--no-wait", "--name")
-        assert (copy.error(*register, "dleta")["code"], copy.paths.store.exists()) == ("not_reserved", True)
+        assert copy.error(*register, "dleta")["code"] == "not_reserved"
+        assert copy.paths.store.exists()
         assert removed == ".config" or copy.paths.mail_key.read_text() == beta.paths.mail_key.read_text()
 
         provisioner.ok("reserve", "delta")
         result = copy.run(*register, "delta", "--json")
-        assert (result.json["former"]["queued"], queued in result.err) == ([queued], True)
+        assert result.json["former"]["queued"] == [queued]
+        assert queued in result.err
         provisioner.admit(copy)
         assert copy.json("agent", "list")["agents"] == []
         assert copy.error("mail", "get", unread)["code"] == "unknown_id"
@@ -136,4 +143,5 @@ class TestAReaderTakesOnlyItsOwnMail:
         assert [path.parent for path in copy.paths.former.rglob("mail.sqlite3")] == [
             copy.home / result.json["former"]["folder"]
         ]
-        assert (beta.inbox(), alpha.inbox()) == ([unread], [queued])
+        assert beta.inbox() == [unread]
+        assert alpha.inbox() == [queued]

@@ -148,14 +148,17 @@ def test_every_question_gets_one_answer_or_a_true_notice(provisioner, alpha, bet
     provisioner.until_quiet()
     inbox = alpha.json("mail", "get", "--limit", 1000)["messages"]
     outcomes = [[mail for mail in inbox if mail["reply_to"] == id] for id in questions]
-    assert (len(inbox), [len(each) for each in outcomes]) == (QUESTIONS, [1] * QUESTIONS)
+    assert len(inbox) == QUESTIONS
+    assert [len(each) for each in outcomes] == [1] * QUESTIONS
     for number, (id, (outcome,)) in enumerate(zip(questions, outcomes, strict=True)):
         answered_by = beta.json("mail", "status", id)["answered_by"]
         if outcome["kind"] == "notice":
-            assert ("no answer has come" in outcome["text"], answered_by) == (True, None)
+            assert "no answer has come" in outcome["text"]
+            assert answered_by is None
             assert any(id in request.json["ids"] for request in senders_doorbell.requests)
         else:
-            assert (outcome["text"].startswith(f"Answer {number}, "), answered_by) == (True, outcome["id"])
+            assert outcome["text"].startswith(f"Answer {number}, ")
+            assert answered_by == outcome["id"]
     assert hopeless <= {number for number, (outcome,) in enumerate(outcomes) if outcome["kind"] == "notice"}
 
 
@@ -201,4 +204,5 @@ def test_the_listeners_recipe_passes_on_whole_texts_and_gives_back_what_a_failed
                 (tmp_path / "mended").touch()
             provisioner.advance(pause)
         until(lambda: "ended with status 0" in log.read_text())
-    assert (beta.inbox(), provisioner.rings_for("beta/manager")) == ([], [])
+    assert beta.inbox() == []
+    assert provisioner.rings_for("beta/manager") == []

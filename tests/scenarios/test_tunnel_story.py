@@ -80,7 +80,9 @@ def test_the_whole_story(provisioner, taylor, board, monkeypatch):
             assert sent["wake"]["state"] == "ringing"
             (id,) = json.loads(until(lambda: routine.requests)[0].body)["ids"]
             (reply,) = bot.get(id, CURSOR_CONVERSATION_ID=None)
-            assert (reply["from"], reply["text"], bot.state(sent["id"])) == ("taylor/sol", "It is green.", "read")
+            assert reply["from"] == "taylor/sol"
+            assert reply["text"] == "It is green."
+            assert bot.state(sent["id"]) == "read"
             bot.ok("link", "grant", "taylor", "mail.list")
             assert "grokbot: as of" in taylor.ok("session", "list", "--at", "grokbot")
 

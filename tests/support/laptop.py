@@ -105,7 +105,8 @@ class Laptop(Host):
     def hook(self, name, event, **fields):
         told = json.dumps({"hook_event_name": event, "session_id": "chat-1"} | fields).encode()
         result = self.run("hook", "--host", "claude", stdin=told, **self.inside(name))
-        assert (result.status, result.err) == (0, "")
+        assert result.status == 0
+        assert result.err == ""
         return result.out
 
     def tmux(self, *words):

@@ -22,19 +22,22 @@ def test_it_takes_an_update_by_itself_and_stays_at_its_address(server, taylor):
 
         installed.layout.last_check.unlink()  # Five minutes have passed.
         health = until(lambda: (found := taylor.run("health", "--json").json).get("version") == "2.0" and found)
-        assert (health["url"], health["pid"]) == (url, gateway.pid)
+        assert health["url"] == url
+        assert health["pid"] == gateway.pid
 
 
 def test_a_launchd_agent(tmp_path, monkeypatch):
     """launchctl is a stand-in that takes notes."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert (service.install(tmp_path, tmp_path / LAUNCHER), service.start(tmp_path)) == (None, False)
+    assert service.install(tmp_path, tmp_path / LAUNCHER) is None
+    assert service.start(tmp_path) is False
     (tmp_path / "launchctl").write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/calls\n[ "$1" != bootstrap ]')
     (tmp_path / "launchctl").chmod(0o700)
     agent = plistlib.loads(service.install(tmp_path, tmp_path / LAUNCHER).read_bytes())
     assert agent["ProgramArguments"] == [f"{tmp_path}/.local/bin/agentwatch", "gateway", "serve"]
-    assert (service.start(tmp_path), (tmp_path / "calls").read_text().split()) == (True, ["bootstrap", "kickstart"])
+    assert service.start(tmp_path) is True
+    assert (tmp_path / "calls").read_text().split() == ["bootstrap", "kickstart"]
 
 
 def test_a_systemd_of_another_home_is_left_alone(tmp_path, monkeypatch):

@@ -62,7 +62,8 @@ def test_a_folder_of_the_home_may_be_a_link(server, tmp_path, folder):
     (machine.home / folder).symlink_to(tmp_path / "on/another/disk")
     machine.install_small(server)
     server.publish("2.0")
-    assert (machine.json("update")["state"], machine.version()) == ("updated", "2.0")
+    assert machine.json("update")["state"] == "updated"
+    assert machine.version() == "2.0"
 
 
 def test_a_link_of_the_users_own_leads_to_it(machine, tmp_path):
@@ -75,4 +76,5 @@ def test_a_script_of_the_users_own_in_its_place_stays(machine):
     machine.layout.program.unlink()
     machine.layout.program.write_text(script := '#!/bin/sh\nexec "$HOME/.local/share/agentwatch/agentwatch" "$@"')
     machine.layout.program.chmod(0o700)
-    assert (machine.json("update")["state"], machine.layout.program.read_text()) == ("current", script)
+    assert machine.json("update")["state"] == "current"
+    assert machine.layout.program.read_text() == script

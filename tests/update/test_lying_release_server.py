@@ -218,9 +218,11 @@ def test_the_command_runs_on_the_current_version(server, machine, tmp_path, tell
     before = sorted(machine.layout.builds.iterdir()), machine.layout.current.readlink()
     tell(server)
     result = machine.checking(under=capped() if tell in FLOODS else ())
-    assert (result.status, list(result.json)) == (0, ["rules", "kinds"])
+    assert result.status == 0
+    assert list(result.json) == ["rules", "kinds"]
     assert re.fullmatch(rf"agentwatch: update to \S+ failed \(.*{LIES[tell]}.*\); running 1\.0\.\n", result.err)
     assert (sorted(machine.layout.builds.iterdir()), machine.layout.current.readlink()) == before
-    assert (machine.layout.new.exists(), list(tmp_path.rglob("escaped*"))) == (False, [])
+    assert not machine.layout.new.exists()
+    assert list(tmp_path.rglob("escaped*")) == []
     install = json.loads((machine.home / ".config/agentwatch/install.json").read_text())
     assert install["release_key"] != OTHER_KEY.public

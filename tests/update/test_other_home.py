@@ -71,8 +71,10 @@ def test_the_installer_and_its_service_keep_to_it(provisioner, tmp_path, monkeyp
         assert (tmp_path / "tools/calls").read_text().splitlines()[-1] == f"--user restart {unit.name}"
 
         assert machine.installer(script, "--uninstall", **env).status == 0
-        assert (list(units.iterdir()), usual.read_text()) == ([usual], "that of $HOME")
-        assert (Layout(other).builds.exists(), Home(other).gateway.exists()) == (False, True)
+        assert list(units.iterdir()) == [usual]
+        assert usual.read_text() == "that of $HOME"
+        assert not Layout(other).builds.exists()
+        assert Home(other).gateway.exists()
 
 
 def test_a_launchd_agent_has_it(server, tmp_path):
@@ -82,7 +84,8 @@ def test_a_launchd_agent_has_it(server, tmp_path):
     (file,) = (machine.home / "Library/LaunchAgents").iterdir()
     agent = plistlib.loads(file.read_bytes())
     assert agent["EnvironmentVariables"] == machine.env
-    assert (agent["ProgramArguments"][0], f"{agent['Label']}.plist") == (machine.program, file.name)
+    assert agent["ProgramArguments"][0] == machine.program
+    assert f"{agent['Label']}.plist" == file.name
     assert list(agent["KeepAlive"]["PathState"]) == [str(Home(tmp_path / "state").gateway)]
 
 
@@ -98,7 +101,8 @@ def test_a_program_in_a_read_only_home_registers_and_its_commands_run_as_printed
     machine.ok("register", "--name", "beta", **sandbox)
     machine.ok("link", "accept", alpha.json("link", "offer", "beta")["id"], **sandbox)
     got = machine.checking("mail", "get", alpha.send("beta/manager"), **sandbox)
-    assert (got.err, machine.sh(line_of("reply", got.out)).status) == ("", 0)
+    assert got.err == ""
+    assert machine.sh(line_of("reply", got.out)).status == 0
     assert [mail["text"] for mail in alpha.get()] == ["TEXT"]
 
 
@@ -106,7 +110,8 @@ def test_it_updates_where_it_is_installed_if_it_may_write_there(server, machine,
     machine.env["AGENTWATCH_HOME"] = str(tmp_path / "state")
     sandbox = {"under": read_only(machine.home), "PATH": machine.PATH}
     server.publish("2.0")
-    assert (machine.checking(**sandbox).err, server.requests) == ("", [])
+    assert machine.checking(**sandbox).err == ""
+    assert server.requests == []
     assert str(machine.layout.builds) in machine.error("update", **sandbox)["message"]
     assert finding(machine, "install", **sandbox)["state"] == "warning"
     assert "updated 1.0 -> 2.0" in machine.checking().err
@@ -124,7 +129,8 @@ def test_the_hook_has_it_but_a_projects_file_names_no_folder(alpha, beta, server
     id = alpha.send("beta/manager")
     told = finish(Shell(machine.home).launch(["/bin/sh", "-c", hook_in(machine.home)]), STEP)
     assert "| hello" in machine.sh(told.json["additional_context"].partition("reads it: ")[2]).out
-    assert (beta.state(id), finding(machine, "hooks")["state"]) == ("read", "ok")
+    assert beta.state(id) == "read"
+    assert finding(machine, "hooks")["state"] == "ok"
 
     monkeypatch.chdir(tmp_path)
     for home in (machine.home, tmp_path / "another"):
@@ -137,7 +143,8 @@ def test_the_hooks_quick_way_out_is_that_of_its_own_home(beta, tmp_path):
         return "agentwatch.hooks.hook" not in shell.imports("hook", stdin=STEP)
 
     shell = Shell(tmp_path / "home", AGENTWATCH_HOME=str(beta.home))
-    assert (is_quick(shell), is_quick(shell)) == (False, True)
+    assert not is_quick(shell)
+    assert is_quick(shell)
     assert not is_quick(Shell(beta.home, AGENTWATCH_HOME=str(tmp_path / "other")))
 
 
@@ -152,7 +159,8 @@ def test_a_session_and_a_wake_command_have_it_whoever_started_tmux(beta, taylor,
     monkeypatch.chdir(tmp_path)
     taylor.ok("session", "start", "first", *noting("first"), HOME=str(tmp_path), AGENTWATCH_HOME=taylor.home.name)
     taylor.ok("session", "start", "second", *noting("second"))
-    assert (noted("first"), noted("second")) == (f"[{taylor.home}]", "[]")
+    assert noted("first") == f"[{taylor.home}]"
+    assert noted("second") == "[]"
 
     taylor.ok("session", "hibernate", "second", *noting("woken"))
     taylor.env |= {"HOME": str(tmp_path), "AGENTWATCH_HOME": f"~/{taylor.home.name}"}
@@ -165,7 +173,8 @@ def test_a_crash_names_the_traceback_where_it_is(beta, tmp_path, monkeypatch):
     beta.may_crash = True
     monkeypatch.setattr("agentwatch.cli.setup.register.whoami", None)
     error = beta.error("whoami", status=70, HOME=str(tmp_path), AGENTWATCH_HOME=str(beta.home))
-    assert (str(beta.paths.traceback) in error["hint"], beta.paths.traceback.exists()) == (True, True)
+    assert str(beta.paths.traceback) in error["hint"]
+    assert beta.paths.traceback.exists()
 
 
 def test_the_provisioners_data_and_release_key_are_there(tmp_path):

@@ -53,11 +53,15 @@ def test_a_command_updates_and_runs_on_the_new_version(server, machine):
     plain = machine.run("mail", "rules", "--json")
     server.publish("2.0")
     assert machine.checking() == (0, plain.out, UPDATED)
-    assert (machine.version(), backup(machine), machine.layout.new.exists()) == ("2.0", "1.0", False)
+    assert machine.version() == "2.0"
+    assert backup(machine) == "1.0"
+    assert not machine.layout.new.exists()
     server.publish("3.0")
     assert machine.json("update") == {"state": "updated", "version": "3.0", "previous": "2.0"}
-    assert (backup(machine), builds(machine)) == ("2.0", ["2.0", "3.0", "packages"])
-    assert (machine.checking().err, machine.ok("update")) == ("", "3.0 is current.\n")
+    assert backup(machine) == "2.0"
+    assert builds(machine) == ["2.0", "3.0", "packages"]
+    assert machine.checking().err == ""
+    assert machine.ok("update") == "3.0 is current.\n"
 
 
 def test_it_checks_every_5_minutes_and_a_future_or_damaged_time_blocks_nothing(server, machine):
@@ -68,9 +72,11 @@ def test_it_checks_every_5_minutes_and_a_future_or_damaged_time_blocks_nothing(s
 
     for ago, expected in ((4 * MINUTE, 0), (5 * MINUTE, 1), (-DAY, 1)):
         age(machine.layout.last_check, ago)
-        assert (checks(), checks()) == (expected, 0)
+        assert checks() == expected
+        assert checks() == 0
     machine.layout.last_check.write_text("[")
-    assert (checks(), checks()) == (1, 0)
+    assert checks() == 1
+    assert checks() == 0
 
 
 def test_what_makes_no_check(server, machine):
@@ -90,7 +96,8 @@ def test_a_text_on_stdin_survives_and_is_sent_once(provisioner, alpha, server, m
     link(alpha, register(provisioner, machine))
     server.publish("2.0")
     result = machine.checking("mail", "send", "alpha/sol", "--text-file", "-", "--json", stdin=b"piped\n")
-    assert (result.err, [(m["id"], m["text"]) for m in alpha.get()]) == (UPDATED, [(result.json["id"], "piped\n")])
+    assert result.err == UPDATED
+    assert [(m["id"], m["text"]) for m in alpha.get()] == [(result.json["id"], "piped\n")]
     assert provisioner.json("machines")["machines"][1]["version"] == "2.0"
     reply = machine.ok("mail", "get", alpha.send("beta/manager")).splitlines()[2]
     assert ".local/bin/agentwatch" in reply
@@ -144,7 +151,8 @@ def test_the_index_is_held_to_the_signed_hashes(server, machine):
     with (server.shelf.wheels / "first-2-py3-none-any.whl").open("ab") as wheel:
         wheel.write(b"\0")
     error = machine.error("update", PATH="", PIP_NO_INDEX="1", PIP_FIND_LINKS=str(server.shelf.wheels))
-    assert ("packages cannot be installed" in error["message"], machine.version()) == (True, "1.0")
+    assert "packages cannot be installed" in error["message"]
+    assert machine.version() == "1.0"
 
 
 def test_a_failed_build_is_tried_again_after_6_hours_or_when_there_is_a_newer(server, machine):
@@ -163,14 +171,17 @@ def test_a_build_that_starts_as_new_but_not_from_its_lasting_place_is_never_swit
     server.publish("2.0", with_code(server, "2.0", "if '.new' not in __file__: raise SystemExit('no')"))
     link = machine.layout.current.lstat().st_ctime_ns
     assert machine.checking().err == "agentwatch: update to 2.0 failed (the build does not start: no); running 1.0.\n"
-    assert (machine.version(), builds(machine)) == ("1.0", ["1.0", "packages"])
+    assert machine.version() == "1.0"
+    assert builds(machine) == ["1.0", "packages"]
     assert machine.layout.current.lstat().st_ctime_ns == link
 
 
 def test_a_broken_updater_stops_no_command(machine):
     (machine.layout.current / PACKAGES / "lib/cryptography.py").write_text("raise ImportError('damaged')")
     result = machine.checking()
-    assert (result.status, result.err.count("\n"), "run the installer again" in result.err) == (0, 1, True)
+    assert result.status == 0
+    assert result.err.count("\n") == 1
+    assert "run the installer again" in result.err
     assert machine.run("mail", "rules").err == ""
     assert machine.error("update", status=65)["hint"] == "Run the installer again."
 
@@ -178,7 +189,8 @@ def test_a_broken_updater_stops_no_command(machine):
 def test_a_damaged_install_record_is_named_and_left_alone(machine):
     path = Home(machine.home).install
     path.write_text("{")
-    assert (str(path) in machine.error("update", status=65)["message"], path.read_text()) == (True, "{")
+    assert str(path) in machine.error("update", status=65)["message"]
+    assert path.read_text() == "{"
 
 
 def test_a_provisioner_that_turns_the_clock_back_does_not_keep_a_manifest_alive(server, machine):
@@ -199,7 +211,9 @@ if '.new' not in __file__:
     server.publish("2.0", with_code(server, "2.0", sabotage))
     result = machine.checking()
     if keeps_backup:
-        assert (result.status, result.err.endswith("; running 1.0.\n"), machine.version()) == (0, True, "1.0")
+        assert result.status == 0
+        assert result.err.endswith("; running 1.0.\n")
+        assert machine.version() == "1.0"
     else:
         assert result == (75, "", UPDATED + "agentwatch: updated to 2.0; run the command again.\n")
 
@@ -211,7 +225,9 @@ def test_a_rollback_stays_until_there_is_a_newer_build(server, machine):
     assert machine.json("update", "--rollback") == {"state": "rolled_back", "version": "1.0", "previous": "2.0"}
     shutil.rmtree(machine.home / ".cache")
     publish.renew(server.shelf, publish.Signer(KEY, system_clock(), DAY))
-    assert (machine.checking().err, machine.json("update")["state"], machine.version()) == ("", "rolled_back", "1.0")
+    assert machine.checking().err == ""
+    assert machine.json("update")["state"] == "rolled_back"
+    assert machine.version() == "1.0"
     assert machine.error("update", "--rollback")["code"] == "update_failed"
     server.publish("3.0")
     assert "updated 1.0 -> 3.0" in machine.checking().err
@@ -240,7 +256,9 @@ def test_a_server_that_sends_a_byte_a_second_is_given_up_after_a_few(server, mac
     server.answer = lambda request: Answer(200, drip())
     result = machine.checking()
     done.set()
-    assert (result.status, result.err.count("\n"), "took too long); running 1.0." in result.err) == (0, 1, True)
+    assert result.status == 0
+    assert result.err.count("\n") == 1
+    assert "took too long); running 1.0." in result.err
     assert len(sent) < 15
 
 
@@ -258,10 +276,8 @@ def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, 
 
     server.answer = slowly
     first = machine.checking()
-    assert (first.status, f"stopped at {100 * 60_000 // release.tarball.length}%, and will go on" in first.err) == (
-        0,
-        True,
-    )
+    assert first.status == 0
+    assert f"stopped at {100 * 60_000 // release.tarball.length}%, and will go on" in first.err
     assert machine.run("mail", "rules").err == UPDATED
     done.set()
     ranges = [request.headers.get("range") for request in server.requests if request.path.endswith(".gz")]
@@ -294,9 +310,11 @@ def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server
         call = calls[place]
         assert update("-e", f"inject={call}:signal=KILL:when={calls[: place + 1].count(call)}").status == -9
         versions.add(machine.json("update", PATH="")["previous"])  # It starts, and finishes the job.
-        assert (backup(machine), machine.layout.new.exists()) == ("2.0", False), (place, call)
+        assert backup(machine) == "2.0", (place, call)
+        assert not machine.layout.new.exists(), (place, call)
         assert builds(machine) == ["2.0", "3.0", "packages", "packages"], (place, call)
-    assert (versions, len(places) > 40) == ({"2.0", "3.0"}, True)
+    assert versions == {"2.0", "3.0"}
+    assert len(places) > 40
 
 
 def test_a_build_is_on_disk_before_the_switch(server, machine, tmp_path):
@@ -316,10 +334,12 @@ def test_doctor_checks_the_install(server, machine):
     assert finding()["detail"] == "Version 1.0, on the stable channel."
     server.publish("2.0", server.members("2.0", trial="raise SystemExit('broken')"))
     assert machine.run("update").status == 1
-    assert (finding()["state"], "The update to 2.0 failed" in finding()["detail"]) == ("warning", True)
+    assert finding()["state"] == "warning"
+    assert "The update to 2.0 failed" in finding()["detail"]
     server.publish("3.0")
     machine.ok("update")
     assert finding()["state"] == "ok"
     machine.program = str(machine.layout.program.resolve())
     machine.layout.program.unlink()
-    assert (finding()["state"], "install-agentwatch.sh" in finding()["fix"]) == ("problem", True)
+    assert finding()["state"] == "problem"
+    assert "install-agentwatch.sh" in finding()["fix"]

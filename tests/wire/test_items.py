@@ -28,7 +28,10 @@ def test_both_ends_open_what_was_sealed(text, nonce, now):
     sealed = seal(ALPHA.mail(BETA, LINK, now, text=text, nonce=nonce), ALPHA.keys)
     for reader in (ALPHA, BETA):
         item = unseal(sealed, reader.keys)
-        assert (item.text, item.nonce, item.sent_at, item.route) == (text, nonce, now, Route.of(sealed))
+        assert item.text == text
+        assert item.nonce == nonce
+        assert item.sent_at == now
+        assert item.route == Route.of(sealed)
         assert item.sender_keys == ALPHA.keys.public
 
 

@@ -30,11 +30,13 @@ def admitted(peer, item, now=NOW):
 def test_a_link_stands_once_both_sides_have_signed(a, b):
     offer = a.offer(b)
     b.links.apply(offer)
-    assert ([link.id for link in b.links.offers_received(NOW)], b.links.standing()) == ([offer.route.id], [])
+    assert [link.id for link in b.links.offers_received(NOW)] == [offer.route.id]
+    assert b.links.standing() == []
     with pytest.raises(Malformed):
         admitted(b, a.mail(b, offer.route.id))
     b.links.apply(b.statement(a, offer))
-    assert (b.links.offers_received(NOW), [link.machine for link in b.links.standing()]) == ([], ["alpha"])
+    assert b.links.offers_received(NOW) == []
+    assert [link.machine for link in b.links.standing()] == ["alpha"]
     assert admitted(b, a.mail(b, offer.route.id))
 
 

@@ -70,7 +70,8 @@ def test_items(item):
         wrap = rest[80:160] if name == item["sender"] else rest[:80]
         secret = sodium.crypto_box_seal_open(wrap, raw(machine["keys"])[32:], raw(machine["mail_secret"]))
         inside = sodium.crypto_secretbox_open(rest[184:], rest[160:184], secret)
-        assert (inside[:64], route + b"\n" + inside[64:]) == (raw(item["signature"]), signed)
+        assert inside[:64] == raw(item["signature"])
+        assert route + b"\n" + inside[64:] == signed
 
 
 @pytest.mark.parametrize("name", MACHINES)
@@ -82,7 +83,9 @@ def test_the_items_tell_one_story(name):
     for item in (mail, copy, receipt):
         admit(item, me.party(), me.links, NOW)
     assert [link.id for link in me.links.standing()] == [offer.route.id]
-    assert (read_copy(copy), mail.text, receipt.route.ids) == (read_mail(mail), "héllo\nworld\n", (mail.route.id,))
+    assert read_copy(copy) == read_mail(mail)
+    assert mail.text == "héllo\nworld\n"
+    assert receipt.route.ids == (mail.route.id,)
 
 
 def test_thread_tag():

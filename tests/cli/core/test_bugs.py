@@ -14,8 +14,10 @@ def test_a_fault_in_a_statement_is_a_bug(alpha, beta, monkeypatch, mistyped):
     with monkeypatch.context() as patch:
         patch.setattr(messages, "text_of", lambda store, message: store.value(mistyped))
         error = beta.error("mail", "get", id, status=70)
-    assert (error["code"], error["hint"].endswith("traceback.txt.")) == ("bug", True)
-    assert ("store.value(mistyped)" in beta.paths.traceback.read_text(), beta.inbox()) == (True, [id])
+    assert error["code"] == "bug"
+    assert error["hint"].endswith("traceback.txt.")
+    assert "store.value(mistyped)" in beta.paths.traceback.read_text()
+    assert beta.inbox() == [id]
 
 
 def test_a_store_that_lacks_a_column_is_damaged(alpha, beta):

@@ -74,10 +74,14 @@ def complete_line(command):
 )
 def test_usage_errors_exit_2_and_touch_nothing(shell, words):
     as_json = shell.run("--json", *words.split())
-    assert (as_json.status, as_json.json["error"]["code"], as_json.err) == (2, "usage", "")
+    assert as_json.status == 2
+    assert as_json.json["error"]["code"] == "usage"
+    assert as_json.err == ""
     if "--json" not in words:
         as_text = shell.run(*words.split())
-        assert (as_text.status, as_text.out, as_text.err.count("\n")) == (2, "", 2)
+        assert as_text.status == 2
+        assert as_text.out == ""
+        assert as_text.err.count("\n") == 2
     assert list(shell.home.iterdir()) == []
 
 
@@ -106,7 +110,8 @@ def test_before_registration_a_command_says_to_register(shell, name):
 @pytest.mark.parametrize("words", ["restart", "health", "session start x", "gateway serve"])
 def test_a_mailbox_machine_refuses_gateway_commands_naming_its_file(alpha, words):
     error = alpha.error(*words.split())
-    assert (error["code"], str(alpha.paths.mailbox) in error["message"]) == ("wrong_role", True)
+    assert error["code"] == "wrong_role"
+    assert str(alpha.paths.mailbox) in error["message"]
     assert "tunnel" not in error["hint"]
     alpha.paths.api_token.touch()
     assert "looks like a tunnel machine" in alpha.error(*words.split())["hint"]
@@ -123,13 +128,15 @@ def test_a_tunnel_machine_refuses_mailbox_commands(shell, words):
 def test_a_home_that_cannot_be_used_is_named(shell):
     (shell.home / ".local").write_text("a file")
     error = shell.error("whoami")
-    assert (error["code"], str(shell.home) in error["message"]) == ("file_error", True)
+    assert error["code"] == "file_error"
+    assert str(shell.home) in error["message"]
 
 
 def test_without_the_server_extra_the_provisioner_says_how_to_get_it(shell):
     script = "import sys; sys.modules['sqlalchemy'] = None; from agentwatch.__main__ import main; sys.exit(main())"
     result = finish(shell.launch([sys.executable, "-c", script, "provisioner", "machines"]))
-    assert (result.status, ".[server]" in result.err) == (1, True)
+    assert result.status == 1
+    assert ".[server]" in result.err
 
 
 def test_version_into_a_closed_pipe_is_no_traceback(shell):

@@ -33,7 +33,9 @@ def unprivileged():
 
 def assert_names_the_ways_out(result, host):
     words = result.out.replace(str(host.home), "~")
-    assert (result.status, result.json["error"]["code"], "lock" in words) == (1, "file_error", False)
+    assert result.status == 1
+    assert result.json["error"]["code"] == "file_error"
+    assert "lock" not in words
     for way in ("AGENTWATCH_HOME", "writable_roots", "sandbox.filesystem.allowWrite", "~/.config/agentwatch"):
         assert way in words
 
@@ -77,8 +79,10 @@ def test_what_belongs_to_another_user_is_named_with_the_command_that_mends_it(al
     path.chmod(mode)
     result = alpha.spawn(*SEND, under=unprivileged)
     error = result.json["error"]
-    assert (result.status, f"{path} belongs to user {STRANGER}" in error["message"]) == (1, True), error
-    assert ("damaged" in result.out, "move" in error["hint"]) == (False, False)
+    assert result.status == 1, error
+    assert f"{path} belongs to user {STRANGER}" in error["message"], error
+    assert "damaged" not in result.out
+    assert "move" not in error["hint"]
     subprocess.run(error["hint"].partition("sudo ")[2], shell=True, check=True)
     assert path.stat().st_uid == 0
 
@@ -86,12 +90,15 @@ def test_what_belongs_to_another_user_is_named_with_the_command_that_mends_it(al
 def test_a_key_whose_mode_forbids_reading_is_not_called_damaged(alpha, beta, unprivileged):
     alpha.paths.identity_key.chmod(0)
     result = alpha.spawn(*SEND, under=unprivileged)
-    assert (result.status, "chmod" in result.json["error"]["hint"], "move it" in result.out) == (1, True, False)
+    assert result.status == 1
+    assert "chmod" in result.json["error"]["hint"]
+    assert "move it" not in result.out
 
 
 def test_a_folder_that_is_not_agentwatchs_gets_no_advice_about_the_home(tmp_path):
     error = file_errors.explain(PermissionError(13, "Permission denied"), tmp_path / "out")
-    assert (str(tmp_path / "out") in error.message, "AGENTWATCH_HOME" in error.hint) == (True, False)
+    assert str(tmp_path / "out") in error.message
+    assert "AGENTWATCH_HOME" not in error.hint
 
 
 @pytest.mark.parametrize("errno", ["EINVAL", "EOPNOTSUPP"])
@@ -103,7 +110,8 @@ def test_a_share_that_cannot_sync_a_folder(provisioner, alpha, beta, tmp_path, e
         command = Fork(host, "--json", *words)
         with strace.tracing(command.pid, *only, f"--inject=fsync,fdatasync:error={errno}") as calls:
             result = command.finish()
-        assert (result.status, any("INJECTED" in call.result for call in calls)) == (0, True), result
+        assert result.status == 0, result
+        assert any("INJECTED" in call.result for call in calls), result
         return result.json
 
     provisioner.ok("invite", "gamma", "--out", invite := tmp_path / "invite.json")
@@ -119,4 +127,5 @@ def test_a_provisioner_refuses_an_old_sqlite_before_it_makes_anything(provisione
     for words in (("machines",), ("init", "--url", provisioner.url, "--key", key, "--no-wheels")):
         error = provisioner.error(*words, "--data", data)
         assert ("3.34.1" in error["message"], "3.35" in error["message"], "PostgreSQL" in error["hint"]) == (True,) * 3
-    assert (data.exists(), key.exists()) == (False, False)
+    assert not data.exists()
+    assert not key.exists()

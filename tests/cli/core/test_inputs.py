@@ -26,8 +26,10 @@ def impatient(monkeypatch):
 
 def test_a_pipe_that_nobody_writes_to_is_refused_quickly(alpha, beta, fifo):
     result = finish(alpha.start(*SEND, "--attach", fifo), patience=10)
-    assert (result.status, f"{fifo}: it is a pipe that nobody writes to" in result.err) == (2, True)
-    assert (beta.inbox(), list(alpha.paths.spool.iterdir())) == ([], [])
+    assert result.status == 2
+    assert f"{fifo}: it is a pipe that nobody writes to" in result.err
+    assert beta.inbox() == []
+    assert list(alpha.paths.spool.iterdir()) == []
 
 
 def test_every_flag_refuses_such_a_pipe_and_a_device(alpha, beta, fifo, impatient):
@@ -35,7 +37,8 @@ def test_every_flag_refuses_such_a_pipe_and_a_device(alpha, beta, fifo, impatien
     for file, cause in ((fifo, "nobody writes to"), (os.ttyname(terminal[1]), "a device"), ("/dev/zero", "a device")):
         for words in ((*SEND, "--attach"), (*SEND, "--text-file"), ("register", "--invite-file")):
             error = alpha.error(*words, file, status=2)
-            assert (cause in error["message"], "<(COMMAND)" in error["hint"]) == (True, True), words
+            assert cause in error["message"], words
+            assert "<(COMMAND)" in error["hint"], words
     for end in terminal:
         os.close(end)
 
@@ -91,6 +94,8 @@ def test_a_deleted_current_folder_stops_only_what_needs_it(alpha, beta, tmp_path
 
 def test_a_backslash_and_an_n_get_a_note_and_stay_as_typed():
     note = inputs.newline_note(r"a\nb")
-    assert ("--text-file -" in note, "\n" in note, inputs.mail_text(r"a\nb", None)) == (True, False, r"a\nb")
+    assert "--text-file -" in note
+    assert "\n" not in note
+    assert inputs.mail_text(r"a\nb", None) == r"a\nb"
     for text in (None, "plain", "a\nb", 'Fix this:\nprint("a\\nb")', r"a\tb"):
         assert inputs.newline_note(text) is None

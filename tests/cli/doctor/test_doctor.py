@@ -66,7 +66,8 @@ def test_a_damaged_file_is_named_and_left_alone(alpha, beta):
     ]:
         good = path.read_bytes()
         path.write_bytes(bad := damage(good))
-        assert (str(path) in findings(alpha)[check]["detail"], path.read_bytes()) == (True, bad)
+        assert str(path) in findings(alpha)[check]["detail"]
+        assert path.read_bytes() == bad
         path.write_bytes(good)
 
 
@@ -126,7 +127,8 @@ def test_the_log_tells_what_happened_and_holds_no_text_or_secret(provisioner, al
     ]
     assert f"sent · id {id} · from alpha/sol · to beta/manager · attachments 1\n" in alpha.ok("logs", "--since", "1h")
     written = alpha.paths.events.read_text() + beta.paths.events.read_text()
-    assert ("private" in written, secret[30:60] in written) == (False, False)
+    assert "private" not in written
+    assert secret[30:60] not in written
 
 
 def test_the_log_is_bounded_and_outlasts_a_torn_line(alpha, beta, monkeypatch):
@@ -137,4 +139,5 @@ def test_the_log_is_bounded_and_outlasts_a_torn_line(alpha, beta, monkeypatch):
     ids = alpha.send_many("beta/manager", map(str, range(40)))
     assert sum(path.stat().st_size for path in alpha.paths.events.parent.glob("events*")) < 2400
     shown = alpha.json("logs", "--limit", 3)
-    assert ([event["id"] for event in shown["events"]], 0 < shown["more"] < 20) == (ids[-3:], True)
+    assert [event["id"] for event in shown["events"]] == ids[-3:]
+    assert 0 < shown["more"] < 20

@@ -10,7 +10,8 @@ from tests.support.shell import until
 def test_a_tunnel_machines_running_sessions(gateway, alpha, beta, tmp_path, monkeypatch):
     assert beta.error("session", "list", status=2)["code"] == "usage"
     refusal = beta.error("session", "list", "--at", "taylor")
-    assert (refusal["code"], refusal["hint"][-35:]) == ("no_grant", "link request taylor/alice mail.list")
+    assert refusal["code"] == "no_grant"
+    assert refusal["hint"][-35:] == "link request taylor/alice mail.list"
     assert beta.error("session", "list", "--at", "taylor/bob")["code"] == "no_link"
     assert "does not give mail.list" in beta.error("session", "list", "--all-machines")["message"]
 
@@ -43,7 +44,8 @@ def test_a_mailbox_machines_agents_go_again_only_when_they_have_changed(provisio
     assert beta.error("link", "grant", "alpha", "mail.list")["code"] == "no_gateway"
     assert beta.error("link", "grant", "taylor", "boards.all", status=2)["code"] == "usage"
     beta.ok("link", "grant", "taylor", "mail.list")
-    assert (lists(), seen()) == (1, ["manager"])
+    assert lists() == 1
+    assert seen() == ["manager"]
 
     provisioner.advance(55 * MINUTE)
     beta.inbox(), beta.inbox()
@@ -57,9 +59,11 @@ def test_a_mailbox_machines_agents_go_again_only_when_they_have_changed(provisio
     assert lists() == 2
 
     beta.ok("agent", "register", "--name", "coder", CURSOR_CONVERSATION_ID="chat-of-coder")
-    assert (lists(), seen()) == (3, ["coder", "manager"])
+    assert lists() == 3
+    assert seen() == ["coder", "manager"]
     beta.ok("agent", "remove", "coder")
-    assert (lists(), seen()) == (4, ["manager"])
+    assert lists() == 4
+    assert seen() == ["manager"]
     with beta.opened() as machine:
         for number in range(30):
             machine.agents.act_as(f"a{number}", machine.clock() - (number + 2) * MINUTE)

@@ -8,7 +8,8 @@ def offers(host):
 
 def test_an_offer_accepted_makes_a_link_and_both_ends_show_the_fingerprints(alpha, gamma):
     offer = alpha.json("link", "offer", "Gamma")
-    assert (offer["to"], offer["fingerprint"]) == ("gamma", gamma.json("link", "identity")["fingerprint"])
+    assert offer["to"] == "gamma"
+    assert offer["fingerprint"] == gamma.json("link", "identity")["fingerprint"]
     (seen,) = gamma.json("link", "offers")["offers"]
     assert [seen[field] for field in ("id", "from", "fingerprint")] == [offer["id"], "alpha", alpha.fingerprint]
     assert f"link accept {offer['id']}" in alpha.error("mail", "send", "gamma/scout", "--text", "early")["hint"]
@@ -19,7 +20,9 @@ def test_an_offer_accepted_makes_a_link_and_both_ends_show_the_fingerprints(alph
     for host, other in ((alpha, gamma), (gamma, alpha)):
         listing = host.json("link", "list")
         assert listing["links"] == [grants | {"machine": other.name, "fingerprint": other.fingerprint, "ended": None}]
-        assert (listing["requests"], listing["offered"], offers(host)) == ([], [], [])
+        assert listing["requests"] == []
+        assert listing["offered"] == []
+        assert offers(host) == []
         assert [host.send(other.address)] == other.inbox()
 
 
@@ -47,7 +50,8 @@ def test_declining_sends_nothing_and_lasts(provisioner, alpha, gamma):
     before = provisioner.query("SELECT * FROM entries")
     gamma.ok("link", "decline", id)
     gamma.paths.store.unlink()
-    assert (offers(gamma), provisioner.query("SELECT * FROM entries")) == ([], before)
+    assert offers(gamma) == []
+    assert provisioner.query("SELECT * FROM entries") == before
     assert gamma.error("link", "accept", id)["code"] == "unknown_id"
     alpha.ok("link", "remove", "gamma")
     link(alpha, gamma)
@@ -58,7 +62,8 @@ def test_an_offer_lasts_7_days(provisioner, alpha, gamma):
     provisioner.advance(6 * DAY)
     assert offers(gamma) == [id]
     provisioner.advance(2 * DAY)
-    assert (offers(gamma), gamma.error("link", "accept", id)["code"]) == ([], "unknown_id")
+    assert offers(gamma) == []
+    assert gamma.error("link", "accept", id)["code"] == "unknown_id"
     link(alpha, gamma)
 
 
@@ -97,12 +102,14 @@ def test_an_acceptance_is_queued_while_the_provisioner_is_down(provisioner, alph
 def test_an_offer_from_a_key_that_is_gone_makes_no_link(provisioner, alpha, gamma):
     id = alpha.json("link", "offer", "gamma")["id"]
     alpha.lose_key(provisioner)
-    assert (gamma.error("link", "accept", id)["code"], gamma.links()) == ("key_changed", [])
+    assert gamma.error("link", "accept", id)["code"] == "key_changed"
+    assert gamma.links() == []
 
 
 def test_a_link_with_a_revoked_machine_can_be_removed(provisioner, alpha, beta):
     provisioner.ok("revoke", "beta")
-    assert (alpha.json("link", "remove", "beta")["state"], alpha.links()) == ("held", [])
+    assert alpha.json("link", "remove", "beta")["state"] == "held"
+    assert alpha.links() == []
 
 
 def test_a_removed_link_that_the_provisioner_has_forgotten_leaves_the_outbox(provisioner, alpha):

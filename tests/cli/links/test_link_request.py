@@ -16,7 +16,8 @@ def state(host, id):
 
 def test_a_grant_over_a_link(taylor, beta):
     read = ask(beta, "Taylor/Alice", "boards.all", "read")
-    assert (ask(beta, "taylor", "boards.all:read"), state(beta, read)) == (read, "waiting")
+    assert ask(beta, "taylor", "boards.all:read") == read
+    assert state(beta, read) == "waiting"
     listing = ask(beta, "taylor", "mail.list")
     waiting = taylor.json("gateway", "link", "list")["requests"]
     assert [(each["id"], each["fingerprint"]) for each in waiting] == [(id, beta.fingerprint) for id in (read, listing)]

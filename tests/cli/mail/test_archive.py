@@ -48,7 +48,8 @@ def test_search_finds_whole_words_and_takes_punctuation_as_text(alpha, beta):
     }.items():
         assert ids(beta.json("mail", "search", "--", words)) == [sent[place] for place in found], words
     assert beta.ok("mail", "search", "世界").splitlines()[1:] == ["| " + TEXTS[3].replace("\n", " ")]
-    assert (ids(alpha.json("mail", "search", "cafe")), beta.inbox()) == (sent[2:3], sent)
+    assert ids(alpha.json("mail", "search", "cafe")) == sent[2:3]
+    assert beta.inbox() == sent
     assert ids(beta.json("mail", "search", "cafe", AGENTWATCH_AGENT="other")) == []
     assert [beta.run("mail", "search", *words).status for words in ([], [" "], ["a " * 51])] == [2, 2, 2]
 
@@ -129,9 +130,11 @@ def test_export_is_exact_and_marks_nothing(alpha, beta, monkeypatch):
     assert [(mail["id"], mail["text"], mail["agent"]) for mail in lines] == [
         (*each, "manager") for each in zip(sent, texts, strict=True)
     ]
-    assert (beta.json("mail", "export")["messages"], beta.inbox()) == (lines, sent)
+    assert beta.json("mail", "export")["messages"] == lines
+    assert beta.inbox() == sent
     assert ids(beta.json("mail", "export", "--all-agents", CURSOR_CONVERSATION_ID=None)) == [*sent, theirs]
-    assert (beta.ok("mail", "export", "--from", "beta"), ids(beta.json("mail", "export", "--from", "beta"))) == ("", [])
+    assert beta.ok("mail", "export", "--from", "beta") == ""
+    assert ids(beta.json("mail", "export", "--from", "beta")) == []
 
 
 def test_prune_spares_what_is_open_and_nothing_pruned_comes_back(provisioner, alpha, beta):
@@ -168,7 +171,8 @@ def test_a_pruned_copy_stays_away_and_an_upload_that_may_be_needed_stays(provisi
     gamma.paths.links.unlink()
     assert ids(gamma.json("mail", "search", "xylophone")) == []
 
-    assert (alpha.state(first), alpha.json("mail", "prune", "--older-than", "0s")["kept"]) == ("delivered", 1)
+    assert alpha.state(first) == "delivered"
+    assert alpha.json("mail", "prune", "--older-than", "0s")["kept"] == 1
     provisioner.restore()
     alpha.ok("mail", "outbox", "--flush", "--timeout", "5")
     beta.ok("mail", "save", first, "--to", beta.home)

@@ -20,18 +20,24 @@ def test_it_prints_and_reads_the_reply_and_nothing_else(provisioner, alpha, beta
     others = [first["id"], beta.send("alpha/sol", "In the thread.", "--thread", id)]
     reply = beta.json("mail", "reply", id, "--text", "Yes.")
     result = finish(process)
-    assert (result.status, result.json["id"]) == (0, id)
+    assert result.status == 0
+    assert result.json["id"] == id
     assert [(mail["id"], mail["text"]) for mail in result.json["messages"]] == [(reply["id"], "Yes.")]
-    assert (alpha.inbox(), beta.state(reply["id"])) == (others, "read")
+    assert alpha.inbox() == others
+    assert beta.state(reply["id"]) == "read"
 
 
 def test_a_time_out_says_how_to_go_on_and_that_works_in_any_shell(alpha, beta):
     result = alpha.run("mail", "ask", "beta/manager", "--text", "Green?", "--timeout", "0.05", "--key", "k")
     (id,) = beta.inbox()
-    assert (result.status, result.out) == (1, "")
+    assert result.status == 1
+    assert result.out == ""
     assert f"No reply to {id} came in 0.05 s. Its state is held." in result.err
     again = alpha.run("mail", "ask", "beta/manager", "--text", "Green?", "--timeout", "0", "--key", "k", "--json").json
-    assert (again["id"], again["state"], again["error"]["code"], again["messages"]) == (id, "delivered", "timeout", [])
+    assert again["id"] == id
+    assert again["state"] == "delivered"
+    assert again["error"]["code"] == "timeout"
+    assert again["messages"] == []
 
     beta.send("alpha/sol", "One moment.", "--thread", id)
     assert (
@@ -40,7 +46,9 @@ def test_a_time_out_says_how_to_go_on_and_that_works_in_any_shell(alpha, beta):
     )
     other, reply = beta.send("alpha/sol"), beta.json("mail", "reply", id, "--text", "Yes.")["id"]
     waited = alpha.sh(result.err.splitlines()[-1].partition(": ")[2])
-    assert (waited.status, reply in waited.out, other in waited.out) == (0, True, False)
+    assert waited.status == 0
+    assert reply in waited.out
+    assert other not in waited.out
     assert "| Yes.\n" in alpha.ok("mail", "ask", "beta/manager", "--text", "Green?", "--key", "k")
     assert [mail["id"] for mail in beta.json("mail", "history")["messages"] if mail["expect_reply"]] == [id]
 
@@ -84,7 +92,9 @@ def test_a_wait_for_a_sender_passes_over_the_rest_and_keeps_it_for_the_next(alph
     def wait(*flags):
         return [mail["id"] for mail in beta.json("wait", "mail", "--timeout", "0", *flags)["messages"]]
 
-    assert (wait("--from", "Alpha/Sol"), wait("--from", "gamma"), wait()) == (ids[:1], ids[2:], ids[1:2])
+    assert wait("--from", "Alpha/Sol") == ids[:1]
+    assert wait("--from", "gamma") == ids[2:]
+    assert wait() == ids[1:2]
     assert "MACHINE/sol" in beta.error("wait", "mail", "--from", "sol", status=2)["hint"]
     assert beta.error("wait", "mail", "--thread", "0" * 8)["code"] == "unknown_id"
 

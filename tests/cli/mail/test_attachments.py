@@ -71,28 +71,25 @@ class TestOnBothDatabases:
             for table, column in (("chunks", "data"), ("entries", "item"))
             for row in provisioner.query(f"SELECT {column} FROM {table}")
         )
-        assert (len(stored) > 2 * CHUNK, files[2].read_bytes()[:32] in stored, b"tar.gz" in stored) == (
-            True,
-            False,
-            False,
-        )
+        assert len(stored) > 2 * CHUNK
+        assert files[2].read_bytes()[:32] not in stored
+        assert b"tar.gz" not in stored
         assert spooled(alpha) == []  # The mail was read, so it is never posted again.
 
     def test_they_fill_both_boxes_and_expire_with_the_hold(self, provisioner, alpha, beta, gamma, make, out):
         provisioner.ok("limits", f"box_bytes={5 * CHUNK}")
         id = alpha.send("beta/manager", "one", "--attach", make(size=2 * CHUNK))
         refusal = alpha.error("mail", "send", "beta/manager", "--attach", make())
-        assert (refusal["code"], "this machine's box" in refusal["message"], len(spooled(alpha))) == (
-            "box_full",
-            True,
-            1,
-        )
+        assert refusal["code"] == "box_full"
+        assert "this machine's box" in refusal["message"]
+        assert len(spooled(alpha)) == 1
         assert [size > 2 * CHUNK for (size,) in provisioner.query("SELECT bytes FROM boxes ORDER BY machine")] == [
             True,
             True,
             False,
         ]
-        assert (beta.inbox(), [mail["id"] for mail in alpha.json("mail", "history")["messages"]]) == ([id], [id])
+        assert beta.inbox() == [id]
+        assert [mail["id"] for mail in alpha.json("mail", "history")["messages"]] == [id]
 
         beta.get(id)
         provisioner.advance(limits.HOLD - MINUTE)
@@ -107,7 +104,9 @@ class TestOnBothDatabases:
 def test_25_mib_goes_and_comes_under_a_memory_cap_of_100_mb(alpha, beta, make, out):
     file = make(size=limits.ATTACHED_BYTES)
     sent = alpha.spawn("mail", "send", "beta/manager", "--attach", file, "--json", under=capped())
-    assert (sent.status, sent.json["state"], sent.err) == (0, "held", "")
+    assert sent.status == 0
+    assert sent.json["state"] == "held"
+    assert sent.err == ""
     assert beta.spawn("mail", "save", sent.json["id"], "--to", out, under=capped()).status == 0
     assert (out / file.name).read_bytes() == file.read_bytes()
 
@@ -140,7 +139,9 @@ def test_what_cannot_be_attached_is_named_and_leaves_nothing(provisioner, alpha,
         assert cause in alpha.error("mail", "send", "beta/manager", "--text", "hi", *flags, status=status)["message"]
     for to, code in (("beta/nobody", "unknown_agent"), ("nowhere/x", "no_link")):
         assert alpha.error("mail", "send", to, "--attach", good)["code"] == code
-    assert (beta.inbox(), spooled(alpha), alpha.json("mail", "outbox")["items"]) == ([], [], [])
+    assert beta.inbox() == []
+    assert spooled(alpha) == []
+    assert alpha.json("mail", "outbox")["items"] == []
     assert (
         provisioner.query("SELECT id FROM chunks") == provisioner.query("SELECT 1 FROM boxes WHERE bytes > 9999") == []
     )
@@ -155,7 +156,9 @@ def test_a_queued_send_keeps_its_own_copy_its_order_and_slows_no_other_agent(pro
     file.unlink()
     other = alpha.send("beta/manager", "from another agent", AGENTWATCH_AGENT="luna")
     alpha.ok("agent", "list", AGENTWATCH_AGENT="luna")
-    assert (first["state"], beta.inbox(), provisioner.query("SELECT id FROM chunks")) == ("queued", [other], [])
+    assert first["state"] == "queued"
+    assert beta.inbox() == [other]
+    assert provisioner.query("SELECT id FROM chunks") == []
     alpha.inbox()
     assert beta.inbox() == [other, first["id"], second]
     assert saved(beta, first["id"], out) == [content]
@@ -196,14 +199,18 @@ def test_the_provisioner_takes_no_mail_before_its_upload(provisioner, alpha, bet
     min(spooled(alpha), key=lambda path: path.stat().st_size).unlink()
     provisioner.restore()
     alpha.ok("mail", "outbox", "--flush")
-    assert (beta.inbox(), saved(beta, id, out)) == ([id], [file.read_bytes()])
+    assert beta.inbox() == [id]
+    assert saved(beta, id, out) == [file.read_bytes()]
     assert "copy of an attachment is gone" in alpha.json("mail", "status", lost)["reason"]
 
 
 def test_a_key_covers_the_files(alpha, beta, make):
     keyed = ("mail", "send", "beta/manager", "--key", "k", "--attach")
     first, again = (alpha.json(*keyed, make()) for _ in range(2))
-    assert (again["id"], again["repeat"], beta.inbox(), len(spooled(alpha))) == (first["id"], True, [first["id"]], 1)
+    assert again["id"] == first["id"]
+    assert again["repeat"] is True
+    assert beta.inbox() == [first["id"]]
+    assert len(spooled(alpha)) == 1
     assert alpha.error(*keyed, make(size=3))["code"] == "key_conflict"
 
 
@@ -241,7 +248,8 @@ def test_no_name_leads_out_of_the_folder_or_over_a_file(alpha, beta, make, out, 
     before = set(tmp_path.iterdir())
     files = beta.json("mail", "save", id, "--to", out)["files"]
     assert [file["path"] for file in files] == [str(out / name) for name in names.values()]
-    assert ((out / "taken.tar.gz").read_text(), set(tmp_path.iterdir())) == ("mine", before)
+    assert (out / "taken.tar.gz").read_text() == "mine"
+    assert set(tmp_path.iterdir()) == before
     assert [file["was_there"] for file in beta.json("mail", "save", id, "--to", out)["files"]] == [True] * len(names)
     assert len(list(out.iterdir())) == len(names) + 4
     assert [line for line in beta.ok("mail", "get", id).splitlines() if line.startswith("end")] == ["end · 1 message"]
@@ -254,7 +262,8 @@ def test_a_file_that_is_not_the_one_signed_is_not_saved(provisioner, alpha, beta
     for old, new in ((0, 9), (1, 0), (9, 1)):
         provisioner.query("UPDATE chunks SET number = ? WHERE id = ? AND number = ?", new, swapped.id, old)
     result = beta.run("mail", "save", id, "--to", out, "--json")
-    assert (result.status, result.json["error"]["code"]) == (1, "attachment_failed")
+    assert result.status == 1
+    assert result.json["error"]["code"] == "attachment_failed"
     assert [path.name for path in out.iterdir()] == [file["name"] for file in result.json["files"]] == ["d"]
 
 
@@ -302,5 +311,7 @@ def test_the_printed_save_command_keeps_files_out_of_the_project(alpha, beta, ma
     (project := beta.home / "project").mkdir()
     printed = beta.sh(f"cd ~/project && {line_of('save', beta.ok('mail', 'get'))}").out
     saved = beta.paths.saved / id / "CLAUDE.md"
-    assert (printed, saved.read_bytes()) == (f"{saved} · 10 bytes\n", file.read_bytes())
-    assert (list(project.iterdir()), saved.parent.stat().st_mode & 0o777) == ([], 0o700)
+    assert printed == f"{saved} · 10 bytes\n"
+    assert saved.read_bytes() == file.read_bytes()
+    assert list(project.iterdir()) == []
+    assert saved.parent.stat().st_mode & 0o777 == 0o700

@@ -11,7 +11,9 @@ def test_it_drops_a_queued_mail_with_its_copies_and_its_attachment(provisioner, 
     with provisioner.down():
         id, later = alpha.send("beta/manager", "oops", "--thread", thread, "--attach", file), alpha.send("beta/manager")
     assert alpha.json("mail", "cancel", id) == {"id": id, "to": "beta/manager", "state": "cancelled", "synced": True}
-    assert (beta.inbox(), alpha.inbox(), list(alpha.paths.spool.iterdir())) == ([later], [], [])
+    assert beta.inbox() == [later]
+    assert alpha.inbox() == []
+    assert list(alpha.paths.spool.iterdir()) == []
     assert len(gamma.json("mail", "thread", thread)["messages"]) == 1
     assert alpha.json("mail", "thread", thread)["participants"] == ["alpha/sol", "gamma/scout"]
     assert alpha.state(id) == alpha.json("mail", "cancel", id)["state"] == "cancelled"
@@ -50,7 +52,9 @@ def test_a_try_whose_answer_was_lost_counts_as_having_left(alpha, beta, proxy, m
     alpha.inbox()
     assert alpha.error("mail", "cancel", second)["code"] == "already_sent"
     (notice,) = alpha.get()
-    assert (notice["reply_to"], "cancelled too late" in notice["text"], alpha.state(first)) == (first, True, "held")
+    assert notice["reply_to"] == first
+    assert "cancelled too late" in notice["text"]
+    assert alpha.state(first) == "held"
 
 
 def test_its_text_is_not_copied_to_a_newcomer_whom_a_later_mail_brought_in(provisioner, alpha, beta, gamma):

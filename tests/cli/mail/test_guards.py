@@ -14,10 +14,12 @@ TOKEN = "ghp_" + "aB3" * 12
 
 def test_quiet_mail_arrives_and_is_in_no_ring(provisioner, alpha, beta, doorbell):
     quiet = alpha.json("mail", "send", "beta/manager", "--text", "FYI", "--quiet")
-    assert (quiet["wake"]["state"], "quiet" in quiet["wake"]["detail"]) == ("none", True)
+    assert quiet["wake"]["state"] == "none"
+    assert "quiet" in quiet["wake"]["detail"]
     assert provisioner.query("SELECT due_at FROM doorbells") == [(None,)]
     loud = alpha.send("beta/manager")
-    assert (doorbell.ring(1).json["ids"], doorbell.ring(1).json["count"]) == ([loud], 1)
+    assert doorbell.ring(1).json["ids"] == [loud]
+    assert doorbell.ring(1).json["count"] == 1
     assert "next (1 unread)" in beta.ok("mail", "get", loud)
     until(lambda: provisioner.query("SELECT due_at, leased_at FROM doorbells") == [(None, None)])  # No reminder either.
     provisioner.advance(DAY)
@@ -41,7 +43,9 @@ def test_the_reader_is_told_when_no_reply_is_needed(alpha, beta):
     id = alpha.send("beta/manager", "Done.", "--no-reply")
     assert "no reply needed" in beta.ok("mail", "inbox")
     shown = beta.ok("mail", "get")
-    assert ("no reply needed" in shown, "\nreply: " in shown, beta.get(id)[0]["no_reply"]) == (True, False, True)
+    assert "no reply needed" in shown
+    assert "\nreply: " not in shown
+    assert beta.get(id)[0]["no_reply"] is True
     answer = beta.json("mail", "reply", id, "--text", "All the same.", "--no-reply")["id"]
     assert alpha.get(answer)[0]["no_reply"]
 
@@ -60,14 +64,17 @@ def acknowledge(provisioner, hosts, pause):
 def test_three_agents_that_acknowledge_each_other_are_stopped(provisioner, alpha, beta, gamma):
     hosts = [alpha, beta, link(beta, link(alpha, gamma))]
     count, thread, error = acknowledge(provisioner, hosts, 5 * SECOND)
-    assert (count, error["code"], "30 messages in ten minutes" in error["message"]) == (30, "loop_guard", True)
+    assert count == 30
+    assert error["code"] == "loop_guard"
+    assert "30 messages in ten minutes" in error["message"]
     assert beta.error("mail", "reply", beta.inbox()[0], "--text", "And?")["code"] == "loop_guard"
     provisioner.ok("limits", "thread_per_ten_minutes=31")
     alpha.send("beta/manager", "One more.", "--thread", thread)
 
     provisioner.ok("limits", "thread_per_day=9")
     count, thread, error = acknowledge(provisioner, hosts, 3 * MINUTE)
-    assert (count, "9 messages in a day" in error["message"]) == (9, True)
+    assert count == 9
+    assert "9 messages in a day" in error["message"]
     provisioner.advance(DAY)
     alpha.send("beta/manager", "A new day.", "--thread", thread)
 
@@ -86,7 +93,8 @@ def test_a_secret_goes_only_if_it_is_allowed_and_is_never_repeated(alpha, beta):
     id = beta.send("alpha/sol")
     for words in (("send", "beta/manager"), ("ask", "beta/manager"), ("reply", id)):
         result = alpha.run("mail", *words, "--text", f"Use this:\n{TOKEN}")
-        assert (result.status, "line 2 of the text seems to hold a GitHub token" in result.err) == (1, True)
+        assert result.status == 1
+        assert "line 2 of the text seems to hold a GitHub token" in result.err
         assert TOKEN[4:] not in result.out + result.err
     assert beta.inbox() == []
     assert beta.get(alpha.send("beta/manager", TOKEN, "--allow-secret"))[0]["text"] == TOKEN
@@ -118,5 +126,7 @@ def test_an_attachment_is_guarded_as_its_text_would_be(alpha, beta):
     ]:
         (file := alpha.home / "build.log").write_bytes(content)
         error = alpha.error("mail", "send", "beta/manager", "--attach", file)
-        assert (error["code"], error["message"]) == ("secret_in_text", f"Not sent: {finding.format(file)}")
-    assert (beta.inbox(), list(alpha.paths.spool.iterdir())) == ([], [])
+        assert error["code"] == "secret_in_text"
+        assert error["message"] == f"Not sent: {finding.format(file)}"
+    assert beta.inbox() == []
+    assert list(alpha.paths.spool.iterdir()) == []

@@ -37,7 +37,8 @@ def test_get_prints_the_envelope_the_text_and_commands_that_run_anywhere(alpha, 
     assert re.fullmatch(
         rf"{id} · from alpha/sol · to beta/manager · agent · [\d-]{{10}}T[\d:]{{8}}Z · 9 bytes", envelope
     )
-    assert (text, end) == (["| one", "| ", "| two"], "end · 1 message")
+    assert text == ["| one", "| ", "| two"]
+    assert end == "end · 1 message"
     assert re.fullmatch("hand-off: .*chat-of-manager.*", hand_off)
     assert f" · thread {id} · " in beta.sh(reply.removeprefix("reply: ")).out
     assert beta.sh(thread.removeprefix("thread: ")).out.endswith("| TEXT\nend · 2 messages\n")
@@ -68,10 +69,14 @@ def test_an_unknown_id(beta):
 def test_an_unknown_id_among_known_ones(alpha, beta):
     a, c, d = (alpha.send("beta/manager", text) for text in "acd")
     result = beta.run("mail", "get", a, UNKNOWN, c)
-    assert (result.status, re.findall(r"(?m)^\| (.)", result.out), UNKNOWN in result.err) == (1, ["a", "c"], True)
+    assert result.status == 1
+    assert re.findall(r"(?m)^\| (.)", result.out) == ["a", "c"]
+    assert UNKNOWN in result.err
     assert beta.inbox() == [d]
     result = beta.run("mail", "get", UNKNOWN, "--json", d)
-    assert (result.status, result.json["error"]["code"], result.json["messages"][0]["id"]) == (1, "unknown_id", d)
+    assert result.status == 1
+    assert result.json["error"]["code"] == "unknown_id"
+    assert result.json["messages"][0]["id"] == d
     assert beta.inbox() == []
 
 
@@ -79,9 +84,11 @@ def test_get_without_an_id_reads_the_agents_own_mail_oldest_first(alpha, beta):
     beta.add_agent("coder")
     first, theirs, second = (alpha.send(f"beta/{agent}") for agent in ("manager", "coder", "manager"))
     page = beta.json("mail", "get", "--limit", 1)
-    assert ([message["id"] for message in page["messages"]], page["more"]) == ([first], 1)
+    assert [message["id"] for message in page["messages"]] == [first]
+    assert page["more"] == 1
     assert [message["id"] for message in beta.get()] == [second]
-    assert (beta.ok("mail", "get"), beta.inbox(AGENTWATCH_AGENT="coder")) == ("No unread mail.\n", [theirs])
+    assert beta.ok("mail", "get") == "No unread mail.\n"
+    assert beta.inbox(AGENTWATCH_AGENT="coder") == [theirs]
 
 
 def test_output_stops_between_messages_and_leaves_the_rest_unread(alpha, beta):
@@ -97,7 +104,8 @@ def test_a_long_message_comes_in_pages_and_is_read_with_the_last(alpha, beta):
     text = "a short line\n" * 1000 + "é" * 20_000
     id = alpha.send("beta/manager", text)
     first = beta.ok("mail", "get", id)
-    assert (" · page 1 of 4\n" in first, beta.inbox()) == (True, [id])
+    assert " · page 1 of 4\n" in first
+    assert beta.inbox() == [id]
     assert unquoted("".join(follow(beta, first)).splitlines()) == text
     assert alpha.state(id) == "read"
     assert beta.run("mail", "get", id, "--page", 5).status == 2
@@ -113,7 +121,9 @@ def test_a_page_has_room_for_the_most_participants_and_attachments(alpha, beta):
     beta.inbox()
     beta.query("UPDATE messages SET participants = participants || ?", "".join(f" {n}/{n}" for n in names))
     pages = follow(beta, beta.ok("mail", "get", id, **NOBODY))
-    assert (len(pages), names[-1] in pages[0], "\nhand-off: " in pages[0]) == (2, True, True)
+    assert len(pages) == 2
+    assert names[-1] in pages[0]
+    assert "\nhand-off: " in pages[0]
 
 
 def test_a_long_thread_comes_in_pages(alpha, beta):
@@ -182,7 +192,8 @@ def test_the_inbox_lists_50_and_its_work_does_not_grow_with_read_mail(alpha, bet
     add("read", 20_000)
     assert steps() <= with_none + 10
     *rows, more = beta.ok("mail", "inbox").splitlines()
-    assert (len(rows), more) == (50, "1950 more; --limit 2000 lists all")
+    assert len(rows) == 50
+    assert more == "1950 more; --limit 2000 lists all"
 
 
 def test_a_backlog_larger_than_one_exchange_arrives_whole_and_in_order(alpha, beta):
@@ -201,7 +212,8 @@ def test_skipping_pages_does_not_make_a_mail_read(alpha, beta):
     id = alpha.send("beta/manager", "line of text\n" * 2500)
     beta.ok("mail", "get", id)
     skipped = beta.ok("mail", "get", id, "--page", 3)
-    assert (f"mail get {id} --page 2\n" in skipped, beta.inbox()) == (True, [id])
+    assert f"mail get {id} --page 2\n" in skipped
+    assert beta.inbox() == [id]
     assert " · page 1 of 3\n" in beta.ok("mail", "recover")
     follow(beta, skipped)
     assert alpha.state(id) == "read"

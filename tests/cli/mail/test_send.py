@@ -59,7 +59,8 @@ def test_invalid_utf8_is_refused_naming_the_offset(provisioner, alpha, beta):
 def test_the_limit_of_a_text(provisioner, alpha, beta):
     full = "é" * (limits.TEXT_BYTES // 2)
     error = alpha.error("mail", "send", "beta/manager", "--text", full + "x")
-    assert ("256 KiB" in error["message"], "attachments" in error["hint"]) == (True, True)
+    assert "256 KiB" in error["message"]
+    assert "attachments" in error["hint"]
     assert nothing_was_sent(provisioner, alpha)
     alpha.send("beta/manager", full)
     alpha.ok("mail", "send", "beta/manager", "--text-file", "-", stdin=("x" * limits.TEXT_BYTES).encode("utf-16"))
@@ -68,9 +69,12 @@ def test_the_limit_of_a_text(provisioner, alpha, beta):
 
 def test_mail_to_nobody_is_refused_and_leaves_no_trace(provisioner, alpha, beta, gamma):
     result = alpha.run("mail", "send", "beta/mangaer", "--text", "hi", "--key", "k", "--json")
-    assert (result.status, result.json["error"]["code"], result.err) == (1, "unknown_agent", "")
+    assert result.status == 1
+    assert result.json["error"]["code"] == "unknown_agent"
+    assert result.err == ""
     error = alpha.error("mail", "send", "gamma/scout", "--text", "hi")
-    assert (error["code"], "agentwatch link offer gamma" in error["hint"]) == ("no_link", True)
+    assert error["code"] == "no_link"
+    assert "agentwatch link offer gamma" in error["hint"]
     assert alpha.error("mail", "send", "assistant", "--text", "hi")["code"] == "no_link"
     assert nothing_was_sent(provisioner, alpha)
     assert alpha.json("mail", "outbox")["items"] == []
@@ -80,7 +84,8 @@ def test_mail_to_nobody_is_refused_and_leaves_no_trace(provisioner, alpha, beta,
 def test_a_key_belongs_to_one_agent_and_one_message(alpha, beta):
     first = alpha.json("mail", "send", "beta/manager", "--text", "go", "--key", "k")
     again = alpha.json("mail", "send", "beta/manager", "--text", "go", "--key", "k")
-    assert (again, first["repeat"]) == (first | {"repeat": True}, False)
+    assert again == first | {"repeat": True}
+    assert first["repeat"] is False
     other = alpha.send("beta/manager", "go", "--key", "k", AGENTWATCH_AGENT="luna")
     assert alpha.error("mail", "send", "beta/coder", "--text", "go", "--key", "k")["code"] == "key_conflict"
     assert beta.inbox() == [first["id"], other]
@@ -91,7 +96,8 @@ def test_a_reply_signs_as_the_agent_that_the_mail_went_to(alpha, beta):
     beta.add_agent("coder")
     id = alpha.send("beta/coder")
     reply = beta.json("mail", "reply", id, "--text", "on it", AGENTWATCH_AGENT="manager")
-    assert (reply["to"], reply["thread"]) == ("alpha/sol", id)
+    assert reply["to"] == "alpha/sol"
+    assert reply["thread"] == id
     assert [(message["from"], message["reply_to"]) for message in alpha.get()] == [("beta/coder", id)]
     assert f"mail send beta/coder --thread {id}" in alpha.error("mail", "reply", id, "--text", "me again")["hint"]
 
@@ -101,7 +107,8 @@ class TestOwnAgents:
     def test_mail_to_them_is_refused_before_any_exchange(self, beta, proxy, words):
         beta.point_at(proxy.url)
         result = beta.run("mail", "send", *words.split(), "--text", "hi", AGENTWATCH_AGENT="coder")
-        assert (result.status, proxy.connections) == (1, 0)
+        assert result.status == 1
+        assert proxy.connections == 0
         assert result.err == (
             "beta/manager is an agent on this machine. agentwatch mail is for agents on other machines.\n"
             "Talk to your own agents with your platform's own agent messaging.\n"

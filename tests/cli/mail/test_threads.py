@@ -35,7 +35,8 @@ def test_a_copy_is_silent(provisioner, alpha, beta, gamma):
         provisioner.ok("doorbell", "set", "beta/manager", "--url", receiver.url)
         copied = alpha.send("gamma/scout", "second", "--thread", thread)
         assert story(beta, thread)[-1] == ("alpha/sol", "second", None)
-        assert (beta.inbox(), len(beta.json("mail", "history")["messages"])) == ([], 1)
+        assert beta.inbox() == []
+        assert len(beta.json("mail", "history")["messages"]) == 1
         beta.get(copied)
         assert alpha.state(copied) == "held"
         sentinel = alpha.send("beta/manager")
@@ -47,7 +48,9 @@ def test_a_participant_without_a_link_is_named_and_the_send_succeeds(alpha, beta
     thread = alpha.send("beta/manager")
     invitation = alpha.send("gamma/scout", "join us", "--thread", thread)
     result = gamma.run("mail", "reply", invitation, "--text", "unheard", "--json")
-    assert (result.status, result.json["state"], result.json["uncopied"]) == (0, "held", ["beta/manager"])
+    assert result.status == 0
+    assert result.json["state"] == "held"
+    assert result.json["uncopied"] == ["beta/manager"]
     (line,) = result.err.splitlines()
     assert line.startswith("agentwatch: beta/manager gets no copy")
     assert line.endswith("agentwatch link offer beta")
@@ -65,7 +68,8 @@ def test_a_machines_own_other_agents_get_their_copies(alpha, beta):
     expected = [("alpha/sol", "first", None), ("alpha/sol", "second", None), ("beta/manager", "third", None)]
     for _ in ("as sent", "as read again"):
         assert story(beta, thread) == story(beta, thread, AGENTWATCH_AGENT="coder") == expected
-        assert (beta.inbox(), beta.inbox(AGENTWATCH_AGENT="coder")) == ([], [invitation])
+        assert beta.inbox() == []
+        assert beta.inbox(AGENTWATCH_AGENT="coder") == [invitation]
         beta.paths.store.unlink()
 
 
@@ -74,7 +78,8 @@ def test_a_retired_participant_is_named(alpha, beta):
     thread = alpha.send("beta/coder")
     beta.ok("agent", "remove", "coder")
     result = alpha.run("mail", "send", "beta/manager", "--thread", thread, "--text", "take over", "--json")
-    assert (result.json["state"], result.json["uncopied"]) == ("held", ["beta/coder"])
+    assert result.json["state"] == "held"
+    assert result.json["uncopied"] == ["beta/coder"]
     assert result.err.endswith(" to beta/coder was refused: beta has no agent named coder.\n")
 
 
@@ -129,7 +134,8 @@ def test_a_reply_is_never_dated_before_what_it_answers(provisioner, alpha, beta)
         beta.ok("mail", "reply", thread, "--text", "answer")
     for host in (beta, alpha):
         question, answer = host.json("mail", "thread", thread)["messages"]
-        assert (answer["text"], answer["sent_at"] >= question["sent_at"]) == ("answer", True)
+        assert answer["text"] == "answer"
+        assert answer["sent_at"] >= question["sent_at"]
 
 
 def test_a_thread_has_a_limit_of_participants(alpha, beta, monkeypatch):

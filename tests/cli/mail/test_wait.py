@@ -43,7 +43,8 @@ def test_a_clean_stop_releases_the_poll_and_the_wait_outlasts_it(provisioner, al
     waiting = listening(provisioner, beta)
     provisioner.process.terminate()
     provisioner.process.join(PATIENCE)
-    assert (provisioner.process.exitcode, provisioner.query("SELECT * FROM listeners")) == (0, [])
+    assert provisioner.process.exitcode == 0
+    assert provisioner.query("SELECT * FROM listeners") == []
     assert b"Still waiting" in waiting.stderr.readline()
     provisioner.start()
     id = alpha.send("beta/manager")

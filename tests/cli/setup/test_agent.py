@@ -22,14 +22,16 @@ def test_the_variable_comes_before_the_conversation(alpha):
 def test_without_either_a_command_says_how_to_name_the_agent(alpha):
     for words in ("mail inbox", "mail get", "mail history", "mail recover", "wait mail", "mail send b/x --text hi"):
         result = alpha.run(*words.split(), CURSOR_CONVERSATION_ID="an-unknown-chat")
-        assert (result.status, result.err.splitlines()[0]) == (2, NAME_THE_AGENT)
+        assert result.status == 2
+        assert result.err.splitlines()[0] == NAME_THE_AGENT
 
 
 def test_a_host_started_from_another_agents_shell_does_not_inherit_its_name(alpha):
     inner = {"CLAUDE_CODE_SESSION_ID": "inner-session"}
     assert who(alpha, **inner) == (None, None)
     alpha.ok("agent", "register", "--name", "helper", **inner)
-    assert (who(alpha, **inner)[0], who(alpha)[0]) == ("helper", "sol")
+    assert who(alpha, **inner)[0] == "helper"
+    assert who(alpha)[0] == "sol"
     alone = {"CURSOR_CONVERSATION_ID": None, "CODEX_THREAD_ID": "codex-thread"}
     alpha.ok("agent", "register", "--name", "codex", **alone)
     assert who(alpha, **alone)[0] == "codex"
@@ -60,7 +62,8 @@ def test_a_removed_agent_is_unreachable_until_it_is_used_again(provisioner, alph
     id = alpha.send("beta/manager")
     assert beta.json("agent", "remove", "manager")["unread"] == 1
     assert alpha.json("mail", "status", id)["wake"] == {"state": "none", "detail": "nothing rings for it any more"}
-    assert (who(beta), provisioner.query("SELECT * FROM unread")) == ((None, None), [])
+    assert who(beta) == (None, None)
+    assert provisioner.query("SELECT * FROM unread") == []
     beta.paths.store.unlink()
     assert beta.get(id)[0]["text"] == "hello"
     assert alpha.error("mail", "send", "beta/manager", "--text", "hi")["code"] == "unknown_agent"

@@ -54,10 +54,12 @@ def test_register_resumes_the_same_code_until_it_expires(provisioner, newcomer):
     assert first["code"].encode() in waiting.stdout.readline()
     provisioner.advance(11 * MINUTE)
     result = finish(waiting)
-    assert (result.status, "not approved in time" in result.err) == (1, True)
+    assert result.status == 1
+    assert "not approved in time" in result.err
     assert provisioner.error("approve", first["code"], "--fingerprint", first["fingerprint"])["code"] == "unknown_code"
     second = ask(newcomer, provisioner.url)
-    assert (second["code"] != first["code"], second["fingerprint"]) == (True, first["fingerprint"])
+    assert second["code"] != first["code"]
+    assert second["fingerprint"] == first["fingerprint"]
 
 
 def test_a_wrong_fingerprint_is_not_approved(provisioner, newcomer):
@@ -65,14 +67,16 @@ def test_a_wrong_fingerprint_is_not_approved(provisioner, newcomer):
     rival.name = "grokbot"
     theirs = ask(rival, provisioner.url)
     error = provisioner.error("approve", theirs["code"], "--fingerprint", waiting["fingerprint"])
-    assert (error["code"], theirs["fingerprint"] in json.dumps(error)) == ("wrong_fingerprint", False)
+    assert error["code"] == "wrong_fingerprint"
+    assert theirs["fingerprint"] not in json.dumps(error)
     assert ask(rival, provisioner.url)["state"] == "waiting"
 
 
 def test_a_name_has_to_be_reserved(provisioner):
     stranger = provisioner.host("stranger")
     error = stranger.error("register", "--name", "stranger", "--provisioner", provisioner.url)
-    assert (error["code"], error["hint"].endswith("reserve stranger")) == ("not_reserved", True)
+    assert error["code"] == "not_reserved"
+    assert error["hint"].endswith("reserve stranger")
     assert not stranger.paths.mailbox.exists()
 
 
@@ -86,7 +90,8 @@ def test_a_tunnel_install_is_refused(provisioner, newcomer):
     newcomer.paths.api_token.parent.mkdir(parents=True)
     newcomer.paths.api_token.touch()
     error = newcomer.error("register", "--name", "grokbot", "--provisioner", provisioner.url)
-    assert (error["code"], str(newcomer.paths.api_token) in error["message"]) == ("wrong_role", True)
+    assert error["code"] == "wrong_role"
+    assert str(newcomer.paths.api_token) in error["message"]
     assert not newcomer.paths.identity_key.exists()
 
 
@@ -122,8 +127,11 @@ def test_a_lost_key(provisioner, alpha, beta):
     approved = provisioner.json("approve", waiting["code"], "--fingerprint", waiting["fingerprint"], "--replace")
     assert approved["replaced"] == old
     new = beta.json("register", "--name", "beta")["fingerprint"]
-    assert (new != old, beta.links(), beta.json("whoami")["agent_messaging"]) == (True, [], "SendToAgent")
-    assert ([message["kind"] for message in beta.get()], beta.state(unsent)) == (["agent", "notice"], "refused")
+    assert new != old
+    assert beta.links() == []
+    assert beta.json("whoami")["agent_messaging"] == "SendToAgent"
+    assert [message["kind"] for message in beta.get()] == ["agent", "notice"]
+    assert beta.state(unsent) == "refused"
     assert [alpha.state(id) for id in (kept, held)] == ["delivered", "refused"]
     assert alpha.error("mail", "send", "beta/manager", "--text", "hi")["code"] == "key_changed"
 
@@ -146,7 +154,8 @@ def test_a_new_identity_key_comes_with_a_new_mail_key_wherever_a_kill_falls(prov
         assert paths.mail_key.read_text() not in former
         if status != -signal.SIGKILL:
             break
-    assert (status, nth > 5) == (0, True)
+    assert status == 0
+    assert nth > 5
     assert sorted(path.read_text() for path in paths.mail_key.parent.glob("mail-key.alpha*")) == sorted(former)
 
 

@@ -59,7 +59,8 @@ def test_only_the_variables_that_apply_matter(alpha, secure, authority):
     alpha.env["SSL_CERT_FILE"] = authority.file
     with Tunnel(secure.server_port) as tunnel:
         odd = {"ALL_PROXY": SOCKS, "HTTP_PROXY": "ftp://[", "NO_PROXY": "fd00::/8,[::1],::1"}
-        assert (complaint(alpha, HTTPS_PROXY=tunnel.url, **odd), len(tunnel.asked_for)) == ("", 1)
+        assert complaint(alpha, HTTPS_PROXY=tunnel.url, **odd) == ""
+        assert len(tunnel.asked_for) == 1
     assert complaint(alpha, ALL_PROXY=SOCKS, NO_PROXY="127.0.0.0/8") == ""
 
 

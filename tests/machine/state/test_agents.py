@@ -21,7 +21,8 @@ def test_the_101st_id_drops_the_one_unused_longest(agents, tmp_path):
     agents.save()
     agents = Agents(tmp_path / "agents.json")
     agents.register("chat-new", "busy", 201)
-    assert (len(agents.conversations), "chat-000" in agents.conversations) == (100, True)
+    assert len(agents.conversations) == 100
+    assert "chat-000" in agents.conversations
     assert "chat-001" not in agents.conversations
 
 
@@ -38,7 +39,8 @@ def test_when_each_agent_has_one_id_the_oldest_goes(agents):
 def test_the_number_of_agents_is_bounded_and_mail_cannot_use_it_up(agents):
     for number in range(limits.AGENTS + 5):
         agents.note_mail_for(f"named-by-mail-{number}")
-    assert (len(agents.last_active), agents.active) == (limits.AGENTS, ())
+    assert len(agents.last_active) == limits.AGENTS
+    assert agents.active == ()
     for number in range(limits.AGENTS):
         agents.act_as(f"agent-{number}", (number + 1) * MINUTE)
     assert len(agents.active) == limits.AGENTS

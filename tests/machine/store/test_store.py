@@ -22,7 +22,8 @@ def upgrade(path, monkeypatch, step):
 
 def test_the_journal_is_safe_on_any_file_system(path):
     with closing(Store(path)) as store:
-        assert (store.value("PRAGMA journal_mode"), store.value("PRAGMA synchronous")) == ("truncate", 3)
+        assert store.value("PRAGMA journal_mode") == "truncate"
+        assert store.value("PRAGMA synchronous") == 3
 
 
 def test_the_build_before_an_update_still_opens_the_store(path, monkeypatch):

@@ -28,7 +28,8 @@ def alerts(provisioner):
 
 def test_each_concern_shows_on_the_first_page_until_it_ends(provisioner, alpha, beta, doorbell):
     browser = Browser.logged_in(provisioner)
-    assert (kinds(provisioner), "Nothing needs attention" in words(browser.get("/"))) == ([], True)
+    assert kinds(provisioner) == []
+    assert "Nothing needs attention" in words(browser.get("/"))
     doorbell.answer = lambda request: Answer(410)
     id = alpha.send("beta/manager")
     until(lambda: kinds(provisioner) == [("doorbell", "beta")])
@@ -64,7 +65,8 @@ def test_an_alert_goes_when_a_concern_is_new_then_daily_and_when_all_is_well(pro
     alerts.answer = lambda request: Answer(500)
     failed = after(13 * HOUR, 1, told=0)
     assert failed["concerns"] == [each for each in provisioner.json("status")["concerns"] if each["machine"]]
-    assert ("beta/manager has 1 unread mail" in failed["text"], alerts.ring(1).path) == (True, "/private-path")
+    assert "beta/manager has 1 unread mail" in failed["text"]
+    assert alerts.ring(1).path == "/private-path"
     browser = Browser.logged_in(provisioner)
     until(lambda: "alert webhook is failing" in words(browser.get("/")))
     alerts.answer = lambda request: Answer()
@@ -84,7 +86,8 @@ def test_the_alert_webhook_is_signed_secret_and_removable(provisioner, alerts):
     provisioner.ok("alert", "test")
     assert standardwebhooks.Webhook(alerts.secret).verify(alerts.ring(1).body, alerts.ring(1).headers)["test"] is True
     stored = str(provisioner.query("SELECT * FROM alert_hooks")) + provisioner.ok("audit")
-    assert (alerts.secret in stored, "private-path" in stored) == (False, False)
+    assert alerts.secret not in stored
+    assert "private-path" not in stored
     provisioner.ok("alert", "remove")
     assert provisioner.error("alert", "test")["code"] == "unknown_doorbell"
 
@@ -140,7 +143,8 @@ def test_an_all_clear_needs_a_ring_that_went_through(provisioner, alpha, beta, d
         doorbell.answer = second.answer = lambda request: Answer()
         provisioner.ok("doorbell", "test", "beta/manager")
         check(), check()
-        assert (len(alerts.requests), kinds(provisioner)) == (1, [("doorbell", "alpha")])
+        assert len(alerts.requests) == 1
+        assert kinds(provisioner) == [("doorbell", "alpha")]
         provisioner.ok("doorbell", "test", "alpha/sol")
     check()
     assert "needs no attention" in alerts.ring(2).json["text"]
@@ -169,7 +173,8 @@ def test_every_place_has_the_same_concerns(provisioner, alpha, beta, doorbell, a
     page, token = words(Browser.logged_in(provisioner).get("/")), provisioner.json("metrics-token")["token"]
     metrics = web_client(provisioner.url).get("/metrics", headers={"authorization": f"Bearer {token}"}).text
     for concern in concerns:
-        assert (concern["text"] in page, f'concerns{{kind="{concern["kind"]}"}} 1' in metrics) == (True, True)
+        assert concern["text"] in page
+        assert f'concerns{{kind="{concern["kind"]}"}} 1' in metrics
     encrypt = concerns[1]["text"].partition("Run: agentwatch ")[2].replace("FILE", "-")
     Shell(provisioner.home).ok(*shlex.split(encrypt), stdin=b"a long passphrase")
     assert ("release_key", None) not in kinds(provisioner)
@@ -180,9 +185,7 @@ def test_a_secret_stays_while_the_host_does(provisioner, beta, doorbell, alerts)
         assert provisioner.json(noun, "set", *subject, "--url", f"{receiver.url}/moved")["secret"] is None
         provisioner.ok(noun, "test", *subject)
         request = receiver.requests[-1]
-        assert (
-            request.path,
-            bool(standardwebhooks.Webhook(receiver.secret).verify(request.body, request.headers)),
-        ) == ("/moved", True)
+        assert request.path == "/moved"
+        assert standardwebhooks.Webhook(receiver.secret).verify(request.body, request.headers)
         with Receiver() as elsewhere:
             assert provisioner.json(noun, "set", *subject, "--url", elsewhere.url)["secret"].startswith("whsec_")

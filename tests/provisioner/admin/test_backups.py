@@ -63,11 +63,13 @@ def test_a_restore_can_be_undone_and_keeps_a_later_release_and_address(provision
     )
     (provisioner.data / "unfinished/of a kill").mkdir(parents=True)
     previous = provisioner.json("restore", provisioner.folder / "backup")["previous"]
-    assert (names(provisioner), releases.shelf.manifest("stable").version) == (["alpha"], "2.0")
+    assert names(provisioner) == ["alpha"]
+    assert releases.shelf.manifest("stable").version == "2.0"
     assert provisioner.ok("reserve", "b").endswith(" https://moved.invalid\n")
     provisioner.ok("restore", previous)
     assert names(provisioner) == ["alpha", "later"]
-    assert ((provisioner.data / "unfinished").exists(), scraper.get("/metrics").status_code) == (False, 200)
+    assert not (provisioner.data / "unfinished").exists()
+    assert scraper.get("/metrics").status_code == 200
 
 
 def test_a_bad_backup_changes_nothing_and_a_backup_replaces_only_a_backup(provisioner, tmp_path):
@@ -83,8 +85,10 @@ def test_a_bad_backup_changes_nothing_and_a_backup_replaces_only_a_backup(provis
     for content in (file.read_bytes(), flipped, whole[: len(whole) // 2], b"my notes"):
         file.write_bytes(content)
         assert provisioner.error("restore", file)["code"] == "bad_backup"
-    assert (provisioner.error("backup", file)["code"], file.read_bytes()) == ("not_empty", b"my notes")
-    assert (provisioner.error("backup", tmp_path)["code"], names(provisioner)) == ("not_empty", ["a", "b"])
+    assert provisioner.error("backup", file)["code"] == "not_empty"
+    assert file.read_bytes() == b"my notes"
+    assert provisioner.error("backup", tmp_path)["code"] == "not_empty"
+    assert names(provisioner) == ["a", "b"]
     with (provisioner.data / "backup.lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert provisioner.error("backup", tmp_path / "new", status=75)["code"] == "lock_busy"
@@ -99,7 +103,8 @@ def test_a_damaged_database_is_moved_aside_by_a_restore(tmp_path):
         archive.writestr("releases/../../outside", "")
     (data / "provisioner.sqlite3").write_bytes(b"damaged" * 1000)
     previous = shell.json("provisioner", "restore", tmp_path / "b")["previous"]
-    assert ((data / previous).read_bytes(), list(tmp_path.rglob("outside"))) == (b"damaged" * 1000, [])
+    assert (data / previous).read_bytes() == b"damaged" * 1000
+    assert list(tmp_path.rglob("outside")) == []
     assert shell.ok("provisioner", "machines").startswith("a ")
 
 
@@ -125,7 +130,9 @@ def test_no_machine_notices_a_copy_to_postgres(provisioner, alpha, beta, doorbel
         assert not host.client().exchange(ExchangeRequest("0.1.0", cursor)).rewound
     beta.get(first)
     second = alpha.send("beta/manager")
-    assert (doorbell.ring(2).json["ids"], alpha.state(first), beta.inbox()) == ([second], "read", [second])
+    assert doorbell.ring(2).json["ids"] == [second]
+    assert alpha.state(first) == "read"
+    assert beta.inbox() == [second]
 
 
 def test_machines_follow_to_a_new_address_once_the_same_provisioner_answers_there(provisioner, alpha, beta, tmp_path):
@@ -141,14 +148,19 @@ def test_machines_follow_to_a_new_address_once_the_same_provisioner_answers_ther
         beta.point_at(own_way.url)
         provisioner.restart("--url", new.url)
         new.answer = Proxy(other.url).forward
-        assert ("Another provisioner answers" in alpha.run("mail", "inbox").err, address(alpha)) == (True, old)
+        assert "Another provisioner answers" in alpha.run("mail", "inbox").err
+        assert address(alpha) == old
         assert "alpha last came by the old address" in provisioner.ok("status")
         new.be_honest()
-        assert (alpha.run("mail", "inbox").err, address(alpha)) == ("", old)  # It tries once an hour.
+        assert alpha.run("mail", "inbox").err == ""
+        assert address(alpha) == old  # It tries once an hour.
         provisioner.advance(HOUR)
         assert "has moved" in alpha.run("mail", "inbox").err
-        assert (address(alpha), Install.read(alpha.home).provisioner) == (new.url, new.url)
-        assert (beta.get(alpha.send("beta/manager"))[0]["text"], address(beta)) == ("hello", own_way.url)
+        assert address(alpha) == new.url
+        assert Install.read(alpha.home).provisioner == new.url
+        assert beta.get(alpha.send("beta/manager"))[0]["text"] == "hello"
+        assert address(beta) == own_way.url
         assert provisioner.json("status")["concerns"] == []
         alpha.ok("register", "--name", "alpha", "--provisioner", own_way.url)  # By hand.
-        assert (address(alpha), Install.read(alpha.home).provisioner) == (own_way.url, own_way.url)
+        assert address(alpha) == own_way.url
+        assert Install.read(alpha.home).provisioner == own_way.url

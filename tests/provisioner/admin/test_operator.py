@@ -53,14 +53,17 @@ def test_revoking_refuses_what_was_held_and_tells_its_senders(provisioner, alpha
     beta.get(read)
     held = alpha.send("beta/manager")
     assert provisioner.json("revoke", "beta")["refused"] == 1
-    assert (alpha.state(read), alpha.json("mail", "status", held)["reason"]) == ("read", "the operator revoked beta")
+    assert alpha.state(read) == "read"
+    assert alpha.json("mail", "status", held)["reason"] == "the operator revoked beta"
     assert [message["kind"] for message in alpha.get()] == ["notice"]
     assert "revoked beta" in alpha.error("mail", "send", "beta/manager", "--text", "hi")["message"]
 
     for words in ("mail inbox", "mail send alpha/sol --text hi", "wait mail", "register --name beta"):
         assert beta.error(*words.split())["code"] == "revoked"
     archive = beta.run("mail", "get", read)
-    assert (archive.status, "| hello" in archive.out, "revoked" in archive.err) == (0, True, True)
+    assert archive.status == 0
+    assert "| hello" in archive.out
+    assert "revoked" in archive.err
     provisioner.ok("reserve", "beta")
     beta.lose_key(provisioner)
     assert beta.inbox() == []
@@ -100,7 +103,9 @@ def test_a_database_that_cannot_be_used_is_named_and_left_alone(tmp_path, spoil,
     spoil(path)
     before = path.read_bytes()
     error = shell.error("provisioner", "serve", "--listen", "127.0.0.1:0", status=65)
-    assert (error["code"], str(path) in error["message"], path.read_bytes() == before) == (code, True, True)
+    assert error["code"] == code
+    assert str(path) in error["message"]
+    assert path.read_bytes() == before
 
 
 def test_root_keeps_out_of_another_users_data_and_status_out_of_an_empty_folder(tmp_path, monkeypatch):
@@ -115,7 +120,8 @@ def test_root_keeps_out_of_another_users_data_and_status_out_of_an_empty_folder(
 def test_the_migrations_make_todays_tables(database):
     with database.reading() as db:
         context = MigrationContext.configure(db)
-        assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
+        assert context.get_current_revision() == tables.REVISION
+        assert compare_metadata(context, tables.metadata) == []
 
 
 @pytest.mark.parametrize(
@@ -130,7 +136,8 @@ def test_the_migrations_make_todays_tables(database):
 def test_a_database_url_that_does_not_work_is_named_without_its_password(tmp_path, url, status, code):
     url = url.replace("FOLDER", str(tmp_path))
     error = Shell(tmp_path).error("provisioner", "machines", "--database", url, status=status)
-    assert (error["code"], "ter2" in str(error)) == (code, False)
+    assert error["code"] == code
+    assert "ter2" not in str(error)
 
 
 def test_another_programs_database_is_left_alone(tmp_path, cluster):
@@ -173,6 +180,9 @@ def test_a_job_that_fails_takes_no_other_with_it(database):
         return await asyncio.gather(*jobs, return_exceptions=True)
 
     a, b, failure, c = asyncio.run(write_together())
-    assert (a, b, type(failure), c) == (1, 0.5, ZeroDivisionError, 0.25)
+    assert a == 1
+    assert b == 0.5
+    assert type(failure) is ZeroDivisionError
+    assert c == 0.25
     with database.reading() as db:
         assert [settings.get(db, name) for name in ("a", "bb", "", "cccc")] == ["written", "written", None, "written"]

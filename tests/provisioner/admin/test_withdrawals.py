@@ -53,9 +53,11 @@ def test_a_restore_brings_back_no_access(provisioner, alpha, beta, gamma, tmp_pa
     with pytest.raises(Exception, match="replaced this key"):
         old_gamma.register("gamma", "mailbox", None)
     assert provisioner.host("ci").error("register", "--invite-file", invite)["code"] == "bad_invite"
-    assert (logs_in(provisioner, PASSWORD), logs_in(provisioner, NEW_PASSWORD)) == (False, True)
+    assert logs_in(provisioner, PASSWORD) is False
+    assert logs_in(provisioner, NEW_PASSWORD) is True
     connector = provisioner.json("connector", "list")
-    assert (connector["tokens"], connector["links"]) == ([], [])
+    assert connector["tokens"] == []
+    assert connector["links"] == []
     assert (
         web_client(provisioner.url).get("/metrics", headers={"authorization": f"Bearer {metrics}"}).status_code == 401
     )
@@ -87,8 +89,10 @@ def test_a_lost_database_stops_every_command_but_restore(provisioner, alpha, bet
     lose_the_database(provisioner)
     for words in (("serve", "--listen", "127.0.0.1:0"), ("backup", file), ("status",), ("reserve", "x")) * 2:
         error = provisioner.error(*words, status=65)
-        assert (error["code"], "provisioner restore FILE" in error["hint"]) == ("database_missing", True)
-    assert (file.read_bytes(), provisioner.database.exists()) == (good, False)
+        assert error["code"] == "database_missing"
+        assert "provisioner restore FILE" in error["hint"]
+    assert file.read_bytes() == good
+    assert not provisioner.database.exists()
     provisioner.ok("restore", file)
     provisioner.start()
     assert beta.inbox() == [id]
@@ -109,7 +113,8 @@ def test_a_second_computer_takes_a_live_name_only_on_request(provisioner, alpha,
     approve = ("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])
     refusal = provisioner.error(*approve)
     assert "ends its links with alpha, and refuses 1 unread mail." in refusal["message"]
-    assert ("--replace" in refusal["hint"], beta.inbox()) == (True, [id])
+    assert "--replace" in refusal["hint"]
+    assert beta.inbox() == [id]
     provisioner.ok(*approve, "--replace")
     assert "Its former key was linked with alpha." in second.ok("register", "--name", "beta")
     offer = second.json("link", "offer", "alpha")["id"]
@@ -179,4 +184,5 @@ def test_a_damaged_record_is_kept_and_made_anew(provisioner):
     whole = record.read_bytes()
     record.write_bytes(whole[:20])
     provisioner.ok("machines")
-    assert (record.read_bytes(), record.with_suffix(".damaged").read_bytes()) == (whole, whole[:20])
+    assert record.read_bytes() == whole
+    assert record.with_suffix(".damaged").read_bytes() == whole[:20]

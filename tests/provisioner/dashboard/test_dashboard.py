@@ -37,7 +37,8 @@ def test_the_set_up_link_works_once_and_only_the_first_start_prints_one(provisio
     assert visitor.client.post("/setup", data=form | {"password": "x" * 20, "again": "x" * 20}).status_code == 403
     assert provisioner.query("SELECT value FROM settings WHERE name = 'password'")[0][0].startswith("$argon2id$")
     provisioner.restart()
-    assert (provisioner.setup_url, token in provisioner.log.read_text()) == (None, False)
+    assert provisioner.setup_url is None
+    assert token not in provisioner.log.read_text()
 
 
 def test_every_page_needs_a_login_and_every_form_its_token(provisioner, alpha, browser):
@@ -53,8 +54,10 @@ def test_every_page_needs_a_login_and_every_form_its_token(provisioner, alpha, b
         posts = [
             browser.client.post(path, data=fields | token, headers={"sec-fetch-site": site}) for path in paths("POST")
         ]
-        assert ({response.status_code for response in posts}, len(posts) > 10) == ({403}, True)
-    assert (provisioner.ok("audit"), browser.is_logged_in()) == (before, True)
+        assert {response.status_code for response in posts} == {403}
+        assert len(posts) > 10
+    assert provisioner.ok("audit") == before
+    assert browser.is_logged_in()
 
 
 def test_a_session_is_a_safe_cookie_that_ends(provisioner, browser):
@@ -64,18 +67,23 @@ def test_a_session_is_a_safe_cookie_that_ends(provisioner, browser):
     stolen = Browser(provisioner.url, cookies=dict(browser.client.cookies))
     assert stolen.is_logged_in()
     browser.submit("/logout")
-    assert (browser.is_logged_in(), stolen.is_logged_in()) == (False, False)
+    assert not browser.is_logged_in()
+    assert not stolen.is_logged_in()
 
     planted = Browser(provisioner.url, cookies=dict(browser.client.cookies))
     page = log_in(unicodedata.normalize("NFD", PASSWORD) + " ", next="//elsewhere.invalid")
-    assert (str(page.url), planted.is_logged_in()) == (f"{provisioner.url}/", False)
+    assert str(page.url) == f"{provisioner.url}/"
+    assert not planted.is_logged_in()
     assert re.fullmatch(r"\S+; HttpOnly; Max-Age=604800; Path=/; SameSite=lax", page.history[0].headers["set-cookie"])
     assert re.match(r"default-src 'none';(?!.*unsafe).*frame-ancestors 'none'", page.headers["content-security-policy"])
     provisioner.advance(7 * DAY)
-    assert (browser.is_logged_in(), log_in(next="/audit").url.path) == (False, "/audit")
+    assert not browser.is_logged_in()
+    assert log_in(next="/audit").url.path == "/audit"
 
     provisioner.ok("password", stdin=b"\xef\xbb\xbfa new password\r\n")
-    assert (browser.is_logged_in(), log_in().status_code, log_in("a new password").status_code) == (False, 403, 200)
+    assert not browser.is_logged_in()
+    assert log_in().status_code == 403
+    assert log_in("a new password").status_code == 200
     change = {"password": PASSWORD, "again": PASSWORD}
     assert browser.submit("/settings/password", current="a guess", **change).status_code == 400
     assert "Changed the password" in words(browser.submit("/settings/password", current="a new password", **change))
@@ -98,7 +106,8 @@ def test_wrong_passwords_are_throttled_by_address_even_all_at_once(provisioner, 
     provisioner.advance(30 * SECOND)
     assert guess(PASSWORD) == 429  # The wait has doubled.
     provisioner.advance(30 * SECOND)
-    assert (guess(PASSWORD), "192.0.2.1 · gave too many wrong passwords" in provisioner.ok("audit")) == (200, True)
+    assert guess(PASSWORD) == 200
+    assert "192.0.2.1 · gave too many wrong passwords" in provisioner.ok("audit")
 
 
 def test_whatever_is_typed_stays_text(provisioner, alpha, browser):
@@ -108,7 +117,8 @@ def test_whatever_is_typed_stays_text(provisioner, alpha, browser):
     pages = [browser.get(path, params=query) for path in ("/", *paths("GET"))]
     pages += [browser.get("/machines/%3Cscript%3Ea%00"), Browser(provisioner.url).get("/login", params=query)]
     lost = browser.get("/settings/alert", headers={"accept": "text/html"})
-    assert (lost.status_code, "no such page" in lost.text) == (405, True)
+    assert lost.status_code == 405
+    assert "no such page" in lost.text
     pages += [browser.submit(path, **fields) for path in paths("POST") if path != "/logout"]
     assert [page.url for page in pages if "<script>a" in page.text or page.status_code >= 500] == []
     assert sum("&lt;script&gt;a" in page.text for page in pages) > 5
@@ -123,11 +133,9 @@ def test_a_machines_page_has_counts_ages_and_links_and_never_a_text(provisioner,
     page = words(browser.get("/machines/beta"))
     facts = ("Last seen3 hours ago", "Version0.1.0", "2, the oldest from 3 hours ago", f"alpha {alpha.fingerprint}")
     assert [fact for fact in (*facts, "Mail: 2 Rings: 2 Failed tries: 0", beta.fingerprint) if fact not in page] == []
-    assert ("private" in page, "gamma" in page, "Mail: 0" in words(browser.get("/machines/alpha"))) == (
-        False,
-        False,
-        True,
-    )
+    assert "private" not in page
+    assert "gamma" not in page
+    assert "Mail: 0" in words(browser.get("/machines/alpha"))
     alpha.ok("link", "remove", "beta")
     assert alpha.fingerprint not in words(browser.get("/machines/beta"))
 
@@ -139,7 +147,8 @@ def test_long_lists_are_cut_and_the_rest_can_be_reached(provisioner, alpha, brow
             "INSERT INTO machines (name, role, state) VALUES (?, 'mailbox', 'reserved')", f"m-{number:02}"
         )
     provisioner.ok("limits", *["box_entries=1000"] * limits.ROWS)
-    assert ("3 more" in words(browser.get("/")), "m-51" in words(browser.get("/?q=M-5"))) == (True, True)
+    assert "3 more" in words(browser.get("/"))
+    assert "m-51" in words(browser.get("/?q=M-5"))
     pages = [words(browser.get(f"/machines/alpha{query}")) for query in ("", "?agent=agent-59")]
     assert ["alpha/agent-59" in page for page in pages] == [False, True]
     older = re.search(r'href="\./(audit\?[^"]*)"', browser.get("/audit").text)[1].replace("&amp;", "&")

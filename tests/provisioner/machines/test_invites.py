@@ -10,16 +10,16 @@ def use(host, invite, *flags):
 def test_an_invite_registers_one_machine_with_no_code(provisioner, tmp_path):
     first, second, file = provisioner.host("first"), provisioner.host("second"), tmp_path / "an invite"
     provisioner.ok("invite", "CI", "--out", file)
-    assert (file.stat().st_mode & 0o777, provisioner.error("invite", "ci", "--out", file)["code"]) == (
-        0o600,
-        "not_empty",
-    )
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert provisioner.error("invite", "ci", "--out", file)["code"] == "not_empty"
     invite = file.read_text()
     assert json.loads(invite)["invite"] not in str(provisioner.query("SELECT * FROM passes"))
     file.write_bytes(invite.replace("\n", "\r\n").encode("utf-16"))  # As PowerShell saves it.
     for _ in range(2):  # A script that runs again gets the same result.
         done = first.json("register", "--invite-file", file)
-        assert (done["machine"], done["state"], done["code"]) == ("ci", "registered", None)
+        assert done["machine"] == "ci"
+        assert done["state"] == "registered"
+        assert done["code"] is None
     first.ok("mail", "inbox", AGENTWATCH_AGENT="job")
     assert use(second, invite).json["error"]["code"] == "bad_invite"
     assert provisioner.error("invite", "ci")["code"] == "already_registered"

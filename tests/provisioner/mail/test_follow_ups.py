@@ -25,8 +25,11 @@ def test_a_question_whose_run_died_rings_twice_more_and_then_its_sender_does(
     provisioner.advance(HOUR)
     assert senders_doorbell.ring(1).json["mail"] == [{"id": question, "from": "agentwatch", "to": "alpha/sol"}]
     (notice,) = Shell(alpha.home).json("mail", "get", question)["messages"]
-    assert (notice["kind"], notice["reply_to"], "no answer has come" in notice["text"]) == ("notice", question, True)
-    assert (provisioner.rings_for("alpha/sol"), provisioner.query("SELECT * FROM follow_ups")) == ([], [])
+    assert notice["kind"] == "notice"
+    assert notice["reply_to"] == question
+    assert "no answer has come" in notice["text"]
+    assert provisioner.rings_for("alpha/sol") == []
+    assert provisioner.query("SELECT * FROM follow_ups") == []
     assert len(doorbell.requests) == 1
 
 
@@ -38,7 +41,8 @@ def test_an_answer_ends_all_that_was_planned(provisioner, alpha, beta, doorbell)
     provisioner.advance(15 * MINUTE)
     until(lambda: provisioner.rings_for("beta/manager") == [question])
     beta.ok("mail", "reply", question, "--text", "Yes.")
-    assert (provisioner.rings_for("beta/manager"), provisioner.query("SELECT * FROM follow_ups")) == ([], [])
+    assert provisioner.rings_for("beta/manager") == []
+    assert provisioner.query("SELECT * FROM follow_ups") == []
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,8 @@ def test_receipts_wait_for_a_frozen_sender_and_no_longer_than_it_takes(provision
     beta.get(id := alpha.send("beta/manager"))
     provisioner.advance(29 * DAY)
     assert items_of_alpha() == 1
-    assert (alpha.state(id), alpha.inbox()) == ("read", [])
+    assert alpha.state(id) == "read"
+    assert alpha.inbox() == []
     provisioner.advance(MINUTE)
     alpha.inbox()
     assert items_of_alpha() == 0

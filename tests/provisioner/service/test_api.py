@@ -51,7 +51,8 @@ def test_only_healthz_and_hello_answer_without_a_signature(provisioner):
         assert [client.get(path).status_code for path in ("/healthz", "/v1/provisioner")] == [200, 200]
         for path in ("/v1/register", "/v1/exchange", "/v1/wait"):
             response = client.post(path, json={})
-            assert (response.status_code, response.json()["error"]["code"]) == (401, "bad_signature")
+            assert response.status_code == 401
+            assert response.json()["error"]["code"] == "bad_signature"
         assert client.post("/v1/exchange", content=bytes(limits.BODY_BYTES + 1)).status_code == 413
 
 
@@ -62,7 +63,8 @@ def test_a_signed_body_that_is_malformed_is_a_400(provisioner, alpha, path):
         request = requests.Request("POST", path, body)
         headers = requests.sign(request, Peer.of(alpha).keys, alpha.client().provisioner_id, provisioner.clock())
         response = httpx.post(provisioner.url + path, content=body, headers=headers, trust_env=False)
-        assert (response.status_code, response.json()["error"]["code"]) == (400, "malformed")
+        assert response.status_code == 400
+        assert response.json()["error"]["code"] == "malformed"
 
 
 def test_an_unknown_key_gets_nothing_but_a_bounded_number_of_codes(provisioner):
@@ -133,7 +135,8 @@ def test_one_sender_may_fill_half_a_box_and_receipts_and_removals_always_have_ro
     provisioner.ok("limits", "box-entries=8")
     ids = [alpha.send("beta/manager") for _ in range(3)]  # And its offer.
     error = alpha.error("mail", "send", "beta/manager", "--text", "one more")
-    assert (error["code"], "limit: 8 entries" in error["message"]) == ("box_full", True)
+    assert error["code"] == "box_full"
+    assert "limit: 8 entries" in error["message"]
     gamma.send("beta/manager")
     assert gamma.error("mail", "send", "beta/manager", "--text", "one more")["code"] == "box_full"
     beta.get()
@@ -163,7 +166,8 @@ def test_past_the_rate_posts_wait_in_order(provisioner, alpha, beta):
     provisioner.ok("limits", "posts_per_minute=2")
     ids = alpha.send_many("beta/manager", "abc")
     result = alpha.run("mail", "send", "beta/manager", "--text", "d", "--json")
-    assert (result.json["state"], "limit of 2 posts a minute" in result.err) == ("queued", True)
+    assert result.json["state"] == "queued"
+    assert "limit of 2 posts a minute" in result.err
     assert beta.inbox() == ids[:2]
     provisioner.advance(MINUTE)
     assert alpha.json("mail", "outbox")["items"] == []
@@ -173,7 +177,8 @@ def test_past_the_rate_posts_wait_in_order(provisioner, alpha, beta):
 def test_offers_are_rate_limited(provisioner, alpha, beta, gamma):
     provisioner.ok("limits", "offers_per_hour=1")
     error = alpha.error("link", "offer", "gamma")
-    assert (error["code"], alpha.json("link", "list")["offered"]) == ("rate_limited", [])
+    assert error["code"] == "rate_limited"
+    assert alpha.json("link", "list")["offered"] == []
     provisioner.advance(DAY)
     link(alpha, gamma)
 
@@ -199,7 +204,8 @@ def test_a_removed_machine_cannot_go_on_filling_the_box(provisioner, alpha, beta
 def test_mail_cannot_pose_as_a_removal_to_reach_a_key_that_ended(provisioner, alpha, beta, post):
     sealed = seal(mail(alpha, beta), Peer.of(alpha).keys).replace(b'{"type"', b'{"state":"removed","type"')
     beta.lose_key(provisioner)
-    assert (post(alpha, sealed), provisioner.query("SELECT * FROM unread")) == (["malformed"], [])
+    assert post(alpha, sealed) == ["malformed"]
+    assert provisioner.query("SELECT * FROM unread") == []
 
 
 def test_another_machine_cannot_make_an_agent_reachable(alpha, beta):

@@ -133,7 +133,8 @@ def test_a_ring_outlives_the_process_that_claimed_it(provisioner, alpha, beta, d
     doorbell.answer = lambda request: Answer()
     shutil.copy(provisioner.data / "vault.key", second.data)
     second.advance(MINUTE)
-    assert (doorbell.ring(2).headers["webhook-id"], doorbell.ring(2).json["ids"]) == (first.headers["webhook-id"], [id])
+    assert doorbell.ring(2).headers["webhook-id"] == first.headers["webhook-id"]
+    assert doorbell.ring(2).json["ids"] == [id]
 
 
 def test_a_ring_that_went_while_postgres_was_down_is_not_repeated(provisioner, alpha, beta, doorbell, cluster):
@@ -147,7 +148,8 @@ def test_a_ring_that_went_while_postgres_was_down_is_not_repeated(provisioner, a
     provisioner.advance(MINUTE)  # Past the ring's lease.
     cluster.start()
     until(lambda: provisioner.query("SELECT ok FROM rings") == [(True,)])
-    assert (statuses, len(doorbell.requests)) == ([503, 503, 503], 1)
+    assert statuses == [503, 503, 503]
+    assert len(doorbell.requests) == 1
 
 
 def test_concurrent_posts_never_slip_behind_a_cursor(provisioner, alpha, beta, gamma, second, pool):
@@ -195,7 +197,8 @@ def test_killing_a_process_and_crashing_postgres_lose_nothing(provisioner, alpha
     is_calm.set()
     sent = [future.result(PATIENCE) for future in posting]
     stored = mail_in(beta.client().exchange(ExchangeRequest("0")).entries)
-    assert ([[id for id in stored if id in ids] for ids in sent], len(stored)) == (sent, 60)
+    assert [[id for id in stored if id in ids] for ids in sent] == sent
+    assert len(stored) == 60
 
 
 def test_a_process_that_froze_while_writing_holds_the_others_up_only_briefly(provisioner, alpha, beta):
@@ -229,7 +232,8 @@ def test_workers_stop_cleanly_and_need_postgres(provisioner, tmp_path):
     until(lambda: len(provisioner.events("started")) == 3)
     provisioner.process.terminate()
     provisioner.process.join()
-    assert (provisioner.process.exitcode, len(provisioner.events("stopped"))) == (0, 2)
+    assert provisioner.process.exitcode == 0
+    assert len(provisioner.events("stopped")) == 2
     assert "need PostgreSQL" in Shell(tmp_path).error("provisioner", "serve", "--workers", 2, status=2)["message"]
 
 

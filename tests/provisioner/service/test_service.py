@@ -68,7 +68,8 @@ def test_a_stop_releases_long_polls_and_the_log_is_json(provisioner, alpha):
         provisioner.process.terminate()
         assert poll.result(PATIENCE) is False
     provisioner.process.join()
-    assert (provisioner.process.exitcode, provisioner.query("SELECT * FROM listeners")) == (0, [])
+    assert provisioner.process.exitcode == 0
+    assert provisioner.query("SELECT * FROM listeners") == []
     assert [list(event)[:4] for event in provisioner.events("stopped")] == [["time", "level", "pid", "event"]]
 
 
@@ -134,10 +135,8 @@ def test_strangers_are_rationed_by_address_and_mail_goes_on(provisioner, alpha, 
             429,
             200,
         ]
-        assert (web.post("/v1/exchange").json()["error"]["code"], int(web.get("/").headers["retry-after"]) <= 61) == (
-            "rate_limited",
-            True,
-        )
+        assert web.post("/v1/exchange").json()["error"]["code"] == "rate_limited"
+        assert int(web.get("/").headers["retry-after"]) <= 61
         assert [statuses(f"2001:db8::{n}", "/login")[0] for n in range(4)] == [200, 200, 200, 429]
         assert beta.get(alpha.send("beta/manager"))[0]["text"] == "hello"
         provisioner.advance(MINUTE)
@@ -184,7 +183,8 @@ def test_the_cli_over_tls_with_a_private_authority_and_through_a_proxy(provision
         .get("/login")
         .headers["set-cookie"]
     )
-    assert (cookie.startswith("__Host-"), "; Secure" in cookie) == (True, True)
+    assert cookie.startswith("__Host-")
+    assert "; Secure" in cookie
 
 
 @on_sqlite_only

@@ -24,7 +24,8 @@ def test_an_exchange_that_posts_a_mail_builds_no_statement(provisioner, alpha, b
     with closing(open_database(url)) as database, database.writing() as db:
         event.listen(db, "before_cursor_execute", lambda db, cursor, sql, *_: built.append(sql))
         reply = exchange.answer(db, keys, ask, exchange.take(db, keys, ask, now), now)
-    assert (reply.verdicts[0].wake.state, built) == ("ringing", [])
+    assert reply.verdicts[0].wake.state == "ringing"
+    assert built == []
 
 
 def test_no_prepared_statement_reads_a_whole_table_that_grows(tmp_path):

@@ -51,15 +51,19 @@ def test_a_grok_routine_gets_the_ring_and_says_later_or_paused_with_400(provisio
     id = alpha.send("beta/manager")
     assert wake_after(provisioner, 1, alpha, id)["state"] == "delayed"
     ring = grok.ring(1)
-    assert (ring.path, ring.json["ids"], ring.headers["authorization"]) == (PATHS["grok"], [id], f"Bearer {KEY}")
-    assert (ring.headers["content-type"], "webhook-signature" in ring.headers) == ("application/json", False)
+    assert ring.path == PATHS["grok"]
+    assert ring.json["ids"] == [id]
+    assert ring.headers["authorization"] == f"Bearer {KEY}"
+    assert ring.headers["content-type"] == "application/json"
+    assert "webhook-signature" not in ring.headers
 
     grok.answer = lambda request: Answer(400, b"Automation 0a1b is disabled")
     provisioner.advance(MINUTE)
     assert wake_after(provisioner, 2, alpha, id)["state"] == "declined"
     grok.answer = lambda request: Answer()  # Its owner switches it on again, and tells nobody.
     provisioner.advance(15 * MINUTE)
-    assert (wake_after(provisioner, 3, alpha, id)["state"], len(grok.requests)) == ("ringing", 3)
+    assert wake_after(provisioner, 3, alpha, id)["state"] == "ringing"
+    assert len(grok.requests) == 3
 
 
 @on_sqlite_only
@@ -69,7 +73,8 @@ def test_a_claude_routine_gets_the_ring_as_text(provisioner, alpha, routine):
     assert wake_after(provisioner, 1, alpha, id)["state"] == "delayed"
     assert provisioner.query("SELECT due_at - (SELECT max(at) FROM rings) FROM doorbells") == [(HOUR,)]
     ring = claude.ring(1)
-    assert (list(ring.json), json.loads(ring.json["text"])["ids"]) == (["text"], [id])
+    assert list(ring.json) == ["text"]
+    assert json.loads(ring.json["text"])["ids"] == [id]
     assert [ring.headers[name] for name in ("authorization", "anthropic-version", "anthropic-beta")] == [
         f"Bearer {KEY}",
         "2023-06-01",
@@ -95,7 +100,9 @@ def test_a_key_is_in_no_file_output_or_page(provisioner, alpha, routine):
     shown = str(wake_after(provisioner, 1, alpha, alpha.send("beta/manager")))
     shown += "".join(provisioner.ok(*words.split()) for words in ("doorbell list", "audit", "status"))
     shown += Browser.logged_in(provisioner).get("/machines/beta").text + provisioner.log.read_text()
-    assert (KEY in shown, "private-path" in shown, shown.count("answered 401") >= 5) == (False, False, True)
+    assert KEY not in shown
+    assert "private-path" not in shown
+    assert shown.count("answered 401") >= 5
     assert KEY not in str(provisioner.query("SELECT * FROM doorbells"))
 
 
@@ -120,7 +127,8 @@ def test_a_public_provisioner_calls_loopback_only_when_it_is_allowed_to(provisio
     provisioner.ok("doorbell", "set", "alpha/sol", "--url", doorbell.url.replace("127.0.0.1", "2130706433"))
     assert "loopback address" in provisioner.error("doorbell", "test", "alpha/sol")["message"]
     id = alpha.send("beta/manager")
-    assert ("loopback address" in wake_after(provisioner, 2, alpha, id)["detail"], doorbell.connections) == (True, 0)
+    assert "loopback address" in wake_after(provisioner, 2, alpha, id)["detail"]
+    assert doorbell.connections == 0
 
     provisioner.restart("--allow-private-doorbells")
     provisioner.advance(MINUTE)
@@ -150,6 +158,7 @@ def test_a_name_is_looked_up_once_and_its_certificate_is_checked(tmp_path, monke
         return asyncio.run(WebhookClient(vault, system_clock).send(call)).answer
 
     with receiver:
-        assert (answer("hook.invalid"), lookups) == ("the webhook answered 200", [b"hook.invalid"])
+        assert answer("hook.invalid") == "the webhook answered 200"
+        assert lookups == [b"hook.invalid"]
         assert receiver.ring(1).headers["host"] == f"hook.invalid:{receiver.server_port}"
         assert answer("other.invalid") == "the receiver's certificate is not trusted"

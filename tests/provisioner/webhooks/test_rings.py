@@ -34,18 +34,25 @@ def test_a_burst_of_200_is_two_rings(provisioner, alpha, beta, doorbell, rung):
     ids = [alpha.send("beta/manager")]
     rung(1)
     ids += alpha.send_many("beta/manager", ["more"] * 199)
-    assert (wake(alpha, ids[-1])["state"], rung(1)[1]) == ("delayed", MINUTE)
+    assert wake(alpha, ids[-1])["state"] == "delayed"
+    assert rung(1)[1] == MINUTE
     provisioner.advance(MINUTE)
     second, reminder_in = rung(2)
-    assert (doorbell.ring(1).json["ids"], second.json["count"], second.json["ids"]) == (ids[:1], 200, ids)
-    assert (len(second.body) < 20_000, reminder_in, len(doorbell.requests)) == (True, 15 * MINUTE, 2)
+    assert doorbell.ring(1).json["ids"] == ids[:1]
+    assert second.json["count"] == 200
+    assert second.json["ids"] == ids
+    assert len(second.body) < 20_000
+    assert reminder_in == 15 * MINUTE
+    assert len(doorbell.requests) == 2
 
 
 def test_a_ring_that_cannot_name_all_names_new_mail_and_gives_the_count(provisioner, alpha, beta, rung, monkeypatch):
     monkeypatch.setattr(limits, "FIRST_BATCH_BYTES", limits.BATCH_BYTES)  # So that all of it comes at once.
     old = alpha.send_many("beta/manager", ["more"] * 300)
     first = rung(1)[0].json
-    assert (first["count"], first["ids"], len(first["ids"]) < 300) == (300, old[: len(first["ids"])], True)
+    assert first["count"] == 300
+    assert first["ids"] == old[: len(first["ids"])]
+    assert len(first["ids"]) < 300
     new = alpha.send("beta/manager")
     provisioner.advance(MINUTE)
     second = rung(2)[0].json
@@ -59,20 +66,23 @@ def test_a_ring_follows_reading_not_pulling(provisioner, alpha, beta, rung):
     beta.add_agent("coder")  # Pulls for every agent.
     for number, pause in enumerate((15 * MINUTE, HOUR, DAY, DAY), start=1):
         ring, next_in = rung(number)
-        assert (ring.json["ids"], next_in) == ([id], pause)
+        assert ring.json["ids"] == [id]
+        assert next_in == pause
         provisioner.advance(pause)
     rung(5)
     beta.get(id)
     assert rung(5)[1] is None
     sent = alpha.json("mail", "send", "beta/manager", "--text", "new")
-    assert (sent["wake"]["state"], rung(6)[0].json["ids"]) == ("ringing", [sent["id"]])
+    assert sent["wake"]["state"] == "ringing"
+    assert rung(6)[0].json["ids"] == [sent["id"]]
 
 
 def test_a_failed_ring_is_retried_under_its_id_across_a_restart(provisioner, alpha, beta, doorbell, rung):
     doorbell.answer = lambda request: Answer(429, b"secret words", (("retry-after", "3600"),))
     id = alpha.send("beta/manager")
     first, retry_in = rung(1)
-    assert (retry_in, wake(alpha, id)["state"]) == (HOUR, "failing")
+    assert retry_in == HOUR
+    assert wake(alpha, id)["state"] == "failing"
     assert alpha.json("mail", "send", "beta/manager", "--text", "x")["wake"]["detail"].startswith(
         "the webhook answered 429;"
     )
@@ -81,8 +91,10 @@ def test_a_failed_ring_is_retried_under_its_id_across_a_restart(provisioner, alp
         doorbell.answer = lambda request: Answer(204)
         provisioner.advance(HOUR)
     retry, next_in = rung(2)
-    assert (retry.headers["webhook-id"], retry.json["count"]) == (first.headers["webhook-id"], 2)
-    assert (wake(alpha, id)["state"], next_in) == ("ringing", MINUTE)
+    assert retry.headers["webhook-id"] == first.headers["webhook-id"]
+    assert retry.json["count"] == 2
+    assert wake(alpha, id)["state"] == "ringing"
+    assert next_in == MINUTE
 
 
 def test_mail_that_is_read_before_the_retry_does_not_ring(provisioner, alpha, beta, doorbell, rung):
@@ -110,9 +122,11 @@ def test_a_ring_cut_off_by_a_crash_goes_again(provisioner, alpha, beta, doorbell
 def test_410_turns_the_doorbell_off_until_it_is_set_again(provisioner, alpha, beta, doorbell, rung):
     doorbell.answer = lambda request: Answer(410)
     id = alpha.send("beta/manager")
-    assert (rung(1)[1], wake(alpha, id)["state"]) == (None, "declined")
+    assert rung(1)[1] is None
+    assert wake(alpha, id)["state"] == "declined"
     doorbell.answer = lambda request: Answer(500)
-    assert (provisioner.run("doorbell", "test", "beta/manager").status, wake(alpha, id)["state"]) == (1, "declined")
+    assert provisioner.run("doorbell", "test", "beta/manager").status == 1
+    assert wake(alpha, id)["state"] == "declined"
     provisioner.ok("doorbell", "set", "beta/manager", "--url", doorbell.url)
     assert doorbell.ring(3).json["ids"] == [id]
     provisioner.ok("doorbell", "remove", "beta/manager")
@@ -128,11 +142,9 @@ def test_an_hour_of_401_is_failing_all_along(provisioner, alpha, beta, doorbell,
         assert wake(alpha, id)["state"] == "failing"
         provisioner.advance(15 * MINUTE)
     sent = alpha.json("mail", "send", "beta/manager", "--text", "x")["wake"]
-    assert (sent["state"], "answered 401" in sent["detail"], provisioner.clock() - start >= HOUR) == (
-        "failing",
-        True,
-        True,
-    )
+    assert sent["state"] == "failing"
+    assert "answered 401" in sent["detail"]
+    assert provisioner.clock() - start >= HOUR
     assert "the webhook answered 401" in Browser.logged_in(provisioner).get("/machines/beta").text
 
 
@@ -141,7 +153,8 @@ def test_a_redirect_is_not_followed(alpha, beta, doorbell, rung):
     doorbell.answer = lambda request: Answer(307, headers=(("location", "/elsewhere"), ("retry-after", "600")))
     id = alpha.send("beta/manager")
     rung(1)
-    assert ([request.path for request in doorbell.requests], wake(alpha, id)["state"]) == (["/"], "failing")
+    assert [request.path for request in doorbell.requests] == ["/"]
+    assert wake(alpha, id)["state"] == "failing"
 
 
 def test_an_open_wait_holds_the_ring(provisioner, alpha, beta, rung):
@@ -160,7 +173,8 @@ def test_past_the_budget_rings_merge_and_wait(provisioner, alpha, beta, rung):
     rung(1)
     beta.get(id)
     ids = [alpha.send("beta/manager") for _ in range(2)]
-    assert (wake(alpha, ids[0])["state"], rung(1)[1]) == ("delayed", HOUR)
+    assert wake(alpha, ids[0])["state"] == "delayed"
+    assert rung(1)[1] == HOUR
     provisioner.advance(HOUR)
     assert rung(2)[0].json["ids"] == ids
 
@@ -201,5 +215,6 @@ def test_a_lost_vault_key_fails_the_ring_and_is_named(provisioner, alpha, beta, 
     id = alpha.send("beta/manager")
     provisioner.advance(MINUTE)  # No other host steps in.
     until(lambda: wake(alpha, id)["state"] == "failing")
-    assert ("vault.key" in provisioner.log.read_text(), doorbell.requests) == (True, [])
+    assert "vault.key" in provisioner.log.read_text()
+    assert doorbell.requests == []
     assert "vault.key" in provisioner.error("doorbell", "test", "beta/manager", status=65)["message"]
