@@ -83,7 +83,7 @@ def test_a_bad_release_strands_nobody_and_is_undone_from_one_place(
 
 def test_a_build_whose_updater_crashes_gives_way_to_the_one_before(operator, machine, checkout):
     builds = checkout / "agentwatch/update/builds.py"
-    builds.write_text(builds.read_text().replace("supply.fetcher.file(manifest", "supply.fetch.file(manifest"))
+    builds.write_text(builds.read_text().replace("sources.fetcher.file(manifest", "sources.fetch.file(manifest"))
     bad = operator.publish("--source", checkout)["version"]
     assert machine.json("update")["version"] == bad
     good = operator.release("rollback")["version"]
