@@ -3,14 +3,14 @@
 import os
 import ssl
 
-import certifi  # It comes with httpx.
-
 
 def context() -> ssl.SSLContext:
     """The authorities that SSL_CERT_FILE and SSL_CERT_DIR name; without those, the system's and certifi's."""
     file, folder = (os.environ.get(name) or None for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
     found = ssl.create_default_context(cafile=file, capath=folder)
     if not (file or folder):
+        import certifi  # It comes with httpx.
+
         found.load_verify_locations(certifi.where())
     found.verify_flags &= ~ssl.VERIFY_X509_STRICT  # With it, Python 3.13 refuses many a company's authority.
     return found

@@ -30,7 +30,6 @@ def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that would skip")
     parser.addoption("--real-time", action="store_true", help="run the slow line at its real speed")
     parser.addoption("--every-crash-point", action="store_true", help="try each fault at each point, not a sample")
-    parser.addini("tmp_path_retention_policy", "whose folders stay, which may be in memory", default="failed")
 
 
 def pytest_configure():

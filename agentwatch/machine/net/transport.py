@@ -1,5 +1,6 @@
 """HTTP to the provisioner: one connection, and deadlines that end a stalled transfer but not a slow one."""
 
+import importlib
 import math
 import os
 import queue
@@ -179,18 +180,22 @@ class HttpTransport:
             return client
         import ssl
 
-        import httpx
-
         verify, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
         if self.url.startswith("https:"):  # Plain HTTP goes to loopback only, with no proxy and no certificate.
             from agentwatch import trust
             from agentwatch.machine.net import proxies
 
-            proxy = proxies.for_https(self.url)
+            # OpenSSL reads the certificates without Python's lock, so httpx is imported meanwhile.
+            (importing := threading.Thread(target=importlib.import_module, args=("httpx",))).start()
             try:
                 verify = trust.context()
             except OSError as error:
                 raise self._failure(LineDown, f"SSL_CERT_FILE cannot be used ({error.strerror})") from error
+            finally:
+                importing.join()
+            proxy = proxies.for_https(self.url)
+        import httpx
+
         self._proxy = proxy.source if proxy else None
         headers = {
             "user-agent": f"agentwatch/{VERSION}",
