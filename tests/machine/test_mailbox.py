@@ -96,6 +96,7 @@ def test_ask_and_wait_meet_across_threads(sol, manager):
     ("text", "options", "code"),
     [
         ("ghp_" + "a" * 36, {}, "secret_in_text"),
+        ("ghp_" + "a" * 36, {"allow_secret": "false"}, "secret_in_text"),
         (" ", {}, "bad_text"),
         (None, {}, "bad_text"),
         ("\ud800", {}, "bad_text"),

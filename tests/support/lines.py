@@ -11,6 +11,8 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
+from tests.support.servers import InBackground
+
 _CONFIGURATION = """
 daemon off;
 user root;  # Ignored unless the tests run as root, whose folders no other user may enter.
@@ -43,7 +45,7 @@ def nginx(folder, server):
         process.wait()
 
 
-class SlowLine(ThreadingTCPServer):
+class SlowLine(InBackground, ThreadingTCPServer):
     """Relays to a loopback URL, at so many bits a second in each direction."""
 
     daemon_threads = True
@@ -52,14 +54,6 @@ class SlowLine(ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.url, self.bits = f"http://127.0.0.1:{self.server_address[1]}", bits
         self.upstream = ("127.0.0.1", int(upstream.rpartition(":")[2]))
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Relay(BaseRequestHandler):

@@ -29,13 +29,8 @@ class Answer(NamedTuple):
     headers: tuple = ()
 
 
-class Server(ThreadingHTTPServer):
-    """Subclasses say how to `answer`. None hangs up without a word."""
-
-    def __init__(self, handler=None):
-        super().__init__(("127.0.0.1", 0), handler or _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.connections = [], 0
+class InBackground:
+    """Has a socket server serve in a thread, for the length of a `with` block."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -44,6 +39,15 @@ class Server(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class Server(InBackground, ThreadingHTTPServer):
+    """Subclasses say how to `answer`. None hangs up without a word."""
+
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests, self.connections = [], 0
 
     def handle_error(self, request, client_address):
         """Tests kill clients on purpose."""

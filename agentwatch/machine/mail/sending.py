@@ -11,23 +11,21 @@ from agentwatch.machine.attachments import uploads
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import linking, shared_agents
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.mail import reading
+from agentwatch.machine.mail import reading, withdrawing
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.state.agents import filled_in
-from agentwatch.machine.store import messages, notices, outbox, status, threads
+from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import Message
 from agentwatch.machine.store.threads import Thread
 from agentwatch.program import command_line, elsewhere
 from agentwatch.wire import grants, guards
 from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, PREFIX_LENGTH, id_of, seed_of
-from agentwatch.wire.items import long_hold_end, unseal
+from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT, Address
-from agentwatch.wire.reasons import CANCELLED
-from agentwatch.wire.routes import COPY
 from agentwatch.wire.sending import copy_draft, mail_draft, sort_readers
-from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_copy, read_mail
+from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_mail
 
 LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
 
@@ -196,33 +194,6 @@ def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchErr
     return error
 
 
-def cancel(machine: Machine, mail: Message) -> None:
-    """Drop a mail from the outbox, with its copies and attachments. Pull first, in case a try got through."""
-    if mail.state == CANCELLED:
-        return
-    if not outbox.has_never_left(machine.store, mail.id):
-        hint = "It will not be sent, so nothing needs doing." if mail.reason else None
-        state = "held" if mail.state == "queued" else mail.state  # After a restore it waits to go again.
-        raise errors.AlreadySent(f"{mail.id} has left the outbox: it is {state}.", hint)
-    with machine.transaction():
-        status.cancel(machine.store, mail)
-        for copy in outbox.pending(machine.store):  # A later mail may have brought a newcomer into its thread.
-            if (
-                copy.type == COPY
-                and read_copy(unseal(outbox.post_of(machine.store, copy).item, machine.keys)).id == mail.id
-            ):
-                outbox.drop(machine.store, copy.id)
-    uploads.tidy(machine)
-
-
-def take_back(machine: Machine, mail: Message) -> None:
-    """Delete a mail whose refusal its sender is told at once, so that its --key is free again."""
-    with machine.transaction():
-        notices.withdraw(machine.store, mail, status.FAILED)
-        messages.forget(machine.store, mail)
-    uploads.tidy(machine)
-
-
 def in_doubt(id: str, error: errors.AgentwatchError) -> errors.MaybeSent:
     """Turn an error into `MaybeSent`. Its own hint would have the mail sent twice."""
     hint = f"Before you send it again, run: agentwatch mail status {id}"
@@ -247,7 +218,7 @@ def _sent_with_its_key(machine: Machine, mail: Outgoing, id: str, digest: str | 
     """The same mail, if it has gone before. Raise `KeyConflict` if another has taken its place."""
     earlier = messages.sent(machine.store, id)
     if earlier and earlier.reason and not earlier.was_held:  # It never got anywhere, so its key is still free.
-        take_back(machine, earlier)
+        withdrawing.take_back(machine, earlier)
         earlier = None
     if earlier and earlier.digest == digest:
         return earlier

@@ -9,7 +9,7 @@ from agentwatch.deadlines import Deadline
 from agentwatch.machine.attachments import spool
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.mail import reading, sending
+from agentwatch.machine.mail import reading, sending, withdrawing
 from agentwatch.machine.mail.sending import Outgoing, Sent
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.operations import lookups, reports
@@ -125,11 +125,12 @@ def _post(
     if content.key is not None and not content.key.strip():  # An unset variable would make all sends one.
         raise errors.Usage("The --key is empty.", "Give a word that names this message, or leave out --key.")
     text = "" if content.attach and content.text is None else check_text(content.text or "")
-    extras = Extras(spool.seal(visit.home, content.attach, allow_secret=content.allow_secret), content.no_reply)
+    allow_secret = content.allow_secret is True  # A program may pass "false", straight from a variable.
+    extras = Extras(spool.seal(visit.home, content.attach, allow_secret=allow_secret), content.no_reply)
     deadline, sent, is_in_doubt = Deadline(limits.OUTAGE_WAIT), None, False
     try:
         with visit.open(wanted=wanted) as machine:
-            if not content.allow_secret:
+            if not allow_secret:
                 guards.refuse_secret(text, machine.keys)
             outgoing = addressed(machine)._replace(
                 text=text, key=content.key and content.key.strip(), extras=extras, copy_all=content.copy_all
@@ -197,7 +198,7 @@ def _unless_refused(visit: Visit, machine: Machine, sent: Sent) -> Message:
     if error := sending.refusal(machine, mail, sent):
         reports.take_refusal(visit, sent.id)
         if not sent.is_repeat:
-            sending.take_back(machine, mail)
+            withdrawing.take_back(machine, mail)
         raise error
     return mail
 

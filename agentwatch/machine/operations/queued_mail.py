@@ -1,7 +1,7 @@
 """Mail that is still in the outbox: trying it until it has gone, or dropping it."""
 
 from agentwatch import errors
-from agentwatch.machine.mail import sending
+from agentwatch.machine.mail import withdrawing
 from agentwatch.machine.operations import lookups, reports
 from agentwatch.machine.store import messages
 from agentwatch.machine.store.messages import Message
@@ -42,5 +42,5 @@ def cancel(visit: Visit, prefix: str) -> tuple[Message, bool]:
             visit.findings.posts_nothing = False
             visit.findings.tried.clear()
         is_confirmed = visit.synced
-        sending.cancel(machine, messages.refreshed(machine.store, mail))
+        withdrawing.cancel(machine, messages.refreshed(machine.store, mail))
     return mail, is_confirmed

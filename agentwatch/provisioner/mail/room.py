@@ -4,7 +4,7 @@ Each entry counts against the share of the machine that caused it, so a receipt 
 A share is half the box. What came over a link that has been removed counts against nobody.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
@@ -117,9 +117,12 @@ def _counted(db: Connection, box: BoxRow, measure: str, limit: int) -> int:
     used = shares.c[measure]
     large = select(shares.c.sender, used).filter_by(box=box.fingerprint)
     rows = db.execute(large.where((used > limit // 2) | shares.c.sender.in_((NOBODY, box.fingerprint))))
-    preserved: dict[str, Callable[[int], int]] = {
-        NOBODY: lambda amount: min(amount, limit),
-        box.fingerprint: lambda amount: max(0, amount - limit // 4),
-    }
-    free = sum(preserved[payer](amount) if payer in preserved else amount - limit // 2 for payer, amount in rows)
+    free = 0
+    for payer, amount in rows:
+        if payer == NOBODY:
+            free += min(amount, limit)
+        elif payer == box.fingerprint:
+            free += max(0, amount - limit // 4)
+        else:
+            free += amount - limit // 2
     return int(getattr(box, measure) - free)
