@@ -473,6 +473,7 @@ class TestNoFullDiskStopsReading:
             threading.Thread(target=service.stderr.read, daemon=True).start()
             alpha.point_at(url)
             beta.point_at(url)
+            assert httpx.get(f"{url}/healthz", trust_env=False, timeout=PATIENCE).status_code == 200  # It has started.
             disk.fill()
             health = httpx.get(f"{url}/healthz", trust_env=False)
             assert health.status_code == 503

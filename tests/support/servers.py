@@ -62,7 +62,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections += 1
 
     def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        body = self.rfile.read(size := int(self.headers.get("content-length", 0)))
+        if len(body) < size:  # Its client was killed, and a real server would not act on it either.
+            self.close_connection = True
+            return
         request = Request(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
         answer = self.server.answer(request)
         self.server.requests.append(request)
