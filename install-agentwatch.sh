@@ -22,7 +22,7 @@ Name this machine's role:
 Options:
   --provisioner URL  where releases come from, if that is not filled in
   --release-key KEY  trust this public key (64 hex digits, from the operator), in place of a pinned one
-  --uninstall        remove the program, and keep keys, links and mail
+  --uninstall        remove the program and its hooks, and keep keys, links and mail
   UNSTABLE=1         in the environment: follow the unstable channel
   AGENTWATCH_HOME=D  in the environment: use the folder D in place of the home folder"
 fail() { printf '%s\n' "$2" >&2; exit "$1"; }
@@ -74,6 +74,9 @@ elif [ "$role" = uninstall ]; then
     [ ! -e "$HOME/.config/systemd/user/$unit" ] || systemctl --user disable --now "$unit" || true
     [ ! -e "$HOME/Library/LaunchAgents/$agent.plist" ] || launchctl bootout "gui/$UID/$agent" || true
     rm -f "$HOME/.config/systemd/user/$unit" "$HOME/Library/LaunchAgents/$agent.plist"
+  fi
+  if [ -x "$program" ] && [ -n "${HOME:-}" ] && ! AGENTWATCH_NO_UPDATE=1 "$program" setup --remove </dev/null; then
+    echo "Hooks that run $program may be left in the settings of your agents' hosts. Take them out by hand." >&2
   fi
   rm -rf "$program" "$share" "$share".{new,backup,builds} "$home/.cache/agentwatch"
   echo "Removed the program. Keys, links and mail stay in $config and $home/.local/state/agentwatch."

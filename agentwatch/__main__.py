@@ -29,12 +29,12 @@ def _run(words: list[str]) -> int:
     if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
         from agentwatch.hooks import fast_path
 
-        if fast_path.is_open():
-            fast_path.discard_stdin()
+        event = fast_path.read_event()
+        if "--wait" not in words and fast_path.is_open() and not fast_path.can_matter(event):
             return 0
         from agentwatch.hooks import hook
 
-        return hook.main(words[1:])
+        return hook.main(words[1:], event)
 
     from agentwatch.cli.main import run
 

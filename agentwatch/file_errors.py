@@ -89,6 +89,7 @@ def _denied(error: OSError, path: Path) -> FileFailed:
         (f"Give its files their modes back: chmod -R u+rwX {shlex.quote(str(folder))}; or, in" if is_closed else "In")
         + f" a sandbox, allow writing to {', '.join(str(home / name) for name in _OWN_FOLDERS)}: "
         "Codex has sandbox_workspace_write.writable_roots, and Claude Code sandbox.filesystem.allowWrite. "
+        "To allow only what mail needs, run outside the sandbox: agentwatch setup. "
         "Or set AGENTWATCH_HOME to a writable folder outside any repository, for every command, and give it an "
         f"identity or a copy of this machine: tar -C {shlex.quote(str(home))} -cf - {' '.join(_OWN_FOLDERS[:2])} "
         '| tar -C "$AGENTWATCH_HOME" -xpf -',

@@ -97,9 +97,11 @@ LOGINS = 20  # Browsers that one user is logged in to.
 
 # Hooks
 HOOK_INTERVAL = 30 * SECOND  # An agent calls a tool every few seconds, and must not pay for an exchange each time.
-HOOK_TIME_LIMIT = 2 * SECOND  # For stdin, and again for the provisioner.
-HOOK_INPUT = 8 * MIB  # An event can hold a tool's whole result, such as a screenshot.
+HOOK_TIME_LIMIT = 2 * SECOND  # For the provisioner. `hooks.fast_path` has the limits of the event itself.
 HOOK_TIMEOUT = 10 * SECOND  # What the host is told to allow.
+HOOK_PARTING_TIMEOUT = 3 * SECOND  # The most that Codex allows a hook after Esc, or at the end of a session.
+WAITER_LIFE = 21 * DAY  # In one idle spell. A timer of Node.js overflows at 24 days.
+WAITER_SETTLING = SECOND  # For Claude Code to note that a turn has begun.
 HOOK_NAMED = 10  # Mails that one notice names.
 TURN_LONGEST = HOUR  # Without a step. A prompt in another conversation of that pane then ends it.
 

@@ -1,7 +1,9 @@
 """Starting, suspending and ending sessions, and describing them."""
 
 import os
+import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import errors, limits, processes, program
@@ -28,7 +30,7 @@ def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Ses
 
     A hibernating session stays so until `confirm_started` has passed.
     """
-    command, place = _runnable(command), _folder_and_repository()
+    command, place = _in_its_own_process(_runnable(command)), _folder_and_repository()
     before = _require_free_name(machine, name, user)
     if before and not before.is_adopted and (use := why_pane_is_in_use(machine, before)):
         hint = f"Try again later. To end it all the same: agentwatch session stop {name}"
@@ -37,6 +39,7 @@ def start(machine: Machine, name: str, user: str, command: Sequence[str]) -> Ses
     session = Session(
         name, user, Path(command[0]).name, *place, pane, hibernation=before.hibernation if before else None
     )
+    session = session._replace(is_without_daemon="--no-daemon" in command)
     try:
         _begin(machine, session)
         tmux.keep_after_exit(pane)
@@ -175,6 +178,20 @@ def _change(machine: Machine, session: Session) -> Session:
 def _runnable(command: Sequence[str]) -> tuple[str, ...]:
     """The command with its program's whole path, since tmux's server and the gateway have a PATH of their own."""
     return tuple(map(_storable, (str(Path(processes.find(command[0])).absolute()), *command[1:])))
+
+
+def _in_its_own_process(command: tuple[str, ...]) -> tuple[str, ...]:
+    """Keep Codex out of its shared daemon, where no command would know its pane. Older versions have neither."""
+    if Path(command[0]).name != "codex" or {"--no-daemon", "--remote"} & {*command}:
+        return command
+    with suppress(OSError, subprocess.TimeoutExpired):
+        asking, seconds = [command[0], "--help"], limits.TMUX_DEADLINE / SECOND
+        if (
+            b"--no-daemon"
+            in subprocess.run(asking, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds).stdout
+        ):
+            return (command[0], "--no-daemon", *command[1:])
+    return command
 
 
 def _folder_and_repository() -> tuple[str, str | None]:

@@ -1,7 +1,8 @@
 """The fast path for most hooks, which come after every tool call and find nothing new.
 
 A hook that has looked records that no agent has mail to be told of. That stays true until the store changes or the next
-pull is due, and meanwhile no event can matter. Importing even `json` or `limits` here would take longer than all else.
+pull is due. Meanwhile only an event after which the agent has forgotten its notices can matter. Importing even `json`
+or `limits` here would take longer than all else.
 """
 
 import os
@@ -11,6 +12,8 @@ import time
 _FILE = ".cache/agentwatch/hook-calm"  # Under the home folder.
 _HEAD_BYTES = 28  # SQLite's header, through its count of commits. A file's time can be too coarse.
 _STDIN_SECONDS = 2
+_STDIN_BYTES = 8 << 20  # An event can hold a tool's whole result, such as a screenshot.
+_FORGETFUL_EVENTS = (b'essionStart"', b'reCompact"')  # Hosts differ in the case of the first letter.
 
 
 def is_open() -> bool:
@@ -28,7 +31,7 @@ def open_until(store: str, state: bytes, until: float) -> None:
 
     A file that is torn or lost only costs another look, so nothing is synced.
     """
-    with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
         file.write(b"%f %f %s %s" % (time.time(), until, state, os.fsencode(store)))
 
 
@@ -37,14 +40,21 @@ def state_of(store: str) -> bytes:
         return f"{os.fstat(file.fileno()).st_mtime_ns}:{file.read(_HEAD_BYTES).hex()}".encode()
 
 
-def discard_stdin() -> None:
-    """Read the event to its end, since a host may report an error if its pipe closes early."""
-    deadline = time.monotonic() + _STDIN_SECONDS
+def read_event(stdin: int = 0) -> bytes:
+    """Read to the end, since a host may report an error if its pipe closes early. One that is too large is empty."""
+    data, deadline = bytearray(), time.monotonic() + _STDIN_SECONDS
     try:
-        while (left := deadline - time.monotonic()) > 0 and select.select([0], [], [], left)[0] and os.read(0, 1 << 16):
-            pass
+        while (left := deadline - time.monotonic()) > 0 and select.select([stdin], [], [], left)[0]:
+            if not (piece := os.read(stdin, 1 << 16)):
+                break
+            data += piece if len(data) <= _STDIN_BYTES else b""
     except OSError:
-        return
+        return b""
+    return bytes(data) if len(data) <= _STDIN_BYTES else b""
+
+
+def can_matter(event: bytes) -> bool:
+    return any(name in event for name in _FORGETFUL_EVENTS)
 
 
 def _path() -> str:

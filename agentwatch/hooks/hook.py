@@ -1,7 +1,6 @@
 """`agentwatch hook`: one event on stdin, and perhaps one notice on stdout."""
 
 import os
-import select
 import sqlite3
 import sys
 import time
@@ -9,10 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentwatch import limits
-from agentwatch.deadlines import Deadline
-from agentwatch.errors import Malformed
 from agentwatch.hooks import fast_path, hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
+from agentwatch.machine.state import codex_daemon, told
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
@@ -21,12 +19,18 @@ from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
 
 
-def main(words: Sequence[str], clock: Clock = system_clock) -> int:
-    """Run the hook. It always returns 0, so that the host's turn goes on. A failure is one line on stderr."""
+def main(words: Sequence[str], stdin: bytes, clock: Clock = system_clock) -> int:
+    """Run the hook. Only a waiter that wakes returns anything but 0. A failure is one line on stderr."""
     try:
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
-        event = hosts.read_event(Fields.parse(_stdin()), host)
-        if event and (notice := _notice(Home.of_this_process(), event, clock)):
+        if (event := hosts.read_event(Fields.parse(stdin), host, os.environ)) is None:
+            return 0
+        home = _home()
+        if "--wait" in words:
+            from agentwatch.hooks import waiter
+
+            return waiter.run(home, event, clock)
+        if notice := _notice(home, event, clock):
             os.write(sys.stdout.fileno(), to_json(event.output(notice)) + b"\n")
     except Exception as error:
         with suppress(Exception):
@@ -34,22 +38,31 @@ def main(words: Sequence[str], clock: Clock = system_clock) -> int:
     return 0
 
 
-def _notice(home: Home, event: Event, clock: Clock) -> str | None:
+def _home() -> Home:
+    home = Home.of_this_process()
     if os.environ.get("AGENTWATCH_IDENTITY") or os.environ.get("AGENTWATCH_IDENTITY_FILE"):
         from agentwatch.machine.registration import adoption
 
         adoption.adopt(home)
+    return home
+
+
+def _notice(home: Home, event: Event, clock: Clock) -> str | None:
     if home.is_tunnel:
         return _in_session(home, event, clock)
-    if not (event.takes_notice and home.mailbox.exists()):
-        return None
-    found = Agents(home.agents).find({**os.environ, event.host.id_variable: event.conversation})
-    if found is None:
-        return None
+    found = Agents(home.agents).find(event.shell(os.environ)) if home.mailbox.exists() else None
+    if found is None or not event.takes_notice:
+        return _untold(home, found.name, event) if found else None
     pulling.pull_if_due(home, clock)
-    notice = notices.untold(home, found.name)
+    notice = _untold(home, found.name, event)
     _open_fast_path(home)
     return notice
+
+
+def _untold(home: Home, agent: str, event: Event) -> str | None:
+    if event.moment == hosts.COMPACTS:
+        told.forget(home, agent)
+    return notices.untold(home, agent, anew=event.moment == hosts.OPENS) if event.takes_notice else None
 
 
 def _open_fast_path(home: Home) -> None:
@@ -62,32 +75,24 @@ def _open_fast_path(home: Home) -> None:
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
-    sessions = Sessions(home.sessions)
-    found = sessions.find(os.environ)
+    sessions, shell = Sessions(home.sessions), Home(home.root, event.shell(os.environ))
+    if event.host == hosts.CODEX:
+        codex_daemon.look_from_hook(shell)
+    found = sessions.find(shell)
+    if event.host == hosts.CODEX and event.moment == hosts.CLOSES:
+        codex_daemon.forget(shell)
     if found is None:
         return None
     if found.source != "session":  # It runs in no pane of ours, so there is none to call idle.
-        return notices.untold(home, found.name) if event.takes_notice else None
+        return _untold(home, found.name, event)
     session, notice = sessions.require(found.name), None
     is_stop = event.moment == hosts.STOPS
     if not is_stop:
         turns.record(home, session, event, clock())
     try:
-        if event.takes_notice and turns.is_alone_at_work(home, session, event):
-            notice = notices.untold(home, session.name)
+        if turns.is_alone_at_work(home, session, event):
+            notice = _untold(home, session.name, event)
     finally:
         if is_stop:  # A notice prolongs the turn.
             turns.record(home, session, event._replace(is_idle=event.is_idle and not notice), clock())
     return notice
-
-
-def _stdin() -> bytes:
-    data, deadline = bytearray(), Deadline(limits.HOOK_TIME_LIMIT)
-    while select.select([sys.stdin], [], [], deadline.left / SECOND)[0] and not deadline.is_over:
-        chunk = os.read(sys.stdin.fileno(), limits.MIB)
-        if not chunk:
-            break
-        data += chunk
-        if len(data) > limits.HOOK_INPUT:
-            raise Malformed(f"the event is past the limit of {limits.HOOK_INPUT // limits.MIB} MiB")
-    return bytes(data)

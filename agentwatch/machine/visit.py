@@ -15,7 +15,7 @@ from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client, Connection
 from agentwatch.machine.net.transport import Frozen, is_network_forbidden
-from agentwatch.machine.state import events, identity, lock
+from agentwatch.machine.state import codex_daemon, events, identity, lock
 from agentwatch.machine.state.agents import Found, optional_shell_id
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import outbox
@@ -104,6 +104,8 @@ class Visit:
     def agent(self) -> str:
         if self.found is None and self.home.is_tunnel and not self.is_diskless:
             hint = "In the agent's tmux pane, run agentwatch session adopt NAME. Elsewhere, set AGENTWATCH_AGENT=NAME."
+            if codex_daemon.may_run(self.home):
+                raise errors.NoAgent(codex_daemon.NO_PANE, codex_daemon.WAY_OUT)
             raise errors.NoAgent(NO_SESSION, hint)
         if self.found is None:
             raise errors.NoAgent(_NAME_THE_AGENT)
@@ -277,7 +279,7 @@ class Visit:
             return
         agents, environ = machine.agents, self.home.environ
         has_sessions = machine.is_tunnel and not machine.is_diskless
-        self.found = (machine.sessions if has_sessions else agents).find(environ)
+        self.found = machine.sessions.find(self.home) if has_sessions else agents.find(environ)
         if self.found and machine.is_tunnel:
             machine.user_of(self.found.name)  # No other name may become one of its agents.
         if self.found or self.policy.agent == "required":

@@ -79,7 +79,11 @@ class Arguments:
     clear: bool
     listener_secret_file: str
     host: str | None
+    hosts: list[str] | None
     in_project: bool
+    mcp: bool
+    remove: bool
+    wait: bool
     rollback: bool
 
     # Sessions and boards

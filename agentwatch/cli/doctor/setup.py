@@ -10,10 +10,11 @@ from agentwatch import program
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding
 from agentwatch.errors import Bug, Damaged, FileFailed
 from agentwatch.gateway import control
-from agentwatch.hooks import hostfiles
 from agentwatch.hooks.hosts import HOSTS
 from agentwatch.machine.state import build_troubles
 from agentwatch.machine.state.home import Home
+from agentwatch.setup import plans
+from agentwatch.setup.places import Places
 from agentwatch.times import Clock, rfc3339
 from agentwatch.update import builds, records, updater
 from agentwatch.update.layout import UPDATE_OUTSIDE, running
@@ -64,26 +65,26 @@ def modes(home: Home) -> Iterator[Finding]:
 
 def hooks(environ: Mapping[str, str]) -> Iterator[Finding]:
     installed = []
-    places: dict[str, Path | None] = {"": None}
+    projects: dict[str, Path | None] = {"": None}
     with suppress(FileFailed):  # A folder that was deleted has no hooks.
         if (here := program.current_folder()) != program.users_home():  # There, the user's file is no project's.
-            places[" --project"] = here
+            projects[" --project"] = here
     for host in HOSTS.values():
-        install = f"agentwatch hooks install --host {host.name}"
-        projects = {install + flag: each for flag, each in places.items() if hostfiles.is_here(host, each, environ)}
+        fix = f"agentwatch setup --host {host.name}"
+        every = {fix + flag: Places(host, project, environ) for flag, project in projects.items()}
         try:
-            files = {fix: hostfiles.HostFile(host, project, environ) for fix, project in projects.items()}
+            found = {fix: each for fix, each in every.items() if each.has_folder and plans.has_hooks(each)}
+            stale = {fix: plans.outdated(places) for fix, places in found.items()}
         except Damaged as error:
-            yield Finding(WARNING, error.message, f"Mend it, then run: {install}")
+            yield Finding(WARNING, error.message, f"Mend it, then run: {fix}")
             continue
-        found = {fix: file for fix, file in files.items() if file.has_ours}
-        for fix, file in found.items():
-            if not file.is_current:
-                yield Finding(WARNING, f"The hook in {file.path} lacks events, or runs another agentwatch.", fix)
+        for mend, paths in stale.items():
+            for path in paths:
+                yield Finding(WARNING, f"{path} is out of date, or runs another agentwatch.", mend)
         if found:
             installed.append(host.name)
-        elif install in files:
-            yield Finding(WARNING, f"{host.name} has no hook, so nothing tells its running agents of mail.", install)
+        elif every[fix].has_folder:
+            yield Finding(WARNING, f"{host.name} has no hook, so nothing tells its running agents of mail.", fix)
     yield Finding(OK, f"Installed for {', '.join(installed)}." if installed else "No host of agents is here.")
 
 

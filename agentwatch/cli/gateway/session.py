@@ -9,6 +9,7 @@ from agentwatch.gateway import sessions
 from agentwatch.gateway.users import Users
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
+from agentwatch.machine.state import codex_daemon
 from agentwatch.machine.state.sessions import Pane, Session
 from agentwatch.machine.tunnel import tmux
 from agentwatch.machine.visit import NO_SESSION
@@ -26,6 +27,8 @@ def start(run: Run) -> None:
 
 
 def adopt(run: Run) -> None:
+    if codex_daemon.may_run(run.home):
+        raise errors.Usage(codex_daemon.NO_PANE, "Start Codex with --no-daemon, trust its hooks, and run this again.")
     pane = Pane.of(run.environ)
     _change(run, lambda machine: sessions.adopt(machine, run.args.name, _user(run, machine), pane), "is this pane.")
 
@@ -42,7 +45,7 @@ def resume(run: Run) -> None:
 
 def wake(run: Run) -> None:
     def switch(machine: Machine) -> Session:
-        name = run.args.optional_name or ((found := machine.sessions.find(run.environ)) and found.name)
+        name = run.args.optional_name or ((found := machine.sessions.find(run.home)) and found.name)
         if not name:
             raise errors.NoAgent(NO_SESSION, "Name the session after on or off.")
         return sessions.set_wake(machine, name, is_off=not run.args.switch)
@@ -70,7 +73,7 @@ def stop(run: Run) -> None:
 
 def _user(run: Run, machine: Machine) -> str:
     """The user of a new session: the one that it had before, or that of the session which starts it."""
-    starter = machine.sessions.in_pane(Pane.of(run.environ))
+    starter = machine.sessions.of_shell(run.home)
     known = starter.user if starter and not machine.sessions.get(run.args.name) else machine.users.get(run.args.name)
     return Users(run.home.users).choose(run.args.user or known)
 

@@ -87,7 +87,7 @@ def whoami(run: Run) -> None:
         settings, agents = Settings.require(run.home), Agents(run.home.agents)
         fingerprint = keyfiles.in_use(run.home).public.fingerprint
         has_sessions = run.home.is_tunnel and not run.visit.is_diskless
-        run.visit.found = (Sessions(run.home.sessions) if has_sessions else agents).find(run.environ)
+        run.visit.found = Sessions(run.home.sessions).find(run.home) if has_sessions else agents.find(run.environ)
     found, tool = run.visit.found, settings.agent_messaging
     others = (
         [name for name in agents.active if name != run.visit.named_agent and agents.chat_in_use(name)] if tool else []

@@ -14,9 +14,10 @@ from agentwatch.wire.names import agent_name, machine_name
 
 _AGENTS = Need.HOME | Need.MAILBOX
 
+_HOSTS = "claude, codex, cursor, gemini or copilot; by default, each that is installed"
 _HOOKS = (
-    Arg("[--host HOST]", "claude, cursor or codex; by default, each that is here", values.host),
-    Arg("[--project]", "the file of the project in the current folder, in place of the user's", dest="in_project"),
+    Arg("[--host HOST]", _HOSTS, values.host),
+    Arg("[--project]", "the files of the project in the current folder, in place of the user's", dest="in_project"),
 )
 _HOOK_FILES = '{"hooks": [{"host", "file", "changed"}]}'
 
@@ -130,20 +131,34 @@ _MACHINE = (
         '{"listening", "agent"}',
     ),
     Command(
-        "hooks install",
-        "setup.hooks.install",
+        "setup",
+        "setup.hosts.setup",
         Need.NOTHING,
-        "Have a running agent told of new mail.",
+        "Give each host of agents the hooks and the skill, and allow agentwatch in its sandbox.",
+        (
+            Arg("[--host HOST]...", _HOSTS, values.host, dest="hosts"),
+            _HOOKS[1],
+            Arg("[--mcp]", "add the MCP server too, and install what it needs"),
+            Arg("[--dry-run]", "only say what would change"),
+            Arg("[--remove]", "undo it all"),
+        ),
+        '{"hosts": [{"host", "changed": [FILE], "allowed", "notes"}]}',
+    ),
+    Command(
+        "hooks install",
+        "setup.hosts.install_hooks",
+        Need.NOTHING,
+        "Add the hooks alone, which tell an agent of new mail.",
         _HOOKS,
         _HOOK_FILES,
     ),
-    Command("hooks remove", "setup.hooks.remove", Need.NOTHING, "Take that hook out again.", _HOOKS, _HOOK_FILES),
+    Command("hooks remove", "setup.hosts.remove_hooks", Need.NOTHING, "Take the hooks out again.", _HOOKS, _HOOK_FILES),
     Command(
         "hook",
-        "setup.hooks.hook",
+        "setup.hosts.hook",
         Need.NOTHING,
-        "What the hook runs. It reads the host's event on stdin, and always exits 0.",
-        (_HOOKS[0]._replace(help="whose event it is"),),
+        "What the hook runs. It reads the host's event on stdin, and never fails the turn.",
+        (_HOOKS[0]._replace(help="whose event it is"), Arg("[--wait]", "stay while the agent is idle, and wake it")),
         "nothing, or the notice in the form that the host takes",
     ),
 )

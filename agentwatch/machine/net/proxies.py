@@ -12,10 +12,15 @@ class Proxy(NamedTuple):
     source: str  # The variable's name.
 
 
-def for_https(url: str) -> Proxy | None:
+def for_url(url: str, *, is_only_way_out: bool) -> Proxy | None:
+    """A sandbox's proxy `is_only_way_out`, even to the addresses that the sandbox lists in NO_PROXY."""
     settings, target = request.getproxies(), parse.urlsplit(url)
     scheme = next((scheme for scheme in ("https", "all") if settings.get(scheme)), None)
-    if scheme is None or request.proxy_bypass(target.netloc) or _is_listed(target.hostname, settings.get("no", "")):
+    if scheme is None:
+        return None
+    if not is_only_way_out and (
+        request.proxy_bypass(target.netloc) or _is_listed(target.hostname, settings.get("no", ""))
+    ):
         return None
     value, variable = settings[scheme].strip(), f"{scheme}_proxy"
     return Proxy(

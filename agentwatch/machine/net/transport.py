@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import httpx
 
 _TICK_SECONDS = 0.25  # Between looks at the deadline, and at whether the process was stopped.
-_IN_CODEX = "Codex's sandbox forbids the network: set sandbox_workspace_write.network_access = true in its config.toml"
+_SET_UP = "Outside the sandbox, run agentwatch setup, and restart the agent"
 
 
 class LineDown(Unreachable):
@@ -56,6 +56,11 @@ Connect = Callable[[str], Transport]  # From a provisioner's URL.
 
 def is_network_forbidden() -> bool:
     return os.environ.get("CODEX_SANDBOX_NETWORK_DISABLED") == "1"
+
+
+def _has_a_sandboxs_proxy() -> bool:
+    """Claude Code's or Codex's. Such a sandbox has a loopback of its own, so even that is reached through the proxy."""
+    return "1" in (os.environ.get("SANDBOX_RUNTIME"), os.environ.get("CODEX_NETWORK_PROXY_ACTIVE"))
 
 
 class HttpTransport:
@@ -167,7 +172,11 @@ class HttpTransport:
             fix = "A private certificate authority has to be in the system's store, or in SSL_CERT_FILE if that is set"
             return f"its certificate is not trusted ({refusal.verify_message}). {fix}"
         if is_network_forbidden():
-            return _IN_CODEX
+            return (
+                f"Codex's sandbox forbids the network. {_SET_UP}: that sets network_access = true, for this host alone"
+            )
+        if isinstance(error, httpx.ProxyError) and _has_a_sandboxs_proxy():
+            return f"the sandbox's proxy answered {_words(error)}. {_SET_UP}"
         if isinstance(error, httpx.ProxyError):
             need = "a user and password in that variable" if str(error).startswith("407") else "to allow this host"
             return f"the proxy in {self._proxy} answered {_words(error)}. It needs {need}"
@@ -181,9 +190,8 @@ class HttpTransport:
         import ssl
 
         verify, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
-        if self.url.startswith("https:"):  # Plain HTTP goes to loopback only, with no proxy and no certificate.
+        if is_https := self.url.startswith("https:"):  # Plain HTTP goes to loopback only.
             from agentwatch import trust
-            from agentwatch.machine.net import proxies
 
             # OpenSSL reads the certificates without Python's lock, so httpx is imported meanwhile.
             (importing := threading.Thread(target=importlib.import_module, args=("httpx",))).start()
@@ -193,7 +201,10 @@ class HttpTransport:
                 raise self._failure(LineDown, f"SSL_CERT_FILE cannot be used ({error.strerror})") from error
             finally:
                 importing.join()
-            proxy = proxies.for_https(self.url)
+        if is_https or _has_a_sandboxs_proxy():
+            from agentwatch.machine.net import proxies
+
+            proxy = proxies.for_url(self.url, is_only_way_out=_has_a_sandboxs_proxy())
         import httpx
 
         self._proxy = proxy.source if proxy else None

@@ -12,7 +12,7 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.names import AGENT, agent_name
 
-HOST_VARIABLES = ("CURSOR_CONVERSATION_ID", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
+HOST_VARIABLES = ("CURSOR_CONVERSATION_ID", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "COPILOT_AGENT_SESSION_ID")
 
 _HOST_ID = re.compile(r"[A-Za-z0-9-]{8,128}")
 _SHELL_ID = re.compile(rf"{_HOST_ID.pattern}(\+{_HOST_ID.pattern})*")

@@ -19,6 +19,7 @@ class Home:
         self.mailbox = config / "mailbox.json"
         self.gateway = config / "gateway.json"  # The same, on a tunnel machine.
         self.install = config / "install.json"
+        self.setup = config / "setup.json"
         self.registration = config / "registration.json"
         self.identity_key = config / "tokens/link-identity"
         self.mail_key = config / "tokens/mail-key"
@@ -39,6 +40,8 @@ class Home:
         self.wake_logs = state / "wake"
         self.activity = state / "activity"
         self.told = state / "told"
+        self.codex_threads = state / "codex-threads"
+        self.waiters = state / "waiters"
         self.spool = state / "attachments"
         self.saved = state / "saved"
         self.unreported = state / "unreported"
@@ -53,6 +56,7 @@ class Home:
         self.traceback = cache / "traceback.txt"
         self.update_lock = cache / "update.lock"
         self.hook_lock = cache / "hook.lock"
+        self.hook_calm = cache / "hook-calm"  # `hooks.fast_path` spells this out, to do without imports.
         self.hook_check = cache / "hook-check.json"
 
     @classmethod

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from agentwatch import statefile
 from agentwatch.errors import UnknownAgent, Usage
+from agentwatch.machine.state import codex_daemon
 from agentwatch.machine.state.agents import Found, named_in
+from agentwatch.machine.state.home import Home
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import UNICODE, Fields
 from agentwatch.wire.names import AGENT
@@ -57,6 +59,7 @@ class Session(NamedTuple):
     has_exited: bool = False  # As the gateway last saw it.
     wake_is_off: bool = False
     hibernation: Hibernation | None = None
+    is_without_daemon: bool = False  # It runs Codex with --no-daemon.
 
     def to_json(self) -> Json:
         parts = {"pane": self.pane._asdict(), "hibernation": self.hibernation and self.hibernation._asdict()}
@@ -75,6 +78,7 @@ class Session(NamedTuple):
             has_exited=fields.flag("has_exited"),
             wake_is_off=fields.flag("wake_is_off"),
             hibernation=Hibernation.from_json(fields.child("hibernation")) if "hibernation" in fields else None,
+            is_without_daemon=fields.flag("is_without_daemon"),
         )
 
 
@@ -105,11 +109,16 @@ class Sessions:
     def in_pane(self, pane: Pane | None) -> Session | None:
         return next((session for session in self if session.pane == pane), None)
 
-    def find(self, environ: Mapping[str, str]) -> Found | None:
+    def of_shell(self, home: Home) -> Session | None:
+        """The session in whose pane the shell with the home's variables runs."""
+        session = self.in_pane(Pane.of(home.environ))
+        return session if session and (session.is_without_daemon or not codex_daemon.may_run(home)) else None
+
+    def find(self, home: Home) -> Found | None:
         """The agent of a shell: by its pane, or outside all panes, as in a wake command, by the variable."""
-        if session := self.in_pane(Pane.of(environ)):
+        if session := self.of_shell(home):
             return Found(session.name, "session")
-        found = named_in(environ)
+        found = named_in(home.environ)
         return found and Found(self.require(found.name).name, found.source)
 
     def put(self, session: Session) -> None:

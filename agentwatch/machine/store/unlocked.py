@@ -4,18 +4,19 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-_UNANNOUNCED = "FROM messages WHERE folder = 'in' AND state = 'delivered' AND NOT announced"  # Spelled as in its index.
+_UNREAD = "FROM messages WHERE folder = 'in' AND state = 'delivered'"  # Spelled as in its index.
 _BUSY_SECONDS = 0.2  # For a commit to end.
 
 
 def unannounced(store: Path, limit: int) -> list[tuple[str, str]]:
     """The agent and the id of unread mail that `wait mail` has not listed."""
-    return _rows(store, f"SELECT agent, id {_UNANNOUNCED} LIMIT ?", limit)
+    return _rows(store, f"SELECT agent, id {_UNREAD} AND NOT announced LIMIT ?", limit)
 
 
-def unannounced_senders(store: Path, agent: str) -> dict[str, str]:
-    """The sender of each such mail to one agent, by id and oldest first."""
-    return dict(_rows(store, f"SELECT id, sender {_UNANNOUNCED} AND agent = ? ORDER BY seq", agent))
+def unread_senders(store: Path, agent: str, *, even_announced: bool) -> dict[str, str]:
+    """The sender of each unread mail to one agent, by id and oldest first."""
+    query = f"SELECT id, sender {_UNREAD} AND agent = ? AND (? OR NOT announced) ORDER BY seq"
+    return dict(_rows(store, query, agent, even_announced))
 
 
 def _rows(store: Path, sql: str, *values: object) -> list[tuple[str, str]]:

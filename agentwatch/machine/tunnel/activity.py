@@ -14,6 +14,7 @@ from agentwatch import files
 from agentwatch.errors import Malformed
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Session
+from agentwatch.machine.tunnel import claude_status
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import WORD, Fields
 
@@ -25,6 +26,7 @@ class Activity(NamedTuple):
     foreground: str  # The program that had the pane then. Any other would get the notice in the agent's place.
     at: int
     prompted_at: int = 0
+    status_file: str = ""  # Claude Code's.
 
 
 def read(home: Home, session: Session) -> Activity | None:
@@ -43,7 +45,8 @@ def of_all(home: Home, session: Session) -> Iterator[Activity]:
         with suppress(Malformed, OSError):
             f = Fields.parse(path.read_bytes())
             state = f.text("host", WORD), f.text("conversation"), f.flag("is_idle"), f.text("foreground")
-            yield Activity(*state, f.number("at"), f.optional_number("prompted_at") or 0)
+            times = f.number("at"), f.optional_number("prompted_at") or 0
+            yield _corrected(Activity(*state, *times, f.optional_text("status_file") or ""))
 
 
 def write(home: Home, session: Session, activity: Activity) -> None:
@@ -67,6 +70,14 @@ def forget(home: Home, session: Session, conversation: str | None = None) -> Non
     every = home.activity.glob(f"{session.name}.*")
     for path in every if conversation is None else [_path(home, session, conversation)]:
         path.unlink(missing_ok=True)
+
+
+def _corrected(doing: Activity) -> Activity:
+    """Take Claude Code's own word for a turn that it has ended since the last hook."""
+    status = (
+        None if doing.is_idle or not doing.status_file else claude_status.read(doing.status_file, doing.conversation)
+    )
+    return doing._replace(is_idle=True) if status and status.is_idle and status.at > doing.at else doing
 
 
 def _path(home: Home, session: Session, conversation: str) -> Path:

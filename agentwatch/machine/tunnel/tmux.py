@@ -15,7 +15,13 @@ from agentwatch.machine.state.agents import HOST_VARIABLES
 from agentwatch.machine.state.sessions import Pane
 from agentwatch.times import SECOND
 
-_NAME_AN_AGENT = (*HOST_VARIABLES, "AGENTWATCH_AGENT", "AGENTWATCH_MAIL_IDS", "AGENTWATCH_MAIL_FROM")
+_NAME_AN_AGENT = (
+    *HOST_VARIABLES,
+    "CODEX_SESSION_ID",
+    "AGENTWATCH_AGENT",
+    "AGENTWATCH_MAIL_IDS",
+    "AGENTWATCH_MAIL_FROM",
+)
 
 
 class _Row(NamedTuple):
@@ -85,6 +91,15 @@ def cursor_line(pane: Pane) -> CursorLine:
     column, row, flag = place.strip().split(":")
     styled = _run("-uS", pane.socket, "capture-pane", "-ep", "-S", row, "-E", row, "-t", pane.id)
     return CursorLine(styled.rstrip("\n"), int(column), flag == "1")
+
+
+def lines_to_cursor(pane: Pane) -> list[str]:
+    """The screen down to the cursor's line, or nothing if the cursor is hidden or the pane has gone."""
+    place = ("display", "-pt", pane.id, _format("cursor_flag", "cursor_y"))
+    done = _try("-uS", pane.socket, *place, ";", "capture-pane", "-pt", pane.id)
+    cursor, *lines = done.stdout.decode(errors="replace").split("\n")
+    is_shown, _, row = cursor.partition(":")
+    return lines[: int(row) + 1] if is_shown == "1" else []
 
 
 def exists(pane: Pane) -> bool:

@@ -1,4 +1,4 @@
-"""A session's state as the doorbell policy sees it. Here a ring is a typed notice, or a run of the wake command."""
+"""A local agent's state as the doorbell policy sees it. Here a ring is a notice, or a run of the wake command."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from agentwatch.wire.http.exchange import Forecast
 
 
 class Ring(NamedTuple):
-    session: Session
+    agent: str
     mail: Sequence[Message]
     through: int  # The box's number, when it was decided on.
     at: int
@@ -28,19 +28,21 @@ class Ring(NamedTuple):
         return not any(mail.is_unread for mail in self.mail)
 
 
-def due(machine: Machine, session: Session) -> Ring | None:
-    """The ring that the session should get now, if any."""
+def due(machine: Machine, agent: str) -> Ring | None:
+    """The ring that the agent should get now, if any."""
     store, now = machine.store, machine.clock()
-    if session.wake_is_off or policy.next_ring(_bell(store, session.name, now), Quotas(), now) != now:
+    if policy.next_ring(_bell(store, agent, now), Quotas(), now) != now:
         return None
-    mail = (wakes.to_remind_of(store, session.name, now) + wakes.to_ring_for(store, session.name, now))[
-        : limits.LISTENER_IDS
-    ]
-    return Ring(session, mail, machine.cursor.number if machine.cursor else 0, now)
+    mail = wakes.to_remind_of(store, agent, now) + wakes.to_ring_for(store, agent, now)
+    return Ring(agent, mail[: limits.LISTENER_IDS], machine.cursor.number if machine.cursor else 0, now)
+
+
+def due_in(machine: Machine, session: Session) -> Ring | None:
+    return None if session.wake_is_off else due(machine, session.name)
 
 
 def rang(store: Store, ring: Ring) -> None:
-    name = ring.session.name
+    name = ring.agent
     has_news = wakes.mark_rung(store, ring.mail, ring.at)
     wakes.put_doorbell(
         store, name, Doorbell(reminders=0 if has_news else wakes.doorbell(store, name).reminders + 1, told=ring.through)

@@ -86,7 +86,9 @@ def test_one_that_cannot_be_used_is_named_without_its_value(alpha, secure, name,
 def test_no_proxy(monkeypatch, url, no_proxy, is_direct):
     monkeypatch.setenv("https_proxy", "proxy.example.org:3128")
     monkeypatch.setenv("no_proxy", no_proxy)
-    assert proxies.for_https(url) == (None if is_direct else ("http://proxy.example.org:3128", "https_proxy"))
+    assert proxies.for_url(url, is_only_way_out=False) == (
+        None if is_direct else ("http://proxy.example.org:3128", "https_proxy")
+    )
 
 
 def test_an_authority_in_the_systems_store_is_trusted_whatever_the_python(alpha, secure, authority, monkeypatch):

@@ -1,0 +1,48 @@
+"""Our entry among a host's MCP servers. Every session shares it, so it never names an agent."""
+
+from typing import Any
+
+from agentwatch import program
+from agentwatch.hooks.hosts import CODEX, COPILOT
+from agentwatch.setup.hook_entries import FIND_PROGRAM
+from agentwatch.setup.places import Places
+from agentwatch.setup.settings_file import SettingsFile
+
+_NAME = "agentwatch"
+_PASSED_BY_CODEX = [  # It gives a server no other variables than these and a shell's basic ones.
+    *(
+        "AGENTWATCH_HOME",
+        "AGENTWATCH_IDENTITY",
+        "AGENTWATCH_IDENTITY_FILE",
+        "AGENTWATCH_NO_UPDATE",
+        "TMUX",
+        "TMUX_PANE",
+    ),
+    *("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+]
+
+
+def install(file: SettingsFile, places: Places) -> None:
+    """What the user has added to the entry stays."""
+    keys = (_list_name(places), _NAME)
+    entry = file.ensure(keys, dict[str, Any]())
+    if places.project:
+        entry.update(command="sh", args=["-c", f"{FIND_PROGRAM}; exec agentwatch mcp"])
+    else:
+        command, *args = program.invocation()
+        entry.update(command=command, args=[*args, "mcp"])
+        if home := program.home_variable():
+            file.ensure((*keys, "env"), dict[str, Any]()).update(home)
+    if places.host == CODEX:
+        passed = file.ensure((*keys, "env_vars"), list[Any]())
+        passed += [name for name in _PASSED_BY_CODEX if name not in passed]
+    if places.host == COPILOT:
+        entry.setdefault("tools", ["*"])
+
+
+def remove(file: SettingsFile, places: Places) -> None:
+    file.delete(_list_name(places), _NAME)
+
+
+def _list_name(places: Places) -> str:
+    return "mcp_servers" if places.host == CODEX else "mcpServers"
