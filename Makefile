@@ -3,13 +3,25 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 FROM_CONDA_FORGE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: beads bench demo test test-oldest soak crash-points lint docs fixture screenshot lock
+.PHONY: beads bench demo test test-hosts test-oldest soak crash-points lint docs fixture screenshot lock
 
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
 
 test: .venv/dev-installed .venv/wheels/fetched
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
+
+# Real hosts, in namespaces of their own: they have no network but loopback, and none of their processes stays behind.
+# The tests' homes must be where a sandbox can read and cannot write, which rules out /tmp and /dev/shm.
+test-hosts: .venv/dev-installed .venv/hosts/installed
+	TMPDIR=/var/tmp unshare --map-root-user --net --pid --fork --kill-child --mount-proc sh -c \
+		'PATH=$$PATH:/usr/sbin ip link set lo up && $(BIN)/pytest $(PYTEST_FLAGS) tests/hosts'
+
+.venv/hosts/installed: tests/hosts/package.json | $(BIN)/pip
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --loglevel error
+	node $(@D)/node_modules/@anthropic-ai/claude-code/install.cjs
+	@touch $@
 
 # The provisioner's tests on SQLite, and three on PostgreSQL, with the lowest version of each dependency that pyproject.toml allows.
 test-oldest: .venv/oldest/installed
