@@ -75,7 +75,7 @@ def in_this_home(line: str) -> str:
 def command_line(*words: object, agent: str | None = None) -> str:
     """A command of this program that runs as it stands in any shell, whatever its PATH, its home and its agent."""
     line = shlex.join([*invocation(), *map(str, words)])
-    return in_this_home(f"AGENTWATCH_AGENT={agent} {line}" if agent else line)
+    return in_this_home(f"AGENTWATCH_AGENT={shlex.quote(agent)} {line}" if agent else line)
 
 
 def elsewhere(*words: object) -> str:

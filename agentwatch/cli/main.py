@@ -45,7 +45,7 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
     if line.wants_help:
         from agentwatch.cli.core.help import help_for
 
-        if lines := help_for(line.words):
+        if lines := help_for(line.words, everything="--all" in line.rest):
             return console.show({"help": "\n".join(lines)}, lines)
     if "--version" in line.flags and not line.words:
         return console.show({"version": VERSION}, [f"agentwatch {VERSION}"])
@@ -67,7 +67,7 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
         from agentwatch.cli.core import roles
 
         roles.check(command.name, command.needs)
-    args = parsing.parse(command, line.rest)
+    args = parsing.parse(command, line)
     if Need.HOME in command.needs:
         from agentwatch.cli.core.run import Run
 

@@ -2,19 +2,25 @@
 
 import re
 
-from agentwatch.cli.core.table import COMMANDS
+from agentwatch.cli.core.table import COMMANDS, SERVER_NOUNS
 from agentwatch.program import command_line
 
-_FOR_THE_SERVER = ("provisioner", "release")  # The operator runs those, on another computer.
+
+class Verbatim(str):
+    """A hint that is a whole command already. It may quote a text, which must stay as it is."""
+
+    __slots__ = ()
 
 
 def runnable(words: str) -> str:
     """Put the program's full path into each command in the words. Never use it on a mail's text."""
+    if isinstance(words, Verbatim):
+        return words
 
     def with_path(found: re.Match[str]) -> str:
         noun, verb = found.groups()
         is_command = noun in COMMANDS or f"{noun} {verb}" in _starts() or noun == "--help"
-        return command_line() if is_command and noun not in _FOR_THE_SERVER else found[0]
+        return command_line() if is_command and noun not in SERVER_NOUNS else found[0]
 
     return re.sub(r"(?<![\w/.-])(?<!-m )agentwatch(?= ([a-z-]+)(?: ([a-z]+))?)", with_path, words)
 

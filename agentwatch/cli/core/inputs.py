@@ -4,6 +4,7 @@ import os
 import select
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from agentwatch import files, limits
@@ -12,6 +13,7 @@ from agentwatch.errors import BadText, TextTooLarge, TooLarge, Usage
 
 _MOST_INPUT = 2 * limits.TEXT_BYTES + 2  # The longest text that fits, in UTF-16 with its byte order mark.
 _PIECE_BYTES = 64 * limits.KIB
+_WRITER_WAIT = 0.5  # Seconds. A shell starts both ends of a pipe at once, so the text may be a moment late.
 
 
 def mail_text(text: str | None, file: str | None) -> str:
@@ -40,6 +42,17 @@ def read_text(file: str) -> str:
     except OSError as error:
         hint = error.hint if isinstance(error, files.NotAFile) else "Check the file's name."
         raise BadText(f"Cannot read {file}: {error.strerror}.", hint) from error
+
+
+def is_piped(patience: float = _WRITER_WAIT) -> bool:
+    """Whether stdin has bytes to give. None is read, and a pipe that nobody writes to is given up on."""
+    import fcntl
+    import termios
+
+    with suppress(OSError, ValueError):
+        if sys.stdin and not sys.stdin.isatty() and select.select([sys.stdin], [], [], patience)[0]:
+            return any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    return False
 
 
 def read_secret(file: str, flag: str = "The flag") -> str:

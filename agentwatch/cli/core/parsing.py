@@ -7,31 +7,33 @@ from typing import Any, NamedTuple, NoReturn
 
 from agentwatch.cli.core.arguments import Arguments
 from agentwatch.cli.core.spec import Arg, Command
-from agentwatch.cli.core.table import COMMANDS
+from agentwatch.cli.core.table import ALIASES, COMMANDS
 from agentwatch.errors import Usage
 
-_ANYWHERE = ("--json", "--help", "-h")
+_HELP = {"--help", "-h"}
+_ANYWHERE = {"--json", *_HELP}
 
 
 class Line(NamedTuple):
     words: str  # The command's name, or as much of a name as was given.
     rest: list[str]
     flags: set[str]  # Those that work anywhere on the line.
-
-    @property
-    def wants_help(self) -> bool:
-        return bool(self.flags & {"--help", "-h"}) and "--text" not in self.rest  # A send must never seem to succeed.
+    wants_help: bool
 
 
 def split(argv: Sequence[str]) -> Line:
     options = argv[: argv.index("--")] if "--" in argv else argv
-    words: list[str] = []
-    rest = list(argv)
-    while rest and " ".join(words) not in COMMANDS and (rest[0] in _ANYWHERE or not rest[0].startswith("-")):
-        if (word := rest.pop(0)) not in _ANYWHERE:
-            words.append(word.strip().lower())
+    name, rest, wants_help = "", list(argv), False
     flags = {flag for flag in (*_ANYWHERE, "--version") if flag in options}
-    return Line(" ".join(words), rest, flags)
+    while rest and name not in COMMANDS and (rest[0] in _ANYWHERE or not rest[0].startswith("-")):
+        if (word := rest.pop(0).strip().lower()) in ("help", *_HELP):
+            wants_help = True
+        elif word not in _ANYWHERE:
+            name = f"{name} {word}".strip()
+            name = ALIASES.get(name, name)
+    if "--text" not in rest:  # A send must never seem to succeed.
+        wants_help |= bool(flags & _HELP)
+    return Line(name, rest, flags, wants_help)
 
 
 def unknown_command(words: str, rest: Sequence[str]) -> Usage:
@@ -49,7 +51,12 @@ def unknown_command(words: str, rest: Sequence[str]) -> Usage:
     return Usage(f"agentwatch {' '.join(words.split()[:3])} is not a command.", hint)
 
 
-def parse(command: Command, rest: Sequence[str]) -> Arguments:
+def parse(command: Command, line: Line) -> Arguments:
+    rest = line.rest
+    if command.takes_loose_text:
+        from agentwatch.cli.core import guesses
+
+        rest = guesses.settled(command, rest, as_json="--json" in line.flags)
     last = command.args[-1].name if command.args else ""
     if last == "ARG...":
         return _parse_passing_on(command, rest)
@@ -87,9 +94,7 @@ def _parsed(command: Command, args: Sequence[Arg], rest: Sequence[str]) -> dict[
             raise Usage("--text needs a text after it.", "If the text starts with a dash, write --text=TEXT.") from None
         parser.error(str(error))
     if unknown:
-        is_unquoted = "--attach" in command.usage and not any(word.startswith("-") for word in unknown)
-        hint = "Put the text in quotes, and --attach before each file." if is_unquoted else f"Usage: {command.usage}"
-        raise Usage(f"Unrecognized arguments: {' '.join(unknown)[:275]}.", hint)
+        raise Usage(f"Unrecognized arguments: {' '.join(unknown)[:275]}.", f"Usage: {command.usage}")
     given = vars(known)
     return {_key(arg): _value(arg, given.get(_key(arg))) for arg in args}
 

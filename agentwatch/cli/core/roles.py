@@ -1,11 +1,17 @@
 """The allowlist: which commands run on which kind of machine."""
 
-from agentwatch.cli.core.spec import Need
-from agentwatch.errors import NotRegistered, WrongRole
+import importlib.util
+import os
+from contextlib import suppress
+
+from agentwatch.cli.core.spec import Command, Need
+from agentwatch.cli.core.table import COMMANDS, SERVER_NOUNS
+from agentwatch.errors import AgentwatchError, NotRegistered, WrongRole
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import home_of_the_install
 
 _INSTEAD = {"link": "There, links take a password: use the Links page, or see agentwatch gateway link list"}
+_BEFORE_REGISTRATION = ("register", "doctor")  # Of the commands that belong to a machine.
 
 
 def check(words: str, needs: Need) -> None:
@@ -36,3 +42,41 @@ def refuse_on_mailbox_machine(words: str) -> None:
             f"Move {home.mailbox} away, and the full CLI works again."
         )
     raise WrongRole(f"agentwatch {words} needs a gateway, and {home.mailbox} marks this as a mailbox machine.", hint)
+
+
+def usable_commands() -> list[str]:
+    """The names of the commands that have a use here."""
+    role = _role()
+    serves = bool(importlib.util.find_spec("sqlalchemy")) and (role is None or _has_a_provisioner())
+
+    def is_usable(command: Command) -> bool:
+        if command.name.partition(" ")[0] in SERVER_NOUNS:
+            return serves
+        if role is None:
+            return command.name in _BEFORE_REGISTRATION or not command.needs
+        return command.needs & (Need.MAILBOX | Need.GATEWAY) in role
+
+    return [name for name, command in COMMANDS.items() if is_usable(command)]
+
+
+def _role() -> Need | None:
+    """MAILBOX or GATEWAY, or None before registration. Help must work in a home that cannot be used, too."""
+    with suppress(OSError, AgentwatchError):
+        home = Home.of_this_process()
+        if home.settings.exists():
+            return Need.GATEWAY if home.is_tunnel else Need.MAILBOX
+
+        from agentwatch.machine.state import identity
+
+        if given := identity.given(os.environ):
+            return Need.GATEWAY if given.is_tunnel else Need.MAILBOX
+    return None
+
+
+def _has_a_provisioner() -> bool:
+    with suppress(ImportError, OSError, AgentwatchError):
+        from agentwatch.provisioner.core.paths import data_paths
+
+        paths = data_paths(None, None)
+        return paths.is_database_named or paths.folder.exists()
+    return False

@@ -56,6 +56,7 @@ class Command(NamedTuple):
     summary: str
     args: tuple[Arg, ...] = ()
     json: str = ""
+    takes_loose_text: bool = False  # One word after its first argument counts as --text. See `guesses.py`.
 
     @property
     def usage(self) -> str:

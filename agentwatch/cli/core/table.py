@@ -12,5 +12,10 @@ from agentwatch.cli.setup import table as setup
 SECTIONS = {**mail.SECTIONS, **setup.SECTIONS, **links.SECTIONS, **gateway.SECTIONS, **provisioner.SECTIONS}
 COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
 
+# What agents type before they have read the manual, which teaches only the names on the right.
+ALIASES = {"mail read": "mail get", "mail list": "mail inbox", "mail wait": "wait mail"}
+
+SERVER_NOUNS = ("provisioner", "release")  # The operator runs these, on the provisioner's host.
+
 # A mailbox machine has no daemon, so it refuses whatever starts with these, rather than call it unknown.
 GATEWAY_NOUNS = ("gateway", "session")

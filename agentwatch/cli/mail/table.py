@@ -54,6 +54,7 @@ _MAIL = (
         "Send mail to an agent on a linked machine.",
         (_TO, *_TEXT, _THREAD, *_MANNER),
         _SENT,
+        takes_loose_text=True,
     ),
     Command(
         "mail reply",
@@ -62,6 +63,7 @@ _MAIL = (
         "Answer a mail, as the agent it went to. With the mail's id as --key, only if it has no answer yet.",
         (_ID, *_TEXT, *_MANNER),
         _SENT,
+        takes_loose_text=True,
     ),
     Command(
         "mail ask",
@@ -75,6 +77,7 @@ _MAIL = (
             Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.REPLY_WAIT // SECOND)),
         ),
         f"as `mail send`, and for the reply {_TEXTS}",
+        takes_loose_text=True,
     ),
     Command(
         "mail get",

@@ -97,7 +97,7 @@ def test_every_command_has_help(shell, command):
     lines = shell.ok(*command.name.split(), "--help").splitlines()
     assert lines[:2] == [command.usage, command.summary]
     assert len(lines) == 3 + len(command.args)
-    assert f"  {command.name} " in shell.json("-h")["help"]
+    assert f"  {command.name} " in shell.json("-h", "--all")["help"]
 
 
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if Need.HOME in command.needs])

@@ -16,7 +16,9 @@ NEEDLESS = {"dataclasses", "inspect", "logging"}  # To us, that is. httpx has th
 def test_a_command_imports_only_what_it_needs(provisioner, alpha, beta):
     ours = {name for name in alpha.imports("--version") if name.startswith("agentwatch.")}
     assert ours == {"agentwatch.__main__", "agentwatch.version"}
-    assert not alpha.imports("--help") & {"nacl", "sqlite3", *NETWORK, *NEEDLESS, *UPDATER, *SERVER}
+    needless = {"nacl", "sqlite3", *NETWORK, *NEEDLESS, *UPDATER, *SERVER}
+    assert not alpha.imports("mail", "send", "--help") & needless
+    assert alpha.imports("--help") & needless <= {"sqlite3", "platformdirs"}  # It looks for a provisioner's data.
     assert not alpha.imports("whoami") & {*NETWORK, *NEEDLESS, *UPDATER, *SERVER}
     for host, *words in ((alpha, "send", beta.address, "--text=hi"), (beta, "inbox"), (beta, "get")):
         heavy = {*UPDATER, *SERVER, "httpx", "agentwatch.processes", "agentwatch.gateway"}

@@ -23,9 +23,9 @@ def test_a_machine_in_place_of_an_address_gets_its_agents(alpha, beta):
     assert error["hint"] == "Write beta/AGENT. Known here: beta/manager"
 
 
-def test_an_address_in_the_form_of_email_or_scp_gets_the_right_form(alpha):
-    for address in ("manager@beta", "beta:manager"):
-        assert alpha.error("mail", "send", address, "--text", "hi", status=2)["hint"] == "Write it as MACHINE/AGENT."
+def test_a_real_email_address_gets_the_right_form(alpha):
+    error = alpha.error("mail", "send", "manager@example.org", "--text", "hi", status=2)
+    assert error["hint"] == "Write it as MACHINE/AGENT."
 
 
 def test_the_hint_for_an_unknown_agent_names_only_a_command_that_works(alpha, beta, taylor):
