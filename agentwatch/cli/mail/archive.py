@@ -19,7 +19,8 @@ def history(run: Run) -> None:
     with run.visit.open() as machine:
         page = messages.history(machine.store, which := filters.chosen(run, machine), run.args.limit)
         records = envelopes.records(machine, page.messages)
-    lines = [envelopes.line(message, envelopes.state(message)) for message in page.messages]
+    view = envelopes.View(run.visit.agent)
+    lines = [view.line(message, envelopes.state(message)) for message in page.messages]
     _show(run, page, which, records, lines or ["No mail."])
 
 
@@ -32,7 +33,8 @@ def search(run: Run) -> None:
         found = {m: searching.excerpt(messages.text_of(machine.store, m), words) for m in page.messages}
         listed = zip(envelopes.records(machine, found), found.values(), strict=True)
     records = [envelope | {"excerpt": excerpt} for envelope, excerpt in listed]
-    lines = [line for m, excerpt in found.items() for line in (envelopes.line(m, envelopes.state(m)), f"| {excerpt}")]
+    view = envelopes.View(run.visit.agent)
+    lines = [line for m, excerpt in found.items() for line in (view.line(m, envelopes.state(m)), f"| {excerpt}")]
     _show(
         run,
         page,

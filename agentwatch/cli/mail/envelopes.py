@@ -1,20 +1,23 @@
 """Messages without their text: one line each, or one JSON object."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 from agentwatch.cli.core.console import counted, row, with_rest
 from agentwatch.cli.core.run import Run
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import threads
-from agentwatch.machine.store.messages import Message, Page
+from agentwatch.machine.store.messages import IN, Message, Page
 from agentwatch.program import command_line
-from agentwatch.times import rfc3339
+from agentwatch.times import MINUTE, in_words, rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.http.exchange import Wake
+from agentwatch.wire.ids import PREFIX_LENGTH
 from agentwatch.wire.names import Address
 
 _KIND_NAMES = {"assistant": "your assistant"}
+_NOTABLE_BYTES = 1000  # The size of a shorter text decides nothing.
 
 
 def records(machine: Machine, found: Iterable[Message]) -> list[Json]:
@@ -22,21 +25,42 @@ def records(machine: Machine, found: Iterable[Message]) -> list[Json]:
     return [_record(message, participants(message.agent, message.thread), now) for message in found]
 
 
-def line(message: Message, *remarks: str | None) -> str:
-    forwarded = f"forwarded by {message.forwarded_by}, not proven" if message.forwarded_by else None
-    return row(
-        message.id,
-        f"from {message.sender}",
-        f"to {message.recipient}",
-        forwarded or _KIND_NAMES.get(message.kind, message.kind),
-        rfc3339(message.sent_at),
-        counted(message.size, "byte"),
-        message.thread != message.id and f"thread {message.thread}",
-        (attached := message.extras.attachments) and counted(len(attached), "attachment"),
-        message.extras.no_reply and "no reply needed",
-        message.is_question and "question",
-        *remarks,
-    )
+class View(NamedTuple):
+    """What the reader of an output knows already, and so need not be told in each envelope."""
+
+    agent: str | None  # The shell's own.
+    now: int | None = None  # With it, an envelope gives a message's age in place of its time.
+    thread: str | None = None
+    participants: Collection[Address] = ()  # Of that thread.
+
+    def line(self, message: Message, *remarks: str | None) -> str:
+        forwarded = f"forwarded by {message.forwarded_by}, not proven" if message.forwarded_by else None
+        is_for_the_reader = message.folder == IN and message.agent == self.agent
+        is_between_two = {message.sender, message.recipient} == set(self.participants)
+        return row(
+            message.id,
+            f"from {message.sender}",
+            not (is_for_the_reader or is_between_two) and f"to {message.recipient}",
+            forwarded or _KIND_NAMES.get(message.kind, message.kind),
+            self._when(message),
+            message.size >= _NOTABLE_BYTES and counted(message.size, "byte"),
+            message.thread not in (message.id, self.thread) and f"thread {short(message.thread)}",
+            (attached := message.extras.attachments) and counted(len(attached), "attachment"),
+            message.extras.no_reply and "no reply needed",
+            message.is_question and "question",
+            *remarks,
+        )
+
+    def _when(self, message: Message) -> str | None:
+        if self.now is None:
+            return rfc3339(message.sent_at)
+        age = self.now - message.sent_at
+        return f"{in_words(age)} ago" if age >= MINUTE else None
+
+
+def short(id: str) -> str:
+    """As much of an id as a command needs. A whole one costs a model about 14 tokens."""
+    return id[:PREFIX_LENGTH]
 
 
 def state(message: Message) -> str:
@@ -68,7 +92,7 @@ def wake_words(wake: Wake) -> str:
 
 def listing(run: Run, machine: Machine, page: Page) -> tuple[Json, list[str]]:
     listed = records(machine, page.messages if run.console.as_json else ())
-    lines = with_rest(list(map(line, page.messages)), page.more)
+    lines = with_rest(list(map(View(run.visit.named_agent, machine.clock()).line, page.messages)), page.more)
     return {"messages": listed, "more": page.more, "synced": run.visit.synced}, lines
 
 

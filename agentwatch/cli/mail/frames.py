@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from agentwatch import limits
 from agentwatch.cli.core.console import counted, row
 from agentwatch.cli.mail import envelopes
+from agentwatch.cli.mail.envelopes import short
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.messages import IN, Message
@@ -21,23 +22,35 @@ _NAME_BYTES = 60  # Of an attachment, as it is shown. Twenty of them fit beside 
 class Frames:
     """The lines around each message of one output. Valid only while the machine's lock is held."""
 
-    def __init__(self, machine: Machine, wanted: Sequence[Message]) -> None:
-        self._name, self._now, store = machine.name, machine.clock(), machine.store
-        places, printed = {(m.agent, m.thread) for m in wanted}, {message.id for message in wanted}
+    def __init__(self, machine: Machine, wanted: Sequence[Message], agent: str | None, *, has_context: bool) -> None:
+        """`agent` is the shell's. `has_context` says that the reader was there for the earlier mail of its threads."""
+        self._name, self._now, self._has_context, store = machine.name, machine.clock(), has_context, machine.store
+        self._view = envelopes.View(agent, self._now)
+        self._firsts = places = {(m.agent, m.thread): m for m in reversed(wanted)}
+        printed = {message.id for message in wanted}
         self._participants = {place: threads.participants(store, *place)[: limits.PARTICIPANTS] for place in places}
         self._unseen = {place: [id for id in threads.unseen(store, *place) if id not in printed] for place in places}
         self._missing = {place: threads.missing_history(store, *place) for place in places}
 
     def frame(self, message: Message, quoted: list[str], page: str | None) -> list[str]:
-        lines = [envelopes.line(message, *_remarks(message), page), *quoted, *self._attachments(message)]
+        lines = [self._view.line(message, *_remarks(message), page), *quoted, *self._attachments(message)]
         if others := self._others(message):
             lines.append(f"also in this thread: {', '.join(map(str, others))}")
-        lines += envelopes.unseen(message, self._unseen[message.agent, message.thread])
-        lines += envelopes.missing(self._missing[message.agent, message.thread])
-        if message.takes_a_reply and not message.answered_by:  # With this key, only one run's reply goes.
-            lines.append(f"reply: {command_line('mail', 'reply', message.id, '--text', 'TEXT', '--key', message.id)}")
-        if message.kind != "notice":
-            lines.append(f"thread: {command_line('mail', 'thread', message.thread, agent=message.agent)}")
+        if self._firsts[place := (message.agent, message.thread)] == message:
+            lines += envelopes.unseen(message, self._unseen[place]) + envelopes.missing(self._missing[place])
+        return lines
+
+    def commands(self, shown: Sequence[Message]) -> list[str]:
+        """How to answer the messages, and to read what came before them. For several, each command is given once."""
+        lines, is_one = [], len(shown) == 1
+        label = "" if is_one else " (ID is the id above its text)"
+        if any(message.takes_a_reply and not message.answered_by for message in shown):
+            # With this key, only one run's reply goes. The id stays whole, so that no other mail can make it ambiguous.
+            id, key = (shown[0].id, short(shown[0].id)) if is_one else ("ID", "ID")
+            lines.append(f"reply{label}: {command_line('mail', 'reply', id, '--text', 'TEXT', '--key', key)}")
+        later = () if self._has_context else (m for m in shown if m.thread != m.id and m.kind != "notice")
+        for agent, thread in dict.fromkeys((m.agent, short(m.thread) if is_one else "ID") for m in later):
+            lines.append(f"thread{label}: {command_line('mail', 'thread', thread, agent=agent)}")
         return lines
 
     def counts(self, message: Message) -> Json:

@@ -91,12 +91,13 @@ def recover(run: Run) -> None:
         page = reading.interrupted(machine, run.visit.agent, since, run.args.limit)
         output = _prepare(run, machine, page, 1, by_id=True)
         latest = [] if page.messages else reading.unanswered(machine, run.visit.agent)[-1:]
+        view = envelopes.View(run.visit.agent, machine.clock())
     lines = output.lines or ["Nothing to recover."]
     for mail in latest:
         printing = f"next: {command_line('mail', 'get', mail.id)}"
         lines = [
             "No output was cut off. The latest mail that was read and has no answer:",
-            envelopes.line(mail),
+            view.line(mail),
             printing,
         ]
     run.console.show(output.record | {"unanswered": latest[0].id if latest else None}, lines)
@@ -118,7 +119,8 @@ def thread(run: Run) -> None:
         header = [
             row(f"thread {found.id}", names and f"participants {', '.join(names)}", earlier and f"{earlier} earlier")
         ]
-        shown = _fit(machine, page, _thread_frame, run.args.page, transcript.size(header))
+        view = envelopes.View(run.visit.agent, machine.clock(), found.id, participants)
+        shown = _fit(machine, page, partial(_thread_frame, view), run.args.page, transcript.size(header))
         lines = header + shown.lines
         wanted_ids = {message.id for message in wanted}
         left_out = [id for id in threads.unseen(machine.store, run.visit.agent, found.id) if id not in wanted_ids]
@@ -152,14 +154,16 @@ def _part_of(run: Run, found: Thread) -> list[Message]:
 
 def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *, by_id: bool) -> _Output:
     """Lay the messages out for printing. With no `page_number`, nothing is cut."""
-    frames, hand_offs = Frames(machine, page.messages), _hand_offs(run, machine, page.messages)
+    frames = Frames(machine, page.messages, run.visit.named_agent, has_context=_has_context(run))
+    hand_offs = _hand_offs(run, machine, page.messages)
     if run.console.as_json or not page.messages:
         record = _record(run, machine, page, lambda m: frames.counts(m) | {"hand_off": hand_offs.get(m.agent)})
         return _Output(lookups.showing(machine, page.messages), record, [])
     footer = [f"hand-off: {line}" for line in hand_offs.values()]
     ids_bytes = sum(len(message.id) + 1 for message in page.messages) if by_id else 0
-    shown = _fit(machine, page, frames.frame, page_number, ids_bytes + transcript.size(footer))
-    lines, first = shown.lines + footer, page.messages[0]
+    reserved = ids_bytes + transcript.size(frames.commands(page.messages) + footer)
+    shown, first = _fit(machine, page, frames.frame, page_number, reserved), page.messages[0]
+    lines = shown.lines + frames.commands(shown.finished or [first]) + footer
     if first.is_unread and first.pages_shown < (page_number or 1) - 1:  # Pages were skipped, so it stays unread.
         shown = Transcript(lines, (), page.messages, first.pages_shown + 1)
     if shown.rest and (by_id or not shown.finished):
@@ -172,6 +176,12 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *,
         lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
     lines.append(_end(shown, len(shown.rest) + page.more))
     return _Output(lookups.showing(machine, shown.finished), {}, lines, paged=None if shown.finished else first)
+
+
+def _has_context(run: Run) -> bool:
+    """Whether the reader has just asked, or is the agent's own chat. A run that a ring started knows nothing."""
+    name, found = run.command.name, run.visit.found
+    return name == "mail ask" or (name == "mail get" and found is not None and found.source != "env")
 
 
 def _hand_offs(run: Run, machine: Machine, found: Sequence[Message]) -> dict[str, str]:
@@ -212,8 +222,8 @@ def _mark_read(run: Run, output: _Output, page: int) -> None:
         reading.mark_read(machine, output.shown)
 
 
-def _thread_frame(message: Message, quoted: list[str], page: str | None) -> list[str]:
-    return [envelopes.line(message, envelopes.state(message), page), *quoted]
+def _thread_frame(view: envelopes.View, message: Message, quoted: list[str], page: str | None) -> list[str]:
+    return [view.line(message, envelopes.state(message), page), *quoted]
 
 
 def _page_flag(shown: Transcript) -> tuple[object, ...]:

@@ -39,6 +39,8 @@ def content_of(run: Run) -> Content:
     args = run.args
     is_bare = args.attach and args.text is None and args.text_file is None
     text = None if is_bare else inputs.mail_text(args.text, args.text_file)
+    if is_bare and inputs.is_piped(patience=0):  # No error: in a `while read` loop, stdin is the loop's.
+        run.console.note("Only the files are sent. A piped text is read only with --text-file -.")
     if note := inputs.newline_note(args.text):
         run.console.note(note)
     return Content(text, args.attach, args.key, args.allow_secret, args.copy_all)
@@ -64,7 +66,7 @@ def line_of(run: Run, posted: Posted) -> str:
     return row(
         mail.id,
         f"to {mail.recipient}",
-        mail.thread != mail.id and f"thread {mail.thread}",
+        mail.thread != mail.id and f"thread {envelopes.short(mail.thread)}",
         mail.state,
         mail.state != "queued" and envelopes.wake_words(lookups.wake(mail)),
         posted.sent.is_repeat and f"sent before {why}",

@@ -10,6 +10,7 @@ from agentwatch.machine.mail import reading
 from agentwatch.machine.sync import exchange
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.times import HOUR
+from tests.support.printed import line_of
 from tests.support.shell import PROGRAM
 
 NOBODY = {"CURSOR_CONVERSATION_ID": None}
@@ -33,15 +34,14 @@ def unquoted(lines):
 
 def test_get_prints_the_envelope_the_text_and_commands_that_run_anywhere(alpha, beta):
     id = alpha.send("beta/manager", "one\n\ntwo\n")
-    envelope, *text, reply, thread, hand_off, end = beta.ok("mail", "get", id, **NOBODY).splitlines()
-    assert re.fullmatch(
-        rf"{id} · from alpha/sol · to beta/manager · agent · [\d-]{{10}}T[\d:]{{8}}Z · 9 bytes", envelope
-    )
+    envelope, *text, reply, hand_off, end = beta.ok("mail", "get", id, **NOBODY).splitlines()
+    assert envelope == f"{id} · from alpha/sol · to beta/manager · agent"
     assert text == ["| one", "| ", "| two"]
     assert end == "end · 1 message"
     assert re.fullmatch("hand-off: .*chat-of-manager.*", hand_off)
-    assert f" · thread {id} · " in beta.sh(reply.removeprefix("reply: ")).out
-    assert beta.sh(thread.removeprefix("thread: ")).out.endswith("| TEXT\nend · 2 messages\n")
+    assert f" · thread {id[:8]} · " in beta.sh(reply.removeprefix("reply: ")).out
+    thread = line_of("thread", alpha.ok("mail", "get", *alpha.inbox(), **NOBODY))
+    assert alpha.sh(thread).out.endswith("| TEXT\nend · 2 messages\n")
 
 
 def test_read_mail_is_printed_again_and_marked_so(alpha, beta):
