@@ -9,7 +9,7 @@ _MORE = "For a command's flags: agentwatch help COMMAND. For the commands of eve
 _FOOTER = "Every command takes --json and --help. Exit: 0 done, 1 failed, 2 usage, 65 damaged file, 75 lock busy."
 
 # What a newcomer needs first, in its shortest form. Any other command is only named.
-_FIRST = {
+_FOR_AN_AGENT = {
     "agent register": ("--name NAME", "name yourself, once in each chat"),
     "mail get": ("[ID]", "read your unread mail, or one mail"),
     "mail reply": ("ID --text TEXT", "answer a mail"),
@@ -18,8 +18,10 @@ _FIRST = {
     "mail inbox": ("", "list unread mail"),
     "mail thread": ("THREAD", "read a conversation"),
     "wait mail": ("", "wait for new mail"),
-    "register": ("--name NAME", "make this a machine that has mail"),
     "doctor": ("", "find what is wrong"),
+}
+_BEFORE_REGISTRATION = {
+    "register": ("--name NAME", "register this machine, so that its agents can have mail"),
     "provisioner init": ("--url URL", "set up the server that holds the mail"),
     "provisioner serve": ("", "run it"),
     "provisioner invite": ("NAME", "let a machine register"),
@@ -47,9 +49,8 @@ def help_for(words: str, *, everything: bool) -> list[str] | None:
 
 
 def _overview(usable: list[str]) -> list[str]:
-    first = [name for name in _FIRST if name in usable]
-    if "mail get" in usable:  # The machine is registered already.
-        first.remove("register")
+    forms = _FOR_AN_AGENT if "mail get" in usable else _BEFORE_REGISTRATION
+    first = [name for name in forms if name in usable]
     groups: dict[str, list[str]] = {}
     for name in usable:
         if name not in first:
@@ -57,7 +58,7 @@ def _overview(usable: list[str]) -> list[str]:
             groups.setdefault(group, []).append(verb)
     alone = groups.pop("", [])
     others = [*(f"{group} {'|'.join(verbs)}" for group, verbs in groups.items()), ", ".join(alone)]
-    rows = [(f"{name} {_FIRST[name][0]}", _FIRST[name][1]) for name in first]
+    rows = [(f"{name} {forms[name][0]}", forms[name][1]) for name in first]
     return [_INTRO, *_columns(rows), "Also:", *(f"  {line}" for line in others), _MORE, _FOOTER]
 
 

@@ -84,7 +84,7 @@ def test_help_before_a_send_sends_nothing(alpha, beta):
 
 
 def test_the_short_forms_and_the_aliases_are_those_of_commands():
-    for name, (arguments, _) in help._FIRST.items():
+    for name, (arguments, _) in (help._FOR_AN_AGENT | help._BEFORE_REGISTRATION).items():
         assert all(flag in COMMANDS[name].usage for flag in re.findall(r"--\w+", arguments))
     assert set(ALIASES.values()) <= set(COMMANDS)
     assert not set(ALIASES) & set(COMMANDS)
