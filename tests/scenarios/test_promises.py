@@ -427,7 +427,7 @@ class TestOtherPeoplesTextStaysText:
         for words in (["get", id], ["thread", id]):
             out = beta.ok("mail", *words)
             ours = [line.split()[0] for line in out.splitlines() if not line.startswith("| ")]
-            assert ours in ([id, "reply:", "thread:", "end"], ["thread", id, "end"])
+            assert ours in ([id, "reply:", "end"], ["thread", id, "end"])
             assert out.replace("\n", "").isprintable()
             assert r"| \x1b[2J\x9b1A\x08\x00\u202e\U000e0041" in out
         assert beta.ok("mail", "get", id, "--raw") == text
