@@ -1,12 +1,12 @@
-"""The kinds of doorbell: the request that each platform wants, and what its answers mean."""
+"""The kinds of doorbell and of alert webhook: the request that each platform wants, and what its answers mean."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from agentwatch.doorbell import webhook
+from agentwatch.doorbell import chats, custom, github, webhook
 from agentwatch.doorbell.policy import FAILING, LIMITED, OFF, PAUSED, READY, State
 from agentwatch.errors import Usage
 from agentwatch.times import SECOND
@@ -15,12 +15,36 @@ from agentwatch.wire.encoding import to_json
 WEBHOOK = "webhook"
 GROK = "grok"
 CLAUDE = "claude"
+GITHUB = "github"
+CUSTOM = "custom"
 
-TITLES = {GROK: "Grok Bot routine", CLAUDE: "Claude Code routine", WEBHOOK: "Standard Webhook"}
+TITLES = {
+    GROK: "Grok Bot routine",
+    CLAUDE: "Claude Code routine",
+    GITHUB: "GitHub Actions workflow",
+    WEBHOOK: "Standard Webhook",
+    CUSTOM: "custom request",
+}
+ALERT_TITLES = {WEBHOOK: TITLES[WEBHOOK], **chats.TITLES}
+AMBIGUOUS_STATUSES = (400, 403, 422)  # Only these need the answer's body to tell what they mean.
 
 _CLAUDE_HEADERS = {"anthropic-version": "2023-06-01", "anthropic-beta": "experimental-cc-routine-2026-04-01"}
 _GROK_HOST = re.compile(r"(.*\.)?(cursor\.sh|cursor\.com|grok\.com|x\.ai)")
 _BEARER = re.compile(r"(authorization:\s*)?bearer\s+", re.IGNORECASE)  # Platforms show the key as a whole header.
+_TAKES_NO_KEY = {
+    CUSTOM: "Put the key into its headers or its body, as in Authorization: Bearer KEY.",
+    chats.SLACK: "Leave it out: the URL is the secret.",
+    chats.DISCORD: "Leave it out: the URL is the secret.",
+}
+
+
+class Extras(NamedTuple):
+    """What a request is made from, besides its URL and its secret. Any of it may be a secret too."""
+
+    login: str = ""  # The `user:password` that was in the URL, in base64.
+    ref: str = ""  # Of a GitHub workflow.
+    headers: Mapping[str, str] = {}  # Of a custom request, as is the body.
+    body: str = ""
 
 
 class Outcome(NamedTuple):
@@ -34,9 +58,11 @@ class Outcome(NamedTuple):
 
 
 def typed_kind(typed: str) -> str:
-    if (kind := typed.strip().lower()) not in TITLES:
-        raise Usage(f"{typed!r} is not a kind of doorbell.", f"Give one of: {', '.join(TITLES)}.")
-    return kind
+    return _one_of(TITLES, typed, "doorbell")
+
+
+def typed_alert_kind(typed: str) -> str:
+    return _one_of(ALERT_TITLES, typed, "alert webhook")
 
 
 def guess(url: str) -> str:
@@ -45,41 +71,70 @@ def guess(url: str) -> str:
         return CLAUDE
     if _GROK_HOST.fullmatch(parts.hostname or "") or parts.path.startswith("/automations/webhook/"):
         return GROK
-    return WEBHOOK
+    return GITHUB if github.is_dispatch_url(url) else WEBHOOK
 
 
 def typed_secret(kind: str, typed: str) -> str:
-    """Validate a doorbell's secret as the operator typed it. No error message quotes it."""
-    secret = typed.strip().strip("\"'")
+    """Validate a secret as the operator typed it. No error message quotes it."""
+    secret, title = typed.strip().strip("\"'"), (TITLES | ALERT_TITLES)[kind]
     if kind == WEBHOOK:
         webhook.signing_key(secret)
         return secret
+    if kind in _TAKES_NO_KEY:
+        raise Usage(f"A {title} takes no separate secret.", _TAKES_NO_KEY[kind])
     secret = secret[prefix.end() :] if (prefix := _BEARER.match(secret)) else secret
     if not re.fullmatch(r"[!-~]{1,4096}", secret):
+        source = {GITHUB: "Make a token with write access to Actions", chats.NTFY: "Make an access token"}
+        step = source.get(kind, "Copy it from the routine's trigger")
         raise Usage(
-            f"A {TITLES[kind]} needs its key: one word of ASCII.",
-            "Copy it from the routine's trigger. On the command line, give it with --secret-file FILE.",
+            f"A {title} needs its key: one word of ASCII.",
+            f"{step}. On the command line, give it with --secret-file FILE.",
         )
     return secret
 
 
 def given_or_new(kind: str, typed: str | None) -> str:
-    """Validate the given secret, or generate one. Only a plain webhook's can be generated."""
-    return webhook.new_secret() if kind == WEBHOOK and typed is None else typed_secret(kind, typed or "")
+    """Validate the given secret. With none, a plain webhook's is generated, and it is empty where none is needed."""
+    if typed is None and kind == WEBHOOK:
+        return webhook.new_secret()
+    if typed is None and (kind in _TAKES_NO_KEY or kind == chats.NTFY):
+        return ""
+    return typed_secret(kind, typed or "")
 
 
-def request(kind: str, id: str, body: bytes, secret: str, now: int) -> tuple[dict[str, str], bytes]:
+def is_bearer(kind: str, secret: str) -> bool:
+    """Whether the secret itself is sent, in the Authorization header."""
+    return bool(secret) and kind != WEBHOOK
+
+
+def request(kind: str, id: str, body: bytes, secret: str, extras: Extras, now: int) -> tuple[dict[str, str], bytes]:
     """The headers and the content to post."""
+    headers: dict[str, str] = {}
     if kind == WEBHOOK:
-        return webhook.headers(id, body, secret, now), body
-    bearer = {"authorization": f"Bearer {secret}"}
-    return (bearer | _CLAUDE_HEADERS, to_json({"text": body.decode()})) if kind == CLAUDE else (bearer, body)
+        headers = webhook.headers(id, body, secret, now)
+    elif kind == CLAUDE:
+        headers, body = _CLAUDE_HEADERS, to_json({"text": body.decode()})
+    elif kind == GITHUB:
+        headers, body = github.HEADERS, github.body(extras.ref, body)
+    elif kind == CUSTOM:
+        headers, body = custom.request(extras.headers, extras.body, id, body)
+    elif kind == chats.NTFY:
+        headers = chats.NTFY_HEADERS
+    if is_bearer(kind, secret):
+        return headers | {"authorization": f"Bearer {secret}"}, body
+    return headers | ({"authorization": f"Basic {extras.login}"} if extras.login else {}), body
 
 
 def outcome(kind: str, status: int, retry_after: str, content: bytes, now: int) -> Outcome:
-    state, meaning = _READINGS[kind](status, content.lower())
-    answer = f"the {'webhook' if kind == WEBHOOK else 'routine'} answered {status}{meaning and f' ({meaning})'}"
-    return Outcome(state, answer, _delay(retry_after, now))
+    receiver, reading = _READINGS.get(kind, _READINGS[WEBHOOK])
+    state, meaning = reading(status, content.lower())
+    return Outcome(state, f"{receiver} answered {status}{meaning and f' ({meaning})'}", _delay(retry_after, now))
+
+
+def _one_of(titles: Mapping[str, str], typed: str, what: str) -> str:
+    if (kind := typed.strip().lower()) not in titles:
+        raise Usage(f"{typed!r} is not a kind of {what}.", f"Give one of: {', '.join(titles)}.")
+    return kind
 
 
 def _webhook(status: int, content: bytes) -> tuple[State, str]:
@@ -104,7 +159,19 @@ def _claude(status: int, content: bytes) -> tuple[State, str]:
     return _routine(status)
 
 
-_READINGS: dict[str, Callable[[int, bytes], tuple[State, str]]] = {WEBHOOK: _webhook, GROK: _grok, CLAUDE: _claude}
+def _custom(status: int, content: bytes) -> tuple[State, str]:
+    if status == 409:
+        return LIMITED, "busy"
+    return (READY, "") if 200 <= status < 300 else _routine(status)
+
+
+_READINGS: dict[str, tuple[str, Callable[[int, bytes], tuple[State, str]]]] = {
+    WEBHOOK: ("the webhook", _webhook),
+    GROK: ("the routine", _grok),
+    CLAUDE: ("the routine", _claude),
+    GITHUB: ("GitHub", github.reading),
+    CUSTOM: ("the receiver", _custom),
+}
 
 
 def _delay(retry_after: str, now: int) -> int | None:

@@ -46,6 +46,10 @@ def parse(content: bytes) -> tuple[str, tuple[str, ...]]:
     return fields.text("agent", AGENT), fields.texts("ids", ID, most=len(content))
 
 
+def count(content: bytes) -> int:
+    return Fields.parse(content).number("count")
+
+
 def _facts(to: Address, mail: Sequence[Waiting], count: int) -> Json:
     ids, lines = [waiting.id for waiting in mail], [_line(to, waiting) for waiting in mail]
     return {"ring": _MARKER, "agent": to.agent, "count": count, "ids": ids, "mail": lines}

@@ -254,12 +254,17 @@ _WEBHOOKS = (
     _provisioner(
         "doorbell set",
         "provisioner.webhooks.set_doorbell",
-        "Set the routine or webhook that is called when an agent has mail.",
+        "Set the routine, workflow or webhook that is called when an agent has mail.",
         (
             _DOORBELL,
-            Arg("--url URL", "where rings are posted"),
-            Arg("[--kind KIND]", "grok, claude or webhook; guessed from the URL", values.doorbell_kind),
-            Arg("[--secret-file FILE]", "the routine's key; - is stdin. A webhook without one gets a new secret"),
+            Arg("[--url URL]", "where rings are posted; for github, only an Enterprise API's", dest="receiver_url"),
+            Arg("[--kind KIND]", "grok, claude, github, webhook or custom; guessed if left out", values.doorbell_kind),
+            Arg("[--secret-file FILE]", "the key or token; - is stdin. A webhook without one gets a new secret"),
+            Arg("[--repo OWNER/REPO]", "for github, the repository"),
+            Arg("[--workflow FILE]", "for github, the workflow's file name, such as mail.yml"),
+            Arg("[--ref REF]", "for github, the branch or tag to run on; main if left out"),
+            Arg("[--body-file FILE]", "for custom, the body; {{ids}}, {{count}}, {{agent}}, {{ring_id}} are filled in"),
+            Arg("[--header-file FILE]", "for custom, a Name: value on each line; - is stdin"),
         ),
         '{"agent", "kind", "secret"}',
     ),
@@ -286,9 +291,10 @@ _WEBHOOKS = (
         "Set the webhook that is told what needs attention.",
         (
             Arg("--url URL", "where alerts are posted"),
-            Arg("[--secret-file FILE]", "a whsec_ secret; - is stdin. Without it, one is made and printed once"),
+            Arg("[--kind KIND]", "webhook, which is the default, slack, discord or ntfy", values.alert_kind),
+            Arg("[--secret-file FILE]", "ntfy's token, or a whsec_ secret, which is otherwise made; - is stdin"),
         ),
-        '{"secret"}',
+        '{"kind", "secret"}',
     ),
     _provisioner(
         "alert test", "provisioner.webhooks.send_alert", "Send an alert now, marked as a test.", (), '{"answer"}'

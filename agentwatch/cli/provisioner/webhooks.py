@@ -6,28 +6,33 @@ from agentwatch.cli.core.console import row, with_rest
 from agentwatch.cli.core.invocation import Invocation
 from agentwatch.cli.provisioner import access
 from agentwatch.cli.provisioner.access import operator, vault
-from agentwatch.doorbell import policy
-from agentwatch.doorbell.kinds import TITLES, Outcome
+from agentwatch.doorbell import chats, custom, policy
+from agentwatch.doorbell.kinds import ALERT_TITLES, TITLES, WEBHOOK, Outcome
 from agentwatch.provisioner.admin import alerts
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.webhooks import doorbell_config, targets
+from agentwatch.provisioner.webhooks.doorbell_input import DoorbellInput
 
 _NEXT_STEPS = {
     policy.LIMITED: "The doorbell is set right. Try again later.",
-    policy.PAUSED: "Switch the routine on, and try again.",
+    policy.PAUSED: "Switch the routine or the workflow on, and try again.",
     policy.OFF: "The receiver wants no more rings. Check the address.",
 }
 
 
 def set_doorbell(call: Invocation) -> None:
-    agent, typed = (
-        call.args.machine_agent,
-        doorbell_config.DoorbellInput(call.args.url, call.args.kind, _given_secret(call)),
-    )
+    args, agent = call.args, call.args.machine_agent
+    files = {"--secret-file": args.secret_file, "--header-file": args.header_file, "--body-file": args.body_file}
+    if list(files.values()).count("-") > 1:
+        raise errors.Usage("Only one file can come from stdin.", "Give the other by its name.")
+    secret, headers, body = (_read(file, flag) for flag, file in files.items())
+    typed = DoorbellInput(args.receiver_url, args.kind, secret, args.repo, args.workflow, args.ref, headers, body)
     with access.writing(call) as db:
         kind, secret = doorbell_config.put(db, vault(call), agent, typed, operator(call))
         if not presence.exists(db, agent):
             call.console.note(f"{agent.machine} has no agent named {agent.agent} yet. Check the spelling.")
+    if body is not None and not custom.has_placeholder(body):
+        call.console.note("The body has no {{ids}}, so the agent must look in its inbox when it wakes.")
     lines = [f"Set the doorbell of {agent}, a {TITLES[kind]}.", *_shown_once(secret)]
     call.console.show({"agent": str(agent), "kind": kind, "secret": secret}, lines)
 
@@ -71,10 +76,14 @@ def remove_doorbell(call: Invocation) -> None:
 
 
 def set_alert(call: Invocation) -> None:
-    given = _given_secret(call)
+    kind, given = call.args.kind or WEBHOOK, _read(call.args.secret_file, "--secret-file")
     with access.writing(call) as db:
-        secret = alerts.put(db, vault(call), call.args.url, given, operator(call))
-    call.console.show({"secret": secret}, ["Set the alert webhook.", *_shown_once(secret)])
+        secret = alerts.put(db, vault(call), kind, call.args.url, given, operator(call))
+    host = targets.host_of(targets.url_and_login(call.args.url)[0])
+    if call.args.kind is None and host in chats.KIND_AT:
+        call.console.note(f"For an alert in the form that {host} wants, add --kind {chats.KIND_AT[host]}.")
+    lines = [f"Set the alert webhook, a {ALERT_TITLES[kind]}.", *_shown_once(secret)]
+    call.console.show({"kind": kind, "secret": secret}, lines)
 
 
 def send_alert(call: Invocation) -> None:
@@ -85,7 +94,7 @@ def send_alert(call: Invocation) -> None:
         with database.writing() as db:
             alerts.note(db, alert, outcome)
     if not outcome.ok:
-        raise errors.RingFailed(f"The test alert failed: {outcome.answer}.", "Check the URL.")
+        raise errors.RingFailed(f"The test alert failed: {outcome.answer}.", "Check its URL and its kind.")
     call.console.show({"answer": outcome.answer}, [f"Sent a test alert: {outcome.answer}."])
 
 
@@ -95,8 +104,8 @@ def remove_alert(call: Invocation) -> None:
     call.console.show({}, ["Removed the alert webhook."])
 
 
-def _given_secret(call: Invocation) -> str | None:
-    return None if call.args.secret_file is None else inputs.read_secret(call.args.secret_file, "--secret-file")
+def _read(file: str | None, flag: str) -> str | None:
+    return None if file is None else inputs.read_secret(file, flag)
 
 
 def _shown_once(secret: str | None) -> list[str]:

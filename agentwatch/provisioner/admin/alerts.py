@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import errors, limits
-from agentwatch.doorbell import kinds, webhook
+from agentwatch.doorbell import chats, kinds, webhook
 from agentwatch.provisioner.admin import attention
 from agentwatch.provisioner.admin.attention import Concern
 from agentwatch.provisioner.core import audit, settings
@@ -27,19 +27,21 @@ class Review(NamedTuple):
     alert: WebhookRequest | None  # None if they know enough already.
 
 
-def put(db: Connection, vault: Vault, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
+def put(db: Connection, vault: Vault, kind: str, typed_url: str, typed_secret: str | None, by: Actor) -> str | None:
     """Set the alert webhook. Return its secret, if one had to be generated."""
-    url = targets.admitted(db, kinds.WEBHOOK, typed_url)
-    before = find(db)
-    if typed_secret is None and before and targets.same_host(vault.unlock(before.url), url):
-        typed_secret = vault.unlock(before.secret)
-    secret = kinds.given_or_new(kinds.WEBHOOK, typed_secret)
+    before, (url, login) = find(db), targets.url_and_login(typed_url)
+    may_keep = typed_secret is None and (kind == kinds.WEBHOOK or not login)  # A login takes a token's place.
+    if may_keep and before and before.kind == kind and targets.same_host(vault.unlock(before.url), url):
+        typed_secret = vault.unlock(before.secret) or None
+    secret, extras = kinds.given_or_new(kind, typed_secret), kinds.Extras(login)
+    targets.admit(db, kind, url, secret, extras)
     db.execute(delete(alert_hooks))
-    host, locked = targets.host_of(url), {"url": vault.lock(db, url), "secret": vault.lock(db, secret)}
+    host, locked_extras = targets.host_of(url), targets.lock_extras(db, vault, extras)
+    locked = {"url": vault.lock(db, url), "secret": vault.lock(db, secret), "extras": locked_extras}
     last_try = {"is_failing": True, "answer": before.answer} if before and before.is_failing else {"is_failing": False}
-    db.execute(insert(alert_hooks).values(host=host, told="", **last_try, **locked))
-    audit.record(db, by, "alert.set", None, f"set the alert webhook to {host}")
-    return secret if typed_secret is None else None
+    db.execute(insert(alert_hooks).values(kind=kind, host=host, told="", **last_try, **locked))
+    audit.record(db, by, "alert.set", None, f"set the alert webhook: {kind} at {host}")
+    return secret if secret and typed_secret is None else None
 
 
 def remove(db: Connection, by: Actor) -> None:
@@ -99,16 +101,24 @@ def _concerns(db: Connection, paths: DataPaths, now: int) -> list[Concern]:
 def _request(
     db: Connection, vault: Vault, hook: AlertHookRow, concerns: list[Concern], is_test: bool
 ) -> WebhookRequest:
-    url, listed = settings.url(db), concerns[:_MOST_LISTED]
-    what = "needs attention:" if concerns else "needs no attention."
+    url = settings.url(db)
+    for most in range(min(len(concerns), _MOST_LISTED), -1, -1):
+        body = _body(hook.kind, url, concerns[:most], len(concerns), is_test)
+        if hook.kind == kinds.WEBHOOK or len(body) <= limits.CHAT_ALERT_BYTES:
+            break
+    target, may_be_private = vault.unlock(hook.url), settings.allows_private(db)
+    return WebhookRequest(hook.kind, target, hook.secret, may_be_private, webhook.new_id(), body, hook.extras)
+
+
+def _body(kind: str, url: str | None, listed: list[Concern], count: int, is_test: bool) -> bytes:
+    what = "needs attention:" if count else "needs no attention."
     lines = [f"{'Test: ' * is_test}{f'The provisioner at {url}' if url else 'The provisioner'} {what}"]
     lines += [f"- {concern.text}" for concern in listed]
-    lines += [f"- {len(concerns) - len(listed):,} more are on the dashboard."] if len(concerns) > len(listed) else []
+    lines += [f"- {count - len(listed):,} more are on the dashboard."] if count > len(listed) else []
+    if kind != kinds.WEBHOOK:
+        return chats.body(kind, "\n".join(lines))
     body = {"alert": "agentwatch-provisioner", "text": "\n".join(lines), "url": url, "test": is_test or None}
-    body_json = to_json(body | {"count": len(concerns), "concerns": [concern.to_json() for concern in listed]})
-    return WebhookRequest(
-        kinds.WEBHOOK, vault.unlock(hook.url), hook.secret, settings.allows_private(db), webhook.new_id(), body_json
-    )
+    return to_json(body | {"count": count, "concerns": [concern.to_json() for concern in listed]})
 
 
 def _key(concern: Concern) -> str:

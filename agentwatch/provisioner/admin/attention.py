@@ -45,9 +45,9 @@ KINDS = (  # The worst first.
 
 _DOORBELL_WORDS = {
     policy.FAILING: "is failing: {answer}. Check its address and its secret, then test it.",
-    policy.PAUSED: "does not ring: {answer}. Switch the routine on again, or remove the doorbell.",
+    policy.PAUSED: "does not ring: {answer}. Switch it on again at its platform, or remove the doorbell.",
     policy.OFF: "is off: {answer}. Set it again, or remove it.",
-    policy.LIMITED: "is held up: {answer}. Check the routine's limits, then test it.",
+    policy.LIMITED: "is held up: {answer}. Check the platform's limits, then test it.",
     policy.READY: "has not rung since it failed. Test it.",
 }
 _WILL_UPDATE = "If the installer installed it, its next command should update it. A copy from pip needs pip."

@@ -16,6 +16,7 @@ from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
 from agentwatch.provisioner.machines import machines, registrations
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.webhooks import doorbell_config, targets
+from agentwatch.provisioner.webhooks.doorbell_input import OWN_FIELDS, DoorbellInput
 from agentwatch.release.shelf import Shelf
 from agentwatch.web.visit import Visit
 from agentwatch.wire.encoding import to_json
@@ -94,9 +95,11 @@ async def revoke(context: ServiceContext, visit: Visit) -> Response:
 async def set_doorbell(context: ServiceContext, visit: Visit) -> Response:
     agent, kind = _agent(visit), visit.field("kind")
     try:
-        typed = doorbell_config.DoorbellInput(
-            visit.field("url"), kind and kinds.typed_kind(kind), visit.field("secret") or None
-        )
+        kind = kind and kinds.typed_kind(kind)
+        # The page hides the fields of other kinds, but a browser still sends what was typed there.
+        shown = ("url", *OWN_FIELDS.get(kind, ()), *(() if kind == kinds.CUSTOM else ("secret",)))
+        given = {name: visit.field(name) if visit.field(name).strip() else None for name in shown}
+        typed = DoorbellInput(kind=kind or None, **given)
         work = partial(doorbell_config.put, vault=context.vault, agent=agent, typed=typed, by=operator(visit))
         saved = await context.writer.write(if_shown(visit, subjects.doorbell(agent), work))
     except MISTAKES as error:

@@ -4,6 +4,7 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors
+from agentwatch.doorbell import chats, kinds
 from agentwatch.provisioner.admin import alerts, logins
 from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
@@ -15,14 +16,18 @@ _WEBHOOK = subjects.alert_webhook()
 
 
 async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchError | None = None) -> Response:
-    return await context.writer.read(
-        lambda db: visit.page("settings.html", error, hook=alerts.find(db), shown=_WEBHOOK.state(db))
-    )
+    def page(db: Connection) -> Response:
+        hook, shown = alerts.find(db), _WEBHOOK.state(db)
+        return visit.page("settings.html", error, hook=hook, shown=shown, kinds=kinds.ALERT_TITLES)
+
+    return await context.writer.read(page)
 
 
 async def set_alert(context: ServiceContext, visit: Visit) -> Response:
-    typed = visit.field("url"), visit.field("secret") or None
     try:
+        kind = kinds.typed_alert_kind(visit.field("kind") or kinds.WEBHOOK)
+        is_secret_shown = kind not in (chats.SLACK, chats.DISCORD)  # A browser sends a hidden field too.
+        typed = kind, visit.field("url"), visit.field("secret") or None if is_secret_shown else None
         work = if_shown(visit, _WEBHOOK, lambda db: alerts.put(db, context.vault, *typed, operator(visit)))
         new_secret = await context.writer.write(work)
     except MISTAKES as error:
@@ -40,7 +45,7 @@ async def send_alert(context: ServiceContext, visit: Visit) -> Response:
     await context.writer.write(lambda db: alerts.note(db, alert, outcome))
     if outcome.ok:
         return visit.redirect("/settings", "The test alert arrived.")
-    return visit.redirect("/settings", failure=f"The test alert failed: {outcome.answer}. Check the URL.")
+    return visit.redirect("/settings", failure=f"The test alert failed: {outcome.answer}. Check its URL and its kind.")
 
 
 async def remove_alert(context: ServiceContext, visit: Visit) -> Response:

@@ -134,6 +134,7 @@ class DoorbellRow(NamedTuple):
     ring_id: str | None
     ring_through: int | None
     leased_at: int | None
+    extras: str | None
 
 
 class RingRow(NamedTuple):
@@ -173,6 +174,8 @@ class AlertHookRow(NamedTuple):
     told_at: int | None
     answer: str | None
     is_failing: bool
+    kind: str
+    extras: str | None
 
 
 class MailRow(NamedTuple):

@@ -196,6 +196,7 @@ doorbells = Table(
     Column("ring_id", Text),  # The ring that is being tried, and the last entry that it is for.
     Column("ring_through", BigInteger),
     Column("leased_at", BigInteger),
+    Column("extras", Text),  # `kinds.Extras` as JSON, encrypted by the vault.
     Index("doorbells_by_due", "due_at"),
     Index("doorbells_by_plan", "planned_at"),
 )
@@ -292,6 +293,8 @@ alert_hooks = Table(
     Column("told_at", BigInteger),
     Column("answer", Text),
     Column("is_failing", Boolean, nullable=False),
+    Column("kind", Text, nullable=False, server_default="webhook"),
+    Column("extras", Text),  # As a doorbell's.
 )
 
 # The assistant connector's keys. One row at most.

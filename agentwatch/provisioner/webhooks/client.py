@@ -13,7 +13,7 @@ from agentwatch.doorbell.kinds import Outcome
 from agentwatch.doorbell.policy import FAILING
 from agentwatch.errors import Damaged
 from agentwatch.provisioner.core.vault import Vault
-from agentwatch.provisioner.webhooks.targets import WebhookRequest
+from agentwatch.provisioner.webhooks.targets import WebhookRequest, unlock_extras
 from agentwatch.times import SECOND, Clock
 from agentwatch.version import VERSION
 
@@ -56,7 +56,8 @@ class WebhookClient:
         return await self._post(request, secret, url, last)
 
     async def _post(self, request: WebhookRequest, secret: str, url: httpx.URL, ip: str) -> Outcome:
-        headers, content = kinds.request(request.kind, request.id, request.body, secret, self._clock())
+        extras = unlock_extras(self._vault, request.locked_extras)
+        headers, content = kinds.request(request.kind, request.id, request.body, secret, extras, self._clock())
         async with (
             httpx.AsyncClient(verify=self._trust, trust_env=False, timeout=_CONNECT) as client,
             client.stream(
@@ -67,8 +68,8 @@ class WebhookClient:
                 extensions={"sni_hostname": url.raw_host.decode()},  # The certificate must be the name's.
             ) as response,
         ):
-            # Only a 400 can mean two things. Waiting for any other body could turn a success into a repeat.
-            words = await _start_of(response) if response.status_code == 400 else b""
+            # Waiting for a body that is not needed could turn a success into a repeat.
+            words = await _start_of(response) if response.status_code in kinds.AMBIGUOUS_STATUSES else b""
             retry_after = response.headers.get("retry-after", "")
             return kinds.outcome(request.kind, response.status_code, retry_after, words, self._clock())
 

@@ -12,7 +12,8 @@ from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.storage.rows import DoorbellRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
-from agentwatch.provisioner.webhooks import doorbell_state, ring_queue, targets
+from agentwatch.provisioner.webhooks import doorbell_input, doorbell_state, ring_queue, targets
+from agentwatch.provisioner.webhooks.doorbell_input import DoorbellInput
 from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.wire.names import Address
 
@@ -26,14 +27,6 @@ STATES = {
 }
 
 
-class DoorbellInput(NamedTuple):
-    """A doorbell as the operator gave it."""
-
-    url: str
-    kind: str | None = None  # Guessed from the URL.
-    secret: str | None = None  # On the same host, it keeps the one that it has. Otherwise a webhook gets a new one.
-
-
 class Saved(NamedTuple):
     kind: str
     new_secret: str | None
@@ -41,23 +34,19 @@ class Saved(NamedTuple):
 
 def put(db: Connection, vault: Vault, agent: Address, typed: DoorbellInput, by: Actor) -> Saved:
     """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
-    before, given = doorbell_state.find(db, agent), typed.secret
-    kind = typed.kind or kinds.guess(targets.url_of(typed.url))
-    if before and given is None and targets.same_host(before.url, typed.url):
-        is_alike = kind == (before.kind if typed.kind else kinds.guess(before.url))
-        kind, given = (before.kind, vault.unlock(before.secret)) if is_alike else (kind, None)
-    url = targets.admitted(db, kind, typed.url)
-    secret = kinds.given_or_new(kind, given)
+    kind, url, secret, is_secret_new, extras = doorbell_input.checked(typed, doorbell_state.find(db, agent), vault)
+    targets.admit(db, kind, url, secret, extras)
     machines.require(db, agent.machine)
 
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
     clean = {"state": policy.READY, "answer": "", "failures": 0, "reminders": 0, "planned_at": by.now}
-    db.execute(insert(doorbells).values(kind=kind, url=url, secret=vault.lock(db, secret), **clean, **agent._asdict()))
+    locked = {"secret": vault.lock(db, secret), "extras": targets.lock_extras(db, vault, extras)}
+    db.execute(insert(doorbells).values(kind=kind, url=url, **locked, **clean, **agent._asdict()))
     db.execute(update(unread).filter_by(**agent._asdict()).values(rung=False))
     doorbell_state.plan(db, agent, by.now)
     detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
     audit.record(db, by, "doorbell.set", agent.machine, detail)
-    return Saved(kind, secret if given is None else None)
+    return Saved(kind, secret if is_secret_new else None)
 
 
 def remove(db: Connection, agent: Address, by: Actor) -> None:

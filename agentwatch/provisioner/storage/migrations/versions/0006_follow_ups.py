@@ -1,4 +1,4 @@
-"""Questions, notices and the long hold; filters on long polls; what machines report; forms; who pays for room."""
+"""Questions, notices, the long hold; filters on polls; what machines report; forms; who pays; kinds of webhook."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Index, LargeBinary, Text
@@ -21,6 +21,9 @@ def upgrade() -> None:
     op.add_column("assistant_links", Column("sessions", Text))
     for name in ("troubles", "former_peers"):
         op.add_column("machines", Column(name, Text))
+    op.add_column("alert_hooks", Column("kind", Text, nullable=False, server_default="webhook"))
+    for table in ("doorbells", "alert_hooks"):
+        op.add_column(table, Column("extras", Text))
     op.create_table(
         "submissions",
         Column("id", Text, primary_key=True),
