@@ -137,6 +137,44 @@ def test_a_lost_key_an_invite_webhooks_and_a_revocation(provisioner, alpha, page
     assert provisioner.host("job").json("register", "--invite-file", download.value.path())["machine"] == "job"
 
 
+def test_a_webhooks_form_has_the_fields_of_the_kind_that_is_chosen(provisioner, alpha, page):
+    def fill(kind, **fields):
+        page.get_by_label("Kind").select_option(kind)
+        shown = page.locator("form:has(select)").locator("input:visible, textarea:visible").all()
+        assert [field.get_attribute("name") for field in shown] == list(fields)
+        for field, text in zip(shown, fields.values(), strict=True):
+            field.fill(text)
+
+    def save_and_test(save, test):
+        page.get_by_role("button", name=save).click()
+        expect(page.get_by_role("status")).to_contain_text("Saved")
+        page.get_by_role("button", name=test).click()
+        expect(page.get_by_role("status")).to_contain_text(re.compile("answered 200|arrived"))
+        assert "the-key" not in page.content()
+        return receiver.requests[-1]
+
+    with Receiver() as receiver:
+        page.goto(f"{provisioner.url}/machines/alpha")
+        fill("github", repo="octo/app", workflow="mail.yml", ref="", url=receiver.url, secret="the-key")
+        ring = save_and_test("Save the doorbell", "Test ring")
+        assert ring.path == "/repos/octo/app/actions/workflows/mail.yml/dispatches"
+        assert (ring.json["ref"], ring.headers["authorization"]) == ("main", "Bearer the-key")
+
+        page.get_by_text("Replace or remove").click()
+        expect(page.get_by_label("Kind")).to_have_value("github")
+        fill("github", repo="left/behind", workflow="", ref="", url="", secret="left-behind")
+        fill("custom", url=receiver.url, headers="X-Key: the-key\nX-To: {{agent}}", body='{\n"n": "{{count}}"}\n')
+        assert_readable(page)
+        ring = save_and_test("Save the doorbell", "Test ring")
+        assert (ring.json, ring.headers["x-key"], ring.headers["x-to"]) == ({"n": "0"}, "the-key", "sol")
+
+        page.goto(f"{provisioner.url}/settings")
+        fill("ntfy", url="", secret="left-behind")
+        fill("discord", url=receiver.url)
+        assert save_and_test("Save the webhook", "Test alert").json["content"].startswith("Test: ")
+        expect(page.get_by_label("Kind")).to_have_value("discord")
+
+
 def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark(provisioner, alpha, doorbell, page):
     doorbell.answer = lambda request: Answer(401)
     alpha.send("beta/manager")
