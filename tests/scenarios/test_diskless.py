@@ -1,14 +1,35 @@
 """A machine that keeps nothing between runs but one secret."""
 
 import json
+import re
 import shutil
 import stat
+import sys
+import textwrap
 
 import pytest
 
 from agentwatch import limits
 from agentwatch.times import DAY
-from tests.support.shell import Shell, finish
+from tests.support.servers import Answer, Receiver
+from tests.support.shell import PROGRAM, REPOSITORY, Shell, finish
+
+# Stands in for `npx claude-code`: it follows the prompt, and runs only what begins with a rule of --allowedTools.
+CLAUDE_CODE = r"""
+import re, subprocess, sys
+
+allowed = sys.argv[sys.argv.index("--allowedTools") + 1 :]
+rules = tuple(re.fullmatch(r"Bash\((.*):\*\)", rule)[1] + " " for rule in allowed)
+
+def bash(line):
+    if not line.startswith(rules):
+        sys.exit(f"Not allowed: {line}")
+    return subprocess.run(line, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+ids, get = re.match("For each ID in (.*), run: (.*) ID", sys.argv[sys.argv.index("-p") + 1]).groups()
+for id in ids.split():
+    bash(re.search("(?m)^reply: (.*)", bash(f"{get} {id}"))[1].replace("TEXT", "Done."))
+"""
 
 
 @pytest.fixture
@@ -90,6 +111,29 @@ def test_of_two_runs_that_follow_the_printed_command_one_answers(alpha, run):
     homes[0].ok(*replies[0].replace("TEXT", "Yes.").split()[1:])
     assert "answered already" in homes[1].error(*replies[1].replace("TEXT", "Sure.").split()[1:])["message"]
     assert [mail["text"] for mail in alpha.get()] == ["Yes."]
+
+
+def test_the_manuals_github_workflow_is_rung_and_its_reply_is_sent(provisioner, alpha, run):
+    manual = (REPOSITORY / "docs/diskless.md").read_text()
+    (doorbell_set,) = re.findall(r"agentwatch provisioner (.* --kind github .*)", manual)
+    (workflow,) = re.findall(r"(?s)```yaml\n(.*?)```", manual)
+    question = alpha.send("beta/manager")
+    with Receiver() as github:
+        github.answer = lambda request: Answer(204)
+        line = doorbell_set.replace("cloud/worker", "beta/manager").replace("TOKEN-FILE", "-")
+        provisioner.ok(*line.split(), "--url", github.url, stdin=b"token")
+        inputs = github.ring(1).json["inputs"]
+    assert list(inputs) == re.findall(r"inputs:\n +(\w+):", workflow)
+
+    job = run(AGENTWATCH_AGENT="manager", IDS=inputs[re.findall(r"IDS: \$\{\{ inputs\.(\w+) ", workflow)[0]])
+    (programs := job.home / ".local/bin").mkdir(parents=True)
+    (programs / "agentwatch").symlink_to(PROGRAM)
+    (programs / "npx").write_text(f"#!{sys.executable}{CLAUDE_CODE}")
+    (programs / "npx").chmod(0o700)
+    step = textwrap.dedent(workflow.rpartition("run: |\n")[2])
+    result = finish(job.launch(["/bin/bash", "-ec", step], PATH=str(programs)))
+    assert result.status == 0, result
+    assert [(mail["reply_to"], mail["text"]) for mail in alpha.get()] == [(question, "Done.")]
 
 
 def test_a_send_that_could_only_be_queued_fails(provisioner, alpha, run):
