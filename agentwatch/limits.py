@@ -134,6 +134,7 @@ RING_RETRY_AFTER = DAY  # The longest Retry-After that is honoured: platforms ha
 RING_DEADLINE = 10 * SECOND  # A receiver should answer first and work afterwards.
 RING_BYTES = 19_000  # Standard Webhooks asks for bodies under 20 kB.
 RING_ANSWER_BYTES = 4 * KIB  # Enough of an answer to tell one 400 from another.
+TEMPLATE_BYTES = 8 * KIB  # A custom doorbell's body, and its headers. Encoded, both fit into a form.
 RINGS_AT_ONCE = 200  # In one process. Each is a connection.
 RING_HANDOVER = 5 * SECOND  # How long a process that cannot open a doorbell's secret leaves its ring to one that can.
 
@@ -193,6 +194,7 @@ UPDATE_GRACE = HOUR  # A machine that ran commands this long after a release sho
 ALERT_FAILURES = 5  # Failed rings in a row before an alert: more than a receiver's restart explains.
 ALERT_CHECK = 5 * MINUTE  # Also the least time between two alerts.
 ALERT_REMINDER = DAY
+CHAT_ALERT_BYTES = 2000  # Discord refuses more characters than this. Slack and ntfy take more.
 
 # A provisioner's new address
 MOVE_RETRY = HOUR  # A machine that cannot reach it loses a few seconds on each try.

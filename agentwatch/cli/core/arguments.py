@@ -120,6 +120,12 @@ class Arguments:
     expires_in: int
     machine_agent: Address
     kind: str | None
+    receiver_url: str | None
+    repo: str | None
+    workflow: str | None
+    ref: str | None
+    body_file: str | None
+    header_file: str | None
 
     # Releases
     key_file: Path

@@ -152,3 +152,9 @@ def doorbell_kind(typed: str) -> str:
     from agentwatch.doorbell import kinds  # Every command imports this module, and few need that one.
 
     return kinds.typed_kind(typed)
+
+
+def alert_kind(typed: str) -> str:
+    from agentwatch.doorbell import kinds
+
+    return kinds.typed_alert_kind(typed)
