@@ -5,6 +5,7 @@ from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.errors import Usage
 from agentwatch.machine.mail import reading
+from agentwatch.machine.operations import naming
 from agentwatch.machine.state.agents import optional_shell_id, shell_id
 from agentwatch.machine.state.settings import messaging_line
 from agentwatch.times import rfc3339
@@ -14,17 +15,13 @@ _NEXT_COMMAND = "The provisioner learns of this from the next command that pulls
 
 def register(run: Run) -> None:
     name, shell = run.args.name, shell_id(run.environ)
-    with run.visit.open() as machine:
-        previous = machine.agents.register(shell, name, machine.clock())
-        machine.agents.save()
-        run.visit.sync(machine)
-        address = f"{machine.name}/{name}"
+    address, previous = naming.register(run.visit, name, shell)
     run.visit.tell_outage(_NEXT_COMMAND)
     if run.environ.get("AGENTWATCH_AGENT", "").strip().lower() not in ("", name):
         run.console.note("This takes effect only once AGENTWATCH_AGENT is unset: that variable comes first.")
     record = {
         "agent": name,
-        "address": address,
+        "address": str(address),
         "conversation": shell,
         "previous": previous,
         "synced": run.visit.synced,
