@@ -24,11 +24,11 @@ def resolve(python: str, *flags: str) -> str:
     return subprocess.check_output(command, cwd=ROOT, text=True)
 
 
-def lock(name: str, *extras: str) -> bytes:
-    locked = resolve(PYTHONS[0], "--universal", "--generate-hashes", *extras)
+def lock(name: str, *flags: str, pythons: tuple[str, ...] = PYTHONS) -> bytes:
+    locked = resolve(pythons[0], "--universal", "--generate-hashes", *flags)
     served: dict[Download, list[str]] = defaultdict(list)
-    for python in PYTHONS:
-        pins = resolve(python, "--python-platform", "linux", *extras).split()
+    for python in pythons:
+        pins = resolve(python, "--python-platform", "linux", *flags).split()
         for machine in MACHINES:
             platform = f"cpython-{python.replace('.', '')}-{machine}"
             with tempfile.TemporaryDirectory() as folder:
@@ -47,6 +47,9 @@ def lock(name: str, *extras: str) -> bytes:
 def main() -> None:
     lock("requirements-gateway.txt", "--extra", "gateway")
     text = lock("requirements.txt")
+    # The SDK's packages are installed beside the machine's own, so they leave those out.
+    own = re.findall(r"(?m)^([\w-]+)==", resolve(PYTHONS[-1], "--python-platform", "linux"))
+    lock("requirements-mcp.txt", "--extra", "mcp", *(f"--no-emit-package={name}" for name in own), pythons=PYTHONS[1:])
     installer = ROOT / "install-agentwatch.sh"
     pin = f"REQUIREMENTS_SHA256={sha256_of(text)}"
     installer.write_text(re.sub(r"REQUIREMENTS_SHA256=\w*", pin, installer.read_text(), count=1))

@@ -28,7 +28,7 @@ def publish(
 ) -> Manifest:
     _check_lineage(shelf, signer.key)
     if with_wheels:
-        wheels.gather((built.requirements + built.gateway_requirements).decode(), shelf.wheels, spare)
+        wheels.gather((built.requirements + built.further_requirements).decode(), shelf.wheels, spare)
     tarball = Download.of(f"agentwatch-{built.version}-{sha256_of(built.tarball)[:8]}.tar.gz", built.tarball)
     files.write_private(shelf.folder / tarball.name, built.tarball)
     files.write_private(shelf.folder / f"requirements-{sha256_of(built.requirements)}.txt", built.requirements)

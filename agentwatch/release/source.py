@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch.errors import PublishFailed
-from agentwatch.update.layout import BOOTSTRAP, GATEWAY_REQUIREMENTS, REQUIREMENTS
+from agentwatch.update.layout import BOOTSTRAP, GATEWAY_REQUIREMENTS, MCP_REQUIREMENTS, REQUIREMENTS
 from agentwatch.wire.release.downloads import sha256_of
 
 _RELEASE = re.compile(r'^RELEASE = "([0-9][0-9A-Za-z.]*)"', re.MULTILINE)
@@ -30,7 +30,7 @@ class Built(NamedTuple):
     tarball: bytes
     requirements: bytes
     installer: bytes  # Not yet filled in.
-    gateway_requirements: bytes = b""
+    further_requirements: bytes = b""  # Of a gateway, and of the MCP server.
 
 
 def build(checkout: Path | None) -> Built:
@@ -41,7 +41,8 @@ def build(checkout: Path | None) -> Built:
     _check_syntax(content)
     members = {f"lib/agentwatch/{name}": data for name, data in content.items()}
     members |= {name: content[origin] for name, origin in _EXTRAS.items()}
-    return Built(version, pack(members), members[REQUIREMENTS], content[_INSTALLER], members[GATEWAY_REQUIREMENTS])
+    further = members[GATEWAY_REQUIREMENTS] + members.get(MCP_REQUIREMENTS, b"")  # An older checkout has no such file.
+    return Built(version, pack(members), members[REQUIREMENTS], content[_INSTALLER], further)
 
 
 def stamped(checkout: Path | None) -> tuple[str, dict[str, bytes]]:

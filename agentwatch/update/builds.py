@@ -1,6 +1,7 @@
 """From a verified manifest to a build that starts."""
 
 import secrets
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from agentwatch.update.layout import (
     GATEWAY_ROLE,
     LAUNCHER,
     MANIFEST,
+    MCP_PACKAGES,
+    MCP_PYTHON,
+    MCP_REQUIREMENTS,
     PACKAGES,
     REQUIREMENTS,
     Layout,
@@ -47,17 +51,28 @@ def prepare(layout: Layout, manifest: Manifest, sources: Sources) -> Path:
     unpack(tarball, new)
     if not (new / sources.requirements).is_file():
         raise UpdateFailed(f"The tarball has no {sources.requirements}.")
-    folder = _packages(layout, manifest, sources)
-    layout.point(new / PACKAGES, folder)
+    folders = {PACKAGES: _packages(layout, new, manifest, sources, PACKAGES, sources.requirements)}
+    if layout.mcp_mark.exists() and sys.version_info >= MCP_PYTHON and (new / MCP_REQUIREMENTS).is_file():
+        folders[MCP_PACKAGES] = mcp_packages(layout, new, manifest, sources)
+    for link, folder in folders.items():
+        layout.point(new / link, folder)
     (new / MANIFEST).write_bytes(manifest.to_bytes())
     _sync_tree(new)
     _run_trial([launcher.this_python(), "-I", "-S", new / BOOTSTRAP], manifest.version)
     new.rename(build)
     files.sync(layout.builds)
-    layout.point(build / PACKAGES, folder)
+    for link, folder in folders.items():
+        layout.point(build / link, folder)
     launcher.write(layout, build, sources.install)
     check(build, manifest.version)  # The launcher works only from here.
     return build
+
+
+def mcp_packages(layout: Layout, build: Path, manifest: Manifest, sources: Sources) -> Path:
+    """The folder with the MCP SDK as the build locks it. No link points to a new one yet."""
+    wheels = sources.reuse / MCP_PACKAGES / packages.WHEELS if sources.reuse else None
+    sources = sources._replace(nearby=wheels) if wheels and wheels.is_dir() else sources._replace(reuse=None)
+    return _packages(layout, build, manifest, sources, MCP_PACKAGES, MCP_REQUIREMENTS)
 
 
 def repair_links(layout: Layout, install: Install) -> None:
@@ -65,7 +80,8 @@ def repair_links(layout: Layout, install: Install) -> None:
     for link in (layout.current, layout.backup):
         if (build := layout.build_at(link)) and (build / PACKAGES).is_symlink():
             layout.mend(link, build)
-            layout.mend(build / PACKAGES, _packages_of(layout, build))
+            for each in (build / name for name in (PACKAGES, MCP_PACKAGES) if (build / name).is_symlink()):
+                layout.mend(each, _packages_at(layout, each))
             launcher.write(layout, build, install)
     if layout.is_program_linked:  # Anything else in its place is the user's.
         layout.link_program()
@@ -82,23 +98,22 @@ def manifest_of(build: Path | None) -> Manifest | None:
         return None
 
 
-def _packages(layout: Layout, manifest: Manifest, sources: Sources) -> Path:
-    locked = (layout.new / sources.requirements).read_bytes()
-    if sources.reuse and (sources.reuse / sources.requirements).read_bytes() == locked:
-        return _packages_of(layout, sources.reuse)
+def _packages(layout: Layout, build: Path, manifest: Manifest, sources: Sources, link: str, file: str) -> Path:
+    """The folder for one of the build's links, with the packages that one of its files locks."""
+    locked = (build / file).read_bytes()
+    if sources.reuse and (sources.reuse / file).read_bytes() == locked:
+        return _packages_at(layout, sources.reuse / link)
     served = requirements.wheels(locked.decode(errors="replace")) if manifest.wheels else {}
     wanted = served.get(requirements.this_platform() or "", [])
     wheels = {wheel.name: sources.fetcher.file(wheel, "wheels/", [sources.nearby]) for wheel in wanted}
-    folder = layout.builds / f"{PACKAGES}-{secrets.token_hex(3)}"
-    packages.install(
-        folder, layout.new / sources.requirements, wheels, packages.find_uv(layout.root), sources.time_limit
-    )
+    folder = layout.builds / f"{link}-{secrets.token_hex(3)}"
+    packages.install(folder, build / file, wheels, packages.find_uv(layout.root), sources.time_limit)
     _sync_tree(folder)
     return folder
 
 
-def _packages_of(layout: Layout, build: Path) -> Path:
-    return layout.builds / (build / PACKAGES).readlink().name
+def _packages_at(layout: Layout, link: Path) -> Path:
+    return layout.builds / link.readlink().name
 
 
 def _run_trial(command: list[str | Path], version: str) -> None:

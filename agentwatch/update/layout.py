@@ -27,6 +27,10 @@ REQUIREMENTS = "requirements.txt"
 GATEWAY_REQUIREMENTS = "requirements-gateway.txt"  # The same, and the packages of the web viewer.
 GATEWAY_ROLE = "gateway"  # In `install.json`.
 PACKAGES = f"packages-{sys.implementation.cache_tag}"  # Compiled packages fit only one version of Python.
+# The MCP SDK, which only `agentwatch mcp` loads. Every build's `tidy` keeps what a link named `packages-*` leads to.
+MCP_PACKAGES = f"packages-mcp-{sys.implementation.cache_tag}"
+MCP_REQUIREMENTS = "lib/agentwatch/release/requirements-mcp.txt"  # Where a publisher of any age packs it.
+MCP_PYTHON = (3, 11)  # The SDK has no release for an older one.
 
 UPDATE_OUTSIDE = "As the user who installed it, and outside any sandbox, run: agentwatch update"
 
@@ -39,6 +43,8 @@ class Layout:
         self.backup = self.current.with_suffix(".backup")
         self.new = self.current.with_suffix(".new")
         self.builds = root / program.BUILDS
+        # Not a field of `install.json`: after a rollback, an older build would write that without it.
+        self.mcp_mark = Home(root).install.with_name("with-mcp")
 
         cache = root / ".cache/agentwatch"
         self.last_check = cache / "update-check.json"
