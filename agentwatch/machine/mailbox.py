@@ -19,7 +19,7 @@ from agentwatch.machine.registration import adoption
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.threads import Showing
-from agentwatch.machine.visit import LogReporter, Policy, Visit
+from agentwatch.machine.visit import LogReporter, Policy, Reporter, Visit
 from agentwatch.program import RUN_VARIABLE, home_folder
 from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.ids import typed_id
@@ -27,9 +27,9 @@ from agentwatch.wire.names import agent_name, user_address
 
 File = str | os.PathLike[str]
 
-_BY_ID = Policy(agent="optional", pulls_first=True)  # What is stored stays readable, even on a revoked machine.
-_LISTING = Policy(agent="required", pulls_first=True, needs_valid_key=True)
-_SENDING = Policy(agent="required", needs_valid_key=True)  # It checks the address before it pulls.
+BY_ID = Policy(agent="optional", pulls_first=True)  # What is stored stays readable, even on a revoked machine.
+LISTING = Policy(agent="required", pulls_first=True, needs_valid_key=True)
+SENDING = Policy(agent="required", needs_valid_key=True)  # It checks the address before it pulls.
 
 _LOG = LogReporter(logging.getLogger("agentwatch").warning)
 
@@ -45,6 +45,7 @@ class Mailbox:
         inherited = {name: value for name, value in os.environ.items() if home is None or name == RUN_VARIABLE}
         self._home = Home(root, inherited | named)
         self._connection = Connection()
+        self._reporter: Reporter = _LOG
         self._has_waited = False
 
     def __enter__(self) -> "Mailbox":
@@ -72,9 +73,9 @@ class Mailbox:
         allow_secret: bool = False,
     ) -> Sent:
         """Send mail to MACHINE/AGENT. If the provisioner is down, its state is `queued`."""
-        with self._visit("mail send", _SENDING) as visit:
+        with self._visit("mail send", SENDING) as visit:
             content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
-            return _sent(visit, lambda mark: posting.send(visit, to, _thread_id(thread), content, mark))
+            return self._sent(visit, lambda mark: posting.send(visit, to, _thread_id(thread), content, mark))
 
     def reply(
         self,
@@ -90,9 +91,9 @@ class Mailbox:
         allow_secret: bool = False,
     ) -> Sent:
         """Answer a mail, and mark it read. With its id as the `key`, only if it has no answer yet."""
-        with self._visit("mail reply", _SENDING._replace(agent="optional")) as visit:
+        with self._visit("mail reply", SENDING._replace(agent="optional")) as visit:
             content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
-            return _sent(visit, lambda mark: posting.reply(visit, typed_id(id), content, mark))
+            return self._sent(visit, lambda mark: posting.reply(visit, typed_id(id), content, mark))
 
     def ask(
         self,
@@ -107,7 +108,7 @@ class Mailbox:
         allow_secret: bool = False,
     ) -> Mail:
         """Send a question, wait for its answer, and return that, marked read."""
-        with self._visit("mail ask", _SENDING, timeout) as visit, closing(Unreported()) as mark:
+        with self._visit("mail ask", SENDING, timeout) as visit, closing(Unreported()) as mark:
             content = Content(text, _paths(attach), key, allow_secret, copy_all, is_question=True)
             posted = posting.send(visit, to, _thread_id(thread), content, mark)
             wait = waiting.ForAnswer(visit, posted.mail.id, posted.mail)
@@ -129,7 +130,7 @@ class Mailbox:
         """The unread mail, oldest first. Nothing is marked read."""
         if limit < 1:
             raise errors.Usage(f"{limit} is not a count.", "Give a whole number from 1 up.")
-        with self._visit("mail inbox", _LISTING) as visit, visit.open() as machine:
+        with self._visit("mail inbox", LISTING) as visit, visit.open() as machine:
             page = reading.inbox(machine, visit.agent, limit)
             if not page.messages:  # Or an outage would pass for an empty inbox.
                 visit.require_provisioner("No unread mail is stored here, but some may be waiting.")
@@ -138,7 +139,7 @@ class Mailbox:
     @contextmanager
     def read(self, id: str) -> Iterator[Mail]:
         """Give a mail to a `with` block, and mark it read if the block ends without an exception."""
-        with self._visit("mail get", _BY_ID) as visit, visit.open(settle=False, wanted=[id := typed_id(id)]) as machine:
+        with self._visit("mail get", BY_ID) as visit, visit.open(settle=False, wanted=[id := typed_id(id)]) as machine:
             named = reading.named_by(machine, id, visit.named_agent)[:1]
             if not named:
                 raise lookups.unknown(visit, machine, [id])
@@ -162,7 +163,7 @@ class Mailbox:
         """Wait for unread mail that this Mailbox has yet to return; or, with `reply_to`, for that mail's answer."""
         if reply_to is not None and (sender or thread):
             raise errors.Usage("reply_to names one mail's answer.", "Leave out sender and thread.")
-        with self._visit("wait mail", _LISTING._replace(agent="optional"), timeout) as visit:
+        with self._visit("wait mail", LISTING._replace(agent="optional"), timeout) as visit:
             if reply_to is not None:
                 wait = waiting.ForAnswer(visit, typed_id(reply_to))
                 if (answer := wait.answer()) is None:
@@ -181,7 +182,7 @@ class Mailbox:
 
     def thread(self, id: str) -> list[Mail]:
         """The thread with that id, or with that message in it, oldest first. Nothing is marked read."""
-        with self._visit("mail thread", _BY_ID._replace(agent="required")) as visit, visit.open() as machine:
+        with self._visit("mail thread", BY_ID._replace(agent="required")) as visit, visit.open() as machine:
             found = lookups.thread(visit, machine, typed_id(id)).messages
             with reports.despite_a_full_disk(visit), machine.transaction():
                 threads.note_shown(machine.store, lookups.showing(machine, found))
@@ -189,14 +190,14 @@ class Mailbox:
 
     def status(self, id: str) -> Status:
         """What became of a mail."""
-        with self._visit("mail status", _BY_ID) as visit:
+        with self._visit("mail status", BY_ID) as visit:
             mail, cause = lookups.status(visit, typed_id(id))
         reason = cause.words(mail.recipient) if cause else None
         return Status(mail.id, mail.state, reason, mail.answered_by, lookups.wake(mail).state)
 
     def save(self, id: str, to: File | None = None) -> list[Path]:
         """Fetch a mail's attachments into a folder, by default the mail's own, and return their paths."""
-        with self._visit("mail save", _BY_ID) as visit:
+        with self._visit("mail save", BY_ID) as visit:
             saved = downloads.save(visit, typed_id(id), None if to is None else files.typed_path(os.fspath(to)))
             if saved.failure:
                 raise saved.failure
@@ -204,13 +205,13 @@ class Mailbox:
 
     def flush(self, *, timeout: float = limits.REPLY_WAIT / SECOND) -> None:
         """Keep trying the outbox until it is empty."""
-        with self._visit("mail outbox", _BY_ID, timeout) as visit:
+        with self._visit("mail outbox", BY_ID, timeout) as visit:
             if left := queued_mail.flush(visit):
                 raise errors.Timeout(f"The outbox is not empty. Items left: {len(left)}.")
 
     @contextmanager
     def _visit(self, name: str, policy: Policy, timeout: float | None = None) -> Iterator[Visit]:
-        visit = Visit(self._home, name, policy, system_clock, self._connection, _LOG)
+        visit = Visit(self._home, name, policy, system_clock, self._connection, self._reporter)
         if timeout is not None:
             if not 0 <= timeout < math.inf:
                 raise errors.Usage(f"{timeout} is not a time-out.", "Give a number of seconds, from 0 up.")
@@ -224,16 +225,21 @@ class Mailbox:
             raise
         reports.finish(visit, None)
 
+    def _sent(self, visit: Visit, post: Callable[[Unreported], Posted]) -> Sent:
+        with self._until_reported() as mark:
+            posted = post(mark)
+        if unsent := posting.report_queued(visit, posted):
+            raise unsent
+        mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
+        wake = lookups.wake(mail).state
+        return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
 
-def _sent(visit: Visit, post: Callable[[Unreported], Posted]) -> Sent:
-    with closing(Unreported()) as mark:
-        posted = post(mark)
-        mark.end()
-    if unsent := posting.report_queued(visit, posted):
-        raise unsent
-    mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
-    wake = lookups.wake(mail).state
-    return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
+    @contextmanager
+    def _until_reported(self) -> Iterator[Unreported]:
+        """Around a send. A program has its result as soon as the call returns."""
+        with closing(Unreported()) as mark:
+            yield mark
+            mark.end()
 
 
 def _thread_id(typed: str | None) -> str | None:

@@ -1,0 +1,71 @@
+"""Who calls a tool. Every session shares the server's settings, so no variable in them may name the agent."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agentwatch.errors import NoAgent
+from agentwatch.machine.state import identity
+from agentwatch.machine.state.agents import HOST_VARIABLES, optional_shell_id
+from agentwatch.machine.state.home import Home
+from agentwatch.wire.names import agent_name
+
+_CLAUDE, _CODEX = "claude-code", "codex-mcp-client"  # As they introduce themselves.
+
+
+class Callers:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._names: set[str] = set()  # Of those that registered with no conversation id.
+
+    @property
+    def are_sessions(self) -> bool:
+        return has_sessions(self._home)
+
+    def are_told_apart(self, client: str) -> bool:
+        return client in (_CLAUDE, _CODEX) or self._home.is_tunnel
+
+    def home_of(self, client: str, meta: Mapping[str, object]) -> Home:
+        """The home, with the variables that a command in the caller's own shell would have."""
+        environ = {name: value for name, value in self._home.environ.items() if name != "AGENTWATCH_AGENT"}
+        if client == _CLAUDE:
+            environ |= _claude_conversation(environ)
+        elif isinstance(thread := meta.get("threadId"), str):  # Codex sends it with each call.
+            environ["CODEX_THREAD_ID"] = thread
+        else:  # Any id here is that of whoever started the host.
+            environ = {name: value for name, value in environ.items() if name not in HOST_VARIABLES}
+        return Home(self._home.root, environ)
+
+    def remember(self, name: str) -> None:
+        self._names.add(name)
+
+    def named(self, home: Home, typed: object) -> Home:
+        """The home with the agent's name in it, if nothing else gives that. A host's chats may share one server."""
+        if self.are_sessions or optional_shell_id(home.environ):
+            if typed is not None:
+                raise NoAgent("This host says who calls.", "Leave out agent.")
+            return home
+        if typed is None and len(self._names) > 1:
+            raise NoAgent("Several agents have registered with this server.", "Call again with your name as agent.")
+        name = next(iter(self._names), None) if typed is None else agent_name(str(typed))
+        if name and name not in self._names:
+            raise NoAgent(f"{name} has not registered with this server.", "Call agent_register with that name.")
+        return Home(home.root, {**home.environ, "AGENTWATCH_AGENT": name or ""})
+
+
+def has_sessions(home: Home) -> bool:
+    """Whether tmux panes name the agents. A run with no disk has none, even with a tunnel machine's identity."""
+    return home.is_tunnel and identity.given(home.environ) is None
+
+
+def _claude_conversation(environ: Mapping[str, str]) -> dict[str, str]:
+    """The id that Claude Code has now. /clear changes it, and leaves the server running with the old variable."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
+        folder = Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+        record = json.loads((folder / "sessions" / f"{os.getppid()}.json").read_bytes())
+        namespace = Path("/proc/self/ns/pid")  # Containers that share the folder have the same pids.
+        if not namespace.exists() or str(namespace.readlink()) in record["pidDomain"]:
+            return {"CLAUDE_CODE_SESSION_ID": str(record["sessionId"])}
+    return {}
