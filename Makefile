@@ -73,7 +73,7 @@ lock: .venv/dev-installed
 	$(BIN)/python scripts/lock.py
 
 # The wheels that a release serves, fetched once for the demo and the tests.
-.venv/wheels/fetched: releases/requirements.txt releases/requirements-gateway.txt | .venv/server-installed
+.venv/wheels/fetched: $(wildcard releases/requirements*.txt) | .venv/server-installed
 	$(BIN)/python scripts/fetch_wheels.py $(@D)
 	@touch $@
 

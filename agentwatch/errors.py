@@ -71,7 +71,7 @@ class WrongRole(AgentwatchError, code="wrong_role"):
 
 
 class MissingExtra(AgentwatchError, code="missing_extra"):
-    """The packages of a provisioner, its connector or a gateway are not installed."""
+    """The packages of a provisioner, its connector, a gateway or the MCP server are not installed."""
 
     hint = (
         "In a checkout of agentwatch, run: pip install '.[server]'; for PostgreSQL, '.[server,postgres]'. "

@@ -105,6 +105,14 @@ WAITER_SETTLING = SECOND  # For Claude Code to note that a turn has begun.
 HOOK_NAMED = 10  # Mails that one notice names.
 TURN_LONGEST = HOUR  # Without a step. A prompt in another conversation of that pane then ends it.
 
+# `agentwatch mcp`
+TOOL_WAIT = 45 * SECOND  # For an answer. Codex gives a tool 60 s, and the last exchange may take ANSWER_TIMEOUT.
+TOOL_LOCK_WAIT = 10 * SECOND  # Leaves time for OUTAGE_WAIT within those 60 s.
+RESULT_WAIT = MINUTE  # For a host to take a result. After that, its mail stays unread.
+RESULT_BYTES = 8000  # Of mail in one result. Codex cuts the middle out of a result of 12,000.
+RESULT_TEXT_BYTES = 6000  # One page of a text. The rest is for the largest envelope.
+RESULT_NOTES = 3  # In one result. An exchange can meet hundreds of refusals, and each has its notice.
+
 # A machine's records
 STATE_BYTES = 32 * MIB  # One state file. That is some 40,000 links.
 AGENTS = 1000  # All their names travel in each exchange.

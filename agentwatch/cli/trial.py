@@ -20,7 +20,7 @@ from agentwatch.program import SERVER_PACKAGES
 from agentwatch.release import publish, source
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import system_clock
-from agentwatch.update import updater
+from agentwatch.update import extras, updater
 from agentwatch.update.fetch import Fetcher
 from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
@@ -36,6 +36,8 @@ _SERVERS_OWN = ("agentwatch.provisioner", "agentwatch.connector")
 def load_everything() -> None:
     """Import all that this role uses, and rehearse an update. This also leaves the bytecode on disk."""
     _import_all(is_gateway=importlib.util.find_spec("starlette") is not None)  # Only a gateway install has it.
+    if extras.load_installed_mcp():  # Uncompiled, it would take longer to start than a host waits.
+        importlib.import_module("agentwatch.cli.mcp_server.server")
     SecretKeys(bytes(KEY_BYTES), bytes(KEY_BYTES)).sign("item", b"")
     with tempfile.TemporaryDirectory(dir=Path(sys.argv[0]).parent) as folder:  # A sandbox may have no /tmp to write to.
         _rehearse_an_update(Path(folder))

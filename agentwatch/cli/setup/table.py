@@ -154,6 +154,14 @@ _MACHINE = (
     ),
     Command("hooks remove", "setup.hosts.remove_hooks", Need.NOTHING, "Take the hooks out again.", _HOOKS, _HOOK_FILES),
     Command(
+        "mcp",
+        "setup.mcp.serve",
+        Need.NOTHING,
+        "Serve an agent's mail as MCP tools, on stdin and stdout. The agent's host starts it.",
+        (),
+        "the protocol's messages",
+    ),
+    Command(
         "hook",
         "setup.hosts.hook",
         Need.NOTHING,
