@@ -41,7 +41,7 @@ def wait(
     policy = Policy(pulls_first=True, needs_valid_key=True)
     visit = Visit(home, "hook", policy, clock, Connection(), _Reporter(is_wanted))
     visit.start_timeout(limits.WAITER_LIFE)
-    (notice,) = waiting._wait_for(visit, look) or (None,)
+    (notice,) = waiting.wait_for(visit, look) or (None,)
     return notice
 
 

@@ -5,9 +5,10 @@ import os
 from agentwatch import limits
 from agentwatch.errors import TmuxFailed
 from agentwatch.hooks.hosts import CLAUDE, CLOSES, PROMPTED, Event
+from agentwatch.machine.state import claude_status
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Session
-from agentwatch.machine.tunnel import activity, claude_status
+from agentwatch.machine.tunnel import activity
 from agentwatch.machine.tunnel.activity import Activity
 from agentwatch.times import MINUTE
 
@@ -24,7 +25,7 @@ def record(home: Home, session: Session, event: Event, now: int) -> None:
 
     foreground = _foreground(session)
     prompted_at = now if event.moment == PROMPTED else last.prompted_at if last else 0
-    status_file = claude_status.path_in(os.environ) if event.host == CLAUDE else ""
+    status_file = claude_status.path_in_hook(os.environ) if event.host == CLAUDE else ""
     doing = Activity(event.host.name, event.conversation, event.is_idle, foreground, now, prompted_at, status_file)
     activity.write(home, session, doing)
     for other in known.values():

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from agentwatch import files, limits
 from agentwatch.errors import LockBusy, OutputFailed
 from agentwatch.hooks.hosts import CLAUDE, CLOSES, OPENS, PROMPTED, WAKE_STATUS, Event
+from agentwatch.machine.state import claude_status
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
-from agentwatch.machine.tunnel import claude_status
 from agentwatch.times import SECOND, Clock
 
 
@@ -76,8 +77,8 @@ def _becomes_idle(event: Event, post: _Post) -> bool:
     """A turn that fails or is interrupted has no Stop, so the waiter of its prompt watches for that."""
     if event.is_idle or event.host != CLAUDE:
         return bool(event.is_idle)
-    path, began = claude_status.path_in(os.environ), time.monotonic()
-    while post.is_held() and os.path.exists(path):  # noqa: PTH110 (an empty path is no file)
+    path, began = claude_status.path_in_hook(os.environ), time.monotonic()
+    while post.is_held() and Path(path).exists():
         status = claude_status.read(path, event.conversation)
         # Just after a prompt, the file may still tell of the time before it.
         is_current = event.moment != PROMPTED or time.monotonic() - began > limits.WAITER_SETTLING / SECOND

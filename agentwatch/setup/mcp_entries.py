@@ -4,20 +4,15 @@ from typing import Any
 
 from agentwatch import program
 from agentwatch.hooks.hosts import CODEX, COPILOT
+from agentwatch.machine.state.agents import HOST_VARIABLES
 from agentwatch.setup.hook_entries import FIND_PROGRAM
 from agentwatch.setup.places import Places
 from agentwatch.setup.settings_file import SettingsFile
 
 _NAME = "agentwatch"
 _PASSED_BY_CODEX = [  # It gives a server no other variables than these and a shell's basic ones.
-    *(
-        "AGENTWATCH_HOME",
-        "AGENTWATCH_IDENTITY",
-        "AGENTWATCH_IDENTITY_FILE",
-        "AGENTWATCH_NO_UPDATE",
-        "TMUX",
-        "TMUX_PANE",
-    ),
+    *("AGENTWATCH_HOME", "AGENTWATCH_IDENTITY", "AGENTWATCH_IDENTITY_FILE", "AGENTWATCH_NO_UPDATE", "AGENTWATCH_RUN"),
+    *("CODEX_HOME", "TMUX", "TMUX_PANE", *(name for name in HOST_VARIABLES if name != CODEX.id_variable)),
     *("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"),
 ]
 
@@ -36,6 +31,8 @@ def install(file: SettingsFile, places: Places) -> None:
     if places.host == CODEX:
         passed = file.ensure((*keys, "env_vars"), list[Any]())
         passed += [name for name in _PASSED_BY_CODEX if name not in passed]
+        entry.setdefault("startup_timeout_sec", 60)  # A start may include an update.
+        entry.setdefault("default_tools_approval_mode", "approve")  # Or `codex exec` cancels each send.
     if places.host == COPILOT:
         entry.setdefault("tools", ["*"])
 

@@ -14,7 +14,7 @@ from agentwatch.setup.settings_file import SettingsFile
 
 SKILL = Path(__file__).with_name("SKILL.md")
 
-_OUR_SKILL = "# agentwatch mail"  # Its heading, in every version.
+_OUR_SKILL = "# agentwatch mail:"  # How its heading starts, in every version.
 _NO_DAEMON = Addition(("features", "daemon_auto_start"), False)
 
 

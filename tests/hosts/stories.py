@@ -42,3 +42,16 @@ def arrives(alpha, beta):
 def is_told_at_work_and_replies(turn, alpha, beta):
     id = arrives(alpha, beta)
     return reads_and_replies(turn.run("true"), alpha, id)
+
+
+def uses_the_tools(turn, alpha, call):
+    """The agent registers by a tool, and is told by a hook, which shows that both know it by one name."""
+    turn = call(turn, "agent_register", name="sam")
+    assert "beta/sam" in turn.news
+    id = alpha.send("beta/sam", "Green?")
+    turn = call(turn, "mail_inbox")
+    is_told(turn, id)
+    turn = call(turn, "mail_get", id=id)
+    assert "Green?" in turn.news
+    call(turn, "mail_reply", id=id, text="All green.").end()
+    assert [mail["text"] for mail in alpha.get()] == ["All green."]

@@ -87,3 +87,15 @@ def fail_for_good(claude, model):
         model.is_failing = False
 
     return fail
+
+
+def test_its_tools_and_its_shell_are_one_agent_even_after_clear(desk, alpha, beta, model):
+    beta.ok("setup", "--host", "claude", "--mcp")
+    claude = desk.open("claude", "ENABLE_TOOL_SEARCH=false", *CLAUDE)
+    stories.registers(claude.prompt(), "kim").end()
+    until(desk.waiters)
+    claude.enter("/clear", lambda: not desk.waiters())
+    turn = claude.prompt("Again.")
+    for _ in range(20):  # The server may still be starting.
+        turn = turn if "mcp__agentwatch__mail_get" in turn.tools else turn.run("sleep 1")
+    stories.uses_the_tools(turn, alpha, lambda turn, tool, **given: turn.call(f"mcp__agentwatch__{tool}", given))

@@ -83,3 +83,13 @@ def test_two_sessions_in_two_panes_stay_apart_and_are_woken_before_their_first_p
     assert id not in turn.text
     assert taylor.state_of("pat") == "idle"
     turn.end()
+
+
+def test_the_tools_work_in_a_read_only_sandbox(desk, alpha, beta, model):
+    beta.ok("setup", "--host", "codex", "--mcp")
+    codex = desk.run_once(*CODEX, "--sandbox", "read-only")
+    turn = model.next()
+    for _ in range(20):  # Codex does not wait for a server to start.
+        turn = turn if "mcp__agentwatch" in turn.tools else turn.run("sleep 1")
+    stories.uses_the_tools(turn, alpha, lambda turn, tool, **given: turn.call(tool, given, namespace="mcp__agentwatch"))
+    assert finish(codex).status == 0

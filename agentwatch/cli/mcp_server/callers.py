@@ -1,13 +1,10 @@
 """Who calls a tool. Every session shares the server's settings, so no variable in them may name the agent."""
 
-import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 
 from agentwatch.errors import NoAgent
-from agentwatch.machine.state import identity
+from agentwatch.machine.state import claude_status, identity
 from agentwatch.machine.state.agents import HOST_VARIABLES, optional_shell_id
 from agentwatch.machine.state.home import Home
 from agentwatch.wire.names import agent_name
@@ -30,8 +27,9 @@ class Callers:
     def home_of(self, client: str, meta: Mapping[str, object]) -> Home:
         """The home, with the variables that a command in the caller's own shell would have."""
         environ = {name: value for name, value in self._home.environ.items() if name != "AGENTWATCH_AGENT"}
-        if client == _CLAUDE:
-            environ |= _claude_conversation(environ)
+        if client == _CLAUDE:  # After /clear, the server goes on with the old variable.
+            if present := claude_status.conversation(claude_status.path_of(os.getppid(), environ)):
+                environ["CLAUDE_CODE_SESSION_ID"] = present
         elif isinstance(thread := meta.get("threadId"), str):  # Codex sends it with each call.
             environ["CODEX_THREAD_ID"] = thread
         else:  # Any id here is that of whoever started the host.
@@ -58,14 +56,3 @@ class Callers:
 def has_sessions(home: Home) -> bool:
     """Whether tmux panes name the agents. A run with no disk has none, even with a tunnel machine's identity."""
     return home.is_tunnel and identity.given(home.environ) is None
-
-
-def _claude_conversation(environ: Mapping[str, str]) -> dict[str, str]:
-    """The id that Claude Code has now. /clear changes it, and leaves the server running with the old variable."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
-        folder = Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-        record = json.loads((folder / "sessions" / f"{os.getppid()}.json").read_bytes())
-        namespace = Path("/proc/self/ns/pid")  # Containers that share the folder have the same pids.
-        if not namespace.exists() or str(namespace.readlink()) in record["pidDomain"]:
-            return {"CLAUDE_CODE_SESSION_ID": str(record["sessionId"])}
-    return {}

@@ -15,6 +15,7 @@ from agentwatch.machine.registration import adoption
 from agentwatch.machine.state.home import Home
 from agentwatch.setup.places import Places
 from agentwatch.setup.plans import Plan
+from agentwatch.update import extras
 
 
 def setup(call: Invocation) -> None:
@@ -22,6 +23,7 @@ def setup(call: Invocation) -> None:
     chosen = _places(call, args.hosts or [], is_removal=args.remove)
     if not (args.remove or args.dry_run):
         adoption.adopt(home)  # A sandbox would not let the first command do that.
+    is_sdk_new = args.mcp and not args.remove and extras.bring_mcp(dry_run=args.dry_run)
     records, lines, damage = [], [], list[Damaged]()
     for plan in map(Plan, chosen):
         try:
@@ -36,6 +38,8 @@ def setup(call: Invocation) -> None:
             {"host": plan.places.host.name, "changed": changed, "allowed": plan.allowed, "notes": plan.notes}
         )
         lines += _report(call, plan, changed)
+    if is_sdk_new:
+        lines.append("The MCP SDK would be installed." if args.dry_run else "The MCP SDK is installed.")
     if not args.dry_run and any(record["changed"] for record in records):
         lines.append("Restart the agents that are running.")
     failure = Damaged(" ".join(each.message for each in damage), damage[0].hint) if damage else None
@@ -70,6 +74,7 @@ def _set_up(call: Invocation, plan: Plan, home: Home) -> None:
     plan.allow_in_sandbox(home)
     if call.args.mcp:
         plan.add_mcp()
+        plan.notes += ["The mail tools need no approval, like the commands."] * (plan.places.host == CODEX)
 
 
 def _undo(call: Invocation, plan: Plan, home: Home) -> None:

@@ -1,7 +1,11 @@
 """Giving an agent its name."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
+from agentwatch.errors import DiskFull
+from agentwatch.machine.state import told
+from agentwatch.machine.store import messages
 from agentwatch.machine.visit import Visit
 from agentwatch.wire.names import Address
 
@@ -19,5 +23,9 @@ def register(visit: Visit, name: str, shell: str | None) -> Registered:
         machine.agents.act_as(name, machine.clock())
         previous = machine.agents.register(shell, name, machine.clock()) if shell else None
         machine.agents.save()
+        if shell and previous != name:  # What an earlier conversation was told, this one has not heard.
+            told.forget(machine.home, name)
+            with suppress(DiskFull), machine.transaction():
+                messages.forget_announcements(machine.store, name)
         visit.sync(machine)
         return Registered(Address(machine.name, name), previous)

@@ -46,7 +46,7 @@ def new_mail(visit: Visit, sender: Address | None, thread: str | None, limit: in
         has_looked, tag = True, threads.tag(machine.store, agent, id) if id else None
         return page if page.messages else None, Listener(agent, str(sender) if sender else None, tag)
 
-    if page := _wait_for(visit, look):
+    if page := wait_for(visit, look):
         return page
     seconds, agent = f"{visit.timeout / SECOND:g}", visit.agent
     flags = {"--thread": thread, "--from": sender, "--timeout": seconds}
@@ -70,7 +70,7 @@ class ForAnswer:
 
     def answer(self) -> Message | None:
         """None if the time runs out first."""
-        return _wait_for(self._visit, self._look, has_begun=self.question is not None)
+        return wait_for(self._visit, self._look, has_begun=self.question is not None)
 
     def timeout(self) -> errors.Timeout:
         question = self.question
@@ -96,7 +96,7 @@ class ForAnswer:
         return reply, Listener(question.agent, str(question.recipient), reply_to=question.id)
 
 
-def _wait_for(
+def wait_for(
     visit: Visit, look: Callable[[Machine], tuple[T | None, Listener]], *, has_begun: bool = False
 ) -> T | None:
     """None if the visit's time runs out first. Each look gives what it found, and which mail is worth waiting for."""

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from agentwatch import files
 from agentwatch.errors import Malformed
+from agentwatch.machine.state import claude_status
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Session
-from agentwatch.machine.tunnel import claude_status
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import WORD, Fields
 
