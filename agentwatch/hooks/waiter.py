@@ -5,6 +5,7 @@ The host starts one at each change of a conversation's state, and the newest end
 
 import os
 import select
+import shutil
 import subprocess
 import sys
 import time
@@ -13,8 +14,8 @@ from pathlib import Path
 
 from agentwatch import files, limits
 from agentwatch.errors import LockBusy, OutputFailed
-from agentwatch.hooks.hosts import CLAUDE, CLOSES, OPENS, PROMPTED, WAKE_STATUS, Event
-from agentwatch.machine.state import claude_status
+from agentwatch.hooks.hosts import CLAUDE, CLOSES, CODEX, OPENS, PROMPTED, WAKE_STATUS, Event
+from agentwatch.machine.state import claude_status, told
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
 from agentwatch.times import SECOND, Clock
@@ -33,7 +34,7 @@ def run(home: Home, event: Event, clock: Clock) -> int:
             with suppress(LockBusy):
                 is_new = event.moment == OPENS
                 notice = idle_rings.wait(home, lambda: _agent(home, event), post.is_held, clock, is_new=is_new)
-                return _wake(event, notice) if notice else 0
+                return _wake(home, event, notice) if notice else 0
     return 0
 
 
@@ -48,7 +49,9 @@ class _Post:
     def __enter__(self) -> "_Post":
         files.make_private_folder(self._path.parent)
         draft = self._path.with_name(f".{os.getpid()}")
-        draft.write_text(str(os.getpid()))
+        draft.unlink(missing_ok=True)
+        with draft.open("x") as file:
+            file.write(str(os.getpid()))
         draft.replace(self._path)
         return self
 
@@ -69,8 +72,9 @@ class _Post:
 def _can_be_woken(event: Event) -> bool:
     if event.moment == CLOSES or os.environ.get("AGENTWATCH_NO_WAKE", "").strip() not in ("", "0"):
         return False
-    # `claude -p` does not exit while such a hook runs.
-    return event.host != CLAUDE or os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") == "cli"
+    if event.host == CLAUDE:  # `claude -p` does not exit while such a hook runs.
+        return os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") == "cli"
+    return event.host == CODEX and shutil.which("codex") is not None
 
 
 def _becomes_idle(event: Event, post: _Post) -> bool:
@@ -97,12 +101,16 @@ def _agent(home: Home, event: Event) -> str | None:
     return found.name if found else None
 
 
-def _wake(event: Event, notice: str) -> int:
+def _wake(home: Home, event: Event, notice: str) -> int:
     if event.host == CLAUDE:
         os.write(sys.stderr.fileno(), notice.encode(errors="surrogateescape") + b"\n")
         return WAKE_STATUS
     queue = ["codex", "queue", "--thread", event.conversation, "--message", notice]
-    subprocess.run(
-        queue, stdin=subprocess.DEVNULL, capture_output=True, timeout=limits.HOOK_TIMEOUT / SECOND, check=True
-    )
+    try:
+        seconds = limits.HOOK_TIMEOUT / SECOND
+        subprocess.run(queue, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=True)
+    except (OSError, subprocess.SubprocessError):  # Older versions have no such command. The next hook tells instead.
+        if agent := _agent(home, event):
+            told.forget(home, agent)
+        raise
     return 0

@@ -213,3 +213,15 @@ def test_while_codex_has_a_daemon_a_threads_pane_counts_only_once_its_hook_ran_o
     assert taylor.json("whoami", **shell | {"CODEX_THREAD_ID": "another-thread"})["agent"] is None
     hook_under("--no-daemon", "SessionEnd")
     assert taylor.json("whoami", **shell)["agent"] is None
+
+
+def test_it_writes_through_no_link_that_a_sandboxed_command_may_have_left(beta):
+    (profile := beta.home / ".profile").write_text("mine")
+    for path in (beta.paths.events, beta.paths.hook_calm, beta.paths.lock):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.symlink_to(profile)
+        beta.paths.hook_check.unlink(missing_ok=True)
+        beta.run("hook", stdin=event("postToolUse", "cursor"))
+        beta.run("mail", "send", "alpha/sol", "--text", path.name)
+        assert profile.read_text() == "mine"

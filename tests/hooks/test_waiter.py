@@ -95,3 +95,11 @@ def test_where_it_must_not_wait_it_exits_at_once(alpha, beta):
     assert waits(AGENTWATCH_NO_WAKE="1") == (0, "", "")
     beta.ok("agent", "register", "--name", "manager", CURSOR_CONVERSATION_ID="a-later-chat")
     assert waits() == (0, "", "")
+
+
+def test_if_codex_takes_no_message_the_next_hook_tells_of_the_mail(alpha, beta, tmp_path):
+    (tmp_path / "codex").write_text("#!/bin/sh\nexit 2")
+    (tmp_path / "codex").chmod(0o700)
+    id, env = alpha.send("beta/manager"), {"CURSOR_CONVERSATION_ID": None, "PATH": str(tmp_path)}
+    assert "did nothing" in beta.spawn("hook", "--host", "codex", "--wait", stdin=event("Stop"), **env).err
+    assert id in beta.ok("hook", "--host", "codex", stdin=event("UserPromptSubmit"), **env)

@@ -29,7 +29,8 @@ def append(home: Home, now: int, events: Iterable[Event]) -> None:
     with suppress(OSError):
         if home.events.exists() and home.events.stat().st_size >= limits.LOG_BYTES:
             home.events.replace(home.older_events)
-        with os.fdopen(os.open(home.events, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as log:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW  # A sandboxed command can write this folder.
+        with os.fdopen(os.open(home.events, flags, 0o600), "ab", buffering=0) as log:
             log.write(lines)
 
 

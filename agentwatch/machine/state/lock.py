@@ -50,7 +50,7 @@ class Lock:
 @contextmanager
 def held(path: Path, command: str, time_limit: int) -> Iterator[Lock]:
     files.make_private_folder(path.parent)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         asked_at, waited = system_clock(), Stopwatch()
         while not take(descriptor):
