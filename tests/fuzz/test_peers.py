@@ -55,30 +55,32 @@ def nonsense(victim, known):
 def test_honest_mail_arrives_among_a_linked_peers_nonsense(provisioner, alpha, beta, gamma):
     link(gamma, alpha)
     provisioner.ok("limits", "posts_per_minute=100000")
-    peer, victim, client, honest = Peer.of(beta), Peer.of(alpha), beta.client(), []
+    peer, victim, client, honest, own = Peer.of(beta), Peer.of(alpha), beta.client(), [], []
 
     @settings(max_examples=15, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(st.data())
     def round_of_nonsense(data):
-        ids = [alpha.send("beta/manager"), alpha.send("beta/manager", "?", "--expect-reply"), gamma.send("alpha/sol")]
+        ids = [alpha.send("beta/manager"), alpha.send("beta/manager", "?", "--expect-reply")]
+        own.extend(ids)  # At once, since a draw can end the round.
+        honest.append(gamma.send("alpha/sol"))
         with alpha.opened() as machine:
-            (over,), known = machine.links.standing("beta"), [messages.sent(machine.store, id) for id in ids[:2]]
+            (over,), known = machine.links.standing("beta"), [messages.sent(machine.store, id) for id in ids]
         drawn = data.draw(st.lists(nonsense(victim, known), min_size=25, max_size=25))
         items = [peer.item(now=system_clock(), link=over.id, **fields) for fields in drawn]
         reply = client.exchange(
             ExchangeRequest("0", None, tuple(Post(seal(item, peer.keys), again=True) for item in items))
         )
         assert {verdict.state for verdict in reply.verdicts} == {"held"}
-        honest.extend([ids[2], gamma.send("alpha/sol")])
+        honest.append(gamma.send("alpha/sol"))
         listed = alpha.json("mail", "inbox", "--limit", 1000)["messages"]
         assert [mail["id"] for mail in listed if mail["from"] == "gamma/scout"] == honest
         for words in (["mail", "thread", ids[0]], ["mail", "status", ids[1]], ["mail", "get", ids[0]]):
             alpha.ok(*words)
-        assert {alpha.json("mail", "status", id)["reason_code"] for id in ids[:2]} <= {None, *RECIPIENTS_REASONS}
+        assert {alpha.json("mail", "status", id)["reason_code"] for id in ids} <= {None, *RECIPIENTS_REASONS}
 
     round_of_nonsense()
     assert alpha.query("SELECT fault FROM set_aside WHERE fault LIKE 'this build fails%'") == []
     exported = [json.loads(line) for line in alpha.ok("mail", "export").splitlines()]
-    assert sum(mail["to"] == "beta/manager" and mail["state"] != "copy" for mail in exported) == len(honest)
+    assert sum(mail["to"] == "beta/manager" and mail["state"] != "copy" for mail in exported) == len(own)
     alpha.ok("mail", "get", "--whole", "--limit", 1000)
     assert {gamma.state(id) for id in honest} == {"read"}
