@@ -4,6 +4,7 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import runpy
 import sys
 import tempfile
 import threading
@@ -16,7 +17,7 @@ from tests.support.shell import PATIENCE, PROGRAM, Result
 
 _HANDLERS = (
     *("provisioner.serve", "gateway.serve", "mail.send", "mail.read", "mail.inbox", "mail.wait"),
-    *("links.link", "setup.register", "core.roles"),
+    *("links.link", "setup.register", "setup.update", "core.roles"),
 )
 _LIBRARIES = ("httpx", "httpcore", "encodings.idna", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql")
 _SET_PTRACER, _ANY_PTRACER = 0x59616D61, ctypes.c_ulong(-1)
@@ -40,14 +41,17 @@ def start(target, *arguments):
 
 
 class Fork:
-    """The command begins at `finish`, so that a tracer can attach first."""
+    """The command begins at `finish`, so that a tracer can attach first.
 
-    def __init__(self, shell, *words, **env):
+    `bootstrap` is that of an installed build to run as. The code is still the checkout's.
+    """
+
+    def __init__(self, shell, *words, bootstrap=None, **env):
         self._folder = tempfile.TemporaryDirectory()
         self._outputs = [Path(self._folder.name, name) for name in ("out", "err")]
         waiting, self._gate = FORKS.Pipe()
         with waiting:
-            self._process = start(_main, [str(word) for word in words], shell.env | env, self._outputs, waiting)
+            self._process = start(_main, bootstrap, [*map(str, words)], shell.env | env, self._outputs, waiting)
         self._gate.recv()
         self.pid = self._process.pid
 
@@ -72,12 +76,14 @@ def settle_in(env):
         ctypes.CDLL(None).prctl(_SET_PTRACER, _ANY_PTRACER, 0, 0, 0)
 
 
-def _main(words, env, outputs, gate):
+def _main(bootstrap, words, env, outputs, gate):
     settle_in(env)
-    sys.argv, sys.dont_write_bytecode = [PROGRAM], True
+    sys.argv, sys.dont_write_bytecode = [PROGRAM, *words], True
     for descriptor, path in enumerate(outputs, start=1):
         with path.open("w") as file:
             os.dup2(file.fileno(), descriptor)
     gate.send("ready")
     gate.poll(None)
+    if bootstrap:
+        runpy.run_path(str(bootstrap))  # It exits.
     sys.exit(run(words))

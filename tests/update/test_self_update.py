@@ -2,6 +2,7 @@ import json
 import random
 import re
 import shutil
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -12,7 +13,9 @@ from agentwatch.machine.state import lock
 from agentwatch.machine.state.home import Home
 from agentwatch.release import publish
 from agentwatch.times import DAY, HOUR, MINUTE, system_clock
-from agentwatch.update.layout import PACKAGES
+from agentwatch.update.layout import BOOTSTRAP, PACKAGES
+from tests.support import strace
+from tests.support.forks import Fork
 from tests.support.releases import KEY
 from tests.support.servers import Answer
 from tests.support.shell import PATIENCE, Shell, finish, need, until
@@ -286,33 +289,42 @@ def test_a_large_download_on_a_slow_line_finishes_over_several_commands(server, 
 
 # The calls that can change the file system. A kill at any other call leaves what one at the next change does.
 CHANGES = "/^(open|creat|mkdir|rmdir|rename|symlink|link|unlink|f?chmod|p?write|ftruncate|utimens)(at2?|64)?$"
-SHARES = 4  # So that several workers can take this long test.
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server, machine, tmp_path, share):
+def is_a_change(call):
+    return not call.result.startswith("-1 E") and not (call.name.startswith("open") and "O_RDONLY" in call.arguments)
+
+
+def test_a_kill_at_any_change_to_the_file_system_leaves_a_cli_that_starts(server, machine, tmp_path):
     server.publish("2.0")
     machine.ok("update")  # So that there is a backup to replace.
     server.publish("3.0", server.members("3.0", [("first", 2)]))
-    before, trace = shutil.copytree(machine.home, tmp_path / "before", symlinks=True), tmp_path / "trace"
+    before = shutil.copytree(machine.home, tmp_path / "before", symlinks=True)
 
-    def update(*options):
+    def update():
+        return Fork(machine, "update", bootstrap=(machine.layout.current / BOOTSTRAP).resolve(), PATH="")
+
+    def from_the_start(*options):
         shutil.rmtree(machine.home)
         shutil.copytree(before, machine.home, symlinks=True)
-        return machine.run("update", under=[need("strace"), "-o", trace, "-e", f"trace={CHANGES}", *options], PATH="")
+        with strace.tracing((command := update()).pid, f"--trace={CHANGES}", *options) as calls:
+            status = command.finish().status
+        return status, calls
 
-    assert update().status == 0
-    lines = [line for line in trace.read_text().splitlines() if line[0].isalpha()]
-    calls = [line.partition("(")[0] for line in lines]
-    places = [place for place, line in enumerate(lines) if not re.match("open.*O_RDONLY|.* = -1 E", line)]
+    status, calls = from_the_start()
+    assert status == 0
+    names = [call.name for call in calls]
+    places = [place for place, call in enumerate(calls) if is_a_change(call)]
     versions = set()
-    for place in places[share::SHARES]:
-        call = calls[place]
-        assert update("-e", f"inject={call}:signal=KILL:when={calls[: place + 1].count(call)}").status == -9
-        versions.add(machine.json("update", PATH="")["previous"])  # It starts, and finishes the job.
-        assert backup(machine) == "2.0", (place, call)
-        assert not machine.layout.new.exists(), (place, call)
-        assert builds(machine) == ["2.0", "3.0", "packages", "packages"], (place, call)
+    for place in places:
+        name = names[place]
+        status, _ = from_the_start(f"--inject={name}:signal=KILL:when={names[: place + 1].count(name)}")
+        assert status == -signal.SIGKILL
+        versions.add(machine.version())  # It starts,
+        assert update().finish().status == 0  # and finishes the job.
+        assert backup(machine) == "2.0", calls[place]
+        assert not machine.layout.new.exists(), calls[place]
+        assert builds(machine) == ["2.0", "3.0", "packages", "packages"], calls[place]
     assert versions == {"2.0", "3.0"}
     assert len(places) > 40
 
