@@ -71,7 +71,7 @@ SABOTAGES = {
         boxes.knows, "tag == cursor.tag", "tag", "not lost", _a_number_is_given_out_again
     ),
     "the outbox posts its newest mail first": Sabotage(
-        outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 2
+        outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 8
     ),
     "a repeated key makes a new mail": Sabotage(
         sending._nonce_and_digest, "mail.key is None", "True", "stored once", 0
