@@ -1,5 +1,6 @@
 """A real browser."""
 
+import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -23,7 +24,9 @@ CONTRAST = """() => {
 def chromium(site):
     """A page that must raise no error, and ask for nothing from elsewhere."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=need("chromium"))
+        # The shell is the same engine with no window around the page, and takes half the time.
+        program = shutil.which("chromium-headless-shell") or need("chromium")
+        browser = playwright.chromium.launch(executable_path=program)
         page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
         expect.set_options(timeout=PATIENCE * 1000)
         complaints, asked_for = [], []
