@@ -14,6 +14,7 @@ import pytest
 from tests.support.shell import REPOSITORY, until
 
 _PATH = os.pathsep.join((str(REPOSITORY / ".venv/beads/bin"), os.environ["PATH"], "/usr/sbin"))
+BRIEF_GO = {"GOGC": "off", "GOMAXPROCS": "1"}  # A `bd` is over too soon to gain from a collector or more threads.
 
 # What `bd` asks of Dolt besides SQL. History is left out.
 _DOLT = """
@@ -39,7 +40,7 @@ class Beads:
         self._root = Path(tempfile.mkdtemp(prefix="beads"))
         self.folder, self.path = self._root / "app", _PATH
         self._bd, self._env = bd, {"HOME": str(self._root), "PATH": _PATH, "BD_DISABLE_METRICS": "1"}
-        self._env["BEADS_DOLT_AUTO_START"] = "0"
+        self._env |= BRIEF_GO | {"BEADS_DOLT_AUTO_START": "0"}
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
 

@@ -12,6 +12,7 @@ from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.sync import exchange
 from agentwatch.machine.sync.findings import Findings
 from tests.support import shifted
+from tests.support.beads import BRIEF_GO
 from tests.support.browser import PASSWORD
 from tests.support.shell import need, until
 from tests.support.world import Host
@@ -26,6 +27,7 @@ class Laptop(Host):
         super().__init__(home, name, agent)
         self._sockets = Path(tempfile.mkdtemp(prefix="tmux"))  # A socket's path has about 100 bytes at most.
         self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "TMUX_TMPDIR": str(self._sockets), "LANG": "C.UTF-8"}
+        self.env |= BRIEF_GO
         self.log, self.process, self.url = home.with_name(f"{name}.log"), None, None
 
     @classmethod
