@@ -78,8 +78,16 @@ def sends_queue_at_once():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def passwords_are_cheap():
+def slow_work_is_short():
     shortcuts.hash_cheaply()
+    shortcuts.compile_statements_once()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_authorities(tmp_path_factory):
+    """The MCP SDK's client would load them all for each connection. Commands do not see this process's variables."""
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ["SSL_CERT_DIR"] = str(tmp_path_factory.mktemp("no-authorities"))
 
 
 @pytest.fixture(scope="session")

@@ -13,11 +13,10 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
-
 from agentwatch.doorbell import webhook
 from agentwatch.times import HOUR, MINUTE, system_clock
 from tests.support import forks
+from tests.support.browser import web_client
 from tests.support.printed import follow, line_of
 from tests.support.servers import Answer, Receiver
 from tests.support.shell import PROGRAM, REPOSITORY, Shell, until
@@ -171,7 +170,8 @@ class Relay(Receiver):
 
     def answer(self, request):
         headers = webhook.headers(request.headers["webhook-id"], request.body, self._secret, system_clock())
-        return Answer(httpx.post(self._listener, content=request.body, headers=headers, trust_env=False).status_code)
+        with web_client(self._listener) as web:
+            return Answer(web.post(self._listener, content=request.body, headers=headers).status_code)
 
 
 def test_the_listeners_recipe_passes_on_whole_texts_and_gives_back_what_a_failed_run_read(

@@ -15,6 +15,7 @@ from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from agentwatch.cli.main import run
+from tests.support import shortcuts
 from tests.support.servers import Receiver
 from tests.support.shell import until
 from tests.support.world import Provisioner, link
@@ -60,4 +61,5 @@ def _rehearse():
 
 
 if sys.platform == "linux":  # On macOS, a fork does not survive what the libraries have done by then.
+    shortcuts.compile_statements_once()
     _rehearse()

@@ -13,8 +13,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import httpx
-
 from agentwatch import limits
 from agentwatch.release import publish, source
 from agentwatch.release.shelf import Shelf
@@ -22,6 +20,7 @@ from agentwatch.times import system_clock
 from agentwatch.update import install, requirements
 from agentwatch.update.layout import Layout
 from agentwatch.wire.release.manifests import ReleaseKey
+from tests.support.browser import web_client
 from tests.support.servers import Answer, Server
 from tests.support.shell import REPOSITORY, Shell, finish
 
@@ -157,7 +156,8 @@ class Operator(Shell):
         self.passphrase = ("--passphrase-file", file)
 
     def script(self, path="/stable"):
-        return httpx.get(self.url + path, trust_env=False).raise_for_status().content
+        with web_client(self.url) as web:
+            return web.get(path).raise_for_status().content
 
     def release(self, verb, *flags, key=None):
         return self.json("release", verb, "--key", key or self.key, *self.passphrase, *flags)

@@ -5,7 +5,8 @@ Only the provisioner's clock is moved. Machines, and so gateways, take their tim
 
 import os
 import sys
-from functools import partial
+import tempfile
+from functools import cache, partial
 
 from agentwatch import limits
 from agentwatch.cli.main import run
@@ -17,14 +18,21 @@ def start(words, env, offset_file, log_file, shorter):
     """Return the process, and the first line that it prints. `shorter` replaces limits that run on real time."""
     reading, writing = forks.FORKS.Pipe(duplex=False)
     with writing:
-        process = forks.start(_main, words, env, offset_file, log_file, shorter, writing)
+        process = forks.start(_main, words, env, offset_file, log_file, shorter, _templates().name, writing)
     with reading, open(reading.fileno(), closefd=False) as output:
         return process, output.readline()
 
 
-def _main(words, env, offset_file, log_file, shorter, output):
+@cache
+def _templates():
+    """Removed as this process ends. Jinja would not notice if its options had changed since an earlier run."""
+    return tempfile.TemporaryDirectory(prefix="templates")
+
+
+def _main(words, env, offset_file, log_file, shorter, templates, output):
     forks.settle_in(env)
     shortcuts.hash_cheaply()
+    shortcuts.compile_templates_once(templates)
     vars(limits).update(shorter)
     os.dup2(output.fileno(), 1)
     with log_file.open("a") as log:
