@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from agentwatch import limits
+from agentwatch.release import source
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -185,6 +186,13 @@ def senders_doorbell(provisioner, alpha):
     with Receiver() as receiver:
         provisioner.ok("doorbell", "set", "alpha/sol", "--url", receiver.url)
         yield receiver
+
+
+@pytest.fixture
+def quick_trial(monkeypatch):
+    """For a test about which build gets installed, not whether it works. A trial takes most of an install's time."""
+    pack, trial = source.pack, {"lib/agentwatch/cli/trial.py": b"load_everything = int"}
+    monkeypatch.setattr(source, "pack", lambda members: pack(members | trial))
 
 
 @pytest.fixture

@@ -92,6 +92,7 @@ def test_a_build_whose_updater_crashes_gives_way_to_the_one_before(operator, mac
     assert machine.version() == good
 
 
+@pytest.mark.usefixtures("quick_trial")
 def test_a_pinned_line_installs_later_releases_and_nothing_that_the_server_changed(operator, checkout, tmp_path):
     line = operator.ok("release", "installer-line").strip()
     assert line == operator.first["installer_line"]
@@ -115,6 +116,7 @@ def test_a_pinned_line_installs_later_releases_and_nothing_that_the_server_chang
     assert list(machine.home.iterdir()) == []
 
 
+@pytest.mark.usefixtures("quick_trial")
 def test_a_replaced_release_key_is_named_at_both_ends(provisioner, operator, machine, tmp_path):
     shutil.rmtree(operator.shelf.folder)
     operator.ok("release", "keygen", "--key", tmp_path / "new")

@@ -106,6 +106,7 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
     assert beta.get(id)[0]["text"] == "hello"
 
 
+@pytest.mark.usefixtures("quick_trial")
 def test_a_pinned_key_is_replaced_only_by_a_handover_or_on_request(operator, machine, tmp_path):
     assert machine.installer(UNFILLED, "--mailbox", f"--provisioner={operator.url.upper()}/").status == 0
     assert record(machine)["release_key"] == operator.first["key"]
@@ -152,6 +153,7 @@ def test_nothing_that_fails_a_check_is_run_or_installed(operator, machine):
     assert "another product or channel" in machine.installer(script, "--mailbox").err
 
 
+@pytest.mark.usefixtures("quick_trial")
 def test_an_older_release_is_refused_and_an_expired_one_is_not(operator, machine):
     operator.clock = lambda: system_clock() - 1000
     operator.publish("--expires-in", "0s")

@@ -147,6 +147,7 @@ def test_pips_settings_choose_the_index_but_not_where_packages_go(provisioner, m
     assert len(list(machine.layout.current.glob("packages-*/lib/httpx"))) == 1
 
 
+@pytest.mark.usefixtures("quick_trial")
 def test_with_no_fitting_python_the_launcher_prints_the_command_that_repairs_it(provisioner, machine):
     assert machine.installer(Operator(provisioner).script("/unstable"), "--mailbox").status == 0
     launcher, version = machine.layout.program.resolve(), machine.version()

@@ -45,6 +45,7 @@ def no_passwd_entry(monkeypatch):
     monkeypatch.setattr("pwd.getpwuid", unknown)
 
 
+@pytest.mark.usefixtures("quick_trial")
 def test_the_installer_and_its_service_keep_to_it(provisioner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script, other = Operator(provisioner).script(), tmp_path / "100% hôme"
