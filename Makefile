@@ -8,8 +8,9 @@ FROM_CONDA_FORGE := micromamba create --quiet --yes --override-channels --channe
 demo: .venv/server-installed .venv/wheels/fetched
 	@$(BIN)/python scripts/demo.py
 
+# Without bytecode on disk, each worker would compile the tests and all of Hypothesis again.
 test: .venv/dev-installed .venv/wheels/fetched
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
 
 # Real hosts, in namespaces of their own: they have no network but loopback, and none of their processes stays behind.
 # The tests' homes must be where a sandbox can read and cannot write, which rules out /tmp and /dev/shm.

@@ -36,6 +36,8 @@ def _run(words: list[str]) -> int:
 
         return hook.main(words[1:], event)
 
+    # httpx would import its own command line, and with it click and pygments where they are installed.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     from agentwatch.cli.main import run
 
     return run(words)

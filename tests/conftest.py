@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from agentwatch import limits
+from agentwatch.release import source
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -78,8 +79,16 @@ def sends_queue_at_once():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def passwords_are_cheap():
+def slow_work_is_short():
     shortcuts.hash_cheaply()
+    shortcuts.compile_statements_once()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_authorities(tmp_path_factory):
+    """The MCP SDK's client would load them all for each connection. Commands do not see this process's variables."""
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ["SSL_CERT_DIR"] = str(tmp_path_factory.mktemp("no-authorities"))
 
 
 @pytest.fixture(scope="session")
@@ -177,6 +186,13 @@ def senders_doorbell(provisioner, alpha):
     with Receiver() as receiver:
         provisioner.ok("doorbell", "set", "alpha/sol", "--url", receiver.url)
         yield receiver
+
+
+@pytest.fixture
+def quick_trial(monkeypatch):
+    """For a test about which build gets installed, not whether it works. A trial takes most of an install's time."""
+    pack, trial = source.pack, {"lib/agentwatch/cli/trial.py": b"load_everything = int"}
+    monkeypatch.setattr(source, "pack", lambda members: pack(members | trial))
 
 
 @pytest.fixture

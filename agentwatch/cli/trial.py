@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ from agentwatch.wire.release.manifests import ReleaseKey
 # Besides the handlers of the machine's commands.
 _ENTRIES = ("__main__", "cli.setup.update", "cli.setup.listen", "cli.setup.hooks")
 _SERVERS_OWN = ("agentwatch.provisioner", "agentwatch.connector")
+_INDENTED_IMPORT = re.compile(rb"^ +(from \S+ )?import ", re.MULTILINE)
 
 
 def load_everything() -> None:
@@ -48,11 +50,14 @@ def _import_all(*, is_gateway: bool) -> None:
     needless = Need.NOTHING if is_gateway else Need.GATEWAY
     commands = (command for command in COMMANDS.values() if Need.HOME in command.needs and not needless & command.needs)
     handlers = (f"cli.{command.handler.rpartition('.')[0]}" for command in commands)
-    waiting, seen = [f"agentwatch.{name}" for name in (*_ENTRIES, *handlers)], set()
-    while waiting:
-        if (name := waiting.pop()) in seen or name.startswith(_SERVERS_OWN):
+    waiting, seen = [f"agentwatch.{name}" for name in (*_ENTRIES, *handlers)], set[str]()
+    # Last come the modules that others have loaded.
+    while waiting := waiting or [name for name in sys.modules.keys() - seen if name.startswith("agentwatch.")]:
+        if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
+        if name.startswith(_SERVERS_OWN):
+            continue
         try:
             module = importlib.import_module(name)
             if name.startswith("agentwatch."):
@@ -63,7 +68,10 @@ def _import_all(*, is_gateway: bool) -> None:
 
 
 def _imported_by(file: Path) -> Iterator[str]:
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    """Parsing is slow, and is needed only if the file has imports that loading it may not have run."""
+    if not _INDENTED_IMPORT.search(code := file.read_bytes()):
+        return
+    for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:

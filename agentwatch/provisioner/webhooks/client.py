@@ -58,8 +58,10 @@ class WebhookClient:
     async def _post(self, request: WebhookRequest, secret: str, url: httpx.URL, ip: str) -> Outcome:
         extras = unlock_extras(self._vault, request.locked_extras)
         headers, content = kinds.request(request.kind, request.id, request.body, secret, extras, self._clock())
+        # Loading the authorities holds up the event loop, and plain HTTP needs none.
+        trusted = self._trust if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         async with (
-            httpx.AsyncClient(verify=self._trust, trust_env=False, timeout=_CONNECT) as client,
+            httpx.AsyncClient(verify=trusted, trust_env=False, timeout=_CONNECT) as client,
             client.stream(
                 "POST",
                 url.copy_with(host=ip),
