@@ -30,7 +30,7 @@ from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 from agentwatch.wire.release.manifests import ReleaseKey
 
 # Besides the handlers of the machine's commands.
-_ENTRIES = ("__main__", "cli.setup.update", "cli.setup.listen", "cli.setup.hooks")
+_ENTRIES = ("__main__", "cli.setup.update", "cli.setup.listen", "cli.setup.hosts")
 _SERVERS_OWN = ("agentwatch.provisioner", "agentwatch.connector")
 _INDENTED_IMPORT = re.compile(rb"^ +(from \S+ )?import ", re.MULTILINE)
 

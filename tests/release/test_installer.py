@@ -101,7 +101,10 @@ def test_run_again_it_repairs_changes_channel_and_keeps_the_data(provisioner, op
     assert machine.checking("mail", "get", id, "--raw").out == "hello"
     assert len(list(machine.layout.builds.iterdir())) == 2
 
+    assert machine.spawn("setup", "--host", "claude", "--host", "codex").status == 0
+    assert "$HOME/.local/bin/agentwatch" in (machine.home / ".claude/settings.json").read_text()
     assert machine.installer(UNFILLED, "--uninstall").status == 0
+    assert [*(machine.home / ".claude").iterdir(), *(machine.home / ".codex").iterdir()] == []
     assert [list((machine.home / ".local" / folder).iterdir()) for folder in ("bin", "share")] == [[], []]
     assert beta.get(id)[0]["text"] == "hello"
 

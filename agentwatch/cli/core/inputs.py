@@ -60,7 +60,7 @@ def read_secret(file: str, flag: str = "The flag") -> str:
     if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise BadText("Nothing is piped into stdin.", 'To keep it out of the history: read -rs S; echo "$S" | ...')
     if file != "-" and not os.path.exists(values.path(file)):  # noqa: PTH110 (pathlib's raises for a long name)
-        raise BadText(f"{flag} names no file.", "Give the name of a file that holds the secret, or - for stdin.")
+        raise BadText(f"{flag} names no file.", "Give the name of a file, not what it holds, or - for stdin.")
     try:
         return read_text(file)
     except TooLarge:
