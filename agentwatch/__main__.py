@@ -26,15 +26,15 @@ def main() -> int:
 
 
 def _run(words: list[str]) -> int:
-    if words[:1] == ["hook"] and not {"--help", "-h"} & {*words}:
+    if words[:1] in (["hook"], ["waiter"]) and not {"--help", "-h"} & {*words}:
         from agentwatch.hooks import fast_path
 
         event = fast_path.read_event()
-        if "--wait" not in words and fast_path.is_open() and not fast_path.can_matter(event):
+        if words[0] == "hook" and fast_path.is_open() and not fast_path.can_matter(event):
             return 0
         from agentwatch.hooks import hook
 
-        return hook.main(words[1:], event)
+        return hook.main(words, event)
 
     # httpx would import its own command line, and with it click and pygments where they are installed.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]

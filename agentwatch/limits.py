@@ -101,6 +101,7 @@ HOOK_TIME_LIMIT = 2 * SECOND  # For the provisioner. `hooks.fast_path` has the l
 HOOK_TIMEOUT = 10 * SECOND  # What the host is told to allow.
 HOOK_PARTING_TIMEOUT = 3 * SECOND  # The most that Codex allows a hook after Esc, or at the end of a session.
 WAITER_LIFE = 21 * DAY  # In one idle spell. A timer of Node.js overflows at 24 days.
+CODEX_THREAD_LINGERS = 65 * SECOND  # Its daemon ends a thread 60 s after the terminal has closed.
 WAITER_SETTLING = SECOND  # For Claude Code to note that a turn has begun.
 HOOK_NAMED = 10  # Mails that one notice names.
 TURN_LONGEST = HOUR  # Without a step. A prompt in another conversation of that pane then ends it.

@@ -22,7 +22,7 @@ def run(argv: Sequence[str], clock: Clock = system_clock, connect: "Connect | No
     line = parsing.split(argv)
     console = Console(as_json="--json" in line.flags)
     try:
-        if is_installed() and line.words not in ("", "update", "hook") and not line.wants_help:
+        if is_installed() and line.words not in ("", "update", "hook", "waiter") and not line.wants_help:
             from agentwatch.cli.core import self_update
 
             self_update.before_command(argv, console, clock)

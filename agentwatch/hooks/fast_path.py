@@ -12,7 +12,7 @@ import time
 _FILE = ".cache/agentwatch/hook-calm"  # Under the home folder.
 _HEAD_BYTES = 28  # SQLite's header, through its count of commits. A file's time can be too coarse.
 _STDIN_SECONDS = 2
-_STDIN_BYTES = 8 << 20  # An event can hold a tool's whole result, such as a screenshot.
+EVENT_BYTES = 8 << 20  # An event can hold a tool's whole result, such as a screenshot.
 _FORGETFUL_EVENTS = (b'essionStart"', b'reCompact"')  # Hosts differ in the case of the first letter.
 
 
@@ -41,16 +41,18 @@ def state_of(store: str) -> bytes:
 
 
 def read_event(stdin: int = 0) -> bytes:
-    """Read to the end, since a host may report an error if its pipe closes early. One that is too large is empty."""
+    """Read to the end, or just past the limit, since a host may report an error if its pipe closes early."""
     data, deadline = bytearray(), time.monotonic() + _STDIN_SECONDS
     try:
         while (left := deadline - time.monotonic()) > 0 and select.select([stdin], [], [], left)[0]:
             if not (piece := os.read(stdin, 1 << 16)):
                 break
-            data += piece if len(data) <= _STDIN_BYTES else b""
+            data += piece
+            if len(data) > EVENT_BYTES:
+                break
     except OSError:
         return b""
-    return bytes(data) if len(data) <= _STDIN_BYTES else b""
+    return bytes(data)
 
 
 def can_matter(event: bytes) -> bool:

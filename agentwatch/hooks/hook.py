@@ -1,4 +1,4 @@
-"""`agentwatch hook`: one event on stdin, and perhaps one notice on stdout."""
+"""`agentwatch hook` and `waiter`: one event on stdin, and perhaps one notice on stdout."""
 
 import os
 import sqlite3
@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentwatch import limits
+from agentwatch.errors import Malformed
 from agentwatch.hooks import fast_path, hosts, notices, pulling, turns
 from agentwatch.hooks.hosts import Event
-from agentwatch.machine.state import codex_daemon, told
+from agentwatch.machine.state import codex_daemon, shells, told
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
+from agentwatch.program import home_folder
 from agentwatch.times import SECOND, Clock, system_clock
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
@@ -22,11 +24,13 @@ from agentwatch.wire.fields import Fields
 def main(words: Sequence[str], stdin: bytes, clock: Clock = system_clock) -> int:
     """Run the hook. Only a waiter that wakes returns anything but 0. A failure is one line on stderr."""
     try:
+        if len(stdin) > fast_path.EVENT_BYTES:
+            raise Malformed(f"the event is past the limit of {fast_path.EVENT_BYTES // limits.MIB} MiB")
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
         if (event := hosts.read_event(Fields.parse(stdin), host, os.environ)) is None:
             return 0
-        home = _home()
-        if "--wait" in words:
+        home = _home(event)
+        if words[0] == "waiter":
             from agentwatch.hooks import waiter
 
             return waiter.run(home, event, clock)
@@ -38,8 +42,9 @@ def main(words: Sequence[str], stdin: bytes, clock: Clock = system_clock) -> int
     return 0
 
 
-def _home() -> Home:
-    home = Home.of_this_process()
+def _home(event: Event) -> Home:
+    """The home, with the variables that the conversation's own shell has."""
+    home = Home(home_folder(), event.shell(os.environ))
     if os.environ.get("AGENTWATCH_IDENTITY") or os.environ.get("AGENTWATCH_IDENTITY_FILE"):
         from agentwatch.machine.registration import adoption
 
@@ -48,9 +53,17 @@ def _home() -> Home:
 
 
 def _notice(home: Home, event: Event, clock: Clock) -> str | None:
-    if home.is_tunnel:
-        return _in_session(home, event, clock)
-    found = Agents(home.agents).find(event.shell(os.environ)) if home.mailbox.exists() else None
+    if event.host == hosts.CODEX and home.settings.exists():
+        codex_daemon.look_from_hook(home, again=event.moment == hosts.OPENS)
+    try:
+        return (_in_session if home.is_tunnel else _in_chat)(home, event, clock)
+    finally:
+        if event.host == hosts.CODEX and event.moment == hosts.CLOSES:
+            codex_daemon.forget(home)
+
+
+def _in_chat(home: Home, event: Event, clock: Clock) -> str | None:
+    found = shells.agent_of(home, Agents(home.agents)) if home.mailbox.exists() else None
     if found is None or not event.takes_notice:
         return _untold(home, found.name, event) if found else None
     pulling.pull_if_due(home, clock)
@@ -75,12 +88,7 @@ def _open_fast_path(home: Home) -> None:
 
 
 def _in_session(home: Home, event: Event, clock: Clock) -> str | None:
-    sessions, shell = Sessions(home.sessions), Home(home.root, event.shell(os.environ))
-    if event.host == hosts.CODEX:
-        codex_daemon.look_from_hook(shell)
-    found = sessions.find(shell)
-    if event.host == hosts.CODEX and event.moment == hosts.CLOSES:
-        codex_daemon.forget(shell)
+    found = shells.agent_of(home, sessions := Sessions(home.sessions))
     if found is None:
         return None
     if found.source != "session":  # It runs in no pane of ours, so there is none to call idle.

@@ -24,7 +24,7 @@ def untold(home: Home, agent: str, *, anew: bool = False) -> str | None:
     if anew:
         told.forget(home, agent)
     unread, marks = _unread(home, agent, anew=anew), home.told / agent
-    marked = {mark.name for mark in marks.glob("*")}
+    marked = {mark.name for mark in told.marks(home, agent)}
     new = [id for id in unread if id not in marked and _mark(marks / id)]
     for mark in (marks / id for id in marked - unread.keys()):
         with suppress(FileNotFoundError):

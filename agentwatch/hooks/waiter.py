@@ -1,4 +1,4 @@
-"""`agentwatch hook --wait`: a hook that stays in the background while its agent is idle, and wakes it for mail.
+"""`agentwatch waiter`: a hook that stays in the background while its agent is idle, and wakes it for mail.
 
 The host starts one at each change of a conversation's state, and the newest ends the one before it.
 """
@@ -13,28 +13,27 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentwatch import files, limits
+from agentwatch.deadlines import Deadline
 from agentwatch.errors import LockBusy, OutputFailed
 from agentwatch.hooks.hosts import CLAUDE, CLOSES, CODEX, OPENS, PROMPTED, WAKE_STATUS, Event
-from agentwatch.machine.state import claude_status, told
+from agentwatch.machine.state import claude_status, codex_daemon, shells, told
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
 from agentwatch.times import SECOND, Clock
 
 
 def run(home: Home, event: Event, clock: Clock) -> int:
-    """Return the hook's exit status."""
+    """Return the hook's exit status. `home` has the variables of the conversation's shell."""
     if event.is_of_a_subagent or home.is_tunnel or not home.mailbox.exists():  # There, the gateway wakes.
         return 0
-    with suppress(OutputFailed), _Post(home, event.conversation) as post:
-        if not (_can_be_woken(event) and _becomes_idle(event, post) and _agent(home, event)):
-            return 0
-        from agentwatch.hooks import idle_rings  # Most conversations have no agent, and never pay for its imports.
-
-        while post.is_held():
-            with suppress(LockBusy):
-                is_new = event.moment == OPENS
-                notice = idle_rings.wait(home, lambda: _agent(home, event), post.is_held, clock, is_new=is_new)
-                return _wake(home, event, notice) if notice else 0
+    with _Post(home, event.conversation) as post:
+        if (
+            _can_be_woken(event)
+            and _becomes_idle(event, post)
+            and (found := shells.agent_of(home, Agents(home.agents)))
+        ):
+            notice = _wait(home, event, post, clock)
+            return _wake(home, event, found.name, notice) if notice else 0
     return 0
 
 
@@ -50,8 +49,7 @@ class _Post:
         files.make_private_folder(self._path.parent)
         draft = self._path.with_name(f".{os.getpid()}")
         draft.unlink(missing_ok=True)
-        with draft.open("x") as file:
-            file.write(str(os.getpid()))
+        files.write_new(draft, str(os.getpid()).encode())
         draft.replace(self._path)
         return self
 
@@ -92,16 +90,43 @@ def _becomes_idle(event: Event, post: _Post) -> bool:
     return False
 
 
-def _agent(home: Home, event: Event) -> str | None:
-    """The conversation's agent, unless that has gone on in another chat."""
-    agents, shell = Agents(home.agents), event.shell(os.environ)
-    found = agents.find(shell)
-    if found and found.source == "conversation" and event.conversation not in (agents.chat_in_use(found.name) or ""):
-        return None
-    return found.name if found else None
+def _wait(home: Home, event: Event, post: _Post, clock: Clock) -> str | None:
+    from agentwatch.hooks.idle_rings import IdleChat  # Most conversations have no agent, and never pay for its imports.
+
+    terminals = codex_daemon.terminals() if event.host == CODEX else set()
+    chat = IdleChat(home, lambda: post.is_held() and all(map(_is_alive, terminals)), is_new=event.moment == OPENS)
+    while _outlasts_closings(terminals, post):
+        with suppress(LockBusy, OutputFailed):
+            return chat.wait(clock)
+    return None
 
 
-def _wake(home: Home, event: Event, notice: str) -> int:
+def _outlasts_closings(terminals: set[int], post: _Post) -> bool:
+    """Drop the Codex terminals that have closed, and return whether this conversation is still open.
+
+    A thread outlives its terminal by a minute, and must not be woken then. Its end then ends this process.
+    """
+    pause = Deadline(0)
+    while post.is_held():
+        if closed := {pid for pid in terminals if not _is_alive(pid)}:
+            terminals -= closed
+            if not terminals:
+                return False
+            pause = Deadline(limits.CODEX_THREAD_LINGERS)
+        if pause.is_over:
+            return True
+        pause.sleep(limits.GATEWAY_TICK)
+    return False
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(OSError):
+        os.kill(pid, 0)
+        return True
+    return False
+
+
+def _wake(home: Home, event: Event, agent: str, notice: str) -> int:
     if event.host == CLAUDE:
         os.write(sys.stderr.fileno(), notice.encode(errors="surrogateescape") + b"\n")
         return WAKE_STATUS
@@ -110,7 +135,6 @@ def _wake(home: Home, event: Event, notice: str) -> int:
         seconds = limits.HOOK_TIMEOUT / SECOND
         subprocess.run(queue, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=True)
     except (OSError, subprocess.SubprocessError):  # Older versions have no such command. The next hook tells instead.
-        if agent := _agent(home, event):
-            told.forget(home, agent)
+        told.forget(home, agent)
         raise
     return 0

@@ -15,7 +15,7 @@ from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client, Connection
 from agentwatch.machine.net.transport import Frozen, is_network_forbidden
-from agentwatch.machine.state import codex_daemon, events, identity, lock
+from agentwatch.machine.state import codex_daemon, events, identity, lock, shells
 from agentwatch.machine.state.agents import Found, optional_shell_id
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import outbox
@@ -279,7 +279,7 @@ class Visit:
             return
         agents, environ = machine.agents, self.home.environ
         has_sessions = machine.is_tunnel and not machine.is_diskless
-        self.found = machine.sessions.find(self.home) if has_sessions else agents.find(environ)
+        self.found = shells.agent_of(self.home, machine.sessions if has_sessions else agents)
         if self.found and machine.is_tunnel:
             machine.user_of(self.found.name)  # No other name may become one of its agents.
         if self.found or self.policy.agent == "required":

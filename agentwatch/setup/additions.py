@@ -3,6 +3,7 @@
 A hook shows whose it is. `network_access = true` does not: the user may have set it, and then it has to stay.
 """
 
+import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,24 +24,40 @@ class Addition(NamedTuple):
         present = file.get(*self.keys)
         return isinstance(present, list) and self.value in present if self.is_item else bool(present == self.value)
 
+    def is_ruled_out(self, file: SettingsFile) -> bool:
+        """Whether the user has set it to something else than a switch, such as "deny"."""
+        present = file.get(*self.keys)
+        return not (self.is_item or self.is_in(file) or present is None or isinstance(present, bool))
+
     def add_to(self, file: SettingsFile) -> "Addition":
         if self.is_item:
             file.ensure(self.keys, list[Any]()).append(self.value)
             return self
         parent = file.ensure(self.keys[:-1], dict[str, Any]())
-        before, parent[self.keys[-1]] = parent.get(self.keys[-1]), json.loads(json.dumps(self.value))
+        before, parent[self.keys[-1]] = parent.get(self.keys[-1]), copy.deepcopy(self.value)
         return self._replace(replaced=before if isinstance(before, bool) else None)
 
     def take_from(self, file: SettingsFile) -> None:
         """Undo it, unless the user has changed it since."""
         if not self.is_in(file):
             return
-        if self.is_item and file.get(*self.keys) != [self.value]:
+        if self.is_item:
             file.get(*self.keys).remove(self.value)
+            file.delete_if_empty(*self.keys)
         elif self.replaced is None:
             file.delete(*self.keys)
         else:
             file.get(*self.keys[:-1])[self.keys[-1]] = self.replaced
+
+
+class Needs(NamedTuple):
+    additions: list[Addition]
+    allowed: list[str]  # The same in words: the folders, and then the host.
+    notes: list[str]
+
+
+def items(keys: tuple[str, ...], values: list[str]) -> list[Addition]:
+    return [Addition(keys, value, is_item=True) for value in values]
 
 
 class Record:
@@ -54,7 +71,14 @@ class Record:
     def of(self, file: SettingsFile) -> list[Addition]:
         return self._added.get(str(file.path), [])
 
-    def change(self, file: SettingsFile, wanted: Sequence[Addition]) -> None:
+    def without_ours(self, file: SettingsFile) -> SettingsFile:
+        """A copy that has only the user's own settings."""
+        theirs = copy.deepcopy(file)
+        for addition in reversed(self.of(file)):
+            addition.take_from(theirs)
+        return theirs
+
+    def apply(self, file: SettingsFile, wanted: Sequence[Addition]) -> None:
         """Add what is wanted and missing. Take out what we added before and is not wanted any more."""
         kept: list[Addition] = []
         for earlier in reversed(self.of(file)):

@@ -20,7 +20,7 @@ _WAKES_CLAUDE = f"; [ $? -ne {WAKE_STATUS} ] || exit 2"  # A broken program may 
 _PIECE = r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")"""  # Of one shell word.
 _PROGRAM = rf"""(?:AGENTWATCH_HOME={_PIECE}+ )?(?:{_PIECE}+ -m )?{_PIECE}+(?:(?<=agentwatch)|(?<=agentwatch['"]))"""
 _OURS = re.compile(
-    rf"(?:sh -c '{re.escape(_IF_INSTALLED)}|{_PROGRAM}) hook --host \w+(?: --wait)?'?"
+    rf"(?:sh -c '{re.escape(_IF_INSTALLED)}|{_PROGRAM}) (?:hook|waiter) --host \w+'?"
     rf"(?:{re.escape(_NEVER_FAILS)}|{re.escape(_WAKES_CLAUDE)})"
 )
 
@@ -43,8 +43,7 @@ def remove(file: SettingsFile) -> None:
     for event, entries in _lists(file).items():
         if (others := _without_ours(entries)) != entries:
             entries[:] = others
-            if not others:
-                file.delete("hooks", event)
+            file.delete_if_empty("hooks", event)
 
 
 def has_ours(file: SettingsFile) -> bool:
@@ -71,10 +70,10 @@ def _entries(places: Places) -> dict[str, list[Entry]]:
             CODEX,
             PROMPTED,
         ):  # It only ends the last waiter, and must be in time.
-            entry = _entry(host, _command(places, _NEVER_FAILS, "--wait"))
+            entry = _entry(host, _command(places, _NEVER_FAILS, "waiter"))
         else:
             ending, background = (_WAKES_CLAUDE, _CLAUDES_WAITER) if host == CLAUDE else (_NEVER_FAILS, {"async": True})
-            entry = _entry(host, _command(places, ending, "--wait"), limits.WAITER_LIFE, background)
+            entry = _entry(host, _command(places, ending, "waiter"), limits.WAITER_LIFE, background)
         entries[event].append(entry)
     if host == CODEX:  # It warns of a longer time-out for these.
         for event in ("Interrupt", "SessionEnd"):
@@ -91,8 +90,8 @@ def _entry(host: Host, command: str, timeout: int = limits.HOOK_TIMEOUT, more: E
     return {"hooks": [hook | (more or {})]}
 
 
-def _command(places: Places, ending: str, *flags: str) -> str:
-    words = " ".join(("hook", "--host", places.host.name, *flags))
+def _command(places: Places, ending: str, command: str = "hook") -> str:
+    words = f"{command} --host {places.host.name}"
     if places.project:
         return f"sh -c '{_IF_INSTALLED} {words}'{ending}"
     return program.in_this_home(f"{_this_copy()} {words}{ending}")

@@ -1,5 +1,6 @@
 """Our entry among a host's MCP servers. Every session shares it, so it never names an agent."""
 
+import re
 from typing import Any
 
 from agentwatch import program
@@ -39,6 +40,13 @@ def install(file: SettingsFile, places: Places) -> None:
 
 def remove(file: SettingsFile, places: Places) -> None:
     file.delete(_list_name(places), _NAME)
+
+
+def is_anothers(file: SettingsFile, places: Places) -> bool:
+    """Whether our name is taken by a server that is not `agentwatch mcp`, such as the provisioner's connector."""
+    keys = (_list_name(places), _NAME)
+    line = f"{file.get(*keys, 'command')} {file.get(*keys, 'args')}"
+    return file.get(*keys) is not None and not re.search(r"agentwatch\W+mcp\W+$", line)
 
 
 def _list_name(places: Places) -> str:

@@ -15,6 +15,7 @@ from agentwatch.setup.settings_file import SettingsFile
 SKILL = Path(__file__).with_name("SKILL.md")
 
 _OUR_SKILL = "# agentwatch mail:"  # How its heading starts, in every version.
+_USUAL_PLACE = f"If `agentwatch` is not on your PATH, run `~/{program.LAUNCHER}`."
 _NO_DAEMON = Addition(("features", "daemon_auto_start"), False)
 
 
@@ -29,7 +30,9 @@ class Plan:
         self._folders: list[Path] = []
 
     def add_hooks(self) -> None:
-        hook_entries.install(self._file(self.places.hooks), self.places)
+        hook_entries.install(file := self._file(self.places.hooks), self.places)
+        if file.get("disableAllHooks"):
+            self.notes.append(f"No hook runs while disableAllHooks is set in {file.path}.")
 
     def remove_hooks(self) -> None:
         hook_entries.remove(self._file(self.places.hooks))
@@ -40,6 +43,8 @@ class Plan:
 
     def add_skill(self) -> None:
         present, text = self._present_skill(), SKILL.read_text(encoding="utf-8")
+        if not self.places.project and (program.home_variable() or program.installed_home() != program.users_home()):
+            text = text.replace(_USUAL_PLACE, f"Run `agentwatch` as `{program.command_line()}`.")
         if present and _OUR_SKILL not in present:
             self.notes.append(f"{self.places.skill} is someone else's skill, and was left alone.")
         elif present != text:
@@ -64,28 +69,40 @@ class Plan:
         if self.places.host == CODEX and home.is_tunnel:
             additions.append(_NO_DAEMON)
             notes.append("Codex no longer starts its shared daemon, in which sessions cannot be told apart.")
-        self._record.change(file, additions)
+        self._record.apply(file, additions)
         self.notes += notes
         self._folders = sandbox.folders(home)  # A sandbox can only allow a folder that exists.
 
     def undo_sandbox(self, home: Home) -> None:
         if self.places.sandbox:
             self._record = Record(home.setup)
-            self._record.change(self._file(self.places.sandbox), [])
+            self._record.apply(file := self._file(self.places.sandbox), [])
+            if "state/agentwatch" in str(file.data):
+                self.notes.append(
+                    f"{file.path} has sandbox settings for agentwatch that were not added here. They stay."
+                )
 
     def add_mcp(self) -> None:
-        mcp_entries.install(self._file(self.places.mcp), self.places)
+        if mcp_entries.is_anothers(file := self._file(self.places.mcp), self.places):
+            self.notes.append(f"{file.path} has another server named agentwatch. Rename it, and run this again.")
+        else:
+            mcp_entries.install(file, self.places)
+            self.notes += ["Its mail tools need no approval."] * (self.places.host == CODEX)
 
     def remove_mcp(self) -> None:
-        mcp_entries.remove(self._file(self.places.mcp), self.places)
+        if not mcp_entries.is_anothers(file := self._file(self.places.mcp), self.places):
+            mcp_entries.remove(file, self.places)
 
     def changes(self) -> dict[Path, str]:
         """The new text of each file that changes. One with no text is deleted."""
         texts = {path: file.new_text() for path, file in self._settings.items()} | {self.places.skill: self._skill}
         return {path: text for path, text in texts.items() if text is not None}
 
-    def carry_out(self) -> None:
+    def carry_out(self) -> list[Path]:
+        """Return the files that changed."""
         changes = self.changes()
+        for file in (file for path, file in self._settings.items() if path in changes):
+            file.require_writable()
         for folder in self._folders:
             files.make_private_folder(folder)
         if self._record and self._folders:  # First when adding and last when removing, so that a kill loses no entry.
@@ -94,6 +111,7 @@ class Plan:
             _write(path, text) if text else self._delete(path)
         if self._record:
             self._record.save()
+        return list(changes)
 
     def _file(self, path: Path) -> SettingsFile:
         if path not in self._settings:

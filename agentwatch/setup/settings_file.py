@@ -1,11 +1,12 @@
 """One settings file of a host. Its data is changed in memory, and its text is then edited only where that differs."""
 
 import codecs
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
 from agentwatch import files
-from agentwatch.errors import Damaged
+from agentwatch.errors import Damaged, FileFailed
 from agentwatch.setup.formats.changes import rewritten
 from agentwatch.setup.formats.jsonc import Jsonc
 from agentwatch.setup.formats.toml import Toml
@@ -19,9 +20,10 @@ class SettingsFile:
     def __init__(self, path: Path) -> None:
         self.path, self._kind = path, Toml if path.suffix == ".toml" else Jsonc
         try:
-            stored = path.read_bytes() if path.exists() else b""
+            self._stored = stored = self._read()
             self._text = "\ufeff" * stored.startswith(codecs.BOM_UTF8) + files.decode(stored)
-            self.data: dict[str, Any] = self._kind(self._text).data
+            self._document = self._kind(self._text)
+            self.data: dict[str, Any] = self._document.data
         except UnicodeDecodeError:
             raise self._unusable("it is not UTF-8") from None
         except (ValueError, RecursionError) as error:
@@ -45,11 +47,14 @@ class SettingsFile:
         return value
 
     def delete(self, *keys: str) -> None:
-        """Delete the value, and each object that this leaves empty."""
         if isinstance(parent := self.get(*keys[:-1]), dict) and keys[-1] in parent:
             del parent[keys[-1]]
-            if keys[1:] and not parent:
-                self.delete(*keys[:-1])
+            self.delete_if_empty(*keys[:-1])
+
+    def delete_if_empty(self, *keys: str) -> None:
+        """An empty list or object goes too, unless the user has a comment in it."""
+        if keys and not self.get(*keys) and not self._document.has_comments(keys):
+            self.delete(*keys)
 
     def new_text(self) -> str | None:
         """The text that holds the data, or None if the file does already."""
@@ -60,6 +65,16 @@ class SettingsFile:
         if text == self._text:
             return None
         return "" if "".join(text.split()) in _SAYS_NOTHING and not self.path.is_symlink() else text
+
+    def require_writable(self) -> None:
+        real = self.path.resolve()
+        if not all(os.access(each, os.W_OK) for each in (real, real.parent) if each.exists()):
+            raise FileFailed(f"{real} is read-only.", "It was left alone. Make it writable, and try again.")
+        if self._read() != self._stored:  # A running host writes some itself, and a large one takes seconds to edit.
+            raise FileFailed(f"Another program has just changed {self.path}.", "It was left alone. Try again.")
+
+    def _read(self) -> bytes:
+        return self.path.read_bytes() if self.path.exists() else b""
 
     def _unusable(self, cause: str) -> Damaged:
         return Damaged(f"{self.path} cannot be used: {cause}.", "It was left alone. Mend it, and try again.")

@@ -62,7 +62,7 @@ def fuzz_file(path, names_in):
 
 EVENTS = {
     "claude": {"hook_event_name": "Stop", "session_id": "chat-of-manager", "stop_hook_active": False},
-    "codex": {"hook_event_name": "SessionStart", "session_id": "chat-of-manager", "turn_id": "t", "source": "resume"},
+    "codex": {"hook_event_name": "PostToolUse", "session_id": "chat-of-manager", "turn_id": "t", "source": "resume"},
     "cursor": {"hook_event_name": "stop", "conversation_id": "chat-of-manager", "loop_count": 0, "status": "completed"},
 }
 

@@ -1,6 +1,7 @@
 """`agentwatch hook`, given what each host's documentation says that it gives."""
 
 import json
+import os
 import re
 import socket
 
@@ -208,7 +209,7 @@ def test_while_codex_has_a_daemon_a_threads_pane_counts_only_once_its_hook_ran_o
     assert "--no-daemon" in taylor.error("mail", "get", status=2, **shell)["hint"]
     assert "--no-daemon" in taylor.error("session", "adopt", "kim", status=2, **shell)["hint"]
     assert taylor.state_of("sol") == "running"
-    hook_under("--no-daemon", "UserPromptSubmit")
+    hook_under("--no-daemon", "SessionStart")
     assert taylor.json("whoami", **shell)["agent"] == "sol"
     assert taylor.json("whoami", **shell | {"CODEX_THREAD_ID": "another-thread"})["agent"] is None
     hook_under("--no-daemon", "SessionEnd")
@@ -225,3 +226,15 @@ def test_it_writes_through_no_link_that_a_sandboxed_command_may_have_left(beta):
         beta.run("hook", stdin=event("postToolUse", "cursor"))
         beta.run("mail", "send", "alpha/sol", "--text", path.name)
         assert profile.read_text() == "mine"
+
+
+def test_it_deletes_nothing_of_the_users_through_such_a_link(beta):
+    (letter := beta.home / "letter.txt").touch()
+    os.utime(letter, (0, 0))
+    beta.paths.told.mkdir()
+    (beta.paths.told / "manager").symlink_to(beta.home)
+    beta.paths.spool.symlink_to(beta.home)
+    for name in ("PostToolUse", "SessionStart"):
+        hook(beta, name)
+    beta.ok("mail", "prune", "--older-than", "1d")
+    assert letter.exists()

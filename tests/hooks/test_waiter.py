@@ -1,4 +1,4 @@
-"""`agentwatch hook --wait`, as Claude Code runs it. tests/hosts has the real hosts woken."""
+"""`agentwatch waiter`, as Claude Code runs it. tests/hosts has the real hosts woken."""
 
 import json
 
@@ -10,7 +10,7 @@ from agentwatch.machine.store import wakes
 from agentwatch.times import system_clock
 from tests.support.shell import finish, until
 
-WAIT = ("hook", "--host", "claude", "--wait")
+WAIT = ("waiter", "--host", "claude")
 
 
 def event(name):
@@ -78,6 +78,7 @@ def test_it_outlasts_an_outage(provisioner, alpha, beta):
 def test_it_ends_with_its_session_or_its_idle_spell(alpha, beta, end):
     waiter = start(beta)
     has_looked_at(beta, alpha.send("beta/manager", "hush", "--quiet"))
+    assert beta.run("doctor").status == 0
     if end == "the host dies":
         waiter.stdout.close()
     else:
@@ -93,13 +94,30 @@ def test_where_it_must_not_wait_it_exits_at_once(alpha, beta):
     alpha.send("beta/manager")
     assert waits(CLAUDE_CODE_ENTRYPOINT="sdk-cli") == (0, "", "")
     assert waits(AGENTWATCH_NO_WAKE="1") == (0, "", "")
+    assert waits(CURSOR_CONVERSATION_ID="so-that-no-agent-has-this-shell") == (0, "", "")
+
+
+def test_a_chat_that_its_agent_has_left_is_woken_only_if_no_other_takes_the_mail(provisioner, alpha, beta):
     beta.ok("agent", "register", "--name", "manager", CURSOR_CONVERSATION_ID="a-later-chat")
-    assert waits() == (0, "", "")
+    waiter = start(beta)
+    has_looked_at(beta, id := alpha.send("beta/manager"))
+    assert beta.query("SELECT * FROM rings") == []
+    provisioner.advance(10 * limits.RING_HOLD)
+    alpha.send("beta/manager", "This makes it look again.", "--quiet")
+    assert id in finish(waiter).err
+
+
+def test_it_ends_even_while_another_command_has_the_lock(beta):
+    with beta.locked():
+        waiter = start(beta)
+        until(lambda: any(beta.paths.waiters.glob("[!.]*")))
+        waiter.stdout.close()
+        assert waiter.wait(40) == 0
 
 
 def test_if_codex_takes_no_message_the_next_hook_tells_of_the_mail(alpha, beta, tmp_path):
     (tmp_path / "codex").write_text("#!/bin/sh\nexit 2")
     (tmp_path / "codex").chmod(0o700)
     id, env = alpha.send("beta/manager"), {"CURSOR_CONVERSATION_ID": None, "PATH": str(tmp_path)}
-    assert "did nothing" in beta.spawn("hook", "--host", "codex", "--wait", stdin=event("Stop"), **env).err
+    assert "did nothing" in beta.spawn("waiter", "--host", "codex", stdin=event("Stop"), **env).err
     assert id in beta.ok("hook", "--host", "codex", stdin=event("UserPromptSubmit"), **env)

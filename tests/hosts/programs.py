@@ -85,7 +85,11 @@ class Desk:
 
     def waiters(self):
         listing = subprocess.check_output([need("ps"), "-Aww", "-o", "args="], text=True).splitlines()
-        return [line for line in listing if PROGRAM in line and line.endswith("--wait")]
+        return [
+            line
+            for line in listing
+            if line.endswith((f"{PROGRAM} waiter --host claude", f"{PROGRAM} waiter --host codex"))
+        ]
 
     def close(self):
         for name in self.tmux("list-sessions", "-F", "#{session_name}").split():

@@ -49,15 +49,23 @@ def test_other_settings_work_too(desk, alpha, beta, model, monkeypatch, flags):
 
 def test_two_sessions_in_the_shared_daemon_stay_apart_and_each_is_woken(desk, alpha, beta, model):
     beta.ok("setup", "--host", "codex")
-    stories.registers(desk.open("sam", "codex").trust_hooks().prompt("I am Sam."), "sam").end()
-    stories.registers(desk.open("kim", "codex").prompt("I am Kim."), "kim").end()
+    sam = desk.open("sam", "AGENTWATCH_AGENT=sam", "codex").trust_hooks()  # The daemon hands that to every thread.
+    stories.registers(sam.prompt("I am Sam."), "sam").end()
+    turn = (kim := desk.open("kim", "codex")).prompt("I am Kim.").run(f"{PROGRAM} mail get")
+    assert "Name the agent" in turn.news
+    stories.registers(turn, "kim").end()
     assert (beta.home / ".codex/app-server-daemon").exists()
     until(lambda: len(desk.waiters()) == 2)
     for name in ("kim", "sam"):
         id = alpha.send(f"beta/{name}", "Green?")
         turn = model.next()
         assert f"I am {name.title()}." in turn.text
-        stories.reads_and_replies(turn, alpha, id).end()
+        stories.reads_and_replies(turn, alpha, id, f"{PROGRAM} mail get").end()
+
+    until(lambda: "to interrupt" not in sam.screen and len(desk.waiters()) == 2)
+    for pane in (kim, sam):
+        pane.enter("/quit", lambda pane=pane: not pane.screen)
+    until(lambda: not desk.waiters())  # The daemon itself would keep them for a minute.
 
 
 def test_two_sessions_in_two_panes_stay_apart_and_are_woken_before_their_first_prompt(laptop, taylor, beta, model):

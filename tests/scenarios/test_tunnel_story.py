@@ -15,9 +15,10 @@ AGENT = """
 import json, os, subprocess, sys
 
 def hook(event):
-    (group,) = json.load(open(os.path.expanduser("~/.claude/settings.json")))["hooks"][event]
+    groups = json.load(open(os.path.expanduser("~/.claude/settings.json")))["hooks"][event]
     told = json.dumps({"hook_event_name": event, "session_id": "chat-of-sol"})
-    subprocess.run(group["hooks"][0]["command"], shell=True, input=told, text=True)
+    for group in groups:
+        subprocess.run(group["hooks"][0]["command"], shell=True, input=told, text=True)
 
 hook("SessionStart")
 for line in sys.stdin:

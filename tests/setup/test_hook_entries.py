@@ -46,7 +46,7 @@ def test_all_else_in_the_file_stays_and_a_repeat_changes_nothing(shell, host):
     assert installed.count(f"agentwatch hook --host {host} || true".encode()) == len(HOSTS[host].events)
     assert changed(shell, "install") == {host: False}
     assert real.read_bytes() == installed
-    real.write_bytes(installed.replace(b"/agentwatch hook", b"/older/agentwatch hook"))
+    real.write_bytes(installed.replace(b"/agentwatch ", b"/older/agentwatch "))
     assert changed(shell, "install") == {host: True}
     assert real.read_bytes() == installed
 

@@ -12,7 +12,8 @@ from tests.support.shell import PROGRAM, Shell
 tomllib = pytest.importorskip("tomllib")
 
 FOLDERS = ["~/.config/agentwatch/mailbox", "~/.local/state/agentwatch", "~/.cache/agentwatch"]
-PROXY = {"enabled": True, "domains": {"mail.example.org": "allow"}}
+HOST = "mail.example.org"
+PROXY = {"enabled": True, "domains": {HOST: "allow"}}
 SHARED_SKILL = ".agents/skills/agentwatch/SKILL.md"
 EVERY_HOST = [f"--host={name}" for name in HOSTS]
 
@@ -73,7 +74,7 @@ def test_it_says_what_it_allowed_is_safe_to_repeat_and_is_undone_to_the_byte(she
     assert settings["features"] == {"network_proxy": PROXY}
     assert settings["mcp_servers"]["agentwatch"]["command"] == PROGRAM
     assert all((shell.home / folder[2:]).is_dir() for folder in FOLDERS)
-    assert (shell.home / SHARED_SKILL).read_text() == SKILL.read_text()
+    assert f"Run `agentwatch` as `{PROGRAM}`." in (shell.home / SHARED_SKILL).read_text()
 
     assert changed(shell, *EVERY_HOST, "--mcp") == {}
     assert changed(shell, *EVERY_HOST) == {}
@@ -108,6 +109,8 @@ def test_a_new_provisioner_takes_the_old_ones_place_and_the_users_own_entries_st
         ("[sandbox_workspace_write]\nnetwork_access = true\n", None, f"{FOLDERS[-1]}\n"),
         ("[features]\nnetwork_proxy = false\n", PROXY, "connecting to"),
         ("features.network_proxy = { enabled = false }\n", PROXY, "connecting to"),
+        ('[features.network_proxy.domains]\n"*" = "allow"\n', {"domains": {"*": "allow"}}, "would allow * too"),
+        (f'features.network_proxy.domains."{HOST}" = "deny"\n', {"domains": {HOST: "deny"}}, "stands against it"),
         ('sandbox_mode = "read-only"\n', None, "--mcp"),
         ('default_permissions = ":workspace"\n', None, "--mcp"),
         ('sandbox_mode = "danger-full-access"\n', None, "trust it"),
@@ -146,6 +149,7 @@ def test_a_project_gets_no_path_of_this_machine(shell, monkeypatch, tmp_path):
     assert len(written := files_of(project)) == 12
     assert not re.search(rb"""["' =:]/""", b"".join(written.values()))
     assert files_of(shell.home) == {}
+    assert (project / SHARED_SKILL).read_text() == SKILL.read_text()
     shell.ok("setup", "--remove", "--project")
     assert list(project.iterdir()) == []
 
@@ -158,3 +162,48 @@ def test_what_is_not_this_copys_is_left_alone(shell):
     assert "another copy" in shell.ok("setup", "--remove")
     assert changed(shell, "--remove", "--host", "claude") == {"claude": [str(settings)]}
     assert skill.read_text() == "My own."
+
+
+def test_a_codex_with_no_proxy_keeps_its_network_shut(shell):
+    write(shell, "bin/codex", "#!/bin/sh\necho unified_exec stable true").chmod(0o700)
+    assert "--mcp" in shell.ok("setup", PATH=str(shell.home / "bin"))
+    assert not (shell.home / ".codex/config.toml").exists()
+
+
+def test_another_server_of_our_name_is_left_alone(shell):
+    own = '[mcp_servers.agentwatch]\nurl = "https://mail.example.org/mcp"\n'
+    codex = write(shell, ".codex/config.toml", own)
+    assert "another server" in shell.ok("setup", "--mcp")
+    assert tomllib.loads(codex.read_text())["mcp_servers"] == tomllib.loads(own)["mcp_servers"]
+    shell.ok("setup", "--remove")
+    assert codex.read_text() == own
+
+
+def test_a_file_that_cannot_be_read_does_not_hide_what_was_changed(shell):
+    (shell.home / ".codex/hooks.json").mkdir(parents=True)
+    result = shell.run("setup", "--host", "claude", "--host", "codex")
+    assert result.status == 1
+    assert "settings.json" in result.out
+    assert "hooks.json" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        (".claude/settings.json", '{\n "hooks": {\n  // "Stop": "my old hook"\n }\n}\n'),
+        (".claude/settings.json", '{"sandbox": {"network": {"allowedDomains": [ /* "a.org" */ ]}}, "url": "//"}'),
+        (".codex/config.toml", '[features] # Mine.\n[sandbox_workspace_write]\nwritable_roots = [\n # "/a",\n]\n'),
+        (".codex/config.toml", "[sandbox_workspace_write]\n# network_access = true\n"),
+    ],
+)
+def test_what_held_only_comments_is_there_again_afterwards(shell, name, own):
+    path = write(shell, name, own)
+    assert str(path) in str(changed(shell))
+    shell.ok("setup", "--remove")
+    assert path.read_text() == own
+
+
+def test_sandbox_settings_that_it_cannot_undo_are_named(shell):
+    shell.ok("setup", "--host", "codex")
+    (shell.home / ".config/agentwatch/setup.json").unlink()
+    assert "config.toml has sandbox settings" in shell.ok("setup", "--remove")

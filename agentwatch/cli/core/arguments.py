@@ -83,7 +83,6 @@ class Arguments:
     in_project: bool
     mcp: bool
     remove: bool
-    wait: bool
     rollback: bool
 
     # Sessions and boards

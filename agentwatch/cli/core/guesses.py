@@ -26,6 +26,7 @@ _MEANT = {
 }
 _CONTENT = ("--text", "--text-file", "--attach")
 _FLAG = re.compile(r"--?[A-Za-z][\w-]*(=.*)?", re.DOTALL)  # Other words with a dash, as in "- first point", are text.
+_FILE_NAME = re.compile(r"\S*(/|\.\w)\S*")
 _LONGEST_ECHO = 2000  # Characters. A longer text would cost its writer more to read than to put back.
 _BLANK = '"$TEXT"'  # Left as it is, this is an empty text, which is refused.
 
@@ -133,12 +134,17 @@ class _Draft:
             elif before.flag == "--attach" and os.path.exists(word):  # noqa: PTH110 (pathlib's raises for a long name)
                 self.mistakes.append("Each file needs its own --attach.")
                 placed.append(_Part("--attach", word))
+            elif before.flag == "--attach" and _FILE_NAME.fullmatch(word):
+                self.mistakes.append("The word after the attachment names no file. If it is the text, it needs --text.")
+                loose.append(word)
             elif before.flag == "--text" and not loose:
                 self.mistakes.append("A text of several words needs quotes.")
                 placed[-1] = _Part("--text", f"{before.value} {word}")
             else:
                 loose.append(word)
         self.parts = [_Part("--text", " ".join(loose)), *placed] if loose else placed
+        if loose and inputs.is_piped(patience=0):
+            raise Usage("Not sent. There is a text and a piped one.", "Use either --text TEXT or --text-file -.")
         if len(loose) > 1:
             self.mistakes.append("A text of several words needs quotes.")
         if sum(part.flag in ("--text", "--text-file") for part in self.parts) > 1:

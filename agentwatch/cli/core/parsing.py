@@ -42,6 +42,8 @@ def unknown_command(words: str, rest: Sequence[str]) -> Usage:
     noun = words.partition(" ")[0]
     verbs = [name.removeprefix(f"{noun} ") for name in COMMANDS if name.startswith(f"{noun} ")]
     close = difflib.get_close_matches(" ".join(words.split()[:3]), COMMANDS, n=1, cutoff=0.75)
+    if (of_mail := ALIASES.get(f"mail {noun}", f"mail {noun}")) in COMMANDS:
+        close = [of_mail]
     if verbs:
         hint = f"After agentwatch {noun} comes one of: {', '.join(verbs)}."
     else:

@@ -51,6 +51,7 @@ def modes(home: Home) -> Iterator[Finding]:
     folders = [folder for folder in (home.mailbox.parent, home.store.parent) if folder.exists()]
     found = (path for folder in folders for path in (folder, *folder.rglob("*")))
     paths = [path for path in found if not (path.is_symlink() or home.saved in path.parents)]  # Those are the agents'.
+    paths = [path for path in paths if not path.name.startswith(".")]  # Codex's sandbox mounts some of its own.
     facts = {path: path.stat() for path in paths if path.exists()}
     named = shlex.join(map(str, folders))
     if foreign := [path for path, each in facts.items() if each.st_uid != os.geteuid()]:
@@ -73,7 +74,11 @@ def hooks(environ: Mapping[str, str]) -> Iterator[Finding]:
         fix = f"agentwatch setup --host {host.name}"
         every = {fix + flag: Places(host, project, environ) for flag, project in projects.items()}
         try:
-            found = {fix: each for fix, each in every.items() if each.has_folder and plans.has_hooks(each)}
+            found = {
+                fix: each
+                for fix, each in every.items()
+                if each.has_folder and each.hooks.is_file() and plans.has_hooks(each)
+            }
             stale = {fix: plans.outdated(places) for fix, places in found.items()}
         except Damaged as error:
             yield Finding(WARNING, error.message, f"Mend it, then run: {fix}")

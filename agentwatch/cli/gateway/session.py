@@ -9,7 +9,7 @@ from agentwatch.gateway import sessions
 from agentwatch.gateway.users import Users
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
-from agentwatch.machine.state import codex_daemon
+from agentwatch.machine.state import codex_daemon, shells
 from agentwatch.machine.state.sessions import Pane, Session
 from agentwatch.machine.tunnel import tmux
 from agentwatch.machine.visit import NO_SESSION
@@ -45,7 +45,7 @@ def resume(run: Run) -> None:
 
 def wake(run: Run) -> None:
     def switch(machine: Machine) -> Session:
-        name = run.args.optional_name or ((found := machine.sessions.find(run.home)) and found.name)
+        name = run.args.optional_name or ((found := shells.agent_of(run.home, machine.sessions)) and found.name)
         if not name:
             raise errors.NoAgent(NO_SESSION, "Name the session after on or off.")
         return sessions.set_wake(machine, name, is_off=not run.args.switch)

@@ -6,6 +6,7 @@ from agentwatch.cli.core.run import Run
 from agentwatch.errors import Usage
 from agentwatch.machine.mail import reading
 from agentwatch.machine.operations import naming
+from agentwatch.machine.state import codex_daemon
 from agentwatch.machine.state.agents import optional_shell_id, shell_id
 from agentwatch.machine.state.settings import messaging_line
 from agentwatch.times import rfc3339
@@ -14,10 +15,11 @@ _NEXT_COMMAND = "The provisioner learns of this from the next command that pulls
 
 
 def register(run: Run) -> None:
-    name, shell = run.args.name, shell_id(run.environ)
+    name, named = run.args.name, run.environ.get("AGENTWATCH_AGENT", "").strip().lower()
+    shell = optional_shell_id(run.environ) if named == name else shell_id(run.environ)
     address, previous = naming.register(run.visit, name, shell)
     run.visit.tell_outage(_NEXT_COMMAND)
-    if run.environ.get("AGENTWATCH_AGENT", "").strip().lower() not in ("", name):
+    if named not in ("", name) and codex_daemon.may_have_named(run.home) is False:
         run.console.note("This takes effect only once AGENTWATCH_AGENT is unset: that variable comes first.")
     record = {
         "agent": name,

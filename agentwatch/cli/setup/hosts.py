@@ -1,16 +1,16 @@
-"""`setup`, `hooks install`, `hooks remove` and `hook`."""
+"""`setup`, `hooks install`, `hooks remove`, `hook` and `waiter`."""
 
 import shutil
 import sys
 from collections.abc import Callable
 
-from agentwatch import program
+from agentwatch import file_errors, program
 from agentwatch.cli.core.console import row
 from agentwatch.cli.core.invocation import Invocation
-from agentwatch.errors import Damaged, Usage
+from agentwatch.errors import AgentwatchError, Damaged, FileFailed, Usage
 from agentwatch.hooks import fast_path
 from agentwatch.hooks.hook import main
-from agentwatch.hooks.hosts import CODEX, HOSTS
+from agentwatch.hooks.hosts import CODEX, COPILOT, HOSTS
 from agentwatch.machine.registration import adoption
 from agentwatch.machine.state.home import Home
 from agentwatch.setup.places import Places
@@ -24,16 +24,14 @@ def setup(call: Invocation) -> None:
     if not (args.remove or args.dry_run):
         adoption.adopt(home)  # A sandbox would not let the first command do that.
     is_sdk_new = args.mcp and not args.remove and extras.bring_mcp(dry_run=args.dry_run)
-    records, lines, damage = [], [], list[Damaged]()
+    records, lines, failures = [], [], list[AgentwatchError]()
     for plan in map(Plan, chosen):
         try:
             (_undo if args.remove else _set_up)(call, plan, home)
-            changed = [str(path) for path in plan.changes()]
-        except Damaged as error:  # The other hosts go on.
-            damage.append(error)
+            changed = [str(path) for path in (plan.changes() if args.dry_run else plan.carry_out())]
+        except (Damaged, FileFailed, OSError) as error:  # The other hosts go on.
+            failures.append(file_errors.explain(error) if isinstance(error, OSError) else error)
             continue
-        if not args.dry_run:
-            plan.carry_out()
         records.append(
             {"host": plan.places.host.name, "changed": changed, "allowed": plan.allowed, "notes": plan.notes}
         )
@@ -42,7 +40,7 @@ def setup(call: Invocation) -> None:
         lines.append("The MCP SDK would be installed." if args.dry_run else "The MCP SDK is installed.")
     if not args.dry_run and any(record["changed"] for record in records):
         lines.append("Restart the agents that are running.")
-    failure = Damaged(" ".join(each.message for each in damage), damage[0].hint) if damage else None
+    failure = type(failures[0])(" ".join(each.message for each in failures), failures[0].hint) if failures else None
     call.console.show({"hosts": records}, lines if lines or failure else ["No host was set up."], failure)
     if failure:
         raise failure
@@ -50,8 +48,9 @@ def setup(call: Invocation) -> None:
 
 def install_hooks(call: Invocation) -> None:
     chosen = _places(call, [call.args.host] if call.args.host else [], is_removal=False)
-    for plan in _change_hooks(call, chosen, Plan.add_hooks, "installed", "installed already"):
-        for note in _notes_on_new_hooks(call, plan.places):
+    changed = _change_hooks(call, chosen, Plan.add_hooks, "installed", "installed already")
+    for places in chosen:
+        for note in _notes_on_hooks(call, places, are_new=places in (plan.places for plan in changed)):
             call.console.note(note)
 
 
@@ -63,18 +62,17 @@ def remove_hooks(call: Invocation) -> None:
 def hook(call: Invocation) -> None:
     """Run the hook. The console script gets there without this, unless a flag comes first."""
     event = fast_path.read_event(sys.stdin.fileno())
-    if status := main([call.args.host or "", *["--wait"] * call.args.wait], event, call.clock):
+    if status := main([call.command.name, call.args.host or ""], event, call.clock):
         raise SystemExit(status)
 
 
 def _set_up(call: Invocation, plan: Plan, home: Home) -> None:
     plan.add_hooks()
-    plan.notes += _notes_on_new_hooks(call, plan.places) if plan.changes() else []
+    plan.notes += _notes_on_hooks(call, plan.places, are_new=bool(plan.changes()))
     plan.add_skill()
     plan.allow_in_sandbox(home)
     if call.args.mcp:
         plan.add_mcp()
-        plan.notes += ["The mail tools need no approval, like the commands."] * (plan.places.host == CODEX)
 
 
 def _undo(call: Invocation, plan: Plan, home: Home) -> None:
@@ -96,16 +94,19 @@ def _report(call: Invocation, plan: Plan, changed: list[str]) -> list[str]:
 
 def _places(call: Invocation, names: list[str], *, is_removal: bool) -> list[Places]:
     project = program.current_folder() if call.args.in_project else None
+    project = None if project == program.users_home() else project  # There, a project's files are the user's.
     every = [Places(HOSTS[name], project, call.environ) for name in dict.fromkeys(names or HOSTS)]
     if chosen := [places for places in every if names or is_removal or places.is_host_installed]:
         return chosen
     raise Usage("No host of agents is installed here.", f"Name one with --host: {', '.join(HOSTS)}.")
 
 
-def _notes_on_new_hooks(call: Invocation, places: Places) -> list[str]:
+def _notes_on_hooks(call: Invocation, places: Places, *, are_new: bool) -> list[str]:
     notes = []
-    if places.host == CODEX:
+    if are_new and places.host == CODEX:
         notes.append("Codex skips a new hook until you trust it, at its next start or in /hooks.")
+    if are_new and places.project and places.host == COPILOT:
+        notes.append("Copilot CLI reads a project's hooks only once you trust its folder.")
     if places.host.id_variable is None:
         notes.append("Its shell has no conversation id, so start it with AGENTWATCH_AGENT=NAME.")
     if places.project and program.home_variable():

@@ -11,7 +11,7 @@ from agentwatch.deadlines import Deadline
 from agentwatch.machine.net import moving
 from agentwatch.machine.registration.application import Application
 from agentwatch.machine.registration.renaming import Former
-from agentwatch.machine.state import keyfiles
+from agentwatch.machine.state import keyfiles, shells
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.state.settings import Settings
@@ -87,7 +87,7 @@ def whoami(run: Run) -> None:
         settings, agents = Settings.require(run.home), Agents(run.home.agents)
         fingerprint = keyfiles.in_use(run.home).public.fingerprint
         has_sessions = run.home.is_tunnel and not run.visit.is_diskless
-        run.visit.found = Sessions(run.home.sessions).find(run.home) if has_sessions else agents.find(run.environ)
+        run.visit.found = shells.agent_of(run.home, Sessions(run.home.sessions) if has_sessions else agents)
     found, tool = run.visit.found, settings.agent_messaging
     others = (
         [name for name in agents.active if name != run.visit.named_agent and agents.chat_in_use(name)] if tool else []

@@ -19,6 +19,7 @@ _HOOKS = (
     Arg("[--host HOST]", _HOSTS, values.host),
     Arg("[--project]", "the files of the project in the current folder, in place of the user's", dest="in_project"),
 )
+_WHOSE_EVENT = (_HOOKS[0]._replace(help="whose event it is"),)
 _HOOK_FILES = '{"hooks": [{"host", "file", "changed"}]}'
 
 _MACHINE = (
@@ -166,8 +167,16 @@ _MACHINE = (
         "setup.hosts.hook",
         Need.NOTHING,
         "What the hook runs. It reads the host's event on stdin, and never fails the turn.",
-        (_HOOKS[0]._replace(help="whose event it is"), Arg("[--wait]", "stay while the agent is idle, and wake it")),
+        _WHOSE_EVENT,
         "nothing, or the notice in the form that the host takes",
+    ),
+    Command(
+        "waiter",
+        "setup.hosts.hook",
+        Need.NOTHING,
+        "What the background hook runs. It stays while the agent is idle, and wakes it for mail.",
+        _WHOSE_EVENT,
+        "nothing",
     ),
 )
 

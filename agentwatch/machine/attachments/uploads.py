@@ -17,6 +17,7 @@ from agentwatch.machine.store.outbox import Upload
 from agentwatch.times import SECOND
 from agentwatch.wire.attachments import Attachment, chunk_count
 from agentwatch.wire.http.uploads import Piece
+from agentwatch.wire.ids import ID
 from agentwatch.wire.reasons import PROXY_LIMIT, Reason
 
 _LOST = Reason("attachment_lost")
@@ -83,7 +84,7 @@ def repeat(store: Store, mail: str, now: int) -> None:
 def tidy(machine: Machine) -> None:
     """Delete each copy whose mail will not be posted again. Call outside any transaction."""
     store, folder = machine.store, machine.home.spool
-    if not folder.is_dir() or not (copies := list(folder.iterdir())):
+    if not (copies := [path for path in folder.glob("*") if ID.fullmatch(path.stem)]):  # It may be a planted link.
         return
     is_over = outbox.uploads_over(store, now := machine.clock())
     for copy in copies:

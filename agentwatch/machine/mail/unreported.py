@@ -14,6 +14,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.state import lock
 from agentwatch.machine.store import messages
 from agentwatch.machine.store.messages import Message
+from agentwatch.wire.ids import ID
 
 
 class Unreported:
@@ -25,7 +26,7 @@ class Unreported:
     def take_over(self, machine: Machine, is_twin: Callable[[Message], bool]) -> Message | None:
         """The same mail, if a command that died has just sent it."""
         for path in machine.home.unreported.glob("*"):
-            if not self._is_orphan(path):
+            if not (ID.fullmatch(path.name) and self._is_orphan(path)):
                 continue
             mail = messages.sent(machine.store, path.name)
             if mail is None or mail.reason or abs(machine.clock() - mail.sent_at) > limits.TWIN_WINDOW:

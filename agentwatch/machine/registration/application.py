@@ -43,9 +43,12 @@ class Application:
         if before and registration and registration.approved and registration.fingerprint == self.fingerprint:
             is_elsewhere = url != before.provisioner and not is_the_same
             if name != before.machine or is_elsewhere:
+                may_mean_an_agent = not is_elsewhere and self._role != TUNNEL
+                slip = f"To name an agent: agentwatch agent register --name {name}. " * may_mean_an_agent
                 raise errors.AlreadyRegistered(
                     f"This machine is registered as {before.machine} at {before.provisioner}.",
-                    f"To give that up, or if this home is a copy, move {home.identity_key} away and register again.",
+                    f"{slip}To give the machine's name up, or if this home is a copy, "
+                    f"move {home.identity_key} away and register again.",
                 )
 
     def ask(self, invite: str | None = None) -> Standing:

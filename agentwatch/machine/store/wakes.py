@@ -1,4 +1,4 @@
-"""What a tunnel machine remembers about waking its sessions: their doorbells, their rings, and the mail rung for."""
+"""What a machine remembers about waking its own agents: their doorbells, their rings, and the mail rung for."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -20,6 +20,9 @@ class Document(Protocol):
     def edited(self, change: Change) -> str:
         """The text with that change, or with the next step towards it."""
 
+    def has_comments(self, keys: Keys) -> bool:
+        """Whether deleting that object or list would lose a comment, or leave one under another heading."""
+
 
 def rewritten(kind: type[Document], text: str, data: Any) -> str:
     """The text, edited until it reads as `data`. Each edit is read back, so a wrong one cannot pass."""

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from agentwatch.setup.formats import values
-from agentwatch.setup.formats.changes import Change
+from agentwatch.setup.formats.changes import Change, Keys
 
 _GAP = r"(?:[\s\ufeff]|//[^\r\n]*(?![^\r\n])|/\*(?:[^*]|\*(?!/))*\*/)*"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
@@ -13,6 +13,7 @@ _SYNTAX = values.Syntax(
     gap=re.compile(_GAP),
     key=re.compile(f"({_STRING}){_GAP}:{_GAP}"),
     scalar=re.compile(rf"{_STRING}|-?[0-9][0-9eE.+-]*|true|false|null"),
+    comment="/[/*]",
     read_key=lambda key: (json.loads(key),),
     read_scalar=json.loads,
 )
@@ -35,6 +36,9 @@ class Jsonc:
             whole = self._write(0, {change.keys[0]: change.value}, values.line_end(text))
             return text[: root.start] + whole + text[root.end :]
         return values.edited(text, root, change, self._write)
+
+    def has_comments(self, keys: Keys) -> bool:
+        return values.has_comments(_SYNTAX, self._text, self._root, keys)
 
     def _write(self, key: str | int, value: Any, lead: str | None) -> str:
         indent = found[1] if (found := _INDENT.search(self._text)) else "  "

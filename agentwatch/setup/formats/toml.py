@@ -38,6 +38,7 @@ _SYNTAX = values.Syntax(
     gap=re.compile(r"(?:[\s\ufeff]|#[^\r\n]*)*"),
     key=re.compile(rf"{_KEY}=[ \t]*"),
     scalar=re.compile(f"{_LONG_STRING}|{_STRING}|true|false|{_NUMBER_OR_TIME}"),
+    comment="#",
     read_key=_read_key,
     read_scalar=_read_scalar,
 )
@@ -84,6 +85,15 @@ class Toml:
             change = Change((*change.keys, key), value)
         return self._with(change)
 
+    def has_comments(self, keys: Keys) -> bool:
+        for line in self._lines:
+            if line.value and keys[: len(line.keys)] == line.keys:
+                return values.has_comments(_SYNTAX, self._text, line.value, keys[len(line.keys) :])
+            if line.value is None and line.keys == keys:
+                later = (each.start for each in self._lines if each.value is None and each.start > line.start)
+                return values.has_comments_in(_SYNTAX, self._text[line.start : next(later, None)])
+        return False
+
     def _open(self, names: tuple[str, ...], start: int, *, is_array: bool) -> tuple[Keys, Any]:
         """The place and the contents of the table that a header begins."""
         keys: Keys = ()
@@ -113,7 +123,7 @@ class Toml:
     def _without(self, line: _Line) -> str:
         own = [each for each in self._lines if each.table == line.table]
         has_subtables = any(each.table[: len(line.table)] == line.table for each in self._lines if each not in own)
-        if has_subtables and own[1:] == [line] and own[0].value is None and own[0].end == line.start:
+        if has_subtables and own[1:] == [line] and own[0].value is None and not self.has_comments(line.table):
             line = own[0]._replace(end=line.end)  # The table stays, and needs no header.
         before, newline = self._text[: line.start].rstrip(" \t"), values.line_end(self._text)
         if line.value is None and (before.endswith(2 * newline) or before == newline):

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from agentwatch.setup.formats.changes import GONE, Change
+from agentwatch.setup.formats.changes import GONE, Change, Keys
 
 
 class Syntax(NamedTuple):
     gap: re.Pattern[str]  # White space and comments.
     key: re.Pattern[str]  # With the sign after it. The first group is the key itself.
     scalar: re.Pattern[str]
+    comment: str  # How one begins.
     read_key: Callable[[str], tuple[str, ...]]  # TOML's dotted keys have several parts.
     read_scalar: Callable[[str], Any]
 
@@ -90,6 +91,17 @@ def edited(text: str, value: Value, change: Change, write: Write) -> str:
     if change == (member.keys, GONE):
         return _without_member(text, value, member)
     return edited(text, member.value, Change(keys[len(member.keys) :], change.value), write)
+
+
+def has_comments(syntax: Syntax, text: str, value: Value, keys: Keys) -> bool:
+    if not keys:
+        return has_comments_in(syntax, text[value.start : value.end])
+    inner = (each for each in value.members if keys[: len(each.keys)] == each.keys)
+    return any(has_comments(syntax, text, each.value, keys[len(each.keys) :]) for each in inner)
+
+
+def has_comments_in(syntax: Syntax, part: str) -> bool:
+    return any(re.findall(f"{syntax.scalar.pattern}|({syntax.comment})", part))
 
 
 def line_end(text: str) -> str:

@@ -120,3 +120,15 @@ def test_a_hint_whose_text_was_left_out_sends_nothing_as_it_stands(alpha, beta):
     hint = alpha.run("mail", "send", "beta/manager", "-m", TOKEN, AGENTWATCH_AGENT="sol").err.splitlines()[1]
     assert alpha.sh(hint).err.startswith("The text is empty.")
     assert beta.inbox() == []
+
+
+def test_a_loose_word_that_may_not_be_the_text_sends_nothing(alpha, beta):
+    send = ("mail", "send", "beta/manager")
+    assert "names no file" in alpha.error(*send, "--attach", os.devnull, "mistyped.txt", status=2)["message"]
+    assert "--text-file -" in alpha.error(*send, "A subject", stdin=b"A body", status=2)["hint"]
+    assert beta.inbox() == []
+
+
+def test_a_command_without_its_first_word_gets_that(shell, alpha):
+    assert "mail send?" in shell.error("send", "b/x", "hi", status=2)["hint"]
+    assert "agent register --name sol." in alpha.error("register", "--name", "sol")["hint"]
