@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agentwatch import files, limits
+from agentwatch import files, limits, program
 from agentwatch.deadlines import Deadline
 from agentwatch.errors import LockBusy, OutputFailed
 from agentwatch.hooks.hosts import CLAUDE, CLOSES, CODEX, OPENS, PROMPTED, WAKE_STATUS, Event
@@ -93,6 +93,11 @@ def _becomes_idle(event: Event, post: _Post) -> bool:
 def _wait(home: Home, event: Event, post: _Post, clock: Clock) -> str | None:
     from agentwatch.hooks.idle_rings import IdleChat  # Most conversations have no agent, and never pay for its imports.
 
+    if program.is_installed():  # Any command checks for an update, but in a sandbox none can.
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(
+            [*program.invocation(), "logs"], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+        )
     terminals = codex_daemon.terminals() if event.host == CODEX else set()
     chat = IdleChat(home, lambda: post.is_held() and all(map(_is_alive, terminals)), is_new=event.moment == OPENS)
     while _outlasts_closings(terminals, post):

@@ -139,6 +139,16 @@ def test_the_hook_has_it_but_a_projects_file_names_no_folder(alpha, beta, server
         assert str(tmp_path) not in hook_in(tmp_path)
 
 
+def test_the_waiter_brings_updates_since_a_sandboxed_command_cannot(alpha, beta, server, tmp_path):
+    machine = Installed(tmp_path / "home", AGENTWATCH_HOME=str(beta.home), AGENTWATCH_AGENT="manager")
+    machine.install_small(server)
+    server.publish("2.0")
+    machine.layout.last_check.unlink(missing_ok=True)
+    id = alpha.send("beta/manager")
+    assert id in machine.run("waiter", stdin=b'{"hook_event_name": "Stop", "session_id": "a-chat"}').err
+    until(lambda: machine.ok("--version") == "agentwatch 2.0\n")
+
+
 def test_the_hooks_quick_way_out_is_that_of_its_own_home(beta, tmp_path):
     def is_quick(shell):
         return "agentwatch.hooks.hook" not in shell.imports("hook", stdin=STEP)
