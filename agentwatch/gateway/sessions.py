@@ -186,10 +186,8 @@ def _in_its_own_process(command: tuple[str, ...]) -> tuple[str, ...]:
         return command
     with suppress(OSError, subprocess.TimeoutExpired):
         asking, seconds = [command[0], "--help"], limits.TMUX_DEADLINE / SECOND
-        if (
-            b"--no-daemon"
-            in subprocess.run(asking, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds).stdout
-        ):
+        usage = subprocess.run(asking, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds).stdout
+        if b"--no-daemon" in usage:
             return (command[0], "--no-daemon", *command[1:])
     return command
 

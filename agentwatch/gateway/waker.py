@@ -14,7 +14,7 @@ from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.state.agents import HOST_VARIABLES
-from agentwatch.machine.state.sessions import Hibernation, Session
+from agentwatch.machine.state.sessions import Hibernation
 from agentwatch.machine.store import messages, status, wakes
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.machine.tunnel.wake_state import Ring
@@ -50,7 +50,8 @@ class Waker:
                 use = sessions.why_pane_is_in_use(machine, session) if ring else None
                 wake_state.set_obstacle(machine.store, session.name, use)
                 if ring and not use:
-                    self._runs[session.name] = threading.Thread(target=self._wake, args=(ring, session))
+                    wake = (ring, session.hibernation, session.directory)
+                    self._runs[session.name] = threading.Thread(target=self._wake, args=wake)
                     self._runs[session.name].start()
                 is_waiting = is_waiting or use == forecasts.ATTENDED  # Nothing is written when that ends.
         return SECOND if is_waiting else None
@@ -59,9 +60,9 @@ class Waker:
         for run in self._runs.values():
             run.join()
 
-    def _wake(self, ring: Ring, session: Session) -> None:
+    def _wake(self, ring: Ring, hibernation: Hibernation, directory: str) -> None:
         station, run = self._station, secrets.token_hex(8)
-        exit_status = self._run(ring, session, run)
+        exit_status = self._run(ring, hibernation, directory, run)
         logs.info("wake", session=ring.agent, mail=len(ring.mail), status=exit_status)
         # Until this is on record, no further run starts. One that the stop cut short is made again later.
         while exit_status == 0 or not station.stopping.is_set():
@@ -70,15 +71,13 @@ class Waker:
                     if exit_status != 0:
                         reading.give_back(machine, run, rung=())
                     with machine.transaction():
-                        _record(machine, ring, session.hibernation, exit_status)
+                        _record(machine, ring, hibernation, exit_status)
                 return
             if station.stopping.wait(limits.GATEWAY_ROUND / SECOND):
                 return
 
-    def _run(self, ring: Ring, session: Session, run: str) -> int | None:
+    def _run(self, ring: Ring, hibernation: Hibernation, directory: str, run: str) -> int | None:
         """The exit status. None if it did not start, or had to be ended."""
-        hibernation = session.hibernation
-        assert hibernation is not None
         name, log = ring.agent, self._station.home.wake_logs / f"{ring.agent}.log"
         environ = {variable: value for variable, value in os.environ.items() if variable not in _NOT_INHERITED} | {
             **program.home_variable(),
@@ -93,7 +92,7 @@ class Waker:
             files.write_private(log, b"")
             with log.open("ab") as output:
                 out = output.fileno()
-                child = processes.start(hibernation.command, environ, out, out, session.directory)
+                child = processes.start(hibernation.command, environ, out, out, directory)
         except Exception as error:
             logs.warning("wake_not_started", session=name, cause=str(error))
             return None
@@ -109,7 +108,7 @@ def _failures(machine: Machine) -> dict[str, str]:
     }
 
 
-def _record(machine: Machine, ring: Ring, hibernation: Hibernation | None, exit_status: int | None) -> None:
+def _record(machine: Machine, ring: Ring, hibernation: Hibernation, exit_status: int | None) -> None:
     session, now = machine.sessions.get(ring.agent), machine.clock()
     if exit_status == 0:
         wakes.count_ring(machine.store, ring.agent, now)

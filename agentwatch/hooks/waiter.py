@@ -18,7 +18,7 @@ from agentwatch.errors import LockBusy, OutputFailed
 from agentwatch.hooks.hosts import CLAUDE, CLOSES, CODEX, OPENS, PROMPTED, WAKE_STATUS, Event
 from agentwatch.machine.state import claude_status, codex_daemon, shells, told
 from agentwatch.machine.state.agents import Agents
-from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.home import Home, file_name
 from agentwatch.times import SECOND, Clock
 
 
@@ -41,7 +41,7 @@ class _Post:
     """The right to wait for a conversation: a file that has the pid of its newest waiter."""
 
     def __init__(self, home: Home, conversation: str) -> None:
-        self._path, self._parent = home.waiters / conversation.encode()[-100:].hex(), os.getppid()
+        self._path, self._parent = home.waiters / file_name(conversation), os.getppid()
         self._output = select.poll()
         self._output.register(sys.stdout, select.POLLHUP)
 

@@ -102,7 +102,7 @@ class Visit:
 
     @property
     def agent(self) -> str:
-        if self.found is None and self.home.is_tunnel and not self.is_diskless:
+        if self.found is None and identity.has_sessions(self.home):
             hint = "In the agent's tmux pane, run agentwatch session adopt NAME. Elsewhere, set AGENTWATCH_AGENT=NAME."
             if codex_daemon.may_run(self.home):
                 raise errors.NoAgent(codex_daemon.NO_PANE, codex_daemon.WAY_OUT)

@@ -25,13 +25,13 @@ def needs(theirs: SettingsFile, places: Places, usual: Needs, paths: list[str], 
     if mode == "read-only" or (not mode and str(profile).startswith(":")):
         return _left_alone(f"{mode or profile} takes no additions")
 
+    switch: tuple[str, ...]
     if mode or not isinstance(profile, str):
         additions, switch = items((_WORKSPACE, "writable_roots"), paths), (_WORKSPACE, "network_access")
-        return _with_network(theirs, places, usual._replace(additions=additions), switch, host)
-    additions = [Addition(("permissions", profile, "filesystem", path), "write") for path in paths]
-    return _with_network(
-        theirs, places, usual._replace(additions=additions), ("permissions", profile, "network", "enabled"), host
-    )
+    else:
+        additions = [Addition(("permissions", profile, "filesystem", path), "write") for path in paths]
+        switch = ("permissions", profile, "network", "enabled")
+    return _with_network(theirs, places, usual._replace(additions=additions), switch, host)
 
 
 def _with_network(

@@ -66,10 +66,8 @@ def _entries(places: Places) -> dict[str, list[Entry]]:
     entries = {event: [_entry(host, _command(places, _NEVER_FAILS))] for event in host.events}
     for event in host.waiter_events:
         moment = host.events[event]
-        if moment == CLOSES or (host, moment) == (
-            CODEX,
-            PROMPTED,
-        ):  # It only ends the last waiter, and must be in time.
+        only_ends_the_last = moment == CLOSES or (host == CODEX and moment == PROMPTED)
+        if only_ends_the_last:  # It must be in time, so it does not run in the background.
             entry = _entry(host, _command(places, _NEVER_FAILS, "waiter"))
         else:
             ending, background = (_WAKES_CLAUDE, _CLAUDES_WAITER) if host == CLAUDE else (_NEVER_FAILS, {"async": True})

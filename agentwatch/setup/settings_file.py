@@ -41,7 +41,7 @@ class SettingsFile:
     def ensure(self, keys: tuple[str, ...], empty: T) -> T:
         """The object or the list under those keys, which is added if it is missing."""
         parent = self.ensure(keys[:-1], dict[str, Any]()) if keys[1:] else self.data
-        value = parent.setdefault(keys[-1], empty) if keys else parent
+        value = parent.setdefault(keys[-1], empty)
         if not isinstance(value, type(empty)):
             raise self._unusable(f"{'.'.join(keys)} is not {'a list' if empty == [] else 'an object'}")
         return value

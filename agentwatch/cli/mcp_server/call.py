@@ -6,7 +6,6 @@ from threading import Event
 
 from agentwatch import errors, limits
 from agentwatch.cli.mcp_server import results
-from agentwatch.cli.mcp_server.callers import has_sessions
 from agentwatch.deadlines import Deadline
 from agentwatch.machine import records
 from agentwatch.machine.machine import Machine
@@ -17,6 +16,7 @@ from agentwatch.machine.net.client import Connection
 from agentwatch.machine.operations import lookups, naming, reports, waiting
 from agentwatch.machine.state.agents import optional_shell_id
 from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.identity import has_sessions
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.messages import Message, Page
 from agentwatch.machine.visit import LogReporter, Policy, Visit

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 
 from agentwatch.errors import NoAgent
-from agentwatch.machine.state import claude_status, identity
+from agentwatch.machine.state import claude_status
 from agentwatch.machine.state.agents import HOST_VARIABLES, optional_shell_id
 from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.identity import has_sessions
 from agentwatch.wire.names import agent_name
 
 _CLAUDE, _CODEX = "claude-code", "codex-mcp-client"  # As they introduce themselves.
@@ -51,8 +52,3 @@ class Callers:
         if name and name not in self._names:
             raise NoAgent(f"{name} has not registered with this server.", "Call agent_register with that name.")
         return Home(home.root, {**home.environ, "AGENTWATCH_AGENT": name or ""})
-
-
-def has_sessions(home: Home) -> bool:
-    """Whether tmux panes name the agents. A run with no disk has none, even with a tunnel machine's identity."""
-    return home.is_tunnel and identity.given(home.environ) is None

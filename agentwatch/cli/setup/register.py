@@ -13,6 +13,7 @@ from agentwatch.machine.registration.application import Application
 from agentwatch.machine.registration.renaming import Former
 from agentwatch.machine.state import keyfiles, shells
 from agentwatch.machine.state.agents import Agents
+from agentwatch.machine.state.identity import has_sessions
 from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.state.settings import Settings
 from agentwatch.times import SECOND
@@ -86,8 +87,8 @@ def whoami(run: Run) -> None:
     except errors.LockBusy:  # These files are replaced whole, so they can be read without the lock.
         settings, agents = Settings.require(run.home), Agents(run.home.agents)
         fingerprint = keyfiles.in_use(run.home).public.fingerprint
-        has_sessions = run.home.is_tunnel and not run.visit.is_diskless
-        run.visit.found = shells.agent_of(run.home, Sessions(run.home.sessions) if has_sessions else agents)
+        known = Sessions(run.home.sessions) if has_sessions(run.home) else agents
+        run.visit.found = shells.agent_of(run.home, known)
     found, tool = run.visit.found, settings.agent_messaging
     others = (
         [name for name in agents.active if name != run.visit.named_agent and agents.chat_in_use(name)] if tool else []

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentwatch import files
-from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.home import Home, file_name
 
 NO_PANE = "Codex may run this command in its shared daemon, which does not tell whose pane it is for."
 WAY_OUT = "Start Codex with --no-daemon and trust its hooks, or put AGENTWATCH_AGENT=NAME before each command."
@@ -78,7 +78,7 @@ def _finding(home: Home) -> str | None:
 
 def _path(home: Home) -> Path:
     thread = home.environ.get("CODEX_SESSION_ID") or home.environ.get("CODEX_THREAD_ID", "")  # A subagent's root.
-    return home.codex_threads / f"of-{thread.encode()[-100:].hex()}"
+    return home.codex_threads / f"of-{file_name(thread)}"
 
 
 def _is_in_daemon(processes: dict[int, _Process]) -> bool:

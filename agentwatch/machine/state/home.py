@@ -74,3 +74,8 @@ class Home:
 
     def register_line(self, name: str) -> str:
         return f"agentwatch register --name {name}" + (" --tunnel" if self.is_tunnel else "")
+
+
+def file_name(conversation: str) -> str:
+    """A host's id, which may be any text, as part of a file's name."""
+    return conversation.encode()[-100:].hex()

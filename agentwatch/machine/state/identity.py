@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agentwatch import errors, files, limits
+from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import Settings
 from agentwatch.wire.encoding import base32, from_base64, hashed, to_base64, to_json
 from agentwatch.wire.fields import Fields
@@ -75,3 +76,8 @@ def _parse(typed: str, source: str) -> Identity:
 
 def _check(content: str) -> str:
     return base32(hashed("identity", content.encode()), _CHECK_LENGTH)
+
+
+def has_sessions(home: Home) -> bool:
+    """Whether tmux panes name the agents. A run with no disk has none, even with a tunnel machine's identity."""
+    return home.is_tunnel and given(home.environ) is None

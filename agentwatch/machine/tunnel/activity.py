@@ -13,7 +13,7 @@ from typing import NamedTuple
 from agentwatch import files
 from agentwatch.errors import Malformed
 from agentwatch.machine.state import claude_status
-from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.home import Home, file_name
 from agentwatch.machine.state.sessions import Session
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import WORD, Fields
@@ -81,4 +81,4 @@ def _corrected(doing: Activity) -> Activity:
 
 
 def _path(home: Home, session: Session, conversation: str) -> Path:
-    return home.activity / f"{session.name}.{conversation.encode()[-100:].hex()}"
+    return home.activity / f"{session.name}.{file_name(conversation)}"
