@@ -31,7 +31,9 @@ def split(argv: Sequence[str]) -> Line:
         elif word not in _ANYWHERE:
             name = f"{name} {word}".strip()
             name = ALIASES.get(name, name)
-    if "--text" not in rest:  # A send must never seem to succeed.
+    takes_loose_text = name in COMMANDS and COMMANDS[name].takes_loose_text
+    has_loose_text = takes_loose_text and len(rest) > 1 and not any(word.startswith("-") for word in rest[:2])
+    if not ("--text" in rest or has_loose_text):  # A send must never seem to succeed.
         wants_help |= bool(flags & _HELP)
     return Line(name, rest, flags, wants_help)
 

@@ -53,6 +53,7 @@ def complete_line(command):
         "mail send b/x --text",
         "mail send b/x --text -",
         "mail send b/x --text -h",
+        "mail send b/x hi -h",
         "mail send b/x --text --help",
         "mail send b/x --text --json hi",
         "mail send b/x --text a --text b",
