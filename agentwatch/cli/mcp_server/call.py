@@ -25,6 +25,10 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import complete, typed_id
 from agentwatch.wire.names import Address
 
+# How many pages of a long mail an agent was shown, by its name and the mail's id. The store's count is of the longer
+# pages that commands print.
+PagesShown = dict[tuple[str, str], int]
+
 
 class CallReporter(LogReporter):
     """Keeps the notes for the result, and knows what became of that."""
@@ -41,10 +45,10 @@ class CallReporter(LogReporter):
 
 
 class CallMailbox(Mailbox):
-    def __init__(self, home: Home, connection: Connection, reporter: CallReporter) -> None:
+    def __init__(self, home: Home, connection: Connection, reporter: CallReporter, pages: PagesShown) -> None:
         super().__init__(home=home.root)
         self._home, self._connection, self._reporter = home, connection, reporter
-        self._deadline = reporter.deadline
+        self._deadline, self._pages = reporter.deadline, pages
         self._once_written: list[Callable[[], None]] = []
         self._held = ExitStack()
 
@@ -120,15 +124,18 @@ class CallMailbox(Mailbox):
         shown = results.fitting((records.mail_of(machine, message) for message in wanted.messages), page)
         found, more = wanted.messages[: len(shown)], len(wanted.messages) - len(shown) + wanted.more
         next_page = page + 1 if found and page != shown[0].get("pages", 1) else None
-        if found and found[0].is_unread and found[0].pages_shown < page - 1:
-            next_page = found[0].pages_shown + 1
+        first = (found[0].agent, found[0].id) if found else ("", "")
+        if found and found[0].is_unread and self._pages.get(first, 0) < page - 1:
+            next_page = self._pages.get(first, 0) + 1
         showing = lookups.showing(machine, [] if next_page else found)
         with suppress(errors.DiskFull):
             reading.begin_showing(machine, found)
 
         def mark(machine: Machine) -> None:
-            if next_page:
-                reading.mark_page(machine, found[0], page)
+            if next_page is None:
+                self._pages.pop(first, None)
+            elif self._pages.get(first, 0) == page - 1:
+                self._pages[first] = page
             reading.mark_read(machine, showing)
 
         self._later(visit, mark)

@@ -10,7 +10,7 @@ from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.identity import has_sessions
 from agentwatch.wire.names import agent_name
 
-_CLAUDE, _CODEX = "claude-code", "codex-mcp-client"  # As they introduce themselves.
+_CLAUDE, _CODEX, _CURSOR = "claude-code", "codex-mcp-client", "cursor"  # As they introduce themselves.
 
 
 class Callers:
@@ -40,12 +40,14 @@ class Callers:
     def remember(self, name: str) -> None:
         self._names.add(name)
 
-    def named(self, home: Home, typed: object) -> Home:
+    def named(self, client: str, home: Home, typed: object) -> Home:
         """The home with the agent's name in it, if nothing else gives that. A host's chats may share one server."""
         if self.are_sessions or optional_shell_id(home.environ):
             if typed is not None:
                 raise NoAgent("This host says who calls.", "Leave out agent.")
             return home
+        if typed is None and client.lower().startswith(_CURSOR):
+            raise NoAgent("This host's chats share one server.", "Call agent_register, and give that name as agent.")
         if typed is None and len(self._names) > 1:
             raise NoAgent("Several agents have registered with this server.", "Call again with your name as agent.")
         name = next(iter(self._names), None) if typed is None else agent_name(str(typed))

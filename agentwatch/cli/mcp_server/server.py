@@ -19,7 +19,7 @@ from agentwatch import errors, file_errors, limits
 from agentwatch.cli.core import crashes
 from agentwatch.cli.core.console import Console, json_line
 from agentwatch.cli.mcp_server import advice, results
-from agentwatch.cli.mcp_server.call import CallMailbox, CallReporter
+from agentwatch.cli.mcp_server.call import CallMailbox, CallReporter, PagesShown
 from agentwatch.cli.mcp_server.callers import Callers
 from agentwatch.cli.mcp_server.tools import INSTRUCTIONS, REGISTER, Tools
 from agentwatch.machine.net.client import Connection
@@ -57,6 +57,7 @@ class ToolServer:
         self._home, self._console = home, console
         self._callers, self._connection = Callers(home), Connection()
         self._calls: dict[object, _Call] = {}  # By the id of the request.
+        self._pages: PagesShown = {}
         self._over: Future[None] = Future()
 
     def run(self) -> None:
@@ -86,7 +87,7 @@ class ToolServer:
             self._over.set_exception(error) if error else self._over.set_result(None)
 
     async def _list(self, context: Context, _: object) -> types.ListToolsResult:
-        tools = Tools(CallMailbox(self._home, self._connection, CallReporter()), self._callers)
+        tools = Tools(CallMailbox(self._home, self._connection, CallReporter(), self._pages), self._callers)
         return types.ListToolsResult(tools=tools.described(with_agent=not self._callers.are_told_apart(_host(context))))
 
     async def _call(self, context: Context, request: types.CallToolRequestParams) -> types.CallToolResult:
@@ -111,8 +112,8 @@ class ToolServer:
             arguments = {name: value for name, value in (request.arguments or {}).items() if value is not None}
             home = self._callers.home_of(_host(context), context.meta or {})
             if request.name != REGISTER:
-                home = self._callers.named(home, arguments.pop("agent", None))
-            with closing(CallMailbox(home, self._connection, call)) as box:
+                home = self._callers.named(_host(context), home, arguments.pop("agent", None))
+            with closing(CallMailbox(home, self._connection, call, self._pages)) as box:
                 _answer(call, Tools(box, self._callers).call(request.name, arguments))
                 call.ended.wait(limits.RESULT_WAIT / SECOND)
                 if call.is_written:

@@ -223,3 +223,21 @@ class TestPipes:
         ended = finish(server, patience=10)
         assert (ended.status, ended.err) == (0, "")
         assert all(json.loads(line)["jsonrpc"] for line in ended.out.splitlines())
+
+
+def test_a_tools_page_does_not_count_as_one_of_the_longer_pages_of_a_command(alpha, beta, chat):
+    call = chat(beta)
+    call("agent_register", name="manager")
+    id = alpha.send("beta/manager", "x" * (limits.PAGE_BYTES + 100))
+    call("mail_get", id=id)
+    call("mail_inbox")  # The page is on record by now.
+    beta.ok("mail", "get", id, "--page", 2)
+    assert beta.inbox() == [id]
+
+
+def test_in_cursor_a_chat_that_gives_no_name_is_nobody(alpha, beta, chat):
+    call = chat(beta, host="cursor-vscode")
+    call("agent_register", name="manager")
+    id = alpha.send("beta/manager")
+    assert call("mail_get")["error"]["code"] == "no_agent"
+    assert [mail["id"] for mail in call("mail_get", agent="manager")["mail"]] == [id]
