@@ -210,6 +210,11 @@ sys.exit(main(work, url, role))
 env -i "$program" --version
 if [ ! -e "$config/mailbox.json" ] && [ ! -e "$config/gateway.json" ] && [ -z "${AGENTWATCH_IDENTITY:-}${AGENTWATCH_IDENTITY_FILE:-}" ]; then
   flag=$([ "$role" = mailbox ] || echo ' --tunnel')
-  echo "Next, with a name that the operator has reserved: $as_typed register --name NAME$flag"
+  if [ "$role" = mailbox ] && [ -n "${AGENTWATCH_TEAM_TOKEN:-}${AGENTWATCH_TEAM_TOKEN_FILE:-}" ]; then
+    # Not now: this disk may be about to become an image, and its copies must not share a key.
+    echo "The first command that has the team's token joins the team. To join now: $as_typed team join"
+  else
+    echo "Next, with a name that the operator has reserved: $as_typed register --name NAME$flag"
+  fi
 fi
 }

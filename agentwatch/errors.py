@@ -1,5 +1,6 @@
 """The catalogue of errors. Each has a stable code, an exit status, a meaning and a next step."""
 
+import re
 from typing import ClassVar
 
 from agentwatch import limits
@@ -28,13 +29,19 @@ class AgentwatchError(Exception):
             CATALOGUE[code] = cls
 
     def __init__(self, message: str, hint: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = _without_secrets(message)
+        super().__init__(self.message)
         if hint:
-            self.hint = hint
+            self.hint = _without_secrets(hint)
 
     def to_json(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "hint": self.hint}
+
+
+def _without_secrets(words: str) -> str:
+    """An error may quote what was typed, and that may be a token or an identity in the wrong place."""
+    hidden = re.sub(r"(agentwatch-(?:team|identity)-1\.)[\w.-]+", r"\1…", words)
+    return words if hidden == words else hidden  # A subclass of `str` stays what it is.
 
 
 # The command line
@@ -302,7 +309,7 @@ class UnknownDoorbell(AgentwatchError, code="unknown_doorbell"):
 
 
 class UnknownToken(AgentwatchError, code="unknown_token"):
-    """The assistant connector has no token with that id."""
+    """The assistant connector, or the team, has no token with that id."""
 
     hint = "agentwatch provisioner connector list shows the tokens."
 
@@ -572,3 +579,48 @@ class TmuxFailed(AgentwatchError, code="tmux_failed"):
     """tmux is missing, or refused."""
 
     hint = "Check that tmux 3 or later is installed, and on the PATH."
+
+
+# Teams
+
+
+class BadToken(AgentwatchError, code="bad_token"):
+    """A team's token is damaged, is for another machine or provisioner, or is not known there."""
+
+    hint = "Give all of the line that agentwatch team token wrote."
+
+
+class TokenEnded(Revoked, code="token_ended"):
+    """A team's token has expired, or was revoked or suspended."""
+
+    hint = "Ask the team's owner for a new one, then run: agentwatch team join --token-file FILE"
+
+
+class UnknownTeam(AgentwatchError, code="unknown_team"):
+    """There is no such team, or this machine is not in it."""
+
+    hint = "agentwatch team list shows this machine's teams."
+
+
+class TeamFull(AgentwatchError, code="team_full"):
+    """All of a team's seats are taken, and none can be freed."""
+
+    hint = "The operator adds seats with: agentwatch provisioner team allow NAME --owner MACHINE --seats N"
+
+
+class NotPermitted(AgentwatchError, code="not_permitted"):
+    """The machine's token lacks a permission, or only the team's owner may do this."""
+
+    hint = "Ask the team's owner."
+
+
+class Gone(AgentwatchError, code="gone"):
+    """The member has left its team, was idle for too long, or has lost its token."""
+
+    hint = "agentwatch who lists the agents that take mail."
+
+
+class LiveCopy(AgentwatchError, code="live_copy"):
+    """Another copy of this home is in use."""
+
+    hint = "To remove only this copy, add --here-only."

@@ -70,6 +70,28 @@ REQUEST_LIFE = DAY  # An approval any later would surprise the agent that asked.
 LISTED = 20  # Agents in the list that a mailbox machine sends.
 LIST_STALE = HOUR  # How far that list may lag before it costs a post.
 
+# Teams
+TEAM_NAME_CHARS = 15  # With a dash and 16 characters of a fingerprint, that is a machine's name.
+TEAMS = 20  # Of one machine, with those that it has left. Each exchange names them all.
+SEATS = 1000  # By default.
+LIVE_TOKENS = 100  # Every member stores the charter, which has them all.
+CHARTER_BYTES = 192 * KIB  # Four times that many tokens, since ended ones stay for LONG_HOLD.
+SEAT_BODY = 512 * KIB  # A charter and a machine's descriptions, in base64.
+TOKEN_LIFE = 90 * DAY  # By default. A leak that nobody notices has an end.
+TOKEN_USE = DAY  # By default, to join with a token that is for one machine.
+TOKEN_WARNING = 7 * DAY  # Before a shared token expires.
+MEMBER_IDLE = DAY  # By default. A VM that is stopped overnight keeps its seat.
+DESCRIPTION_CHARS = 200  # One line of `who`.
+DESCRIPTION_BYTES = 3 * KIB  # The same in any script, signed and sealed.
+DESCRIBED = 50  # Agents of one machine. Their descriptions travel together.
+WHO_PAGE = 200  # Agents in one answer.
+
+# Copies of a home
+STAMP_LIFE = MINUTE  # A home draws a new stamp no more often, since each costs the provisioner a write.
+FORMER_STAMPS = 50  # Remembered for each machine. Copies that take turns are noticed within this many.
+RIVAL_LIVE = 10 * MINUTE  # For which another home that used the key may still run, if it has not been back.
+COPIES_NEWS = DAY  # For which two homes that took turns are reported.
+
 # Calls
 CALL_LIFE = 20 * SECOND  # From a call to its deadline: a few `bd` commands, behind another caller's.
 CALL_LONGEST = MINUTE  # What a gateway allows, whatever deadline a caller names.
@@ -236,3 +258,4 @@ class Quotas(NamedTuple):
     thread_per_ten_minutes: int = 30  # The loop guard: agents that acknowledge each other every few seconds,
     thread_per_day: int = 100  # or every few minutes.
     unsigned_per_minute: int = 1200  # From one address to one process. An install makes about 20 such requests.
+    joins_per_minute: int = 600  # For each team. It bounds what a leaked token can make the provisioner store.

@@ -28,3 +28,9 @@ def in_words(duration: int) -> str:
         if duration >= 2 * unit:
             return f"{duration // unit} {name}s"
     return "a minute" if duration >= MINUTE else "under a minute"
+
+
+def exactly(duration: int) -> str:
+    """As a flag would take it, to the second."""
+    units = (("d", DAY), ("h", HOUR), ("m", MINUTE))
+    return next((f"{duration // unit}{name}" for name, unit in units if duration % unit == 0), f"{duration // SECOND}s")

@@ -76,6 +76,7 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
         call = Invocation(command, args, console, clock)
     module, function = command.handler.rsplit(".", 1)
     try:
+        call.begin()
         getattr(importlib.import_module(f"agentwatch.cli.{module}"), function)(call)
     except BaseException as exception:
         call.finish(error.code if (error := _explained(exception)) else "bug")

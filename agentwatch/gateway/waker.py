@@ -22,6 +22,7 @@ from agentwatch.program import RUN_VARIABLE
 from agentwatch.times import SECOND
 from agentwatch.wire.items import Draft
 from agentwatch.wire.routes import WAKE
+from agentwatch.wire.teams.team import Pair
 
 DECLINED = os.EX_NOPERM  # The exit status with which a wake command says "not now".
 
@@ -131,7 +132,10 @@ def _tell_senders(machine: Machine, ring: Ring, trouble: str) -> None:
     for id in by_link.pop(None, []):
         if local := messages.sent(machine.store, id):
             status.wake_went_wrong(machine.store, local, trouble, machine.clock())
-    for link in (link for link in machine.links.standing() if link.id in by_link):
+    standing = machine.links.standing()
+    for link in map(machine.link_or_pair, by_link):
+        if link is None or not (isinstance(link, Pair) or link in standing):
+            continue
         for start in range(0, len(ids := by_link[link.id]), limits.RECEIPT_IDS):
             named = tuple(ids[start : start + limits.RECEIPT_IDS])
             intake.post(machine, Draft(WAKE, link.party(), link=link.id, state=trouble, ids=named))

@@ -15,6 +15,7 @@ from agentwatch.machine.state import codex_daemon, shells, told
 from agentwatch.machine.state.agents import Agents
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
+from agentwatch.machine.state.variables import IDENTITY, TEAM_TOKEN
 from agentwatch.program import home_folder
 from agentwatch.times import SECOND, Clock, system_clock
 from agentwatch.wire.encoding import to_json
@@ -29,7 +30,7 @@ def main(words: Sequence[str], stdin: bytes, clock: Clock = system_clock) -> int
         host = next((name for name in hosts.HOSTS if name in words or f"--host={name}" in words), None)
         if (event := hosts.read_event(Fields.parse(stdin), host, os.environ)) is None:
             return 0
-        home = _home(event)
+        home = _home(event, clock)
         if words[0] == "waiter":
             from agentwatch.hooks import waiter
 
@@ -42,13 +43,15 @@ def main(words: Sequence[str], stdin: bytes, clock: Clock = system_clock) -> int
     return 0
 
 
-def _home(event: Event) -> Home:
+def _home(event: Event, clock: Clock) -> Home:
     """The home, with the variables that the conversation's own shell has."""
     home = Home(home_folder(), event.shell(os.environ))
-    if os.environ.get("AGENTWATCH_IDENTITY") or os.environ.get("AGENTWATCH_IDENTITY_FILE"):
+    if IDENTITY.is_set(os.environ):
         from agentwatch.machine.registration import adoption
 
         adoption.adopt(home)
+    elif TEAM_TOKEN.is_set(os.environ) and not home.settings.exists():
+        pulling.join(home, clock)
     return home
 
 

@@ -11,14 +11,17 @@ from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.state.settings import Registration, Settings
-from agentwatch.machine.store import messages, outbox, status, stored_requests
+from agentwatch.machine.state.teamfile import Teams
+from agentwatch.machine.store import messages, outbox, status, stored_pairs, stored_requests
 from agentwatch.machine.store.database import Store
 from agentwatch.times import Clock
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http.exchange import Cursor
 from agentwatch.wire.items import Party
+from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
+from agentwatch.wire.teams.team import Pair
 
 _UNKNOWN_CURSOR = Cursor(0, "0")  # No entry has it, so the provisioner answers from the start.
 
@@ -42,6 +45,7 @@ class Machine:
         self.sessions = Sessions(home.sessions)
         self.links = linkfile.read(home.links, self.fingerprint)
         self._links_on_disk = linkfile.digest(self.links)
+        self.teams = Teams(home.teams, self.keys)
         self.store = Store(home.store)
         self._reconcile()
 
@@ -50,6 +54,10 @@ class Machine:
 
     def party(self, agent: str = "") -> Party:
         return Party(Address(self.name, agent), self.keys.public)
+
+    def link_or_pair(self, id: str | None) -> Link | Pair | None:
+        """What an item's `link` names."""
+        return self.links.get(id) or stored_pairs.get(self.store, id)
 
     @property
     def users(self) -> dict[str, str]:
@@ -95,6 +103,12 @@ class Machine:
             self.store.drop("tip")
 
     @property
+    def selection(self) -> tuple[str, ...] | None:
+        """The ids of the mail whose threads are all that the store has, in a run with no disk. None if it has all."""
+        stored = self.store.get("selection")
+        return None if stored is None else tuple(stored.split())
+
+    @property
     def is_rereading(self) -> bool:
         return self.store.get("rereading") == "yes"
 
@@ -105,7 +119,7 @@ class Machine:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Commit the store, the agents and the links together, so that no crash leaves them out of step.
+        """Commit the store, the agents, the teams and the links together, so that no crash leaves them out of step.
 
         The store records what `links.json` should hold, and commits first: a statement must never be in
         that file without being in the outbox. If the file then stays behind, `_reconcile` notices.
@@ -114,6 +128,7 @@ class Machine:
             with self.store.transaction():
                 yield
                 self.agents.save()
+                self.teams.save()
                 self.clock.save()
                 links = linkfile.digest(self.links)
                 self.store.put("links", links)
@@ -152,6 +167,7 @@ class Machine:
                         status.fail(self.store, mail.id, Reason("own_key_changed"), self.clock())
                     outbox.drop_all(self.store)
                     stored_requests.forget_all(self.store)
+                    stored_pairs.forget_all(self.store)
 
 
 def _cursor_in(stored: str | None) -> Cursor | None:

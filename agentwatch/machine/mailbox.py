@@ -12,10 +12,9 @@ from agentwatch.machine import records
 from agentwatch.machine.mail import reading
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.net.client import Connection
-from agentwatch.machine.operations import downloads, lookups, posting, queued_mail, reports, waiting
+from agentwatch.machine.operations import directory, downloads, lookups, naming, posting, queued_mail, reports, waiting
 from agentwatch.machine.operations.posting import Content, Posted
-from agentwatch.machine.records import Envelope, Mail, Sent, Status
-from agentwatch.machine.registration import adoption
+from agentwatch.machine.records import Agent, Envelope, Mail, Sent, Status
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.threads import Showing
@@ -128,8 +127,7 @@ class Mailbox:
 
     def inbox(self, *, limit: int = limits.ROWS) -> list[Envelope]:
         """The unread mail, oldest first. Nothing is marked read."""
-        if limit < 1:
-            raise errors.Usage(f"{limit} is not a count.", "Give a whole number from 1 up.")
+        limit = _count(limit)
         with self._visit("mail inbox", LISTING) as visit, visit.open() as machine:
             page = reading.inbox(machine, visit.agent, limit)
             if not page.messages:  # Or an outage would pass for an empty inbox.
@@ -203,6 +201,16 @@ class Mailbox:
                 raise saved.failure
         return [each.path for _, each in saved.files]
 
+    def who(self, *words: str, limit: int = limits.ROWS) -> list[Agent]:
+        """The agents that mail can go to, or those with all the words in their address and description."""
+        with self._visit("who", SENDING._replace(agent="optional")) as visit:
+            return [records.agent_of(entry) for entry in directory.search(visit, words, _count(limit)).entries]
+
+    def about(self, text: str) -> None:
+        """Say in one line what this agent is doing, for `who` on other machines. An empty text clears that."""
+        with self._visit("agent about", SENDING) as visit:
+            naming.describe(visit, text)
+
     def flush(self, *, timeout: float = limits.REPLY_WAIT / SECOND) -> None:
         """Keep trying the outbox until it is empty."""
         with self._visit("mail outbox", BY_ID, timeout) as visit:
@@ -218,7 +226,7 @@ class Mailbox:
             visit.start_timeout(round(timeout * SECOND))
         try:
             with _explained():
-                adoption.adopt(self._home)
+                visit.move_in()
                 yield visit
         except errors.AgentwatchError as error:
             reports.finish(visit, error.code)
@@ -240,6 +248,12 @@ class Mailbox:
         with closing(Unreported()) as mark:
             yield mark
             mark.end()
+
+
+def _count(limit: int) -> int:
+    if limit < 1:
+        raise errors.Usage(f"{limit} is not a count.", "Give a whole number from 1 up.")
+    return limit
 
 
 def _thread_id(typed: str | None) -> str | None:

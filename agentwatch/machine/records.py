@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.operations.directory import Entry
 from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import Message
 from agentwatch.times import SECOND
@@ -62,6 +63,20 @@ class Status:
     wake: str
 
 
+@dataclass(frozen=True)
+class Agent:
+    address: str
+    team: str | None
+    about: str
+    last_seen: datetime | None
+    wake: str
+
+
+def agent_of(entry: Entry) -> Agent:
+    last_seen = _datetime(entry.last_seen) if entry.last_seen else None
+    return Agent(str(entry.address), entry.team, entry.about, last_seen, entry.wake.state)
+
+
 def envelope_of(machine: Machine, message: Message) -> Envelope:
     return Envelope(
         id=message.id,
@@ -69,7 +84,7 @@ def envelope_of(machine: Machine, message: Message) -> Envelope:
         sender=str(message.sender),
         to=str(message.recipient),
         kind=message.kind,
-        sent_at=datetime.fromtimestamp(message.sent_at / SECOND, timezone.utc),
+        sent_at=_datetime(message.sent_at),
         size=message.size,
         state=message.state,
         reply_to=message.place.reply_to,
@@ -84,3 +99,7 @@ def envelope_of(machine: Machine, message: Message) -> Envelope:
 
 def mail_of(machine: Machine, message: Message) -> Mail:
     return Mail(**vars(envelope_of(machine, message)), text=messages.text_of(machine.store, message))
+
+
+def _datetime(moment: int) -> datetime:
+    return datetime.fromtimestamp(moment / SECOND, timezone.utc)

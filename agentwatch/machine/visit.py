@@ -15,14 +15,17 @@ from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client, Connection
 from agentwatch.machine.net.transport import Frozen, is_network_forbidden
+from agentwatch.machine.registration import adoption
 from agentwatch.machine.state import codex_daemon, events, identity, lock, shells
 from agentwatch.machine.state.agents import Found, optional_shell_id
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import outbox
-from agentwatch.machine.sync import exchange
+from agentwatch.machine.sync import exchange, selecting
 from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.teams import joining, warnings
 from agentwatch.times import Clock
 from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.teams.tokens import Token
 
 BACKLOG = "The provisioner has more for this machine, mail or receipts, than one command could pull. The next goes on."
 NO_SESSION = "This command runs in no session."
@@ -30,6 +33,8 @@ _NAME_THE_AGENT = (
     "Name the agent: run agentwatch agent register --name NAME once in this agent's shell "
     "(a shell with no conversation id: set AGENTWATCH_AGENT=NAME)."
 )
+# The provisioner does not take the machine's key. The last three are for one that a shared token made.
+REJECTIONS = (errors.NotRegistered, errors.Revoked, errors.UnknownTeam, errors.TeamFull, errors.BadToken)
 _MOST_EXCHANGES = 2  # What the second one brings can be confirmed by the next command.
 
 
@@ -133,21 +138,38 @@ class Visit:
     def has_gateway(self) -> bool:
         return lock.is_held(self.home.gateway_lock)
 
+    def move_in(self, token: Token | None = None) -> bool:
+        """Make an empty home the machine of the identity in its variables, or else a new member of a token's team.
+
+        The token is by default the one in the variables. Return whether it made a member.
+        """
+        adoption.adopt(self.home)
+        if self.home.settings.exists() or not (token := token or joining.token_in(self.home.environ)):
+            return False
+        with self.locked():
+            if is_empty := not self.home.settings.exists():
+                joining.become_a_member(self.home, token, self.connection, self.clock)
+        return is_empty
+
     def start_timeout(self, timeout: int) -> None:
         """From now on, `open` waits no longer than this for the lock or for a backlog."""
         self.timeout, self.deadline, self.has_timeout = timeout, Deadline(timeout), True
 
     @contextmanager
-    def open(self, *, settle: bool = True, wanted: Sequence[str] = ()) -> Iterator[Machine]:
+    def open(
+        self, *, settle: bool = True, wanted: Sequence[str] = (), reads_no_mail: bool = False
+    ) -> Iterator[Machine]:
         """Open the machine, find the agent, and pull if the policy says so.
 
         With `settle=False`, receipts and queued mail are sent by the next `reopen`. Mail whose id is `wanted` does
-        not wait behind a backlog.
+        not wait behind a backlog. With that or `reads_no_mail`, a run with no disk pulls no other thread.
         """
         findings, is_hurried = self.findings, self.has_timeout and self.deadline.left < limits.BACKLOG_TIME
         self.outage, self._exchanges = None, 0
         findings.tried.clear()
         findings.wanted, findings.backlog_time = tuple(wanted), self.deadline if is_hurried else None
+        if wanted or reads_no_mail:
+            findings.only = (*(findings.only or ()), *wanted)
         with self.locked(within_timeout=True), closing(Machine(self.home, self.clock)) as machine:
             self._identify(machine)
             if self.policy.pulls_first:
@@ -189,6 +211,7 @@ class Visit:
         if self.policy.on_outage == "go_on" and self._lock.outage:
             self.outage = self.outage or errors.Unreachable(self._lock.outage)
         if self.outage:
+            selecting.for_request(machine, self.findings)  # A part of the box must not pass for all of it.
             exchange.expire_unsent(machine)
         else:
             self._exchange(machine, keys_of, wakes_of)
@@ -253,6 +276,8 @@ class Visit:
         assert self._lock is not None
         is_first, self._exchanges, policy = self._exchanges == 0, self._exchanges + 1, self.policy
         try:
+            if is_first:
+                self._follow_the_token(machine)
             exchange.sync(machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
         except errors.AgentwatchError as error:
             is_down = isinstance(error, errors.Unreachable)
@@ -260,19 +285,33 @@ class Visit:
                 self._lock.report_outage(error.message)
             if isinstance(error, errors.NotRegistered):
                 error.hint = f"Run: {self.home.register_line(machine.name)}"
-            is_rejection = isinstance(error, errors.NotRegistered | errors.Revoked)
-            is_bearable = is_down or isinstance(error, errors.DiskFull) or (is_rejection and not policy.needs_valid_key)
+            is_rejection = isinstance(error, REJECTIONS)
+            is_bearable = (
+                is_down
+                or isinstance(error, errors.DiskFull | errors.RateLimited)
+                or (is_rejection and not policy.needs_valid_key)
+            )
             # After the first exchange the work may be committed. Failing then would have its user do it again.
             if policy.on_outage != "go_on" or (is_first and not is_bearable):
                 raise
             self.outage = error
             if is_down and not self.is_outage_told:  # A wait tries again and again.
                 events.note(self.home, machine.clock(), "unreachable", command=self.name, cause=error.message)
-        if self.findings.moved_to and not self.outage and policy.on_outage != "give_up":
+        if self.outage or policy.on_outage == "give_up":
+            return
+        for warning in warnings.due(machine) if is_first else ():
+            self.reporter.note(warning)
+        if self.findings.moved_to:
             from agentwatch.machine.net import moving
 
             if note := moving.follow(machine, self.findings.moved_to):
                 self.reporter.note(note)
+
+    def _follow_the_token(self, machine: Machine) -> None:
+        try:
+            joining.follow_the_variable(machine, self.connection.client(machine))
+        except (*REJECTIONS, errors.RateLimited) as error:
+            self.reporter.note(f"{error.message} This machine goes on with the token that it joined with.")
 
     def _identify(self, machine: Machine) -> None:
         if self.policy.agent == "none":

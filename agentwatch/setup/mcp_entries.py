@@ -13,6 +13,7 @@ from agentwatch.setup.settings_file import SettingsFile
 _NAME = "agentwatch"
 _PASSED_BY_CODEX = [  # It gives a server no other variables than these and a shell's basic ones.
     *("AGENTWATCH_HOME", "AGENTWATCH_IDENTITY", "AGENTWATCH_IDENTITY_FILE", "AGENTWATCH_NO_UPDATE", "AGENTWATCH_RUN"),
+    *("AGENTWATCH_TEAM_TOKEN", "AGENTWATCH_TEAM_TOKEN_FILE"),
     *("CODEX_HOME", "TMUX", "TMUX_PANE", *(name for name in HOST_VARIABLES if name != CODEX.id_variable)),
     *("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"),
 ]

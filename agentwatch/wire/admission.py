@@ -1,5 +1,6 @@
 """Decides whether to accept an item whose signature has been verified."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from agentwatch import limits
@@ -9,13 +10,25 @@ from agentwatch.wire.grants import Grants
 from agentwatch.wire.items import Item, Party, long_hold_end
 from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import ASSISTANT, BOARD, Address
-from agentwatch.wire.routes import ASKING, LETTERS, LINK_ITEMS, MAIL, RECEIPT, SELF_NAMING, TYPES
+from agentwatch.wire.routes import ASKING, BETWEEN_MEMBERS, LETTERS, LINK_ITEMS, MAIL, RECEIPT, SELF_NAMING, TYPES
 
 
-def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = None) -> None:
+def _in_no_team(item: Item) -> None:
+    raise Malformed("the item's recipient is in no team")
+
+
+def admit(
+    item: Item,
+    me: Party,
+    links: Links,
+    now: int,
+    given: Grants | None = None,
+    in_a_team: Callable[[Item], None] = _in_no_team,
+) -> None:
     """Raise `NoLink` for a known machine that may not write here, and `Malformed` for any other fault.
 
-    `given` is what counts for a letter, if that is not what its own link gives.
+    `given` is what counts for a letter, if that is not what its own link gives. `in_a_team` judges an item
+    between members, in place of a link.
     """
     route = item.route
     if route.type not in TYPES:
@@ -23,6 +36,8 @@ def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = 
     for address, keys in ((route.sender, item.sender_keys), (route.recipient, item.recipient_keys)):
         if (address.machine == me.address.machine) != (keys == me.keys):
             raise Malformed("the item pairs this machine's name or key with another's")
+    if route.team and route.type not in BETWEEN_MEMBERS:
+        raise Malformed("a team gives mail and nothing else")
     if route.type in SELF_NAMING:
         item.sender_keys.wrap(b"")  # These bring a new key. Nothing could be sealed to a bad one, not even a refusal.
     if route.type in LINK_ITEMS:
@@ -32,6 +47,9 @@ def admit(item: Item, me: Party, links: Links, now: int, given: Grants | None = 
         expires_at = long_hold_end(expires_at)  # They tell a sender what became of its mail, however late it looks.
     if expires_at + limits.CLOCK_SKEW < now:
         raise Malformed("the item has expired")
+    if route.team:
+        in_a_team(item)
+        return
     if item.sender_keys == me.keys or route.type in ASKING:
         return
 

@@ -12,8 +12,9 @@ from agentwatch.errors import Malformed
 
 Json = dict[str, object]
 Purpose = Literal[
-    "fingerprint", "seed", "id", "thread", "item", "request", "nonce", "digest", "notice", "handover", "identity"
-]
+    "fingerprint", "seed", "id", "thread", "item", "request", "nonce", "digest", "notice", "handover", "identity",
+    "seeded key", "token", "token id", "kept token", "charter", "charter number", "membership", "pair", "profile",
+]  # fmt: skip
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})  # A default that nobody can fill.
 

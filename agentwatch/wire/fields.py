@@ -62,6 +62,12 @@ class Fields:
     def blob(self, name: str, size: int | None = None) -> bytes:
         return from_base64(self._typed(name, str), size)
 
+    def optional_blob(self, name: str) -> bytes | None:
+        return self.blob(name) if name in self else None
+
+    def blobs(self, name: str, most: int) -> tuple[bytes, ...]:
+        return tuple(map(from_base64, self.texts(name, UNICODE, most)))
+
     def child(self, name: str) -> "Fields":
         return Fields(self._typed(name, dict))
 

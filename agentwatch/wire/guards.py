@@ -11,14 +11,14 @@ from agentwatch.times import DAY, MINUTE
 from agentwatch.wire.encoding import Json, to_base64
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
-
-IDENTITY_PREFIX = "agentwatch-identity-1."
+from agentwatch.wire.secret_lines import IDENTITY, TEAM_TOKEN
 
 # Each form is a literal start and a pattern for the rest. A token's start is one that its issuer chose to be recognised
 # by, so hashes, UUIDs and plain base64 pass.
 _NOT_IN_BASE64 = r"(?<![+/]....)"  # After a start of four characters.
 _TOKENS = {
-    "a machine's exported identity": {IDENTITY_PREFIX: r"[\w-]{40,}"},
+    "a machine's exported identity": {IDENTITY.prefix: r"[\w-]{40,}"},
+    "a team's token": {TEAM_TOKEN.prefix: r"[\w-]{40,}"},
     "an age secret key": {"AGE-SECRET-KEY-": r"[0-9A-Z-]{50,}"},
     "an AWS access key": dict.fromkeys(("AKIA", "ASIA"), _NOT_IN_BASE64 + r"[0-9A-Z]{16}(?![+/])"),
     "a GitHub token": {"gh": r"[oprsu]_[A-Za-z0-9]{30,}", "github_pat_": r"\w{40,}"},

@@ -37,6 +37,11 @@ def fingerprint_of(public_keys: bytes) -> str:
     return _grouped(base32(hashed("fingerprint", public_keys), FINGERPRINT_LENGTH))
 
 
+def pair_id(team: str, one: str, other: str) -> str:
+    """What stands for a link between two members. All three are fingerprints, so anyone can work it out again."""
+    return base32(hashed("pair", " ".join((team, *sorted((one, other)))).encode()), ID_LENGTH)
+
+
 def code_of(randomness: bytes) -> str:
     return _grouped(base32(randomness, CODE_LENGTH)).upper()
 

@@ -44,6 +44,7 @@ class Draft(NamedTuple):
     is_quiet: bool = False
     context: Context = Context()
     remind: bool = False
+    team: str | None = None
     body: Mapping[str, object] = NOTHING
     text: str = ""
     not_before: int = 0  # Dates the item after what it follows, whatever the clock says.
@@ -88,6 +89,7 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         is_quiet=draft.is_quiet,
         context=draft.context,
         remind=draft.remind,
+        team=draft.team,
     )
     header = {
         "from_keys": str(sender.keys),

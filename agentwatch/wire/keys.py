@@ -8,7 +8,7 @@ from nacl.public import PrivateKey, PublicKey, SealedBox
 from nacl.signing import SigningKey, VerifyKey
 
 from agentwatch.errors import Malformed
-from agentwatch.wire.encoding import Purpose, from_base64, labelled, to_base64
+from agentwatch.wire.encoding import Purpose, from_base64, hashed, labelled, to_base64
 from agentwatch.wire.ids import fingerprint_of
 
 KEY_BYTES = 32
@@ -53,6 +53,11 @@ class SecretKeys:
     @classmethod
     def of(cls, raw: bytes) -> "SecretKeys":
         return cls(raw[:KEY_BYTES], raw[KEY_BYTES:])
+
+    @classmethod
+    def from_seed(cls, seed: bytes) -> "SecretKeys":
+        """Both keys from one secret, for those that have to travel: a team's and its tokens'."""
+        return cls(hashed("seeded key", b"identity" + seed), hashed("seeded key", b"mail" + seed))
 
     def sign(self, purpose: Purpose, data: bytes) -> bytes:
         return self._identity.sign(labelled(purpose, data)).signature

@@ -3,10 +3,12 @@
 import re
 from typing import NamedTuple
 
+from agentwatch import limits
 from agentwatch.errors import Usage
 
 MACHINE = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")  # No leading dash: it starts an argument.
 AGENT = re.compile(r"[a-z0-9-]{1,32}")
+TEAM = re.compile(rf"[a-z0-9][a-z0-9-]{{0,{limits.TEAM_NAME_CHARS - 1}}}")
 AGENT_ADDRESS = re.compile(f"{MACHINE.pattern}/{AGENT.pattern}")
 PROJECT = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")  # Often the name of a repository.
 ADDRESS = re.compile(f"{MACHINE.pattern}(/{AGENT.pattern})?")
@@ -47,6 +49,15 @@ def machine_name(typed: str) -> str:
         raise Usage(
             f"{typed!r} is not a machine name.",
             "Use 1 to 32 characters of a-z, 0-9 and -, and do not start with -.",
+        )
+    return name
+
+
+def team_name(typed: str) -> str:
+    if not TEAM.fullmatch(name := tidy(typed)):
+        raise Usage(
+            f"{typed!r} is not a team's name.",
+            f"Use 1 to {limits.TEAM_NAME_CHARS} characters of a-z, 0-9 and -, and do not start with -.",
         )
     return name
 

@@ -41,6 +41,11 @@ _WORDS = {
     "disk_full": "the provisioner's disk is full, which its operator has to mend",
     "link_unknown": "the provisioner waits for {machine} to confirm the link",
     "behind": "an earlier post has to go first",
+    "gone": "{machine} has left the team, was idle for too long, or has lost its token",
+    "absent": "{machine} has not been back since the provisioner was restored",
+    "no_seat": "this machine has no seat in the team now",
+    "token_ended": "this machine's token for the team has expired, or was revoked or suspended",
+    "not_permitted": "this machine's token for the team does not permit that",
 }
 
 _ERRORS: dict[str, type[errors.AgentwatchError]] = {
@@ -62,6 +67,9 @@ _ERRORS: dict[str, type[errors.AgentwatchError]] = {
     "disk_full": errors.Unreachable,
     "key_conflict": errors.KeyConflict,
     "offers_per_hour": errors.RateLimited,
+    "gone": errors.Gone,
+    "token_ended": errors.TokenEnded,
+    "not_permitted": errors.NotPermitted,
 }
 
 _LINK_AGAIN = "The operator links it again with: agentwatch provisioner connector link MACHINE"
@@ -75,6 +83,9 @@ _HINTS = {
 }
 
 NOT_UPLOADED = "not_uploaded"
+NO_SEAT = "no_seat"
+TOKEN_ENDED = "token_ended"
+GONE = "gone"
 BEHIND = "behind"
 DISK_FULL = "disk_full"
 POSTS_PER_MINUTE = "posts_per_minute"
@@ -87,7 +98,7 @@ CANCELLED = "cancelled"
 
 # Codes of bounces
 EXPIRED = "expired"
-KEY_ENDINGS = ("key_changed", "revoked")
+KEY_ENDINGS = ("key_changed", "revoked", GONE)
 UNANSWERED = "unanswered"
 ATTACHMENTS_GONE = "attachments_gone"
 

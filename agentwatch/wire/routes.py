@@ -7,7 +7,7 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import WORD, Fields
-from agentwatch.wire.ids import FINGERPRINT, ID
+from agentwatch.wire.ids import FINGERPRINT, ID, pair_id
 from agentwatch.wire.names import ADDRESS, AGENT_ADDRESS, Address
 
 MAIL = "mail"
@@ -22,11 +22,13 @@ WAKE = "wake"
 NOTICE = "notice"
 CALL = "call"
 RESULT = "result"
+DESCRIPTION = "description"  # It is never in a box.
 
 LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
 LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They do not expire.
 ASKING = (REQUEST, ANSWER)  # They need no link. In its place they name the request.
 SELF_NAMING = (OFFER, REQUEST)  # Their `link` is their own id.
+BETWEEN_MEMBERS = (*LETTERS, RECEIPT, WAKE)  # A team gives mail and nothing else.
 WITH_TEXT = (*LETTERS, CALL, RESULT)
 TYPES = (*WITH_TEXT, RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE, NOTICE)
 
@@ -62,8 +64,9 @@ class Route(NamedTuple):
     digest: str | None = None  # Tells the repeat of a keyed send from a conflict.
     attachments: tuple[str, ...] = ()  # Of mail: the ids of uploads that have to be whole before it is taken.
     is_quiet: bool = False  # Of mail: nothing rings for it.
-    context: Context = Context()  # Of mail.
+    context: Context = Context()  # Of mail. A copy has only its thread.
     remind: bool = False  # Of a `read` receipt: ring again for the questions that stay unanswered.
+    team: str | None = None  # The fingerprint of its root key, if `link` is a pair of its members.
 
     def line(self) -> bytes:
         return to_json(
@@ -85,6 +88,7 @@ class Route(NamedTuple):
                 "reply_to": self.context.reply_to,
                 "question": self.context.is_question or None,
                 "remind": self.remind or None,
+                "team": self.team,
             }
         )
 
@@ -120,10 +124,13 @@ class Route(NamedTuple):
                 fields.optional_text("thread", ID), fields.optional_text("reply_to", ID), fields.flag("question")
             ),
             remind=fields.flag("remind"),
+            team=fields.optional_text("team", FINGERPRINT),
         )
         to_itself = route.sender_key == route.recipient_key
         if to_itself != (route.link is None) or (to_itself and kind in LINK_ITEMS):
             raise Malformed("an item names a link if, and only if, it goes to another machine")
+        if route.team and route.link != pair_id(route.team, route.sender_key, route.recipient_key):
+            raise Malformed("the link is not that of these two keys in that team")
         if kind in LETTERS and (route.state or route.ids):
             raise Malformed("mail has no state and names no ids")
         if kind == NOTICE and not to_itself:

@@ -8,7 +8,7 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.items import Draft, Party
 from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
-from agentwatch.wire.routes import COPY, MAIL, RECEIPT
+from agentwatch.wire.routes import COPY, MAIL, RECEIPT, Context
 from agentwatch.wire.threads import Extras, Letter, Place, copy_body
 
 
@@ -67,7 +67,8 @@ def mail_draft(
 
 def copy_draft(letter: Letter, to: Party, agent: str, link: str | None) -> Draft:
     """Draft a silent copy of a letter, sent by `agent` to another participant of its thread."""
-    return Draft(COPY, to, agent=agent, link=link, body=copy_body(letter), text=letter.text)
+    context = Context(letter.place.tag)
+    return Draft(COPY, to, agent=agent, link=link, context=context, body=copy_body(letter), text=letter.text)
 
 
 def receipt_drafts(

@@ -121,6 +121,7 @@ def read_mail(item: Item) -> Letter:
     """Read the letter in a mail. Without a valid thread secret, it starts a thread of its own."""
     route = item.route
     place = Place.proven_by(item.body) or Place(item.seed, (route.sender, route.recipient))
+    _check_tag(item, place)
     extras = Extras.from_json(item.body)
     return Letter(route.id, item.nonce, route.sender, route.recipient, item.sent_at, place, item.text, extras)
 
@@ -142,6 +143,7 @@ def read_copy(item: Item) -> Letter:
     place = Place.proven_by(item.body)
     if place is None:
         raise Malformed("the copy lacks its thread's secret")
+    _check_tag(item, place)
     original = item.body.child("original")
     letter = Letter(
         id=original.text("id", ID),
@@ -157,3 +159,9 @@ def read_copy(item: Item) -> Letter:
     if own_id and letter.sender.machine == item.route.sender.machine:
         return letter
     return letter._replace(forwarded_by=item.route.sender)
+
+
+def _check_tag(item: Item, place: Place) -> None:
+    """A run with no disk fetches a thread by its tag. A wrong one would hide the letter from it."""
+    if item.route.context.thread not in (None, place.tag):
+        raise Malformed("the route names another thread than the letter")

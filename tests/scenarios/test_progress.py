@@ -336,7 +336,7 @@ class TestNoPeerStopsMail:
         assert alpha.json("mail", "send", "beta/manager", "--text", "hi")["state"] == "held"
         provisioner.advance(31 * DAY)
         provisioner.restart()
-        until(lambda: provisioner.query("SELECT sum(entries) FROM shares WHERE sender = 'nobody'") == [(0,)])
+        until(lambda: not provisioner.query("SELECT 1 FROM shares WHERE sender = 'nobody'"))
         assert provisioner.query("SELECT sum(entries) FROM shares") == provisioner.query("SELECT count(*) FROM entries")
 
     def test_past_the_ration_a_command_uploads_next_to_nothing(self, provisioner, alpha, beta, proxy):

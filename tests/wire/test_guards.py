@@ -34,7 +34,7 @@ SECRETS = [
     ("hf_" + "aB" * 17, "a Hugging Face token"),
     ("SG." + "a" * 22 + "." + "b" * 43, "a SendGrid key"),
     ("eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0." + "aB3_" * 10, "a JSON Web Token"),
-    (guards.IDENTITY_PREFIX + "aB3_" * 60 + ".12345678", "a machine's exported identity"),
+    (guards.IDENTITY.prefix + "aB3_" * 60 + ".12345678", "a machine's exported identity"),
 ]
 CONTEXTS = ["-{}", "${{T:-{}}}", "_{}_", "\x1b[1;32m{}\x1b[0m", "?token%3D{}"]
 
@@ -61,7 +61,7 @@ def test_a_secret_is_found_wherever_the_pieces_end(secret, place, size):
 
 
 @pytest.mark.parametrize("before_the_cut", [5, 30, 10_000, 20_000, 60_000])
-@pytest.mark.parametrize("form", [guards.IDENTITY_PREFIX + "{}.12345678", "eyJhbGciOiJIUzI1NiJ9.eyJ{}." + "aB3_" * 10])
+@pytest.mark.parametrize("form", [guards.IDENTITY.prefix + "{}.12345678", "eyJhbGciOiJIUzI1NiJ9.eyJ{}." + "aB3_" * 10])
 def test_a_very_long_secret_is_found_across_two_pieces(form, before_the_cut):
     secret, scanner = form.format("aB3_" * 16_000), guards.SecretScanner("it", None)
 

@@ -70,7 +70,23 @@ class Arguments:
     only_grant: str | None = None
     level: str | None
 
+    # Teams
+    team: str
+    token_file: str | None
+    token_out: Path
+    label: str | None
+    can: tuple[str, ...]
+    for_machine: str | None
+    life: int | None
+    idle: float | None
+    owner: str
+    seats: int | None
+    undo: bool
+
     # Setting a machine up
+    about: str | None
+    description: str
+    here_only: bool
     provisioner: str | None
     invite_file: str | None
     no_wait: bool

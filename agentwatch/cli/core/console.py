@@ -13,6 +13,7 @@ from typing import TextIO
 from agentwatch.cli.core.hints import runnable
 from agentwatch.errors import AgentwatchError, OutputFailed
 from agentwatch.limits import MIB
+from agentwatch.times import DAY, HOUR, MINUTE
 
 _CLEAR_THE_REST = "\x1b[K"
 _BEYOND_ASCII = re.compile(r"[^\t -~]")
@@ -30,6 +31,11 @@ def row(*cells: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def ago(moment: int, now: int) -> str:
+    age = max(0, now - moment)
+    return f"{age // DAY}d ago" if age >= 2 * DAY else f"{age // HOUR}h ago" if age >= HOUR else f"{age // MINUTE}m ago"
 
 
 def with_rest(rows: list[str], more: int) -> list[str]:

@@ -17,6 +17,7 @@ _FOR_AN_AGENT = {
     "mail ask": ("ADDRESS --text TEXT", "send a question, and wait for the reply"),
     "mail inbox": ("", "list unread mail"),
     "mail thread": ("THREAD", "read a conversation"),
+    "who": ("[WORD...]", "find agents to write to"),
     "wait mail": ("", "wait for new mail"),
     "doctor": ("", "find what is wrong"),
 }

@@ -13,5 +13,8 @@ class Invocation:
         self.command, self.args, self.console, self.clock = command, args, console, clock
         self.environ = os.environ
 
+    def begin(self) -> None:
+        """Called before the handler."""
+
     def finish(self, error_code: str | None) -> None:
         """Called after the handler, whether or not it failed."""

@@ -9,6 +9,7 @@ from agentwatch.cli.core.table import COMMANDS, SERVER_NOUNS
 from agentwatch.errors import AgentwatchError, NotRegistered, WrongRole
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import home_of_the_install
+from agentwatch.machine.state.variables import TEAM_TOKEN
 
 _INSTEAD = {"link": "There, links take a password: use the Links page, or see agentwatch gateway link list"}
 _BEFORE_REGISTRATION = ("register", "doctor")  # Of the commands that belong to a machine.
@@ -49,7 +50,11 @@ def usable_commands() -> list[str]:
     role = _role()
     serves = bool(importlib.util.find_spec("sqlalchemy")) and (role is None or _has_a_provisioner())
 
+    has_teams = _has_teams()
+
     def is_usable(command: Command) -> bool:
+        if command.name.startswith("team ") and not has_teams:  # An agent pays for each line that it reads.
+            return False
         if command.name.partition(" ")[0] in SERVER_NOUNS:
             return serves
         if role is None:
@@ -70,7 +75,15 @@ def _role() -> Need | None:
 
         if given := identity.given(os.environ):
             return Need.GATEWAY if given.is_tunnel else Need.MAILBOX
+        if TEAM_TOKEN.is_set(os.environ):
+            return Need.MAILBOX
     return None
+
+
+def _has_teams() -> bool:
+    with suppress(OSError, AgentwatchError):
+        return TEAM_TOKEN.is_set(os.environ) or Home.of_this_process().teams.exists()
+    return False
 
 
 def _has_a_provisioner() -> bool:

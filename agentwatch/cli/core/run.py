@@ -46,6 +46,10 @@ class Run(Invocation):
         why = f"The provisioner could not be asked. {visit.outage_words}" if visit.outage else BACKLOG
         return [f"No {what} is stored here, but some may be waiting.", runnable(why)]
 
+    def begin(self) -> None:
+        if Need.AS_IT_IS not in self.command.needs:
+            self.visit.move_in()
+
     def finish(self, error_code: str | None) -> None:
         reports.finish(self.visit, error_code)
 

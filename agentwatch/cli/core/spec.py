@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentwatch import limits
 from agentwatch.cli.core import values
 from agentwatch.wire.ids import typed_fingerprint
-from agentwatch.wire.names import tidy
+from agentwatch.wire.names import team_name, tidy
 
 
 class Need(Flag):
@@ -19,6 +19,7 @@ class Need(Flag):
     AGENT = auto()  # It is refused unless the shell has an agent.
     PULL = auto()  # It makes an exchange before its work.
     VALID_KEY = auto()  # It fails if the provisioner rejects the machine's key, rather than use the store.
+    AS_IT_IS = auto()  # It does not first join an empty home to the team of a token in the variables.
 
 
 LOCAL = Need.HOME | Need.ANY_AGENT
@@ -66,6 +67,7 @@ class Command(NamedTuple):
 LIMIT = Arg("[--limit N]", "the most to list", values.count, str(limits.ROWS))
 SINCE = Arg("[--since WHEN]", "only from then on: 2h, 7d, or a UTC date or time", values.moment)
 FINGERPRINT = Arg("[--fingerprint FP]", "refuse any other key; needed if the key has changed", typed_fingerprint)
+TEAM = Arg("NAME", "the team", team_name, dest="team")
 LINK = Arg("LINK", "the other machine's name, MACHINE/USER, or the link's id", tidy)
 GRANT = Arg("GRANT", "mail.sessions, mail.list or boards.all")
 LEVEL = Arg("[LEVEL]", "for boards.all: read, which is the default, or write")

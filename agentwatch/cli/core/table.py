@@ -8,8 +8,16 @@ from agentwatch.cli.links import table as links
 from agentwatch.cli.mail import table as mail
 from agentwatch.cli.provisioner import table as provisioner
 from agentwatch.cli.setup import table as setup
+from agentwatch.cli.teams import table as teams
 
-SECTIONS = {**mail.SECTIONS, **setup.SECTIONS, **links.SECTIONS, **gateway.SECTIONS, **provisioner.SECTIONS}
+SECTIONS = {
+    **mail.SECTIONS,
+    **setup.SECTIONS,
+    **teams.SECTIONS,
+    **links.SECTIONS,
+    **gateway.SECTIONS,
+    **provisioner.SECTIONS,
+}
 COMMANDS = {command.name: command for section in SECTIONS.values() for command in section}
 
 # What agents type before they have read the manual, which teaches only the names on the right.

@@ -1,6 +1,7 @@
 """Readers for the values of flags. Each raises `Usage` with the form that it expects."""
 
 import ipaddress
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from agentwatch.wire.release.downloads import CHANNELS
 
 _UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
+_LONGEST_LIFE = 36_500 * DAY
 _MOST_WORKERS = 256  # Catches a port that was typed in the wrong place.
 
 
@@ -30,6 +32,23 @@ def duration(typed: str) -> int:
     if not match or match[2] not in _UNITS:
         raise Usage(f"{typed!r} is not a duration.", "Give a number and a unit, such as 90s, 30m, 2h or 1d.")
     return round(float(match[1]) * _UNITS[match[2]])
+
+
+def life(typed: str) -> int:
+    """Read how long something lasts. It has to end at a time that can be stored."""
+    if not SECOND <= (length := duration(typed)) <= _LONGEST_LIFE:
+        raise Usage(f"{typed!r} is out of range.", f"Give from 1s to {_LONGEST_LIFE // DAY}d.")
+    return length
+
+
+def life_or_never(typed: str) -> float:
+    return math.inf if tidy(typed) == "never" else life(typed)
+
+
+def permissions(typed: str) -> tuple[str, ...]:
+    from agentwatch.wire.teams.tokens import typed_permissions  # It loads the cryptography.
+
+    return typed_permissions(typed)
 
 
 def seconds(typed: str) -> int:
@@ -102,7 +121,10 @@ def token_id(typed: str) -> str:
     try:
         return typed_id(typed)
     except Usage:
-        raise Usage("That is not a token's id.", "agentwatch provisioner connector list shows the ids.") from None
+        raise Usage(
+            "That is not a token's id.",
+            "agentwatch team show NAME, or agentwatch provisioner connector list, shows the ids.",
+        ) from None
 
 
 def switch(typed: str) -> bool:

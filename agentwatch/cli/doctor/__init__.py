@@ -29,6 +29,7 @@ def doctor(run: Run) -> None:
     report.run("install", setup.install, run.home, run.clock)
     report.run("files", setup.modes, run.home)  # Before the machine is opened, which mends those of its keys.
     try:
+        run.visit.move_in()
         with run.visit.open(settle=False) as machine:
             mail.examine(report, run.visit, machine)
     except errors.AgentwatchError as error:

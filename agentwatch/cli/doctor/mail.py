@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from agentwatch import errors, limits
 from agentwatch.cli.core.console import counted
+from agentwatch.cli.doctor import teams
 from agentwatch.cli.doctor.findings import OK, PROBLEM, WARNING, Finding, Report
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, outbox, set_aside
 from agentwatch.machine.sync.findings import Findings
-from agentwatch.machine.visit import Visit
+from agentwatch.machine.visit import REJECTIONS, Visit
 from agentwatch.times import in_words, rfc3339
 from agentwatch.wire import grants
 from agentwatch.wire.names import ASSISTANT
@@ -27,14 +28,16 @@ def examine(report: Report, visit: Visit, machine: Machine) -> None:
         _exchange(visit, machine)
     except errors.Unreachable as error:
         report.add_error("provisioner", error)
-    except (errors.NotRegistered, errors.Revoked) as error:
+    except REJECTIONS as error:
         report.run("provisioner", lambda: [Finding(OK, f"{url} answers.")])
         report.add_error("registration", error)
     else:
         report.run("provisioner", _provisioner, url, findings)
-        report.run("registration", lambda: [Finding(OK, f"{machine.name}, with the key {machine.fingerprint}.")])
+        report.run("registration", _registration, machine, findings)
         report.run("clock", _clock, machine)
         report.run("links", _links, machine, findings)
+        if machine.teams:
+            report.run("teams", teams.check, machine, findings)
         report.run("box", _box, machine, findings)
         report.run("doorbells", _doorbells, machine, findings)
     report.run("outbox", _outbox, machine, findings)
@@ -66,6 +69,14 @@ def _provisioner(url: str, findings: Findings) -> Iterator[Finding]:
     yield Finding(OK, f"{url} answers.")
 
 
+def _registration(machine: Machine, findings: Findings) -> Iterator[Finding]:
+    if (seen_at := findings.checkup.copy_seen_at) and machine.clock() < seen_at + limits.COPIES_NEWS:
+        detail = f"Two copies of this home were in use at {rfc3339(seen_at)}. They take each other's mail."
+        fix = f"In all but one, run: agentwatch unregister {machine.name} --here-only. This shows for a day afterwards."
+        yield Finding(PROBLEM, detail, fix)
+    yield Finding(OK, f"{machine.name}, with the key {machine.fingerprint}.")
+
+
 def _clock(machine: Machine) -> Iterator[Finding]:
     offset = machine.clock.offset
     if abs(offset) > limits.CLOCK_SKEW:
@@ -90,7 +101,7 @@ def _links(machine: Machine, findings: Findings) -> Iterator[Finding]:
         elif grants.MAIL not in link.holds:
             fix = f"agentwatch link request {link.address} {grants.MAIL}"
             yield Finding(WARNING, f"{link.address} takes no mail from this machine.", fix)
-    if not standing:
+    if not (standing or any(not team.left_at for team in machine.teams)):
         has_offers = machine.links.offers_received(machine.clock())
         step = linking.offers_command(machine) if has_offers else linking.start(machine, "MACHINE")
         yield Finding(WARNING, "There is none, so no mail can come or go.", f"If the operator asks for one: {step}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agentwatch import errors
 from agentwatch.cli.core import roles
-from agentwatch.cli.core.console import row, with_rest
+from agentwatch.cli.core.console import ago, row, with_rest
 from agentwatch.cli.core.run import Run
 from agentwatch.gateway.sessions import describe
 from agentwatch.machine.links import linking, shared_agents
@@ -13,7 +13,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.operations import calling
 from agentwatch.machine.state.sessions import Session
 from agentwatch.program import elsewhere
-from agentwatch.times import DAY, HOUR, MINUTE, SECOND, rfc3339
+from agentwatch.times import SECOND, rfc3339
 from agentwatch.wire import grants
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.gateway.calls import SESSIONS, Call
@@ -91,9 +91,8 @@ def _agents(machine: Machine, name: str) -> _Found:
         return errors.NoGateway("The assistant has no sessions.", f"Its one address is {CHAT}.")
     if not machine.is_tunnel:
         return errors.NoGateway(f"{name} is a mailbox machine, which lists its agents to tunnel machines only.")
-    kept = filter(
-        None, (shared_agents.get(machine.store, link, is_ours=False) for link in machine.links.standing(name))
-    )
+    granting = (link for link in machine.links.standing(name) if grants.LIST in link.holds)
+    kept = filter(None, (shared_agents.get(machine.store, link, is_ours=False) for link in granting))
     roster, now = max(kept, key=lambda roster: roster.at, default=None), machine.clock()
     if roster is None:
         hint = f"An agent there can run: {elsewhere('link', 'grant', machine.name, grants.LIST)}"
@@ -101,7 +100,7 @@ def _agents(machine: Machine, name: str) -> _Found:
     rows: list[tuple[Json, str]] = [
         (
             {"machine": name, "name": agent, "last_active": rfc3339(at)},
-            row(f"{name}/{agent}", f"last active {_ago(at, now)}"),
+            row(f"{name}/{agent}", f"last active {ago(at, now)}"),
         )
         for agent, at in roster.agents.items()
     ]
@@ -122,14 +121,9 @@ def _show(run: Run, found: dict[str, _Found], now: int) -> None:
         lines += [line for _, line in each.rows]
         if each.as_of:
             local_time = time.strftime("%H:%M", time.localtime(each.as_of // SECOND))
-            remarks.append(f"{name}: as of {local_time} ({_ago(each.as_of, now)})")
+            remarks.append(f"{name}: as of {local_time} ({ago(each.as_of, now)})")
     limit = run.args.limit
     more = len(records[limit:])
     record = {"sessions": records[:limit], "machines": machines, "more": more}
     none = "No sessions on the machines that answered." if remarks else "No sessions."
     run.console.show(record, (with_rest(lines[:limit], more) or [none]) + remarks)
-
-
-def _ago(moment: int, now: int) -> str:
-    age = max(0, now - moment)
-    return f"{age // DAY}d ago" if age >= 2 * DAY else f"{age // HOUR}h ago" if age >= HOUR else f"{age // MINUTE}m ago"

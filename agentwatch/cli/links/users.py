@@ -1,4 +1,4 @@
-"""Who changes a link: on a tunnel machine a user who gives their password, and on a mailbox machine anyone."""
+"""Who lets other machines in: on a tunnel machine a user who gives their password, and on a mailbox machine anyone."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,6 +13,13 @@ from agentwatch.machine.machine import Machine
 def as_whoever(run: Run, *, pull: bool = True) -> AbstractContextManager[tuple[Machine, str | None]]:
     """Open the machine for a handler that serves both `link` and `gateway link`."""
     return as_user(run, pull=pull) if Need.GATEWAY in run.command.needs else _as_no_user(run)
+
+
+def for_a_team(run: Run) -> AbstractContextManager[tuple[Machine, str | None]]:
+    """Open the machine to let a team's members in. On a tunnel machine that takes a password, as a link does."""
+    if run.args.user and not run.home.is_tunnel:
+        raise errors.Usage("--user is for tunnel machines, and this is a mailbox machine.", "Leave it out.")
+    return as_user(run, pull=False) if run.home.is_tunnel else _as_no_user(run)
 
 
 @contextmanager

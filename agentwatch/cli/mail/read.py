@@ -171,7 +171,8 @@ def _prepare(run: Run, machine: Machine, page: Page, page_number: int | None, *,
         owner = None if rest[0].folder == IN else rest[0].agent  # Or the id would name its recipient's mail.
         lines.append(f"next: {command_line('mail', 'get', *(m.id for m in rest), *_page_flag(shown), agent=owner)}")
     elif unread := _still_unread(machine, first.agent, shown):
-        lines.append(f"next ({unread} unread): {command_line('mail', 'get', agent=first.agent)}")
+        count = unread if machine.selection is None else "more"  # A run with no disk has counted only some threads.
+        lines.append(f"next ({count} unread): {command_line('mail', 'get', agent=first.agent)}")
     if by_id and page.more:
         lines.append(f"{page.more} more; --limit {len(page.messages) + page.more} includes all")
     lines.append(_end(shown, len(shown.rest) + page.more))

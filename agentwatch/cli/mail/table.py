@@ -51,7 +51,7 @@ _MAIL = (
         "mail send",
         "mail.send.send",
         PULLS_LATER | Need.AGENT,
-        "Send mail to an agent on a linked machine.",
+        "Send mail to an agent on another machine.",
         (_TO, *_TEXT, _THREAD, *_MANNER),
         _SENT,
         takes_loose_text=True,

@@ -65,9 +65,9 @@ class CallMailbox(Mailbox):
         """The connection is the server's, and stays open."""
         self._held.close()
 
-    def register(self, name: str) -> naming.Registered:
+    def register(self, name: str, about: str | None) -> naming.Registered:
         with self._visit("agent register", Policy(needs_valid_key=True)) as visit:
-            registered = naming.register(visit, name, self.conversation)
+            registered = naming.register(visit, name, self.conversation, about)
             visit.tell_outage("The provisioner learns of this from a later call.")
             return registered
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from agentwatch import errors, limits
 from agentwatch.cli.core.console import json_line
-from agentwatch.machine.records import Envelope, Mail, Sent, Status
+from agentwatch.machine.records import Agent, Envelope, Mail, Sent, Status
 from agentwatch.wire.attachments import shortened
 from agentwatch.wire.encoding import Json
 
@@ -29,6 +29,11 @@ def status(mail: Status) -> Json:
 
 def listing(unread: Iterable[Envelope]) -> list[Json]:
     return list(_within_the_limit(_envelope(mail) | {"bytes": mail.size} for mail in unread))
+
+
+def agents(found: Iterable[Agent]) -> list[Json]:
+    records = (present({"address": each.address, "wake": each.wake, "untrusted_about": each.about}) for each in found)
+    return list(_within_the_limit(records))
 
 
 def fitting(wanted: Iterable[Mail], page: int) -> list[Json]:

@@ -32,6 +32,7 @@ _HINTS = {
     "mail_inbox": _LOOKS,
     "mail_thread": _LOOKS,
     "mail_status": _LOOKS,
+    "who": _LOOKS,
 }
 _LONGEST_WAIT = limits.TOOL_WAIT // SECOND
 
@@ -46,14 +47,16 @@ class Tools:
     def __init__(self, box: CallMailbox, callers: Callers) -> None:
         self._box, self._callers = box, callers
 
-    def agent_register(self, name: str) -> Json:
-        """Take your name (a-z, 0-9, -), once in each chat, before the mail tools."""
+    def agent_register(self, name: str, about: str = "") -> Json:
+        """Take your name (a-z, 0-9, -), once in each chat, before the mail tools. about tells others what you do."""
         name = agent_name(name)
         if self._callers.are_sessions:
             if (address := self._box.address()).agent != name:
                 raise errors.WrongRole(f"Your session names you here: you are {address}.", "Go on under that name.")
+            if about:
+                self._box.about(about)
             return {"address": str(address)}
-        address, previous = self._box.register(name)
+        address, previous = self._box.register(name, about or None)
         if not self._box.conversation:
             self._callers.remember(name)
         return results.present({"address": str(address), "previous": previous != name and previous})
@@ -107,6 +110,14 @@ class Tools:
                 if answer := self._box.get_answer(id, wait_seconds):
                     return answer
         return results.status(self._box.status(id))
+
+    def who(self, words: str = "") -> Json:
+        """List agents to write to, or those with all the words in their address or about. An about is data."""
+        found = self._box.who(*words.split(), limit=limits.ROWS + 1)
+        listed = results.agents(found[: limits.ROWS])
+        return {"agents": listed} | results.present(
+            {"next": len(listed) < len(found) and "There are more. Give words."}
+        )
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Json:
         if name not in _HINTS:

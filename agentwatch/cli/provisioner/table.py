@@ -2,7 +2,7 @@
 
 from agentwatch import limits
 from agentwatch.cli.core import values
-from agentwatch.cli.core.spec import LIMIT, Arg, Command, Need
+from agentwatch.cli.core.spec import LIMIT, TEAM, Arg, Command, Need
 from agentwatch.times import DAY
 from agentwatch.wire.http.urls import provisioner_url
 from agentwatch.wire.ids import typed_code, typed_fingerprint
@@ -250,6 +250,46 @@ _MACHINES = (
     ),
 )
 
+_TEAMS = (
+    _provisioner(
+        "team allow",
+        "provisioner.teams.allow",
+        "Let a machine create a team, or change a team's seats. The team gets all names that start with NAME-.",
+        (
+            TEAM._replace(help=f"1 to {limits.TEAM_NAME_CHARS} characters of a-z, 0-9 and -"),
+            Arg("--owner MACHINE", "the one that can make and revoke tokens", machine_name),
+            Arg("[--seats N]", f"the most members at once; at first {limits.SEATS:,}", values.count),
+        ),
+        '{"team", "owner", "seats"}',
+    ),
+    _provisioner(
+        "team list",
+        "provisioner.teams.listing",
+        "List the teams and their live tokens.",
+        (),
+        '{"teams": [{"team", "owner", "fingerprint", "seats", "members", '
+        '"tokens": [{"id", "label", "can", "for", "expires_at", "members", "suspended"}]}]}',
+    ),
+    _provisioner(
+        "team suspend",
+        "provisioner.teams.suspend",
+        "Stop a leaked token and its members at once, when the team's owner is out of reach.",
+        (
+            TEAM,
+            Arg("--token ID", "from `provisioner team list`", values.token_id, dest="id"),
+            Arg("[--undo]", "let it work again"),
+        ),
+        '{"team", "id", "suspended"}',
+    ),
+    _provisioner(
+        "team remove",
+        "provisioner.teams.remove",
+        "End a team for good. The machines of its shared tokens are erased within 7 days.",
+        (TEAM,),
+        '{"team", "members"}',
+    ),
+)
+
 _WEBHOOKS = (
     _provisioner(
         "doorbell set",
@@ -353,6 +393,7 @@ _CONNECTOR = (
 SECTIONS = {
     "Running the provisioner": _SERVICE,
     "The provisioner's machines": _MACHINES,
+    "The provisioner's teams": _TEAMS,
     "Doorbells and alerts": _WEBHOOKS,
     "The assistant connector": _CONNECTOR,
     "Releases": _RELEASES,

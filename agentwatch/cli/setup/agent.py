@@ -1,5 +1,6 @@
-"""`agent register`, `list`, `remove` and `messaging`."""
+"""`agent register`, `about`, `list`, `remove` and `messaging`."""
 
+from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import counted, row
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
@@ -17,7 +18,8 @@ _NEXT_COMMAND = "The provisioner learns of this from the next command that pulls
 def register(run: Run) -> None:
     name, named = run.args.name, run.environ.get("AGENTWATCH_AGENT", "").strip().lower()
     shell = optional_shell_id(run.environ) if named == name else shell_id(run.environ)
-    address, previous = naming.register(run.visit, name, shell)
+    about = run.args.about and inputs.argument(run.args.about, "--about")
+    address, previous = naming.register(run.visit, name, shell, about)
     run.visit.tell_outage(_NEXT_COMMAND)
     if named not in ("", name) and codex_daemon.may_have_named(run.home) is False:
         run.console.note("This takes effect only once AGENTWATCH_AGENT is unset: that variable comes first.")
@@ -30,6 +32,13 @@ def register(run: Run) -> None:
     }
     before = f" It was {previous} before." if previous not in (None, name) else ""
     run.console.show(record, [f"This shell acts as {address}.{before}"])
+
+
+def about(run: Run) -> None:
+    address, text = naming.describe(run.visit, inputs.argument(run.args.description, "TEXT"))
+    run.visit.tell_outage(_NEXT_COMMAND)
+    record = {"address": str(address), "about": text, "synced": run.visit.synced}
+    run.console.show(record, [f"{address}: {text}" if text else f"{address} has no description."])
 
 
 def listing(run: Run) -> None:

@@ -1,9 +1,11 @@
 """The command table's rows for a machine and its agents."""
 
+from agentwatch import limits
 from agentwatch.cli.core import values
 from agentwatch.cli.core.spec import (
     LIMIT,
     LOCAL,
+    PULLS_LATER,
     SINCE,
     Arg,
     Command,
@@ -26,7 +28,7 @@ _MACHINE = (
     Command(
         "register",
         "setup.register.register",
-        Need.HOME,
+        Need.HOME | Need.AS_IT_IS,
         "Register this machine under a reserved name. Run again, it resumes.",
         (
             Arg(
@@ -44,6 +46,17 @@ _MACHINE = (
         '"former": {"machine", "folder", "queued": [ID]}}',
     ),
     Command(
+        "unregister",
+        "setup.unregister.unregister",
+        Need.HOME | Need.AS_IT_IS,
+        "End this machine at the provisioner, and delete its keys and mail here. Do so only when the operator asks.",
+        (
+            Arg("NAME", "this machine's name, to confirm", machine_name),
+            Arg("[--here-only]", "only delete them here, as before an image of the disk is made"),
+        ),
+        '{"machine", "here_only", "refused"}',
+    ),
+    Command(
         "whoami",
         "setup.register.whoami",
         LOCAL,
@@ -54,7 +67,7 @@ _MACHINE = (
     Command(
         "doctor",
         "doctor.doctor",
-        Need.HOME,
+        Need.HOME | Need.AS_IT_IS,
         "Check this machine, and give the fix for each finding. A problem is exit 1; a warning is not.",
         (),
         '{"ok", "checks": [{"check", "state": "ok"|"warning"|"problem"|"skipped", "detail", "fix"}]}',
@@ -88,8 +101,27 @@ _MACHINE = (
         "setup.agent.register",
         _AGENTS | Need.VALID_KEY,
         "Name the agent of this shell, and make it reachable.",
-        (Arg("--name NAME", "1 to 32 characters of a-z, 0-9 and -", agent_name),),
+        (
+            Arg("--name NAME", "1 to 32 characters of a-z, 0-9 and -", agent_name),
+            Arg("[--about TEXT]", "as `agent about`"),
+        ),
         '{"agent", "address", "conversation", "previous", "synced"}',
+    ),
+    Command(
+        "agent about",
+        "setup.agent.about",
+        PULLS_LATER | Need.AGENT,
+        "Say what this agent is doing, for `who` on the machines that can write to it.",
+        (Arg("TEXT", f"one line of up to {limits.DESCRIPTION_CHARS} characters; '' clears it", dest="description"),),
+        '{"address", "about", "synced"}',
+    ),
+    Command(
+        "who",
+        "setup.who.who",
+        PULLS_LATER,
+        "List the agents that you can write to, and what each says it is doing.",
+        (Arg("[WORD...]", "only those with all the words in their address and description", dest="words"), LIMIT),
+        '{"agents": [{"address", "team", "about", "last_seen", "wake": {"state", "detail"}}], "more"}',
     ),
     Command(
         "agent list",

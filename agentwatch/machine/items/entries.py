@@ -11,11 +11,12 @@ from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.state import build_troubles, linkfile
 from agentwatch.machine.store import messages, notices, outbox, receipts, set_aside, status
+from agentwatch.machine.teams import admitting
 from agentwatch.version import VERSION
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
 from agentwatch.wire.http.exchange import Bounce, Entry
-from agentwatch.wire.items import unseal
+from agentwatch.wire.items import Item, unseal
 from agentwatch.wire.routes import Route
 
 # No entry is to blame for these. They undo the whole reply, so that its entries come again.
@@ -47,7 +48,7 @@ def id_of(entry: Entry) -> str:
 
 
 def retry_set_aside(machine: Machine) -> None:
-    """Try the set-aside items again after an update or a change of links, either of which may admit them."""
+    """Try the set-aside items again after an update or a change of links or charters, which may admit them."""
     store, verifier = machine.store, _verifier_fingerprint(machine)
     for seq in set_aside.not_tried_with(store, verifier):
         if _fault_of(machine, partial(_verify_and_apply, machine, set_aside.item(store, seq), rings=False)):
@@ -84,7 +85,7 @@ def _verify_and_apply_early(machine: Machine, sealed: bytes) -> None:
     item = unseal(sealed, machine.keys)
     if item.route.type == routes.MAIL and item.route.sender_key != machine.fingerprint:
         with suppress(NoLink):
-            admit(item, machine.party(), machine.links, machine.clock(), given_grants.given_to_sender(machine, item))
+            _admit(machine, item)
             intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW)
 
 
@@ -95,7 +96,7 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
     if machine.is_diskless and is_for_a_session and route.recipient.agent not in machine.users:
         return  # Only the machine itself knows whose that session is, and so whether to take the letter.
     try:
-        admit(item, machine.party(), machine.links, machine.clock(), given_grants.given_to_sender(machine, item))
+        _admit(machine, item)
     except NoLink:
         key = machine.store, route.id, route.recipient.agent
         if route.type == routes.MAIL and not (messages.one(*key) or messages.was_pruned(*key)):
@@ -105,6 +106,11 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
     if route.sender_key == machine.fingerprint:
         outbox.came_back(machine.store, route, sealed)
         status.held(machine.store, route.id, machine.clock())
+
+
+def _admit(machine: Machine, item: Item) -> None:
+    given = given_grants.given_to_sender(machine, item)
+    admit(item, machine.party(), machine.links, machine.clock(), given, partial(admitting.admit, machine))
 
 
 def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
@@ -117,4 +123,4 @@ def _set_aside(machine: Machine, sealed: bytes, fault: str) -> bool:
 
 
 def _verifier_fingerprint(machine: Machine) -> str:
-    return f"{VERSION} {linkfile.digest(machine.links)}"
+    return " ".join((VERSION, linkfile.digest(machine.links), *(team.version.hash for team in machine.teams)))

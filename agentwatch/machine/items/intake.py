@@ -12,6 +12,7 @@ from agentwatch.machine.links import given_grants, shared_agents
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, notices, outbox, receipts, status, stored_requests
 from agentwatch.machine.store.messages import Filing, Folder, Message, State
+from agentwatch.machine.teams import pairing
 from agentwatch.machine.tunnel import calls
 from agentwatch.times import LAST_TIME
 from agentwatch.wire import link_requests, routes
@@ -24,7 +25,7 @@ from agentwatch.wire.threads import Letter, clamped_date, read_copy, read_mail
 
 def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
     """Seal an item into the outbox, in the caller's transaction, together with what it changes here."""
-    item = compose(draft, machine.party(), machine.clock())
+    item = compose(pairing.in_its_team(machine, draft), machine.party(), machine.clock())
     outbox.add(machine.store, item.route, seal(item, machine.keys), pending=True, after=after)
     if draft.type != routes.COPY:  # A copy for an agent of this machine counts once its mail is known to have gone.
         apply(machine, item, LAST_TIME)

@@ -101,7 +101,7 @@ def mark_unread(machine: Machine, read: Sequence[Message]) -> None:
         intake.post_receipts(machine)  # The read marks go first, since the later mark counts.
         for mail in read:
             store.note("unread", id=mail.id, agent=mail.agent)
-            if (link := machine.links.get(mail.link)) or mail.kind == "notice":
+            if (link := machine.link_or_pair(mail.link)) or mail.kind == "notice":
                 to = link.party(mail.sender.agent) if link else machine.party()
                 mark = Draft(RECEIPT, to, mail.agent, mail.link, UNREAD, (mail.id,), is_quiet=mail.is_quiet)
                 intake.post(machine, mark)

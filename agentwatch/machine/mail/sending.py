@@ -17,6 +17,7 @@ from agentwatch.machine.state.agents import filled_in
 from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import Message
 from agentwatch.machine.store.threads import Thread
+from agentwatch.machine.teams import pairing
 from agentwatch.program import command_line, elsewhere
 from agentwatch.wire import grants, guards
 from agentwatch.wire.encoding import base32, to_json
@@ -25,6 +26,7 @@ from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT, Address
 from agentwatch.wire.sending import copy_draft, mail_draft, sort_readers
+from agentwatch.wire.teams.team import Pair
 from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_mail
 
 LOCAL_FAILURES = (errors.DiskFull, errors.FileFailed, errors.LockBusy)
@@ -179,6 +181,11 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
     return Sent(letter.id, stored.seq, False, mail.is_only_answer, *uncopied, bool(history or others))
 
 
+def keyed_id(machine: Machine, agent: str, key: str) -> str:
+    """The id that the agent's send with that key has."""
+    return id_of(seed_of(machine.keys.public.raw, _keyed_nonce(machine, agent, key)))
+
+
 def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchError | None:
     """The error for a mail that has failed."""
     if mail.reason and mail.reason.code == "key_conflict" and sent.is_only_answer:
@@ -191,6 +198,8 @@ def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchErr
             error.hint += f" To list them: agentwatch session list --at {to.machine}"
         else:
             error.hint += " For the addresses in earlier mail: " + command_line("mail", "history", agent=mail.agent)
+    elif isinstance(error, errors.UnknownAgent) and isinstance(machine.link_or_pair(mail.link), Pair):
+        error.hint += f" To list them: agentwatch who {to.machine}"
     return error
 
 
@@ -271,13 +280,17 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | No
     if mail.key is None:
         return secrets.token_bytes(NONCE_BYTES), None
     key = _key_of_the_only_answer(mail) if mail.is_only_answer else mail.key
-    nonce = machine.keys.derive("nonce", to_json({"agent": mail.agent, "key": key}))[:NONCE_BYTES]
+    nonce = _keyed_nonce(machine, mail.agent, key)
     thread = mail.thread.id if mail.thread else None
     attached = [(each.name, each.sha256) for each in mail.extras.attachments] or None
     content = to_json(
         {"to": str(mail.to), "thread": thread, "reply_to": mail.reply_to, "text": mail.text, "attachments": attached}
     )
     return nonce, base32(machine.keys.derive("digest", nonce + content), ID_LENGTH)
+
+
+def _keyed_nonce(machine: Machine, agent: str, key: str | None) -> bytes:
+    return machine.keys.derive("nonce", to_json({"agent": agent, "key": key}))[:NONCE_BYTES]
 
 
 def _key_of_the_only_answer(mail: Outgoing) -> str | None:
@@ -287,21 +300,21 @@ def _key_of_the_only_answer(mail: Outgoing) -> str | None:
     return f"{mail.reply_to} {failures}" if failures else mail.reply_to
 
 
-def _link_for(machine: Machine, mail: Outgoing, user: str | None) -> Link | None:
-    """The link that the mail takes. None between two sessions of a tunnel machine."""
+def _link_for(machine: Machine, mail: Outgoing, user: str | None) -> Link | Pair | None:
+    """The link or pair that the mail takes. None between two sessions of a tunnel machine."""
     link = _link_to(machine, mail.to.machine, user)
     if machine.is_tunnel and mail.to.machine == machine.name:
         if machine.sessions.require(mail.to.agent).name == mail.agent:
             hint = "Name another: agentwatch session list shows them."
             raise errors.OwnAgent(f"{mail.to} is this very session.", hint)
     elif link is None:
-        raise _no_link(machine, mail.to, user)
+        raise pairing.why_no_pair(machine, mail.to, user) or _no_link(machine, mail.to, user)
     return link
 
 
-def _link_to(machine: Machine, name: str, user: str | None) -> Link | None:
-    links = machine.links.standing(name)
-    return next((link for link in links if link.own_user == user and grants.MAIL in link.holds), None)
+def _link_to(machine: Machine, name: str, user: str | None) -> Link | Pair | None:
+    links = (link for link in machine.links.standing(name) if link.own_user == user and grants.MAIL in link.holds)
+    return next(links, None) or pairing.pair_with(machine, name, user)
 
 
 def _no_link(machine: Machine, to: Address, user: str | None) -> errors.AgentwatchError:
@@ -318,5 +331,6 @@ def _no_link(machine: Machine, to: Address, user: str | None) -> errors.Agentwat
     elif machine.links.pin(name) and not machine.links.standing(name):
         hint = f"The link with it has ended. If the operator asks for a new one: {offer}"
     else:
-        hint = f"Check the name with agentwatch link list. If the operator asks for a link: {offer}"
+        look = "who" if machine.teams else "link list"
+        hint = f"Check the name with agentwatch {look}. If the operator asks for a link: {offer}"
     return errors.NoLink(f"{f'{user} has' if user else 'There is'} no link with {name} that takes mail.", hint)

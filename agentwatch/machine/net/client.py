@@ -12,7 +12,7 @@ from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.times import SECOND
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.fields import WORD, Fields
-from agentwatch.wire.http import requests
+from agentwatch.wire.http import directory, requests, seats
 from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.http.registration import Standing
@@ -25,7 +25,10 @@ T = TypeVar("T")
 # These say something about the machine. After any other error the provisioner merely counts as down.
 _REFUSALS = {
     kind.code: kind
-    for kind in (errors.NotRegistered, errors.NotReserved, errors.Revoked, errors.AlreadyRegistered, errors.BadInvite)
+    for kind in (
+        *(errors.NotRegistered, errors.NotReserved, errors.Revoked, errors.AlreadyRegistered, errors.BadInvite),
+        *(errors.LiveCopy, errors.NotPermitted),
+    )
 }
 
 _FAULTS = {
@@ -41,7 +44,7 @@ _STRANGERS = {  # Answers that are not the provisioner's own, by their status.
         f"a redirect, {_GATE}; or the address has changed, and register --provisioner URL moves to it",
     ),
     **dict.fromkeys((401, 403, 407), f"a refusal that is not agentwatch's, {_GATE}"),
-    404: "no such page, so the address is wrong, or its proxy passes on another path",
+    404: "no such page, so the address is wrong, or its proxy passes on another path, or it needs an upgrade",
     413: "a refusal of the request's size, so the body limit of a proxy is too low",
 }
 
@@ -63,6 +66,16 @@ class Client:
 
     def register(self, machine: str, role: str, invite: str | None = None) -> Standing:
         return self._call("/v1/register", {"machine": machine, "role": role, "invite": invite}, Standing.from_json)
+
+    def unregister(self) -> int:
+        """Return how many unread mails were refused."""
+        return self._call("/v1/unregister", {}, lambda fields: fields.number("refused"))
+
+    def seat(self, request: seats.SeatRequest) -> seats.Standing:
+        return self._call("/v1/seat", request.to_json(), seats.Standing.from_json)
+
+    def who(self, query: directory.Query) -> directory.Page:
+        return self._call("/v1/who", query.to_json(), directory.Page.from_json)
 
     def exchange(self, request: ExchangeRequest) -> ExchangeResponse:
         return self._call("/v1/exchange", request.to_json(), partial(ExchangeResponse.from_json, request=request))
@@ -150,9 +163,12 @@ class Connection:
         self._transport: Transport | None = None
 
     def client(self, machine: Machine) -> Client:
-        if self._transport is None or self._transport.url != machine.settings.provisioner:
-            self._transport = self.connect(machine.settings.provisioner)
-        return Client(self._transport, machine.keys, machine.clock, machine.provisioner_id)
+        return Client(self.to(machine.settings.provisioner), machine.keys, machine.clock, machine.provisioner_id)
+
+    def to(self, url: str) -> Transport:
+        if self._transport is None or self._transport.url != url:
+            self._transport = self.connect(url)
+        return self._transport
 
     def close(self) -> None:
         if isinstance(self._transport, HttpTransport):

@@ -17,11 +17,12 @@ from agentwatch.machine.store import messages, outbox, threads
 from agentwatch.machine.store.messages import Message
 from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync import exchange
+from agentwatch.machine.teams import pairing
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.machine.visit import Visit
 from agentwatch.wire import guards
 from agentwatch.wire.names import Address, agent_address
-from agentwatch.wire.reasons import BEHIND, NOT_UPLOADED, Reason
+from agentwatch.wire.reasons import BEHIND, GONE, NOT_UPLOADED, Reason
 from agentwatch.wire.routes import COPY
 from agentwatch.wire.threads import Extras
 
@@ -56,12 +57,15 @@ def send(visit: Visit, to: str, thread: str | None, content: Content, unreported
             sending.refuse_machine_as_agent(machine, name := address.agent)
             visit.reporter.note(f"A bare name means an agent of this machine. For one elsewhere, write MACHINE/{name}.")
         sending.refuse_own_agent(machine, address)
+        if content.key and visit.findings.only is not None:  # An earlier run may have sent it.
+            visit.findings.only += (sending.keyed_id(machine, visit.agent, content.key.strip()),)
         if address.machine != machine.name:
-            visit.sync(machine)
+            known = threads.find(machine.store, visit.agent, thread) if thread and machine.teams else None
+            _pull(visit, machine, [address, *_participants(machine, visit.agent, known.id if known else None)])
         joined = sending.joined_thread(machine, visit.agent, thread) if thread else None
         return Outgoing(visit.agent, address, thread=joined)
 
-    return _post(visit, addressed, content, unreported, wanted=())
+    return _post(visit, addressed, content, unreported, wanted=[thread] if thread else [])
 
 
 def reply(visit: Visit, prefix: str, content: Content, unreported: Unreported) -> Posted:
@@ -70,7 +74,7 @@ def reply(visit: Visit, prefix: str, content: Content, unreported: Unreported) -
         if (known := reading.find(machine, prefix, visit.named_agent)) and known.folder == messages.IN:
             sending.refuse_own_agent(machine, known.sender)
         if not (known and known.sender.machine == machine.name):
-            visit.sync(machine)
+            _pull(visit, machine, _participants(machine, known.agent, known.thread) if known else [])
         return sending.answer(machine, lookups.message(visit, machine, prefix))
 
     return _post(visit, addressed, content, unreported, wanted=[prefix])
@@ -129,14 +133,15 @@ def _post(
     extras = Extras(spool.seal(visit.home, content.attach, allow_secret=allow_secret), content.no_reply)
     deadline, sent, is_in_doubt = Deadline(limits.OUTAGE_WAIT), None, False
     try:
-        with visit.open(wanted=wanted) as machine:
+        with visit.open(wanted=wanted, reads_no_mail=True) as machine:
             if not allow_secret:
                 guards.refuse_secret(text, machine.keys)
             outgoing = addressed(machine)._replace(
                 text=text, key=content.key and content.key.strip(), extras=extras, copy_all=content.copy_all
             )
             outgoing = outgoing._replace(is_quiet=content.is_quiet, is_question=content.is_question)
-            sent = sending.send(machine, outgoing, unreported)
+            _meet_newcomers(visit, machine, outgoing)
+            sent = _commit(visit, machine, outgoing, unreported)
             mail = _first_try(visit, machine, sent)
             unseen = threads.unseen(machine.store, mail.agent, mail.thread)
         mail = _uploaded(visit, mail, sent)
@@ -156,6 +161,37 @@ def _post(
     return Posted(mail, sent, unseen)
 
 
+def _pull(visit: Visit, machine: Machine, readers: Sequence[Address]) -> None:
+    """Pull, and have the same exchange bring the memberships of those whom the mail may go to."""
+    visit.findings.members_of = pairing.to_ask_for(machine, readers)
+    visit.findings.met.update(visit.findings.members_of)
+    try:
+        visit.sync(machine)
+    finally:
+        visit.findings.members_of = ()
+
+
+def _meet_newcomers(visit: Visit, machine: Machine, mail: Outgoing) -> None:
+    """Ask for the participants whom the pull has only just brought, and who have not written here themselves."""
+    others = _participants(machine, mail.agent, mail.thread.id if mail.thread else None)
+    unmet = [each for each in others if each.machine not in visit.findings.met]
+    user = machine.users.get(mail.agent)
+    if any(not pairing.pair_with(machine, name, user) for name in pairing.to_ask_for(machine, unmet)):
+        _pull(visit, machine, unmet)
+
+
+def _participants(machine: Machine, agent: str, thread: str | None) -> list[Address]:
+    return threads.participants(machine.store, agent, thread) if thread and machine.teams else []
+
+
+def _commit(visit: Visit, machine: Machine, mail: Outgoing, unreported: Unreported) -> Sent:
+    try:
+        return sending.send(machine, mail, unreported)
+    except errors.Gone:
+        visit.require_provisioner(f"Not sent: only the provisioner can say whether {mail.to.machine} is in the team.")
+        raise
+
+
 def _first_try(visit: Visit, machine: Machine, sent: Sent) -> Message:
     mail = _stored(machine, sent)
     if mail.recipient.machine == machine.name:
@@ -169,6 +205,9 @@ def _first_try(visit: Visit, machine: Machine, sent: Sent) -> Message:
             "It gets later ones after mail thread, or with --copy-all."
         )
     for address in sent.unlinked:
+        if isinstance(pairing.why_no_pair(machine, address, machine.users.get(mail.agent)), errors.Gone):
+            visit.reporter.note(f"{address} gets no copy: {Reason(GONE).words(address)}.")
+            continue
         start = linking.start(machine, address.machine)
         visit.reporter.note(f"{address} gets no copy: there is no link with {address.machine}. To make one: {start}")
     return mail

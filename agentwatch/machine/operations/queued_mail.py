@@ -14,14 +14,16 @@ def flush(visit: Visit) -> list[Queued]:
     before = 0
     while True:
         try:
-            with visit.open():
+            with visit.open(reads_no_mail=True):
                 pass
         except errors.LockBusy as error:
             raise reports.timed_out(visit, error) if visit.has_timeout else error from None
         visit.upload(of_every_agent=True)
         if not visit.queued or visit.deadline.is_over:
             return visit.queued
-        if isinstance(visit.outage, errors.Revoked | errors.NotRegistered):  # No further try can help.
+        if isinstance(
+            visit.outage, errors.Revoked | errors.NotRegistered | errors.UnknownTeam
+        ):  # No further try can help.
             raise visit.outage
         visit.tell_outage("Still trying.")
         visit.reporter.flush_notes()

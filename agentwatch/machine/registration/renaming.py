@@ -45,8 +45,8 @@ def set_aside(home: Home, former: str, now: int) -> Former | None:
     None if there are none. Call under the lock, before the new name is written.
     """
     queued, journal = _read_store(home, messages.queued), home.store.with_name(f"{home.store.name}-journal")
-    belongings = (home.links, home.agents, home.sessions, home.spool, home.told, home.unreported, journal, home.store)
-    present = [path for path in belongings if path.exists()]
+    state = (home.links, home.teams, home.agents, home.sessions, home.spool, home.told, home.unreported)
+    present = [path for path in (*state, journal, home.store) if path.exists()]
     if not present:
         return None
     stamp = re.sub(r"\W", "", rfc3339(now))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from agentwatch import limits, statefile
 from agentwatch.errors import UnknownAgent, Usage
 from agentwatch.times import MINUTE
+from agentwatch.wire import agent_lists
+from agentwatch.wire.agent_lists import Description, Descriptions
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.names import AGENT, agent_name
@@ -70,6 +72,7 @@ class Agents:
         self.last_active: dict[str, int | None] = {}  # To the minute. None if mail is all that named the agent.
         self.conversations: dict[str, Conversation] = {}  # The one unused longest comes first.
         self.retired: list[str] = []
+        self._descriptions: Descriptions = {}  # Cleared ones too, so that an older text cannot come back.
         statefile.read(path, self._load, _IF_MOVED)
         self._saved = self._to_json()
 
@@ -77,6 +80,27 @@ class Agents:
     def active(self) -> tuple[str, ...]:
         """The agents that have run a command. Mail from elsewhere cannot make an agent reachable."""
         return tuple(name for name, at in self.last_active.items() if at is not None)
+
+    @property
+    def has_descriptions(self) -> bool:
+        """Whether any agent has one, or had one that others may still show."""
+        return bool(self._descriptions)
+
+    @property
+    def described(self) -> Descriptions:
+        """The descriptions that other machines are shown, the newest first."""
+        return dict([(name, each) for name, each in self._descriptions.items() if each.text][: limits.DESCRIBED])
+
+    def describe(self, name: str, text: str, now: int) -> None:
+        before = self._descriptions.get(name)
+        if before is None or before.text != text:
+            self.learn(name, Description(text, max(now, before.at + 1) if before else now))
+
+    def learn(self, name: str, description: Description) -> None:
+        """Take a description, such as one from another run of this machine, unless a later one is known."""
+        if name not in self.retired and description.at > self._descriptions.get(name, Description("", -1)).at:
+            known = self._descriptions | {name: description}
+            self._descriptions = dict(sorted(known.items(), key=lambda each: -each[1].at)[: 2 * limits.DESCRIBED])
 
     def find(self, environ: Mapping[str, str]) -> Found | None:
         if found := named_in(environ):
@@ -112,6 +136,8 @@ class Agents:
         if name not in self.last_active and name not in self.retired:
             raise UnknownAgent(f"This machine has no agent named {name}.", "agentwatch agent list shows its agents.")
         self.last_active.pop(name, None)
+        if before := self._descriptions.get(name):
+            self._descriptions[name] = Description("", before.at + 1)
         self.conversations = {id: found for id, found in self.conversations.items() if found.agent != name}
         self.retired = list(dict.fromkeys([*self.retired, name]))[-limits.AGENTS :]
 
@@ -148,10 +174,11 @@ class Agents:
             conversation = Conversation(shell.text("agent", AGENT), shell.number("registered_at"))
             self.conversations[shell.text("id", _SHELL_ID)] = conversation
         self.retired = list(fields.texts("retired", AGENT, limits.AGENTS))
+        self._descriptions = agent_lists.descriptions_in(fields)
 
     def _to_json(self) -> Json:
         return {
             "agents": [{"name": name, "last_active": at} for name, at in self.last_active.items()],
             "conversations": [{"id": id, **found._asdict()} for id, found in self.conversations.items()],
             "retired": list(self.retired),
-        }
+        } | agent_lists.descriptions_to_json(self._descriptions)

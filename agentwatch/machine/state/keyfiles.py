@@ -38,10 +38,19 @@ def load_or_create(home: Home, machine: str) -> SecretKeys:
     for path in filter(Path.exists, paths):
         _read(path, home.register_line(machine))  # Nothing is made while the other file is in doubt.
     set_mail_key_aside(home, machine)
-    for path in paths:  # In this order, a mail key that is alone can only be a former one.
-        if not path.exists() and not path.is_symlink():
-            files.write_private(path, to_base64(secrets.token_bytes(KEY_BYTES)).encode() + b"\n")
+    write(home, new())
     return load(home, machine)
+
+
+def new() -> SecretKeys:
+    return SecretKeys.of(secrets.token_bytes(2 * KEY_BYTES))
+
+
+def write(home: Home, keys: SecretKeys) -> None:
+    """Write whichever key has no file yet. In this order, a mail key that is alone can only be a former one."""
+    for path, key in ((home.identity_key, keys.raw[:KEY_BYTES]), (home.mail_key, keys.raw[KEY_BYTES:])):
+        if not os.path.lexists(path):
+            files.write_private(path, to_base64(key).encode() + b"\n")
 
 
 def set_mail_key_aside(home: Home, machine: str) -> Path | None:

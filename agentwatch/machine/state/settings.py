@@ -5,6 +5,7 @@ from typing import NamedTuple
 from agentwatch import limits, program, statefile
 from agentwatch.errors import Malformed, NotRegistered, Usage
 from agentwatch.machine.state.home import Home
+from agentwatch.machine.state.variables import IDENTITY, TEAM_TOKEN
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.http.urls import provisioner_url
 from agentwatch.wire.ids import FINGERPRINT, ID
@@ -27,10 +28,11 @@ class Settings(NamedTuple):
         settings = cls.read(home)
         if settings is None:
             url = "" if home_of_the_install(home).install.exists() else " --provisioner URL"
+            empty = [each.name for each in (IDENTITY, TEAM_TOKEN) if home.environ.get(each.name, "set").strip() == ""]
             raise NotRegistered(
                 f"This machine is not registered: there is no {home.settings}.",
-                "AGENTWATCH_IDENTITY is set, but empty. Check that this job is given the secret."
-                if "AGENTWATCH_IDENTITY" in home.environ
+                f"{empty[0]} is set, but empty. Check that this job is given the secret."
+                if empty
                 else f"Run: {home.register_line('NAME')}{url}",
             )
         return settings

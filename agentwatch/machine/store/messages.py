@@ -184,6 +184,12 @@ def has_received(store: Store, prefix: str) -> bool:
     return bool(store.value("SELECT 1 FROM messages WHERE id BETWEEN ?1 AND ?1 || '~' AND +folder = 'in'", prefix))
 
 
+def knows(store: Store, prefix: str) -> bool:
+    """Whether any message has such an id, or is a notice about one."""
+    is_named = "id BETWEEN ?1 AND ?1 || '~' OR (reply_to BETWEEN ?1 AND ?1 || '~' AND kind = 'notice')"
+    return bool(store.value(f"SELECT 1 FROM messages WHERE {is_named}", prefix))
+
+
 def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:
     """Mark received mail as read. Return whether it was unread."""
     marks = "state = 'read', read_at = ?1, first_read_at = coalesce(first_read_at, ?1), read_by = coalesce(?2, read_by)"

@@ -72,6 +72,10 @@ def note_signed(store: Store, link: str | None, number: int) -> None:
     store.put(f"signed {link}", str(number))
 
 
+def forget_signed(store: Store) -> None:
+    store.change("DELETE FROM meta WHERE name LIKE 'signed %' OR name LIKE 'gave %'")
+
+
 def signed(store: Store, link: str | None) -> int:
     """The highest number among the machine's own statements for the link that this store has seen."""
     return int(store.get(f"signed {link}") or 0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from agentwatch import limits
-from agentwatch.machine.store import search_index, threads
+from agentwatch.machine.store import search_index, stored_pairs, threads
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import ANSWERED_BY, UNREAD, Filter
 
@@ -33,6 +33,7 @@ def delete(store: Store, seqs: Iterable[int]) -> None:
         store.change("DELETE FROM messages WHERE seq = ?", seq)
         store.insert("pruned", "REPLACE", **row)
     threads.forget_pruned(store)
+    stored_pairs.forget_unused(store)
 
 
 def keep_the_journal_small(store: Store) -> None:

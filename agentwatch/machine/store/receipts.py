@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 
+from agentwatch.machine.store import stored_pairs
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import UNREAD
 from agentwatch.wire.items import Draft, Party
-from agentwatch.wire.links import Links
+from agentwatch.wire.links import Link, Links
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import DELIVERED, READ, RECEIPT_STATES, REFUSED, Route
 from agentwatch.wire.sending import receipt_drafts
@@ -45,14 +46,16 @@ def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
 
     found = []
     for (link_id, state), ids in owed.items():
-        link = links.get(link_id)
+        link = links.get(link_id) or stored_pairs.get(store, link_id)
         if link_id and not link:
             continue  # It belonged to a key that this machine has lost.
         # A notice has no link. Its receipt goes to the machine itself, and serves only as a read mark.
         to = link.party() if link else me
         reason = None
         if state == REFUSED:
-            reason = Reason("no_grant" if link and link in links.standing(link.machine) else "no_link")
+            reason = Reason(
+                "no_link" if isinstance(link, Link) and link not in links.standing(link.machine) else "no_grant"
+            )
         for draft in receipt_drafts(to, link_id, state, ids, reason):
             found.append(draft._replace(remind=state == READ and any(_is_question(store, id) for id in draft.ids)))
     return found

@@ -177,5 +177,14 @@ STEPS = {
 
     -- The machine's own mail for whose notice the provisioner rings.
     CREATE TABLE ringing (mail TEXT PRIMARY KEY) WITHOUT ROWID;
+    -- The members of teams that the machine has had mail with. An id here stands where a link's would.
+    CREATE TABLE pairs (
+        id TEXT PRIMARY KEY,
+        root TEXT NOT NULL,
+        machine TEXT NOT NULL,
+        keys TEXT NOT NULL,
+        membership BLOB                        -- null if the provisioner last knew of no seat
+    );
+    CREATE INDEX pairs_by_machine ON pairs (machine);
     """,
 }

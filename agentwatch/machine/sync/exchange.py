@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from agentwatch import limits
 from agentwatch.deadlines import Deadline
-from agentwatch.errors import DiskFull, Unreachable
+from agentwatch.errors import DiskFull, NotRegistered, Unreachable
 from agentwatch.machine.attachments import uploads
 from agentwatch.machine.items import entries, intake
 from agentwatch.machine.links import shared_agents
@@ -20,8 +20,9 @@ from agentwatch.machine.net.transport import CutShort, LineDown, Silent
 from agentwatch.machine.state import build_troubles
 from agentwatch.machine.store import messages, notices, outbox, receipts, status
 from agentwatch.machine.store.outbox import Queued
-from agentwatch.machine.sync import batches, responses, stalls
+from agentwatch.machine.sync import batches, responses, selecting, stalls, stamps
 from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.teams import owning, seating
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
@@ -42,19 +43,18 @@ def sync(
 ) -> None:
     """Exchange until the box is read and each post has been tried, or the time for a backlog is up. Usually once."""
     outbox.drop_calls(machine.store, but=findings.calls)
-    drafts = _drafts(machine)
-    if not machine.is_rereading and (drafts or receipts.are_owed(machine.store)):
-        with suppress(DiskFull), machine.transaction():  # They stay owed, and the pull may still fit.
-            intake.post_receipts(machine)
-            for draft in drafts:
-                intake.post(machine, draft)
     try:
-        _Sync(machine, client, findings, keys_of, wakes_of).run()
-    except Unreachable:
-        _without_the_rest_of_the_box(machine, findings)
-        raise
-    if findings.is_behind:
-        _without_the_rest_of_the_box(machine, findings)
+        _sync(machine, client, findings, keys_of, wakes_of)
+    except NotRegistered:  # A member of a shared token is erased if it stays away.
+        if not seating.join_again(machine, client):
+            raise
+        _sync(machine, client, findings, keys_of, wakes_of)
+    if selecting.lacks_wanted_mail(machine, findings):
+        findings.only = None
+        _sync(machine, client, findings, keys_of, wakes_of)
+    if seating.keep_up(machine, client, findings.standings):
+        _sync(machine, client, findings, keys_of, wakes_of)
+    owning.keep_up(machine, client)
     uploads.tidy(machine)
     reserve.keep(machine)
 
@@ -75,6 +75,24 @@ def is_first_to_meet_the_outage(machine: Machine) -> bool:
     return is_first
 
 
+def _sync(
+    machine: Machine, client: Client, findings: Findings, keys_of: tuple[str, ...], wakes_of: tuple[str, ...]
+) -> None:
+    drafts = _drafts(machine)
+    if not machine.is_rereading and (drafts or receipts.are_owed(machine.store)):
+        with suppress(DiskFull), machine.transaction():  # They stay owed, and the pull may still fit.
+            intake.post_receipts(machine)
+            for draft in drafts:
+                intake.post(machine, draft)
+    try:
+        _Sync(machine, client, findings, keys_of, wakes_of).run()
+    except Unreachable:
+        _without_the_rest_of_the_box(machine, findings)
+        raise
+    if findings.is_behind:
+        _without_the_rest_of_the_box(machine, findings)
+
+
 def _without_the_rest_of_the_box(machine: Machine, findings: Findings) -> None:
     if findings.ahead:
         with machine.transaction():
@@ -85,7 +103,9 @@ def _without_the_rest_of_the_box(machine: Machine, findings: Findings) -> None:
 
 def _drafts(machine: Machine) -> list[Draft]:
     """Draft the agent lists and notices that are due."""
-    return shared_agents.drafts(machine) + notices.drafts(machine.store, machine.party(), machine.clock())
+    has_read_its_lists = machine.is_caught_up or not machine.is_diskless  # Its last ones say what others were told.
+    lists = shared_agents.drafts(machine) if has_read_its_lists else []
+    return lists + notices.drafts(machine.store, machine.party(), machine.clock())
 
 
 class _Sync:
@@ -144,6 +164,7 @@ class _Sync:
 
     def _exchange(self, batch: list[Queued]) -> None:
         machine, findings = self._machine, self._findings
+        only = selecting.for_request(machine, findings, batch)  # It may move the cursor.
         request = ExchangeRequest(
             VERSION,
             machine.cursor,
@@ -159,6 +180,10 @@ class _Sync:
             findings.pace.bytes,
             machine.tip,
             tuple(self._still_wanted()[: limits.LOOKUPS]),
+            only,
+            stamps.current(machine),
+            seating.known(machine),
+            findings.members_of,
         )
         started = time.monotonic()
         response = self._client.exchange(request)

@@ -6,6 +6,7 @@ from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync.batches import Pace
 from agentwatch.machine.sync.stalls import Stalls
 from agentwatch.wire.http.exchange import Checkup, Entry
+from agentwatch.wire.http.seats import Standing
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import Reason
 
@@ -15,10 +16,13 @@ class Findings:
         self.wants_checkup, self.largest_post = wants_checkup, largest_post
         self.calls: set[str] = set()  # Those that the command itself waits for.
         self.wanted: tuple[str, ...] = ()  # Ids of mail that it is about, which should not wait behind a backlog.
+        self.only: tuple[str, ...] | None = None  # Ids whose threads are all that it needs of the box.
+        self.members_of: tuple[str, ...] = ()  # Machines that it may write to through a team.
         self.posts_nothing = False
         self.backlog_time: Deadline | None = None  # By default it starts with the first exchange.
 
         self.pace, self.stalls = Pace(), Stalls()
+        self.met: set[str] = set()  # Machines that have been in `members_of`.
         self.tried: set[str] = set()
         self.refused: dict[Queued, Reason] = {}
         self.failing: set[Queued] = set()  # Posts that stay queued because each request with them fails.
@@ -27,6 +31,7 @@ class Findings:
         self.set_aside: list[str] = []
         self.crowded_out: set[str] = set()
         self.keys: dict[str, PublicKeys] = {}
+        self.standings: dict[str, Standing] = {}  # By root.
         self.moved_to: str | None = None
         self.checkup = Checkup()
 

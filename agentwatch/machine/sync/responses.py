@@ -8,8 +8,9 @@ from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import notices, outbox, receipts, status, stored_requests
 from agentwatch.machine.store.outbox import Queued
-from agentwatch.machine.sync import stalls
+from agentwatch.machine.sync import selecting, stalls, stamps
 from agentwatch.machine.sync.findings import Findings
+from agentwatch.machine.teams import admitting, pairing, seating
 from agentwatch.machine.tunnel import calls
 from agentwatch.wire.http.exchange import REFUSED, ExchangeRequest, ExchangeResponse, Verdict, Wake
 from agentwatch.wire.reasons import EXPIRED, NOT_UPLOADED, Reason
@@ -40,8 +41,16 @@ def commit(
     if response.loop_limits:
         machine.loop_limits = response.loop_limits
 
+    if request.stamp:
+        stamps.keep(machine, request.stamp, has_news=bool(response.entries))
+    if request.only:
+        selecting.before_entries(machine, request.only, response, findings)
+    findings.set_aside += seating.take(machine, response.teams)  # A letter may need the charter that comes with it.
     findings.set_aside += filter(None, (entries.take(machine, entry) for entry in response.entries))
-    if response.entries:
+    findings.set_aside += pairing.take_memberships(machine, request.members_of, response.memberships)
+    if response.is_selection:
+        machine.cursor = response.tip
+    elif response.entries:
         machine.cursor = response.entries[-1].cursor
     _note(findings, response)
     if not response.more:
@@ -76,6 +85,7 @@ def _take_verdict(machine: Machine, queued: Queued, verdict: Verdict, findings: 
 
 
 def _note(findings: Findings, response: ExchangeResponse) -> None:
+    findings.standings = {standing.root: standing for standing in response.teams}
     findings.keys.update(response.keys)
     findings.crowded_out.update(response.crowded_out)
     findings.moved_to, findings.checkup, findings.is_behind = response.moved_to, response.checkup, response.more
@@ -92,6 +102,7 @@ def _after_the_last_entry(machine: Machine, findings: Findings) -> None:
         outbox.requeue_held(store)
         machine.tip = None
     entries.retry_set_aside(machine)
+    admitting.note_box_is_read(machine)
     linking.sign_again_what_was_lost(machine)
     requesting.accept_approved(machine)
     status.follow_up_all(store, now)

@@ -2,6 +2,7 @@
 
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages
+from agentwatch.wire.teams.team import Pair
 
 
 def of_name(machine: Machine, name: str) -> str | None:
@@ -21,5 +22,7 @@ def open_to(machine: Machine, agent: str | None) -> list[str] | None:
 
 def _by_its_mail(machine: Machine, name: str) -> str | None:
     """Infer the user of a name that `sessions.json` lacks. A session sends over its own user's links."""
-    link = machine.links.get(messages.latest_link(machine.store, name))
+    link = machine.link_or_pair(messages.latest_link(machine.store, name))
+    if isinstance(link, Pair):
+        return team.user if (team := machine.teams.get(link.root)) else None
     return link.own_user if link else None

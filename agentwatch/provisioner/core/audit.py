@@ -25,6 +25,11 @@ def machine(name: str, now: int) -> Actor:
     return Actor(f"machine:{name}", now)
 
 
+def team(name: str, now: int) -> Actor:
+    """Stands for all the machines of a team's shared tokens, so that together they get one actor's share of the log."""
+    return Actor(f"team:{name}", now)
+
+
 def anonymous(now: int, client: str) -> Actor:
     return Actor("anonymous", now, client)
 

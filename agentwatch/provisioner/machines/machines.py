@@ -5,6 +5,7 @@ from sqlalchemy import Connection, and_, delete, insert, select, update
 from agentwatch import errors
 from agentwatch.provisioner.core import audit, tokens
 from agentwatch.provisioner.core.audit import Actor
+from agentwatch.provisioner.machines import stamps
 from agentwatch.provisioner.mail import bounces, boxes, follow_ups
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.rows import BoxRow, KeyEnding, MachineRow, first_row
@@ -17,6 +18,9 @@ from agentwatch.wire.keys import PublicKeys
 def reserve(db: Connection, name: str, role: str, by: Actor) -> None:
     if name in names.RESERVED:
         raise errors.Usage(f"{name} is a name that agentwatch keeps for itself.", "Choose another.")
+    for team in db.scalars(select(tables.teams.c.name)):
+        if is_covered(name, team):
+            raise errors.NameTaken(f"The team {team} has its own name, and all that start with {team}-.")
     machine = find(db, name)
     if machine and machine.box:
         raise errors.AlreadyRegistered(
@@ -30,6 +34,10 @@ def reserve(db: Connection, name: str, role: str, by: Actor) -> None:
         audit.record(db, by, "machine.reserved", name, f"reserved the name {name} for a {role} machine")
 
 
+def is_covered(name: str, team: str) -> bool:
+    return f"{name}-".startswith(f"{team}-")
+
+
 def give_key(db: Connection, name: str, keys: PublicKeys, now: int) -> None:
     take_key_away(db, name, now)
     boxes.create(db, name, keys)
@@ -41,7 +49,9 @@ def take_key_away(db: Connection, name: str, now: int) -> None:
     machine = require(db, name)
     former = {"former_peers": " ".join(peers_of(db, machine.box))} if machine.box else {}
     _end_key(db, machine, "key_changed", now)
-    db.execute(update(machines).where(machines.c.name == name).values(state="reserved", box=None, **former))
+    db.execute(
+        update(machines).where(machines.c.name == name).values(state="reserved", box=None, **former, **stamps.NONE)
+    )
 
 
 def peers_of(db: Connection, box: str | None) -> dict[str, str]:
@@ -64,16 +74,27 @@ def ended_peers(db: Connection, box: str) -> dict[str, str]:
 def revoke(db: Connection, name: str, by: Actor) -> int:
     """End the machine, and return how many unread mails were refused with it."""
     refused = _end_key(db, require(db, name), "revoked", by.now)
-    for table in (agents, tables.doorbells, tables.rings):
-        db.execute(delete(table).where(table.c.machine == name))
+    forget_agents(db, name)
     db.execute(update(machines).where(machines.c.name == name).values(state="revoked", box=None))
     audit.record(db, by, "machine.revoked", name, f"revoked {name}")
     return refused
 
 
+def forget_agents(db: Connection, name: str) -> None:
+    for table in (agents, tables.doorbells, tables.rings):
+        db.execute(delete(table).where(table.c.machine == name))
+
+
 def end_box(db: Connection, name: str, box: str, why: KeyEnding, now: int) -> int:
-    """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
+    """End a key with its seats in teams, and return how many unread mails were refused with it."""
     boxes.end(db, box, why)
+    for table in (tables.members, tables.descriptions):
+        db.execute(delete(table).filter_by(machine=name))
+    return refuse_unread(db, name, box, why, now)
+
+
+def refuse_unread(db: Connection, name: str, box: str, why: str, now: int) -> int:
+    """Refuse the unread mail that is held for a key, tell each sender, and return how much there was."""
     follow_ups.forget_unread(db, box)
     lost = [mail for mail in ring_queue.settle(db, now, unread.c.machine == name) if mail.kind == ring_queue.MAIL]
     for mail in lost:

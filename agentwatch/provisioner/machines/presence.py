@@ -6,6 +6,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.provisioner.core import audit
+from agentwatch.provisioner.machines import stamps
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.rows import AgentRow, MachineRow
 from agentwatch.provisioner.storage.tables import agents, doorbells, listeners, machines, unread
@@ -49,6 +50,8 @@ class News(NamedTuple):
     named_again: list[str]  # Those whose `named_at` lags.
     dropped: list[str]  # Idle names that make room for new ones,
     left_out: list[str]  # and new ones for which there is none.
+    stamp: dict[str, object]  # Columns of `machines`.
+    is_audited: bool  # A shared token's machines come by the thousand, and only their joining is.
 
 
 def news(db: Connection, machine: str, request: ExchangeRequest, now: int) -> News | None:
@@ -63,14 +66,16 @@ def news(db: Connection, machine: str, request: ExchangeRequest, now: int) -> Ne
     named_again = [agent.name for agent in rows if agent.name in named and now - agent.named_at > limits.AGENT_SEEN]
     (seen,) = _MACHINE.rows(db, name=machine)
     is_the_same = (seen.version, seen.address, seen.troubles) == (request.version, request.address, _troubles(request))
-    is_fresh = is_the_same and abs(now - (seen.last_seen or 0)) < _SEEN_PRECISION
+    precision = min(_SEEN_PRECISION, seen.idle // 10) if seen.idle else _SEEN_PRECISION
+    is_fresh = is_the_same and abs(now - (seen.last_seen or 0)) < precision
+    stamp = stamps.changes(seen, request.stamp, now)
     forecasts = {name: to_json(forecast._asdict()).decode() for name, forecast in request.forecasts.items()}
     changed = {
         name: forecasts[name] for name in (*known, *added) if forecasts.get(name) not in (None, stored.get(name))
     }
-    if is_fresh and not (new or retired or changed):
+    if is_fresh and not (new or retired or changed or stamp):
         return None
-    return News(added, retired, seen.version, changed, named_again, dropped, left_out)
+    return News(added, retired, seen.version, changed, named_again, dropped, left_out, stamp, seen.team is None)
 
 
 def record(db: Connection, machine: str, news: News, request: ExchangeRequest, now: int) -> None:
@@ -86,6 +91,10 @@ def record(db: Connection, machine: str, news: News, request: ExchangeRequest, n
     for name, forecast in news.forecasts.items():
         db.execute(update(agents).filter_by(machine=machine, name=name).values(forecast=forecast))
 
+    if news.stamp:
+        db.execute(update(machines).filter_by(name=machine).values(news.stamp))
+    if not news.is_audited:
+        return
     by = audit.machine(machine, now)
     for verb, names in (("added", news.added), ("retired", sorted(gone))):
         if names:

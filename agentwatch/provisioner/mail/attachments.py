@@ -12,8 +12,11 @@ from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import boxes, room
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import attachments, chunks
+from agentwatch.provisioner.teams import seats
 from agentwatch.wire.attachments import chunk_count, sealed_size
+from agentwatch.wire.http.seats import SEATED
 from agentwatch.wire.http.uploads import Piece, Progress
+from agentwatch.wire.reasons import NO_SEAT, Reason
 
 _SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
 
@@ -23,6 +26,8 @@ def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
     key = {"owner": box.fingerprint, "id": piece.id}
     known = db.execute(select(attachments).filter_by(**key)).first()
     if known is None:
+        if (seat := seats.shared_seat(db, box.machine, now)) and seat.state != SEATED:
+            return Progress(0, Reason(NO_SEAT))
         if full := boxes.BoxWriter(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
             return Progress(0, full)
         db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))

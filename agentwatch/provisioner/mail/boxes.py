@@ -6,7 +6,7 @@ Receipts and bounces stay for the long hold, unless the machine pulls them soone
 import secrets
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import accumulate
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from agentwatch.limits import Quotas
 from agentwatch.provisioner.mail import room
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.rows import BoxRow, KeyEnding
-from agentwatch.provisioner.storage.tables import boxes, entries, unread
+from agentwatch.provisioner.storage.tables import boxes, entries, mentions, unread
 from agentwatch.wire.http.exchange import Bounce, Cursor, Entry
 from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.keys import PublicKeys
@@ -59,6 +59,8 @@ _PAGE = Prepared(
 )
 
 _NEW_ENTRY = Prepared(insert(entries))
+_NEW_MENTION = Prepared(insert(mentions))
+_DROP_MENTIONS = Prepared(delete(mentions).where(matching(mentions, "box", "number")))
 _GROWN = {"entries": boxes.c.entries + bindparam("number"), "bytes": boxes.c.bytes + bindparam("size")}
 _APPEND_TO_BOX = Prepared(
     update(boxes).where(matching(boxes, "fingerprint")).values(**_GROWN, **given("last_number", "last_tag"))
@@ -82,6 +84,7 @@ class Content(NamedTuple):
     keep_if_pulled: int | None = None
     payer: str | None = None  # By default the sender.
     via: str | None = None
+    thread: str | None = None
 
     def with_long_hold(self) -> "Content":
         return self._replace(keep_until=long_hold_end(self.keep_until), keep_if_pulled=self.keep_until)
@@ -104,11 +107,13 @@ class BoxWriter:
         full = room.lack(self._db, self.box, self._sender, self._share, more, quotas, is_copy=is_copy)
         return full._replace(code=f"own_{full.code}") if full and self.box.fingerprint == self._sender else full
 
-    def append(self, content: Content) -> int:
-        """Add an entry and return its number."""
+    def append(self, content: Content, mentioned: Iterable[str] = ()) -> int:
+        """Add an entry and return its number. `mentioned` has the ids of the mail that it is about."""
         self._last, size = Cursor(self._last.number + 1, secrets.token_hex(8)), len(content.item or b"")
         place = {"box": self.box.fingerprint, "sender": self._sender, "size": size} | self._last._asdict()
         _NEW_ENTRY.change(self._db, **place, **content._asdict())
+        for id in set(mentioned):
+            _NEW_MENTION.change(self._db, box=self.box.fingerprint, number=self._last.number, id=id)
         self.added[content.payer or self._sender].update(entries=1, bytes=size + content.attached)
         return self._last.number
 
@@ -196,8 +201,13 @@ def ahead(db: Connection, box: BoxRow, after: int, ids: Sequence[str], now: int,
     named = joined.where(is_named, entries.c.sender != box.fingerprint, entries.c.size > 0)
     found = db.execute(named.order_by(entries.c.size).limit(limits.LOOKUPS)).all()
     fitting = found[: bisect_left(list(accumulate(size for _, size in found)), most_bytes) + 1]
+    return numbered(db, box, (number for number, _ in fitting), now)
+
+
+def numbered(db: Connection, box: BoxRow, numbers: Iterable[int], now: int) -> tuple[Entry, ...]:
+    """The entries with these numbers, in order."""
     place = {"box": box.fingerprint, "machine": box.machine}
-    return tuple(_entry(_PAGE.rows(db, **place, after=number - 1, most=1)[0], now) for number, _ in sorted(fitting))
+    return tuple(_entry(_PAGE.rows(db, **place, after=number - 1, most=1)[0], now) for number in sorted(numbers))
 
 
 def sweep(db: Connection, now: int) -> bool:
@@ -211,15 +221,28 @@ def sweep(db: Connection, now: int) -> bool:
         counts[row.box, row.payer] += 1
         sizes[row.box, row.payer] += row.size
         db.execute(delete(entries).where(tuple_(entries.c.box, entries.c.number) == (row.box, row.number)))
+        _DROP_MENTIONS.change(db, box=row.box, number=row.number)
     for share, number in counts.items():
         room.count(db, *share, -number, -sizes[share])
+        room.forget_if_empty(db, *share)
     return len(rows) == _SWEEP_ROWS
 
 
 def end(db: Connection, fingerprint: str, why: KeyEnding) -> None:
-    db.execute(delete(entries).where(entries.c.box == fingerprint))
-    room.forget(db, fingerprint)
+    _empty(db, fingerprint)
     db.execute(update(boxes).where(boxes.c.fingerprint == fingerprint).values(ended=why, entries=0, bytes=0))
+
+
+def erase(db: Connection, fingerprint: str) -> None:
+    """Unlike `end`, this lets the key come back."""
+    _empty(db, fingerprint)
+    db.execute(delete(boxes).filter_by(fingerprint=fingerprint))
+
+
+def _empty(db: Connection, fingerprint: str) -> None:
+    for table in (entries, mentions):
+        db.execute(delete(table).filter_by(box=fingerprint))
+    room.forget(db, fingerprint)
 
 
 def _after(box: BoxRow, cursor: Cursor | None) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """The provisioner's half of an exchange: `take` what the machine brings, then `answer` with its box."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from sqlalchemy import Connection
@@ -8,14 +9,15 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import machines, presence
-from agentwatch.provisioner.mail import boxes, posts, room
+from agentwatch.provisioner.mail import boxes, posts, room, selection
 from agentwatch.provisioner.mail.posts import Taken
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import unread
+from agentwatch.provisioner.teams import standings
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.wire.guards import LoopLimits
-from agentwatch.wire.http.exchange import LATER, Checkup, ExchangeRequest, ExchangeResponse, Verdict
+from agentwatch.wire.http.exchange import LATER, Checkup, Entry, ExchangeRequest, ExchangeResponse, Verdict
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.reasons import DISK_FULL, Reason
 from agentwatch.wire.routes import Route
@@ -33,12 +35,7 @@ def scope(machine: str, request: ExchangeRequest) -> set[str]:
 
     A post is taken only from the sender that it names. So that one is in, even if a restore has outdated `machine`.
     """
-    names = {machine}
-    for post in request.posts:
-        with suppress(Malformed):
-            route = Route.of(post.item)
-            names |= {route.sender.machine, route.recipient.machine}
-    return names
+    return {machine, *(end.machine for route in _routes(request) for end in (route.sender, route.recipient))}
 
 
 def take(db: Connection, keys: PublicKeys, request: ExchangeRequest, now: int) -> Taken:
@@ -49,7 +46,7 @@ def take(db: Connection, keys: PublicKeys, request: ExchangeRequest, now: int) -
             ring_queue.settle(db, now, unread.c.machine == box.machine, unread.c.agent.in_(news.retired))
     if not _are_cursors_known(db, box, request):
         return Taken()  # These posts would overtake earlier ones that this database has lost.
-    if request.cursor and (news or request.cursor.number >= box.pulled + limits.PULL_LAG):
+    if request.cursor and not request.only and (news or request.cursor.number >= box.pulled + limits.PULL_LAG):
         boxes.note_pulled(db, box, request.cursor.number)
     return posts.take(db, box, request.posts, now)._replace(crowded_out=(*news.dropped, *news.left_out) if news else ())
 
@@ -63,7 +60,7 @@ def postpone(db: Connection, keys: PublicKeys, request: ExchangeRequest) -> Take
 def is_answer_brief(db: Connection, keys: PublicKeys, request: ExchangeRequest) -> bool:
     """Whether `answer` can run in the transaction of `take`: it reads little, and nothing outside that one's scope."""
     behind = machines.box_of(db, keys).last_number - (request.cursor.number if request.cursor else 0)
-    return 0 <= behind <= _FEW_ENTRIES and not request.wakes_of
+    return 0 <= behind <= _FEW_ENTRIES and not (request.wakes_of or request.only)
 
 
 def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Taken, now: int) -> ExchangeResponse:
@@ -71,7 +68,10 @@ def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Ta
     # If there are verdicts, the cursor was known a moment ago, even if these very posts or the sweep have
     # since replaced its tag.
     rewound = not taken.verdicts and not _are_cursors_known(db, box, request)
-    entries, more = boxes.page(db, box, None if rewound else request.cursor, now, request.page_bytes)
+    newest = boxes.tip(box) if box.last_number else None
+    selected = None if rewound else _selected(db, box, request, now)
+    start = None if rewound or request.only else request.cursor
+    entries, more = boxes.page(db, box, start, now, request.page_bytes) if selected is None else (selected, False)
     forecast = WakeForecast(db, quotas := settings.quotas(db), now)
     response = ExchangeResponse(
         taken.verdicts,
@@ -84,7 +84,12 @@ def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Ta
         loop_limits=LoopLimits.of(quotas),
         checkup=_checkup(db, box, forecast) if request.wants_checkup else Checkup(),
         crowded_out=taken.crowded_out,
+        # After the entries, so that no letter is newer than the charter that comes with it.
+        teams=standings.of_machine(db, box.machine, request.teams, now, with_census=request.wants_checkup),
+        memberships=standings.memberships_of(db, box.machine, request.members_of, now),
     )
+    if selected is not None:
+        return response._replace(is_selection=True, tip=newest)
     if not more:
         return response
     ahead = (
@@ -95,10 +100,24 @@ def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Ta
     return response._replace(tip=boxes.tip(box), ahead=ahead)
 
 
+def _selected(db: Connection, box: BoxRow, request: ExchangeRequest, now: int) -> tuple[Entry, ...] | None:
+    if request.only is None:
+        return None
+    most_bytes = min(request.page_bytes * limits.BATCH_BYTES // limits.FIRST_BATCH_BYTES, limits.BATCH_BYTES)
+    return selection.entries_for(db, box, request.only, (route.id for route in _routes(request)), now, most_bytes)
+
+
+def _routes(request: ExchangeRequest) -> Iterator[Route]:
+    for post in request.posts:
+        with suppress(Malformed):
+            yield Route.of(post.item)
+
+
 def _are_cursors_known(db: Connection, box: BoxRow, request: ExchangeRequest) -> bool:
     return boxes.knows(db, box, request.cursor) and boxes.knows(db, box, request.tip)
 
 
 def _checkup(db: Connection, box: BoxRow, forecast: WakeForecast) -> Checkup:
     crowding = tuple(each for _, each in room.crowded(db, box.machine))
-    return Checkup(forecast.of_doorbells(box.machine), machines.ended_peers(db, box.fingerprint), crowding)
+    doorbells, ended = forecast.of_doorbells(box.machine), machines.ended_peers(db, box.fingerprint)
+    return Checkup(doorbells, ended, crowding, copy_seen_at=machines.require(db, box.machine).copy_seen_at)

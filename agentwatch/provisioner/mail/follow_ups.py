@@ -14,6 +14,7 @@ from agentwatch.provisioner.mail import attachments, bounces, boxes, room
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import FollowUpRow, Topic, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import follow_ups, unread
+from agentwatch.provisioner.teams import seats
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.wire import reasons, routes
 from agentwatch.wire.attachments import kept_until
@@ -115,7 +116,8 @@ def _chase_answer(db: Connection, question: FollowUpRow, now: int) -> None:
 
 def _review_attachments(db: Connection, mail: FollowUpRow, now: int) -> None:
     """Keep or delete the attachments of a delivered, unread mail whose hold or long hold has ended."""
-    if now < long_hold_end(mail.expires_at) and room.can_keep_longer(db, mail.sender_key):
+    is_short_lived = seats.shared_seat(db, Address.of(mail.sender).machine, now)  # Its sender leaves nothing behind.
+    if now < long_hold_end(mail.expires_at) and not is_short_lived and room.can_keep_longer(db, mail.sender_key):
         _change(db, mail, due_at=long_hold_end(mail.expires_at))
         return
     _end(db, mail)

@@ -12,10 +12,11 @@ from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import audit, settings, traffic
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room
+from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room, selection
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import BoxRow, SideRow, UnreadRow
 from agentwatch.provisioner.storage.tables import entries, sides
+from agentwatch.provisioner.teams.member_mail import MemberMail
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.times import HOUR, LAST_TIME, MINUTE
@@ -64,6 +65,7 @@ class _PostBatch:
         self._signed: dict[tuple[str | None, str], dict[str, bool]] = {}
         self._exists = cache(partial(presence.exists, db))
         self._forecast = WakeForecast(db, self._quotas, now)
+        self._members = MemberMail(db, sender, now)
         self._mailed: dict[str, UnreadRow] = {}  # By id.
         self._refused: list[tuple[UnreadRow, int]] = []  # Mail that a receipt refused, and that receipt's number.
         self._removals: list[Route] = []
@@ -131,6 +133,8 @@ class _PostBatch:
         if spent := self._spend(*([COPIES_PER_MINUTE] if is_copy else []), POSTS_PER_MINUTE):
             raise _NotTaken(LATER, *spent)
 
+        if objection := self._members.objection(post, route):
+            raise _NotTaken(*objection)
         targets, signed = self._targets(route), self._sides(route)
         attached, is_owed = 0, self._is_owed(route, signed)
         if not is_owed:
@@ -158,6 +162,8 @@ class _PostBatch:
 
     def _targets(self, route: Route) -> list[boxes.BoxWriter]:
         """The boxes that get the post: the recipient's, then the sender's own."""
+        if route.team and route.type == routes.RECEIPT and not self._members.passes_on(route):
+            return [self._writers[route.sender_key]]
         if route.recipient_key not in self._writers:
             box = boxes.find(self._db, route.recipient_key)
             if box is None:  # It may have registered after the backup that this database comes from.
@@ -195,7 +201,7 @@ class _PostBatch:
         return route.sender_key not in signed or (route.state == routes.REMOVED and not signed[route.sender_key])
 
     def _check_link(self, post: Post, route: Route, signed: dict[str, bool]) -> None:
-        if route.link is None:
+        if route.link is None or route.team:
             return
         is_link_item, is_removed = route.type in routes.LINK_ITEMS, any(signed.values())
         is_first_word = is_link_item and route.sender_key not in signed
@@ -230,12 +236,14 @@ class _PostBatch:
         keep_until = min(LAST_TIME if is_link_item else route.expires_at, self._now + limits.HOLD)
         link, via = (route.link, None) if is_link_item else (None, route.link)
         content = boxes.Content(route.id, keep_until, post.item, route.digest, link, payer=payer, via=via)
-        waits_for_a_sender = route.type == routes.RECEIPT and len(targets) > 1
-        number = targets[0].append(
-            (content.with_long_hold() if waits_for_a_sender else content)._replace(attached=attached)
-        )
+        content = content._replace(thread=selection.thread_of(route))
+        if route.type == routes.AGENT_LIST:
+            selection.outdate_lists(self._db, route)
+        waits_for_a_sender = route.type == routes.RECEIPT and len(targets) > 1 and not self._members.is_short_lived
+        theirs = (content.with_long_hold() if waits_for_a_sender else content)._replace(attached=attached)
+        number = targets[0].append(theirs, route.ids)
         for own in targets[1:]:
-            own.append(content)
+            own.append(content, route.ids)
         if route.attachments:
             attachments.keep(self._db, route.sender_key, route.attachments, keep_until)
         if route.type == routes.MAIL:

@@ -92,6 +92,10 @@ def forget(db: Connection, box: str) -> None:
     db.execute(delete(shares).where(shares.c.box == box))
 
 
+def forget_if_empty(db: Connection, box: str, payer: str) -> None:
+    db.execute(delete(shares).filter_by(box=box, sender=payer, entries=0))
+
+
 def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, Crowding]]:
     """Each machine whose box is nearly full, or has a share that is; or only this machine."""
     quotas, payers = settings.quotas(db), boxes.alias()

@@ -13,21 +13,24 @@ from starlette.routing import Route
 
 from agentwatch import errors, limits, logs
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.machines import machines, registrations
+from agentwatch.provisioner.machines import leaving, machines, registrations
 from agentwatch.provisioner.mail import attachments, exchange
 from agentwatch.provisioner.mail.posts import Taken
 from agentwatch.provisioner.service import waiting
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
+from agentwatch.provisioner.teams import directory, joining
 from agentwatch.version import VERSION
 from agentwatch.web import bodies
 from agentwatch.web.clients import client_of
 from agentwatch.wire.encoding import Json, to_base64, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import requests
+from agentwatch.wire.http.directory import Query
 from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse
 from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.seats import SeatRequest
 from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
 from agentwatch.wire.keys import PublicKeys
@@ -42,7 +45,9 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.NotReserved: 403,
     errors.Revoked: 403,
     errors.BadInvite: 403,
+    errors.NotPermitted: 403,
     errors.WrongPath: 404,
+    errors.LiveCopy: 409,
     errors.AlreadyRegistered: 409,
     errors.TooLarge: 413,
     errors.RateLimited: 429,
@@ -73,6 +78,9 @@ class Api:
             ("GET", "/healthz", self._health),
             ("GET", "/v1/provisioner", self._hello),
             ("POST", "/v1/register", self._register),
+            ("POST", "/v1/unregister", self._unregister),
+            ("POST", "/v1/seat", self._seat),
+            ("POST", "/v1/who", self._who),
             ("POST", "/v1/exchange", self._exchange),
             ("POST", "/v1/wait", self._wait),
             ("POST", "/v1/upload", self._upload),
@@ -101,6 +109,25 @@ class Api:
             lambda db: registrations.advance(db, claim, self._clock(), client)
         )
         return standing.to_json()
+
+    async def _unregister(self, request: Request) -> Json:
+        keys, _ = await self._signed(request)
+        await self._machine_of(keys)
+        refused = await self._writer.write(lambda db: leaving.unregister(db, machines.box_of(db, keys), self._clock()))
+        self._polls.hint(None)  # Its senders have bounces.
+        return {"refused": refused}
+
+    async def _seat(self, request: Request) -> Json:
+        keys, fields = await self._signed(request, from_anyone=limits.SEAT_BODY)
+        application = joining.Application(keys, SeatRequest.from_json(fields), client_of(request))
+        standing = await self._writer.write(lambda db: application.decide(db, self._clock()), application.scope)
+        return standing.to_json()
+
+    async def _who(self, request: Request) -> Json:
+        keys, fields = await self._signed(request)
+        query = Query.from_json(fields)
+        page = await self._writer.read(lambda db: directory.page(db, machines.box_of(db, keys), query, self._clock()))
+        return page.to_json()
 
     async def _exchange(self, http: Request) -> Json:
         keys, fields = await self._signed(http)
@@ -165,14 +192,17 @@ class Api:
         chunk = await self._writer.read(fetch)
         return {"chunk": chunk and to_base64(chunk)}
 
-    async def _signed(self, request: Request, at_once: int = limits.LARGE_BODIES) -> tuple[PublicKeys, Fields]:
-        most = limits.BODY_BYTES if requests.DIGEST in request.headers else limits.SMALL_BODY
+    async def _signed(
+        self, request: Request, at_once: int = limits.LARGE_BODIES, from_anyone: int | None = None
+    ) -> tuple[PublicKeys, Fields]:
+        """Read a signed request. `from_anyone` is the limit of a route whose large bodies need no registered key."""
+        most = (from_anyone or limits.BODY_BYTES) if requests.DIGEST in request.headers else limits.SMALL_BODY
         bodies.refuse_past(request, most)
         if requests.audience(request.headers) not in (None, self._identity):
             await self._read_identity()  # This is the first request, or a restore has changed the answer.
         query = request.scope["query_string"].decode("latin-1")
         head = requests.Request(request.method, request.scope["path"] + (query and f"?{query}"))
-        is_large = most > limits.SMALL_BODY
+        is_large = most > (from_anyone or limits.SMALL_BODY)
         body = await (self._large_body(request, head, at_once) if is_large else bodies.read(request, most))
         keys = requests.verify(head._replace(body=body), request.headers, self._identity, self._clock())
         return keys, Fields.parse(body)
@@ -192,6 +222,8 @@ class Api:
 
     async def _machine_of(self, keys: PublicKeys) -> str:
         """The name of the key's machine. An unknown or ended key is refused here, before it reaches the writer."""
+        if len(self._machines) >= limits.CLIENTS:  # A fleet's keys come and go.
+            self._machines.clear()
         self._machines[keys] = machine = str((await self._writer.read(lambda db: machines.box_of(db, keys))).machine)
         return machine
 

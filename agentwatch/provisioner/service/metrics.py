@@ -22,7 +22,7 @@ from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
 from agentwatch.times import SECOND
 from agentwatch.web.clients import bearer_token
 
-_API = ("exchange", "wait", "upload", "download", "register", "provisioner")
+_API = ("exchange", "wait", "upload", "download", "register", "unregister", "seat", "who", "provisioner")
 _NAMED_ROUTES = (*(f"/v1/{name}" for name in _API), "/healthz", "/metrics", "/mcp")
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 

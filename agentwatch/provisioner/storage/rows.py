@@ -43,6 +43,12 @@ class MachineRow(NamedTuple):
     address: str | None
     troubles: str | None
     former_peers: str | None
+    team: str | None
+    idle: int | None
+    stamp: str | None
+    former_stamps: str | None
+    rival_seen_at: int | None
+    copy_seen_at: int | None
 
 
 class AgentRow(NamedTuple):
@@ -83,6 +89,28 @@ class SideRow(NamedTuple):
     signer: str
     peer: str
     removed: bool
+
+
+class TeamRow(NamedTuple):
+    name: str
+    owner: str
+    seats: int
+    root: str | None
+    number: int | None
+    hash: str | None
+    charter: bytes | None
+
+
+class TeamTokenRow(NamedTuple):
+    root: str
+    id: str
+    label: str
+    can: str
+    machine: str | None
+    expires_at: int
+    ended_at: int | None
+    is_suspended: bool
+    suspension_set_at: int | None
 
 
 class UnreadRow(NamedTuple):

@@ -25,6 +25,12 @@ machines = Table(
     Column("address", Text),  # The URL at which it last reached the provisioner.
     Column("troubles", Text),  # With its build, as it last reported them, in JSON.
     Column("former_peers", Text),  # Whom the key that was replaced was linked with, with spaces between them.
+    Column("team", Text),  # Whose shared token made it. Such a machine is erased once it has gone.
+    Column("idle", BigInteger),  # That token's idle time.
+    Column("stamp", Text),  # Of the home that last used its key. `stamps.py` describes this and the next three.
+    Column("former_stamps", Text),
+    Column("rival_seen_at", BigInteger),
+    Column("copy_seen_at", BigInteger),
 )
 
 agents = Table(
@@ -99,9 +105,21 @@ entries = Table(
     Column("keep_if_pulled", BigInteger),  # Of an entry on the long hold: its `keep_until` once the machine has it.
     Column("payer", Text),  # Whose share it counts against, if not its sender's.
     Column("via", Text),  # The link that it came over, unless it is part of that link.
-    Index("entries_by_item", "box", "sender", "item_id"),
+    Column("thread", Text),  # A letter's tag, or one of the marks in `selection.py`.
+    Index("entries_by_item", "box", "item_id", "sender"),
+    Index("entries_by_thread", "box", "thread"),
     Index("entries_by_expiry", "keep_until"),
     Index("entries_by_link", "link"),
+)
+
+# The mail that a receipt, a `wake` or a `notice` names.
+mentions = Table(
+    "mentions",
+    metadata,
+    Column("box", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Index("mentions_by_id", "box", "id"),
 )
 
 attachments = Table(
@@ -133,6 +151,68 @@ sides = Table(
     Column("peer", Text, primary_key=True),
     Column("removed", Boolean, nullable=False),
     Index("sides_by_signer", "signer"),
+)
+
+teams = Table(
+    "teams",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("owner", Text, nullable=False),  # A machine's name.
+    Column("seats", BigInteger, nullable=False),
+    Column("root", Text),  # A fingerprint. It and the rest are null until the owner has created the team.
+    Column("number", BigInteger),
+    Column("hash", Text),
+    Column("charter", LargeBinary),
+    Index("teams_by_root", "root"),
+)
+
+# The root keys of removed teams, so that no member brings one back.
+removed_teams = Table(
+    "removed_teams",
+    metadata,
+    Column("root", Text, primary_key=True),
+)
+
+# The tokens in each team's charter.
+team_tokens = Table(
+    "team_tokens",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("label", Text, nullable=False),
+    Column("can", Text, nullable=False),  # Permissions, separated by spaces.
+    Column("machine", Text),  # The one that it is for. Null for a shared token.
+    Column("expires_at", BigInteger, nullable=False),
+    Column("ended_at", BigInteger),  # It stays, even if a later charter lacks the ending.
+    Column("is_suspended", Boolean, nullable=False),
+    Column("suspension_set_at", BigInteger),  # When the operator last suspended it, or undid that.
+)
+
+members = Table(
+    "members",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("machine", Text, primary_key=True),
+    Column("box", Text, nullable=False),
+    Column("token", Text, nullable=False),
+    Column("is_shared", Boolean, nullable=False),  # Its token is.
+    Column("since", BigInteger, nullable=False),
+    Column("has_left", Boolean, nullable=False),
+    Column("freed_at", BigInteger),  # When it lost its seat.
+    Column("profile", Text),  # The digest of its descriptions and the next column.
+    Column("only_agents", Text),  # The sessions that a tunnel machine shows, each between spaces.
+    Column("membership", LargeBinary, nullable=False),
+    Column("kept_token", LargeBinary, nullable=False),  # Sealed by the machine, for itself.
+    Index("members_by_machine", "machine"),
+)
+
+descriptions = Table(
+    "descriptions",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("machine", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("item", LargeBinary, nullable=False),
 )
 
 # What doorbells ring for: mostly mail for which no read receipt has come.
@@ -272,7 +352,7 @@ audit = Table(
     metadata,
     Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("at", BigInteger, nullable=False),
-    Column("actor", Text, nullable=False),  # operator, anonymous, or machine:NAME
+    Column("actor", Text, nullable=False),  # operator, anonymous, machine:NAME or team:NAME
     Column("via", Text),
     Column("action", Text, nullable=False),
     Column("machine", Text),

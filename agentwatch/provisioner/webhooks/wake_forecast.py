@@ -12,7 +12,9 @@ from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.storage.rows import UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
+from agentwatch.times import LAST_TIME
 from agentwatch.wire.http.exchange import Wake
+from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.names import CHAT, Address
 
 _NOTHING_WAKES_A_CHAT = Wake("none", "the assistant sees the mail when the operator next has it look")
@@ -50,6 +52,14 @@ class WakeForecast:
                 found[name] = policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
         return found
 
+    def of_new_mail(self, agent: Address) -> Wake:
+        """What would bring an agent to a mail that came now, whoever sent it."""
+        if Listener(agent.agent) in self._listeners(agent):
+            return policy.LISTENING
+        if bell := self.bell(agent):
+            return policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
+        return self._without_a_doorbell(agent, LAST_TIME)
+
     def _wake(self, mail: UnreadRow) -> Wake:
         agent = Address(mail.machine, mail.agent)
         if self.is_heard(agent, mail.sender, mail.thread, mail.reply_to):
@@ -58,7 +68,10 @@ class WakeForecast:
             return policy.QUIET
         if bell := self.bell(agent):
             return policy.forecast(bell, self._quotas, self._now, rung=mail.rung)
+        return self._without_a_doorbell(agent, mail.number)
+
+    def _without_a_doorbell(self, agent: Address, number: int) -> Wake:
         if forecast := self._forecast(agent):
-            is_told = mail.number <= forecast.told
+            is_told = number <= forecast.told
             return forecasts.wake(forecast, is_told=is_told) if self._is_awake(agent.machine) else forecasts.ASLEEP
         return _NOTHING_WAKES_A_CHAT if agent == CHAT else policy.NO_DOORBELL

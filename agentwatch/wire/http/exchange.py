@@ -11,6 +11,7 @@ from agentwatch.wire.fields import BUILD_VERSION, WORD, Fields
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http import troubles
 from agentwatch.wire.http.crowding import Crowding
+from agentwatch.wire.http.seats import Known, Standing
 from agentwatch.wire.http.troubles import Trouble
 from agentwatch.wire.ids import FINGERPRINT, ID
 from agentwatch.wire.keys import PublicKeys
@@ -133,6 +134,28 @@ class Entry(NamedTuple):
         return cls(cursor, fields.blob("item") if "item" in fields else None, unread=unread)
 
 
+class Stamp(NamedTuple):
+    """A random mark of one home, and the mark that it had before. Two homes that take turns are copies."""
+
+    id: str
+    before: str | None = None
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Stamp":
+        return cls(fields.text("id", TAG), fields.optional_text("before", TAG))
+
+
+class Selection(NamedTuple):
+    """Asks for a part of the box: some mail, its threads, what became of them, and the machine's links."""
+
+    ids: tuple[str, ...] = ()  # Or their starts.
+    after: int = 0  # The machine has this part up to that entry.
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Selection":
+        return cls(fields.texts("ids", _ID_START, limits.LOOKUPS), fields.optional_number("after") or 0)
+
+
 class ExchangeRequest(NamedTuple):
     version: str
     cursor: Cursor | None = None
@@ -148,6 +171,10 @@ class ExchangeRequest(NamedTuple):
     page_bytes: int = limits.BATCH_BYTES  # The response ends with the entry that reaches this.
     tip: Cursor | None = None  # From an earlier response. While the box has it, the posts held by then are there too.
     wanted: tuple[str, ...] = ()  # Ids of mail, or their starts, that should not wait for the entries before it.
+    only: Selection | None = None
+    stamp: Stamp | None = None
+    teams: tuple[Known, ...] = ()
+    members_of: tuple[str, ...] = ()  # Machines whose memberships are wanted, to write to them.
 
     def to_json(self) -> Json:
         return {
@@ -164,6 +191,10 @@ class ExchangeRequest(NamedTuple):
             "page_bytes": self.page_bytes,
             "tip": self.tip and self.tip.to_json(),
             "wanted": self.wanted or None,
+            "only": self.only and self.only._asdict(),
+            "stamp": self.stamp and self.stamp._asdict(),
+            "teams": [known.to_json() for known in self.teams] or None,
+            "members_of": self.members_of or None,
         } | troubles.to_json(self.troubles)
 
     @classmethod
@@ -185,6 +216,10 @@ class ExchangeRequest(NamedTuple):
             page_bytes=min(fields.optional_number("page_bytes") or limits.BATCH_BYTES, limits.BATCH_BYTES),
             tip=Cursor.from_json(fields.child("tip")) if "tip" in fields else None,
             wanted=fields.texts("wanted", _ID_START, limits.LOOKUPS),
+            only=Selection.from_json(fields.child("only")) if "only" in fields else None,
+            stamp=Stamp.from_json(fields.child("stamp")) if "stamp" in fields else None,
+            teams=tuple(map(Known.from_json, fields.children("teams", limits.TEAMS))),
+            members_of=fields.texts("members_of", MACHINE, limits.PARTICIPANTS),
         )
 
 
@@ -195,6 +230,7 @@ class Checkup(NamedTuple):
     ended: Mapping[str, str] = NOTHING  # By fingerprint: why a key that the machine is linked with has ended.
     crowding: tuple[Crowding, ...] = ()
     is_disk_full: bool = False
+    copy_seen_at: int | None = None  # When another copy of the home last took turns with this one.
 
     def to_json(self) -> Json:
         return {
@@ -202,6 +238,7 @@ class Checkup(NamedTuple):
             "ended": [{"key": key, "code": code} for key, code in self.ended.items()] or None,
             "crowding": [each.to_json() for each in self.crowding] or None,
             "disk_full": self.is_disk_full or None,
+            "copy_seen_at": self.copy_seen_at,
         }
 
     @classmethod
@@ -211,6 +248,7 @@ class Checkup(NamedTuple):
             {f.text("key", FINGERPRINT): f.text("code", WORD) for f in fields.children("ended")},
             tuple(map(Crowding.from_json, fields.children("crowding"))),
             fields.flag("disk_full"),
+            fields.optional_number("copy_seen_at"),
         )
 
 
@@ -227,6 +265,9 @@ class ExchangeResponse(NamedTuple):
     tip: Cursor | None = None  # The box's last entry, if `more` follow.
     ahead: tuple[Entry, ...] = ()  # Wanted mail from among those. It moves no cursor.
     crowded_out: tuple[str, ...] = ()  # Agents' names that this exchange left no room for.
+    is_selection: bool = False  # The entries are those that `only` asked for, up to `tip`.
+    teams: tuple[Standing, ...] = ()
+    memberships: tuple[bytes, ...] = ()  # Of those in `members_of` that have a seat beside the machine.
 
     def to_json(self) -> Json:
         return self.checkup.to_json() | {
@@ -241,6 +282,9 @@ class ExchangeResponse(NamedTuple):
             "tip": self.tip and self.tip.to_json(),
             "ahead": [entry.to_json() for entry in self.ahead] or None,
             "crowded_out": self.crowded_out or None,
+            "selected": self.is_selection or None,
+            "teams": [standing.to_json() for standing in self.teams] or None,
+            "memberships": list(map(to_base64, self.memberships)) or None,
         }
 
     @classmethod
@@ -259,9 +303,14 @@ class ExchangeResponse(NamedTuple):
             tip=Cursor.from_json(fields.child("tip")) if "tip" in fields else None,
             ahead=tuple(map(Entry.from_json, fields.children("ahead", limits.LOOKUPS))),
             crowded_out=fields.texts("crowded_out", AGENT, limits.AGENTS),
+            is_selection=fields.flag("selected"),
+            teams=tuple(map(Standing.from_json, fields.children("teams", limits.TEAMS))),
+            memberships=fields.blobs("memberships", limits.PARTICIPANTS * limits.TEAMS),
         )
         if len(response.verdicts) != (0 if response.rewound else len(request.posts)):
             raise Malformed("the verdicts do not match the posts")
         if (response.more and not response.entries) or (response.rewound and request.cursor is None):
             raise Malformed("the response leads nowhere")
+        if response.is_selection and (request.only is None or response.more or response.rewound):
+            raise Malformed("the response has a selection that was not asked for")
         return response

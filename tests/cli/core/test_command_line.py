@@ -18,6 +18,7 @@ SAMPLES = {
     "ID": ID,
     "OFFER_ID": ID,
     "THREAD": ID,
+    "TOKEN_ID": ID,
     "TO": "b/x",
     "MACHINE/PROJECT": "b/x",
     "GRANT": "mail.list",
@@ -104,8 +105,9 @@ def test_every_command_has_help(shell, command):
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if Need.HOME in command.needs])
 def test_before_registration_a_command_says_to_register(shell, name):
     result = shell.run(*complete_line(COMMANDS[name]), *["0" * 20] * (name == "mail unread"))
-    assert result.status == {"mail rules": 0, "register": 2}.get(name, 1)
-    assert ("--provisioner URL" in (result.out if name == "doctor" else result.err)) == (name != "mail rules")
+    assert result.status == {"mail rules": 0, "register": 2, "team join": 2}.get(name, 1)
+    says_to_register = "--provisioner URL" in (result.out if name == "doctor" else result.err)
+    assert says_to_register == (name not in ("mail rules", "team join"))
 
 
 @pytest.mark.parametrize("words", ["restart", "health", "session start x", "gateway serve"])

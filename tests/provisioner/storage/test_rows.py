@@ -24,6 +24,8 @@ TABLES = {
     rows.ShareRow: tables.shares,
     rows.SideRow: tables.sides,
     rows.SignInRow: tables.sign_ins,
+    rows.TeamRow: tables.teams,
+    rows.TeamTokenRow: tables.team_tokens,
     rows.TokenRow: tables.passes,
     rows.UnreadRow: tables.unread,
 }

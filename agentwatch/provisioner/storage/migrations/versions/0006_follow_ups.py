@@ -1,7 +1,10 @@
-"""Questions, notices, the long hold; filters on polls; what machines report; forms; who pays; kinds of webhook."""
+"""Questions, notices, the long hold; filters on polls; what machines report; forms; who pays; kinds of webhook.
+
+Also teams, copies of a home, and finding a thread in a box.
+"""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Index, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, Text
 
 revision = "0006"
 down_revision = "0005"
@@ -44,4 +47,80 @@ def upgrade() -> None:
         Column("read_at", BigInteger),
         Column("due_at", BigInteger, nullable=False),
         Index("follow_ups_by_due", "due_at"),
+    )
+    _add_threads()
+    _add_teams()
+
+
+def _add_threads() -> None:
+    op.add_column("entries", Column("thread", Text))
+    op.execute("UPDATE entries SET thread = CASE WHEN link IS NULL THEN 'untagged' ELSE 'always' END")
+    op.drop_index("entries_by_item")
+    op.create_index("entries_by_item", "entries", ["box", "item_id", "sender"])
+    op.create_index("entries_by_thread", "entries", ["box", "thread"])
+    op.create_table(
+        "mentions",
+        Column("box", Text, primary_key=True),
+        Column("number", BigInteger, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Index("mentions_by_id", "box", "id"),
+    )
+
+
+def _add_teams() -> None:
+    op.add_column("machines", Column("team", Text))
+    op.add_column("machines", Column("idle", BigInteger))
+    for name in ("stamp", "former_stamps"):
+        op.add_column("machines", Column(name, Text))
+    for name in ("rival_seen_at", "copy_seen_at"):
+        op.add_column("machines", Column(name, BigInteger))
+    op.create_table(
+        "teams",
+        Column("name", Text, primary_key=True),
+        Column("owner", Text, nullable=False),
+        Column("seats", BigInteger, nullable=False),
+        Column("root", Text),
+        Column("number", BigInteger),
+        Column("hash", Text),
+        Column("charter", LargeBinary),
+        Index("teams_by_root", "root"),
+    )
+    op.create_table(
+        "removed_teams",
+        Column("root", Text, primary_key=True),
+    )
+    op.create_table(
+        "team_tokens",
+        Column("root", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("label", Text, nullable=False),
+        Column("can", Text, nullable=False),
+        Column("machine", Text),
+        Column("expires_at", BigInteger, nullable=False),
+        Column("ended_at", BigInteger),
+        Column("is_suspended", Boolean, nullable=False),
+        Column("suspension_set_at", BigInteger),
+    )
+    op.create_table(
+        "members",
+        Column("root", Text, primary_key=True),
+        Column("machine", Text, primary_key=True),
+        Column("box", Text, nullable=False),
+        Column("token", Text, nullable=False),
+        Column("is_shared", Boolean, nullable=False),
+        Column("since", BigInteger, nullable=False),
+        Column("has_left", Boolean, nullable=False),
+        Column("freed_at", BigInteger),
+        Column("profile", Text),
+        Column("only_agents", Text),
+        Column("membership", LargeBinary, nullable=False),
+        Column("kept_token", LargeBinary, nullable=False),
+        Index("members_by_machine", "machine"),
+    )
+    op.create_table(
+        "descriptions",
+        Column("root", Text, primary_key=True),
+        Column("machine", Text, primary_key=True),
+        Column("agent", Text, primary_key=True),
+        Column("item", LargeBinary, nullable=False),
     )
