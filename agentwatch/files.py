@@ -80,6 +80,13 @@ def make_private_folder(folder: Path) -> None:
         raise
 
 
+def require_writable(folder: Path) -> None:
+    """Create the private folder if need be, and raise unless files can be made in it."""
+    make_private_folder(folder)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield an empty file of mode 0600 that takes the place of `path`, durably, if the block succeeds.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agentwatch import errors
+from agentwatch import errors, files
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client, Connection
 from agentwatch.machine.registration import renaming
@@ -35,6 +35,7 @@ def become_a_member(home: Home, token: Token, connection: Connection, system_clo
         raise errors.BadToken(f"The token is for the machine {token.machine}, and this home is not registered.", shared)
     if home.is_tunnel:
         raise errors.WrongRole("This is a tunnel install, and a shared token makes mailbox machines.", hint)
+    files.require_writable(home.identity_key.parent)  # Or each command in a sandbox would take a seat, and fail.
     keys = keyfiles.load_or_create(home, token.team) if home.identity_key.exists() else keyfiles.new()
     name, clock = shared_name(token.team, keys.public), CorrectedClock(home.clock, system_clock)
     client, team = (
