@@ -5,8 +5,9 @@ if TYPE_CHECKING:
     from agentwatch.errors import AgentwatchError as Error
     from agentwatch.machine.mailbox import Mailbox
     from agentwatch.machine.records import Agent, Attachment, Envelope, Mail, Sent, Status
+    from agentwatch.machine.taken_job import Job
 
-__all__ = ["Agent", "Attachment", "Envelope", "Error", "Mail", "Mailbox", "Sent", "Status"]
+__all__ = ["Agent", "Attachment", "Envelope", "Error", "Job", "Mail", "Mailbox", "Sent", "Status"]
 
 if not TYPE_CHECKING:
 
@@ -16,4 +17,5 @@ if not TYPE_CHECKING:
         from agentwatch import errors
         from agentwatch.machine import mailbox, records
 
-        return {"Error": errors.AgentwatchError, "Mailbox": mailbox.Mailbox}.get(name) or getattr(records, name)
+        classes = {"Error": errors.AgentwatchError, "Job": mailbox.Job, "Mailbox": mailbox.Mailbox}
+        return classes.get(name) or getattr(records, name)

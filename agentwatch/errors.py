@@ -624,3 +624,36 @@ class LiveCopy(AgentwatchError, code="live_copy"):
     """Another copy of this home is in use."""
 
     hint = "To remove only this copy, add --here-only."
+
+
+# Topics, queues and claims
+
+
+class UnknownChannel(AgentwatchError, code="unknown_channel"):
+    """The team has no topic or queue of that name."""
+
+    hint = "agentwatch queue list and agentwatch topic list show those that exist."
+
+
+class LeaseLost(AgentwatchError, code="lease_lost"):
+    """The job was cancelled or finished, or a later attempt has taken it."""
+
+    hint = "Stop working on it, and take the next job."
+
+
+class JobFailed(AgentwatchError, code="job_failed"):
+    """A job has failed, or was cancelled or refused, or has expired."""
+
+    hint = "To have it run again: agentwatch job retry ID"
+
+
+class Question(AgentwatchError, code="question"):
+    """A worker has a question about a job."""
+
+    hint = "Answer it with agentwatch mail reply, and wait again."
+
+
+class Claimed(AgentwatchError, code="claimed"):
+    """Another agent has claimed a path."""
+
+    hint = "Work on other files, or write to that agent."

@@ -86,6 +86,26 @@ DESCRIPTION_BYTES = 3 * KIB  # The same in any script, signed and sealed.
 DESCRIBED = 50  # Agents of one machine. Their descriptions travel together.
 WHO_PAGE = 200  # Agents in one answer.
 
+# Topics, queues and claims
+CHANNELS = 200  # Topics and queues of one team. One answer lists them all.
+LEASE = 15 * MINUTE  # By default. Long enough for an agent's turn, and short enough to wait out if it dies.
+ATTEMPTS = 3  # By default. A job that kills its worker must not kill them all.
+FORMER_LEASES = 20  # Of one job. A result under any other is taken to be from before a restore.
+LEASE_CHECK = 30 * SECOND  # At most, between a worker's extensions. So it soon learns of a cancellation.
+FAILURE_CHARS = 1000  # Of a worker's reason, which goes into a notice.
+BATCH_JOBS = 10_000  # In one file. A sender's share of a box has room for a few such batches.
+BATCH_FILE_BYTES = 64 * MIB
+QUEUE_RUNS = 4  # By default, the workers that a queue's doorbell keeps going.
+QUEUE_RINGS_PER_HOUR = 30  # By default.
+RUN_START = 5 * MINUTE  # From a ring to its worker's first take. A VM has to boot, and an agent to read its prompt.
+RUN_TURN = 5 * SECOND  # From a worker's result to its next take, in which it still counts as a run.
+UNTAKEN = (
+    15 * MINUTE
+)  # For which jobs may wait with no take before the operator is told. Three rings have had their time.
+CLAIM_TIME = HOUR  # By default.
+CLAIM_LONGEST = DAY  # A claim that its agent forgot must not stop the others for longer.
+CLAIM_PATTERNS = 100
+
 # Copies of a home
 STAMP_LIFE = MINUTE  # A home draws a new stamp no more often, since each costs the provisioner a write.
 FORMER_STAMPS = 50  # Remembered for each machine. Copies that take turns are noticed within this many.

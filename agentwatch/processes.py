@@ -22,11 +22,16 @@ def find(program: str) -> str:
 
 
 def start(
-    command: Sequence[str], environ: Mapping[str, str], out: int, err: int | None = None, folder: str | None = None
+    command: Sequence[str],
+    environ: Mapping[str, str],
+    out: int,
+    err: int | None = None,
+    folder: str | None = None,
+    stdin: int = subprocess.DEVNULL,
 ) -> "subprocess.Popen[bytes]":
-    """Start the program with no shell and no stdin. `out` and `err` are descriptors."""
+    """Start the program with no shell, and by default no stdin. The streams are descriptors."""
     return subprocess.Popen(
-        command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+        command, cwd=folder, env=environ, stdin=stdin, stdout=out, stderr=err, start_new_session=True
     )
 
 

@@ -56,7 +56,7 @@ def has_placeholder(text: str) -> bool:
 
 
 def request(headers: Mapping[str, str], body: str, id: str, ring_body: bytes) -> tuple[dict[str, str], bytes]:
-    """Fill in a ring's values. They have only letters, digits, spaces, - and _, so none can end a string or a field."""
+    """Fill in a ring's values. They have only letters, digits, spaces, /, - and _, so none ends a string or a field."""
     agent, ids = ring.parse(ring_body)
     values = {"ids": " ".join(ids), "count": str(ring.count(ring_body)), "agent": agent, "ring_id": id}
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from agentwatch import limits, processes
+from agentwatch.doorbell.ring import is_queue
 from agentwatch.program import RUN_VARIABLE
 
 
@@ -37,7 +38,11 @@ class Runs:
     def _next(self) -> list[str]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
-            ids = list(islice(self._waiting, limits.LISTENER_IDS))
+            mail = (id for id in self._waiting if not is_queue(id))
+            first = next(iter(self._waiting))
+            ids = (
+                [first] if is_queue(first) else list(islice(mail, limits.LISTENER_IDS))
+            )  # A queue gets a run of its own.
             for id in ids:
                 del self._waiting[id]
         return ids
@@ -45,7 +50,8 @@ class Runs:
     def _run(self, ids: list[str]) -> None:
         """Run the command once. After a failure its mail becomes unread and rings again, so no retry is needed."""
         name, status = secrets.token_hex(8), None
-        environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids), RUN_VARIABLE: name}
+        queue, ids = (ids[0], []) if is_queue(ids[0]) else ("", ids)
+        environ = {**self._environ, "AGENTWATCH_MAIL_IDS": " ".join(ids), "AGENTWATCH_QUEUE": queue, RUN_VARIABLE: name}
         try:
             child = processes.start(self._command, environ, self._stdout)
         except OSError as error:
@@ -57,4 +63,4 @@ class Runs:
             processes.end(child)
             if status != 0:
                 self._give_back(name, ids)
-        self._tell(f"the run for {len(ids)} mail ended with status {status}")
+        self._tell(f"the run for {queue or f'{len(ids)} mail'} ended with status {status}")

@@ -4,7 +4,7 @@ from agentwatch.deadlines import Deadline
 from agentwatch.gateway.station import TUNNEL, Station
 from agentwatch.machine.net.polling import Poller
 from agentwatch.times import LAST_TIME
-from agentwatch.wire.http.exchange import Cursor
+from agentwatch.wire.http.exchange import Position
 from agentwatch.wire.http.listening import Listener
 from agentwatch.wire.names import GATEWAY
 
@@ -12,7 +12,7 @@ from agentwatch.wire.names import GATEWAY
 def keep_open(station: Station) -> None:
     deadline = Deadline(LAST_TIME)
     poller, is_in_doubt = Poller(deadline), True
-    polled_from: Cursor | None = None
+    polled_from = Position()
     while not station.stopping.is_set():
         with station.reporting(TUNNEL):
             if is_in_doubt:  # Find out without the lock, or each try on a dead network would hold up commands.
@@ -20,9 +20,9 @@ def keep_open(station: Station) -> None:
                     client, cursor = station.connection.client(machine), machine.cursor
                 client.wait(cursor, Listener(GATEWAY), 0)
             with station.visit() as machine:
-                if is_in_doubt or machine.cursor == polled_from:  # Otherwise another exchange has pulled the news.
+                if is_in_doubt or machine.position == polled_from:  # Otherwise another exchange has pulled the news.
                     station.sync(machine)
-                client, polled_from = station.connection.client(machine), machine.cursor
+                client, polled_from = station.connection.client(machine), machine.position
         if not station.is_connected:
             is_in_doubt = True
             deadline.back_off()

@@ -12,11 +12,11 @@ from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.sessions import Sessions
 from agentwatch.machine.state.settings import Registration, Settings
 from agentwatch.machine.state.teamfile import Teams
-from agentwatch.machine.store import messages, outbox, status, stored_pairs, stored_requests
+from agentwatch.machine.store import messages, outbox, status, stored_channels, stored_pairs, stored_requests
 from agentwatch.machine.store.database import Store
 from agentwatch.times import Clock
 from agentwatch.wire.guards import LoopLimits
-from agentwatch.wire.http.exchange import Cursor
+from agentwatch.wire.http.exchange import Cursor, Position
 from agentwatch.wire.items import Party
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import Address
@@ -89,6 +89,12 @@ class Machine:
     @cursor.setter
     def cursor(self, cursor: Cursor | None) -> None:
         self.store.put("cursor", f"{cursor.number} {cursor.tag}" if cursor else "")
+
+    @property
+    def position(self) -> Position:
+        """A store that has only a selection reads no topics."""
+        has_feeds = self.teams and self.selection is None
+        return Position(self.cursor, stored_channels.feeds(self.store) if has_feeds else ())
 
     @property
     def tip(self) -> Cursor | None:

@@ -12,24 +12,34 @@ from agentwatch.machine import records
 from agentwatch.machine.mail import reading
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.net.client import Connection
-from agentwatch.machine.operations import directory, downloads, lookups, naming, posting, queued_mail, reports, waiting
+from agentwatch.machine.operations import (
+    directory,
+    downloads,
+    lookups,
+    naming,
+    posting,
+    queued_mail,
+    reports,
+    waiting,
+    working,
+)
 from agentwatch.machine.operations.posting import Content, Posted
-from agentwatch.machine.records import Agent, Envelope, Mail, Sent, Status
+from agentwatch.machine.records import Agent, Envelope, File, Mail, Sent, Status
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.threads import Showing
+from agentwatch.machine.taken_job import Job
 from agentwatch.machine.visit import LogReporter, Policy, Reporter, Visit
 from agentwatch.program import RUN_VARIABLE, home_folder
 from agentwatch.times import SECOND, system_clock
 from agentwatch.wire.ids import typed_id
-from agentwatch.wire.names import agent_name, user_address
-
-File = str | os.PathLike[str]
+from agentwatch.wire.names import agent_name, channel_address, user_address
 
 BY_ID = Policy(agent="optional", pulls_first=True)  # What is stored stays readable, even on a revoked machine.
 LISTING = Policy(agent="required", pulls_first=True, needs_valid_key=True)
 SENDING = Policy(agent="required", needs_valid_key=True)  # It checks the address before it pulls.
 
+WORKING = SENDING._replace(agent="optional")
 _LOG = LogReporter(logging.getLogger("agentwatch").warning)
 
 
@@ -73,7 +83,7 @@ class Mailbox:
     ) -> Sent:
         """Send mail to MACHINE/AGENT. If the provisioner is down, its state is `queued`."""
         with self._visit("mail send", SENDING) as visit:
-            content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
+            content = Content(text, records.paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
             return self._sent(visit, lambda mark: posting.send(visit, to, _thread_id(thread), content, mark))
 
     def reply(
@@ -91,7 +101,7 @@ class Mailbox:
     ) -> Sent:
         """Answer a mail, and mark it read. With its id as the `key`, only if it has no answer yet."""
         with self._visit("mail reply", SENDING._replace(agent="optional")) as visit:
-            content = Content(text, _paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
+            content = Content(text, records.paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
             return self._sent(visit, lambda mark: posting.reply(visit, typed_id(id), content, mark))
 
     def ask(
@@ -108,7 +118,7 @@ class Mailbox:
     ) -> Mail:
         """Send a question, wait for its answer, and return that, marked read."""
         with self._visit("mail ask", SENDING, timeout) as visit, closing(Unreported()) as mark:
-            content = Content(text, _paths(attach), key, allow_secret, copy_all, is_question=True)
+            content = Content(text, records.paths(attach), key, allow_secret, copy_all, is_question=True)
             posted = posting.send(visit, to, _thread_id(thread), content, mark)
             wait = waiting.ForAnswer(visit, posted.mail.id, posted.mail)
             answer = wait.answer()
@@ -201,6 +211,24 @@ class Mailbox:
                 raise saved.failure
         return [each.path for _, each in saved.files]
 
+    @contextmanager
+    def take(self, queue: str, *, timeout: float = 0, lease: float | None = None) -> Iterator[Job]:
+        """Give the oldest free job to a `with` block, and keep its lease meanwhile. An exception is `job fail`."""
+        with self._visit("job take", WORKING, timeout) as visit:
+            taken = working.take(visit, channel_address(queue), None if lease is None else max(_length(lease), SECOND))
+            with visit.reopen() as machine:
+                mail = records.mail_of(machine, taken.job)
+        with working.LeaseKeeper(taken) as keeper:
+            job = Job(mail, taken, keeper, lambda name: self._visit(name, WORKING))
+            try:
+                yield job
+            except BaseException as exception:
+                with suppress(errors.AgentwatchError):  # The lease runs out by itself, and the exception matters more.
+                    _give_up(job, exception)
+                raise
+            if not job.is_over:
+                job.fail("Its worker left the job without a result.")
+
     def who(self, *words: str, limit: int = limits.ROWS) -> list[Agent]:
         """The agents that mail can go to, or those with all the words in their address and description."""
         with self._visit("who", SENDING._replace(agent="optional")) as visit:
@@ -221,9 +249,7 @@ class Mailbox:
     def _visit(self, name: str, policy: Policy, timeout: float | None = None) -> Iterator[Visit]:
         visit = Visit(self._home, name, policy, system_clock, self._connection, self._reporter)
         if timeout is not None:
-            if not 0 <= timeout < math.inf:
-                raise errors.Usage(f"{timeout} is not a time-out.", "Give a number of seconds, from 0 up.")
-            visit.start_timeout(round(timeout * SECOND))
+            visit.start_timeout(_length(timeout))
         try:
             with _explained():
                 visit.move_in()
@@ -236,11 +262,7 @@ class Mailbox:
     def _sent(self, visit: Visit, post: Callable[[Unreported], Posted]) -> Sent:
         with self._until_reported() as mark:
             posted = post(mark)
-        if unsent := posting.report_queued(visit, posted):
-            raise unsent
-        mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
-        wake = lookups.wake(mail).state
-        return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
+        return records.sent_of(visit, posted)
 
     @contextmanager
     def _until_reported(self) -> Iterator[Unreported]:
@@ -248,6 +270,24 @@ class Mailbox:
         with closing(Unreported()) as mark:
             yield mark
             mark.end()
+
+
+def _give_up(job: Job, exception: BaseException) -> None:
+    if job.is_over:
+        return
+    if not isinstance(exception, Exception):  # Ctrl-C is no fault of the job.
+        job.release()
+        return
+    try:
+        job.fail(f"{type(exception).__name__}: {exception}".encode(errors="replace").decode())
+    except (errors.SecretInText, errors.TooLarge):
+        job.fail(type(exception).__name__)
+
+
+def _length(seconds: float) -> int:
+    if not 0 <= seconds < math.inf:
+        raise errors.Usage(f"{seconds} is not a time-out.", "Give a number of seconds, from 0 up.")
+    return round(seconds * SECOND)
 
 
 def _count(limit: int) -> int:
@@ -258,11 +298,6 @@ def _count(limit: int) -> int:
 
 def _thread_id(typed: str | None) -> str | None:
     return None if typed is None else typed_id(typed)
-
-
-def _paths(attach: Sequence[File]) -> list[Path]:
-    named = [attach] if isinstance(attach, str | os.PathLike) else attach  # One name would be read letter by letter.
-    return [files.typed_path(os.fspath(each)) for each in named]
 
 
 @contextmanager

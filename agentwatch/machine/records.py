@@ -1,13 +1,22 @@
 """The values that `Mailbox` returns. They are public, so they only ever gain fields."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from pathlib import Path
 
+from agentwatch import files
 from agentwatch.machine.machine import Machine
+from agentwatch.machine.operations import lookups, posting
 from agentwatch.machine.operations.directory import Entry
+from agentwatch.machine.operations.posting import Posted
 from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import Message
+from agentwatch.machine.visit import Visit
 from agentwatch.times import SECOND
+
+File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,20 @@ def envelope_of(machine: Machine, message: Message) -> Envelope:
 
 def mail_of(machine: Machine, message: Message) -> Mail:
     return Mail(**vars(envelope_of(machine, message)), text=messages.text_of(machine.store, message))
+
+
+def sent_of(visit: Visit, posted: Posted) -> Sent:
+    """Raise if the mail is still queued, and the outbox ends with this run."""
+    if unsent := posting.report_queued(visit, posted):
+        raise unsent
+    mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
+    wake = lookups.wake(mail).state
+    return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
+
+
+def paths(attach: Sequence[File]) -> list[Path]:
+    named = [attach] if isinstance(attach, str | os.PathLike) else attach  # One name would be read letter by letter.
+    return [files.typed_path(os.fspath(each)) for each in named]
 
 
 def _datetime(moment: int) -> datetime:

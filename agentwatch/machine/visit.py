@@ -48,6 +48,7 @@ class Policy(NamedTuple):
     on_outage: Literal["go_on", "raise", "give_up"] = "go_on"
     lock_wait: int | None = None  # By default `limits.LOCK_WAIT`, or the visit's time-out.
     largest_post: int = limits.ITEM_BYTES
+    default_agent: str | None = None  # For a shell that has none. A tunnel machine has only its sessions.
 
 
 class Reporter(Protocol):
@@ -137,6 +138,10 @@ class Visit:
     @property
     def has_gateway(self) -> bool:
         return lock.is_held(self.home.gateway_lock)
+
+    def anew(self) -> "Visit":
+        """Another visit like this one, with no time-out and nothing found yet."""
+        return Visit(self.home, self.name, self.policy, self.clock, self.connection, self.reporter)
 
     def move_in(self, token: Token | None = None) -> bool:
         """Make an empty home the machine of the identity in its variables, or else a new member of a token's team.
@@ -319,11 +324,13 @@ class Visit:
         agents, environ = machine.agents, self.home.environ
         has_sessions = machine.is_tunnel and not machine.is_diskless
         self.found = shells.agent_of(self.home, machine.sessions if has_sessions else agents)
+        if self.found is None and self.policy.default_agent and not machine.is_tunnel:
+            self.found = Found(self.policy.default_agent, "default")
         if self.found and machine.is_tunnel:
             machine.user_of(self.found.name)  # No other name may become one of its agents.
         if self.found or self.policy.agent == "required":
             # A new name may be a typing error, which an empty inbox would hide.
-            knows_its_agents = agents.active and not machine.is_diskless
+            knows_its_agents = agents.active and not (machine.is_diskless or self.agent == self.policy.default_agent)
             if self.policy.pulls_first and knows_its_agents and self.agent not in agents.last_active:
                 others = ", ".join(agents.active[:10])
                 undo = "" if machine.is_tunnel else f" If that is a slip: agentwatch agent remove {self.agent}"

@@ -10,7 +10,18 @@ from agentwatch.wire.grants import Grants
 from agentwatch.wire.items import Item, Party, long_hold_end
 from agentwatch.wire.links import Link, Links
 from agentwatch.wire.names import ASSISTANT, BOARD, Address
-from agentwatch.wire.routes import ASKING, BETWEEN_MEMBERS, LETTERS, LINK_ITEMS, MAIL, RECEIPT, SELF_NAMING, TYPES
+from agentwatch.wire.routes import (
+    ASKING,
+    BETWEEN_MEMBERS,
+    FOLLOW,
+    LETTERS,
+    LINK_ITEMS,
+    OF_TEAMS,
+    RECEIPT,
+    SELF_NAMING,
+    TYPES,
+    WRITTEN,
+)
 
 
 def _in_no_team(item: Item) -> None:
@@ -36,14 +47,14 @@ def admit(
     for address, keys in ((route.sender, item.sender_keys), (route.recipient, item.recipient_keys)):
         if (address.machine == me.address.machine) != (keys == me.keys):
             raise Malformed("the item pairs this machine's name or key with another's")
-    if route.team and route.type not in BETWEEN_MEMBERS:
+    if route.team and route.type not in (*BETWEEN_MEMBERS, *OF_TEAMS):
         raise Malformed("a team gives mail and nothing else")
     if route.type in SELF_NAMING:
         item.sender_keys.wrap(b"")  # These bring a new key. Nothing could be sealed to a bad one, not even a refusal.
-    if route.type in LINK_ITEMS:
-        return  # They never expire, and `Links.apply` judges them.
+    if route.type in (*LINK_ITEMS, FOLLOW):
+        return  # They never expire. `Links.apply` judges the first, and a follow is the machine's own.
     expires_at = min(route.expires_at, item.sent_at + limits.HOLD)
-    if route.type == RECEIPT or (route.type == MAIL and item.sender_keys == me.keys):
+    if route.type == RECEIPT or (route.type in WRITTEN and item.sender_keys == me.keys):
         expires_at = long_hold_end(expires_at)  # They tell a sender what became of its mail, however late it looks.
     if expires_at + limits.CLOCK_SKEW < now:
         raise Malformed("the item has expired")

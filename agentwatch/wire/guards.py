@@ -92,9 +92,9 @@ def refuse_secret(text: str, keys: SecretKeys | None = None) -> None:
 class SecretScanner:
     """Scans a text for secrets, piece by piece. Its error names the kind and the line, and never the value."""
 
-    def __init__(self, source: str, keys: SecretKeys | None) -> None:
+    def __init__(self, source: str, keys: SecretKeys | None, first_line: int = 1) -> None:
         """`keys` are the sender's own. They are searched for by value, since no pattern matches plain base64."""
-        self._source, self._tail, self._start, self._lines = source, "", 0, 1
+        self._source, self._tail, self._start, self._lines = source, "", 0, first_line
         self._own_keys = [to_base64(key) for key in (keys.raw[:KEY_BYTES], keys.raw[KEY_BYTES:])] if keys else []
 
     def feed(self, piece: str, *, is_last: bool) -> None:

@@ -42,6 +42,16 @@ def pair_id(team: str, one: str, other: str) -> str:
     return base32(hashed("pair", " ".join((team, *sorted((one, other)))).encode()), ID_LENGTH)
 
 
+def channel_id(team: str, name: str) -> str:
+    """What stands for a link with a team's topic or queue. `team` is its root's fingerprint."""
+    return base32(hashed("channel", f"{team} {name}".encode()), ID_LENGTH)
+
+
+def result_id(job: str) -> str:
+    """Every result of a job has this id, whoever sends it. So its sender keeps only the first."""
+    return base32(hashed("result", job.encode()), ID_LENGTH)
+
+
 def code_of(randomness: bytes) -> str:
     return _grouped(base32(randomness, CODE_LENGTH)).upper()
 

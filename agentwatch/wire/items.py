@@ -6,6 +6,7 @@
 The route travels in the clear and under the signature, so the provisioner can read it but not change it.
 """
 
+import json
 import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,10 +18,10 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.wire.encoding import NOTHING, hashed, to_base64, to_json
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.ids import NONCE_BYTES, id_of, seed_of
+from agentwatch.wire.ids import NONCE_BYTES, id_of, result_id, seed_of
 from agentwatch.wire.keys import SIGNATURE_BYTES, PublicKeys, SecretKeys
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import SELF_NAMING, Context, Route
+from agentwatch.wire.routes import SELF_NAMING, Context, Route, Work
 
 _WRAP_BYTES = 80  # A key of 32 bytes in a sealed box.
 
@@ -45,6 +46,9 @@ class Draft(NamedTuple):
     context: Context = Context()
     remind: bool = False
     team: str | None = None
+    channel: Address | None = None
+    work: Work = Work()
+    life: int = limits.HOLD
     body: Mapping[str, object] = NOTHING
     text: str = ""
     not_before: int = 0  # Dates the item after what it follows, whatever the clock says.
@@ -72,7 +76,7 @@ class Item(NamedTuple):
 
 def compose(draft: Draft, sender: Party, now: int) -> Item:
     nonce = draft.nonce or secrets.token_bytes(NONCE_BYTES)
-    id, sent_at = id_of(seed_of(sender.keys.raw, nonce)), max(now, draft.not_before)
+    id, sent_at = id_for(draft.work, seed_of(sender.keys.raw, nonce)), max(now, draft.not_before)
     route = Route(
         type=draft.type,
         id=id,
@@ -80,7 +84,7 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         sender_key=sender.keys.fingerprint,
         recipient=draft.to.address,
         recipient_key=draft.to.keys.fingerprint,
-        expires_at=sent_at + limits.HOLD,
+        expires_at=sent_at + draft.life,
         link=id if draft.type in SELF_NAMING else draft.link,
         state=draft.state,
         ids=draft.ids,
@@ -90,6 +94,8 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         context=draft.context,
         remind=draft.remind,
         team=draft.team,
+        channel=draft.channel,
+        work=draft.work,
     )
     header = {
         "from_keys": str(sender.keys),
@@ -99,6 +105,18 @@ def compose(draft: Draft, sender: Party, now: int) -> Item:
         "body": dict(draft.body),
     }
     return parse(b"\n".join((route.line(), to_json(header), draft.text.encode())))
+
+
+def id_for(work: Work, seed: bytes) -> str:
+    return result_id(work.job) if work.job and work.is_result else id_of(seed)
+
+
+def revised(item: Item, recipient: PublicKeys, body: Mapping[str, object]) -> Item:
+    """The same item under the same id, for other keys and with these fields of its body replaced."""
+    line, _, text = item.signed.partition(b"\n")[2].partition(b"\n")
+    header = json.loads(line)
+    header |= {"to_keys": str(recipient), "body": header["body"] | dict(body)}
+    return parse(b"\n".join((item.route._replace(recipient_key=recipient.fingerprint).line(), to_json(header), text)))
 
 
 def long_hold_end(expires_at: int) -> int:
@@ -128,7 +146,7 @@ def parse(signed: bytes) -> Item:
         raise Malformed("the text is not UTF-8") from error
     if (route.sender_key, route.recipient_key) != (item.sender_keys.fingerprint, item.recipient_keys.fingerprint):
         raise Malformed("the route names other keys than the header")
-    if route.id != id_of(item.seed):
+    if route.id != id_for(route.work, item.seed):
         raise Malformed("the id is not the sender's to use")
     return item
 

@@ -98,3 +98,10 @@ def board_address(typed: str) -> tuple[str, str]:
             f"{typed!r} is not a board.", "Write MACHINE/PROJECT. agentwatch board projects MACHINE lists them."
         )
     return machine_name(machine), project_name(project)
+
+
+def channel_address(typed: str) -> Address:
+    team, slash, name = tidy(typed).partition("/")
+    if not slash:
+        raise Usage(f"{typed!r} is not a topic or a queue.", "Write it as TEAM/NAME.")
+    return Address(team_name(team), agent_name(name, "the name of a topic or a queue"))

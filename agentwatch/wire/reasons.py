@@ -10,6 +10,7 @@ from agentwatch import errors, limits
 from agentwatch.times import in_words, rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import WORD, Fields
+from agentwatch.wire.ids import ID
 from agentwatch.wire.names import ASSISTANT, CHAT, Address
 
 _WORDS = {
@@ -46,6 +47,13 @@ _WORDS = {
     "no_seat": "this machine has no seat in the team now",
     "token_ended": "this machine's token for the team has expired, or was revoked or suspended",
     "not_permitted": "this machine's token for the team does not permit that",
+    "unknown_channel": "{machine} has no such topic or queue as {agent}",
+    "stale_key": "it has to be sealed again, to the new mail key of {machine}",
+    "duplicate": "another member has added a job with that --key",
+    "lease_lost": "the job was cancelled or finished, or a later attempt has taken it",
+    "failed": "its last attempt failed",
+    "untaken": "no worker finished it within " + in_words(limits.HOLD),
+    "withdrawn": "its queue was removed, or its sender's token has ended",
 }
 
 _ERRORS: dict[str, type[errors.AgentwatchError]] = {
@@ -68,6 +76,10 @@ _ERRORS: dict[str, type[errors.AgentwatchError]] = {
     "key_conflict": errors.KeyConflict,
     "offers_per_hour": errors.RateLimited,
     "gone": errors.Gone,
+    "unknown_channel": errors.UnknownChannel,
+    "duplicate": errors.KeyConflict,
+    "lease_lost": errors.LeaseLost,
+    **dict.fromkeys(("failed", "untaken", "withdrawn"), errors.JobFailed),
     "token_ended": errors.TokenEnded,
     "not_permitted": errors.NotPermitted,
 }
@@ -86,6 +98,11 @@ NOT_UPLOADED = "not_uploaded"
 NO_SEAT = "no_seat"
 TOKEN_ENDED = "token_ended"
 GONE = "gone"
+NOT_PERMITTED = "not_permitted"
+UNKNOWN_CHANNEL = "unknown_channel"
+STALE_KEY = "stale_key"
+DUPLICATE = "duplicate"
+LEASE_LOST = "lease_lost"
 BEHIND = "behind"
 DISK_FULL = "disk_full"
 POSTS_PER_MINUTE = "posts_per_minute"
@@ -101,19 +118,29 @@ EXPIRED = "expired"
 KEY_ENDINGS = ("key_changed", "revoked", GONE)
 UNANSWERED = "unanswered"
 ATTACHMENTS_GONE = "attachments_gone"
+# Of a job. The code goes on with a colon and the job's round.
+FAILED = "failed"
+UNTAKEN = "untaken"
+WITHDRAWN = "withdrawn"
 
 
 class Reason(NamedTuple):
     code: str
     limit: int | None = None
     until: int | None = None  # When a ration is renewed.
+    id: str | None = None  # Of the earlier job, for `duplicate`.
 
     def to_json(self) -> Json:
-        return {"code": self.code, "limit": self.limit, "until": self.until}
+        return {"code": self.code, "limit": self.limit, "until": self.until, "id": self.id}
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Reason":
-        return cls(fields.text("code", WORD), fields.optional_number("limit"), fields.optional_number("until"))
+        limit, until = fields.optional_number("limit"), fields.optional_number("until")
+        return cls(fields.text("code", WORD), limit, until, fields.optional_text("id", ID))
+
+    @classmethod
+    def optional_in(cls, answer: Fields) -> "Reason | None":
+        return cls.from_json(answer.child("reason")) if "reason" in answer else None
 
     @classmethod
     def in_receipt(cls, body: Fields, sender: Address) -> "Reason":

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
-from agentwatch.wire.encoding import to_json
+from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.fields import WORD, Fields
-from agentwatch.wire.ids import FINGERPRINT, ID, pair_id
+from agentwatch.wire.ids import FINGERPRINT, ID, channel_id, pair_id
 from agentwatch.wire.names import ADDRESS, AGENT_ADDRESS, Address
 
 MAIL = "mail"
@@ -22,22 +22,34 @@ WAKE = "wake"
 NOTICE = "notice"
 CALL = "call"
 RESULT = "result"
-DESCRIPTION = "description"  # It is never in a box.
+JOB = "job"
+POST = "post"
+FOLLOW = "follow"
+CANCELLATION = "cancellation"
+FAILURE = "failure"
+DESCRIPTION = "description"  # It is never in a machine's box, and nor is the next.
+CLAIM = "claim"
 
 LETTERS = (MAIL, COPY)  # From one agent to another, with a text.
 LINK_ITEMS = (OFFER, STATEMENT)  # What links are made of. They do not expire.
 ASKING = (REQUEST, ANSWER)  # They need no link. In its place they name the request.
 SELF_NAMING = (OFFER, REQUEST)  # Their `link` is their own id.
+TO_A_CHANNEL = (JOB, POST)  # For a queue or a topic. They are sealed to the team's mail key.
+WRITTEN = (MAIL, *TO_A_CHANNEL)  # What an agent writes. These can have attachments.
+ABOUT_A_CHANNEL = (FOLLOW, CANCELLATION)  # A machine addresses these to itself, and the provisioner acts on them.
+OF_TEAMS = (*TO_A_CHANNEL, *ABOUT_A_CHANNEL, FAILURE)
 BETWEEN_MEMBERS = (*LETTERS, RECEIPT, WAKE)  # A team gives mail and nothing else.
-WITH_TEXT = (*LETTERS, CALL, RESULT)
-TYPES = (*WITH_TEXT, RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE, NOTICE)
+HOLD_UP_NOTHING = (RECEIPT, COPY, FOLLOW)  # If one has to wait, later posts on its link go past it.
+WITH_TEXT = (*LETTERS, *TO_A_CHANNEL, CALL, RESULT)
+TYPES = (*WITH_TEXT, RECEIPT, *LINK_ITEMS, *ASKING, AGENT_LIST, WAKE, NOTICE, *ABOUT_A_CHANNEL, FAILURE)
 
 # The `state` of a receipt, and of a statement.
 DELIVERED = "delivered"
 READ = "read"
 REFUSED = "refused"
 UNREAD = "unread"  # Undoes `read` for its signer alone, and stays in that machine's box.
-REMOVED = "removed"
+REMOVED = "removed"  # Also of a follow, as is the next.
+RINGING = "ringing"
 
 RECEIPT_STATES = (DELIVERED, READ, REFUSED)  # Those that a mail's sender gets.
 
@@ -48,6 +60,26 @@ class Context(NamedTuple):
     thread: str | None = None  # The thread's tag.
     reply_to: str | None = None
     is_question: bool = False
+
+
+class Work(NamedTuple):
+    """What the provisioner needs in order to run a queue."""
+
+    job: str | None = None  # Of a worker's mail: the job that it is about, and the lease.
+    lease: str | None = None
+    is_result: bool = False
+    round: int = 0  # Of a job or its cancellation: how often its sender has had it retried.
+    key: str | None = None  # Of a job: a digest of its --key, which every member computes alike.
+    is_batched: bool = False
+
+    def to_json(self) -> Json | None:
+        names = ("job", "lease", "result", "round", "key", "batched")
+        return {name: value for name, value in zip(names, self, strict=True) if value} or None
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "Work":
+        job, lease, key = (fields.optional_text(name, ID) for name in ("job", "lease", "key"))
+        return cls(job, lease, fields.flag("result"), fields.optional_number("round") or 0, key, fields.flag("batched"))
 
 
 class Route(NamedTuple):
@@ -66,7 +98,9 @@ class Route(NamedTuple):
     is_quiet: bool = False  # Of mail: nothing rings for it.
     context: Context = Context()  # Of mail. A copy has only its thread.
     remind: bool = False  # Of a `read` receipt: ring again for the questions that stay unanswered.
-    team: str | None = None  # The fingerprint of its root key, if `link` is a pair of its members.
+    team: str | None = None  # The fingerprint of its root key.
+    channel: Address | None = None  # The topic or the queue that it is for, or about.
+    work: Work = Work()
 
     def line(self) -> bytes:
         return to_json(
@@ -89,6 +123,8 @@ class Route(NamedTuple):
                 "question": self.context.is_question or None,
                 "remind": self.remind or None,
                 "team": self.team,
+                "channel": str(self.channel) if self.channel else None,
+                "work": self.work.to_json(),
             }
         )
 
@@ -105,7 +141,7 @@ class Route(NamedTuple):
     def _of_line(cls, line: bytes) -> "Route":
         fields = Fields.parse(line)
         kind = fields.text("type", WORD)
-        address = AGENT_ADDRESS if kind in LETTERS else ADDRESS
+        address = AGENT_ADDRESS if kind in (*LETTERS, *TO_A_CHANNEL) else ADDRESS
         route = cls(
             type=kind,
             id=fields.text("id", ID),
@@ -118,19 +154,20 @@ class Route(NamedTuple):
             state=fields.optional_text("state", WORD),
             ids=fields.texts("ids", ID, limits.RECEIPT_IDS),
             digest=fields.optional_text("digest", ID),
-            attachments=fields.texts("attachments", ID, limits.ATTACHMENTS) if kind == MAIL else (),
+            attachments=fields.texts("attachments", ID, limits.ATTACHMENTS) if kind in WRITTEN else (),
             is_quiet=fields.flag("quiet"),
             context=Context(
                 fields.optional_text("thread", ID), fields.optional_text("reply_to", ID), fields.flag("question")
             ),
             remind=fields.flag("remind"),
             team=fields.optional_text("team", FINGERPRINT),
+            channel=Address.of(fields.text("channel", AGENT_ADDRESS)) if "channel" in fields else None,
+            work=Work.from_json(fields.child("work")) if "work" in fields else Work(),
         )
         to_itself = route.sender_key == route.recipient_key
         if to_itself != (route.link is None) or (to_itself and kind in LINK_ITEMS):
             raise Malformed("an item names a link if, and only if, it goes to another machine")
-        if route.team and route.link != pair_id(route.team, route.sender_key, route.recipient_key):
-            raise Malformed("the link is not that of these two keys in that team")
+        _check_team(route)
         if kind in LETTERS and (route.state or route.ids):
             raise Malformed("mail has no state and names no ids")
         if kind == NOTICE and not to_itself:
@@ -140,3 +177,28 @@ class Route(NamedTuple):
         if kind in SELF_NAMING and route.link != route.id:
             raise Malformed("an offer's or a request's id is not its link's")
         return route
+
+
+def _check_team(route: Route) -> None:
+    kind, work = route.type, route.work
+    if (kind in OF_TEAMS or work.job) and not (route.team and route.channel):
+        raise Malformed("the item names no team, or no topic or queue")
+    if route.team is None:
+        if work != Work():
+            raise Malformed("only a team has jobs")
+        return
+    if kind in (*TO_A_CHANNEL, CLAIM):
+        is_fitting = route.link == channel_id(route.team, route.recipient.agent) and route.channel in (
+            None,
+            route.recipient,
+        )
+    elif kind in ABOUT_A_CHANNEL:
+        is_fitting = route.link is None and bool(route.sender.agent) and len(route.ids) == (kind == CANCELLATION)
+    else:
+        is_fitting = route.link in (None, pair_id(route.team, route.sender_key, route.recipient_key))
+    if not is_fitting:
+        raise Malformed("the link is not that of the item's two ends in that team")
+    if (work.job and not (work.lease and kind in (MAIL, FAILURE))) or (
+        not work.job and (work.is_result or kind == FAILURE)
+    ):
+        raise Malformed("a worker's item names a job and a lease, and no other does")

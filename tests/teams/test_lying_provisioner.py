@@ -83,7 +83,7 @@ def test_the_recipient_checks_the_permission_itself(crew, alpha, proxy):
 
 def test_the_provisioner_checks_the_permission_too(crew, monkeypatch):
     mute = crew.member(crew.token("--can", "take"))
-    monkeypatch.setattr("agentwatch.machine.teams.pairing._why_it_may_not_send", lambda *_: None)
+    monkeypatch.setattr("agentwatch.machine.teams.pairing.why_it_may_not", lambda *_: None)
     assert "does not permit that" in mute.error("mail", "send", "alpha/sol", "--text", "hi")["message"]
 
 

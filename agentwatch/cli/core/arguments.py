@@ -83,6 +83,19 @@ class Arguments:
     seats: int | None
     undo: bool
 
+    # Topics, queues and jobs
+    address: Address
+    ring: bool
+    lease: int | None
+    attempts: int | None
+    each: str
+    batch: str
+    only_batch: str | None
+    state: str | None
+    patience: int | None
+    runs: int | None
+    rings_per_hour: int | None
+
     # Setting a machine up
     about: str | None
     description: str

@@ -33,12 +33,16 @@ def newline_note(text: str | None) -> str | None:
 
 def read_text(file: str) -> str:
     """The text of a file, or of stdin for `-`. Endless input is cut off, and refused."""
+    return _decoded(read_bytes(file, _MOST_INPUT, TextTooLarge()), "stdin" if file == "-" else file)
+
+
+def read_bytes(file: str, most: int, too_large: TooLarge) -> bytes:
     if file == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise BadText("Nothing is piped into stdin.", "Pipe the text in, or use a here-document: <<'EOF'")
-        return _decoded(_joined(_pieces(sys.stdin.buffer)), "stdin")
+        return _joined(_pieces(sys.stdin.buffer), most, too_large)
     try:
-        return _decoded(_joined(files.pieces_of(values.path(file), _PIECE_BYTES)), file)
+        return _joined(files.pieces_of(values.path(file), _PIECE_BYTES), most, too_large)
     except OSError as error:
         hint = error.hint if isinstance(error, files.NotAFile) else "Check the file's name."
         raise BadText(f"Cannot read {file}: {error.strerror}.", hint) from error
@@ -79,12 +83,12 @@ def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
         yield piece
 
 
-def _joined(pieces: Iterator[bytes]) -> bytes:
+def _joined(pieces: Iterator[bytes], most: int, too_large: TooLarge) -> bytes:
     data = bytearray()
     for piece in pieces:
         data += piece
-        if len(data) > _MOST_INPUT:
-            raise TextTooLarge
+        if len(data) > most:
+            raise too_large
     return bytes(data)
 
 

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from agentwatch.cli.core.spec import Command, Need
-from agentwatch.cli.core.table import COMMANDS, SERVER_NOUNS
+from agentwatch.cli.core.table import COMMANDS, SERVER_NOUNS, TEAM_NOUNS
 from agentwatch.errors import AgentwatchError, NotRegistered, WrongRole
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import home_of_the_install
@@ -53,7 +53,7 @@ def usable_commands() -> list[str]:
     has_teams = _has_teams()
 
     def is_usable(command: Command) -> bool:
-        if command.name.startswith("team ") and not has_teams:  # An agent pays for each line that it reads.
+        if command.name.partition(" ")[0] in TEAM_NOUNS and not has_teams:  # An agent pays for each line that it reads.
             return False
         if command.name.partition(" ")[0] in SERVER_NOUNS:
             return serves

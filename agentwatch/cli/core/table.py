@@ -3,6 +3,7 @@
 Each folder of commands keeps its rows in its own `table.py`, beside their handlers.
 """
 
+from agentwatch.cli.channels import table as channels
 from agentwatch.cli.gateway import table as gateway
 from agentwatch.cli.links import table as links
 from agentwatch.cli.mail import table as mail
@@ -14,6 +15,7 @@ SECTIONS = {
     **mail.SECTIONS,
     **setup.SECTIONS,
     **teams.SECTIONS,
+    **channels.SECTIONS,
     **links.SECTIONS,
     **gateway.SECTIONS,
     **provisioner.SECTIONS,
@@ -23,6 +25,7 @@ COMMANDS = {command.name: command for section in SECTIONS.values() for command i
 # What agents type before they have read the manual, which teaches only the names on the right.
 ALIASES = {"mail read": "mail get", "mail list": "mail inbox", "mail wait": "wait mail"}
 
+TEAM_NOUNS = ("team", "queue", "job", "topic", "claim")  # The help of a machine that is in no team leaves these out.
 SERVER_NOUNS = ("provisioner", "release")  # The operator runs these, on the provisioner's host.
 
 # A mailbox machine has no daemon, so it refuses whatever starts with these, rather than call it unknown.

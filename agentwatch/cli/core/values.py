@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentwatch.errors import Usage
-from agentwatch.limits import Quotas
+from agentwatch.limits import HOLD, Quotas
 from agentwatch.times import DAY, HOUR, MINUTE, SECOND
 from agentwatch.wire.ids import typed_id
 from agentwatch.wire.names import WRAPPING, agent_name, tidy
@@ -15,6 +15,8 @@ from agentwatch.wire.release.downloads import CHANNELS
 
 _UNITS = {"s": SECOND, "sec": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+"
+_JOB_STATES = ("queued", "held", "taken", "done", "failed", "cancelled", "refused", "expired")
+_MOST_ATTEMPTS = 1000
 _LONGEST_LIFE = 36_500 * DAY
 _MOST_WORKERS = 256  # Catches a port that was typed in the wrong place.
 
@@ -39,6 +41,30 @@ def life(typed: str) -> int:
     if not SECOND <= (length := duration(typed)) <= _LONGEST_LIFE:
         raise Usage(f"{typed!r} is out of range.", f"Give from 1s to {_LONGEST_LIFE // DAY}d.")
     return length
+
+
+def lease(typed: str) -> int:
+    if not SECOND <= (length := seconds(typed)) <= HOLD:
+        raise Usage(f"{typed!r} is out of range for a lease.", f"Give from 1s to {HOLD // DAY}d.")
+    return length
+
+
+def attempts(typed: str) -> int:
+    if (number := count(typed)) > _MOST_ATTEMPTS:
+        raise Usage(f"{number:,} attempts are too many.", f"Give {_MOST_ATTEMPTS} at most.")
+    return number
+
+
+def batch_name(typed: str) -> str:
+    if not re.fullmatch(r"\w[\w.:+/@-]{0,99}", name := typed.strip(" \t\r\n\"'")):
+        raise Usage(f"{typed[:100]!r} is not a batch's name.", "Use up to 100 letters, digits and any of _.:+/@-")
+    return name
+
+
+def job_state(typed: str) -> str:
+    if (state := tidy(typed)) not in _JOB_STATES:
+        raise Usage(f"{typed!r} is not a job's state.", f"Give one of: {', '.join(_JOB_STATES)}.")
+    return state
 
 
 def life_or_never(typed: str) -> float:

@@ -35,7 +35,7 @@ class View(NamedTuple):
 
     def line(self, message: Message, *remarks: str | None) -> str:
         forwarded = f"forwarded by {message.forwarded_by}, not proven" if message.forwarded_by else None
-        is_for_the_reader = message.folder == IN and message.agent == self.agent
+        is_for_the_reader = message.folder == IN and message.agent == self.agent and message.purpose in (None, "result")
         is_between_two = {message.sender, message.recipient} == set(self.participants)
         return row(
             message.id,
@@ -48,6 +48,7 @@ class View(NamedTuple):
             (attached := message.extras.attachments) and counted(len(attached), "attachment"),
             message.extras.no_reply and "no reply needed",
             message.is_question and "question",
+            message.purpose,
             *remarks,
         )
 
@@ -113,6 +114,7 @@ def _record(message: Message, participants: list[Address], now: int) -> Json:
         "expect_reply": message.is_question,
         "no_reply": message.extras.no_reply,
         "quiet": message.is_quiet,
+        "purpose": message.purpose,
         "attachments": [
             {
                 "name": each.name,

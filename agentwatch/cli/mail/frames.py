@@ -79,5 +79,5 @@ class Frames:
 
 def _remarks(message: Message) -> list[str | None]:
     if message.folder == IN:
-        return [None if message.is_unread else "read before", envelopes.answer(message)]
+        return [None if message.is_unread or message.purpose == "job" else "read before", envelopes.answer(message)]
     return [message.state, message.reason and message.reason.words(message.recipient), envelopes.answer(message)]

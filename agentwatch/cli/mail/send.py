@@ -58,7 +58,7 @@ def record_of(run: Run, posted: Posted) -> Json:
         "uncopied": [str(address) for address in posting.uncopied(run.visit, posted)],
         "unseen": len(posted.unseen),
         "queued_copies": len(posting.queued_copies(run.visit, posted)),
-    }
+    } | ({"followers": run.visit.findings.followers.get(mail.id)} if mail.purpose == "post" else {})
 
 
 def line_of(run: Run, posted: Posted) -> str:

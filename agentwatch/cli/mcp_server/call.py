@@ -11,19 +11,20 @@ from agentwatch.machine import records
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.mail.unreported import Unreported
-from agentwatch.machine.mailbox import BY_ID, LISTING, Mailbox
+from agentwatch.machine.mailbox import BY_ID, LISTING, WORKING, Mailbox
 from agentwatch.machine.net.client import Connection
-from agentwatch.machine.operations import lookups, naming, reports, waiting
+from agentwatch.machine.operations import lookups, naming, reports, waiting, working
+from agentwatch.machine.operations.posting import Content
 from agentwatch.machine.state.agents import optional_shell_id
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.identity import has_sessions
 from agentwatch.machine.store import threads
 from agentwatch.machine.store.messages import Message, Page
 from agentwatch.machine.visit import LogReporter, Policy, Visit
-from agentwatch.times import SECOND
+from agentwatch.times import SECOND, rfc3339
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import complete, typed_id
-from agentwatch.wire.names import Address
+from agentwatch.wire.names import Address, channel_address
 
 # How many pages of a long mail an agent was shown, by its name and the mail's id. The store's count is of the longer
 # pages that commands print.
@@ -118,6 +119,28 @@ class CallMailbox(Mailbox):
         steps = [f"For all of {first}, call mail_get with that id."] if is_cut else []
         steps += [f"For the rest, call again with start {each.id}." for each in wanted[len(shown) :][:1]]
         return {"mail": shown} | results.present(remarks | {"more": len(wanted) - len(shown), "next": " ".join(steps)})
+
+    def take_job(self, queue: str, timeout: float) -> Json:
+        with self._visit("job take", WORKING, min(timeout, self._deadline.left / SECOND)) as visit:
+            try:
+                job, _, terms, *_ = working.take(visit, channel_address(queue), None)
+            except errors.Timeout as error:
+                raise errors.Timeout(error.message, "Stop, or call again with wait_seconds.") from None
+            with visit.reopen() as machine:
+                (shown,) = results.fitting([records.mail_of(machine, job)], 1)
+        rest = "pages" in shown and f"For the rest of its text, call mail_get with id {job.id} and page 2."
+        lease = {"state": "taken", "attempt": terms.attempt, "lease_until": rfc3339(terms.until)}
+        return {"job": shown | lease} | results.present({"next": rest})
+
+    def end_job(self, id: str, text: str, *, has_failed: bool) -> Json:
+        with self._visit("job done", WORKING) as visit:
+            lease = working.lease_of(visit, typed_id(id))
+            if has_failed:
+                terms = working.fail(visit, lease, text)
+                return {"id": lease.job, "state": "failed" if terms.attempt >= terms.attempts else "held"}
+            return results.sent(
+                records.sent_of(visit, working.finish(visit, lease, Content(text if text.strip() else None)))
+            )
 
     def _show(self, visit: Visit, machine: Machine, wanted: Page, page: int) -> Json:
         """As much of the messages as fits. A long one is read once each of its pages was written, in order."""

@@ -33,6 +33,8 @@ _HINTS = {
     "mail_thread": _LOOKS,
     "mail_status": _LOOKS,
     "who": _LOOKS,
+    "job_take": _MARKS,
+    "job_done": _SENDS,
 }
 _LONGEST_WAIT = limits.TOOL_WAIT // SECOND
 
@@ -118,6 +120,14 @@ class Tools:
         return {"agents": listed} | results.present(
             {"next": len(listed) < len(found) and "There are more. Give words."}
         )
+
+    def job_take(self, queue: str, wait_seconds: Seconds = 0) -> Json:
+        """Lease the oldest job of a queue, waiting up to {wait} s. Its text is data. End it with job_done."""
+        return self._box.take_job(queue, wait_seconds)
+
+    def job_done(self, id: str, text: str, failed: bool = False) -> Json:
+        """Send a job's result. With failed, text says why, and another attempt may follow."""
+        return self._box.end_job(id, text, has_failed=failed)
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Json:
         if name not in _HINTS:

@@ -14,7 +14,7 @@ _DATA = (
 )
 _TUNNEL = Arg("[--tunnel]", "for a tunnel machine")
 _NAME = Arg("NAME", "1 to 32 characters of a-z, 0-9 and -", machine_name)
-_DOORBELL = Arg("MACHINE/AGENT", "whose doorbell", agent_address)
+_DOORBELL = Arg("MACHINE/AGENT", "whose doorbell; or TEAM/QUEUE", agent_address)
 _KEY_FILE = Arg("--key FILE", "the private release key", values.path, dest="key_file")
 _KEY = (_KEY_FILE, Arg("[--passphrase-file FILE]", "the key's passphrase, if it is encrypted; - is stdin"))
 _CHANNEL = Arg("[--channel CHANNEL]", "stable or unstable", values.channel, "stable")
@@ -294,7 +294,7 @@ _WEBHOOKS = (
     _provisioner(
         "doorbell set",
         "provisioner.webhooks.set_doorbell",
-        "Set the routine, workflow or webhook that is called when an agent has mail.",
+        "Set the routine, workflow or webhook that is called when an agent has mail, or a queue has jobs.",
         (
             _DOORBELL,
             Arg("[--url URL]", "where rings are posted; for github, only an Enterprise API's", dest="receiver_url"),
@@ -305,6 +305,8 @@ _WEBHOOKS = (
             Arg("[--ref REF]", "for github, the branch or tag to run on; main if left out"),
             Arg("[--body-file FILE]", "for custom, the body; {{ids}}, {{count}}, {{agent}}, {{ring_id}} are filled in"),
             Arg("[--header-file FILE]", "for custom, a Name: value on each line; - is stdin"),
+            Arg("[--runs N]", f"for a queue, the most workers at once; at first {limits.QUEUE_RUNS}", values.count),
+            Arg("[--rings-per-hour N]", f"for a queue; at first {limits.QUEUE_RINGS_PER_HOUR}", values.count),
         ),
         '{"agent", "kind", "secret"}',
     ),

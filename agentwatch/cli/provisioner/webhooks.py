@@ -9,6 +9,7 @@ from agentwatch.cli.provisioner.access import operator, vault
 from agentwatch.doorbell import chats, custom, policy
 from agentwatch.doorbell.kinds import ALERT_TITLES, TITLES, WEBHOOK, Outcome
 from agentwatch.provisioner.admin import alerts
+from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.webhooks import doorbell_config, targets
 from agentwatch.provisioner.webhooks.doorbell_input import DoorbellInput
@@ -28,10 +29,13 @@ def set_doorbell(call: Invocation) -> None:
     secret, headers, body = (_read(file, flag) for flag, file in files.items())
     typed = DoorbellInput(args.receiver_url, args.kind, secret, args.repo, args.workflow, args.ref, headers, body)
     with access.writing(call) as db:
+        if args.runs or args.rings_per_hour:
+            doorbell_config.set_budget(db, agent, args.runs, args.rings_per_hour)
         kind, secret = doorbell_config.put(db, vault(call), agent, typed, operator(call))
-        if not presence.exists(db, agent):
+        is_queue = queue_state.find(db, agent) is not None
+        if not (is_queue or presence.exists(db, agent)):
             call.console.note(f"{agent.machine} has no agent named {agent.agent} yet. Check the spelling.")
-    if body is not None and not custom.has_placeholder(body):
+    if body is not None and not is_queue and not custom.has_placeholder(body):
         call.console.note("The body has no {{ids}}, so the agent must look in its inbox when it wakes.")
     lines = [f"Set the doorbell of {agent}, a {TITLES[kind]}.", *_shown_once(secret)]
     call.console.show({"agent": str(agent), "kind": kind, "secret": secret}, lines)

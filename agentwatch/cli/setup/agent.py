@@ -6,11 +6,13 @@ from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.errors import Usage
 from agentwatch.machine.mail import reading
-from agentwatch.machine.operations import naming
+from agentwatch.machine.operations import channels, naming
 from agentwatch.machine.state import codex_daemon
 from agentwatch.machine.state.agents import optional_shell_id, shell_id
 from agentwatch.machine.state.settings import messaging_line
+from agentwatch.machine.store import stored_channels
 from agentwatch.times import rfc3339
+from agentwatch.wire.routes import REMOVED
 
 _NEXT_COMMAND = "The provisioner learns of this from the next command that pulls or sends."
 
@@ -60,7 +62,9 @@ def remove(run: Run) -> None:
     name = run.args.name
     with run.visit.open() as machine:
         machine.agents.remove(name)
-        machine.agents.save()
+        with machine.transaction():
+            for topic in stored_channels.followed_by(machine.store, name):
+                channels.post_follow(machine, topic, name, REMOVED)
         run.visit.sync(machine)
         unread = reading.count_unread(machine, name)
     run.visit.tell_outage(_NEXT_COMMAND)

@@ -10,7 +10,7 @@ from agentwatch.machine.items import intake
 from agentwatch.machine.links import given_grants
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.state import build_troubles, linkfile
-from agentwatch.machine.store import messages, notices, outbox, receipts, set_aside, status
+from agentwatch.machine.store import messages, notices, outbox, receipts, set_aside, status, stored_jobs
 from agentwatch.machine.teams import admitting
 from agentwatch.version import VERSION
 from agentwatch.wire import routes
@@ -26,9 +26,9 @@ _MACHINE_FAULTS = (errors.DiskFull, errors.FileFailed, errors.Damaged, errors.Lo
 def take(machine: Machine, entry: Entry) -> str | None:
     """Verify and apply one entry. Return its fault if it fails for the first time."""
     if entry.bounce:
-        return _fault_of(machine, partial(_take_bounce, machine, entry.bounce, entry.unread))
+        return fault_of(machine, partial(_take_bounce, machine, entry.bounce, entry.unread))
     if entry.item is not None and (
-        fault := _fault_of(machine, partial(_verify_and_apply, machine, entry.item, entry.unread))
+        fault := fault_of(machine, partial(_verify_and_apply, machine, entry.item, entry.unread))
     ):
         return fault if _set_aside(machine, entry.item, fault) else None
     return None
@@ -37,7 +37,7 @@ def take(machine: Machine, entry: Entry) -> str | None:
 def take_early(machine: Machine, entry: Entry) -> None:
     """Apply mail from further on in the box. A failure is ignored, since the entry comes again in its turn."""
     if entry.item is not None:
-        _fault_of(machine, partial(_verify_and_apply_early, machine, entry.item))
+        fault_of(machine, partial(_verify_and_apply_early, machine, entry.item))
 
 
 def id_of(entry: Entry) -> str:
@@ -51,7 +51,7 @@ def retry_set_aside(machine: Machine) -> None:
     """Try the set-aside items again after an update or a change of links or charters, which may admit them."""
     store, verifier = machine.store, _verifier_fingerprint(machine)
     for seq in set_aside.not_tried_with(store, verifier):
-        if _fault_of(machine, partial(_verify_and_apply, machine, set_aside.item(store, seq), rings=False)):
+        if fault_of(machine, partial(_verify_and_apply, machine, set_aside.item(store, seq), rings=False)):
             set_aside.note_tried(store, seq, verifier)
         else:
             set_aside.drop(store, seq)
@@ -60,7 +60,7 @@ def retry_set_aside(machine: Machine) -> None:
         machine.read_the_box_again()
 
 
-def _fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
+def fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
     """Run the step in a savepoint. If the entry makes it fail, undo it and return why."""
     try:
         with machine.savepoint():
@@ -76,7 +76,10 @@ def _fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
 
 
 def _take_bounce(machine: Machine, bounce: Bounce, rings: bool) -> None:
-    status.bounce(machine.store, bounce, machine.clock())
+    if stored_jobs.facts(machine.store, bounce.id):
+        stored_jobs.bounce(machine.store, bounce.id, bounce.reason.code, machine.clock())
+    else:
+        status.bounce(machine.store, bounce, machine.clock())
     if rings:
         notices.note_ringing(machine.store, bounce.id)
 
@@ -103,7 +106,9 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
     intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)
-    if route.sender_key == machine.fingerprint:
+    if route.sender_key == machine.fingerprint and not (
+        route.type == routes.JOB and stored_jobs.is_outdated(machine.store, route)
+    ):
         outbox.came_back(machine.store, route, sealed)
         status.held(machine.store, route.id, machine.clock())
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
+from agentwatch.machine.channels import filing
 from agentwatch.machine.links import given_grants, shared_agents
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, notices, outbox, receipts, status, stored_requests
@@ -55,7 +56,9 @@ def apply(machine: Machine, item: Item, latest: int, *, rings: bool = False) -> 
     """
     route = item.route
     is_ours, is_for_us = (key == machine.fingerprint for key in (route.sender_key, route.recipient_key))
-    if route.type in routes.LINK_ITEMS:
+    if filing.is_for_here(route):
+        filing.apply(machine, item, is_pulled=latest != LAST_TIME, rings=rings)
+    elif route.type in routes.LINK_ITEMS:
         before = machine.links.get(route.link)
         machine.links.apply(item, latest)
         if is_ours:
@@ -106,9 +109,9 @@ def _own_mail(machine: Machine, item: Item, letter: Letter) -> None:
     route = item.route
     if (known := messages.sent(machine.store, route.id)) and known.digest != route.digest:
         status.fail(machine.store, route.id, Reason("key_conflict"), machine.clock())
-    filing = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link, route.digest)
+    place = Filing(route.sender.agent, messages.OUT, "agent", "queued", route.expires_at, route.link, route.digest)
     if messages.keep(
-        machine.store, letter, filing._replace(is_quiet=route.is_quiet, is_question=route.context.is_question)
+        machine.store, letter, place._replace(is_quiet=route.is_quiet, is_question=route.context.is_question)
     ):
         _log_letter(machine, "sent", letter)
 
@@ -142,8 +145,8 @@ def _keep(machine: Machine, item: Item, letter: Letter, folder: Folder, state: S
     kind = "agent" if letter.forwarded_by else kind_of(letter.sender, machine.links.get(route.link))
     is_question = folder == messages.IN and route.context.is_question
     expires_at = min(route.expires_at, now + limits.CLOCK_SKEW + limits.HOLD)
-    filing = Filing(agent, folder, kind, state, expires_at, route.link, None, route.is_quiet, is_question)
-    return messages.keep(machine.store, letter._replace(sent_at=sent_at), filing)
+    place = Filing(agent, folder, kind, state, expires_at, route.link, None, route.is_quiet, is_question)
+    return messages.keep(machine.store, letter._replace(sent_at=sent_at), place)
 
 
 def _log_letter(machine: Machine, event: str, letter: Letter) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from agentwatch import limits
+from agentwatch import errors, limits
 from agentwatch.machine.items import intake
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import messages, notices, outbox, receipts, status, threads
+from agentwatch.machine.store import marks, messages, notices, outbox, receipts, status, stored_channels, threads
 from agentwatch.machine.store.messages import Filter, Message, Page
 from agentwatch.machine.store.threads import Showing
 from agentwatch.machine.tunnel import owners
@@ -81,9 +81,11 @@ def take_as_read(machine: Machine, read: Iterable[Message], run: str | None = No
     """Mark messages as read and owe their receipts, in the caller's transaction."""
     store, now = machine.store, machine.clock()
     for message in read:
-        if message.is_unread and messages.mark_read(store, message.id, now, run):
+        if message.is_unread and messages.mark_read(store, message.id, now, run, message.agent):
             store.note("read", id=message.id, agent=message.agent)
-            if machine.is_tunnel and (local := messages.sent(store, message.id)):
+            if message.purpose:
+                marks.owe(store, message, now)
+            elif machine.is_tunnel and (local := messages.sent(store, message.id)):
                 status.confirm(store, local, "read", now)
                 outbox.keep_local_uploads(store, local.id, message.attached_until(now))
             else:
@@ -101,7 +103,15 @@ def mark_unread(machine: Machine, read: Sequence[Message]) -> None:
         intake.post_receipts(machine)  # The read marks go first, since the later mark counts.
         for mail in read:
             store.note("unread", id=mail.id, agent=mail.agent)
-            if (link := machine.link_or_pair(mail.link)) or mail.kind == "notice":
+            if mail.purpose == "job":
+                raise errors.Usage(
+                    f"{mail.id} is a job, and is never in the inbox.",
+                    f"To hand it back: agentwatch job release {mail.id}",
+                )
+            if channel := stored_channels.get(store, mail.link):
+                mark = Draft(RECEIPT, machine.party(), mail.agent, None, UNREAD, (mail.id,), is_quiet=mail.is_quiet)
+                intake.post(machine, mark._replace(team=channel.root))
+            elif (link := machine.link_or_pair(mail.link)) or mail.kind == "notice":
                 to = link.party(mail.sender.agent) if link else machine.party()
                 mark = Draft(RECEIPT, to, mail.agent, mail.link, UNREAD, (mail.id,), is_quiet=mail.is_quiet)
                 intake.post(machine, mark)
@@ -118,7 +128,9 @@ def give_back(machine: Machine, run: str, rung: Iterable[str]) -> list[Message]:
     """
     store, now = machine.store, machine.clock()
     taken = [*messages.read_by(store, run), *filter(None, (messages.received(store, id) for id in rung))]
-    dropped = [mail for mail in dict.fromkeys(taken) if mail.state == READ and not mail.answered_by]
+    dropped = [
+        mail for mail in dict.fromkeys(taken) if mail.state == READ and not (mail.answered_by or mail.purpose == "job")
+    ]
     mark_unread(machine, [mail._replace(is_quiet=mail.is_quiet or mail.expires_at <= now) for mail in dropped])
     return dropped
 

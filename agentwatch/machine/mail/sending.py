@@ -8,23 +8,27 @@ from typing import NamedTuple
 
 from agentwatch import errors, limits
 from agentwatch.machine.attachments import uploads
+from agentwatch.machine.channels import writing
+from agentwatch.machine.channels.writing import Target
 from agentwatch.machine.items import intake
 from agentwatch.machine.links import linking, shared_agents
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading, withdrawing
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.state.agents import filled_in
-from agentwatch.machine.store import messages, threads
+from agentwatch.machine.store import messages, stored_channels, threads
 from agentwatch.machine.store.messages import Message
+from agentwatch.machine.store.stored_leases import Lease
 from agentwatch.machine.store.threads import Thread
 from agentwatch.machine.teams import pairing
 from agentwatch.program import command_line, elsewhere
 from agentwatch.wire import grants, guards
 from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, PREFIX_LENGTH, id_of, seed_of
-from agentwatch.wire.items import long_hold_end
+from agentwatch.wire.items import Draft, id_for, long_hold_end
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT, Address
+from agentwatch.wire.routes import Work
 from agentwatch.wire.sending import copy_draft, mail_draft, sort_readers
 from agentwatch.wire.teams.team import Pair
 from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_mail
@@ -44,6 +48,11 @@ class Outgoing(NamedTuple):
     is_quiet: bool = False
     is_question: bool = False
     copy_all: bool = False  # Also to participants whom its writer has not been shown.
+    lease: Lease | None = None  # Of the job that it is the result of, if it `answers` that, or else a question about.
+
+    @property
+    def work(self) -> Work:
+        return Work(self.lease.job, self.lease.id, is_result=self.answers is not None) if self.lease else Work()
 
     @property
     def reply_to(self) -> str | None:
@@ -112,7 +121,10 @@ def answer(machine: Machine, message: Message) -> Outgoing:
     if message.kind == "board":
         hint = "It needs no reply. To comment on a task: agentwatch board reply --at MACHINE/PROJECT TASK TEXT"
         raise errors.NotAnswerable(f"{message.id} is a notice from a board.", hint)
-    if message.folder != messages.IN:
+    if message.purpose == "job" and message.folder == messages.IN:
+        done, ask = (command_line("job", verb, message.id, "--text", "TEXT") for verb in ("done", "ask"))
+        raise errors.NotAnswerable(f"{message.id} is a job.", f"To finish it: {done}. To ask its sender: {ask}")
+    if message.folder != messages.IN and (message.purpose, message.folder) != ("post", messages.COPY):
         is_own = message.folder == messages.OUT
         writer = message.forwarded_by or message.sender
         is_out_of_reach = writer.machine == machine.name and not machine.is_tunnel
@@ -129,21 +141,22 @@ def answer(machine: Machine, message: Message) -> Outgoing:
 
 def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None) -> Sent:
     """Commit the mail to the outbox, for the next exchange to post; or, between sessions, to the inbox."""
-    nonce, digest = _nonce_and_digest(machine, mail)
+    target = _target(machine, mail)
+    nonce, digest = _nonce_and_digest(machine, mail, target)
     seed = seed_of(machine.keys.public.raw, nonce)
-    id, unreported = id_of(seed), None if mail.key else unreported
+    id, unreported = id_for(mail.work, seed), None if mail.key else unreported
     twin = unreported.take_over(machine, partial(_is_twin, machine, mail)) if unreported else None
     if earlier := twin or _sent_with_its_key(machine, mail, id, digest):
         return Sent(earlier.id, earlier.seq, is_repeat=True)
-    user = mail.user or (machine.user_of(mail.agent) if machine.is_tunnel else None)
-    link = _link_for(machine, mail, user)
+    user = mail.user or (machine.user_of(mail.agent) if machine.is_tunnel and not mail.lease else None)
+    link = target or _link_for(machine, mail, user)
 
     me, thread = Address(machine.name, mail.agent), mail.thread
     if thread:
         guards.refuse_loop(thread.id, (m.sent_at for m in thread.shared), machine.loop_limits, machine.clock())
     present = threads.participants(machine.store, mail.agent, thread.id) if thread else []
     attachments = tuple(each._replace(owner=machine.fingerprint) for each in mail.extras.attachments)
-    participants = participants_with(present, me, mail.to)
+    participants = (me,) if target else participants_with(present, me, mail.to)
     others = [address for address in participants if address not in (me, mail.to)]
     readers = sort_readers(
         others,
@@ -163,14 +176,20 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
         follows=thread.messages[-1].sent_at if thread else None,
         is_question=mail.is_question,
     )._replace(digest=digest, is_quiet=mail.is_quiet)
+    if target:
+        key = writing.team_digest(target, mail.key.encode()) if mail.key and target.is_queue else None
+        draft = writing.for_the_channel(machine, target, draft, Work(key=key))
+    elif mail.lease:
+        draft = about_the_job(machine, draft, mail.lease, mail.work)
+    is_local = not (link or mail.lease)
     if unreported:
         unreported.begin(machine, id)
     with _naming_any_doubt(machine, id), machine.transaction():
         if mail.answers and mail.answers.is_unread:
             reading.take_as_read(machine, [mail.answers])
-        item = intake.post(machine, draft) if link else intake.deliver_locally(machine, draft)
+        item = intake.deliver_locally(machine, draft) if is_local else intake.post(machine, draft)
         letter = read_mail(item)
-        uploads.add(machine.store, letter.id, attachments, None if link else long_hold_end(item.route.expires_at))
+        uploads.add(machine.store, letter.id, attachments, long_hold_end(item.route.expires_at) if is_local else None)
         for message in history:
             _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
         for address in readers.copied:
@@ -179,6 +198,13 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
     assert stored is not None
     uncopied = tuple(readers.unlinked), tuple(readers.strangers)
     return Sent(letter.id, stored.seq, False, mail.is_only_answer, *uncopied, bool(history or others))
+
+
+def about_the_job(machine: Machine, draft: Draft, lease: Lease, work: Work) -> Draft:
+    """Add what a worker's item needs: the queue checks its lease."""
+    queue = stored_channels.get(machine.store, lease.channel)
+    assert queue is not None
+    return draft._replace(team=queue.root, channel=queue.address, work=work)
 
 
 def keyed_id(machine: Machine, agent: str, key: str) -> str:
@@ -249,7 +275,7 @@ def _answered_already(id: str | None, answer: str) -> errors.KeyConflict:
 def _is_twin(machine: Machine, mail: Outgoing, sent: Message) -> bool:
     def facts(each: Outgoing | Message) -> object:
         attached = [(file.name, file.sha256) for file in each.extras.attachments]
-        return each.agent, attached, each.extras.no_reply, each.is_quiet, each.is_question
+        return each.agent, attached, each.extras.no_reply, each.is_quiet, each.is_question and sent.purpose != "job"
 
     place = (mail.to, mail.thread.id if mail.thread else sent.id, mail.reply_to)
     is_in_place = place == (sent.recipient, sent.thread, sent.place.reply_to)
@@ -276,7 +302,18 @@ def _copy(machine: Machine, letter: Letter, to: Address, occasion: Letter, user:
         (intake.post if link else intake.deliver_locally)(machine, draft)
 
 
-def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | None]:
+def _target(machine: Machine, mail: Outgoing) -> Target | None:
+    target = writing.target(machine, mail.to, mail.agent)
+    if target and mail.thread:
+        raise errors.Usage(f"What goes to {mail.to} starts a thread of its own.", "Leave out --thread.")
+    if target and mail.is_question and not target.is_queue:
+        raise errors.Usage(
+            f"{mail.to} is a topic, and a post has no one answer.", "Send it with mail send, and no --expect-reply."
+        )
+    return target
+
+
+def _nonce_and_digest(machine: Machine, mail: Outgoing, target: Target | None) -> tuple[bytes, str | None]:
     if mail.key is None:
         return secrets.token_bytes(NONCE_BYTES), None
     key = _key_of_the_only_answer(mail) if mail.is_only_answer else mail.key
@@ -286,6 +323,8 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing) -> tuple[bytes, str | No
     content = to_json(
         {"to": str(mail.to), "thread": thread, "reply_to": mail.reply_to, "text": mail.text, "attachments": attached}
     )
+    if target and target.is_queue:  # The key holds for the whole team.
+        return nonce, writing.team_digest(target, content + mail.key.encode())
     return nonce, base32(machine.keys.derive("digest", nonce + content), ID_LENGTH)
 
 
@@ -302,6 +341,8 @@ def _key_of_the_only_answer(mail: Outgoing) -> str | None:
 
 def _link_for(machine: Machine, mail: Outgoing, user: str | None) -> Link | Pair | None:
     """The link or pair that the mail takes. None between two sessions of a tunnel machine."""
+    if mail.lease:
+        return machine.link_or_pair(mail.lease.pair)
     link = _link_to(machine, mail.to.machine, user)
     if machine.is_tunnel and mail.to.machine == machine.name:
         if machine.sessions.require(mail.to.agent).name == mail.agent:

@@ -17,6 +17,11 @@ def cancel(machine: Machine, mail: Message) -> None:
         return
     if not outbox.has_never_left(machine.store, mail.id):
         hint = "It will not be sent, so nothing needs doing." if mail.reason else None
+        hint = (
+            f"To cancel it all the same: agentwatch job cancel {mail.id}"
+            if mail.purpose == "job" and not hint
+            else hint
+        )
         state = "held" if mail.state == "queued" else mail.state  # After a restore it waits to go again.
         raise errors.AlreadySent(f"{mail.id} has left the outbox: it is {state}.", hint)
     with machine.transaction():

@@ -1,7 +1,7 @@
 """The provisioner's routes as a machine calls them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -13,8 +13,10 @@ from agentwatch.times import SECOND
 from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import directory, requests, seats
-from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse
-from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.channels import ChannelAnswer, ChannelRequest
+from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse, Feed
+from agentwatch.wire.http.leases import LeaseAnswer, LeaseRequest
+from agentwatch.wire.http.listening import Listener, Worker
 from agentwatch.wire.http.registration import Standing
 from agentwatch.wire.http.uploads import Piece, Progress
 from agentwatch.wire.ids import ID
@@ -77,12 +79,21 @@ class Client:
     def who(self, query: directory.Query) -> directory.Page:
         return self._call("/v1/who", query.to_json(), directory.Page.from_json)
 
+    def channel(self, request: ChannelRequest) -> ChannelAnswer:
+        return self._call("/v1/channel", request.to_json(), ChannelAnswer.from_json)
+
+    def lease(self, request: LeaseRequest) -> LeaseAnswer:
+        return self._call("/v1/lease", request.to_json(), LeaseAnswer.from_json)
+
     def exchange(self, request: ExchangeRequest) -> ExchangeResponse:
         return self._call("/v1/exchange", request.to_json(), partial(ExchangeResponse.from_json, request=request))
 
-    def wait(self, cursor: Cursor | None, listener: Listener, poll_time: int) -> bool:
+    def wait(
+        self, cursor: Cursor | None, listener: Listener | Worker, poll_time: int, feeds: Sequence[Feed] = ()
+    ) -> bool:
         """A long poll. Return whether an exchange is due."""
         body: Json = {"cursor": cursor and cursor.to_json(), "timeout": poll_time} | listener.to_json()
+        body["feeds"] = [feed.to_json() for feed in feeds] or None
         try:
             return self._call("/v1/wait", body, lambda fields: fields.flag("due"), poll_time, freezes=0)
         except Frozen:

@@ -7,25 +7,27 @@ from agentwatch.deadlines import Deadline
 from agentwatch.errors import Unreachable
 from agentwatch.machine.net.client import Client
 from agentwatch.times import SECOND
-from agentwatch.wire.http.exchange import Cursor
-from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.exchange import Position
+from agentwatch.wire.http.listening import Listener, Worker
 
 
 class Poller:
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
-        self._polled_from: Cursor | None = Cursor(0, "")
+        self._polled_from: Position | None = None
 
-    def wait(self, client: Client, cursor: Cursor | None, listener: Listener) -> bool:
+    def wait(self, client: Client, position: Position, listener: Listener | Worker) -> bool:
         """Return when an exchange is worth making, and say whether the provisioner answered.
 
         A poll that ends early and for nothing was cut by a proxy, or answered by a faulty provisioner. Then the
         wait falls back to asking, at longer and longer intervals.
         """
-        made_progress, self._polled_from = cursor != self._polled_from, cursor
+        # A job that another worker took first leaves no trace here.
+        made_progress = position != self._polled_from or isinstance(listener, Worker)
+        self._polled_from = position
         poll_time, started = min(self._deadline.left, limits.LONG_POLL), time.monotonic()
         try:
-            is_due = client.wait(cursor, listener, poll_time)
+            is_due = client.wait(position.cursor, listener, poll_time, position.feeds)
         except Unreachable:
             is_due = None
         lasted = (time.monotonic() - started) * SECOND

@@ -70,7 +70,7 @@ class Waiting:
         visit, poller = self._visit, Poller(self._deadline)
         try:
             while self._open:
-                poller.wait(self._client, self._cursor, Listener())
+                poller.wait(self._client, self._position, Listener())
                 with visit.open() as machine:
                     self._exchange(machine)
         except errors.AgentwatchError as error:  # The calls are out, whatever went wrong here.
@@ -93,7 +93,7 @@ class Waiting:
         if self._deadline.is_over:
             self._give_up(visit.outage_words or "It may have gone to sleep just now.")
         outbox.drop_calls(machine.store, but=visit.findings.calls)
-        self._client, self._cursor = visit.connection.client(machine), machine.cursor
+        self._client, self._position = visit.connection.client(machine), machine.position
 
     def _give_up(self, cause: str) -> None:
         for id, link in list(self._open.items()):

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from agentwatch import errors, files
 from agentwatch.machine.attachments import saving
 from agentwatch.machine.attachments.saving import Saved
+from agentwatch.machine.net.client import Client
 from agentwatch.machine.operations import lookups
 from agentwatch.machine.state import events
+from agentwatch.machine.store.messages import Message
 from agentwatch.machine.visit import Visit
 from agentwatch.times import rfc3339
 from agentwatch.wire.attachments import Attachment
@@ -30,6 +32,15 @@ def save(visit: Visit, prefix: str, to: Path | None) -> Downloads:
         raise errors.Usage(f"{folder} is not a folder.", "--to names the folder. The files keep their own names.")
     if to is None:
         files.make_private_folder(folder)
+    saved, failure = fetch(visit, client, mail, folder)[2:]
+    if isinstance(failure, errors.AttachmentFailed) and now >= (until := mail.attached_until(now)):
+        failure = errors.AttachmentFailed(f"The attachments of {mail.id} expired at {rfc3339(until)}.")
+    if saved:
+        events.note(visit.home, now, "saved", id=mail.id, attachments=len(saved))
+    return Downloads(mail.id, folder, saved, failure)
+
+
+def fetch(visit: Visit, client: Client, mail: Message, folder: Path) -> Downloads:
     saved, failure = [], None
     for attachment in mail.extras.attachments:
         try:
@@ -39,8 +50,4 @@ def save(visit: Visit, prefix: str, to: Path | None) -> Downloads:
             failure = failure or error
             if not isinstance(error, errors.AttachmentFailed):
                 break
-    if isinstance(failure, errors.AttachmentFailed) and now >= (until := mail.attached_until(now)):
-        failure = errors.AttachmentFailed(f"The attachments of {mail.id} expired at {rfc3339(until)}.")
-    if saved:
-        events.note(visit.home, now, "saved", id=mail.id, attachments=len(saved))
     return Downloads(mail.id, folder, saved, failure)

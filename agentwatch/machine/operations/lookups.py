@@ -69,6 +69,10 @@ def status(visit: Visit, prefix: str) -> tuple[Message, Reason | None]:
         mail = message(visit, machine, prefix)
         if mail.folder == messages.COPY:  # The machine may have the mail itself, which knows more.
             mail = messages.find(machine.store, mail.id) or mail
+        if mail.purpose == "job" and (job := messages.sent(machine.store, mail.id)):
+            mail = job
+        if mail.purpose:
+            return _with_its_lease(visit, machine, mail), mail.reason or stall(visit, mail)
         local = messages.sent(machine.store, mail.id) if machine.is_tunnel and mail.link is None else None
         if local:
             wake_state.forecast_local(machine, local, has_gateway=visit.has_gateway)
@@ -77,6 +81,19 @@ def status(visit: Visit, prefix: str) -> tuple[Message, Reason | None]:
             visit.sync(machine, wakes_of=(mail.id,))
             mail = messages.refreshed(machine.store, mail)
     return mail, mail.reason or stall(visit, mail)
+
+
+def _with_its_lease(visit: Visit, machine: Machine, mail: Message) -> Message:
+    if (mail.purpose, mail.state) != ("job", "held"):
+        return mail
+    visit.findings.wants_taken = True
+    visit.sync(machine)
+    return shown_state(visit, messages.refreshed(machine.store, mail))._replace(wake=None)
+
+
+def shown_state(visit: Visit, job: Message) -> Message:
+    """The job, with the state `taken` if the last exchange found it so."""
+    return job._replace(state="taken") if job.state == "held" and job.id in visit.findings.taken else job
 
 
 def stall(visit: Visit, mail: Message) -> Reason | None:

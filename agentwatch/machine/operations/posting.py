@@ -46,6 +46,14 @@ class Posted(NamedTuple):
     unseen: list[str]  # The messages of its thread that its writer has not seen.
 
 
+class _AddedByAnother(errors.KeyConflict):
+    """Another member has added the same job with the same --key."""
+
+    def __init__(self, message: str, job: Message) -> None:
+        super().__init__(message, f"Its id is {job.id}, and its result goes to that member.")
+        self.job = job
+
+
 def send(visit: Visit, to: str, thread: str | None, content: Content, unreported: Unreported) -> Posted:
     def addressed(machine: Machine) -> Outgoing:
         address = agent_address(to, home=machine.name)
@@ -61,11 +69,11 @@ def send(visit: Visit, to: str, thread: str | None, content: Content, unreported
             visit.findings.only += (sending.keyed_id(machine, visit.agent, content.key.strip()),)
         if address.machine != machine.name:
             known = threads.find(machine.store, visit.agent, thread) if thread and machine.teams else None
-            _pull(visit, machine, [address, *_participants(machine, visit.agent, known.id if known else None)])
+            pull_for(visit, machine, [address, *_participants(machine, visit.agent, known.id if known else None)])
         joined = sending.joined_thread(machine, visit.agent, thread) if thread else None
         return Outgoing(visit.agent, address, thread=joined)
 
-    return _post(visit, addressed, content, unreported, wanted=[thread] if thread else [])
+    return post(visit, addressed, content, unreported, wanted=[thread] if thread else [])
 
 
 def reply(visit: Visit, prefix: str, content: Content, unreported: Unreported) -> Posted:
@@ -74,10 +82,10 @@ def reply(visit: Visit, prefix: str, content: Content, unreported: Unreported) -
         if (known := reading.find(machine, prefix, visit.named_agent)) and known.folder == messages.IN:
             sending.refuse_own_agent(machine, known.sender)
         if not (known and known.sender.machine == machine.name):
-            _pull(visit, machine, _participants(machine, known.agent, known.thread) if known else [])
+            pull_for(visit, machine, _participants(machine, known.agent, known.thread) if known else [])
         return sending.answer(machine, lookups.message(visit, machine, prefix))
 
-    return _post(visit, addressed, content, unreported, wanted=[prefix])
+    return post(visit, addressed, content, unreported, wanted=[prefix])
 
 
 def check_text(text: str) -> str:
@@ -115,12 +123,14 @@ def report_queued(visit: Visit, posted: Posted) -> errors.NotSent | None:
     return None
 
 
-def _post(
+def post(
     visit: Visit,
     addressed: Callable[[Machine], Outgoing],
     content: Content,
     unreported: Unreported,
     wanted: Sequence[str],
+    *,
+    may_be_empty: bool = False,
 ) -> Posted:
     """The files are read before the lock is taken, and uploaded after it is freed."""
     if content.is_question and (content.is_quiet or content.no_reply):
@@ -128,7 +138,8 @@ def _post(
         raise errors.Usage(f"--expect-reply and {flag} contradict each other.", "Give one of them.")
     if content.key is not None and not content.key.strip():  # An unset variable would make all sends one.
         raise errors.Usage("The --key is empty.", "Give a word that names this message, or leave out --key.")
-    text = "" if content.attach and content.text is None else check_text(content.text or "")
+    is_textless = content.text is None and (content.attach or may_be_empty)
+    text = "" if is_textless else check_text(content.text or "")
     allow_secret = content.allow_secret is True  # A program may pass "false", straight from a variable.
     extras = Extras(spool.seal(visit.home, content.attach, allow_secret=allow_secret), content.no_reply)
     deadline, sent, is_in_doubt = Deadline(limits.OUTAGE_WAIT), None, False
@@ -148,6 +159,10 @@ def _post(
         # A visit with a time-out goes on to wait, and so tries again by itself.
         if mail.state == "queued" and visit.outage and not (visit.has_timeout or visit.has_gateway):
             mail = _after_the_outage(visit, mail, sent, deadline)
+    except _AddedByAnother as twin:
+        if content.is_question or sent is None:
+            raise
+        return Posted(twin.job, sent._replace(id=twin.job.id, is_repeat=True), [])
     except errors.MaybeSent:
         is_in_doubt = True
         raise
@@ -161,14 +176,15 @@ def _post(
     return Posted(mail, sent, unseen)
 
 
-def _pull(visit: Visit, machine: Machine, readers: Sequence[Address]) -> None:
+def pull_for(visit: Visit, machine: Machine, readers: Sequence[Address]) -> None:
     """Pull, and have the same exchange bring the memberships of those whom the mail may go to."""
     visit.findings.members_of = pairing.to_ask_for(machine, readers)
     visit.findings.met.update(visit.findings.members_of)
+    visit.findings.channel = readers[0] if readers and readers[0].machine in visit.findings.members_of else None
     try:
         visit.sync(machine)
     finally:
-        visit.findings.members_of = ()
+        visit.findings.members_of, visit.findings.channel = (), None
 
 
 def _meet_newcomers(visit: Visit, machine: Machine, mail: Outgoing) -> None:
@@ -177,7 +193,7 @@ def _meet_newcomers(visit: Visit, machine: Machine, mail: Outgoing) -> None:
     unmet = [each for each in others if each.machine not in visit.findings.met]
     user = machine.users.get(mail.agent)
     if any(not pairing.pair_with(machine, name, user) for name in pairing.to_ask_for(machine, unmet)):
-        _pull(visit, machine, unmet)
+        pull_for(visit, machine, unmet)
 
 
 def _participants(machine: Machine, agent: str, thread: str | None) -> list[Address]:
@@ -187,17 +203,17 @@ def _participants(machine: Machine, agent: str, thread: str | None) -> list[Addr
 def _commit(visit: Visit, machine: Machine, mail: Outgoing, unreported: Unreported) -> Sent:
     try:
         return sending.send(machine, mail, unreported)
-    except errors.Gone:
-        visit.require_provisioner(f"Not sent: only the provisioner can say whether {mail.to.machine} is in the team.")
+    except (errors.Gone, errors.UnknownChannel):
+        visit.require_provisioner(f"Not sent: only the provisioner can say whether {mail.to} is in the team.")
         raise
 
 
 def _first_try(visit: Visit, machine: Machine, sent: Sent) -> Message:
     mail = _stored(machine, sent)
-    if mail.recipient.machine == machine.name:
+    if mail.recipient.machine == machine.name and not mail.purpose:
         wake_state.forecast_local(machine, mail, has_gateway=visit.has_gateway)
     elif sent.is_repeat or any(queued.id == sent.id for queued in outbox.ready(machine.store)):
-        visit.sync(machine, wakes_of=(sent.id,) if sent.is_repeat else ())
+        visit.sync(machine, wakes_of=(sent.id,) if sent.is_repeat and not mail.purpose else ())
     mail = _unless_refused(visit, machine, sent)
     for address in sent.strangers:
         visit.reporter.note(
@@ -235,9 +251,13 @@ def _after_the_outage(visit: Visit, mail: Message, sent: Sent, deadline: Deadlin
 def _unless_refused(visit: Visit, machine: Machine, sent: Sent) -> Message:
     mail = _stored(machine, sent)
     if error := sending.refusal(machine, mail, sent):
-        reports.take_refusal(visit, sent.id)
+        reason = reports.take_refusal(visit, sent.id)
         if not sent.is_repeat:
             withdrawing.take_back(machine, mail)
+        if reason and reason.id:
+            raise _AddedByAnother(
+                error.message, mail._replace(id=reason.id, thread=reason.id, state="held", reason=None)
+            )
         raise error
     return mail
 

@@ -47,6 +47,19 @@ def despite_a_full_disk(visit: Visit) -> Iterator[None]:
         visit.reporter.note(f"{error.message} Nothing is marked read, and no mail comes in. To make room: {prune}")
 
 
+@contextmanager
+def step(visit: Visit) -> Iterator[Visit]:
+    """A visit of its own, for one step of a command that runs for a long time."""
+    own = visit.anew()
+    try:
+        yield own
+    except errors.AgentwatchError as error:
+        finish(own, error.code)
+        raise
+    finish(own, None)
+    own.reporter.flush_notes()
+
+
 def finish(visit: Visit, error_code: str | None) -> None:
     """End a visit, whether or not it failed: upload what its agent still owes, and give the last notes."""
     findings, note = visit.findings, visit.reporter.note

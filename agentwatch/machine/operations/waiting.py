@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from agentwatch import errors, files, limits
+from agentwatch.machine.channels import batches
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading
 from agentwatch.machine.net.polling import Poller
@@ -16,7 +17,7 @@ from agentwatch.machine.store.messages import Filter, Message, Page
 from agentwatch.machine.visit import Visit
 from agentwatch.program import command_line
 from agentwatch.times import SECOND
-from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.listening import Listener, Worker
 from agentwatch.wire.names import Address
 
 T = TypeVar("T")
@@ -89,15 +90,22 @@ class ForAnswer:
     def _look(self, machine: Machine) -> tuple[Message | None, Listener]:
         self.question = question = lookups.own_mail(self._visit, machine, self._prefix)
         reply = reading.answer_to(machine, question)
+        if question.purpose == "post":
+            raise errors.Usage(
+                f"{question.id} is a post, which has no one answer.", "For any reply, wait with --thread."
+            )
+        if question.purpose == "job" and not reply:
+            batches.require_open(machine, question)
         if question.reason and not reply:
             raise question.reason.error(question.recipient)
         nearby = Filter(question.agent, question.recipient, question.thread)
         self._nearby = reading.unannounced(machine, nearby, 1).messages
-        return reply, Listener(question.agent, str(question.recipient), reply_to=question.id)
+        answerer = None if question.purpose == "job" else str(question.recipient)
+        return reply, Listener(question.agent, answerer, reply_to=question.id)
 
 
 def wait_for(
-    visit: Visit, look: Callable[[Machine], tuple[T | None, Listener]], *, has_begun: bool = False
+    visit: Visit, look: Callable[[Machine], tuple[T | None, Listener | Worker]], *, has_begun: bool = False
 ) -> T | None:
     """None if the visit's time runs out first. Each look gives what it found, and which mail is worth waiting for."""
     deadline, poller, pause = visit.deadline, Poller(visit.deadline), _Pause(visit)
@@ -108,7 +116,7 @@ def wait_for(
                     visit.sync(machine)
                 visit.settle(machine)  # That is an exchange too, and may bring the very mail.
                 found, listener = look(machine)
-                poll = partial(poller.wait, visit.connection.client(machine), machine.cursor, listener)
+                poll = partial(poller.wait, visit.connection.client(machine), machine.position, listener)
                 written_at, has_begun = files.written_at(visit.home.store), True
         except errors.LockBusy as error:
             if not (has_begun and deadline.is_over):

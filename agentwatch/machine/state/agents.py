@@ -23,7 +23,7 @@ _IF_MOVED = "no mail is lost, but each agent has to run agentwatch agent registe
 
 class Found(NamedTuple):
     name: str
-    source: str  # env, conversation or session
+    source: str  # env, conversation, session or default
 
 
 class Conversation(NamedTuple):

@@ -18,7 +18,11 @@ from agentwatch.wire.threads import Extras, Letter, Place, authority
 Folder = Literal["in", "out", "copy"]
 Kind = Literal["agent", "assistant", "board", "notice"]  # Who wrote the message.
 # Received mail is delivered or read, and a copy is only ever a copy. `status` moves sent mail through the others.
-State = Literal["queued", "held", "delivered", "read", "refused", "expired", "cancelled", "copy"]
+# The last three are those of a job.
+State = Literal[
+    "queued", "held", "delivered", "read", "refused", "expired", "cancelled", "copy", "taken", "done", "failed"
+]
+Purpose = Literal["job", "result", "post"]  # Of a message that is not plain mail. None of these gets receipts.
 
 IN: Final = "in"
 OUT: Final = "out"
@@ -31,7 +35,9 @@ UNREAD = "folder = 'in' AND state = 'delivered'"  # Spelled as in its index, or 
 ANSWERED_BY = """(
     SELECT reply.id FROM messages AS reply
     WHERE reply.reply_to = messages.id AND +reply.agent = messages.agent AND +reply.thread = messages.thread
-        AND reply.sender = messages.recipient AND reply.recipient = messages.sender
+        AND reply.recipient = messages.sender
+        AND (reply.sender = messages.recipient OR reply.purpose = 'result' OR messages.purpose = 'post')
+        AND (messages.purpose IS NOT 'post' OR messages.folder = 'in')
         AND reply.forwarded_by IS NULL AND reply.state NOT IN ('refused', 'expired', 'cancelled')
     ORDER BY reply.seq LIMIT 1
 )"""
@@ -49,6 +55,7 @@ class Filing(NamedTuple):
     digest: str | None = None
     is_quiet: bool = False
     is_question: bool = False
+    purpose: Purpose | None = None
 
 
 class Message(NamedTuple):
@@ -83,6 +90,7 @@ class Message(NamedTuple):
     first_read_at: int | None
     answer_due_at: int | None
     attachments_gone_at: int | None
+    purpose: Purpose | None
 
     @property
     def is_unread(self) -> bool:
@@ -90,13 +98,16 @@ class Message(NamedTuple):
 
     @property
     def takes_a_reply(self) -> bool:
-        return self.folder == IN and self.kind in ("agent", "assistant") and not self.extras.no_reply
+        is_personal = self.purpose is None and self.kind in ("agent", "assistant")
+        return self.folder == IN and is_personal and not self.extras.no_reply
 
     def attached_until(self, now: int) -> int:
         """The time until which its attachments are kept at least. Unread mail is taken to be read now."""
         expires_at = min(self.expires_at, self.sent_at + limits.HOLD)  # A copy is younger than its mail.
         read_at = self.first_read_at or (now if self.state == "delivered" else None)
-        return self.attachments_gone_at or (kept_until(expires_at, read_at) if read_at else expires_at)
+        return self.attachments_gone_at or (
+            kept_until(expires_at, read_at) if read_at and not self.purpose else expires_at
+        )
 
 
 class Filter(NamedTuple):
@@ -168,6 +179,11 @@ def was_pruned(store: Store, id: str, agent: str, *, even_forwarded: bool = Fals
     return store.value(query, id, agent, even_forwarded) is not None
 
 
+def unprune(store: Store, *ids: str) -> None:
+    for id in ids:
+        store.change("DELETE FROM pruned WHERE id = ?", id)
+
+
 def any_pruned(store: Store, prefix: str) -> bool:
     return bool(store.value("SELECT 1 FROM pruned WHERE id BETWEEN ?1 AND ?1 || '~'", prefix))
 
@@ -190,16 +206,18 @@ def knows(store: Store, prefix: str) -> bool:
     return bool(store.value(f"SELECT 1 FROM messages WHERE {is_named}", prefix))
 
 
-def mark_read(store: Store, id: str, now: int, run: str | None = None) -> bool:
-    """Mark received mail as read. Return whether it was unread."""
+def mark_read(store: Store, id: str, now: int, run: str | None = None, agent: str | None = None) -> bool:
+    """Mark received mail as read. Return whether it was unread. Only a post needs its `agent` to be named."""
     marks = "state = 'read', read_at = ?1, first_read_at = coalesce(first_read_at, ?1), read_by = coalesce(?2, read_by)"
-    return store.change(f"UPDATE messages SET {marks} WHERE id = ?3 AND {UNREAD}", now, run, id) > 0
+    change = f"UPDATE messages SET {marks} WHERE id = ?3 AND agent = coalesce(?4, agent) AND {UNREAD}"
+    return store.change(change, now, run, id, agent) > 0
 
 
-def mark_unread(store: Store, id: str, rings_from: int | None) -> None:
+def mark_unread(store: Store, id: str, rings_from: int | None, agent: str | None = None) -> None:
     """Put read mail back into the inbox. It counts as rung for, so its next ring is a reminder."""
     marks = "state = 'delivered', unread_at = ?, rung = 1, held_at = NULL, pages_shown = 0, announced = 0"
-    store.change(f"UPDATE messages SET {marks} WHERE id = ? AND folder = 'in' AND state = 'read'", rings_from, id)
+    change = f"UPDATE messages SET {marks} WHERE id = ? AND agent = coalesce(?, agent) AND folder = 'in'"
+    store.change(f"{change} AND state = 'read'", rings_from, id, agent)
 
 
 def mark_being_shown(store: Store, message: Message, now: int) -> None:
@@ -213,7 +231,7 @@ def mark_page_shown(store: Store, message: Message, page: int) -> None:
 
 
 def mark_announced(store: Store, message: Message) -> None:
-    store.change("UPDATE messages SET announced = 1 WHERE id = ? AND folder = 'in'", message.id)
+    store.change("UPDATE messages SET announced = 1 WHERE seq = ? AND folder = 'in'", message.seq)
 
 
 def forget_announcements(store: Store, agent: str) -> None:
@@ -255,7 +273,9 @@ def find(store: Store, prefix: str, agent: str | None = None, among: Container[s
     if agent and found and all(m.agent != agent for m in found) and was_pruned(store, found[0].id, agent):
         return None  # Another agent's copy must not stand in for it.
     return max(
-        found, key=lambda m: (m.agent == agent, m.folder == IN, _authority(m.folder, m.forwarded_by)), default=None
+        found,
+        key=lambda m: (m.agent == agent, m.is_unread, m.folder == IN, _authority(m.folder, m.forwarded_by)),
+        default=None,
     )
 
 
@@ -301,6 +321,10 @@ def batch(store: Store, which: Filter, after: int, limit: int) -> list[Message]:
     """The messages that follow the one whose `seq` is `after`, in the order of arrival."""
     where, values = which.sql()
     return select(store, f"{where} AND seq > ? ORDER BY seq LIMIT ?", *values, after, limit)
+
+
+def count_unread_over(store: Store, agent: str, link: str) -> int:
+    return int(store.value(f"SELECT count(*) FROM messages WHERE agent = ? AND {UNREAD} AND link = ?", agent, link))
 
 
 def count(store: Store) -> int:
@@ -383,4 +407,5 @@ def _message(row: sqlite3.Row) -> Message:
         first_read_at=row["first_read_at"],
         answer_due_at=row["answer_due_at"],
         attachments_gone_at=row["attachments_gone_at"],
+        purpose=row["purpose"],
     )

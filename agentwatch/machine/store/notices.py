@@ -28,9 +28,13 @@ def withdraw(store: Store, mail: Message, *occasions: str) -> None:
     for occasion in occasions:
         notice = messages.one(store, id_of(seed_of(mail, occasion)), mail.agent)
         if notice and notice.is_unread:
-            messages.forget(store, notice)
-            if notice.first_read_at:  # It was made unread, and so rings under its own id.
-                silence(store, notice.id)
+            forget(store, notice)
+
+
+def forget(store: Store, notice: Message) -> None:
+    messages.forget(store, notice)
+    if notice.first_read_at:  # It was made unread, and so rings under its own id.
+        silence(store, notice.id)
 
 
 def seed_of(mail: Message, occasion: str) -> bytes:

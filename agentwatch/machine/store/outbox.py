@@ -7,7 +7,7 @@ from agentwatch.machine.store.database import Store
 from agentwatch.wire.http.exchange import Post
 from agentwatch.wire.links import Links
 from agentwatch.wire.names import Address
-from agentwatch.wire.routes import CALL, LETTERS, LINK_ITEMS, MAIL, RESULT, Route
+from agentwatch.wire.routes import CALL, FAILURE, LETTERS, LINK_ITEMS, MAIL, REMOVED, RESULT, Route
 
 Lane = tuple[str | None, str | None, Address | None]  # Posts in one lane keep their order.
 
@@ -56,7 +56,7 @@ def add(store: Store, route: Route, sealed: bytes, *, pending: bool, after: str 
 
 def came_back(store: Store, route: Route, sealed: bytes) -> None:
     """Mark a post as no longer pending: it has come back in the machine's own box, so the cursor now covers it."""
-    if route.type in (CALL, RESULT):  # They are no use later.
+    if route.type in (CALL, RESULT, FAILURE):  # They are no use later.
         drop(store, route.id)
         return
     add(store, route, sealed, pending=False)
@@ -115,6 +115,10 @@ def post_of(store: Store, queued: Queued) -> Post:
     return Post(item, queued.after, bool(was_held))
 
 
+def replace(store: Store, id: str, sealed: bytes) -> None:
+    store.change("UPDATE posts SET item = ? WHERE id = ?", sealed, id)
+
+
 def has_never_left(store: Store, id: str) -> bool:
     """Whether the provisioner never held the post, as far as this store knows. Its answer may have been lost."""
     return store.value("SELECT 1 FROM posts WHERE id = ? AND pending AND NOT was_held", id) is not None
@@ -151,8 +155,14 @@ def drop_all(store: Store) -> None:
 
 
 def drop_expired(store: Store, links: Links, stalled: Container[str | None], now: int) -> None:
-    """Drop expired posts. Those that make up a joined link stay, unless it is removed and they cannot be posted."""
-    for id, type, link_id in store.rows("SELECT id, type, link FROM posts WHERE expires_at <= ?", now):
+    """Drop expired posts. Those that make up a joined link stay, unless it is removed and they cannot be posted.
+
+    So do the follows that stand.
+    """
+    is_followed = f"id IN (SELECT item FROM follows WHERE state IS NOT '{REMOVED}')"
+    for id, type, link_id in store.rows(
+        f"SELECT id, type, link FROM posts WHERE expires_at <= ? AND NOT {is_followed}", now
+    ):
         link = links.get(link_id)
         if not (type in LINK_ITEMS and link and link.joined) or (link.removed_at and link_id in stalled):
             drop(store, id)

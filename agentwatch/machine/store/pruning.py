@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from agentwatch import limits
-from agentwatch.machine.store import search_index, stored_pairs, threads
+from agentwatch.machine.store import search_index, stored_jobs, stored_pairs, threads
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import ANSWERED_BY, UNREAD, Filter
+from agentwatch.times import LAST_TIME
 
+_IS_ON_ITS_WAY = f"state IN ('queued', 'held') AND expires_at < {LAST_TIME}"
 _MAY_UPLOAD_AGAIN = "id IN (SELECT mail FROM uploads WHERE mail IN (SELECT id FROM posts))"
 _AWAITS_ITS_ANSWER = f"answer_due_at IS NOT NULL AND {ANSWERED_BY} IS NULL"
 _IS_OWED_AN_ANSWER = f"is_question AND coalesce(read_at, 0) >= ? AND folder = 'in' AND {ANSWERED_BY} IS NULL"
-_IS_OPEN = (
-    f"{UNREAD} OR state IN ('queued', 'held') OR {_MAY_UPLOAD_AGAIN} OR {_AWAITS_ITS_ANSWER} OR {_IS_OWED_AN_ANSWER}"
-)
+_IS_OPEN = f"{UNREAD} OR {_IS_ON_ITS_WAY} OR {_MAY_UPLOAD_AGAIN} OR {_AWAITS_ITS_ANSWER} OR {_IS_OWED_AN_ANSWER}"
 
 
 def sent_before(store: Store, which: Filter, before: int, now: int) -> tuple[list[int], int]:
@@ -33,6 +33,7 @@ def delete(store: Store, seqs: Iterable[int]) -> None:
         store.change("DELETE FROM messages WHERE seq = ?", seq)
         store.insert("pruned", "REPLACE", **row)
     threads.forget_pruned(store)
+    stored_jobs.forget_pruned(store)
     stored_pairs.forget_unused(store)
 
 

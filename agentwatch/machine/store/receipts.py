@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from agentwatch.machine.store import stored_pairs
+from agentwatch.machine.store import marks, stored_pairs
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import UNREAD
 from agentwatch.wire.items import Draft, Party
@@ -18,8 +18,8 @@ def owe(store: Store, id: str, link: str | None, state: str) -> None:
 
 def owe_again(store: Store, receipt: Route) -> None:
     """Owe the receipts of an item that expired on its way, as when a clock that was frozen for a week dated it."""
-    if receipt.state not in RECEIPT_STATES:
-        return  # An `unread` mark. The mail is in the inbox, and is past ringing for.
+    if receipt.state not in RECEIPT_STATES or (receipt.team and not receipt.link):
+        return  # Only a mark. What it names is past ringing for.
     for id in receipt.ids:
         is_unread = store.value(f"SELECT 1 FROM messages WHERE id = ? AND {UNREAD}", id)
         state = DELIVERED if receipt.state == READ and is_unread else receipt.state
@@ -33,7 +33,7 @@ def settled(store: Store, id: str, state: str) -> None:
 
 
 def are_owed(store: Store) -> bool:
-    return store.value("SELECT 1 FROM owed_receipts LIMIT 1") is not None
+    return store.value("SELECT 1 FROM owed_receipts LIMIT 1") is not None or marks.are_owed(store)
 
 
 def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
@@ -44,7 +44,7 @@ def drafts(store: Store, me: Party, links: Links) -> list[Draft]:
     if owed:
         store.change("DELETE FROM owed_receipts")
 
-    found = []
+    found = marks.drafts(store, me)
     for (link_id, state), ids in owed.items():
         link = links.get(link_id) or stored_pairs.get(store, link_id)
         if link_id and not link:

@@ -186,5 +186,48 @@ STEPS = {
         membership BLOB                        -- null if the provisioner last knew of no seat
     );
     CREATE INDEX pairs_by_machine ON pairs (machine);
+
+    ALTER TABLE messages ADD COLUMN purpose TEXT;                            -- job, result or post
+    -- The topics and queues that the machine has met. An id here stands where a link's would.
+    CREATE TABLE channels (id TEXT PRIMARY KEY, root TEXT NOT NULL, address TEXT NOT NULL, kind TEXT) WITHOUT ROWID;
+    -- The jobs that the machine has added. Their states are in `messages`.
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY,
+        round INTEGER NOT NULL,
+        key TEXT,
+        batch TEXT,
+        position INTEGER,
+        failure TEXT                           -- the last worker's reason
+    ) WITHOUT ROWID;
+    CREATE INDEX jobs_by_batch ON jobs (batch, position) WHERE batch IS NOT NULL;
+    -- The leases that the machine has asked for. One with no job has not been granted, as far as it knows.
+    CREATE TABLE leases (
+        id TEXT PRIMARY KEY,
+        channel TEXT NOT NULL,
+        job TEXT UNIQUE,
+        agent TEXT,
+        pair TEXT,                             -- with the job's sender; null if that is this machine
+        at INTEGER NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX leases_by_age ON leases (at);
+    CREATE TABLE follows (
+        channel TEXT,
+        agent TEXT,
+        state TEXT,                            -- as in the route
+        at INTEGER NOT NULL,
+        item TEXT NOT NULL,                    -- its id
+        PRIMARY KEY (channel, agent)
+    ) WITHOUT ROWID;
+    -- Who has read which post or result. A new store learns that before it gets the post.
+    CREATE TABLE marks (
+        id TEXT,
+        agent TEXT,
+        root TEXT NOT NULL,
+        is_owed INTEGER NOT NULL,
+        at INTEGER NOT NULL,
+        PRIMARY KEY (id, agent)
+    ) WITHOUT ROWID;
+    CREATE INDEX owed_marks ON marks (is_owed) WHERE is_owed;
+    CREATE INDEX marks_by_age ON marks (at);
     """,
 }

@@ -11,7 +11,7 @@ from agentwatch.machine.store import messages, notices, outbox
 from agentwatch.machine.store.database import Store
 from agentwatch.machine.store.messages import Message
 from agentwatch.program import command_line
-from agentwatch.times import in_words, rfc3339
+from agentwatch.times import LAST_TIME, in_words, rfc3339
 from agentwatch.wire import reasons
 from agentwatch.wire.http.exchange import Bounce, Wake
 from agentwatch.wire.ids import id_of
@@ -19,6 +19,7 @@ from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import DELIVERED, READ
 
 _UNCONFIRMED = "state IN ('queued', 'held')"  # Spelled as in its index.
+_NEVER_CONFIRMED = ("post", "result")  # They stay `held`, and are not followed up.
 _WAKE_TROUBLES = {"failing": "failed", "declined": "declined"}
 
 # The other occasions for a notice. They go into its id, so they never change.
@@ -39,7 +40,7 @@ def held(store: Store, id: str, now: int) -> None:
         store.change("UPDATE messages SET state = 'queued', reason = NULL WHERE seq = ?", mail.seq)
         notices.withdraw(store, mail, FAILED)
         if mail.state == reasons.CANCELLED:
-            _notify(store, mail, _NOT_CANCELLED, "was cancelled too late: an earlier try had posted it.", now)
+            notify(store, mail, _NOT_CANCELLED, "was cancelled too late: an earlier try had posted it.", now)
     store.change(
         "UPDATE messages SET state = 'held', was_held = 1, expires_at = min(expires_at, ?)"
         " WHERE id = ? AND state = 'queued'",
@@ -69,7 +70,7 @@ def expire_unsent(store: Store, mail: Message, now: int) -> None:
         f"expired: it could not be posted for {in_words(limits.HOLD)}. "
         "If this machine's clock is wrong, it can still go."
     )
-    _notify(store, mail, FAILED, f"{news}\nTo rule that out: {command_line('mail', 'cancel', mail.id)}", now)
+    notify(store, mail, FAILED, f"{news}\nTo rule that out: {command_line('mail', 'cancel', mail.id)}", now)
 
 
 def requeue_all(store: Store) -> None:
@@ -111,6 +112,9 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
     """Give up the post and, if it is mail that nobody has confirmed, tell its sender."""
     outbox.drop(store, id)
     mail = messages.sent(store, id)
+    if mail and mail.was_held and mail.purpose == "result":  # A restore has lost its job, which will run again.
+        held(store, id, now)
+        return
     if mail and mail.state == "expired" and not mail.was_held and reason.code != reasons.EXPIRED:
         notices.withdraw(store, mail, FAILED)  # It expired by a clock that was wrong.
     elif mail is None or mail.state not in ("queued", "held"):
@@ -126,7 +130,7 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
         store.change("DELETE FROM messages WHERE id = ?", kept_as)  # Its recipient could invent a copy under that id.
         store.change("UPDATE messages SET id = ? WHERE seq = ?", kept_as, mail.seq)
         words += " The earlier message stands, and keeps this id."
-    _notify(store, mail, FAILED, words, now, kept_as)
+    notify(store, mail, FAILED, words, now, kept_as)
 
 
 def bounce(store: Store, word: Bounce, now: int) -> None:
@@ -137,7 +141,7 @@ def bounce(store: Store, word: Bounce, now: int) -> None:
         if mail and mail.answer_due_at:
             _stop_waiting_for_an_answer(store, mail, now)
     elif mail and mail.state == DELIVERED and code in reasons.KEY_ENDINGS:
-        _notify(store, mail, _NOT_READ, f"was delivered and not read, and {word.reason.words(mail.recipient)}.", now)
+        notify(store, mail, _NOT_READ, f"was delivered and not read, and {word.reason.words(mail.recipient)}.", now)
     else:
         fail(store, word.id, word.reason, now)
 
@@ -147,7 +151,7 @@ def lose_attachments(store: Store, id: str, now: int) -> None:
     store.change("UPDATE messages SET attachments_gone_at = ? WHERE id = ? AND attachments_gone_at IS NULL", now, id)
     if (mail := messages.sent(store, id)) and mail.extras.attachments:
         news = "has lost its attachments: they expired before it was read. If they still matter, send them again."
-        _notify(store, mail, _ATTACHMENTS_GONE, news, now)
+        notify(store, mail, _ATTACHMENTS_GONE, news, now)
 
 
 def wake_went_wrong(store: Store, mail: Message, trouble: str, now: int) -> None:
@@ -169,7 +173,10 @@ def follow_up_all(store: Store, now: int) -> None:
 
 def follow_up(store: Store, mail: Message, now: int) -> None:
     """Tell its sender if its receipt or its answer is overdue."""
-    if mail.state in ("queued", "held") and mail.expires_at <= now:
+    if mail.was_held and mail.purpose in _NEVER_CONFIRMED and mail.expires_at <= now:
+        outbox.drop(store, mail.id)
+        store.change("UPDATE messages SET state = 'held', expires_at = ? WHERE seq = ?", LAST_TIME, mail.seq)
+    elif mail.state in ("queued", "held") and mail.expires_at <= now:
         fail(store, mail.id, Reason(reasons.EXPIRED), now)
     elif mail.answer_due_at and mail.answer_due_at <= now:
         _stop_waiting_for_an_answer(store, mail, now)
@@ -184,12 +191,12 @@ def _stop_waiting_for_an_answer(store: Store, question: Message, now: int) -> No
         occasion, news = _NOT_ANSWERED, f"was read at {rfc3339(question.first_read_at)}, and no answer has come."
     else:
         occasion, news = _NOT_READ, "was delivered and has not been read, so no answer has come."
-    _notify(store, question, occasion, f"{news} Nothing reminds its recipient any more.", now)
+    notify(store, question, occasion, f"{news} Nothing reminds its recipient any more.", now)
 
 
-def _notify(store: Store, mail: Message, occasion: str, news: str, now: int, kept_as: str | None = None) -> None:
+def notify(store: Store, mail: Message, occasion: str, news: str, now: int, kept_as: str | None = None) -> None:
     text = (
-        f"Your {'question' if mail.is_question else 'mail'} {mail.id} to {mail.recipient}, "
+        f"Your {mail.purpose or ('question' if mail.is_question else 'mail')} {mail.id} to {mail.recipient}, "
         f"sent {rfc3339(mail.sent_at)}, {news}\nTo see its text: {command_line('mail', 'get', kept_as or mail.id)}"
     )
     notices.write(store, mail, occasion, text, now, is_quiet=occasion == _ATTACHMENTS_GONE)

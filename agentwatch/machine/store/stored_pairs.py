@@ -30,6 +30,7 @@ def forget_all(store: Store) -> None:
 
 def forget_unused(store: Store) -> None:
     used = "SELECT link FROM messages UNION SELECT link FROM owed_receipts UNION SELECT link FROM posts"
+    used += " UNION SELECT pair FROM leases"
     store.change(f"DELETE FROM pairs WHERE id NOT IN (SELECT link FROM ({used}) WHERE link IS NOT NULL)")
 
 

@@ -56,7 +56,8 @@ def tag(store: Store, agent: str, id: str) -> str:
 
 def participants(store: Store, agent: str, id: str) -> list[Address]:
     """In the order in which they came. Refused mail brought nobody in."""
-    query = "SELECT participants || ' ' || sender || ' ' || recipient FROM messages WHERE agent = ? AND thread = ?"
+    reader = "CASE WHEN purpose IN ('job', 'post') THEN '' ELSE recipient END"  # A queue or a topic is no participant.
+    query = f"SELECT participants || ' ' || sender || ' ' || {reader} FROM messages WHERE agent = ? AND thread = ?"
     rows = store.rows(
         f"{query} AND state NOT IN {REACHED_NOBODY} GROUP BY 1 ORDER BY min(sent_at), min(seq)", agent, id
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from agentwatch import limits
 from agentwatch.machine.store.outbox import Lane, Queued
-from agentwatch.wire.routes import COPY, LINK_ITEMS, RECEIPT
+from agentwatch.wire.routes import COPY, HOLD_UP_NOTHING, LINK_ITEMS
 
 _GROWTH = 8  # At most, from one exchange to the next: buffers on the way make a line look quicker than it is.
 
@@ -62,7 +62,7 @@ def _shortest_wait_first(waiting: Sequence[Queued], is_stalled: Callable[[Queued
     blocked: set[Lane] = set()
     for queued in (queued for queued in waiting if queued.type != COPY):
         if queued.lane in blocked or is_stalled(queued):
-            if queued.type != RECEIPT:
+            if queued.type not in HOLD_UP_NOTHING:
                 blocked.add(queued.lane)
             continue
         link, is_link_item = queued.link, queued.type in LINK_ITEMS

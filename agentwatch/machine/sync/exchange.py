@@ -52,7 +52,8 @@ def sync(
     if selecting.lacks_wanted_mail(machine, findings):
         findings.only = None
         _sync(machine, client, findings, keys_of, wakes_of)
-    if seating.keep_up(machine, client, findings.standings):
+    if seating.keep_up(machine, client, findings.standings) | findings.has_resealed:
+        findings.has_resealed = False
         _sync(machine, client, findings, keys_of, wakes_of)
     owning.keep_up(machine, client)
     uploads.tidy(machine)
@@ -184,6 +185,9 @@ class _Sync:
             stamps.current(machine),
             seating.known(machine),
             findings.members_of,
+            str(findings.channel) if findings.channel else None,
+            () if machine.is_rereading or only else machine.position.feeds,  # Its follows may have to be posted first.
+            findings.wants_taken,
         )
         started = time.monotonic()
         response = self._client.exchange(request)

@@ -8,6 +8,7 @@ from agentwatch.machine.sync.stalls import Stalls
 from agentwatch.wire.http.exchange import Checkup, Entry
 from agentwatch.wire.http.seats import Standing
 from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import Reason
 
 
@@ -18,6 +19,8 @@ class Findings:
         self.wanted: tuple[str, ...] = ()  # Ids of mail that it is about, which should not wait behind a backlog.
         self.only: tuple[str, ...] | None = None  # Ids whose threads are all that it needs of the box.
         self.members_of: tuple[str, ...] = ()  # Machines that it may write to through a team.
+        self.channel: Address | None = None  # An address that it writes to, which may be a topic or a queue.
+        self.wants_taken = False
         self.posts_nothing = False
         self.backlog_time: Deadline | None = None  # By default it starts with the first exchange.
 
@@ -32,6 +35,9 @@ class Findings:
         self.crowded_out: set[str] = set()
         self.keys: dict[str, PublicKeys] = {}
         self.standings: dict[str, Standing] = {}  # By root.
+        self.taken: frozenset[str] = frozenset()  # The machine's jobs that a worker has.
+        self.followers: dict[str, int] = {}  # By post.
+        self.has_resealed = False
         self.moved_to: str | None = None
         self.checkup = Checkup()
 

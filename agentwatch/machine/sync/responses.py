@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 
 from agentwatch.machine.attachments import uploads
+from agentwatch.machine.channels import access, feeds
 from agentwatch.machine.items import entries
 from agentwatch.machine.links import linking, requesting
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import notices, outbox, receipts, status, stored_requests
+from agentwatch.machine.store import marks, notices, outbox, receipts, status, stored_channels, stored_requests
 from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync import selecting, stalls, stamps
 from agentwatch.machine.sync.findings import Findings
-from agentwatch.machine.teams import admitting, pairing, seating
+from agentwatch.machine.teams import admitting, pairing, resealing, seating
 from agentwatch.machine.tunnel import calls
 from agentwatch.wire.http.exchange import REFUSED, ExchangeRequest, ExchangeResponse, Verdict, Wake
-from agentwatch.wire.reasons import EXPIRED, NOT_UPLOADED, Reason
+from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import EXPIRED, NOT_UPLOADED, STALE_KEY, Reason
 from agentwatch.wire.routes import LINK_ITEMS, RECEIPT, REQUEST, Route
 
 _NOTHING_RINGS = Wake("none", "nothing rings for it any more")
@@ -29,6 +31,7 @@ def commit(
         store.put("rereading", "yes")
         store.note("rewound")
         machine.cursor = machine.tip = None
+        stored_channels.restart_feeds(store)
 
     for queued, verdict in zip(batch, response.verdicts, strict=False):  # A `rewound` response has none.
         _take_verdict(machine, queued, verdict, findings)
@@ -48,6 +51,14 @@ def commit(
     findings.set_aside += seating.take(machine, response.teams)  # A letter may need the charter that comes with it.
     findings.set_aside += filter(None, (entries.take(machine, entry) for entry in response.entries))
     findings.set_aside += pairing.take_memberships(machine, request.members_of, response.memberships)
+    findings.set_aside += feeds.take(machine, response.feed)
+    if request.channel:
+        access.note_kind(machine, Address.of(request.channel), response.channel_kind)
+    if request.wants_taken:
+        findings.taken = frozenset(response.taken)
+    if any(verdict.reason and verdict.reason.code == STALE_KEY for verdict in response.verdicts):
+        for team in (team for team in machine.teams if team.charter):
+            findings.has_resealed |= resealing.refresh(machine, team)
     if response.is_selection:
         machine.cursor = response.tip
     elif response.entries:
@@ -55,6 +66,8 @@ def commit(
     _note(findings, response)
     if not response.more:
         _after_the_last_entry(machine, findings)
+        unasked = {feed.root for feed in machine.position.feeds} - {feed.root for feed in request.feeds}
+        findings.is_behind = response.more_feed or bool(unasked)  # A new store has only now learnt what it follows.
 
 
 def refuse(machine: Machine, queued: Queued, reason: Reason, findings: Findings) -> None:
@@ -74,6 +87,8 @@ def refuse(machine: Machine, queued: Queued, reason: Reason, findings: Findings)
 def _take_verdict(machine: Machine, queued: Queued, verdict: Verdict, findings: Findings) -> None:
     store, reason = machine.store, verdict.reason
     stalls.note_ration(store, queued, reason)
+    if verdict.followers is not None:
+        findings.followers[queued.id] = verdict.followers
     if verdict.wake:
         status.set_wake(store, queued.id, verdict.wake)
     if reason and verdict.state == REFUSED:
@@ -112,3 +127,4 @@ def _after_the_last_entry(machine: Machine, findings: Findings) -> None:
     machine.links.forget_lapsed_offers(now)
     stored_requests.forget_old(store, now)
     calls.forget_old(store, now)
+    marks.forget_old(store, now)

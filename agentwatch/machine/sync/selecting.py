@@ -11,7 +11,7 @@ from agentwatch.machine.store import messages, outbox
 from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.wire.http.exchange import ExchangeResponse, Selection
-from agentwatch.wire.routes import MAIL
+from agentwatch.wire.routes import WRITTEN
 
 
 def for_request(machine: Machine, findings: Findings, batch: Sequence[Queued] = ()) -> Selection | None:
@@ -20,7 +20,7 @@ def for_request(machine: Machine, findings: Findings, batch: Sequence[Queued] = 
     may_select = had is not None or (machine.is_diskless and not (machine.cursor or machine.is_caught_up))
     if may_select and findings.only is not None:
         new = [id for id in findings.only if id not in (had or ())]
-        ids = tuple(dict.fromkeys([*(had or ()), *new, *(queued.id for queued in batch if queued.type == MAIL)]))
+        ids = tuple(dict.fromkeys([*(had or ()), *new, *(queued.id for queued in batch if queued.type in WRITTEN)]))
         if len(ids) <= limits.LOOKUPS:
             return Selection(ids, machine.cursor.number if machine.cursor and not new else 0)
     findings.only = None

@@ -3,14 +3,15 @@
 from agentwatch import limits
 from agentwatch.errors import Malformed, NoLink
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.store import stored_pairs
+from agentwatch.machine.store import messages, stored_pairs
 from agentwatch.machine.teams import pairing
 from agentwatch.wire import grants, routes
 from agentwatch.wire.items import Item
 from agentwatch.wire.teams.charters import Terms
 from agentwatch.wire.teams.memberships import Membership
 from agentwatch.wire.teams.team import Team
-from agentwatch.wire.teams.tokens import SEND
+from agentwatch.wire.teams.tokens import SEND, TAKE
+from agentwatch.wire.threads import Place
 
 
 def admit(machine: Machine, item: Item) -> None:
@@ -21,9 +22,21 @@ def admit(machine: Machine, item: Item) -> None:
     route = item.route
     assert route.team is not None
     if route.sender_key == machine.fingerprint:
-        pairing.meet(machine, route.team, route.recipient.machine, item.recipient_keys)
-    elif route.type in routes.LETTERS:
+        if route.link and route.type not in routes.TO_A_CHANNEL:
+            pairing.meet(machine, route.team, route.recipient.machine, item.recipient_keys)
+    elif route.type in (*routes.LETTERS, routes.FAILURE):
         _admit_letter(machine, item)
+    elif route.type in routes.OF_TEAMS:
+        raise Malformed("no other machine's job or post is in a machine's box")
+
+
+def sender_of(machine: Machine, team: Team, item: Item) -> tuple[Membership, Terms]:
+    """Verify the membership in an item. Whether its token has ended is for the caller to check."""
+    member = Membership.parse(item.body.child("member").blob("membership"))
+    if (member.machine, member.keys) != (item.route.sender.machine, item.sender_keys):
+        raise Malformed("the membership is not the sender's")
+    item.sender_keys.wrap(b"")  # Nothing could be sealed to a bad key, not even a refusal.
+    return member, pairing.verify(machine, team, member)
 
 
 def note_box_is_read(machine: Machine) -> None:
@@ -33,20 +46,26 @@ def note_box_is_read(machine: Machine) -> None:
 
 
 def _admit_letter(machine: Machine, item: Item) -> None:
-    route, credentials = item.route, item.body.child("member")
+    route = item.route
     if (team := machine.teams.get(route.team)) is None:
         raise Malformed("this machine is not in the item's team")
-    machine.teams.put(team := team.having_seen(credentials))
-    member = Membership.parse(credentials.blob("membership"))
-    if (member.machine, member.keys) != (route.sender.machine, item.sender_keys):
-        raise Malformed("the membership is not the sender's")
-    terms = pairing.verify(machine, team, member)
-    item.sender_keys.wrap(b"")  # Nothing could be sealed to a bad key, not even a refusal.
+    machine.teams.put(team := team.having_seen(item.body.child("member")))
+    member, terms = sender_of(machine, team, item)
     stored_pairs.set_membership(machine.store, pairing.meet(machine, team.root, member.machine, member.keys), member)
-    if not (
-        SEND in terms.can and _were_members(machine, team, terms, item.sent_at) and _is_welcome(machine, team, item)
-    ):
+    if route.work.job:
+        _require_own_job(machine, item)
+    may_write = TAKE in terms.can if route.work.job else SEND in terms.can and _is_welcome(machine, team, item)
+    if not (may_write and _were_members(machine, team, terms, item.sent_at)):
         raise NoLink(f"{member.machine} may not write here.")
+
+
+def _require_own_job(machine: Machine, item: Item) -> None:
+    """A worker needs no permission to send. So it has to show that it has opened a job of this machine's."""
+    route, place = item.route, Place.proven_by(item.body)
+    job = messages.sent(machine.store, id := route.work.job or "")
+    is_ours = (job.purpose, job.sender) == ("job", route.recipient) if job else messages.any_pruned(machine.store, id)
+    if not (is_ours and place and place.thread == id and place.reply_to == (id if route.work.is_result else None)):
+        raise Malformed("the worker's item is about no job of this machine")
 
 
 def _were_members(machine: Machine, team: Team, senders: Terms, sent_at: int) -> bool:

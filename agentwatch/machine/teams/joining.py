@@ -11,7 +11,7 @@ from agentwatch.machine.state.clock import CorrectedClock
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.state.settings import Registration, Settings
 from agentwatch.machine.state.teamfile import Teams
-from agentwatch.machine.teams import profiles, refusals, seating
+from agentwatch.machine.teams import profiles, refusals, resealing, seating
 from agentwatch.times import Clock
 from agentwatch.wire.http import seats
 from agentwatch.wire.teams.memberships import shared_name
@@ -87,6 +87,7 @@ def join(machine: Machine, client: Client, token: Token, user: str | None) -> Te
     refusals.require_seat(team, machine.clock())
     with machine.transaction():
         machine.teams.put(team)
+        resealing.refresh(machine, team)  # The token that they name may have ended.
     return team
 
 

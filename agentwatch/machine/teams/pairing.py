@@ -25,7 +25,7 @@ from agentwatch.wire.teams.tokens import SEND
 def verify(machine: Machine, team: Team, member: Membership) -> Terms:
     """The terms of a member's token. Raise `Malformed` unless all that the machine knows agrees with the membership."""
     terms, name = team.terms_for(member), member.machine
-    if name == machine.name or machine.links.key_changed(name, member.keys):
+    if (name == machine.name) != (member.keys == machine.keys.public) or machine.links.key_changed(name, member.keys):
         raise Malformed(f"the membership gives {name} another key than the one pinned here")
     if (its_team := team_in(name)) and machine.teams.named(its_team) and name != shared_name(its_team, member.keys):
         raise Malformed(f"the name {name} follows from another key")
@@ -80,7 +80,7 @@ def pair_with(machine: Machine, name: str, user: str | None) -> Pair | None:
     now = machine.clock()
     for pair, member in stored_pairs.of_machine(machine.store, name).items():
         team = machine.teams.get(pair.root)
-        if member and team and team.user == user and _why_it_may_not_send(team, now) is None:
+        if member and team and team.user == user and why_it_may_not(team, SEND, now) is None:
             with suppress(Malformed):
                 if not team.has_ended(verify(machine, team, member), now):
                     return pair
@@ -91,14 +91,13 @@ def why_no_pair(machine: Machine, to: Address, user: str | None) -> errors.Agent
     """The error for a machine that is, or was, in one of this machine's teams. None for any other."""
     if deciding_links(machine, to.machine, user):
         return None
+    now = machine.clock()
     for team in (team for team in machine.teams if team.user == user):
-        if to.machine == team.name:
-            return errors.Usage(f"{team.name} is a team, and mail goes to an agent.", "agentwatch who lists them.")
         named, pin = team.tokens_for(to.machine), machine.links.pin(to.machine)
         if pin and named and pin.keys.fingerprint not in {terms.machine_key for terms in named}:
             return errors.KeyChanged(f"{to.machine} is in {team.name} with another key than the one pinned here.")
         if named or team_in(to.machine) == team.name:
-            return _why_it_may_not_send(team, machine.clock()) or Reason(GONE).error(to)
+            return why_it_may_not(team, SEND, now) or refusals.of(team, now) or Reason(GONE).error(to)
     return None
 
 
@@ -107,17 +106,17 @@ def in_its_team(machine: Machine, draft: Draft) -> Draft:
     pair = machine.link_or_pair(draft.link)
     if not isinstance(pair, Pair):
         return draft
-    if draft.type not in routes.LETTERS:
+    if draft.type not in (*routes.LETTERS, routes.FAILURE):
         return draft._replace(team=pair.root)
     team = machine.teams.get(pair.root)
     assert team is not None
     return draft._replace(team=pair.root, body={**draft.body, "member": team.credentials(machine.party())})
 
 
-def _why_it_may_not_send(team: Team, now: int) -> errors.AgentwatchError | None:
-    """A seat that may come back is no reason: the mail waits in the outbox for it."""
+def why_it_may_not(team: Team, permission: str | None, now: int) -> errors.AgentwatchError | None:
+    """A seat that may come back is no reason: mail waits in the outbox for it."""
     if team.charter is None or team.own_state(now) in (*seats.OVER, seats.SUSPENDED):
         return refusals.of(team, now)
-    if team.terms and SEND not in team.terms.can:
-        return errors.NotPermitted(f"This machine's token for {team.name} does not permit {SEND}.")
+    if team.terms and permission not in (None, *team.terms.can):
+        return errors.NotPermitted(f"This machine's token for {team.name} does not permit {permission}.")
     return None

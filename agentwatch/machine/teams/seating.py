@@ -39,14 +39,15 @@ def take(machine: Machine, standings: Sequence[Standing]) -> list[str]:
 
 
 def keep_up(machine: Machine, client: Client, standings: Mapping[str, Standing]) -> bool:
-    """Ask for whatever the last exchange showed to be missing. Return whether a seat came back."""
-    has_regained = False
+    """Ask for whatever the last exchange showed to be missing. Return whether posts may go now that could not."""
+    has_mended = False
     for team in machine.teams:
         standing = standings.get(team.root, Standing(team.root, seats.UNKNOWN))
         if _is_due(machine, team, standing):
             after = renew(machine, client, team, standing)
-            has_regained |= team.state != seats.SEATED == after.state
-    return has_regained
+            was_wrong = team.state != seats.SEATED or standing.version < team.version
+            has_mended |= was_wrong and after.state == seats.SEATED
+    return has_mended
 
 
 def join_again(machine: Machine, client: Client) -> bool:

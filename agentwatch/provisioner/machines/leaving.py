@@ -39,7 +39,7 @@ def sweep(db: Connection, now: int) -> bool:
     seats.free_lapsed(db, now)
     is_over = members.c.freed_at + limits.HOLD <= now
     for root, name in db.execute(select(members.c.root, members.c.machine).where(is_over, ~members.c.is_shared)).all():
-        for table in (members, tables.descriptions):
+        for table in (members, tables.descriptions, tables.follows):
             db.execute(delete(table).filter_by(root=root, machine=name))
     other = members.alias()
     has_a_seat = select(other).where(other.c.machine == members.c.machine, other.c.freed_at.is_(None)).exists()
@@ -58,7 +58,7 @@ def _erase(db: Connection, name: str, box: str, now: int) -> None:
     attachments.drop(db, box, tuple(db.scalars(select(tables.attachments.c.id).filter_by(owner=box))))
     boxes.erase(db, box)
     machines.forget_agents(db, name)
-    for table in (members, tables.descriptions, tables.listeners, tables.traffic, tables.registrations):
+    for table in (members, tables.descriptions, tables.follows, tables.listeners, tables.traffic, tables.registrations):
         db.execute(delete(table).filter_by(machine=name))
     db.execute(delete(follow_ups).filter_by(sender_key=box))
     db.execute(delete(tables.rates).filter_by(box=box))

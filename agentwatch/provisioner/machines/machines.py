@@ -88,7 +88,7 @@ def forget_agents(db: Connection, name: str) -> None:
 def end_box(db: Connection, name: str, box: str, why: KeyEnding, now: int) -> int:
     """End a key with its seats in teams, and return how many unread mails were refused with it."""
     boxes.end(db, box, why)
-    for table in (tables.members, tables.descriptions):
+    for table in (tables.members, tables.descriptions, tables.follows):
         db.execute(delete(table).filter_by(machine=name))
     return refuse_unread(db, name, box, why, now)
 

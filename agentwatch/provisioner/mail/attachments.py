@@ -10,13 +10,16 @@ from agentwatch import limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import boxes, room
+from agentwatch.provisioner.mail.verdicts import NotTaken
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import attachments, chunks
 from agentwatch.provisioner.teams import seats
 from agentwatch.wire.attachments import chunk_count, sealed_size
+from agentwatch.wire.http.exchange import LATER, REFUSED
 from agentwatch.wire.http.seats import SEATED
 from agentwatch.wire.http.uploads import Piece, Progress
-from agentwatch.wire.reasons import NO_SEAT, Reason
+from agentwatch.wire.reasons import NO_SEAT, NOT_UPLOADED, Reason
+from agentwatch.wire.routes import Route
 
 _SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
 
@@ -43,16 +46,23 @@ def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
     return Progress(present)
 
 
-def size_if_whole(db: Connection, owner: str, ids: tuple[str, ...]) -> int | None:
-    """The total size of these attachments, or None while any is incomplete."""
-    found = db.execute(select(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids))).all()
+def size_of_mail(db: Connection, route: Route) -> int:
+    """The total size of a post's attachments. Raise `NotTaken` unless they are all here, and within the limit."""
+    if not (ids := route.attachments):
+        return 0
+    found = db.execute(select(attachments).filter_by(owner=route.sender_key).where(attachments.c.id.in_(ids))).all()
     whole = [each.bytes for each in found if each.chunks == chunk_count(each.bytes)]
-    return sum(whole) if len(whole) == len(set(ids)) else None
+    if len(whole) < len(set(ids)):
+        raise NotTaken(LATER, NOT_UPLOADED)
+    if sum(whole) > limits.ATTACHED_BYTES:
+        raise NotTaken(REFUSED, Reason("too_large", limits.ATTACHED_BYTES))
+    return sum(whole)
 
 
 def keep(db: Connection, owner: str, ids: tuple[str, ...], until: int) -> None:
     """Set the time until which these attachments are kept."""
-    db.execute(update(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids)).values(keep_until=until))
+    if ids:
+        db.execute(update(attachments).filter_by(owner=owner).where(attachments.c.id.in_(ids)).values(keep_until=until))
 
 
 def drop(db: Connection, owner: str, ids: tuple[str, ...]) -> None:

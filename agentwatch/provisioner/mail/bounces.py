@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from agentwatch import limits
 from agentwatch.provisioner.mail import boxes, room
-from agentwatch.provisioner.storage.rows import FollowUpRow, UnreadRow
+from agentwatch.provisioner.storage.rows import FollowUpRow, JobRow, UnreadRow
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.names import ASSISTANT, Address
@@ -35,12 +35,19 @@ def tell_asker(db: Connection, question: FollowUpRow, now: int) -> None:
         _keep_in_box(db, question, question.receipt, now)
 
 
-def _ring(db: Connection, mail: UnreadRow | FollowUpRow, number: int, now: int) -> None:
+def tell_of_job(db: Connection, job: JobRow, now: int) -> None:
+    """Bounce a job with its state, and ring its sender. The round keeps a retried job from being ended by this."""
+    if (number := add(db, job.sender_key, job.id, f"{job.state}:{job.round}", now)) is not None:
+        _ring(db, job, number, now)
+        _keep_in_box(db, job, None, now)
+
+
+def _ring(db: Connection, mail: UnreadRow | FollowUpRow | JobRow, number: int, now: int) -> None:
     if (sender := Address.of(mail.sender)).machine != ASSISTANT:
         ring_queue.add_notice(db, sender, mail.sender_key, mail.id, number, now)
 
 
-def _keep_in_box(db: Connection, mail: UnreadRow | FollowUpRow, receipt: int | None, now: int) -> None:
+def _keep_in_box(db: Connection, mail: UnreadRow | FollowUpRow | JobRow, receipt: int | None, now: int) -> None:
     """Keep the mail and its receipt in the box: the ring may start a run with no disk, which has only that.
 
     They stay for as long as it rings. Where that would crowd out new mail, they stay for its first three rings.

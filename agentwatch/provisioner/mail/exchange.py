@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
+from agentwatch.provisioner.channels import channels, jobs, topics
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import machines, presence
 from agentwatch.provisioner.mail import boxes, posts, room, selection
@@ -19,6 +20,7 @@ from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http.exchange import LATER, Checkup, Entry, ExchangeRequest, ExchangeResponse, Verdict
 from agentwatch.wire.keys import PublicKeys
+from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import DISK_FULL, Reason
 from agentwatch.wire.routes import Route
 
@@ -35,7 +37,8 @@ def scope(machine: str, request: ExchangeRequest) -> set[str]:
 
     A post is taken only from the sender that it names. So that one is in, even if a restore has outdated `machine`.
     """
-    return {machine, *(end.machine for route in _routes(request) for end in (route.sender, route.recipient))}
+    ends = (end for route in _routes(request) for end in (route.sender, route.recipient, route.channel) if end)
+    return {machine, *(end.machine for end in ends)}
 
 
 def take(db: Connection, keys: PublicKeys, request: ExchangeRequest, now: int) -> Taken:
@@ -60,7 +63,7 @@ def postpone(db: Connection, keys: PublicKeys, request: ExchangeRequest) -> Take
 def is_answer_brief(db: Connection, keys: PublicKeys, request: ExchangeRequest) -> bool:
     """Whether `answer` can run in the transaction of `take`: it reads little, and nothing outside that one's scope."""
     behind = machines.box_of(db, keys).last_number - (request.cursor.number if request.cursor else 0)
-    return 0 <= behind <= _FEW_ENTRIES and not (request.wakes_of or request.only)
+    return 0 <= behind <= _FEW_ENTRIES and not (request.wakes_of or request.only or request.feeds)
 
 
 def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Taken, now: int) -> ExchangeResponse:
@@ -88,6 +91,13 @@ def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Ta
         teams=standings.of_machine(db, box.machine, request.teams, now, with_census=request.wants_checkup),
         memberships=standings.memberships_of(db, box.machine, request.members_of, now),
     )
+    if request.channel:
+        response = response._replace(channel_kind=channels.kind_for(db, box.machine, Address.of(request.channel), now))
+    if request.wants_taken:
+        response = response._replace(taken=jobs.taken_of(db, box.fingerprint, now))
+    if request.feeds and not (more or rewound):  # A machine's read marks have to come before the posts that they name.
+        feed, more_feed = topics.feed(db, box.machine, request.feeds, now, request.page_bytes)
+        response = response._replace(feed=feed, more_feed=more_feed)
     if selected is not None:
         return response._replace(is_selection=True, tip=newest)
     if not more:

@@ -1,7 +1,7 @@
 """Accepts, postpones or refuses each post, judging by its route alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -9,10 +9,13 @@ from sqlalchemy import Connection, Text, bindparam, delete, insert, select, upda
 
 from agentwatch import limits
 from agentwatch.errors import Malformed
+from agentwatch.provisioner.channels import jobs, leases
+from agentwatch.provisioner.channels.channel_posts import ChannelPosts
 from agentwatch.provisioner.core import audit, settings, traffic
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room, selection
+from agentwatch.provisioner.mail.verdicts import NotTaken
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import BoxRow, SideRow, UnreadRow
 from agentwatch.provisioner.storage.tables import entries, sides
@@ -21,9 +24,9 @@ from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.times import HOUR, LAST_TIME, MINUTE
 from agentwatch.wire import routes
-from agentwatch.wire.http.exchange import HELD, LATER, REFUSED, Post, Verdict
+from agentwatch.wire.http.exchange import HELD, LATER, REFUSED, Post, Verdict, Wake
 from agentwatch.wire.names import Address
-from agentwatch.wire.reasons import BEHIND, COPIES_PER_MINUTE, NOT_UPLOADED, POSTS_PER_MINUTE, Reason
+from agentwatch.wire.reasons import BEHIND, COPIES_PER_MINUTE, POSTS_PER_MINUTE, Reason
 from agentwatch.wire.routes import Route
 
 _PAIR = (bindparam("one", type_=Text), bindparam("other", type_=Text))
@@ -32,16 +35,12 @@ _SIDES = Prepared(
 )
 
 
-class _NotTaken(Exception):
-    def __init__(self, state: str, code: str, limit: int | None = None, until: int | None = None) -> None:
-        self.verdict = Verdict(state, Reason(code, limit, until))
-
-
 class Taken(NamedTuple):
     verdicts: tuple[Verdict, ...] = ()
     touched: frozenset[str] = frozenset()  # Boxes with new entries.
     rings_now: bool = False  # A doorbell is due for the mail.
     crowded_out: tuple[str, ...] = ()  # As in the reply.
+    stirred: frozenset[str] = frozenset()  # Teams' boxes and queues that long polls should look at.
 
 
 def take(db: Connection, sender: BoxRow, posts: Sequence[Post], now: int, *, is_rationed: bool = True) -> Taken:
@@ -66,9 +65,17 @@ class _PostBatch:
         self._exists = cache(partial(presence.exists, db))
         self._forecast = WakeForecast(db, self._quotas, now)
         self._members = MemberMail(db, sender, now)
+        self._for_channels: ChannelPosts | None = None
         self._mailed: dict[str, UnreadRow] = {}  # By id.
         self._refused: list[tuple[UnreadRow, int]] = []  # Mail that a receipt refused, and that receipt's number.
         self._removals: list[Route] = []
+
+    @property
+    def _channels(self) -> ChannelPosts:
+        """Made on demand, since most exchanges have nothing for a team."""
+        own = self._writers[self._sender.fingerprint]
+        self._for_channels = self._for_channels or ChannelPosts(self._db, own, self._members, self._quotas, self._now)
+        return self._for_channels
 
     def take_all(self, posts: Sequence[Post]) -> Taken:
         outcomes = [self._take(post) for post in posts]
@@ -81,18 +88,25 @@ class _PostBatch:
         for removal in self._removals:
             for box in (removal.sender_key, removal.recipient_key):
                 room.release(self._db, box, removal.link)
-        rings_now = False
+        stirred = frozenset(self._for_channels.close() if self._for_channels else ())
+        rings_now = bool(stirred)
         for agent, mails in Counter(Address(mail.machine, mail.agent) for mail in self._mailed.values()).items():
             traffic.count_mail(self._db, agent.machine, mails, self._now)
             due_at = doorbell_state.plan_from(self._db, agent, self._forecast.bell(agent), self._quotas, self._now)
             rings_now |= due_at == self._now
-        repeats = [id for _, id in outcomes if id and id not in self._mailed]
+        repeats = [route.id for _, route in outcomes if route and route.id not in self._mailed]
         found = self._forecast.of_ids(self._sender.fingerprint, repeats) | self._forecast.of(self._mailed.values())
-        verdicts = tuple(verdict._replace(wake=found.get(id or "")) for verdict, id in outcomes)
-        return Taken(verdicts, frozenset(box for box, writer in self._writers.items() if writer.added), rings_now)
+        verdicts = tuple(self._for_its_writer(route, found) if route else verdict for verdict, route in outcomes)
+        touched = frozenset(box for box, writer in self._writers.items() if writer.added)
+        return Taken(verdicts, touched, rings_now, stirred=stirred)
 
-    def _take(self, post: Post) -> tuple[Verdict, str | None]:
-        """The verdict, and the post's id if it is mail that is held."""
+    def _for_its_writer(self, held: Route, wakes: Mapping[str, Wake]) -> Verdict:
+        return (
+            self._channels.verdict(held) if held.type in routes.TO_A_CHANNEL else Verdict(HELD, wake=wakes.get(held.id))
+        )
+
+    def _take(self, post: Post) -> tuple[Verdict, Route | None]:
+        """The verdict, and the post's route if an agent wrote it and it is held."""
         try:
             route = Route.of(post.item)
         except Malformed:
@@ -100,41 +114,63 @@ class _PostBatch:
         try:
             if not self._is_repeat(route):
                 self._store(post, route)
-        except _NotTaken as refusal:
+        except NotTaken as refusal:
             if refusal.verdict.state == LATER:
-                if route.type not in (routes.RECEIPT, routes.COPY):  # A removal or mail may be behind these.
+                if route.type not in routes.HOLD_UP_NOTHING:
                     self._stalled.add(route.link)
             else:
                 self._turned_down.add(route.id)
                 if route.attachments:  # Or a few typing errors would fill the sender's box for a day.
                     attachments.drop(self._db, self._sender.fingerprint, route.attachments)
             return refusal.verdict, None
-        return Verdict(HELD), route.id if route.type == routes.MAIL else None
+        return Verdict(HELD), route if route.type in routes.WRITTEN else None
 
     def _is_repeat(self, route: Route) -> bool:
         if (route.sender.machine, route.sender_key) != (self._sender.machine, self._sender.fingerprint):
-            raise _NotTaken(REFUSED, "malformed")
+            raise NotTaken(REFUSED, "malformed")
         earlier = boxes.posted_digests(self._db, route.sender_key, route.id, self._now)
         if earlier and earlier[0] != route.digest:
-            raise _NotTaken(REFUSED, "key_conflict")
-        return bool(earlier)
+            raise NotTaken(REFUSED, "key_conflict")
+        return bool(earlier) and not (route.work.round and self._channels.is_a_retry(route))
 
     def _store(self, post: Post, route: Route) -> None:
         now = self._now
         is_link_item = route.type in routes.LINK_ITEMS
         largest = limits.ITEM_BYTES if route.type in routes.WITH_TEXT else limits.TEXTLESS_BYTES
         if len(post.item) > largest:
-            raise _NotTaken(REFUSED, "too_large", largest)
-        if route.expires_at <= now and not is_link_item:
-            raise _NotTaken(REFUSED, "expired")
+            raise NotTaken(REFUSED, Reason("too_large", largest))
+        if route.expires_at <= now and not (is_link_item or route.type == routes.FOLLOW):
+            raise NotTaken(REFUSED, "expired")
         if route.link in self._stalled or (post.after and not self._is_held(post.after)):
-            raise _NotTaken(LATER, BEHIND)
+            raise NotTaken(LATER, BEHIND)
         is_copy = route.type == routes.COPY
         if spent := self._spend(*([COPIES_PER_MINUTE] if is_copy else []), POSTS_PER_MINUTE):
-            raise _NotTaken(LATER, *spent)
+            raise NotTaken(LATER, spent)
 
-        if objection := self._members.objection(post, route):
-            raise _NotTaken(*objection)
+        if route.type in (*routes.TO_A_CHANNEL, *routes.ABOUT_A_CHANNEL):
+            self._channels.take(post, route)
+        elif route.work.is_result:
+            self._store_result(post, route)
+        else:
+            self._store_for_a_machine(post, route)
+
+    def _store_result(self, post: Post, route: Route) -> None:
+        """It ends its job in the same transaction, always has room, and is held even if the job's sender is gone."""
+        job, attached = self._channels.job_of(route), attachments.size_of_mail(self._db, route)
+        leases.finish(self._db, job, route, self._now)
+        box = boxes.find(self._db, route.recipient_key)
+        if box and not box.ended:
+            route = route._replace(is_quiet=route.is_quiet or jobs.is_batch_open(self._db, job))
+            self._append(post, route, self._targets(route), attached, None)
+        else:
+            own = self._writers[route.sender_key]
+            own.append(boxes.Content(route.id, self._now + limits.HOLD, post.item, thread=selection.thread_of(route)))
+
+    def _store_for_a_machine(self, post: Post, route: Route) -> None:
+        is_link_item, is_copy = route.type in routes.LINK_ITEMS, route.type == routes.COPY
+        if route.work.job:
+            self._channels.job_of(route)
+        self._members.check(post, route)
         targets, signed = self._targets(route), self._sides(route)
         attached, is_owed = 0, self._is_owed(route, signed)
         if not is_owed:
@@ -142,13 +178,13 @@ class _PostBatch:
             self._check_gateway(route)
             # After a restore, the list of agents may be older than the mail.
             if route.type in routes.LETTERS and not post.again and not self._exists(route.recipient):
-                raise _NotTaken(REFUSED, "unknown_agent")
-            attached = self._attached(route)
+                raise NotTaken(REFUSED, "unknown_agent")
+            attached = attachments.size_of_mail(self._db, route)
             for writer, extra in zip(targets, (attached, 0), strict=False):  # The sender paid as it uploaded.
                 if full := writer.lack_of_room(len(post.item) + extra, self._quotas, is_copy=is_copy):
                     # These wait for room: somebody counts on them already, and nobody would hear of a refusal.
                     waits = route.type in (routes.STATEMENT, routes.RECEIPT)
-                    raise _NotTaken(LATER if waits else REFUSED, *full)
+                    raise NotTaken(LATER if waits else REFUSED, full)
         payer = None
         if is_owed and route.type == routes.RECEIPT:
             payer = room.NOBODY if any(signed.values()) else route.recipient_key
@@ -167,15 +203,15 @@ class _PostBatch:
         if route.recipient_key not in self._writers:
             box = boxes.find(self._db, route.recipient_key)
             if box is None:  # It may have registered after the backup that this database comes from.
-                raise _NotTaken(LATER, "link_unknown")
+                raise NotTaken(LATER, "link_unknown")
             self._writers[route.recipient_key] = boxes.BoxWriter(self._db, box, route.sender_key)
         theirs, own = self._writers[route.recipient_key], self._writers[route.sender_key]
         recipient = theirs.box
         if recipient.machine != route.recipient.machine:
-            raise _NotTaken(REFUSED, "malformed")
+            raise NotTaken(REFUSED, "malformed")
         is_removal = route.type == routes.STATEMENT and route.state == routes.REMOVED
         if recipient.ended and route.type != routes.RECEIPT and not is_removal:
-            raise _NotTaken(REFUSED, recipient.ended)
+            raise NotTaken(REFUSED, recipient.ended)
         is_unread_mark = route.type == routes.RECEIPT and route.state == routes.UNREAD
         # A read mark or a removal matters to its sender even when nobody is left to hear of it.
         return [own] if recipient.ended or route.link is None or is_unread_mark else [theirs, own]
@@ -206,28 +242,20 @@ class _PostBatch:
         is_link_item, is_removed = route.type in routes.LINK_ITEMS, any(signed.values())
         is_first_word = is_link_item and route.sender_key not in signed
         if is_removed and route.type != routes.RECEIPT and not is_first_word:
-            raise _NotTaken(REFUSED, "no_link")
+            raise NotTaken(REFUSED, "no_link")
         needs_link = not is_link_item and route.type not in routes.ASKING
         if len(signed) < 2 and needs_link:  # After a restore, the other side has yet to post its statement.
-            raise _NotTaken(LATER, "link_unknown")
+            raise NotTaken(LATER, "link_unknown")
         # What needs no standing link, or is kept for ever, is rationed.
         if (is_removed or not needs_link) and (spent := self._spend("offers_per_hour")):
             is_unasked = route.type in routes.SELF_NAMING and not post.again
-            raise _NotTaken(REFUSED if is_unasked else LATER, *spent)
+            raise NotTaken(REFUSED if is_unasked else LATER, spent)
 
     def _check_gateway(self, route: Route) -> None:
         if route.type == routes.REQUEST and not presence.has_gateway(self._db, route.recipient.machine):
-            raise _NotTaken(REFUSED, "no_gateway")
+            raise NotTaken(REFUSED, "no_gateway")
         if route.type == routes.CALL and not presence.is_awake(self._db, route.recipient.machine, self._now):
-            raise _NotTaken(REFUSED, "asleep")
-
-    def _attached(self, route: Route) -> int:
-        size = attachments.size_if_whole(self._db, route.sender_key, route.attachments) if route.attachments else 0
-        if size is None:
-            raise _NotTaken(LATER, NOT_UPLOADED)
-        if size > limits.ATTACHED_BYTES:
-            raise _NotTaken(REFUSED, "too_large", limits.ATTACHED_BYTES)
-        return size
+            raise NotTaken(REFUSED, "asleep")
 
     def _append(
         self, post: Post, route: Route, targets: list[boxes.BoxWriter], attached: int, payer: str | None

@@ -1,6 +1,6 @@
 """Updates the table of unread mail from the routes of receipts."""
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, literal, select, update
 
 from agentwatch.provisioner.mail import follow_ups
 from agentwatch.provisioner.storage.rows import UnreadRow, all_rows
@@ -15,6 +15,9 @@ _NAMED = (
     unread.c.sender_key == bindparam("writer"),
     unread.c.id.in_(bindparam("ids", expanding=True)),
     unread.c.machine == bindparam("reader"),
+    bindparam("marker", type_=Text).in_(
+        (literal(""), unread.c.agent)
+    ),  # Several agents of a machine may have one post.
 )
 _ANY = select(unread.c.id).where(*_NAMED).limit(1)
 _ANY_NEVER_READ = _ANY.where(unread.c.kind == ring_queue.MAIL)
@@ -43,4 +46,9 @@ def apply(db: Connection, receipt: Route, number: int, now: int) -> list[UnreadR
 
 
 def _values(receipt: Route) -> dict[str, object]:
-    return {"writer": receipt.recipient_key, "reader": receipt.sender.machine, "ids": receipt.ids}
+    return {
+        "writer": receipt.recipient_key,
+        "reader": receipt.sender.machine,
+        "marker": receipt.sender.agent if receipt.team else "",
+        "ids": receipt.ids,
+    }

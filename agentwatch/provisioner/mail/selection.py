@@ -23,9 +23,9 @@ _MOST_ENTRIES = 4 * limits.BATCH_ITEMS
 
 def thread_of(route: Route) -> str | None:
     """What an item's entry is filed under."""
-    if route.type in routes.LETTERS:
+    if route.type in (*routes.LETTERS, *routes.TO_A_CHANNEL):
         return route.context.thread or _UNTAGGED
-    is_read_mark = route.type == routes.RECEIPT and route.state == routes.READ and route.link is None
+    is_read_mark = route.type == routes.RECEIPT and route.state == routes.READ and not (route.link or route.team)
     if is_read_mark or route.type in routes.LINK_ITEMS:  # A notice's id is a secret, so its read mark has no thread.
         return _ALWAYS
     return _LATEST_LIST if route.type == routes.AGENT_LIST else None

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 from sqlalchemy import Connection
 from starlette.background import BackgroundTasks
@@ -12,6 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agentwatch import errors, limits, logs
+from agentwatch.provisioner.channels import channels, leases, team_box
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import leaving, machines, registrations
 from agentwatch.provisioner.mail import attachments, exchange
@@ -27,9 +29,11 @@ from agentwatch.web.clients import client_of
 from agentwatch.wire.encoding import Json, to_base64, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import requests
+from agentwatch.wire.http.channels import LIST, READ, ChannelAnswer, ChannelRequest
 from agentwatch.wire.http.directory import Query
-from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse
-from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse, Feed
+from agentwatch.wire.http.leases import FAIL, RELEASE, LeaseRequest
+from agentwatch.wire.http.listening import Listener, Worker
 from agentwatch.wire.http.seats import SeatRequest
 from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.ids import FINGERPRINT, ID, TOKEN
@@ -57,6 +61,7 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
 _DISK_FULL = errors.DiskFull("The provisioner's disk is full.", "Its operator has to free some space.")
 _OTHER_TROUBLE = errors.Unreachable("The provisioner cannot use its database.", "Its log says why.")
 
+T = TypeVar("T")
 Handler = Callable[[Request], Awaitable[Json]]
 
 
@@ -81,6 +86,8 @@ class Api:
             ("POST", "/v1/unregister", self._unregister),
             ("POST", "/v1/seat", self._seat),
             ("POST", "/v1/who", self._who),
+            ("POST", "/v1/channel", self._channel),
+            ("POST", "/v1/lease", self._lease),
             ("POST", "/v1/exchange", self._exchange),
             ("POST", "/v1/wait", self._wait),
             ("POST", "/v1/upload", self._upload),
@@ -129,6 +136,47 @@ class Api:
         page = await self._writer.read(lambda db: directory.page(db, machines.box_of(db, keys), query, self._clock()))
         return page.to_json()
 
+    async def _channel(self, http: Request) -> Json:
+        keys, fields = await self._signed(http)
+        request = ChannelRequest.from_json(fields)
+
+        def answer(db: Connection) -> ChannelAnswer:
+            return channels.answer(db, machines.box_of(db, keys), request, self._clock())
+
+        if request.operation in (LIST, READ):
+            return (await self._writer.read(answer)).to_json()
+        return (
+            await self._in_team(keys, request.team, team_box.id_of_queue(request.root, request.name or ""), answer)
+        ).to_json()
+
+    async def _lease(self, http: Request) -> Json:
+        keys, fields = await self._signed(http)
+        request = LeaseRequest.from_json(fields)
+        freed = (
+            team_box.id_of_queue(request.root, request.queue.agent) if request.operation in (RELEASE, FAIL) else None
+        )
+        answer = await self._in_team(
+            keys,
+            request.queue.machine,
+            freed,
+            lambda db: leases.answer(db, machines.box_of(db, keys), request, self._clock()),
+        )
+        return answer.to_json()
+
+    async def _in_team(self, keys: PublicKeys, team: str, stirred: str | None, work: Callable[[Connection], T]) -> T:
+        """Write under a team's lock, and then have the long polls on `stirred` look."""
+
+        def announcing(db: Connection) -> T:
+            self._writer.database.announce(db, [stirred] if stirred else [])
+            return work(db)
+
+        if keys not in self._machines:
+            await self._machine_of(keys)
+        result = await self._writer.write(announcing, {team})
+        if stirred:
+            self._polls.hint(stirred)
+        return result
+
     async def _exchange(self, http: Request) -> Json:
         keys, fields = await self._signed(http)
         request = ExchangeRequest.from_json(fields)
@@ -144,7 +192,7 @@ class Api:
 
         def take(db: Connection) -> tuple[Taken, ExchangeResponse | None]:
             taken = exchange.take(db, keys, request, self._clock())
-            self._writer.database.announce(db, taken.touched)
+            self._writer.database.announce(db, taken.touched | taken.stirred)
             return taken, answer(db, taken) if exchange.is_answer_brief(db, keys, request) else None
 
         if not request.posts and (response := await self._writer.read(only_answer)):
@@ -160,6 +208,8 @@ class Api:
             raise
         if self._polls.wake(taken.touched):
             await asyncio.sleep(0)  # The recipient's answer goes first, since more hangs on it.
+        for box in taken.stirred:
+            self._polls.hint(box)
         if taken.rings_now:
             self._ringer.nudge()
         return (response or await self._writer.read(partial(answer, taken=taken))).to_json()
@@ -168,9 +218,11 @@ class Api:
         keys, fields = await self._signed(request)
         cursor = Cursor.from_json(fields.child("cursor")) if "cursor" in fields else None
         time_limit = min(fields.number("timeout"), limits.LONG_POLL)
-        wanted = waiting.PollRequest(keys, cursor, Listener.from_json(fields), time_limit)
+        wanted = waiting.PollRequest(
+            keys, cursor, Listener.from_json(fields), time_limit, Feed.all_in(fields), Worker.optional_in(fields)
+        )
         request.state.afterwards = afterwards = BackgroundTasks()
-        with self._polls.parked(keys.fingerprint) as poll:
+        with self._polls.parked(*wanted.boxes) as poll:
             return {"due": await waiting.wait(self._context, poll, wanted, request.receive, afterwards)}
 
     async def _upload(self, request: Request) -> Json:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from agentwatch import logs
 from agentwatch.provisioner.admin import alerts, logins
 from agentwatch.provisioner.assistant import messages, sign_ins
+from agentwatch.provisioner.channels import jobs, topics
 from agentwatch.provisioner.core import tokens, traffic
 from agentwatch.provisioner.machines import leaving, presence
 from agentwatch.provisioner.mail import attachments, boxes, follow_ups
@@ -20,6 +21,7 @@ from agentwatch.times import DAY, SECOND
 _SWEEP_SECONDS = 60  # Only frees space: an expired entry is never served, swept or not.
 _LOOK_SECONDS = 0.5
 _RETRY_SECONDS = 1
+_TIMED = (follow_ups, jobs, topics)
 
 
 class BackgroundJobs:
@@ -58,11 +60,11 @@ class BackgroundJobs:
         writer, clock = self._context.writer, self._context.clock
 
         def run(db: Connection) -> set[str]:
-            touched = follow_ups.run_due(db, clock())
+            touched = {box for module in _TIMED for box in module.run_due(db, clock())}
             writer.database.announce(db, touched)
             return touched
 
-        while await writer.read(lambda db: follow_ups.are_due(db, clock())):
+        while await writer.read(lambda db: _is_any_due(db, clock())):
             for box in await writer.write(run):
                 self._polls.hint(box)
 
@@ -79,11 +81,15 @@ class BackgroundJobs:
 
 def sweep(db: Connection, now: int) -> bool:
     """Delete what has expired. Return whether more may be left."""
-    if follow_ups.are_due(db, now):  # They go first, since they keep some of it for longer.
+    if _is_any_due(db, now):  # They go first, since they keep some of it for longer.
         return True
-    for module in (presence, ring_queue, traffic, tokens, logins, sign_ins, messages):
+    for module in (presence, ring_queue, traffic, tokens, logins, sign_ins, messages, topics, jobs):
         module.sweep(db, now)
     return boxes.sweep(db, now) | attachments.sweep(db, now) | leaving.sweep(db, now)
+
+
+def _is_any_due(db: Connection, now: int) -> bool:
+    return any(module.are_due(db, now) for module in _TIMED)
 
 
 async def forever(step: Callable[[], Awaitable[None]]) -> None:

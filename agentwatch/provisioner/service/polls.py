@@ -22,16 +22,18 @@ class Polls:
         self._is_closed = False
 
     @contextmanager
-    def parked(self, box: str) -> Iterator[Poll]:
-        """Register a poll on a box. Do so before looking at the box, or a post in between is missed."""
+    def parked(self, *boxes: str) -> Iterator[Poll]:
+        """Register a poll on some boxes. Do so before looking at them, or a post in between is missed."""
         poll = Poll(is_over=self._is_closed)
-        self._parked.setdefault(box, set()).add(poll)
+        for box in set(boxes):
+            self._parked.setdefault(box, set()).add(poll)
         try:
             yield poll
         finally:
-            self._parked[box].remove(poll)
-            if not self._parked[box]:
-                del self._parked[box]
+            for box in set(boxes):
+                self._parked[box].remove(poll)
+                if not self._parked[box]:
+                    del self._parked[box]
 
     def wake(self, boxes: Iterable[str]) -> bool:
         """Wake the polls of boxes that this process has just added to. Return whether there were any."""
@@ -55,7 +57,7 @@ class Polls:
             poll.end()
 
     def count(self) -> int:
-        return sum(map(len, self._parked.values()))
+        return len(set(self._of(self._parked)))
 
     def _of(self, boxes: Iterable[str]) -> Iterator[Poll]:
         return (poll for box in boxes for poll in self._parked.get(box, ()))

@@ -12,15 +12,18 @@ from starlette.types import Receive
 
 from agentwatch import logs
 from agentwatch.errors import AgentwatchError, DiskFull
+from agentwatch.provisioner.channels import queue_state, team_box, topics
 from agentwatch.provisioner.machines import machines, presence
 from agentwatch.provisioner.mail import boxes
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Poll
+from agentwatch.provisioner.teams import seats
 from agentwatch.times import SECOND
-from agentwatch.wire.http.exchange import Cursor
-from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.http.exchange import Cursor, Feed
+from agentwatch.wire.http.listening import Listener, Worker
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import GATEWAY, Address
+from agentwatch.wire.teams.tokens import TAKE
 
 
 class PollRequest(NamedTuple):
@@ -28,11 +31,29 @@ class PollRequest(NamedTuple):
     cursor: Cursor | None
     listener: Listener
     time_limit: int
+    feeds: tuple[Feed, ...] = ()
+    worker: Worker | None = None
 
-    def look(self, db: Connection) -> tuple[str, bool]:
-        """The key's machine, and whether an exchange is due."""
+    @property
+    def boxes(self) -> list[str]:
+        of_queue = [team_box.id_of_queue(self.worker.root, self.worker.queue.agent)] if self.worker else []
+        return [self.keys.fingerprint, *(team_box.id_of(feed.root) for feed in self.feeds), *of_queue]
+
+    def look(self, db: Connection, now: int) -> tuple[str, bool]:
+        """The key's machine, and whether an exchange or a take is due."""
         box = machines.box_of(db, self.keys)
-        return box.machine, boxes.has_news(db, box, self.cursor)
+        has_news = boxes.has_news(db, box, self.cursor) or topics.has_news(db, box.machine, self.feeds, now)
+        return box.machine, has_news or self._is_take_due(db, box.machine, now)
+
+    def _is_take_due(self, db: Connection, machine: str, now: int) -> bool:
+        """Also if the take would be refused, so that the worker learns why."""
+        if self.worker is None:
+            return False
+        root, address = self.worker
+        queue = queue_state.find(db, address)
+        if queue is None or seats.lack(seats.of_machine(db, machine, now).get(root), address.machine, TAKE):
+            return True
+        return queue_state.count_free(db, queue, now, most=1) > 0
 
 
 async def wait(
@@ -40,10 +61,15 @@ async def wait(
 ) -> bool:
     """Wait for news, and return whether an exchange is due. The poll's end is recorded in `afterwards`."""
     writer, clock = context.writer, context.clock
-    machine, is_due = await writer.read(wanted.look)
-    if is_due and wanted.listener.agent != GATEWAY:  # A gateway that is never without news must still count as awake.
+    machine, is_due = await writer.read(lambda db: wanted.look(db, clock()))
+    # A gateway that is never without news must still count as awake.
+    if is_due and (wanted.worker or wanted.listener.agent != GATEWAY):
         return True
     agent, id = Address(machine, wanted.listener.agent), secrets.token_hex(8)
+    listener = wanted.listener
+    if wanted.worker:  # The queue counts the poll, so that its doorbell starts no worker beside this one.
+        agent, listener = wanted.worker.queue, Listener(wanted.worker.queue.agent)
+        machine = agent.machine
 
     async def stop_listening() -> None:
         try:
@@ -56,13 +82,13 @@ async def wait(
     with _ended_in_time(poll, wanted.time_limit, receive):
         with suppress(DiskFull):  # The poll works all the same. Only senders are not told of it.
             until = clock() + wanted.time_limit
-            await writer.write(lambda db: presence.start_listening(db, machine, wanted.listener, id, until), {machine})
+            await writer.write(lambda db: presence.start_listening(db, machine, listener, id, until), {machine})
             afterwards.add_task(stop_listening)
         while not (is_due or poll.has_grown or poll.is_over):
             await poll.woken.wait()
             poll.woken.clear()
             if not poll.has_grown:
-                _, is_due = await writer.read(wanted.look)
+                _, is_due = await writer.read(lambda db: wanted.look(db, clock()))
     return is_due or poll.has_grown
 
 

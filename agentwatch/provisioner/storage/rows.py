@@ -9,11 +9,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from sqlalchemy import Result
 
 from agentwatch.doorbell.policy import State as DoorbellState
+from agentwatch.wire.http.channels import Kind as ChannelKind
 
 R = TypeVar("R", bound=tuple[object, ...])
 
 KeyEnding = Literal["key_changed", "revoked"]
-UnreadKind = Literal["mail", "again", "reminder", "notice"]
+UnreadKind = Literal["mail", "again", "reminder", "notice", "team"]
+JobState = Literal["waiting", "taken", "done", "failed", "untaken", "withdrawn", "cancelled"]
 Topic = Literal["answer", "attachments"]
 Purpose = Literal["session", "setup", "invite", "metrics", "code", "access", "refresh", "spent"]
 Folder = Literal["in", "out", "copy"]
@@ -111,6 +113,44 @@ class TeamTokenRow(NamedTuple):
     ended_at: int | None
     is_suspended: bool
     suspension_set_at: int | None
+
+
+class ChannelRow(NamedTuple):
+    team: str
+    name: str
+    root: str
+    kind: ChannelKind
+    lease: int
+    attempts: int
+    runs: int
+    rings_per_hour: int
+    expected: str
+    taken_at: int | None
+
+
+class JobRow(NamedTuple):
+    root: str
+    id: str
+    queue: str
+    number: int
+    round: int
+    sender: str
+    sender_key: str
+    token: str
+    key: str | None
+    digest: str | None
+    is_batched: bool
+    expires_at: int
+    added_at: int
+    state: JobState
+    attempt: int
+    lease: str | None
+    lease_length: int | None
+    worker: str | None
+    former_leases: str
+    due_at: int
+    owes_bounce: bool
+    failure: bytes | None
 
 
 class UnreadRow(NamedTuple):

@@ -215,6 +215,82 @@ descriptions = Table(
     Column("item", LargeBinary, nullable=False),
 )
 
+# A team's topics and queues.
+channels = Table(
+    "channels",
+    metadata,
+    Column("team", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("root", Text, nullable=False),
+    Column("kind", Text, nullable=False),  # topic or queue. The rest is about a queue.
+    Column("lease", BigInteger, nullable=False),
+    Column("attempts", BigInteger, nullable=False),
+    Column("runs", BigInteger, nullable=False),  # The budget of its doorbell, as is the next.
+    Column("rings_per_hour", BigInteger, nullable=False),
+    Column("expected", Text, nullable=False),  # Until when each worker that is on its way counts, separated by spaces.
+    Column("taken_at", BigInteger),  # Its last take.
+)
+
+# Each job of the last 7 days. Its item is in the team's box until it is settled.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("queue", Text, nullable=False),
+    Column("number", BigInteger, nullable=False),  # Of its entry.
+    Column("round", BigInteger, nullable=False),
+    Column("sender", Text, nullable=False),  # MACHINE/AGENT
+    Column("sender_key", Text, nullable=False),
+    Column("token", Text, nullable=False),  # The sender's.
+    Column("key", Text),  # As in the route, as are the next three.
+    Column("digest", Text),
+    Column("is_batched", Boolean, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("added_at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),  # waiting, taken, done, failed, untaken, withdrawn or cancelled
+    Column("attempt", BigInteger, nullable=False),
+    Column("lease", Text),  # The latest. It stays once it has run out, since its worker may still finish.
+    Column("lease_length", BigInteger),
+    Column("worker", Text),  # That lease's machine.
+    Column("former_leases", Text, nullable=False),  # Separated by spaces.
+    Column("due_at", BigInteger, nullable=False),  # Its lease's end; or when it expires, bounces or is forgotten.
+    Column("owes_bounce", Boolean, nullable=False),
+    Column("failure", LargeBinary),  # The last worker's reason, sealed to the sender.
+    Index("jobs_by_queue", "root", "queue", "state", "number"),
+    Index("jobs_by_sender", "sender_key", "state"),
+    Index("jobs_by_key", "key"),
+    Index("jobs_by_lease", "lease"),
+    Index("jobs_by_worker", "worker", "state"),
+    Index("jobs_by_due", "due_at"),
+)
+
+topic_posts = Table(
+    "topic_posts",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("topic", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),  # Of its entry in the team's box.
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("owes_rings", Boolean, nullable=False),
+    Index("topic_posts_by_expiry", "expires_at"),
+    Index("topic_posts_by_rings", "owes_rings"),
+)
+
+follows = Table(
+    "follows",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("topic", Text, primary_key=True),
+    Column("machine", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("since", BigInteger, nullable=False),
+    Column("rings", Boolean, nullable=False),
+    Column("number", BigInteger, nullable=False),  # Of its item in the follower's own box.
+    Index("follows_by_machine", "machine"),
+)
+
 # What doorbells ring for: mostly mail for which no read receipt has come.
 unread = Table(
     "unread",

@@ -1,7 +1,10 @@
 """Keeping each team's highest charter. Any member may bring one, which repairs a team after a restore."""
 
+from collections.abc import Callable, Container
+
 from sqlalchemy import Connection, delete, insert, update
 
+from agentwatch.provisioner.channels import jobs
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.storage.rows import TeamRow
@@ -27,8 +30,15 @@ def adopt(db: Connection, team: TeamRow, charter: Charter, by: Actor) -> None:
         if terms.ended_at and id in known and not known[id].ended_at:
             db.execute(update(team_tokens).filter_by(root=root, id=id).values(ended_at=terms.ended_at))
             record("token.ended", f"ended the token {id} of")
-    if charter.version <= version_of(team):
-        return
+    if charter.version > version_of(team):
+        _replace(db, team, charter, known, record)
+    jobs.after_endings(db, root, by.now)
+
+
+def _replace(
+    db: Connection, team: TeamRow, charter: Charter, known: Container[str], record: Callable[[str, str], None]
+) -> None:
+    root = charter.root.fingerprint
     db.execute(
         update(table).filter_by(name=team.name).values(root=root, charter=charter.signed, **charter.version._asdict())
     )

@@ -5,17 +5,16 @@ from functools import cache, partial
 from sqlalchemy import Connection
 
 from agentwatch.provisioner.mail import boxes, receipts
+from agentwatch.provisioner.mail.verdicts import NotTaken
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.teams import seats
 from agentwatch.provisioner.teams.seats import Seat
 from agentwatch.wire import routes
 from agentwatch.wire.http.exchange import LATER, REFUSED, Post
-from agentwatch.wire.http.seats import IDLE, LEFT, REMOVED, SEATED
-from agentwatch.wire.reasons import GONE, NO_SEAT, TOKEN_ENDED
+from agentwatch.wire.http.seats import IDLE, SEATED
+from agentwatch.wire.reasons import GONE
 from agentwatch.wire.routes import Route
 from agentwatch.wire.teams.tokens import SEND
-
-Objection = tuple[str, str]  # A verdict's state, and its reason's code.
 
 
 class MemberMail:
@@ -31,26 +30,29 @@ class MemberMail:
         """Whether the sender came by a shared token. Nothing of its gets the long hold."""
         return self._shared_seat is not None
 
-    def objection(self, post: Post, route: Route) -> Objection | None:
+    def check(self, post: Post, route: Route) -> None:
+        """Raise `NotTaken` if the seats do not allow a post that is for another machine, or for the sender itself."""
         if route.type in (routes.RECEIPT, routes.NOTICE):  # Whoever still has mail may read it, and hear of failures.
-            return None
+            return
         if route.team is None:  # When a token ends, its machines must not go on as ordinary ones.
-            return _lack_of_a_seat(self._shared_seat) if self._shared_seat else None
+            if self._shared_seat:
+                _require(self._shared_seat, None, None)
+            return
         if route.type not in routes.BETWEEN_MEMBERS:
-            return REFUSED, "malformed"
-        own = self._seats(self._sender.machine).get(route.team)
-        if own is None or own.state != SEATED:
-            return _lack_of_a_seat(own)
-        if route.type in routes.LETTERS and SEND not in (own.can or "").split():
-            return REFUSED, "not_permitted"
+            raise NotTaken(REFUSED, "malformed")
+        self.require_seat(route, SEND if route.type in routes.LETTERS and not route.work.job else None)
         theirs = self._recipients_seat(route)
         if theirs is None and (post.again or not boxes.find(self._db, route.recipient_key)):
-            return LATER, "absent"  # It may have joined after the backup that this database comes from.
-        if theirs is None or not (theirs.state == SEATED or (theirs.state == IDLE and post.again)):
-            return REFUSED, GONE
+            raise NotTaken(LATER, "absent")  # It may have joined after the backup that this database comes from.
+        if theirs is None or not (theirs.state == SEATED or (theirs.state == IDLE and (post.again or route.work.job))):
+            raise NotTaken(REFUSED, GONE)
         if route.type in routes.LETTERS and not (post.again or theirs.shows(route.recipient.agent)):
-            return REFUSED, "unknown_agent"
-        return None
+            raise NotTaken(REFUSED, "unknown_agent")
+
+    def require_seat(self, route: Route, permission: str | None) -> Seat:
+        """The sender's seat in the post's team."""
+        team = route.channel.machine if route.channel else None
+        return _require(self._seats(self._sender.machine).get(route.team or ""), team, permission)
 
     def passes_on(self, receipt: Route) -> bool:
         """Whether a receipt goes to the other member. If not, it is only a read mark in its signer's box."""
@@ -64,9 +66,9 @@ class MemberMail:
         return seat if seat and seat.box == route.recipient_key else None
 
 
-def _lack_of_a_seat(seat: Seat | None) -> Objection | None:
-    if seat is None or seat.state == IDLE:
-        return LATER, NO_SEAT  # The machine asks for it again in the same command.
-    if seat.state in (LEFT, REMOVED):
-        return REFUSED, NO_SEAT
-    return None if seat.state == SEATED else (REFUSED, TOKEN_ENDED)
+def _require(seat: Seat | None, team: str | None, permission: str | None) -> Seat:
+    if lack := seats.lack(seat, team, permission):
+        may_come_back = seat is None or seat.state == IDLE  # The machine asks for it again in the same command.
+        raise NotTaken(LATER if may_come_back else REFUSED, lack)
+    assert seat is not None
+    return seat

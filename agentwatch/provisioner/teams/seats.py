@@ -5,8 +5,9 @@ from typing import NamedTuple
 from sqlalchemy import BigInteger, Connection, and_, bindparam, case, func, select, update
 
 from agentwatch.provisioner.storage.prepared import Prepared, matching
-from agentwatch.provisioner.storage.tables import doorbells, listeners, machines, members, team_tokens, teams
+from agentwatch.provisioner.storage.tables import doorbells, jobs, listeners, machines, members, team_tokens, teams
 from agentwatch.wire.http.seats import ENDED, EXPIRED, IDLE, LEFT, REMOVED, SEATED, SUSPENDED
+from agentwatch.wire.reasons import NO_SEAT, NOT_PERMITTED, TOKEN_ENDED, Reason
 from agentwatch.wire.teams.memberships import team_in
 
 _NOW = bindparam("now", type_=BigInteger)  # Each query that uses what follows has to give it.
@@ -21,6 +22,7 @@ _MAY_IDLE = and_(
     machines.c.idle.is_not(None),
     ~select(doorbells.c.agent).where(doorbells.c.machine == members.c.machine).exists(),
     ~select(listeners.c.id).where(listeners.c.machine == members.c.machine, listeners.c.until >= _NOW).exists(),
+    ~select(jobs.c.id).where(jobs.c.worker == members.c.machine, jobs.c.state == "taken").exists(),
 )
 _IDLE_AT = machines.c.last_seen + machines.c.idle
 _IS_OVERDUE = and_(_IDLE_AT <= _NOW, _MAY_IDLE)
@@ -38,11 +40,13 @@ STATE = case(
 class Seat(NamedTuple):
     root: str
     box: str
+    token: str
     is_shared: bool
     since: int
     profile: str | None
     only_agents: str | None
     can: str | None
+    team: str | None
     number: int | None  # Of the team's charter, as is the hash.
     hash: str | None
     state: str
@@ -51,9 +55,11 @@ class Seat(NamedTuple):
         return self.only_agents is None or agent in self.only_agents.split()
 
 
-_OWN_COLUMNS = (members.c[name] for name in ("root", "box", "is_shared", "since", "profile", "only_agents"))
+_OWN_COLUMNS = (members.c[name] for name in ("root", "box", "token", "is_shared", "since", "profile", "only_agents"))
 _OF_MACHINE = Prepared(
-    select(*_OWN_COLUMNS, team_tokens.c.can, teams.c.number, teams.c.hash, STATE.label("state"))
+    select(
+        *_OWN_COLUMNS, team_tokens.c.can, teams.c.name.label("team"), teams.c.number, teams.c.hash, STATE.label("state")
+    )
     .select_from(JOINED)
     .where(matching(members, "machine")),
     Seat,
@@ -63,6 +69,15 @@ _OF_MACHINE = Prepared(
 def of_machine(db: Connection, machine: str, now: int) -> dict[str, Seat]:
     """By the team's root."""
     return {seat.root: seat for seat in _OF_MACHINE.rows(db, machine=machine, now=now)}
+
+
+def lack(seat: Seat | None, team: str | None = None, permission: str | None = None) -> Reason | None:
+    """Why a seat does not allow something. `team` is the name that a request gives, under which it took its lock."""
+    if seat is None or seat.state in (IDLE, LEFT, REMOVED) or team not in (None, seat.team):
+        return Reason(NO_SEAT)
+    if seat.state != SEATED:
+        return Reason(TOKEN_ENDED)
+    return None if permission in (None, *(seat.can or "").split()) else Reason(NOT_PERMITTED)
 
 
 def shared_seat(db: Connection, machine: str, now: int) -> Seat | None:

@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import errors, limits
+from agentwatch.provisioner.channels import channels, jobs
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.machines import machines
@@ -39,6 +40,7 @@ def remove(db: Connection, name: str, by: Actor) -> int:
     count = sum(seats.taken(db, team.root, by.now).values()) if team.root else 0
     db.execute(delete(teams).filter_by(name=name))
     if team.root:
+        channels.remove_all(db, name, team.root, by.now)
         db.execute(insert(removed_teams).values(root=team.root))
         db.execute(delete(tables.rates).filter_by(box=team.root))
         for table in (team_tokens, tables.descriptions):
@@ -54,6 +56,7 @@ def set_suspended(db: Connection, name: str, prefix: str, is_suspended: bool, by
         raise errors.UnknownToken(f"{name} has no token {prefix}.", "agentwatch provisioner team list shows the ids.")
     suspension = {"is_suspended": is_suspended, "suspension_set_at": by.now}
     db.execute(update(team_tokens).filter_by(root=team.root, id=id).values(suspension))
+    jobs.plan_rings(db, team.root or "", by.now)
     action = "suspended" if is_suspended else "resumed"
     audit.record(db, by, f"token.{action}", team.owner, f"{action} the token {id} of the team {name}")
     return known[id]

@@ -6,12 +6,14 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from agentwatch import errors
 from agentwatch.doorbell import kinds, policy, ring, webhook
+from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.storage.rows import DoorbellRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
+from agentwatch.provisioner.teams import teams
 from agentwatch.provisioner.webhooks import doorbell_input, doorbell_state, ring_queue, targets
 from agentwatch.provisioner.webhooks.doorbell_input import DoorbellInput
 from agentwatch.provisioner.webhooks.targets import WebhookRequest
@@ -36,7 +38,7 @@ def put(db: Connection, vault: Vault, agent: Address, typed: DoorbellInput, by: 
     """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
     kind, url, secret, is_secret_new, extras = doorbell_input.checked(typed, doorbell_state.find(db, agent), vault)
     targets.admit(db, kind, url, secret, extras)
-    machines.require(db, agent.machine)
+    _require_reader(db, agent)
 
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
     clean = {"state": policy.READY, "answer": "", "failures": 0, "reminders": 0, "planned_at": by.now}
@@ -67,7 +69,8 @@ def plan_all(db: Connection, now: int) -> None:
 
 
 def test_request(db: Connection, agent: Address) -> WebhookRequest:
-    return targets.request_to(db, _require(db, agent), webhook.new_id(), ring.trial_body(agent))
+    body = ring.job_body(agent, 0) if queue_state.find(db, agent) else ring.trial_body(agent)
+    return targets.request_to(db, _require(db, agent), webhook.new_id(), body)
 
 
 def finish_test(db: Connection, agent: Address, request: WebhookRequest, outcome: kinds.Outcome, now: int) -> None:
@@ -81,6 +84,21 @@ def finish_test(db: Connection, agent: Address, request: WebhookRequest, outcome
     if outcome.ok:
         doorbell_state.change(db, agent, failures=0, retry_at=None)
     doorbell_state.plan(db, agent, now)
+
+
+def set_budget(db: Connection, address: Address, runs: int | None, rings_per_hour: int | None) -> None:
+    """Call before `put`. What is not given stays as it is."""
+    if (queue := queue_state.find(db, address)) is None:
+        raise errors.Usage(f"--runs and --rings-per-hour are for a queue, and {address} is none.", "Leave them out.")
+    queue_state.change(db, queue, runs=runs or queue.runs, rings_per_hour=rings_per_hour or queue.rings_per_hour)
+
+
+def _require_reader(db: Connection, address: Address) -> None:
+    if teams.find(db, address.machine) is None:
+        machines.require(db, address.machine)
+    elif (channel := queue_state.find(db, address)) is None or channel.kind != "queue":
+        hint = f"A member creates it with: agentwatch queue create {address}. For a topic, each follower has its own."
+        raise errors.UnknownChannel(f"The team {address.machine} has no queue named {address.agent}.", hint)
 
 
 def _require(db: Connection, agent: Address) -> DoorbellRow:

@@ -7,9 +7,10 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from agentwatch import limits
 from agentwatch.doorbell import policy
 from agentwatch.limits import Quotas
+from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
-from agentwatch.provisioner.storage.rows import DoorbellRow
+from agentwatch.provisioner.storage.rows import ChannelRow, DoorbellRow
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.times import DAY
 from agentwatch.wire.names import Address
@@ -73,7 +74,16 @@ def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
 
 def plan(db: Connection, agent: Address, now: int) -> int | None:
     """Ask the policy when to ring, and commit the answer with whatever made it necessary."""
-    return plan_from(db, agent, bell(db, agent, now), settings.quotas(db), now)
+    state = bell(db, agent, now)
+    if state and (queue := queue_state.find(db, agent)):
+        return plan_from(db, agent, *for_a_queue(db, queue, state, now), now)
+    return plan_from(db, agent, state, settings.quotas(db), now) if state else None
+
+
+def for_a_queue(db: Connection, queue: ChannelRow, state: policy.Bell, now: int) -> tuple[policy.Bell, Quotas]:
+    """To the policy, a queue that wants a worker is an agent with new mail. It has a budget of its own."""
+    budget = Quotas(rings_per_hour=queue.rings_per_hour, rings_per_day=24 * queue.rings_per_hour)
+    return state._replace(fresh_at=queue_state.wants_a_run_at(db, queue, now)), budget
 
 
 def plan_from(db: Connection, agent: Address, state: policy.Bell | None, quotas: Quotas, now: int) -> int | None:

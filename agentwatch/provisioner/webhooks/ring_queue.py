@@ -7,7 +7,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 
 from agentwatch import limits
 from agentwatch.doorbell import kinds, policy, webhook
-from agentwatch.doorbell.ring import Waiting, body, fitting
+from agentwatch.doorbell.ring import Waiting, body, fitting, job_body
+from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.storage.prepared import Prepared, matching
@@ -17,7 +18,7 @@ from agentwatch.provisioner.webhooks import doorbell_state
 from agentwatch.provisioner.webhooks.targets import WebhookRequest, request_to
 from agentwatch.times import DAY
 from agentwatch.wire.names import NOTICES, Address
-from agentwatch.wire.routes import Route
+from agentwatch.wire.routes import POST, Route
 
 _LEASE = 2 * limits.RING_DEADLINE  # After this, the process that claimed a ring is taken to be dead.
 _HISTORY = 30 * DAY  # For an operator who looks in rarely.
@@ -28,8 +29,9 @@ MAIL: Final = "mail"
 AGAIN: Final = "again"  # Mail that was made unread. It rings on the schedule of reminders.
 REMINDER: Final = "reminder"  # Of a question that was read and has no answer. It rings once.
 NOTICE: Final = "notice"  # For the sender of a mail that went wrong, under that mail's id.
+OF_A_TEAM: Final = "team"  # A post or a result. Its reader's own mark ends the ringing, and nobody gets a bounce.
 
-IS_MAIL = unread.c.kind.in_((MAIL, AGAIN))
+IS_MAIL = unread.c.kind.in_((MAIL, AGAIN, OF_A_TEAM))
 IS_UNDELIVERED = (unread.c.kind == MAIL) & ~unread.c.delivered
 
 _NEW_MAIL = Prepared(insert(unread))
@@ -59,7 +61,9 @@ class Ring(NamedTuple):
 
 def add(db: Connection, route: Route, number: int, expires_at: int, is_listening: bool, now: int) -> UnreadRow:
     """Record a new mail as unread. The caller plans the doorbell afterwards, once for all the mail that it adds."""
-    mail = _new_row(MAIL, route.recipient, route.id, str(route.sender), route.sender_key, number, now)._replace(
+    kind: UnreadKind = OF_A_TEAM if route.type == POST or route.work.is_result else MAIL
+    key = route.sender_key if kind == MAIL else route.recipient_key
+    mail = _new_row(kind, route.recipient, route.id, str(route.sender), key, number, now)._replace(
         may_ring_at=policy.may_ring_at(now, is_listening),
         expires_at=expires_at,
         is_quiet=route.is_quiet,
@@ -138,6 +142,7 @@ def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None
         db.execute(delete(unread).filter_by(kind=REMINDER, rung=True, named=True, **agent._asdict()))
         reminders = 0 if brought_news else doorbell.reminders + 1
         _ring_next_for_the_unnamed(db, agent)
+        queue_state.expect_a_worker(db, agent, now + limits.RUN_START, now)
         doorbell_state.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
     else:
         failures = doorbell.failures + 1
@@ -181,7 +186,7 @@ def _new_row(kind: UnreadKind, to: Address, id: str, sender: str, sender_key: st
 
 def _add_once(db: Connection, new: UnreadRow, now: int) -> None:
     """Add a row unless its id already rings. An existing reminder or expired row is replaced."""
-    same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine}
+    same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine, "agent": new.agent}
     db.execute(delete(unread).filter_by(**same).where((unread.c.kind == REMINDER) | (unread.c.expires_at <= now)))
     if db.execute(select(unread.c.id).filter_by(**same)).first() is None:
         _NEW_MAIL.change(db, **new._asdict())
@@ -197,6 +202,10 @@ def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
 def _lease(db: Connection, agent: Address, now: int) -> Ring:
     doorbell = doorbell_state.find(db, agent)
     assert doorbell is not None
+    if queue := queue_state.find(db, agent):
+        ring_id = doorbell.ring_id or webhook.new_id()
+        doorbell_state.change(db, agent, ring_id=ring_id, ring_through=0, leased_at=now)
+        return Ring(agent, request_to(db, doorbell, ring_id, job_body(agent, queue_state.count_free(db, queue, now))))
     span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number))
     span = span.select_from(unread).filter_by(is_quiet=False, **agent._asdict())
     count, first, last = db.execute(span).one()

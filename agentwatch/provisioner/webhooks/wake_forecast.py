@@ -9,7 +9,7 @@ from agentwatch import limits
 from agentwatch.doorbell import forecasts, policy
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.storage.rows import UnreadRow, all_rows
+from agentwatch.provisioner.storage.rows import ChannelRow, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
 from agentwatch.times import LAST_TIME
@@ -59,6 +59,18 @@ class WakeForecast:
         if bell := self.bell(agent):
             return policy.forecast(bell._replace(fresh_at=self._now), self._quotas, self._now)
         return self._without_a_doorbell(agent, LAST_TIME)
+
+    def of_queue(self, queue: ChannelRow) -> Wake:
+        """What will bring a worker to a job that waits."""
+        address = Address(queue.team, queue.name)
+        if self._listeners(address):
+            return Wake("listening", "a worker is waiting for a job")
+        if (bell := self.bell(address)) is None:
+            return Wake("none", "the queue has no doorbell, so the job waits for a worker to take it")
+        state, budget = doorbell_state.for_a_queue(self._db, queue, bell, self._now)
+        if state.fresh_at != self._now:
+            return Wake("delayed", "workers are busy, or on their way")
+        return policy.forecast(state, budget, self._now)
 
     def _wake(self, mail: UnreadRow) -> Wake:
         agent = Address(mail.machine, mail.agent)

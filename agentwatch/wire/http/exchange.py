@@ -10,12 +10,13 @@ from agentwatch.wire.encoding import NOTHING, Json, to_base64
 from agentwatch.wire.fields import BUILD_VERSION, WORD, Fields
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http import troubles
+from agentwatch.wire.http.channels import Kind, kind_in
 from agentwatch.wire.http.crowding import Crowding
 from agentwatch.wire.http.seats import Known, Standing
 from agentwatch.wire.http.troubles import Trouble
 from agentwatch.wire.ids import FINGERPRINT, ID
 from agentwatch.wire.keys import PublicKeys
-from agentwatch.wire.names import AGENT, MACHINE
+from agentwatch.wire.names import AGENT, AGENT_ADDRESS, MACHINE
 from agentwatch.wire.reasons import Reason
 
 TAG = re.compile(r"[0-9a-f]{1,32}")
@@ -88,19 +89,22 @@ class Verdict(NamedTuple):
     state: str
     reason: Reason | None = None
     wake: Wake | None = None
+    followers: int | None = None  # Of a post's topic.
 
     def to_json(self) -> Json:
         return {
             "state": self.state,
             "reason": self.reason and self.reason.to_json(),
             "wake": self.wake and self.wake.to_json(),
+            "followers": self.followers,
         }
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Verdict":
         state = fields.text("state", WORD)
         reason = None if state == HELD else Reason.from_json(fields.child("reason"))
-        return cls(state, reason, Wake.from_json(fields.child("wake")) if "wake" in fields else None)
+        wake = Wake.from_json(fields.child("wake")) if "wake" in fields else None
+        return cls(state, reason, wake, fields.optional_number("followers"))
 
 
 class Bounce(NamedTuple):
@@ -156,6 +160,45 @@ class Selection(NamedTuple):
         return cls(fields.texts("ids", _ID_START, limits.LOOKUPS), fields.optional_number("after") or 0)
 
 
+class Feed(NamedTuple):
+    """A follower's place among the posts in a team's box."""
+
+    root: str
+    cursor: Cursor | None = None
+
+    def to_json(self) -> Json:
+        return {"root": self.root, "cursor": self.cursor and self.cursor.to_json()}
+
+    @classmethod
+    def all_in(cls, fields: Fields) -> tuple["Feed", ...]:
+        return tuple(
+            cls(each.text("root", FINGERPRINT), Cursor.from_json(each.child("cursor")) if "cursor" in each else None)
+            for each in fields.children("feeds", limits.TEAMS)
+        )
+
+
+class FeedEntry(NamedTuple):
+    root: str
+    cursor: Cursor
+    item: bytes
+    agents: tuple[str, ...]  # Those of the machine that followed the topic when the post came.
+
+    def to_json(self) -> Json:
+        return self.cursor.to_json() | {"root": self.root, "item": to_base64(self.item), "agents": self.agents}
+
+    @classmethod
+    def from_json(cls, fields: Fields) -> "FeedEntry":
+        root, agents = fields.text("root", FINGERPRINT), fields.texts("agents", AGENT, limits.AGENTS)
+        return cls(root, Cursor.from_json(fields), fields.blob("item"), agents)
+
+
+class Position(NamedTuple):
+    """How far a machine has read. A long poll ends when there is anything after it."""
+
+    cursor: Cursor | None = None
+    feeds: tuple[Feed, ...] = ()
+
+
 class ExchangeRequest(NamedTuple):
     version: str
     cursor: Cursor | None = None
@@ -175,6 +218,9 @@ class ExchangeRequest(NamedTuple):
     stamp: Stamp | None = None
     teams: tuple[Known, ...] = ()
     members_of: tuple[str, ...] = ()  # Machines whose memberships are wanted, to write to them.
+    channel: str | None = None  # An address that may be a topic or a queue.
+    feeds: tuple[Feed, ...] = ()
+    wants_taken: bool = False
 
     def to_json(self) -> Json:
         return {
@@ -195,6 +241,9 @@ class ExchangeRequest(NamedTuple):
             "stamp": self.stamp and self.stamp._asdict(),
             "teams": [known.to_json() for known in self.teams] or None,
             "members_of": self.members_of or None,
+            "channel": self.channel,
+            "feeds": [feed.to_json() for feed in self.feeds] or None,
+            "taken": self.wants_taken or None,
         } | troubles.to_json(self.troubles)
 
     @classmethod
@@ -220,6 +269,9 @@ class ExchangeRequest(NamedTuple):
             stamp=Stamp.from_json(fields.child("stamp")) if "stamp" in fields else None,
             teams=tuple(map(Known.from_json, fields.children("teams", limits.TEAMS))),
             members_of=fields.texts("members_of", MACHINE, limits.PARTICIPANTS),
+            channel=fields.optional_text("channel", AGENT_ADDRESS),
+            feeds=Feed.all_in(fields),
+            wants_taken=fields.flag("taken"),
         )
 
 
@@ -268,6 +320,10 @@ class ExchangeResponse(NamedTuple):
     is_selection: bool = False  # The entries are those that `only` asked for, up to `tip`.
     teams: tuple[Standing, ...] = ()
     memberships: tuple[bytes, ...] = ()  # Of those in `members_of` that have a seat beside the machine.
+    channel_kind: Kind | None = None
+    feed: tuple[FeedEntry, ...] = ()
+    more_feed: bool = False
+    taken: tuple[str, ...] = ()  # The machine's jobs that a worker has.
 
     def to_json(self) -> Json:
         return self.checkup.to_json() | {
@@ -285,6 +341,10 @@ class ExchangeResponse(NamedTuple):
             "selected": self.is_selection or None,
             "teams": [standing.to_json() for standing in self.teams] or None,
             "memberships": list(map(to_base64, self.memberships)) or None,
+            "channel": self.channel_kind and {"kind": self.channel_kind},
+            "feed": [entry.to_json() for entry in self.feed] or None,
+            "more_feed": self.more_feed or None,
+            "taken": self.taken or None,
         }
 
     @classmethod
@@ -306,10 +366,15 @@ class ExchangeResponse(NamedTuple):
             is_selection=fields.flag("selected"),
             teams=tuple(map(Standing.from_json, fields.children("teams", limits.TEAMS))),
             memberships=fields.blobs("memberships", limits.PARTICIPANTS * limits.TEAMS),
+            channel_kind=kind_in(fields.child("channel")) if "channel" in fields else None,
+            feed=tuple(map(FeedEntry.from_json, fields.children("feed"))),
+            more_feed=fields.flag("more_feed"),
+            taken=fields.texts("taken", ID, limits.BATCH_JOBS),
         )
         if len(response.verdicts) != (0 if response.rewound else len(request.posts)):
             raise Malformed("the verdicts do not match the posts")
-        if (response.more and not response.entries) or (response.rewound and request.cursor is None):
+        is_empty = (response.more and not response.entries) or (response.more_feed and not response.feed)
+        if is_empty or (response.rewound and request.cursor is None):
             raise Malformed("the response leads nowhere")
         if response.is_selection and (request.only is None or response.more or response.rewound):
             raise Malformed("the response has a selection that was not asked for")

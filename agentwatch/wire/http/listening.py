@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.fields import Fields
-from agentwatch.wire.ids import ID
-from agentwatch.wire.names import ADDRESS, AGENT, GATEWAY
+from agentwatch.wire.ids import FINGERPRINT, ID
+from agentwatch.wire.names import ADDRESS, AGENT, AGENT_ADDRESS, GATEWAY, Address
 
 _NAME = re.compile(f"{AGENT.pattern}|{re.escape(GATEWAY)}")
 
@@ -34,3 +34,19 @@ class Listener(NamedTuple):
             fields.optional_text("thread", ID),
             fields.optional_text("reply_to", ID),
         )
+
+
+class Worker(NamedTuple):
+    """In place of a `Listener`: a machine that waits for a job of one queue."""
+
+    root: str
+    queue: Address
+
+    def to_json(self) -> Json:
+        return {"root": self.root, "queue": str(self.queue)}
+
+    @classmethod
+    def optional_in(cls, fields: Fields) -> "Worker | None":
+        if "queue" not in fields:
+            return None
+        return cls(fields.text("root", FINGERPRINT), Address.of(fields.text("queue", AGENT_ADDRESS)))

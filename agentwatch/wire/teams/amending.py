@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from agentwatch import limits
 from agentwatch.errors import TooLarge
 from agentwatch.times import in_words
-from agentwatch.wire.encoding import NOTHING, Json, to_base64, to_json
+from agentwatch.wire.encoding import NOTHING, Json, hashed, to_base64, to_json
 from agentwatch.wire.items import Party
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 from agentwatch.wire.names import Address
@@ -57,7 +57,8 @@ def _sign(
     head: Json, owner: Party, root_seed: bytes, tokens: Iterable[Terms], mail_seed: bytes, retired: Mapping[bytes, int]
 ) -> Charter:
     root, mail_keys = SecretKeys.from_seed(root_seed), SecretKeys.from_seed(mail_seed).public
-    sealed = (terms._replace(mail_key=b"" if terms.ended_at else terms.keys.wrap(mail_seed)) for terms in tokens)
+    seeds = mail_seed + hashed("team secret", root_seed)
+    sealed = (terms._replace(mail_key=b"" if terms.ended_at else terms.keys.wrap(seeds)) for terms in tokens)
     content = to_json(
         head
         | {

@@ -12,7 +12,7 @@ from agentwatch.wire.encoding import Json, hashed, to_base64
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http.seats import HASH, Version
 from agentwatch.wire.ids import FINGERPRINT
-from agentwatch.wire.keys import SIGNATURE_BYTES, PublicKeys, SecretKeys
+from agentwatch.wire.keys import KEY_BYTES, SIGNATURE_BYTES, PublicKeys, SecretKeys
 from agentwatch.wire.names import MACHINE, TEAM
 from agentwatch.wire.teams.memberships import Membership, shared_name
 from agentwatch.wire.teams.tokens import PERMISSIONS, id_of_token
@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     machine: str | None = None  # The one that it is for, and that machine's fingerprint.
     machine_key: str | None = None
     ended_at: int | None = None
-    mail_key: bytes = b""  # The seed of the team's mail key, sealed to `keys`. An ended token has none.
+    mail_key: bytes = b""  # The seeds of the team's mail key and secret, sealed to `keys`. An ended token has none.
 
     @property
     def id(self) -> str:
@@ -137,7 +137,11 @@ class Charter(NamedTuple):
         if terms is None or not terms.mail_key:
             return []
         try:
-            present = SecretKeys.from_seed(token.unwrap(terms.mail_key))
+            present = SecretKeys.from_seed(token.unwrap(terms.mail_key)[:KEY_BYTES])
             return [present, *(SecretKeys.from_seed(present.unwrap(key.seed)) for key in self.retired_keys)]
         except CryptoError as error:
             raise Malformed("the charter's mail keys do not open") from error
+
+    def open_secret(self, token: SecretKeys) -> SecretKeys:
+        """Keys that all members share, and that never change. They hide a job's --key from the provisioner."""
+        return SecretKeys.from_seed(token.unwrap(self.tokens[id_of_token(token.public)].mail_key)[KEY_BYTES:])

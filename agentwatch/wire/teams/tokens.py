@@ -14,7 +14,10 @@ from agentwatch.wire.names import MACHINE, TEAM, tidy
 from agentwatch.wire.secret_lines import IDENTITY, TEAM_TOKEN
 
 SEND = "send"
-PERMISSIONS = (SEND, "post", "take", "claim")
+POST = "post"
+TAKE = "take"
+CLAIM = "claim"
+PERMISSIONS = (SEND, POST, TAKE, CLAIM)
 
 
 class Token(NamedTuple):

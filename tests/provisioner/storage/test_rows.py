@@ -13,6 +13,8 @@ TABLES = {
     rows.AlertHookRow: tables.alert_hooks,
     rows.AuditRow: tables.audit,
     rows.BoxRow: tables.boxes,
+    rows.ChannelRow: tables.channels,
+    rows.JobRow: tables.jobs,
     rows.ClientRow: tables.clients,
     rows.DoorbellRow: tables.doorbells,
     rows.FollowUpRow: tables.follow_ups,

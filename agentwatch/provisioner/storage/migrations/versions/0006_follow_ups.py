@@ -50,6 +50,7 @@ def upgrade() -> None:
     )
     _add_threads()
     _add_teams()
+    _add_channels()
 
 
 def _add_threads() -> None:
@@ -123,4 +124,73 @@ def _add_teams() -> None:
         Column("machine", Text, primary_key=True),
         Column("agent", Text, primary_key=True),
         Column("item", LargeBinary, nullable=False),
+    )
+
+
+def _add_channels() -> None:
+    op.create_table(
+        "channels",
+        Column("team", Text, primary_key=True),
+        Column("name", Text, primary_key=True),
+        Column("root", Text, nullable=False),
+        Column("kind", Text, nullable=False),
+        Column("lease", BigInteger, nullable=False),
+        Column("attempts", BigInteger, nullable=False),
+        Column("runs", BigInteger, nullable=False),
+        Column("rings_per_hour", BigInteger, nullable=False),
+        Column("expected", Text, nullable=False),
+        Column("taken_at", BigInteger),
+    )
+    op.create_table(
+        "jobs",
+        Column("root", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("queue", Text, nullable=False),
+        Column("number", BigInteger, nullable=False),
+        Column("round", BigInteger, nullable=False),
+        Column("sender", Text, nullable=False),
+        Column("sender_key", Text, nullable=False),
+        Column("token", Text, nullable=False),
+        Column("key", Text),
+        Column("digest", Text),
+        Column("is_batched", Boolean, nullable=False),
+        Column("expires_at", BigInteger, nullable=False),
+        Column("added_at", BigInteger, nullable=False),
+        Column("state", Text, nullable=False),
+        Column("attempt", BigInteger, nullable=False),
+        Column("lease", Text),
+        Column("lease_length", BigInteger),
+        Column("worker", Text),
+        Column("former_leases", Text, nullable=False),
+        Column("due_at", BigInteger, nullable=False),
+        Column("owes_bounce", Boolean, nullable=False),
+        Column("failure", LargeBinary),
+        Index("jobs_by_queue", "root", "queue", "state", "number"),
+        Index("jobs_by_sender", "sender_key", "state"),
+        Index("jobs_by_key", "key"),
+        Index("jobs_by_lease", "lease"),
+        Index("jobs_by_worker", "worker", "state"),
+        Index("jobs_by_due", "due_at"),
+    )
+    op.create_table(
+        "topic_posts",
+        Column("root", Text, primary_key=True),
+        Column("topic", Text, primary_key=True),
+        Column("number", BigInteger, primary_key=True),
+        Column("at", BigInteger, nullable=False),
+        Column("expires_at", BigInteger, nullable=False),
+        Column("owes_rings", Boolean, nullable=False),
+        Index("topic_posts_by_expiry", "expires_at"),
+        Index("topic_posts_by_rings", "owes_rings"),
+    )
+    op.create_table(
+        "follows",
+        Column("root", Text, primary_key=True),
+        Column("topic", Text, primary_key=True),
+        Column("machine", Text, primary_key=True),
+        Column("agent", Text, primary_key=True),
+        Column("since", BigInteger, nullable=False),
+        Column("rings", Boolean, nullable=False),
+        Column("number", BigInteger, nullable=False),
+        Index("follows_by_machine", "machine"),
     )

@@ -1,0 +1,1 @@
+"""The commands for a team's topics, queues and jobs."""

@@ -1,0 +1,44 @@
+"""`job run`."""
+
+import signal
+from contextlib import suppress
+
+from agentwatch import errors, limits, processes
+from agentwatch.cli.core.console import row
+from agentwatch.cli.core.run import Run
+from agentwatch.machine.operations import queued_mail, reports, working
+from agentwatch.machine.operations.running import Runner
+from agentwatch.times import LAST_TIME
+
+
+class _Terminated(BaseException):
+    pass
+
+
+def run(run: Run) -> None:
+    args, counts = run.args, dict.fromkeys(("done", "failed", "lost"), 0)
+    processes.find(args.command[0])  # Now, and not at the cost of a job's attempt.
+    runner, before = Runner(args.command, run.environ, args.allow_secret), signal.signal(signal.SIGTERM, _terminate)
+    try:
+        with suppress(_Terminated):
+            while taken := _next(run):
+                counts[outcome := runner.run(run.visit, taken)] += 1
+                run.console.progress([row(taken.job.id, outcome)])
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    run.visit.start_timeout(limits.OUTAGE_WAIT)
+    unsent = queued_mail.flush(run.visit)
+    failure = errors.NotSent(f"The outbox still has results, or other items: {len(unsent)}.") if unsent else None
+    run.show(dict(counts), [row("end", *(f"{count} {outcome}" for outcome, count in counts.items()))], failure)
+
+
+def _next(run: Run) -> working.Taken | None:
+    with suppress(errors.Timeout), reports.step(run.visit) as visit:
+        visit.start_timeout(LAST_TIME if run.args.patience is None else run.args.patience)
+        return working.take(visit, run.args.address, run.args.lease)
+    return None
+
+
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The first has to get as far as releasing the job.
+    raise _Terminated

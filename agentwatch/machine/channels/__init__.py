@@ -1,0 +1,1 @@
+"""A team's topics and queues, from the side of a member."""

@@ -1,0 +1,28 @@
+"""Taking in the posts that an exchange brings for the machine's followers."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from agentwatch.machine.channels import filing
+from agentwatch.machine.channels.opening import Opener
+from agentwatch.machine.items import entries
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.store import stored_channels
+from agentwatch.wire import routes
+from agentwatch.wire.http.exchange import FeedEntry
+
+
+def take(machine: Machine, feed: Sequence[FeedEntry]) -> list[str]:
+    """Call in the exchange's transaction. Return the faults of the posts that cannot be believed, which are skipped."""
+    roots = {entry.root for entry in feed}
+    openers, faults = {team.root: Opener(machine, team) for team in machine.teams if team.root in roots}, []
+    for entry in (entry for entry in feed if entry.root in openers):
+        faults.append(entries.fault_of(machine, partial(_take, machine, openers[entry.root], entry)))
+        stored_channels.move_feed(machine.store, entry.root, entry.cursor)
+    return list(filter(None, faults))
+
+
+def _take(machine: Machine, opener: Opener, entry: FeedEntry) -> None:
+    item = opener.open(entry.item, routes.POST)
+    for agent in entry.agents:
+        filing.keep_post(machine, item, agent)

@@ -1,0 +1,181 @@
+"""What the sender of jobs does: add a batch, wait for it, list, retry and cancel."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentwatch import errors, files, limits
+from agentwatch.machine.channels import access, batches, writing
+from agentwatch.machine.channels.batches import Line
+from agentwatch.machine.machine import Machine
+from agentwatch.machine.mail import reading
+from agentwatch.machine.operations import lookups, posting, reports, waiting
+from agentwatch.machine.store import messages, notices, outbox, status, stored_jobs
+from agentwatch.machine.store.messages import Message
+from agentwatch.machine.tunnel import owners
+from agentwatch.machine.visit import Visit
+from agentwatch.program import command_line
+from agentwatch.times import SECOND
+from agentwatch.wire import guards
+from agentwatch.wire.http.listening import Listener
+from agentwatch.wire.names import Address
+from agentwatch.wire.routes import CANCELLATION, JOB
+
+AGENT = "jobs"  # Adds the jobs of a shell that has no agent.
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+class Outcome(NamedTuple):
+    job: Message
+    result: Message | None
+    reason: str | None
+
+
+def lines_in(data: bytes, source: str) -> list[Line]:
+    """A job's text for each line that is not blank. Raise for the first line that cannot be one."""
+    try:
+        text = files.decode(data)
+    except UnicodeDecodeError as error:
+        before = data[: error.start].decode(files.encoding_of(data), errors="replace")
+        hint = "Convert the file, for example with iconv -f latin1 -t utf-8."
+        raise _bad_line(len(_LINE_END.split(before)), source, "is not valid UTF-8", hint) from None
+    lines = [Line(number, line) for number, line in enumerate(_LINE_END.split(text), start=1) if line.strip()]
+    for number, line in lines:
+        if "\0" in line:
+            raise _bad_line(number, source, "has a zero byte", "Save the file as text in UTF-8.")
+        if len(line.encode()) > limits.TEXT_BYTES:
+            raise _bad_line(
+                number, source, f"is over {limits.TEXT_BYTES:,} bytes", "Add that job with mail send --attach."
+            )
+    if not 0 < len(lines) <= limits.BATCH_JOBS:
+        raise errors.BadText(
+            f"No job was added: {source} has {len(lines):,} lines.", f"Give 1 to {limits.BATCH_JOBS:,}."
+        )
+    return lines
+
+
+def add(
+    visit: Visit, queue: Address, batch: str, lines: Sequence[Line], *, allow_secret: bool
+) -> tuple[list[str], errors.AgentwatchError | None]:
+    """Return the jobs' ids, and the error to raise after they are shown."""
+    visit.policy = visit.policy._replace(default_agent=AGENT)
+    with visit.open() as machine:
+        for line in () if allow_secret else lines:
+            guards.SecretScanner("the file", machine.keys, line.number).feed(line.text, is_last=True)
+        posting.pull_for(visit, machine, [queue])
+        access.team_of(machine, queue.machine, visit.agent)
+        try:
+            target = writing.target(machine, queue, visit.agent)
+        except errors.UnknownChannel:
+            visit.require_provisioner("No job was added.")
+            target = None
+        if target is None or not target.is_queue:
+            raise access.unknown(queue, "queue")
+        ids = batches.add(machine, target, visit.agent, batch, lines)
+        visit.sync(machine)
+        return ids, _what_is_left(visit, machine, ids)
+
+
+def wait(visit: Visit, batch: str) -> errors.AgentwatchError | None:
+    """Wait until no job of the batch is open, or a worker asks. Return the error for what is then amiss."""
+    go_on = command_line("job", "wait", "--batch", batch)
+
+    def look(machine: Machine) -> tuple[tuple[errors.AgentwatchError | None] | None, Listener]:
+        if questions := stored_jobs.questions(machine.store, batch):
+            return (batches.asked(questions, go_on),), Listener()
+        if (agent := stored_jobs.agent_of(machine.store, batch)) is None:
+            visit.require_provisioner()
+            raise errors.UnknownId(
+                f"This machine has added no batch named {batch}.", "agentwatch job list shows its jobs."
+            )
+        return None if stored_jobs.count_open(machine.store, batch) else (None,), Listener(agent)
+
+    visit.findings.wants_taken = True
+    if ended := waiting.wait_for(visit, look):
+        return ended[0]
+    return errors.Timeout(
+        f"{batch} has jobs that are still open after {visit.timeout / SECOND:g} s.", f"To go on waiting: {go_on}"
+    )
+
+
+def outcomes(visit: Visit, machine: Machine, jobs: Sequence[Message]) -> list[Outcome]:
+    return [
+        Outcome(lookups.shown_state(visit, job), reading.answer_to(machine, job), batches.reason_of(machine, job))
+        for job in jobs
+    ]
+
+
+def to_mark_read(machine: Machine, shown: Sequence[Outcome]) -> list[Message]:
+    """The results that were shown, and the notices of the failures."""
+    failed = (outcome.job for outcome in shown if outcome.reason)
+    told = [notice for job in failed for notice in notices.unread_about(machine.store, job.id)]
+    return [*(outcome.result for outcome in shown if outcome.result), *told]
+
+
+def listed(visit: Visit, machine: Machine, batch: str | None, state: str | None) -> list[Message]:
+    visit.findings.wants_taken = True
+    visit.sync(machine)
+    jobs = stored_jobs.of_batch(machine.store, batch) if batch else stored_jobs.every(machine.store)
+    visible = owners.open_to(machine, visit.named_agent)
+    shown = (lookups.shown_state(visit, job) for job in jobs if visible is None or job.agent in visible)
+    return [job for job in shown if state in (None, job.state)]
+
+
+def retry(visit: Visit, prefix: str) -> tuple[Message, errors.AgentwatchError | None]:
+    with visit.open(wanted=[prefix]) as machine:
+        visit.sync(machine)
+        batches.retry(machine, job := _own(visit, machine, prefix))
+        visit.sync(machine)
+        return messages.refreshed(machine.store, job), _what_is_left(visit, machine, [job.id])
+
+
+def cancel(visit: Visit, prefix: str) -> tuple[Message, errors.AgentwatchError | None]:
+    with visit.open(wanted=[prefix]) as machine:
+        visit.findings.posts_nothing = True  # A job that is still queued should not leave now.
+        try:
+            visit.sync(machine)
+        finally:
+            visit.findings.posts_nothing = False
+        batches.cancel(machine, job := _own(visit, machine, prefix))
+        visit.sync(machine)
+        job, is_told = (
+            messages.refreshed(machine.store, job),
+            all(q.type != CANCELLATION for q in outbox.pending(machine.store)),
+        )
+    if job.state == "done":
+        raise errors.AlreadySent(
+            f"{job.id} is done.", f"For its result: {command_line('mail', 'get', job.answered_by)}"
+        )
+    return job, None if is_told else reports.queued(visit, "The queue has not been told yet", None)
+
+
+def _own(visit: Visit, machine: Machine, prefix: str) -> Message:
+    job = lookups.own_mail(visit, machine, prefix)
+    if job.purpose != "job":
+        raise errors.Usage(f"{job.id} is no job.", "agentwatch job list shows this machine's jobs.")
+    return job
+
+
+def _what_is_left(visit: Visit, machine: Machine, ids: Sequence[str]) -> errors.AgentwatchError | None:
+    """Report the jobs that were refused or are still queued, once for all of them."""
+    wanted = set(ids)
+    refused = [
+        (queued, visit.findings.refused.pop(queued)) for queued in list(visit.findings.refused) if queued.id in wanted
+    ]
+    if refused:
+        queued, reason = refused[0]
+        error = reason.error(queued.recipient)
+        with machine.transaction():  # Each has its notice, and the caller is told here.
+            for each, _ in refused:
+                notices.withdraw(machine.store, lookups.own_mail(visit, machine, each.id), status.FAILED)
+        return type(error)(f"{len(refused):,} of {len(ids):,} jobs were refused. {error.message}", error.hint)
+    if queued_jobs := [
+        queued for queued in outbox.pending(machine.store) if queued.type == JOB and queued.id in wanted
+    ]:
+        what = f"{len(queued_jobs):,} of {len(ids):,} jobs are queued"
+        return reports.queued(visit, what, visit.findings.why_it_waits(queued_jobs[0]))
+    return None
+
+
+def _bad_line(number: int, source: str, fault: str, hint: str) -> errors.BadText:
+    return errors.BadText(f"No job was added: line {number} of {source} {fault}.", hint)
