@@ -17,8 +17,8 @@ from agentwatch.web import passwords
 
 _STILL_WITHDRAWN = "What was revoked stays revoked, and the password is the latest one."
 _NOT_KNOWN = (
-    "Nothing here knows what happened after the backup. So keys, tokens and links of the assistant that were revoked "
-    "since work again, and so does the password of that time. Revoke and change them again, or copy "
+    "Nothing here knows what happened after the backup. So keys, tokens, teams and links of the assistant that were "
+    "revoked, suspended or removed since work again, and so does the password of that time. Do each again, or copy "
     "withdrawals-*.json from the old data folder into this one."
 )
 
@@ -56,7 +56,7 @@ def restore(call: Invocation) -> None:
     file = call.args.file
     kept, knows_withdrawals = backups.restore(access.where(call), file, operator(call))
     lines = [f"Restored {file}. Machines post again what it lacks, at their next command."]
-    lines += ["Invites and codes are void. Repeat each later approval, and each later change of a doorbell."]
+    lines += ["Invites and codes are void. Repeat each later approval, `team allow`, and change of a doorbell."]
     lines += [_STILL_WITHDRAWN if knows_withdrawals else _NOT_KNOWN]
     lines += [f"What was here before is in {kept}."] if kept else []
     if kept and kept.suffix != ".zip":

@@ -67,6 +67,8 @@ def restore(paths: DataPaths, file: Path, by: Actor) -> Restored:
             audit.record(db, by, "restored", None, f"restored the backup {file.name!r}")
             if (unpacked / _KEY).exists():  # Before the commit, so that no process finds a secret without its key.
                 files.write_private(paths.vault_key, (unpacked / _KEY).read_bytes())
+            if knows_withdrawals:
+                withdrawals.void_allowances(db, paths.folder, by)
             withdrawals.sync(db, paths.folder, by, has_gap=not knows_withdrawals)
         saved = Shelf(unpacked / "releases")
         if saved.folder.exists() and not _is_ahead(Shelf(paths.releases), saved):

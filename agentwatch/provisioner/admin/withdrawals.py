@@ -1,4 +1,4 @@
-"""Records the access that the operator has withdrawn, so that restoring an older database cannot bring it back.
+"""Records the access that has been withdrawn, so that restoring an older database cannot bring it back.
 
 The data folder keeps a record of it, since a restore often follows the database's loss. The record only grows, and
 whatever it has that the database lacks is taken away again.
@@ -11,6 +11,8 @@ from sqlalchemy import Connection, delete, func, select
 
 from agentwatch import statefile
 from agentwatch.errors import Damaged
+from agentwatch.provisioner.admin import team_withdrawals
+from agentwatch.provisioner.admin.team_withdrawals import TeamWithdrawals
 from agentwatch.provisioner.assistant import links, party, sign_ins
 from agentwatch.provisioner.core import settings, tokens
 from agentwatch.provisioner.core.audit import Actor
@@ -41,6 +43,7 @@ class Withdrawals(NamedTuple):
     ended_links: frozenset[str] = frozenset()  # The assistant's. Machines keep their own.
     ended_tokens: frozenset[str] = frozenset()
     tokens: frozenset[str] = frozenset()  # Those that work. One that has left the database has ended.
+    teams: TeamWithdrawals = TeamWithdrawals()
 
     def then(self, later: "Withdrawals") -> "Withdrawals":
         ended_tokens = self.ended_tokens | (self.tokens - later.tokens)
@@ -51,6 +54,7 @@ class Withdrawals(NamedTuple):
             self.ended_links | later.ended_links,
             ended_tokens,
             later.tokens - ended_tokens,
+            self.teams.then(later.teams),
         )
 
 
@@ -69,6 +73,7 @@ def are_in_sync(db: Connection, folder: Path) -> bool:
         == (present.password, present.ended_keys, present.tokens)
         and recorded.ended_links >= present.ended_links
         and not recorded.ended_links & standing_links
+        and recorded.teams.agrees_with(present.teams)
     )
 
 
@@ -81,7 +86,14 @@ def sync(db: Connection, folder: Path, by: Actor, *, has_gap: bool = False) -> N
     present = _in(db)
     withdrawn = (recorded or Withdrawals()).then(present)
     _enforce(db, withdrawn, present, by)
+    withdrawn = withdrawn._replace(teams=withdrawn.teams.then(team_withdrawals.in_database(db)))
     statefile.write(path, _to_json(withdrawn._replace(known_since=by.now) if has_gap else withdrawn))
+
+
+def void_allowances(db: Connection, folder: Path, by: Actor) -> None:
+    """For a database that was just restored, before `sync` records its teams as the allowed ones."""
+    if recorded := _read(folder, settings.get(db, "id")):
+        team_withdrawals.void_allowances(db, recorded.teams, by)
 
 
 def is_blank(db: Connection) -> bool:
@@ -103,6 +115,7 @@ def _enforce(db: Connection, withdrawn: Withdrawals, present: Withdrawals, by: A
     for sign_in in all_rows(SignInRow, db.execute(select(tables.sign_ins).where(tables.sign_ins.c.id.in_(revived)))):
         sign_ins.end(db, sign_in, by, "revoked again")
     db.execute(delete(tables.passes).where(tables.passes.c.digest.in_(revived)))
+    team_withdrawals.enforce(db, withdrawn.teams, by)
 
 
 def _in(db: Connection) -> Withdrawals:
@@ -114,6 +127,7 @@ def _in(db: Connection) -> Withdrawals:
         ended_keys=frozenset(EndedKey(*row) for row in ended),
         ended_links=links.ids(db, ended=True),
         tokens=frozenset((*for_metrics, *db.scalars(select(tables.sign_ins.c.id)))),
+        teams=team_withdrawals.in_database(db),
     )
 
 
@@ -151,6 +165,7 @@ def _to_json(withdrawn: Withdrawals) -> Json:
         "password": password,
         "ended_keys": [key._asdict() for key in sorted(withdrawn.ended_keys)],
         **{name: sorted(getattr(withdrawn, name)) for name in _SETS_OF_IDS},
+        **withdrawn.teams.to_json(),
     }
 
 
@@ -159,5 +174,6 @@ def _from_json(fields: Fields) -> Withdrawals:
         fields.number("known_since"),
         (fields.number("password_set_at"), fields.text("password")),
         frozenset(EndedKey(*map(key.text, EndedKey._fields)) for key in fields.children("ended_keys")),
+        teams=TeamWithdrawals.from_json(fields),
         **{name: frozenset(fields.texts(name, UNICODE, _MOST)) for name in _SETS_OF_IDS},
     )
