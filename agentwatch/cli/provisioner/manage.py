@@ -9,6 +9,7 @@ from agentwatch.program import LAUNCHER
 from agentwatch.provisioner.admin import attention, summaries
 from agentwatch.provisioner.core import audit, settings
 from agentwatch.provisioner.machines import machines, registrations
+from agentwatch.provisioner.teams.summaries import owned_by
 from agentwatch.provisioner.webhooks import doorbell_config
 from agentwatch.times import rfc3339
 from agentwatch.wire.encoding import to_json
@@ -64,10 +65,11 @@ def listing(call: Invocation) -> None:
         seen = machine.last_seen and rfc3339(machine.last_seen)
         records.append(
             {"name": machine.name, "role": machine.role, "state": machine.state, "fingerprint": machine.box}
-            | {"agents": agents, "unread": unread, "last_seen": seen, "version": machine.version}
+            | {"agents": agents, "unread": unread, "last_seen": seen, "version": machine.version, "team": machine.team}
         )
+        team = machine.team and f"team {machine.team}"
         activity = (agents and f"agents {', '.join(agents)}", unread and f"{unread} unread", seen and f"seen {seen}")
-        lines.append(row(machine.name, machine.role, machine.state, machine.box, *activity, machine.version))
+        lines.append(row(machine.name, machine.role, machine.state, team, machine.box, *activity, machine.version))
     lines = with_rest(lines, more) or ["No machines. Run: agentwatch provisioner reserve NAME"]
     call.console.show({"machines": records, "more": more}, lines)
 
@@ -75,6 +77,8 @@ def listing(call: Invocation) -> None:
 def revoke(call: Invocation) -> None:
     name = call.args.name
     with access.writing(call) as db:
+        for team in owned_by(db, name):
+            call.console.note(f"{name} owned the team {team}. Nobody can make or revoke its tokens now.")
         refused = machines.revoke(db, name, operator(call))
     told = f" Unread mail that was refused: {refused}." if refused else ""
     call.console.show({"machine": name, "refused": refused}, [f"Revoked {name}.{told}"])
@@ -101,7 +105,7 @@ def status(call: Invocation) -> None:
 
 def audit_log(call: Invocation) -> None:
     with access.reading(call) as db:
-        entries, more = audit.latest(db, call.args.limit, call.args.only_machine)
+        entries, more = audit.latest(db, call.args.limit, call.args.only_machine, with_members=call.args.members)
     names = ("actor", "via", "action", "machine", "detail")
     records = [{"at": rfc3339(entry.at)} | {name: getattr(entry, name) for name in names} for entry in entries]
     lines = [row(rfc3339(entry.at), entry.actor, entry.via, entry.detail) for entry in entries]

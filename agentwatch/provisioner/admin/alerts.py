@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from agentwatch import errors, limits
 from agentwatch.doorbell import chats, kinds, webhook
 from agentwatch.provisioner.admin import attention
-from agentwatch.provisioner.admin.attention import Concern
+from agentwatch.provisioner.admin.concerns import Concern
 from agentwatch.provisioner.core import audit, settings
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.paths import DataPaths

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from agentwatch.provisioner.storage.rows import DoorbellRow, MachineRow, RingRow, all_rows
-from agentwatch.provisioner.storage.tables import agents, machines, rings, unread
+from agentwatch.provisioner.storage.tables import agents, audit, machines, rings, unread
 from agentwatch.provisioner.webhooks import doorbell_config
 from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
 
@@ -27,10 +27,14 @@ class Agent(NamedTuple):
     doorbell: DoorbellRow | None
 
 
-def of_machines(db: Connection, now: int, limit: int, containing: str = "") -> tuple[list[Summary], int]:
-    """The first machines by name, and how many more there are."""
+def of_machines(
+    db: Connection, now: int, limit: int, containing: str = "", *, only_named: bool = False
+) -> tuple[list[Summary], int]:
+    """The first machines by name, and how many more there are. Those that shared tokens made come last."""
     which = machines.c.name.contains(containing, autoescape=True)
-    first = select(machines).where(which).order_by(machines.c.name).limit(limit)
+    if only_named:
+        which &= machines.c.team.is_(None)
+    first = select(machines).where(which).order_by(machines.c.team.is_not(None), machines.c.name).limit(limit)
     listed = select(first.subquery().c.name)
     names_on = defaultdict(list)
     for agent in db.execute(select(agents).where(agents.c.machine.in_(listed)).order_by(agents.c.name)):
@@ -52,6 +56,11 @@ def of_agents(db: Connection, machine: str, now: int) -> list[Agent]:
     waiting = {name: (count, oldest_at) for name, count, oldest_at in db.execute(counts)}
     names = sorted({*known, *bells, *waiting})
     return [Agent(name, name in known, *waiting.get(name, (0, None)), bells.get(name)) for name in names]
+
+
+def has_logged_members(db: Connection) -> bool:
+    """Whether the audit log has entries of shared tokens' machines, which it lists only on request."""
+    return db.execute(select(audit.c.seq).where(audit.c.actor.startswith("team:")).limit(1)).first() is not None
 
 
 def last_rings(db: Connection, machine: str, agent: str) -> list[RingRow]:

@@ -13,10 +13,12 @@ from starlette.routing import Route
 
 from agentwatch.errors import AgentwatchError
 from agentwatch.provisioner.admin import attention
+from agentwatch.provisioner.admin.concerns import KINDS
 from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.teams import summaries
 from agentwatch.provisioner.webhooks import doorbell_config
 from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
 from agentwatch.times import SECOND
@@ -78,7 +80,16 @@ class Metrics:
         bells = Tally(doorbell_config.STATES[state] for state in db.scalars(select(tables.doorbells.c.state)))
         tally("doorbells", "Doorbells.", "state", doorbell_config.STATES.values(), bells)
         concerns = Tally(concern.kind for concern in attention.concerns(db, self._context.paths, now))
-        tally("concerns", "What needs attention.", "kind", attention.KINDS, concerns)
+        tally("concerns", "What needs attention.", "kind", KINDS, concerns)
+
+        # Only the operator adds teams. Tokens and members are no labels, since others decide how many there are.
+        teams = {summary.team.name: summary for summary in summaries.every(db, now)}
+        seats = {name: summary.team.seats for name, summary in teams.items()}
+        tally("team_seats", "The most members that a team may have.", "team", teams, seats)
+        taken = {name: summary.taken for name, summary in teams.items()}
+        tally("team_members", "Members that have a seat.", "team", teams, taken)
+        live = {name: len(summary.tokens) for name, summary in teams.items()}
+        tally("team_tokens", "Tokens that are neither revoked nor expired.", "team", teams, live)
 
         unread, boxes = tables.unread.c, tables.boxes.c
         mails, oldest = db.execute(

@@ -1,0 +1,145 @@
+"""Concerns about single machines: their builds, homes, doorbells, boxes and mail."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+
+from sqlalchemy import Connection, case, func, select
+
+from agentwatch import limits
+from agentwatch.doorbell import policy
+from agentwatch.errors import Damaged
+from agentwatch.provisioner.admin.concerns import Concern
+from agentwatch.provisioner.core import settings
+from agentwatch.provisioner.mail import room
+from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.tables import doorbells, machines, unread
+from agentwatch.provisioner.webhooks import ring_queue
+from agentwatch.release.shelf import Shelf
+from agentwatch.times import in_words, rfc3339
+from agentwatch.wire.fields import Fields
+from agentwatch.wire.http import troubles
+from agentwatch.wire.names import ASSISTANT
+from agentwatch.wire.release.manifests import Manifest
+
+_DOORBELL_WORDS = {
+    policy.FAILING: "is failing: {answer}. Check its address and its secret, then test it.",
+    policy.PAUSED: "does not ring: {answer}. Switch it on again at its platform, or remove the doorbell.",
+    policy.OFF: "is off: {answer}. Set it again, or remove it.",
+    policy.LIMITED: "is held up: {answer}. Check the platform's limits, then test it.",
+    policy.READY: "has not rung since it failed. Test it.",
+}
+_WILL_UPDATE = "If the installer installed it, its next command should update it. A copy from pip needs pip."
+_ROLL_BACK = (
+    "Where the release key is, run agentwatch release rollback --key FILE --passphrase-file FILE. "
+    "If the build before it is bad too, publish a good checkout."
+)
+_BUILD_WORDS = {
+    troubles.CRASH: "crashed in {command}, on {version}.",
+    troubles.ROLLED_BACK: "was rolled back from {version}, and stays until another build is published.",
+    troubles.TRIAL: "could not update: {version} failed its trial.",
+    troubles.FILES: "could not update: the files or packages of {version} did not install.",
+}
+_MANIFEST_WORDS = {
+    troubles.SIGNATURE: "refuses the manifest, which its pinned release key did not sign. "
+    "If the key was replaced, run the installer there with --release-key KEY.",
+    troubles.OLDER: "refuses the manifest, which is older than one that it has seen. Publish the channel again.",
+    troubles.EXPIRED: "takes the manifest for expired. Renew it, or set that machine's clock right.",
+}
+_OTHER_TROUBLE = "reports trouble with its build. Run there: agentwatch doctor"
+
+
+def every(db: Connection, shelf: Shelf, now: int) -> list[Concern]:
+    found = [*_copies(db, now), *_doorbells(db, now), *_boxes(db), *_mail(db, now), *_addresses(db)]
+    with suppress(Damaged):  # That is a concern of its own.
+        manifests = shelf.manifests()
+        found += [*_troubles(db, {manifest.version for manifest in manifests.values()}), *_builds(db, shelf, manifests)]
+    return found
+
+
+def _copies(db: Connection, now: int) -> Iterator[Concern]:
+    copied = select(machines).filter_by(state="registered").where(machines.c.copy_seen_at > now - limits.COPIES_NEWS)
+    for machine in db.execute(copied):
+        name = machine.name
+        text = (
+            f"Two copies of the home of {name} were in use at {rfc3339(machine.copy_seen_at)}, and they take each "
+            f"other's mail. In all but one, run: agentwatch unregister {name} --here-only"
+        )
+        yield Concern("copied_home", name, text, name)
+
+
+def _boxes(db: Connection) -> Iterator[Concern]:
+    for owner, crowding in room.crowded(db):
+        subject, text = f"{owner} {crowding.sender} {crowding.quota}", f"{crowding.words(owner)} {crowding.fix(owner)}"
+        yield Concern("full_box", subject, text, None if owner == ASSISTANT else owner)
+
+
+def _doorbells(db: Connection, now: int) -> Iterator[Concern]:
+    """Concerns about doorbells. A failure counts until a ring succeeds, even if the doorbell is set anew."""
+    its_rings = select(tables.rings.c.ok).filter_by(machine=doorbells.c.machine, agent=doorbells.c.agent)
+    last_rang = its_rings.order_by(tables.rings.c.seq.desc()).limit(1).scalar_subquery()
+    for doorbell in db.execute(select(doorbells).where((doorbells.c.state != policy.READY) | last_rang.is_(False))):
+        agent, wait = f"{doorbell.machine}/{doorbell.agent}", (doorbell.retry_at or now) - now
+        may_pass = {
+            policy.READY: True,
+            policy.FAILING: doorbell.failures < limits.ALERT_FAILURES and wait <= limits.LONG_RING_DELAY,
+            policy.LIMITED: wait <= limits.LONG_RING_DELAY,
+        }.get(doorbell.state, False)
+        words = _DOORBELL_WORDS[doorbell.state].format(answer=doorbell.answer)
+        if wait > limits.LONG_RING_DELAY or (wait > 0 and doorbell.state == policy.LIMITED):
+            words += f" The next try is at {rfc3339(doorbell.retry_at)}."
+        yield Concern("doorbell", agent, f"The doorbell of {agent} {words}", doorbell.machine, may_pass)
+
+
+def _troubles(db: Connection, published: Collection[str]) -> Iterator[Concern]:
+    for machine in db.execute(select(machines).filter_by(state="registered").where(machines.c.troubles.is_not(None))):
+        for trouble in troubles.all_in(Fields.parse(machine.troubles)):
+            words, may_pass = _MANIFEST_WORDS.get(trouble.code, _OTHER_TROUBLE), False
+            if trouble.code in _BUILD_WORDS:
+                may_pass = bool(published) and trouble.version not in published
+                if may_pass:  # A rollback of a later build would bring this one back.
+                    step = f"That build is not published. {_WILL_UPDATE}"
+                else:
+                    step = _ROLL_BACK if published else "Run there: agentwatch doctor"
+                words = f"{_BUILD_WORDS[trouble.code].format(**trouble._asdict())} {step}"
+            subject = f"{machine.name} {trouble.code} {trouble.version}"
+            yield Concern("bad_build", subject, f"{machine.name} {words}", machine.name, may_pass)
+
+
+def _mail(db: Connection, now: int) -> Iterator[Concern]:
+    first_rung_for = func.min(case((unread.c.is_quiet, now), else_=unread.c.arrived_at))  # Quiet mail is meant to wait.
+    figures = (func.count(), first_rung_for, func.min(unread.c.expires_at))
+    query = select(unread.c.machine, unread.c.agent, *figures).where(ring_queue.IS_MAIL, unread.c.expires_at > now)
+    for machine, name, count, arrived_at, expires_at in db.execute(query.group_by(unread.c.machine, unread.c.agent)):
+        agent = f"{machine}/{name}"
+        waits = f"{agent} has 1 unread mail, which" if count == 1 else f"{agent} has {count:,} unread mails. The oldest"
+        if machine == ASSISTANT:  # Only what the connector has not taken in counts as unread here.
+            if now - arrived_at > limits.ASSISTANT_LAG:
+                text = f"Mail has waited {in_words(now - arrived_at)} for the assistant connector. Check vault.key."
+                yield Concern("unread_mail", agent, text)
+        elif expires_at - now < limits.EXPIRY_WARNING:
+            text = f"{waits} expires in {in_words(expires_at - now)}. Start the agent."
+            yield Concern("expiring_mail", agent, text, machine)
+        elif now - arrived_at > limits.LONG_UNREAD:
+            text = f"{waits} has waited {in_words(now - arrived_at)}. Start the agent, or check its doorbell."
+            yield Concern("unread_mail", agent, text, machine)
+
+
+def _addresses(db: Connection) -> Iterator[Concern]:
+    stayed = select(machines).filter_by(state="registered").where(machines.c.address.in_(settings.former_urls(db)))
+    for machine in db.execute(stayed):
+        text = f"{machine.name} last came by the old address {machine.address}. Keep that working until it has moved."
+        yield Concern("old_address", machine.name, text, machine.name, may_pass=True)
+
+
+def _builds(db: Connection, shelf: Shelf, manifests: Mapping[str, Manifest]) -> Iterator[Concern]:
+    if not manifests:
+        return
+    versions = sorted({manifest.version for manifest in manifests.values()})
+    published_at = max(shelf.published_at(channel) for channel in manifests)
+    behind = select(machines).filter_by(state="registered").where(machines.c.version.not_in(versions))
+    behind = behind.where(machines.c.troubles.is_(None))  # Then the cause is a concern already.
+    for machine in db.execute(behind):
+        is_stuck = machine.last_seen > published_at + limits.UPDATE_GRACE
+        step = "To see why, run there: agentwatch update" if is_stuck else _WILL_UPDATE
+        text = f"{machine.name} runs {machine.version}, not the published {' or '.join(versions)}. {step}"
+        yield Concern("old_build", machine.name, text, machine.name, may_pass=not is_stuck)
