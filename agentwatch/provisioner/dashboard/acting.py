@@ -1,5 +1,6 @@
 """What the dashboard's forms share."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ from agentwatch import errors
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.dashboard.subjects import Subject
 from agentwatch.web.visit import Visit
+from agentwatch.wire.names import tidy
 
 T = TypeVar("T")
 
@@ -16,6 +18,7 @@ T = TypeVar("T")
 MISTAKES = (
     errors.Usage,
     errors.AlreadyRegistered,
+    errors.NameTaken,
     errors.PrivateAddress,
     errors.RateLimited,
     errors.StalePage,
@@ -26,6 +29,11 @@ MISTAKES = (
 
 def operator(visit: Visit) -> audit.Actor:
     return audit.operator(visit.now, f"dashboard, {visit.client}")
+
+
+def searched_for(visit: Visit) -> str:
+    """What was typed into a page's search box, without the characters that no name has."""
+    return re.sub(r"[^a-z0-9-]", "", tidy(visit.query.get("q", "")))
 
 
 def if_shown(visit: Visit, subject: Subject, work: Callable[[Connection], T]) -> Callable[[Connection], T]:

@@ -15,6 +15,7 @@ from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
 from agentwatch.provisioner.machines import machines, registrations
 from agentwatch.provisioner.service.context import ServiceContext
+from agentwatch.provisioner.teams.summaries import memberships_of, owned_by
 from agentwatch.provisioner.webhooks import doorbell_config, targets
 from agentwatch.provisioner.webhooks.doorbell_input import OWN_FIELDS, DoorbellInput
 from agentwatch.release.shelf import Shelf
@@ -44,7 +45,9 @@ async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchEr
             },
             in_hand=in_hand if any(agent.name == in_hand for agent in shown) else None,
             machine=machine,
-            concerns=[found for found in attention.concerns(db, context.paths, visit.now) if found.machine == name],
+            concerns=attention.of_machine(db, context.paths, name, visit.now),
+            memberships=memberships_of(db, name, visit.now),
+            owned=owned_by(db, name),
             install=_install_lines(context.shelf, url or "URL", machine.role),
             url=url,
             invite=tokens.open_for(db, tokens.INVITE, name, visit.now),

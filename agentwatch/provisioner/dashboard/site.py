@@ -13,7 +13,7 @@ from agentwatch import errors, logs
 from agentwatch.provisioner.assistant import addresses
 from agentwatch.provisioner.assistant.runner import AssistantRunner
 from agentwatch.provisioner.core import settings, tokens
-from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences
+from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences, team
 from agentwatch.provisioner.dashboard.entrance import Login
 from agentwatch.provisioner.dashboard.ledger import DatabaseLedger
 from agentwatch.provisioner.service.context import ServiceContext
@@ -30,6 +30,7 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.BadSignature: 403,
     errors.UnknownMachine: 404,
     errors.UnknownDoorbell: 404,
+    errors.UnknownTeam: 404,
     errors.OutcomeUnknown: 409,
     errors.TooLarge: 413,
 }
@@ -66,6 +67,13 @@ class Dashboard:
             ("POST", "/machines/{name}/doorbells/{agent}/remove", partial(machine.remove_doorbell, context)),
             ("POST", "/machines/{name}/connector", partial(connector.link, context, runner)),
             ("POST", "/machines/{name}/connector/remove", partial(connector.unlink, context, runner)),
+            ("GET", "/new-team", team.allow_form),
+            ("POST", "/new-team", partial(team.allow, context)),
+            ("GET", "/teams/{name}", partial(team.show, context)),
+            ("POST", "/teams/{name}/seats", partial(team.set_seats, context)),
+            ("POST", "/teams/{name}/remove", partial(team.remove, context)),
+            ("POST", "/teams/{name}/tokens/{id}/suspend", partial(team.set_suspended, context, True)),
+            ("POST", "/teams/{name}/tokens/{id}/resume", partial(team.set_suspended, context, False)),
             ("GET", "/connector", partial(connector.show, context)),
             ("POST", "/connector/tokens", partial(connector.make_token, context)),
             ("POST", "/connector/tokens/{id}/revoke", partial(connector.revoke_token, context)),

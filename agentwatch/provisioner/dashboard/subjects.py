@@ -9,6 +9,8 @@ from agentwatch.provisioner.admin import alerts
 from agentwatch.provisioner.assistant import links
 from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.machines import machines
+from agentwatch.provisioner.storage.rows import TeamTokenRow
+from agentwatch.provisioner.teams import teams
 from agentwatch.provisioner.webhooks import doorbell_state
 from agentwatch.wire.names import Address
 
@@ -45,6 +47,25 @@ def connector_link(name: str, now: int) -> Subject:
         return _machine(db, name), sorted((link.id, link.joined) for link in links.live(db, now, name))
 
     return Subject(f"the link with {name}", state)
+
+
+def team(name: str) -> Subject:
+    def state(db: Connection) -> object:
+        found = teams.require(db, name)
+        return found.root, found.owner, found.seats
+
+    return Subject(f"the team {name}", state)
+
+
+def team_token(name: str, id: str) -> Subject:
+    def state(db: Connection) -> object:
+        return [token_state(token) for token in teams.tokens_of(db, teams.require(db, name)) if token.id == id]
+
+    return Subject(f"that token of {name}", state)
+
+
+def token_state(token: TeamTokenRow) -> object:
+    return token.root, token.id, token.ended_at, token.suspension_set_at
 
 
 def alert_webhook() -> Subject:
