@@ -120,6 +120,13 @@ def test_a_double_click_on_the_dashboard_acts_once(provisioner, alpha, operator)
         twice("/settings", "Remove it", "Removed the alert", "alert.removed")
         assert len(receiver.requests) == 2
 
+    twice("/new-team", "Allow", "Not created yet", "team.allowed", name="crew", owner="alpha")
+    alpha.ok("team", "create", "crew")
+    twice("/teams/crew", "Change the seats", "Set the seats to 5.", "team.allowed", seats="5")
+    twice("/teams/crew", "Suspend", "Suspended the token", "token.suspended")
+    twice("/teams/crew", "Resume", "works again", "token.resumed")
+    twice("/teams/crew", "Remove this team", "Removed the team", "team.removed", confirm="crew")
+
     twice("/machines/alpha", "Link the assistant", "The offer waits", "link.offered", "connector.offered")
     twice("/machines/alpha", "Withdraw the offer", "Unlinked.", "link.removed", "connector.unlinked")
     twice("/connector", "Make a token", "shown only now", "token.made", name="app")

@@ -139,6 +139,7 @@ class Arguments:
     workers: int
     allow_private_doorbells: bool
     only_machine: str | None
+    members: bool
     name_n: list[tuple[str, int]]
     file: Path
     code: str

@@ -157,13 +157,17 @@ _SERVICE = (
         "provisioner.manage.status",
         "Say what needs attention.",
         (LIMIT,),
-        '{"concerns": [{"kind", "machine", "text"}], "more"}',
+        '{"concerns": [{"kind", "machine", "team", "text"}], "more"}',
     ),
     _provisioner(
         "audit",
         "provisioner.manage.audit_log",
         "List who changed what, the newest first.",
-        (Arg("[--machine NAME]", "only what concerns this machine", machine_name, dest="only_machine"), LIMIT),
+        (
+            Arg("[--machine NAME]", "only what concerns this machine", machine_name, dest="only_machine"),
+            Arg("[--members]", "also the machines of shared tokens, as they join and leave"),
+            LIMIT,
+        ),
         '{"entries": [{"at", "actor", "via", "action", "machine", "detail"}], "more"}',
     ),
     _provisioner(
@@ -237,9 +241,10 @@ _MACHINES = (
     _provisioner(
         "machines",
         "provisioner.manage.listing",
-        "List the machines.",
+        "List the machines. Those that came by a team's shared token are last.",
         (LIMIT,),
-        '{"machines": [{"name", "role", "state", "fingerprint", "agents", "unread", "last_seen", "version"}], "more"}',
+        '{"machines": [{"name", "role", "state", "fingerprint", "agents", "unread", "last_seen", "version", "team"}], '
+        '"more"}',
     ),
     _provisioner(
         "revoke",

@@ -45,10 +45,10 @@ def record(db: Connection, by: Actor, action: str, machine: str | None, detail: 
 
 
 def latest(
-    db: Connection, limit: int, machine: str | None = None, before: int | None = None
+    db: Connection, limit: int, machine: str | None = None, before: int | None = None, *, with_members: bool = False
 ) -> tuple[list[AuditRow], int]:
-    """Entries, the newest first, and how many older ones there are."""
-    which = [audit.c.machine == machine] if machine else []
+    """Entries, the newest first, and how many older ones there are. Those of `team` actors would bury the rest."""
+    which = [audit.c.machine == machine] if machine else [] if with_members else [~audit.c.actor.startswith("team:")]
     which += [audit.c.seq < before] if before else []
     found = all_rows(AuditRow, db.execute(select(audit).where(*which).order_by(audit.c.seq.desc()).limit(limit)))
     return found, db.execute(select(func.count()).select_from(audit).where(*which)).scalar_one() - len(found)

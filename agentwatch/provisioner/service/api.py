@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -126,8 +127,12 @@ class Api:
 
     async def _seat(self, request: Request) -> Json:
         keys, fields = await self._signed(request, from_anyone=limits.SEAT_BODY)
-        application = joining.Application(keys, SeatRequest.from_json(fields), client_of(request))
+        asked = SeatRequest.from_json(fields)
+        application = joining.Application(keys, asked, client_of(request))
         standing = await self._writer.write(lambda db: application.decide(db, self._clock()), application.scope)
+        if asked.charter and standing.version.number:  # It may end a token. A stranger's charter gets no number.
+            with suppress(errors.DiskFull, errors.FileFailed):  # A background job tries again, and logs why it fails.
+                await self._context.sync_withdrawals()
         return standing.to_json()
 
     async def _who(self, request: Request) -> Json:

@@ -75,7 +75,8 @@ class Application:
         has_lost_a_race = self._request.is_edit and charter.replaces != team.hash
         if not is_its_charter or has_lost_a_race:
             return team
-        charters.adopt(db, team, charter, audit.machine(team.owner, now) if is_owner else audit.team(team.name, now))
+        by = audit.machine(team.owner, now)._replace(via=None if is_owner else "a member's charter")
+        charters.adopt(db, team, charter, by)
         return teams.find(db, member.team)
 
     def _seat(self, db: Connection, team: TeamRow, terms: Terms, now: int) -> str | None:

@@ -54,7 +54,8 @@ def set_suspended(db: Connection, name: str, prefix: str, is_suspended: bool, by
     known = {token.id: token for token in tokens_of(db, team)}
     if (id := complete(prefix, known)) is None:
         raise errors.UnknownToken(f"{name} has no token {prefix}.", "agentwatch provisioner team list shows the ids.")
-    suspension = {"is_suspended": is_suspended, "suspension_set_at": by.now}
+    set_at = max(by.now, (known[id].suspension_set_at or 0) + 1)  # The latest wins, even if the clock has gone back.
+    suspension = {"is_suspended": is_suspended, "suspension_set_at": set_at}
     db.execute(update(team_tokens).filter_by(root=team.root, id=id).values(suspension))
     jobs.plan_rings(db, team.root or "", by.now)
     action = "suspended" if is_suspended else "resumed"
