@@ -9,7 +9,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import commands, service
+from tests.benchmarks import commands, service, teams
 from tests.benchmarks.stage import Stage
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
     "crowd": service.crowd,
     "backlog": commands.backlog,
     "postgres": service.postgres,
+    "teams": teams.teams,
 }
 
 

@@ -31,6 +31,10 @@ def ms(seconds):
     return f"{seconds * 1000:,.{0 if seconds >= 0.1 else 1 if seconds >= 0.01 else 2}f} ms"
 
 
+def kb(size):
+    return f"{size / 1000:,.1f} kB"
+
+
 def per_second(rate):
     return f"{rate:,.0f}/s"
 

@@ -20,10 +20,11 @@ KILOBYTE = "x" * 1000
 
 
 class Member(Peer):
-    def __init__(self, provisioner, name):
-        super().__init__(name)
+    def __init__(self, provisioner, name, keys=None):
+        super().__init__(name, keys)
         self.connection, self._provisioner_id = Connection(provisioner.port, provisioner.trust), provisioner.id
         self.cursor = self.peer = self.link = None
+        self.agents = ("sol", "manager")
 
     def sealed_mail(self):
         return seal(self.mail(self.peer, self.link, system_clock(), text=KILOBYTE), self.keys)
@@ -34,7 +35,7 @@ class Member(Peer):
         return *request, requests.sign(request, self.keys, self._provisioner_id, system_clock())
 
     def asking(self, *items):
-        ask = ExchangeRequest(VERSION, self.cursor, tuple(map(Post, items)), ("sol", "manager"))
+        ask = ExchangeRequest(VERSION, self.cursor, tuple(map(Post, items)), self.agents)
         return self.request("/v1/exchange", ask.to_json())
 
     def polling(self, milliseconds):

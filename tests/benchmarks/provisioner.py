@@ -54,15 +54,19 @@ class Provisioner:
         user, system = Path(f"/proc/{self._process.pid}/stat").read_text().split()[13:15]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
-    def machine(self, name, agent):
-        """The first is installed by the installer, and the others share its build."""
-        machine = Machine(self.stage.user(name, CURSOR_CONVERSATION_ID=f"chat-of-{agent}"), name, agent)
+    def installed(self, name, agent, **variables):
+        """A home that has run nothing. The first is installed by the installer, and the others share its build."""
+        machine = Machine(self.stage.user(name, **variables), name, agent)
         if self._installed is None:
             self.run("init", "--url", self.url, "--wheels", WHEELS)
             machine.user.run("bash", "-s", "--", "--mailbox", stdin=self._fetch("/stable"))
             self._installed = machine
         else:
             machine.share_build_of(self._installed)
+        return machine
+
+    def machine(self, name, agent):
+        machine = self.installed(name, agent, CURSOR_CONVERSATION_ID=f"chat-of-{agent}")
         self.run("reserve", name)
         waiting = machine.json("register", "--name", name, "--no-wait")
         self.run("approve", waiting["code"], "--fingerprint", waiting["fingerprint"])
