@@ -1,6 +1,6 @@
 """How a machine goes without the operator: it unregisters, or it came by a shared token and has vanished."""
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, select, update
 
 from agentwatch import errors, limits
 from agentwatch.provisioner.core import audit
@@ -43,13 +43,18 @@ def sweep(db: Connection, now: int) -> bool:
             db.execute(delete(table).filter_by(root=root, machine=name))
     other = members.alias()
     has_a_seat = select(other).where(other.c.machine == members.c.machine, other.c.freed_at.is_(None)).exists()
-    has_mail = select(unread).where(unread.c.machine == members.c.machine, IS_MAIL, unread.c.expires_at > now).exists()
-    has_entries = select(entries).where(entries.c.box == members.c.box, entries.c.keep_until > now).exists()
+    has_mail = _has_any(unread, unread.c.machine == members.c.machine, IS_MAIL, unread.c.expires_at > now)
+    has_entries = _has_any(entries, entries.c.box == members.c.box, entries.c.keep_until > now)
     freed = select(members.c.machine, members.c.box).where(members.c.is_shared, members.c.freed_at.is_not(None))
     gone = db.execute(freed.where(~has_a_seat, ~has_mail, is_over | ~has_entries).limit(_AT_ONCE)).all()
     for name, box in gone:
         _erase(db, name, box, now)
     return len(gone) == _AT_ONCE
+
+
+def _has_any(table: Table, *conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """For an EXISTS, PostgreSQL would read the whole table. The order keeps it on the primary key."""
+    return select(table.c.number).where(*conditions).order_by(table.c.number).limit(1).scalar_subquery().is_not(None)
 
 
 def _erase(db: Connection, name: str, box: str, now: int) -> None:

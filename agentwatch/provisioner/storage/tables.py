@@ -119,7 +119,7 @@ mentions = Table(
     Column("box", Text, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("id", Text, primary_key=True),
-    Index("mentions_by_id", "box", "id"),
+    Index("mentions_by_id", "box", "id", "number"),  # Without the number, SQLite prefers a walk of the primary key.
 )
 
 attachments = Table(

@@ -64,7 +64,7 @@ def _add_threads() -> None:
         Column("box", Text, primary_key=True),
         Column("number", BigInteger, primary_key=True),
         Column("id", Text, primary_key=True),
-        Index("mentions_by_id", "box", "id"),
+        Index("mentions_by_id", "box", "id", "number"),
     )
 
 
