@@ -131,12 +131,12 @@ class Reason(NamedTuple):
     id: str | None = None  # Of the earlier job, for `duplicate`.
 
     def to_json(self) -> Json:
-        return {"code": self.code, "limit": self.limit, "until": self.until, "id": self.id}
+        return {"code": self.code, "limit": self.limit, "until": self.until, "job": self.id}
 
     @classmethod
     def from_json(cls, fields: Fields) -> "Reason":
         limit, until = fields.optional_number("limit"), fields.optional_number("until")
-        return cls(fields.text("code", WORD), limit, until, fields.optional_text("id", ID))
+        return cls(fields.text("code", WORD), limit, until, fields.optional_text("job", ID))
 
     @classmethod
     def optional_in(cls, answer: Fields) -> "Reason | None":

@@ -49,7 +49,9 @@ def test_the_charter_gives_the_token_the_mail_keys_and_the_owner_the_root():
     sodium.crypto_sign_open(raw(charter["proof"]) + label(b"charter number", b"3"), root[:32])
     _, ended, terms = charter["tokens"]
     assert "mail_key" not in ended
-    seed = opened(raw(terms["mail_key"]), *from_seed(raw(TOKEN["seed"])))
+    given = opened(raw(terms["mail_key"]), *from_seed(raw(TOKEN["seed"])))
+    seed, secret = given[:32], given[32:]
+    assert len(secret) == 32
     assert from_seed(seed)[0] == raw(charter["mail_keys"])
     assert len(opened(raw(charter["retired_keys"][0]["seed"]), *from_seed(seed))) == 32
     seeds = opened(raw(charter["owners_seeds"]), raw(MACHINES["alpha"]["keys"]), raw(MACHINES["alpha"]["mail_secret"]))

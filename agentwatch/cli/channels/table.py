@@ -71,7 +71,7 @@ _TOPICS = (
         "topic remove",
         "channels.topics.remove",
         PULLS_LATER,
-        "Remove a topic with its posts and follows. For the team's owner.",
+        "Remove a topic with its posts. For the team's owner.",
         (_TOPIC,),
         '{"topic", "followers"}',
     ),

@@ -31,11 +31,9 @@ def note_kind(machine: Machine, address: Address, kind: Kind | None) -> None:
 
 def unknown(address: Address, kind: Kind | None = None) -> errors.UnknownChannel:
     kinds = (kind,) if kind else ("queue", "topic")
-    hint = " ".join(
-        f"To list the {each}s: agentwatch {each} list. To make one: agentwatch {each} create {address}."
-        for each in kinds
-    )
-    return errors.UnknownChannel(f"{address.machine} has no {' or '.join(kinds)} named {address.agent}.", hint[:-1])
+    hint = f"To see those that it has: {'; '.join(f'agentwatch {each} list' for each in kinds)}"
+    hint += f". To make one: agentwatch {kind} create {address}" if kind else ""
+    return errors.UnknownChannel(f"{address.machine} has no {' or '.join(kinds)} named {address.agent}.", hint)
 
 
 def refusal(reason: Reason, address: Address, kind: Kind) -> errors.AgentwatchError:

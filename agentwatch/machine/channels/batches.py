@@ -56,15 +56,15 @@ def add(machine: Machine, queue: Target, agent: str, batch: str, lines: Sequence
 
 
 def retry(machine: Machine, job: Message) -> None:
-    """Queue the job's next round, under the same id."""
+    """Queue the job's next round, under the same id. For a job that has been retried and is open, do nothing."""
+    facts = stored_jobs.facts(machine.store, job.id) or Facts()
+    if job.state in OPEN and facts.round:
+        return
     if job.state in (*OPEN, "done"):
         raise errors.AlreadySent(
             f"{job.id} is {job.state}.", "Only a job that has ended with no result can be retried."
         )
-    queue, facts = (
-        writing.target(machine, job.recipient, job.agent),
-        stored_jobs.facts(machine.store, job.id) or Facts(),
-    )
+    queue = writing.target(machine, job.recipient, job.agent)
     if queue is None or queue.id != job.link or not queue.is_queue:
         raise errors.UnknownChannel(f"The queue {job.recipient} is gone.", "Add the job to another.")
     text, facts = messages.text_of(machine.store, job), facts._replace(round=facts.round + 1)

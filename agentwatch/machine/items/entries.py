@@ -77,7 +77,7 @@ def fault_of(machine: Machine, step: Callable[[], None]) -> str | None:
 
 def _take_bounce(machine: Machine, bounce: Bounce, rings: bool) -> None:
     if stored_jobs.facts(machine.store, bounce.id):
-        stored_jobs.bounce(machine.store, bounce.id, bounce.reason.code, machine.clock())
+        stored_jobs.bounce(machine.store, bounce, machine.clock())
     else:
         status.bounce(machine.store, bounce, machine.clock())
     if rings:

@@ -106,6 +106,7 @@ def remove(db: Connection, channel: ChannelRow, now: int) -> None:
 def remove_all(db: Connection, team: str, root: str, now: int) -> None:
     for channel in every(db, team):
         remove(db, channel, now)
+    db.execute(delete(tables.follows).filter_by(root=root))
     boxes.erase(db, team_box.id_of(root))
 
 

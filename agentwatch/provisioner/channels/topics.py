@@ -130,10 +130,10 @@ def run_due(db: Connection, now: int) -> set[str]:
 
 
 def forget(db: Connection, topic: ChannelRow, now: int) -> None:
+    """Its posts. Follows stay, as they do on the followers' machines, and hold for a later topic of that name."""
     key = {"root": topic.root, "topic": topic.name}
     for number in db.scalars(delete(topic_posts).filter_by(**key).returning(topic_posts.c.number)).all():
         team_box.let_go(db, topic.root, number, now)
-    db.execute(delete(follows).filter_by(**key))
 
 
 def sweep(db: Connection, now: int) -> None:

@@ -36,7 +36,7 @@ def tell_asker(db: Connection, question: FollowUpRow, now: int) -> None:
 
 
 def tell_of_job(db: Connection, job: JobRow, now: int) -> None:
-    """Bounce a job with its state, and ring its sender. The round keeps a retried job from being ended by this."""
+    """Bounce a job with its state, and ring its sender."""
     if (number := add(db, job.sender_key, job.id, f"{job.state}:{job.round}", now)) is not None:
         _ring(db, job, number, now)
         _keep_in_box(db, job, None, now)

@@ -253,5 +253,6 @@ def _entry(row: _PageRow, now: int) -> Entry:
     cursor = Cursor(row.number, row.tag)
     if row.keep_until <= now:
         return Entry(cursor)  # Expired and not yet swept: it only moves the cursor.
-    bounce = Bounce(row.item_id, Reason(row.bounce)) if row.bounce else None
+    code, _, round = (row.bounce or "").partition(":")
+    bounce = Bounce(row.item_id, Reason(code), int(round) if round else None) if code else None
     return Entry(cursor, row.item, bounce, unread=row.unread is not None)

@@ -97,7 +97,7 @@ entries = Table(
     Column("item_id", Text, nullable=False),
     Column("digest", Text),
     Column("link", Text),  # Set on offers and statements only.
-    Column("bounce", Text),  # The reason's code, on an entry that has no item.
+    Column("bounce", Text),  # The reason's code, or for a job CODE:ROUND, on an entry that has no item.
     Column("size", Integer, nullable=False),
     Column("keep_until", BigInteger, nullable=False),
     Column("item", LargeBinary),

@@ -112,6 +112,7 @@ class Bounce(NamedTuple):
 
     id: str
     reason: Reason
+    round: int | None = None  # Of a job, so that one which has been retried is not ended by this.
 
 
 class Entry(NamedTuple):
@@ -124,7 +125,9 @@ class Entry(NamedTuple):
 
     def to_json(self) -> Json:
         if self.bounce:
-            content: Json = {"bounce": {"id": self.bounce.id} | self.bounce.reason.to_json()}
+            content: Json = {
+                "bounce": {"id": self.bounce.id, "round": self.bounce.round} | self.bounce.reason.to_json()
+            }
         else:
             content = {"item": to_base64(self.item) if self.item else None}
         return self.cursor.to_json() | content | {"unread": self.unread}
@@ -133,8 +136,9 @@ class Entry(NamedTuple):
     def from_json(cls, fields: Fields) -> "Entry":
         cursor, unread = Cursor.from_json(fields), fields.flag("unread")
         if "bounce" in fields:
-            bounce = fields.child("bounce")
-            return cls(cursor, bounce=Bounce(bounce.text("id", ID), Reason.from_json(bounce)), unread=unread)
+            each = fields.child("bounce")
+            bounce = Bounce(each.text("id", ID), Reason.from_json(each), each.optional_number("round"))
+            return cls(cursor, bounce=bounce, unread=unread)
         return cls(cursor, fields.blob("item") if "item" in fields else None, unread=unread)
 
 
