@@ -15,6 +15,7 @@ import agentwatch
 from agentwatch import Error, Mailbox
 from agentwatch.errors import DiskFull
 from agentwatch.machine.mail import reading
+from tests.support.crews import Crew
 from tests.support.shell import REPOSITORY
 from tests.support.world import link
 
@@ -41,23 +42,27 @@ def code_of(call, *arguments, **options):
     return raised.value.code
 
 
-def test_the_examples_of_the_manual_run(alpha, beta, capsys):
+def test_the_examples_of_the_manual_run(provisioner, alpha, beta, capsys):
     examples = re.findall(r"(?s)On (?:the machine )?`(\w+)`[^\n]*:\n\n```python\n(.*?)```", PAGE)
     assert len(examples) == PAGE.count("```python")
-    programs = {"alpha": (alpha, {}), "beta": (beta, {})}
+    crew = Crew(provisioner, alpha)
+    job = alpha.send(alpha.json("queue", "create", "crew/build")["queue"], AGENTWATCH_AGENT="luna")
+    programs = {"alpha": (alpha, {}), "beta": (beta, {}), "worker": (crew.member(), {})}
     for machine, code in examples:
         host, variables = programs[machine]
         with mock.patch.dict(os.environ, {"AGENTWATCH_HOME": str(host.home)}, clear=True):
             exec(code, variables)
     assert capsys.readouterr().out.startswith("No reply to")
+    assert alpha.state(job) == "done"
 
 
 def test_the_manual_names_all_that_is_public():
-    for name, method in inspect.getmembers(Mailbox, inspect.isfunction):
-        if not name.startswith("_"):
-            (documented,) = re.findall(rf"\| `{name}\((.*?)\)`", PAGE)
-            assert re.findall(r"\w+", documented) == list(inspect.signature(method).parameters)[1:]
-    for name in set(agentwatch.__all__) - {"Mailbox", "Error"}:
+    for kind in (Mailbox, agentwatch.Job):
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            if not name.startswith("_"):
+                documented = [re.findall(r"\w+", each) for each in re.findall(rf"[|,] `{name}\((.*?)\)`", PAGE)]
+                assert list(inspect.signature(method).parameters)[1:] in documented
+    for name in set(agentwatch.__all__) - {"Mailbox", "Error", "Job"}:
         (row,) = re.findall(rf"(?m)^\| `{name}` \| (.*)", PAGE)
         own = inspect.get_annotations(getattr(agentwatch, name))
         assert dataclasses.is_dataclass(getattr(agentwatch, name))
