@@ -4,7 +4,7 @@ import pytest
 
 from agentwatch.machine.state import keyfiles
 from agentwatch.machine.store import receipts
-from agentwatch.times import system_clock
+from agentwatch.times import DAY, system_clock
 from agentwatch.wire.encoding import to_base64
 from agentwatch.wire.ids import pair_id
 from agentwatch.wire.items import Draft, Party, compose, seal
@@ -185,3 +185,21 @@ def test_a_revoked_token_opens_no_later_mail_key(crew, alpha, token):
     assert team.charter.open_mail_keys(token.keys) == []
     opened = team.charter.open_mail_keys(team.joining.token.keys)
     assert [keys.public for keys in opened] == [team.charter.mail_keys, before.mail_keys]
+
+
+def test_it_cannot_make_the_owner_leave(crew, alpha, proxy, provisioner):
+    provisioner.advance(2 * DAY)
+    alpha.point_at(proxy.url)
+    proxy.rewrite(lambda reply: reply["teams"][0].update(state="left"))
+    alpha.ok("mail", "inbox")
+    proxy.be_honest()
+    crew.revoke(crew.shared)
+    assert crew.vm().error("whoami")["code"] == "token_ended"
+
+
+def test_an_owner_that_is_recorded_as_having_left_joins_again(crew, alpha, provisioner, diskless):
+    member, run = crew.member(), diskless(alpha)
+    for owner in (run(), alpha):
+        provisioner.query("UPDATE members SET has_left = 1, freed_at = 1 WHERE machine = 'alpha'")
+        assert [team["state"] for team in owner.json("team", "list")["teams"]] == ["seated"]
+        assert list(who(member)) == ["alpha/sol"]

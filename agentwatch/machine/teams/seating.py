@@ -123,8 +123,18 @@ def _take(machine: Machine, standing: Standing) -> None:
     if team is None or team.root != standing.root:
         return
     team = team.having_heard(standing)
-    machine.teams.put(team._replace(left_at=machine.clock()) if team.state == seats.LEFT and not team.left_at else team)
+    if team.left_at or team.state == seats.LEFT:
+        team = _having_left(machine, team)
+    machine.teams.put(team)
     profiles.learn(machine, standing.profile)
+
+
+def _having_left(machine: Machine, team: Team) -> Team:
+    """Another run of a member may have left. An owner cannot have, unless the team is removed, so it joins again."""
+    if not team.is_owned_by(machine.keys.public) or team.state == seats.REMOVED:
+        return team._replace(left_at=team.left_at or machine.clock())
+    later = team.joining._replace(since=team.joining.since + 1)  # Not now, when its token is too old to join with.
+    return team._replace(joining=later, left_at=None, state=seats.UNKNOWN)
 
 
 def _is_due(machine: Machine, team: Team, standing: Standing) -> bool:
