@@ -3,10 +3,14 @@
 import pytest
 
 from agentwatch import limits
+from agentwatch.machine.state.home import Home
 from agentwatch.times import DAY, HOUR
+from agentwatch.version import VERSION
+from agentwatch.wire.http.exchange import ExchangeRequest, Post, Selection
 from agentwatch.wire.threads import Place
-from tests.support.crews import postgres  # noqa: F401
-from tests.support.world import link
+from tests.support.crews import postgres, who  # noqa: F401
+from tests.support.servers import Answer
+from tests.support.world import link, query
 
 
 @pytest.fixture
@@ -132,3 +136,34 @@ def test_a_selection_does_not_end_the_long_hold_of_receipts(run, alpha, beta, pr
     run().ok("mail", "get", alpha.send("beta/manager"))
     provisioner.advance(10 * DAY)
     assert beta.state(sent) == "read"
+
+
+def test_a_selection_returns_a_repeated_post_from_before_its_cursor(alpha, beta):
+    id = beta.send("alpha/sol")
+    ((item,),) = beta.query("SELECT item FROM posts WHERE id = ?", id)
+    with beta.opened() as machine:
+        cursor = machine.cursor
+    request = ExchangeRequest(VERSION, cursor, (Post(item),), only=Selection((), after=cursor.number))
+    assert [entry.item for entry in beta.client().exchange(request).entries] == [item]
+
+
+def test_a_mail_whose_answer_was_lost_leaves_the_outbox_and_its_receipt_is_not_skipped(run, alpha, proxy):
+    vm, lost = run(), []
+
+    def lose_answers_until_a_pull(request):
+        if request.path == "/v1/exchange" and request.json.get("posts"):
+            lost.append(proxy.forward(request))
+            return Answer(502, b"bad gateway")
+        if lost:
+            proxy.be_honest()
+            alpha.spawn("mail", "get")
+        return proxy.forward(request)
+
+    proxy.answer = lose_answers_until_a_pull
+    assert vm.json("mail", "send", "alpha/sol", "--text", "Done.")["state"] == "read"
+    assert lost
+    assert query(Home(vm.home).store, "SELECT type FROM posts WHERE pending") == []
+
+
+def test_who_knows_the_agents_that_have_written_over_a_link(run):
+    assert who(run()) == {"alpha/sol": None}

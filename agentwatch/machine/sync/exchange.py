@@ -165,7 +165,7 @@ class _Sync:
 
     def _exchange(self, batch: list[Queued]) -> None:
         machine, findings = self._machine, self._findings
-        only = selecting.for_request(machine, findings, batch)  # It may move the cursor.
+        only = selecting.for_request(machine, findings)  # It may move the cursor.
         request = ExchangeRequest(
             VERSION,
             machine.cursor,

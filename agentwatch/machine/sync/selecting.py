@@ -3,24 +3,23 @@
 The store then has each of those threads complete, up to the cursor, and nothing of any other.
 """
 
-from collections.abc import Sequence
-
 from agentwatch import limits
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.store import messages, outbox
-from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.wire.http.exchange import ExchangeResponse, Selection
 from agentwatch.wire.routes import WRITTEN
 
 
-def for_request(machine: Machine, findings: Findings, batch: Sequence[Queued] = ()) -> Selection | None:
+def for_request(machine: Machine, findings: Findings) -> Selection | None:
     """What the next exchange selects. If that is the whole box, a store that has a part of it starts over."""
     had = machine.selection if machine.is_diskless else None
     may_select = had is not None or (machine.is_diskless and not (machine.cursor or machine.is_caught_up))
     if may_select and findings.only is not None:
         new = [id for id in findings.only if id not in (had or ())]
-        ids = tuple(dict.fromkeys([*(had or ()), *new, *(queued.id for queued in batch if queued.type in WRITTEN)]))
+        # Even those that this exchange does not post. One may be held already, and the cursor must not skip its answer.
+        written = (queued.id for queued in outbox.pending(machine.store) if queued.type in WRITTEN)
+        ids = tuple(dict.fromkeys([*(had or ()), *new, *written]))
         if len(ids) <= limits.LOOKUPS:
             return Selection(ids, machine.cursor.number if machine.cursor and not new else 0)
     findings.only = None

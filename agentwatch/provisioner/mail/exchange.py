@@ -114,7 +114,7 @@ def _selected(db: Connection, box: BoxRow, request: ExchangeRequest, now: int) -
     if request.only is None:
         return None
     most_bytes = min(request.page_bytes * limits.BATCH_BYTES // limits.FIRST_BATCH_BYTES, limits.BATCH_BYTES)
-    return selection.entries_for(db, box, request.only, (route.id for route in _routes(request)), now, most_bytes)
+    return selection.entries_for(db, box, request.only, {route.id for route in _routes(request)}, now, most_bytes)
 
 
 def _routes(request: ExchangeRequest) -> Iterator[Route]:

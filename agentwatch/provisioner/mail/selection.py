@@ -1,6 +1,6 @@
 """A part of a box, for a run with no disk that is about a few mails. Its cost does not depend on the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Set
 
 from sqlalchemy import ColumnElement, Connection, select, update
 
@@ -38,9 +38,12 @@ def outdate_lists(db: Connection, new: Route) -> None:
 
 
 def entries_for(
-    db: Connection, box: BoxRow, wanted: Selection, posted: Iterable[str], now: int, most_bytes: int
+    db: Connection, box: BoxRow, wanted: Selection, posted: Set[str], now: int, most_bytes: int
 ) -> tuple[Entry, ...] | None:
-    """The selected entries, with those of the `posted` ids. None if the machine has to read the whole box."""
+    """The selected entries, with those of the `posted` ids. None if the machine has to read the whole box.
+
+    A post comes back even from before `after`: the answer to an earlier try may have been lost.
+    """
     untagged = select(entries.c.number).filter_by(box=box.fingerprint, thread=_UNTAGGED).limit(1)
     if db.execute(untagged).first():
         return None
@@ -61,5 +64,5 @@ def entries_for(
     naming = select(mentions.c.number).filter_by(box=box.fingerprint).where(mentions.c.id.in_(ids))
     if not add(entries.c.item_id.in_({*ids, *posted}), entries.c.number.in_(naming)):  # A bounce has its mail's id.
         return None
-    sizes = {number: size for number, (_, _, size) in found.items() if number > wanted.after}
+    sizes = {number: size for number, (id, _, size) in found.items() if number > wanted.after or id in posted}
     return boxes.numbered(db, box, sizes, now) if sum(sizes.values()) <= most_bytes else None
