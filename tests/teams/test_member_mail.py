@@ -131,3 +131,27 @@ def test_a_machine_in_no_team_hears_nothing_of_teams(crew, gamma, proxy):
     assert answers
     assert "team" not in str(answers)
     assert "team create|" in crew.owner.ok("--help")
+
+
+def test_getting_mail_again_makes_up_for_a_receipt_that_a_rollback_dropped(crew, alpha, provisioner):
+    member = crew.member()
+    id = member.send("alpha/sol")
+    assert alpha.inbox() == [id]
+    alpha.query("UPDATE messages SET state = 'read', read_at = 1")  # All that a build from before teams does.
+    assert provisioner.rings_for("alpha/sol") == [id]
+    alpha.get(id)
+    assert provisioner.rings_for("alpha/sol") == []
+    assert member.state(id) == "read"
+
+
+def test_a_member_of_a_shared_token_has_no_links(crew, gamma, taylor, provisioner):
+    member = crew.member()
+    for host, words in (
+        (member, ("offer", "gamma")),
+        (member, ("request", "taylor", "mail.sessions")),
+        (gamma, ("offer", member.name)),
+    ):
+        error = host.error("link", *words)
+        assert error["code"] == "not_permitted"
+        assert "--for" in error["hint"]
+    assert provisioner.query("SELECT * FROM sides WHERE ? IN (signer, peer)", member.fingerprint) == []

@@ -21,7 +21,7 @@ class MemberMail:
     """Judges one machine's posts. Valid for one transaction."""
 
     def __init__(self, db: Connection, sender: BoxRow, now: int) -> None:
-        self._db, self._sender = db, sender
+        self._db, self._sender, self._now = db, sender, now
         self._seats = cache(partial(seats.of_machine, db, now=now))
         self._shared_seat = seats.shared_seat(db, sender.machine, now)
 
@@ -37,12 +37,14 @@ class MemberMail:
         if route.team is None:  # When a token ends, its machines must not go on as ordinary ones.
             if self._shared_seat:
                 _require(self._shared_seat, None, None)
+            if route.type in (*routes.LINK_ITEMS, *routes.ASKING) and self._has_a_short_lived_end(route):
+                raise NotTaken(REFUSED, "takes_no_links")  # A link would outlast it, and get round its permissions.
             return
         if route.type not in routes.BETWEEN_MEMBERS:
             raise NotTaken(REFUSED, "malformed")
         self.require_seat(route, SEND if route.type in routes.LETTERS and not route.work.job else None)
         theirs = self._recipients_seat(route)
-        if theirs is None and (post.again or not boxes.find(self._db, route.recipient_key)):
+        if theirs is None and post.again:
             raise NotTaken(LATER, "absent")  # It may have joined after the backup that this database comes from.
         if theirs is None or not (theirs.state == SEATED or (theirs.state == IDLE and (post.again or route.work.job))):
             raise NotTaken(REFUSED, GONE)
@@ -60,6 +62,9 @@ class MemberMail:
         if own and own.state == SEATED and self._recipients_seat(receipt):
             return True
         return receipts.brings_news(self._db, receipt) and boxes.find(self._db, receipt.recipient_key) is not None
+
+    def _has_a_short_lived_end(self, route: Route) -> bool:
+        return self.is_short_lived or seats.shared_seat(self._db, route.recipient.machine, self._now) is not None
 
     def _recipients_seat(self, route: Route) -> Seat | None:
         seat = self._seats(route.recipient.machine).get(route.team or "")
