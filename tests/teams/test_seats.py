@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from agentwatch import limits
 from agentwatch.provisioner.storage import tables
 from agentwatch.times import DAY, HOUR, MINUTE
@@ -118,7 +120,7 @@ def test_unregister_refuses_what_is_held_and_empties_the_home(crew, alpha, provi
     result, unread = member.send("alpha/sol", "result"), alpha.send(member.address, "a secret plan")
     assert member.error("unregister", "alpha", status=2)
     assert member.json("unregister", member.name)["refused"] == 1
-    assert [path.name for path in member.home.rglob("*") if path.is_file()] == ["lock"]
+    assert files_of(member) == ["lock"]
     assert alpha.json("mail", "status", unread)["reason_code"] == "gone"
     assert result in alpha.inbox()
     provisioner.advance(8 * DAY)
@@ -183,3 +185,96 @@ def test_restores_moves_and_diskless_runs_are_no_copies(crew, alpha, provisioner
         shutil.rmtree(member.home)
         shutil.copytree(snapshot, member.home)
     assert not copies_found(Shell(member.home.rename(tmp_path / "moved")))
+
+
+def test_a_sender_that_was_erased_is_told_that_the_outcome_is_unknown(crew, alpha, provisioner):
+    member = crew.member()
+    question = member.send("alpha/sol", "Well?", "--expect-reply")
+    alpha.ok("mail", "inbox")
+    mail = member.send("alpha/sol")
+    assert member.state(question) == "delivered"
+    alpha.get()
+    provisioner.advance(9 * DAY)
+    crew.until_erased(member)
+    assert ["has an unknown outcome" in notice["text"] for notice in member.get()] == [True, True]
+    assert member.json("mail", "status", mail)["reason_code"] == "outcome_unknown"
+
+
+def test_a_sender_that_missed_a_members_receipt_can_tell_that_from_mail_that_expired(crew, alpha, provisioner):
+    lasting = crew.token("--idle", "never")
+    reader, silent = crew.member(lasting), crew.member(lasting)
+    read, unread = alpha.send(reader.address), alpha.send(silent.address)
+    reader.get(read)
+    provisioner.advance(9 * DAY)
+    provisioner.restart()
+    until(lambda: provisioner.query("SELECT 1 FROM entries WHERE bounce = 'expired'"))
+    assert [alpha.json("mail", "status", id)["reason_code"] for id in (read, unread)] == ["outcome_unknown", "expired"]
+
+
+def test_queued_mail_for_a_member_that_was_erased_is_refused(crew, alpha, provisioner):
+    member = crew.member()
+    member.send("alpha/sol")
+    alpha.get()
+    provisioner.advance(9 * DAY)
+    crew.until_erased(member)
+    alpha.ok("mail", "inbox")  # Sets its clock.
+    with provisioner.down():
+        id = alpha.send(member.address)
+    assert alpha.json("mail", "status", id)["reason_code"] == "gone"
+
+
+@pytest.fixture
+def unseated(crew, provisioner):
+    """A member that has written to alpha and idled, and the one that now has the last seat."""
+    crew.allow("--seats", 2)
+    member = crew.member()
+    member.send("alpha/sol")
+    provisioner.advance(25 * HOUR)
+    return member, crew.member(crew.token())
+
+
+def test_a_sender_with_no_seat_is_not_told_that_its_recipient_is_gone(unseated):
+    member, other = unseated
+    assert member.error("mail", "send", other.address, "--text", "hi")["code"] == "team_full"
+
+
+def test_an_attachment_waits_for_its_senders_seat(unseated, crew, alpha, tmp_path):
+    (member, _), file = unseated, tmp_path / "result"
+    file.write_text("Green.")
+    id = member.send("alpha/sol", "done", "--attach", file)
+    assert member.state(id) == "queued"
+    crew.allow("--seats", 3)
+    member.ok("mail", "outbox", "--flush")
+    alpha.ok("mail", "save", id, "--to", tmp_path / "saved")
+    assert (tmp_path / "saved" / "result").read_text() == "Green."
+
+
+def files_of(host):
+    return [path.name for path in host.home.rglob("*") if path.is_file()]
+
+
+def test_unregister_finishes_a_wipe_that_was_killed(crew):
+    member = crew.member()
+    member.client().unregister()
+    member.paths.identity_key.unlink()
+    assert f"provisioner revoke {member.name}" in member.ok("unregister", member.name)
+    assert files_of(member) == ["lock"]
+
+
+@pytest.mark.parametrize("ending", ["token", "team", "machine"])
+def test_unregister_empties_the_home_of_a_member_that_has_ended(crew, provisioner, ending):
+    member = crew.member()
+    if ending == "machine":
+        provisioner.ok("revoke", member.name)
+    else:
+        crew.revoke(crew.shared) if ending == "token" else provisioner.ok("team", "remove", "crew")
+        crew.until_erased(member)
+    assert "The machine has ended" in member.ok("unregister", member.name)
+    assert files_of(member) == ["lock"]
+
+
+def test_unregister_deletes_nothing_in_an_outage_and_names_the_other_way(crew, provisioner):
+    member = crew.member()
+    with provisioner.down():
+        assert "--here-only" in member.error("unregister", member.name)["message"]
+    assert member.paths.identity_key.exists()

@@ -8,6 +8,11 @@ def unregister(run: Run) -> None:
     name, here_only = run.args.name, run.args.here_only
     refused = unregistering.unregister(run.visit, name, here_only=here_only)
     line = f"This home no longer has the keys and the mail of {name}."
-    if not here_only:
+    if refused is not None:
         line += f" The machine has ended{f', and unread mail was refused: {refused}' if refused else ''}."
-    run.console.show({"machine": name, "here_only": here_only, "refused": refused}, [line])
+    elif not here_only:
+        line += (
+            " Its key was gone already, so the provisioner was not asked. If that still lists the machine, "
+            f"the operator runs: agentwatch provisioner revoke {name}"
+        )
+    run.console.show({"machine": name, "here_only": refused is None, "refused": refused or 0}, [line])
