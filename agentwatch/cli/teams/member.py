@@ -13,7 +13,7 @@ from agentwatch.wire.encoding import Json
 from agentwatch.wire.http import seats
 from agentwatch.wire.http.seats import Census
 from agentwatch.wire.teams.charters import Terms
-from agentwatch.wire.teams.tokens import Token
+from agentwatch.wire.teams.tokens import Token, expiry_of
 
 
 def join(run: Run) -> None:
@@ -87,8 +87,8 @@ def _token(run: Run) -> Token:
 def _token_row(terms: Terms, census: Census | None, now: int) -> tuple[Json, str]:
     members = census.members.get(terms.id, 0) if census else None
     is_suspended = census is not None and terms.id in census.stopped
-    # Once its machine has joined, a token that is for one does not expire.
-    expires_at = rfc3339(terms.expires_at) if terms.is_shared or members == 0 else None
+    expiry = expiry_of(terms, is_used=members != 0)
+    expires_at = rfc3339(expiry) if expiry else None
     record: Json = {"id": terms.id, "label": terms.label, "can": terms.can, "for": terms.machine}
     record |= {"expires_at": expires_at, "idle_seconds": terms.idle and terms.idle // SECOND}
     return record | {"members": members, "suspended": is_suspended}, row(

@@ -1,18 +1,19 @@
 """A machine's request for its seat. A shared token's membership is all that a new key needs to become a machine."""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from typing import Literal
+
+from sqlalchemy import Connection, delete, insert, update
 
 from agentwatch import errors, limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.core import audit, settings
-from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.mail import boxes
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.rows import TeamRow, TeamTokenRow, first_row
-from agentwatch.provisioner.storage.tables import descriptions, members, team_tokens
-from agentwatch.provisioner.teams import charters, seats, standings, teams
+from agentwatch.provisioner.storage.rows import TeamRow
+from agentwatch.provisioner.storage.tables import descriptions, members
+from agentwatch.provisioner.teams import charters, seats, standings, teams, token_states
 from agentwatch.times import MINUTE
 from agentwatch.wire.http import seats as states
 from agentwatch.wire.http.registration import MAILBOX
@@ -20,7 +21,7 @@ from agentwatch.wire.http.seats import Profile, SeatRequest, Standing
 from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.routes import Route
 from agentwatch.wire.teams.charters import Charter, Terms
-from agentwatch.wire.teams.memberships import Membership, team_in
+from agentwatch.wire.teams.memberships import Membership
 
 
 class Application:
@@ -89,14 +90,13 @@ class Application:
         if self._request.leaves:
             if seat and seat.state != states.LEFT and seat.since <= member.since:
                 db.execute(update(members).filter_by(**row).values(has_left=True, freed_at=now))
-                audit.record(db, self._actor(now), "member.left", member.machine, self._words("left"))
+                self._record(db, terms, "left", now)
             return None if seat else states.LEFT
         if seat and (seat.since > member.since or (seat.since == member.since and seat.state != states.IDLE)):
             return None
-        if refusal := _why_unusable(db, member, now):
+        if refusal := _why_unusable(db, member, terms, now):
             return refusal
-        is_seated = seat is not None and seat.state == states.SEATED  # Then it only changes its token.
-        if not is_seated and (refusal := self._take_a_seat(db, team, now)):
+        if refusal := self._admit(db, team, now, has_a_seat=seat is not None and seat.state == states.SEATED):
             return refusal
         if box is None:
             _make_machine(db, member)
@@ -109,48 +109,36 @@ class Application:
             db.execute(update(members).filter_by(**row).values(values))
         else:
             db.execute(insert(members).values(box=member.keys.fingerprint, **row, **values))
-        audit.record(
-            db,
-            self._actor(now),
-            "member.joined",
-            member.machine,
-            f"{self._words('joined')}, with the token {member.token}",
-        )
+        self._record(db, terms, "joined", now)
         return None
 
-    def _take_a_seat(self, db: Connection, team: TeamRow, now: int) -> str | None:
+    def _admit(self, db: Connection, team: TeamRow, now: int, *, has_a_seat: bool) -> str | None:
+        """Charge the join, and find it a seat. A machine that has one only changes its token, which is charged too."""
         member = self._member
         if member.machine == team.owner:  # Only it can end the token that has filled the team.
             return None
         joins = Rate(db, member.root, "joins_per_minute", settings.quotas(db).joins_per_minute, MINUTE, now)
         if joins.lack():
             return states.TOO_MANY_JOINS
-        if not seats.make_room(db, member.root, member.token, team.seats, now):
+        if not (has_a_seat or seats.make_room(db, member.root, member.token, team.seats, now)):
             return states.FULL
         joins.spend()
         joins.close()
         return None
 
-    def _actor(self, now: int) -> Actor:
-        member = self._member
-        is_shared = team_in(member.machine) == member.team
-        return (audit.team(member.team, now) if is_shared else audit.machine(member.machine, now))._replace(
-            via=self._client
-        )
-
-    def _words(self, verb: str) -> str:
-        member = self._member
-        if team_in(member.machine) == member.team:
-            return f"{'gained' if verb == 'joined' else 'lost'} {member.machine}"
-        return f"{verb} the team {member.team}"
+    def _record(self, db: Connection, terms: Terms, verb: Literal["joined", "left"], now: int) -> None:
+        team, name, has_joined = self._member.team, self._member.machine, verb == "joined"
+        if terms.is_shared:
+            by, detail = audit.team(team, now), f"{'gained' if has_joined else 'lost'} {name}"
+        else:
+            by, detail = audit.machine(name, now), f"{verb} the team {team}"
+        detail += f", with the token {terms.id}" if has_joined else ""
+        audit.record(db, by._replace(via=self._client), f"member.{verb}", name, detail)
 
 
-def _why_unusable(db: Connection, member: Membership, now: int) -> str | None:
-    token = first_row(TeamTokenRow, db.execute(select(team_tokens).filter_by(root=member.root, id=member.token)))
-    assert token is not None
-    if token.expires_at <= (member.since if token.machine else min(now, token.ended_at or now)):
-        return states.EXPIRED
-    return states.ENDED if token.ended_at else states.SUSPENDED if token.is_suspended else None
+def _why_unusable(db: Connection, member: Membership, terms: Terms, now: int) -> str | None:
+    is_too_late = not terms.is_shared and terms.expires_at <= member.since  # Not `now`: it asks again after a restore.
+    return states.EXPIRED if is_too_late else token_states.why_stopped(db, member.root, member.token, now)
 
 
 def _make_machine(db: Connection, member: Membership) -> None:

@@ -6,7 +6,8 @@ from sqlalchemy import BigInteger, Connection, and_, bindparam, case, func, sele
 
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.tables import doorbells, jobs, listeners, machines, members, team_tokens, teams
-from agentwatch.wire.http.seats import ENDED, EXPIRED, IDLE, LEFT, REMOVED, SEATED, SUSPENDED
+from agentwatch.provisioner.teams import token_states
+from agentwatch.wire.http.seats import EXPIRED, IDLE, LEFT, REMOVED, SEATED, SUSPENDED
 from agentwatch.wire.reasons import NO_SEAT, NOT_PERMITTED, TOKEN_ENDED, Reason
 from agentwatch.wire.teams.memberships import team_in
 
@@ -26,14 +27,10 @@ _MAY_IDLE = and_(
 )
 _IDLE_AT = machines.c.last_seen + machines.c.idle
 _IS_OVERDUE = and_(_IDLE_AT <= _NOW, _MAY_IDLE)
-STATE = case(
-    (teams.c.root.is_(None), REMOVED),
-    (members.c.has_left, LEFT),
-    (members.c.is_shared & (team_tokens.c.expires_at <= func.coalesce(team_tokens.c.ended_at, _NOW)), EXPIRED),
-    (team_tokens.c.id.is_(None) | team_tokens.c.ended_at.is_not(None), ENDED),
-    (team_tokens.c.is_suspended, SUSPENDED),
-    (members.c.freed_at.is_not(None) | _IS_OVERDUE, IDLE),
-    else_=SEATED,
+STATE = func.coalesce(
+    case((teams.c.root.is_(None), REMOVED), (members.c.has_left, LEFT)),
+    token_states.stoppage(_NOW),
+    case((members.c.freed_at.is_not(None) | _IS_OVERDUE, IDLE), else_=SEATED),
 )
 
 

@@ -11,6 +11,7 @@ from agentwatch.provisioner.storage.tables import members
 from agentwatch.provisioner.teams import seats, teams
 from agentwatch.wire.http.seats import SEATED
 from agentwatch.wire.teams.charters import Charter
+from agentwatch.wire.teams.tokens import expiry_of
 
 _MACHINE = tables.machines.c
 _MEMBERS = select(
@@ -29,8 +30,7 @@ class TokenSummary(NamedTuple):
 
     @property
     def expires_at(self) -> int | None:
-        """None for a token that is for one machine, once that has joined."""
-        return None if self.token.machine and self.members else self.token.expires_at
+        return expiry_of(self.token, is_used=self.members > 0)
 
 
 class TeamSummary(NamedTuple):

@@ -15,7 +15,7 @@ from agentwatch.wire.ids import FINGERPRINT
 from agentwatch.wire.keys import KEY_BYTES, SIGNATURE_BYTES, PublicKeys, SecretKeys
 from agentwatch.wire.names import MACHINE, TEAM
 from agentwatch.wire.teams.memberships import Membership, shared_name
-from agentwatch.wire.teams.tokens import PERMISSIONS, id_of_token
+from agentwatch.wire.teams.tokens import PERMISSIONS, expiry_of, id_of_token
 
 LABEL = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{0,{limits.NAME_CHARS}}}")
 _MOST_PERMISSIONS = 32
@@ -44,7 +44,7 @@ class Terms(NamedTuple):
 
     @property
     def ends_at(self) -> int | None:
-        return self.ended_at or (self.expires_at if self.is_shared else None)
+        return self.ended_at or expiry_of(self, is_used=True)
 
     def to_json(self) -> Json:
         record = self._asdict() | {"keys": str(self.keys), "mail_key": to_base64(self.mail_key) or None}

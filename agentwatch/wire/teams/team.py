@@ -116,7 +116,8 @@ class Team(NamedTuple):
         return min(filter(None, (terms.ends_at, self.endings.get(terms.id))), default=None)
 
     def has_ended(self, terms: Terms, now: int) -> bool:
-        return (self.ends_at(terms) or now + 1) <= now or terms.id in self.endings
+        """A revocation counts at once, even if the owner's clock has dated it ahead."""
+        return terms.id in self.endings or (terms.ends_at is not None and terms.ends_at <= now)
 
     def missing_endings(self, now: int) -> dict[str, int]:
         """The tokens that have ended and that the charter still gives the mail key to, each with its end."""

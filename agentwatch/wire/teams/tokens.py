@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from agentwatch.errors import BadToken, Malformed, Usage
 from agentwatch.wire.encoding import base32, hashed, to_base64
@@ -81,3 +81,18 @@ def typed_permissions(typed: str) -> tuple[str, ...]:
     if wrong := [word for word in words if word not in PERMISSIONS]:
         raise Usage(f"{wrong[0][:40]!r} is not a permission.", f"Give some of: {','.join(PERMISSIONS)}.")
     return tuple(permission for permission in PERMISSIONS if permission in words)
+
+
+class Expiring(Protocol):
+    """A token's terms, as a charter or the provisioner has them."""
+
+    @property
+    def machine(self) -> str | None: ...
+
+    @property
+    def expires_at(self) -> int: ...
+
+
+def expiry_of(token: Expiring, *, is_used: bool) -> int | None:
+    """When a token expires. One that is for a machine never does, once that has joined with it."""
+    return None if token.machine and is_used else token.expires_at
