@@ -143,3 +143,15 @@ def test_a_damaged_list_of_teams_is_named_and_left_alone(crew, alpha):
     alpha.paths.teams.write_text("{")
     assert "teams.json is damaged" in alpha.error("team", "list", status=65)["message"]
     assert alpha.paths.teams.read_text() == "{"
+
+
+def test_a_token_whose_use_a_restore_has_lost_is_not_ended_as_unused(crew, alpha, gamma, provisioner):
+    token = crew.token("--for", "gamma")
+    provisioner.back_up()
+    gamma.ok("team", "join", "--token-file", token.file)
+    alpha.ok("mail", "inbox")
+    provisioner.restore()
+    provisioner.advance(2 * limits.TOKEN_USE)
+    alpha.ok("team", "show", "crew")
+    id = gamma.send("alpha/sol")
+    assert alpha.inbox() == [id]

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from agentwatch import limits
-from agentwatch.times import DAY
+from agentwatch.times import DAY, MINUTE
 from agentwatch.wire.teams.tokens import Token
 from tests.support.crews import who
 from tests.support.shell import Shell, finish
@@ -263,3 +263,45 @@ def test_setup_makes_no_key_and_the_first_hook_joins(crew):
     event = {"hook_event_name": "SessionStart", "session_id": "chat-of-worker"}
     assert vm.spawn("hook", "--host", "claude", stdin=json.dumps(event).encode()).err == ""
     assert vm.json("whoami", AGENTWATCH_TEAM_TOKEN=None)["machine"].startswith("crew-")
+
+
+@pytest.mark.parametrize("way", ["variable", "command"])
+def test_mail_that_was_queued_under_a_revoked_token_goes_under_the_new_one(crew, alpha, provisioner, way):
+    member, new = crew.member(), crew.token()
+    member.send("alpha/sol")
+    alpha.get()
+    with provisioner.down():
+        id = member.send("alpha/sol", "result")
+    crew.revoke(crew.shared)
+    if way == "variable":
+        member.ok("mail", "outbox", "--flush", AGENTWATCH_TEAM_TOKEN=new.secret)
+    else:
+        member.ok("team", "join", "--token-file", new.file)
+    assert [(mail["id"], mail["text"]) for mail in alpha.get()] == [(id, "result")]
+    assert member.state(id) == "read"
+
+
+def test_a_change_of_token_counts_as_a_join(crew, provisioner):
+    provisioner.ok("limits", "joins_per_minute=1")
+    new = crew.token()
+    member = crew.member()
+    assert member.error("team", "join", "--token-file", new.file)["code"] == "rate_limited"
+    assert member.state(member.send("alpha/sol")) == "held"
+    provisioner.advance(MINUTE)
+    member.ok("team", "join", "--token-file", new.file)
+    assert crew.revoke(new)["members"] == 1
+
+
+def test_the_owner_ends_a_token_for_a_machine_that_has_expired_unused(crew, alpha, gamma, provisioner):
+    def opens_the_mail_key(token):
+        alpha.ok("mail", "inbox")
+        with alpha.opened() as machine:
+            return bool(machine.teams.named("crew").charter.open_mail_keys(Token.parse(token.secret, "").keys))
+
+    unused, used = crew.token("--for", "gamma"), crew.admit(gamma)
+    assert opens_the_mail_key(unused)
+    provisioner.advance(2 * DAY)
+    assert not opens_the_mail_key(unused)
+    assert opens_the_mail_key(used)
+    assert "expired at" in gamma.error("team", "join", "--token-file", unused.file)["message"]
+    assert gamma.state(gamma.send("alpha/sol")) == "held"

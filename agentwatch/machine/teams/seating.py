@@ -9,7 +9,7 @@ from agentwatch import errors, limits
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.net.client import Client
 from agentwatch.machine.store import messages, status
-from agentwatch.machine.teams import profiles, refusals
+from agentwatch.machine.teams import profiles, refusals, unused_tokens
 from agentwatch.wire.http import seats
 from agentwatch.wire.http.seats import Known, SeatRequest, Standing
 from agentwatch.wire.items import Party
@@ -125,7 +125,7 @@ def _take(machine: Machine, standing: Standing) -> None:
     team = team.having_heard(standing)
     if team.left_at or team.state == seats.LEFT:
         team = _having_left(machine, team)
-    machine.teams.put(team)
+    machine.teams.put(unused_tokens.settle(machine, team, standing.census) if standing.census else team)
     profiles.learn(machine, standing.profile)
 
 
