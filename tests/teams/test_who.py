@@ -70,3 +70,14 @@ def test_a_tunnel_machine_sees_all_the_agents_of_a_link_that_grants_the_list(bet
     beta.ok("link", "revoke", "taylor", "mail.list")
     assert who(taylor) == {"beta/manager": "Runs releases."}
     assert taylor.error("session", "list", "--at", "beta")["code"] == "no_grant"
+
+
+@pytest.mark.parametrize("way", ["team", "link"])
+def test_a_description_that_another_run_has_cleared_stays_cleared(alpha, beta, crew, diskless, way):
+    host = crew.member() if way == "team" else beta
+    host.ok("agent", "about", "An old secret.")
+    assert who(alpha) == {host.address: "An old secret."}
+    diskless(host)(AGENTWATCH_AGENT=host.agent).ok("agent", "about", "")
+    for _ in range(2):  # The first pulls the news, and the second could undo it.
+        host.ok("mail", "inbox")
+        assert who(alpha).get(host.address) is None
