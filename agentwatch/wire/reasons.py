@@ -30,6 +30,7 @@ _WORDS = {
     "offers_per_hour": "this machine is past the limit of {limit} offers and requests an hour",
     "malformed": "the provisioner could not read it",
     "expired": "no receipt came from {machine} within " + in_words(limits.HOLD),
+    "outcome_unknown": "this machine was away for longer than a receipt is kept for, so {machine} may have read it",
     "refused": "{machine} would not take it",
     "own_key_changed": "this machine's key was replaced while it was in the outbox",
     "attachment_lost": "this machine's copy of an attachment is gone",
@@ -47,6 +48,7 @@ _WORDS = {
     "no_seat": "this machine has no seat in the team now",
     "token_ended": "this machine's token for the team has expired, or was revoked or suspended",
     "not_permitted": "this machine's token for the team does not permit that",
+    "takes_no_links": "a machine that joined a team with a shared token has no links",
     "unknown_channel": "{machine} has no such topic or queue as {agent}",
     "stale_key": "it has to be sealed again, to the new mail key of {machine}",
     "duplicate": "another member has added a job with that --key",
@@ -82,6 +84,7 @@ _ERRORS: dict[str, type[errors.AgentwatchError]] = {
     **dict.fromkeys(("failed", "untaken", "withdrawn"), errors.JobFailed),
     "token_ended": errors.TokenEnded,
     "not_permitted": errors.NotPermitted,
+    "takes_no_links": errors.NotPermitted,
 }
 
 _LINK_AGAIN = "The operator links it again with: agentwatch provisioner connector link MACHINE"
@@ -92,6 +95,8 @@ _HINTS = {
     "In nginx it is client_max_body_size.",
     "disk_full": "Tell the operator, and try again later.",
     "revoked": "Ask the operator. If that machine registers again, it needs a new link.",
+    "takes_no_links": "Write to it through its team, whose owner admits a machine with: "
+    "agentwatch team token TEAM --for MACHINE --out FILE",
 }
 
 NOT_UPLOADED = "not_uploaded"
@@ -112,6 +117,7 @@ COPIES_PER_MINUTE = "copies_per_minute"
 PROXY_LIMIT = "proxy_limit"
 REQUEST_FAILS = "request_fails"
 CANCELLED = "cancelled"
+OUTCOME_UNKNOWN = "outcome_unknown"
 
 # Codes of bounces
 EXPIRED = "expired"

@@ -18,7 +18,7 @@ from agentwatch.times import SECOND
 from agentwatch.wire.attachments import Attachment, chunk_count
 from agentwatch.wire.http.uploads import Piece
 from agentwatch.wire.ids import ID
-from agentwatch.wire.reasons import PROXY_LIMIT, Reason
+from agentwatch.wire.reasons import NO_SEAT, PROXY_LIMIT, Reason
 
 _LOST = Reason("attachment_lost")
 
@@ -45,7 +45,10 @@ def expire_local(store: Store, now: int) -> None:
 def push(
     home: Home, client: Client, upload: Upload, *, wait: bool, on_progress: OnProgress | None = None
 ) -> Ended | None:
-    """Upload one attachment, from where the provisioner's copy ends. None if another command is uploading it."""
+    """Upload one attachment, from where the provisioner's copy ends.
+
+    None if another command is uploading it, or if it has to wait until the machine has its seat again.
+    """
     with spool.copy_of(home, upload.id, upload.size) as copy:
         if copy is None:
             return Ended(upload, _LOST)
@@ -61,7 +64,7 @@ def push(
                 raise errors.Unreachable("The provisioner did not keep a chunk of an attachment.")
             if on_progress:
                 on_progress("uploading", min(progress.chunks * limits.CHUNK_BYTES, upload.size), upload.size)
-        return Ended(upload, progress.refusal)
+        return None if progress.refusal == Reason(NO_SEAT) else Ended(upload, progress.refusal)
 
 
 def record(machine: Machine, ended: Iterable[Ended]) -> None:

@@ -55,7 +55,8 @@ def drafts(machine: Machine) -> list[Draft]:
             agents = _sessions(machine, link) if machine.is_tunnel else _agents(machine, sent)
         are_names_due = agents is not None and (sent is None or agent_lists.is_outdated(sent.agents, agents))
         # Sent again before it leaves the other box, which is all that a run with no disk has.
-        is_fading = bool(described and sent and sent.at + limits.HOLD // 2 < machine.clock())
+        has_texts = any(each.text for each in described.values())
+        is_fading = bool(has_texts and sent and sent.at + limits.HOLD // 2 < machine.clock())
         if are_names_due or is_fading or described != (sent.described if sent else {}):
             body = agent_lists.to_json(agents or {}) | agent_lists.descriptions_to_json(described)
             owed.append(Draft(AGENT_LIST, link.party(), link=link.id, body=body))

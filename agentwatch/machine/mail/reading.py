@@ -68,6 +68,9 @@ def begin_showing(machine: Machine, shown: Iterable[Message]) -> None:
     with machine.transaction():
         for message in shown:
             messages.mark_being_shown(machine.store, message, machine.clock())
+            # A ring may have named it because its receipt was lost, as a build from before teams loses a member's.
+            if message.folder == messages.IN and message.state == READ and message.link and not message.purpose:
+                receipts.owe(machine.store, message.id, message.link, READ)
 
 
 def mark_read(machine: Machine, shown: Showing) -> None:

@@ -50,6 +50,9 @@ def search(visit: Visit, words: Sequence[str], limit: int) -> Directory:
 
     with visit.open(reads_no_mail=True) as machine:
         visit.sync(machine)
+        if machine.selection is not None and machine.links.standing():  # Any mail may name one of their agents.
+            visit.findings.only = None
+            visit.sync(machine)
         visit.require_provisioner()
         now, client = machine.clock(), visit.connection.client(machine)
         user = machine.users.get(visit.named_agent or "")
@@ -76,9 +79,9 @@ def _over(machine: Machine, link: Link) -> Iterator[Entry]:
         return
     shared = shared_agents.get(machine.store, link, is_ours=False)
     described, active = (shared.described, shared.agents) if shared else ({}, {})
-    for name in dict.fromkeys([*described, *sending.agents_known_at(machine, [link])]):
-        about = described[name].text if name in described else ""
-        yield Entry(Address(link.machine, name), None, about, active.get(name), _NO_WAKE)
+    texts = {name: each.text for name, each in described.items() if each.text}
+    for name in dict.fromkeys([*texts, *sending.agents_known_at(machine, [link])]):
+        yield Entry(Address(link.machine, name), None, texts.get(name, ""), active.get(name), _NO_WAKE)
 
 
 def _with_wakes(client: Client, entries: list[Entry], limit: int) -> list[Entry]:

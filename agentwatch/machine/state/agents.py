@@ -88,8 +88,11 @@ class Agents:
 
     @property
     def described(self) -> Descriptions:
-        """The descriptions that other machines are shown, the newest first."""
-        return dict([(name, each) for name, each in self._descriptions.items() if each.text][: limits.DESCRIBED])
+        """The descriptions that other machines are shown, the newest first.
+
+        Cleared ones come last. They tell the machine's other runs that their texts are outdated.
+        """
+        return dict(sorted(self._descriptions.items(), key=lambda each: not each[1].text)[: limits.DESCRIBED])
 
     def describe(self, name: str, text: str, now: int) -> None:
         before = self._descriptions.get(name)

@@ -17,10 +17,12 @@ from agentwatch.wire.http.exchange import Bounce, Wake
 from agentwatch.wire.ids import id_of
 from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import DELIVERED, READ
+from agentwatch.wire.teams.memberships import team_in
 
 _UNCONFIRMED = "state IN ('queued', 'held')"  # Spelled as in its index.
 _NEVER_CONFIRMED = ("post", "result")  # They stay `held`, and are not followed up.
 _WAKE_TROUBLES = {"failing": "failed", "declined": "declined"}
+_ENDINGS = {reasons.EXPIRED: ("expired", "expired"), reasons.OUTCOME_UNKNOWN: ("expired", "has an unknown outcome")}
 
 # The other occasions for a notice. They go into its id, so they never change.
 FAILED = ""
@@ -119,12 +121,12 @@ def fail(store: Store, id: str, reason: Reason, now: int) -> None:
         notices.withdraw(store, mail, FAILED)  # It expired by a clock that was wrong.
     elif mail is None or mail.state not in ("queued", "held"):
         return
-    state = "expired" if reason.code == reasons.EXPIRED else "refused"
+    state, verb = _ENDINGS.get(reason.code, ("refused", "was refused"))
     change = "UPDATE messages SET state = ?, reason = ?, reason_limit = ? WHERE seq = ?"
     store.change(change, state, reason.code, reason.limit, mail.seq)
     store.note(state, id=id, to=str(mail.recipient), reason=reason.code)
     kept_as = id
-    words = f"{'expired' if state == 'expired' else 'was refused'}: {reason.words(mail.recipient)}."
+    words = f"{verb}: {reason.words(mail.recipient)}."
     if reason.code == "key_conflict":  # The id belongs to the first mail with that key, and so do its receipts.
         kept_as = id_of(notices.seed_of(mail, FAILED) + b"conflict")
         store.change("DELETE FROM messages WHERE id = ?", kept_as)  # Its recipient could invent a copy under that id.
@@ -177,18 +179,30 @@ def follow_up(store: Store, mail: Message, now: int) -> None:
         outbox.drop(store, mail.id)
         store.change("UPDATE messages SET state = 'held', expires_at = ? WHERE seq = ?", LAST_TIME, mail.seq)
     elif mail.state in ("queued", "held") and mail.expires_at <= now:
-        fail(store, mail.id, Reason(reasons.EXPIRED), now)
+        fail(store, mail.id, Reason(reasons.OUTCOME_UNKNOWN if _may_lack_news(mail, now) else reasons.EXPIRED), now)
     elif mail.answer_due_at and mail.answer_due_at <= now:
-        _stop_waiting_for_an_answer(store, mail, now)
+        _stop_waiting_for_an_answer(store, mail, now, may_lack_news=_may_lack_news(mail, now))
 
 
-def _stop_waiting_for_an_answer(store: Store, question: Message, now: int) -> None:
+def _may_lack_news(mail: Message, now: int) -> bool:
+    """Whether a receipt may have come and gone, given that no bounce has come by now.
+
+    Nothing from a member of a shared token gets the long hold, and its own box is erased while it is away.
+    """
+    is_short_lived = any(team_in(end.machine) for end in (mail.sender, mail.recipient))
+    return is_short_lived and bool(mail.was_held) and mail.expires_at + limits.CLOCK_SKEW < now
+
+
+def _stop_waiting_for_an_answer(store: Store, question: Message, now: int, *, may_lack_news: bool = False) -> None:
     store.change("UPDATE messages SET answer_due_at = NULL WHERE seq = ?", question.seq)
     if question.answered_by:
         return
     store.note("unanswered", id=question.id, to=str(question.recipient))
     if question.first_read_at:
         occasion, news = _NOT_ANSWERED, f"was read at {rfc3339(question.first_read_at)}, and no answer has come."
+    elif may_lack_news:
+        why = Reason(reasons.OUTCOME_UNKNOWN).words(question.recipient)
+        occasion, news = _NOT_READ, f"has an unknown outcome: {why}."
     else:
         occasion, news = _NOT_READ, "was delivered and has not been read, so no answer has come."
     notify(store, question, occasion, f"{news} Nothing reminds its recipient any more.", now)

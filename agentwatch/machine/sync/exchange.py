@@ -22,7 +22,7 @@ from agentwatch.machine.store import messages, notices, outbox, receipts, status
 from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.sync import batches, responses, selecting, stalls, stamps
 from agentwatch.machine.sync.findings import Findings
-from agentwatch.machine.teams import owning, seating
+from agentwatch.machine.teams import owning, seating, unused_tokens
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.times import SECOND
 from agentwatch.version import VERSION
@@ -176,7 +176,7 @@ class _Sync:
             self._wakes_of,
             machine.settings.provisioner,
             wake_state.forecast_all(machine),
-            findings.wants_checkup,
+            findings.wants_checkup or unused_tokens.need_a_census(machine),
             build_troubles.present(machine.home, machine.clock.uncorrected()),
             findings.pace.bytes,
             machine.tip,

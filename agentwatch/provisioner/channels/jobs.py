@@ -14,6 +14,7 @@ from agentwatch.provisioner.mail import bounces, boxes
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import ChannelRow, JobRow, JobState, all_rows, first_row
 from agentwatch.provisioner.storage.tables import channels, jobs, members, team_tokens
+from agentwatch.provisioner.teams import token_states
 from agentwatch.provisioner.webhooks import doorbell_state
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
@@ -88,8 +89,7 @@ def withdraw(db: Connection, now: int, *which: ColumnElement[bool]) -> None:
 def after_endings(db: Connection, root: str, now: int) -> None:
     """Free the leases of the members whose tokens have ended, at no cost, and withdraw their jobs that wait."""
     token = team_tokens.c
-    is_live = token.ended_at.is_(None) & (token.machine.is_not(None) | (token.expires_at > now))
-    live = select(token.id).where(token.root == root, is_live)
+    live = select(token.id).where(token.root == root, token_states.is_live(now))
     working = select(members.c.machine).where(members.c.root == root, members.c.token.in_(live))
     lost = select(jobs).filter_by(root=root, state="taken").where(jobs.c.worker.not_in(working))
     for job in all_rows(JobRow, db.execute(lost)):

@@ -9,6 +9,7 @@ from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import ChannelRow
 from agentwatch.provisioner.storage.tables import channels, jobs, team_tokens
+from agentwatch.provisioner.teams import token_states
 from agentwatch.wire.names import Address
 
 _CHANNEL = Prepared(select(channels).where(matching(channels, "team", "name")), ChannelRow)
@@ -29,7 +30,7 @@ def address_of(channel: ChannelRow) -> Address:
 def free_jobs(queue: ChannelRow, now: int) -> Select[Any]:
     """The jobs that a take could get. Those of a token that has ended or is suspended are not among them."""
     token = team_tokens.c
-    is_live = token.ended_at.is_(None) & ~token.is_suspended & (token.machine.is_not(None) | (token.expires_at > now))
+    is_live = token_states.is_live(now) & ~token.is_suspended
     usable = select(token.id).where(token.root == queue.root, token.id == jobs.c.token, is_live).exists()
     return (
         select(jobs)

@@ -16,9 +16,9 @@ from agentwatch.provisioner.storage.tables import attachments, chunks
 from agentwatch.provisioner.teams import seats
 from agentwatch.wire.attachments import chunk_count, sealed_size
 from agentwatch.wire.http.exchange import LATER, REFUSED
-from agentwatch.wire.http.seats import SEATED
+from agentwatch.wire.http.seats import IDLE, SEATED
 from agentwatch.wire.http.uploads import Piece, Progress
-from agentwatch.wire.reasons import NO_SEAT, NOT_UPLOADED, Reason
+from agentwatch.wire.reasons import NO_SEAT, NOT_UPLOADED, TOKEN_ENDED, Reason
 from agentwatch.wire.routes import Route
 
 _SWEEP_FILES = 10  # Keeps the sweep from holding up the writer.
@@ -30,7 +30,7 @@ def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
     known = db.execute(select(attachments).filter_by(**key)).first()
     if known is None:
         if (seat := seats.shared_seat(db, box.machine, now)) and seat.state != SEATED:
-            return Progress(0, Reason(NO_SEAT))
+            return Progress(0, Reason(NO_SEAT if seat.state == IDLE else TOKEN_ENDED))
         if full := boxes.BoxWriter(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
             return Progress(0, full)
         db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))
