@@ -105,6 +105,14 @@ UNTAKEN = (
 CLAIM_TIME = HOUR  # By default.
 CLAIM_LONGEST = DAY  # A claim that its agent forgot must not stop the others for longer.
 CLAIM_PATTERNS = 100
+CLAIM_TEXT_BYTES = 16 * KIB  # All patterns of one claim.
+CLAIM_BYTES = CLAIM_TEXT_BYTES + 4 * KIB  # The same, signed and sealed.
+CLAIM_PAGE = 100  # Claims in one answer. The largest fit into BODY_BYTES.
+MACHINE_CLAIMS = 100  # Live ones, in one team.
+TEAM_CLAIMS = 2000  # Each claim command opens them all.
+PATTERN_CHARS = 1000  # With the next two, this bounds the work that one member's pattern makes for the others.
+PATTERN_NAMES = 32
+PATTERN_STARS = 10
 
 # Copies of a home
 STAMP_LIFE = MINUTE  # A home draws a new stamp no more often, since each costs the provisioner a write.

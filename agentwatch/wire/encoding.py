@@ -14,7 +14,7 @@ Json = dict[str, object]
 Purpose = Literal[
     "fingerprint", "seed", "id", "thread", "item", "request", "nonce", "digest", "notice", "handover", "identity",
     "seeded key", "token", "token id", "kept token", "charter", "charter number", "membership", "pair", "profile",
-    "channel", "result", "team secret", "job key",
+    "channel", "result", "team secret", "job key", "claim",
 ]  # fmt: skip
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})  # A default that nobody can fill.

@@ -96,6 +96,13 @@ class Arguments:
     runs: int | None
     rings_per_hour: int | None
 
+    # Claims
+    paths: list[str]
+    staged: bool
+    only_team: str | None
+    only_id: str | None
+    all_projects: bool
+
     # Setting a machine up
     about: str | None
     description: str

@@ -4,6 +4,7 @@ Each folder of commands keeps its rows in its own `table.py`, beside their handl
 """
 
 from agentwatch.cli.channels import table as channels
+from agentwatch.cli.claims import table as claims
 from agentwatch.cli.gateway import table as gateway
 from agentwatch.cli.links import table as links
 from agentwatch.cli.mail import table as mail
@@ -16,6 +17,7 @@ SECTIONS = {
     **setup.SECTIONS,
     **teams.SECTIONS,
     **channels.SECTIONS,
+    **claims.SECTIONS,
     **links.SECTIONS,
     **gateway.SECTIONS,
     **provisioner.SECTIONS,

@@ -14,6 +14,7 @@ from agentwatch.wire.encoding import Json, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import directory, requests, seats
 from agentwatch.wire.http.channels import ChannelAnswer, ChannelRequest
+from agentwatch.wire.http.claims import ClaimAnswer, ClaimRequest
 from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse, Feed
 from agentwatch.wire.http.leases import LeaseAnswer, LeaseRequest
 from agentwatch.wire.http.listening import Listener, Worker
@@ -84,6 +85,9 @@ class Client:
 
     def lease(self, request: LeaseRequest) -> LeaseAnswer:
         return self._call("/v1/lease", request.to_json(), LeaseAnswer.from_json)
+
+    def claim(self, request: ClaimRequest) -> ClaimAnswer:
+        return self._call("/v1/claim", request.to_json(), ClaimAnswer.from_json)
 
     def exchange(self, request: ExchangeRequest) -> ExchangeResponse:
         return self._call("/v1/exchange", request.to_json(), partial(ExchangeResponse.from_json, request=request))

@@ -23,7 +23,7 @@ from agentwatch.provisioner.service import waiting
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
 from agentwatch.provisioner.service.ringer import Ringer
-from agentwatch.provisioner.teams import directory, joining
+from agentwatch.provisioner.teams import claims, directory, joining
 from agentwatch.version import VERSION
 from agentwatch.web import bodies
 from agentwatch.web.clients import client_of
@@ -31,6 +31,7 @@ from agentwatch.wire.encoding import Json, to_base64, to_json
 from agentwatch.wire.fields import WORD, Fields
 from agentwatch.wire.http import requests
 from agentwatch.wire.http.channels import LIST, READ, ChannelAnswer, ChannelRequest
+from agentwatch.wire.http.claims import ClaimAnswer, ClaimRequest
 from agentwatch.wire.http.directory import Query
 from agentwatch.wire.http.exchange import Cursor, ExchangeRequest, ExchangeResponse, Feed
 from agentwatch.wire.http.leases import FAIL, RELEASE, LeaseRequest
@@ -89,6 +90,7 @@ class Api:
             ("POST", "/v1/who", self._who),
             ("POST", "/v1/channel", self._channel),
             ("POST", "/v1/lease", self._lease),
+            ("POST", "/v1/claim", self._claim),
             ("POST", "/v1/exchange", self._exchange),
             ("POST", "/v1/wait", self._wait),
             ("POST", "/v1/upload", self._upload),
@@ -167,6 +169,17 @@ class Api:
             lambda db: leases.answer(db, machines.box_of(db, keys), request, self._clock()),
         )
         return answer.to_json()
+
+    async def _claim(self, http: Request) -> Json:
+        keys, fields = await self._signed(http)
+        request = ClaimRequest.from_json(fields)
+
+        def answer(db: Connection) -> ClaimAnswer:
+            return claims.answer(db, machines.box_of(db, keys), request, self._clock())
+
+        if request.add or request.release:
+            return (await self._in_team(keys, request.team, None, answer)).to_json()
+        return (await self._writer.read(answer)).to_json()
 
     async def _in_team(self, keys: PublicKeys, team: str, stirred: str | None, work: Callable[[Connection], T]) -> T:
         """Write under a team's lock, and then have the long polls on `stirred` look."""

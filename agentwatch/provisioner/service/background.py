@@ -14,6 +14,7 @@ from agentwatch.provisioner.machines import leaving, presence
 from agentwatch.provisioner.mail import attachments, boxes, follow_ups
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
+from agentwatch.provisioner.teams import claims
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.provisioner.webhooks.targets import WebhookRequest
 from agentwatch.times import DAY, SECOND
@@ -83,7 +84,7 @@ def sweep(db: Connection, now: int) -> bool:
     """Delete what has expired. Return whether more may be left."""
     if _is_any_due(db, now):  # They go first, since they keep some of it for longer.
         return True
-    for module in (presence, ring_queue, traffic, tokens, logins, sign_ins, messages, topics, jobs):
+    for module in (presence, ring_queue, traffic, tokens, logins, sign_ins, messages, topics, jobs, claims):
         module.sweep(db, now)
     return boxes.sweep(db, now) | attachments.sweep(db, now) | leaving.sweep(db, now)
 

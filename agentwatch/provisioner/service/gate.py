@@ -19,7 +19,9 @@ from agentwatch.wire.encoding import to_json
 from agentwatch.wire.http import requests
 
 # A stranger at the same address must not be able to stop a machine's mail, or make a balancer drop this process.
-_SIGNED_ROUTES = ("/v1/exchange", "/v1/wait", "/v1/upload", "/v1/download", "/v1/who", "/v1/channel", "/v1/lease")
+_SIGNED_ROUTES = [
+    f"/v1/{name}" for name in ("exchange", "wait", "upload", "download", "who", "channel", "lease", "claim")
+]
 _HEALTH = "/healthz"
 
 

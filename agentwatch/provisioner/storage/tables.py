@@ -291,6 +291,20 @@ follows = Table(
     Index("follows_by_machine", "machine"),
 )
 
+# Claims on paths. One counts only while its machine has a seat by that token, and the sweep deletes the others.
+claims = Table(
+    "claims",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("machine", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("token", Text, nullable=False),
+    Column("number", BigInteger, nullable=False),  # Higher than that of each claim that was live when it came.
+    Column("expires_at", BigInteger, nullable=False),
+    Column("item", LargeBinary, nullable=False),
+    Index("claims_by_number", "root", "number", unique=True),
+)
+
 # What doorbells ring for: mostly mail for which no read receipt has come.
 unread = Table(
     "unread",

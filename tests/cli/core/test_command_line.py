@@ -104,7 +104,8 @@ def test_every_command_has_help(shell, command):
 
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if Need.HOME in command.needs])
 def test_before_registration_a_command_says_to_register(shell, name):
-    result = shell.run(*complete_line(COMMANDS[name]), *["0" * 20] * (name == "mail unread"))
+    more = ["0" * 20] * (name in ("mail unread", "claim check")) + ["--repo=app"] * name.startswith("claim ")
+    result = shell.run(*complete_line(COMMANDS[name]), *more)
     assert result.status == {"mail rules": 0, "register": 2, "team join": 2}.get(name, 1)
     says_to_register = "--provisioner URL" in (result.out if name == "doctor" else result.err)
     assert says_to_register == (name not in ("mail rules", "team join"))

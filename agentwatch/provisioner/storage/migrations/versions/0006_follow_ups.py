@@ -51,6 +51,7 @@ def upgrade() -> None:
     _add_threads()
     _add_teams()
     _add_channels()
+    _add_claims()
 
 
 def _add_threads() -> None:
@@ -193,4 +194,18 @@ def _add_channels() -> None:
         Column("rings", Boolean, nullable=False),
         Column("number", BigInteger, nullable=False),
         Index("follows_by_machine", "machine"),
+    )
+
+
+def _add_claims() -> None:
+    op.create_table(
+        "claims",
+        Column("root", Text, primary_key=True),
+        Column("machine", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("token", Text, nullable=False),
+        Column("number", BigInteger, nullable=False),
+        Column("expires_at", BigInteger, nullable=False),
+        Column("item", LargeBinary, nullable=False),
+        Index("claims_by_number", "root", "number", unique=True),
     )
