@@ -1,4 +1,4 @@
-"""The `github` kind: a ring dispatches a GitHub Actions workflow, with the mail's ids as its one input."""
+"""The `github` kind: a ring dispatches a GitHub Actions workflow, whose one input is the ids, or a queue's address."""
 
 import re
 from urllib.parse import urlsplit

@@ -39,9 +39,8 @@ class RingReceiver:
             return HTTPStatus.UNAUTHORIZED, f"refused a request: {error.message}"
         except Malformed as error:
             return HTTPStatus.BAD_REQUEST, f"refused a request: {error.message}"
-        if agent != self._agent and not ring.is_queue(
-            agent
-        ):  # No success, so that the sender and the dashboard learn that nobody woke.
+        is_queue = ring.is_queue(agent)
+        if agent != self._agent and not is_queue:  # No success, so that the sender learns that nobody woke.
             return HTTPStatus.UNPROCESSABLE_ENTITY, f"dropped a ring for {agent}"
         with self._lock:
             if id in self._seen:
@@ -52,9 +51,7 @@ class RingReceiver:
         if not ids:
             return HTTPStatus.OK, "took a test ring"
         self._on_mail(ids)
-        return HTTPStatus.OK, f"took a ring for {agent}" if ring.is_queue(
-            agent
-        ) else f"took a ring that names {len(ids)} mail"
+        return HTTPStatus.OK, f"took a ring for {agent}" if is_queue else f"took a ring that names {len(ids)} mail"
 
 
 class Listener(ThreadingTCPServer):

@@ -1,4 +1,4 @@
-"""Running a command for mail, one run at a time. Ids that come meanwhile merge into the next."""
+"""Running a command for mail or for a queue, one run at a time. Ids that come meanwhile merge into the next."""
 
 import secrets
 import threading
@@ -39,10 +39,8 @@ class Runs:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
             mail = (id for id in self._waiting if not is_queue(id))
-            first = next(iter(self._waiting))
-            ids = (
-                [first] if is_queue(first) else list(islice(mail, limits.LISTENER_IDS))
-            )  # A queue gets a run of its own.
+            first = next(iter(self._waiting))  # A queue gets a run of its own.
+            ids = [first] if is_queue(first) else list(islice(mail, limits.LISTENER_IDS))
             for id in ids:
                 del self._waiting[id]
         return ids

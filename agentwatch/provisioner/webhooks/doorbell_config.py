@@ -11,7 +11,7 @@ from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
-from agentwatch.provisioner.storage.rows import DoorbellRow, all_rows
+from agentwatch.provisioner.storage.rows import ChannelRow, DoorbellRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, unread
 from agentwatch.provisioner.teams import teams
 from agentwatch.provisioner.webhooks import doorbell_input, doorbell_state, ring_queue, targets
@@ -35,10 +35,10 @@ class Saved(NamedTuple):
 
 
 def put(db: Connection, vault: Vault, agent: Address, typed: DoorbellInput, by: Actor) -> Saved:
-    """Set the doorbell, with no failures counted. Mail that is unread rings it at once."""
+    """Set the doorbell, with no failures counted. Unread mail, or a job that lacks a worker, rings it at once."""
     kind, url, secret, is_secret_new, extras = doorbell_input.checked(typed, doorbell_state.find(db, agent), vault)
     targets.admit(db, kind, url, secret, extras)
-    _require_reader(db, agent)
+    owner = _owner(db, agent)
 
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
     clean = {"state": policy.READY, "answer": "", "failures": 0, "reminders": 0, "planned_at": by.now}
@@ -47,14 +47,14 @@ def put(db: Connection, vault: Vault, agent: Address, typed: DoorbellInput, by: 
     db.execute(update(unread).filter_by(**agent._asdict()).values(rung=False))
     doorbell_state.plan(db, agent, by.now)
     detail = f"set the doorbell of {agent}: {kind} at {targets.host_of(url)}"
-    audit.record(db, by, "doorbell.set", agent.machine, detail)
+    audit.record(db, by, "doorbell.set", owner, detail)
     return Saved(kind, secret if is_secret_new else None)
 
 
 def remove(db: Connection, agent: Address, by: Actor) -> None:
     _require(db, agent)
     db.execute(delete(doorbells).filter_by(**agent._asdict()))
-    audit.record(db, by, "doorbell.removed", agent.machine, f"removed the doorbell of {agent}")
+    audit.record(db, by, "doorbell.removed", _owner(db, agent), f"removed the doorbell of {agent}")
 
 
 def every(db: Connection, machine: str | None = None) -> list[DoorbellRow]:
@@ -86,19 +86,35 @@ def finish_test(db: Connection, agent: Address, request: WebhookRequest, outcome
     doorbell_state.plan(db, agent, now)
 
 
-def set_budget(db: Connection, address: Address, runs: int | None, rings_per_hour: int | None) -> None:
-    """Call before `put`. What is not given stays as it is."""
+def set_budget(db: Connection, address: Address, runs: int | None, rings_per_hour: int | None, by: Actor) -> None:
+    """Change the budget of a queue's doorbell. What is not given stays as it is."""
+    owner = _owner(db, address)
     if (queue := queue_state.find(db, address)) is None:
-        raise errors.Usage(f"--runs and --rings-per-hour are for a queue, and {address} is none.", "Leave them out.")
-    queue_state.change(db, queue, runs=runs or queue.runs, rings_per_hour=rings_per_hour or queue.rings_per_hour)
+        raise errors.Usage(
+            f"--runs and --rings-per-hour are for a queue, and {address} is an agent.",
+            "Leave them out. The limits on all agents' rings are in: agentwatch provisioner limits",
+        )
+    wanted = queue._replace(runs=runs or queue.runs, rings_per_hour=rings_per_hour or queue.rings_per_hour)
+    if wanted != queue:
+        queue_state.change(db, queue, runs=wanted.runs, rings_per_hour=wanted.rings_per_hour)
+        doorbell_state.plan(db, address, by.now)
+        audit.record(db, by, "doorbell.budget", owner, f"allowed the doorbell of {address} {budget_words(wanted)}")
 
 
-def _require_reader(db: Connection, address: Address) -> None:
-    if teams.find(db, address.machine) is None:
-        machines.require(db, address.machine)
-    elif (channel := queue_state.find(db, address)) is None or channel.kind != "queue":
-        hint = f"A member creates it with: agentwatch queue create {address}. For a topic, each follower has its own."
-        raise errors.UnknownChannel(f"The team {address.machine} has no queue named {address.agent}.", hint)
+def budget_words(queue: ChannelRow) -> str:
+    runs, rings = queue.runs, queue.rings_per_hour
+    return f"{runs:,} run{'s' * (runs != 1)} at once and {rings:,} ring{'s' * (rings != 1)} an hour"
+
+
+def _owner(db: Connection, address: Address) -> str:
+    """The machine in whose audit log the doorbell is: the agent's, or the owner of the queue's team."""
+    if team := teams.find(db, address.machine):
+        queue_state.require_queue(db, address)
+        return team.owner
+    if machines.find(db, address.machine) is None:
+        hint = "Check the name with: agentwatch provisioner machines, or agentwatch provisioner team list"
+        raise errors.UnknownMachine(f"There is no machine named {address.machine}, and no such team.", hint)
+    return address.machine
 
 
 def _require(db: Connection, agent: Address) -> DoorbellRow:

@@ -76,7 +76,10 @@ def plan(db: Connection, agent: Address, now: int) -> int | None:
     """Ask the policy when to ring, and commit the answer with whatever made it necessary."""
     state = bell(db, agent, now)
     if state and (queue := queue_state.find(db, agent)):
-        return plan_from(db, agent, *for_a_queue(db, queue, state, now), now)
+        state, budget = for_a_queue(db, queue, state, now)
+        if state.fresh_at is None and state.retry_at is not None:  # A later job's ring must not pass for a repeat.
+            db.execute(update(doorbells).filter_by(leased_at=None, **agent._asdict()).values(ring_id=None))
+        return plan_from(db, agent, state, budget, now)
     return plan_from(db, agent, state, settings.quotas(db), now) if state else None
 
 

@@ -142,9 +142,9 @@ def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None
         db.execute(delete(unread).filter_by(kind=REMINDER, rung=True, named=True, **agent._asdict()))
         reminders = 0 if brought_news else doorbell.reminders + 1
         _ring_next_for_the_unnamed(db, agent)
-        queue_state.expect_a_worker(db, agent, now + limits.RUN_START, now)
         doorbell_state.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
     else:
+        queue_state.forget_ring(db, agent, doorbell.leased_at, now)
         failures = doorbell.failures + 1
         delay = policy.retry_delay(outcome.state, failures, outcome.retry_after)
         doorbell_state.change(db, agent, failures=failures, retry_at=now + delay)
@@ -205,6 +205,7 @@ def _lease(db: Connection, agent: Address, now: int) -> Ring:
     if queue := queue_state.find(db, agent):
         ring_id = doorbell.ring_id or webhook.new_id()
         doorbell_state.change(db, agent, ring_id=ring_id, ring_through=0, leased_at=now)
+        queue_state.note_ring(db, queue, now)
         return Ring(agent, request_to(db, doorbell, ring_id, job_body(agent, queue_state.count_free(db, queue, now))))
     span = select(func.count(), func.min(unread.c.number), func.max(unread.c.number))
     span = span.select_from(unread).filter_by(is_quiet=False, **agent._asdict())
