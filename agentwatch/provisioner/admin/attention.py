@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from agentwatch.errors import NoHome
 from agentwatch.files import typed_path
-from agentwatch.provisioner.admin import machine_concerns, team_concerns
+from agentwatch.provisioner.admin import channel_concerns, doorbell_concerns, machine_concerns, team_concerns
 from agentwatch.provisioner.admin.concerns import KINDS, Concern
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.core.paths import DataPaths
@@ -22,14 +22,20 @@ from agentwatch.release.shelf import Shelf
 def concerns(db: Connection, paths: DataPaths, now: int) -> list[Concern]:
     shelf = Shelf(paths.releases)
     found = [*_disk(db), *_keys(db, paths), *_alert_webhook(db), *team_concerns.every(db, now)]
-    found += team_concerns.fold_members(db, machine_concerns.every(db, shelf, now), now)
+    found += channel_concerns.every(db, now)
+    found += team_concerns.fold_members(db, _of_machines_and_doorbells(db, shelf, now), now)
     found += [Concern("manifest", warning, warning) for warning in shelf.warnings(now)]
     return _worst_first(found)
 
 
 def of_machine(db: Connection, paths: DataPaths, name: str, now: int) -> list[Concern]:
     """One machine's own concerns, even those that `concerns` folds into its team's or leaves out."""
-    return _worst_first(each for each in machine_concerns.every(db, Shelf(paths.releases), now) if each.machine == name)
+    found = _of_machines_and_doorbells(db, Shelf(paths.releases), now)
+    return _worst_first(each for each in found if each.machine == name)
+
+
+def _of_machines_and_doorbells(db: Connection, shelf: Shelf, now: int) -> list[Concern]:
+    return [*machine_concerns.every(db, shelf, now), *doorbell_concerns.every(db, now)]
 
 
 def _worst_first(found: Iterable[Concern]) -> list[Concern]:

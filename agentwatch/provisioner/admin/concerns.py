@@ -13,6 +13,7 @@ KINDS = (  # The worst first.
     "doorbell",
     "alert_webhook",
     "full_box",
+    "untaken_jobs",
     "full_team",
     "expiring_token",
     "expiring_mail",
@@ -32,6 +33,7 @@ class Concern(NamedTuple):
     machine: str | None = None
     may_pass: bool = False  # It may well end by itself, or is the operator's own doing: worth a look and not an alert.
     team: str | None = None
+    queue: str | None = None  # Its name in that team.
 
     def to_json(self) -> Json:
         return {"kind": self.kind, "machine": self.machine, "team": self.team, "text": self.text}

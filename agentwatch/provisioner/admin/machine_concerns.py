@@ -1,4 +1,4 @@
-"""Concerns about single machines: their builds, homes, doorbells, boxes and mail."""
+"""Concerns about single machines: their builds, homes, boxes and mail."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -6,13 +6,12 @@ from contextlib import suppress
 from sqlalchemy import Connection, case, func, select
 
 from agentwatch import limits
-from agentwatch.doorbell import policy
 from agentwatch.errors import Damaged
 from agentwatch.provisioner.admin.concerns import Concern
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import room
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.tables import doorbells, machines, unread
+from agentwatch.provisioner.storage.tables import machines, unread
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.release.shelf import Shelf
 from agentwatch.times import in_words, rfc3339
@@ -21,13 +20,6 @@ from agentwatch.wire.http import troubles
 from agentwatch.wire.names import ASSISTANT
 from agentwatch.wire.release.manifests import Manifest
 
-_DOORBELL_WORDS = {
-    policy.FAILING: "is failing: {answer}. Check its address and its secret, then test it.",
-    policy.PAUSED: "does not ring: {answer}. Switch it on again at its platform, or remove the doorbell.",
-    policy.OFF: "is off: {answer}. Set it again, or remove it.",
-    policy.LIMITED: "is held up: {answer}. Check the platform's limits, then test it.",
-    policy.READY: "has not rung since it failed. Test it.",
-}
 _WILL_UPDATE = "If the installer installed it, its next command should update it. A copy from pip needs pip."
 _ROLL_BACK = (
     "Where the release key is, run agentwatch release rollback --key FILE --passphrase-file FILE. "
@@ -49,7 +41,7 @@ _OTHER_TROUBLE = "reports trouble with its build. Run there: agentwatch doctor"
 
 
 def every(db: Connection, shelf: Shelf, now: int) -> list[Concern]:
-    found = [*_copies(db, now), *_doorbells(db, now), *_boxes(db), *_mail(db, now), *_addresses(db)]
+    found = [*_copies(db, now), *_boxes(db), *_mail(db, now), *_addresses(db)]
     with suppress(Damaged):  # That is a concern of its own.
         manifests = shelf.manifests()
         found += [*_troubles(db, {manifest.version for manifest in manifests.values()}), *_builds(db, shelf, manifests)]
@@ -68,26 +60,12 @@ def _copies(db: Connection, now: int) -> Iterator[Concern]:
 
 
 def _boxes(db: Connection) -> Iterator[Concern]:
+    teams = set(db.scalars(select(tables.teams.c.name)))
     for owner, crowding in room.crowded(db):
+        if owner in teams:
+            continue
         subject, text = f"{owner} {crowding.sender} {crowding.quota}", f"{crowding.words(owner)} {crowding.fix(owner)}"
         yield Concern("full_box", subject, text, None if owner == ASSISTANT else owner)
-
-
-def _doorbells(db: Connection, now: int) -> Iterator[Concern]:
-    """Concerns about doorbells. A failure counts until a ring succeeds, even if the doorbell is set anew."""
-    its_rings = select(tables.rings.c.ok).filter_by(machine=doorbells.c.machine, agent=doorbells.c.agent)
-    last_rang = its_rings.order_by(tables.rings.c.seq.desc()).limit(1).scalar_subquery()
-    for doorbell in db.execute(select(doorbells).where((doorbells.c.state != policy.READY) | last_rang.is_(False))):
-        agent, wait = f"{doorbell.machine}/{doorbell.agent}", (doorbell.retry_at or now) - now
-        may_pass = {
-            policy.READY: True,
-            policy.FAILING: doorbell.failures < limits.ALERT_FAILURES and wait <= limits.LONG_RING_DELAY,
-            policy.LIMITED: wait <= limits.LONG_RING_DELAY,
-        }.get(doorbell.state, False)
-        words = _DOORBELL_WORDS[doorbell.state].format(answer=doorbell.answer)
-        if wait > limits.LONG_RING_DELAY or (wait > 0 and doorbell.state == policy.LIMITED):
-            words += f" The next try is at {rfc3339(doorbell.retry_at)}."
-        yield Concern("doorbell", agent, f"The doorbell of {agent} {words}", doorbell.machine, may_pass)
 
 
 def _troubles(db: Connection, published: Collection[str]) -> Iterator[Concern]:

@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from agentwatch.errors import AgentwatchError
-from agentwatch.provisioner.admin import attention
+from agentwatch.provisioner.admin import attention, channel_summaries
 from agentwatch.provisioner.admin.concerns import KINDS
 from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.service.context import ServiceContext
@@ -24,7 +24,10 @@ from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
 from agentwatch.times import SECOND
 from agentwatch.web.clients import bearer_token
 
-_API = ("exchange", "wait", "upload", "download", "register", "unregister", "seat", "who", "provisioner")
+_API = (
+    *("exchange", "wait", "upload", "download", "register", "unregister"),
+    *("seat", "who", "channel", "lease", "provisioner"),
+)
 _NAMED_ROUTES = (*(f"/v1/{name}" for name in _API), "/healthz", "/metrics", "/mcp")
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
@@ -90,6 +93,7 @@ class Metrics:
         tally("team_members", "Members that have a seat.", "team", teams, taken)
         live = {name: len(summary.tokens) for name, summary in teams.items()}
         tally("team_tokens", "Tokens that are neither revoked nor expired.", "team", teams, live)
+        _add_channels(registry, db, teams, now)
 
         unread, boxes = tables.unread.c, tables.boxes.c
         mails, oldest = db.execute(
@@ -101,3 +105,21 @@ class Metrics:
         gauge("box_entries", "Entries in all boxes.", entries)
         gauge("box_bytes", "Bytes in all boxes.", size)
         return registry
+
+
+def _add_channels(registry: CollectorRegistry, db: Connection, teams: Iterable[str], now: int) -> None:
+    """Members name the channels, but a team has only so many."""
+
+    def family(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"agentwatch_{name}", meaning, ("team", *labels), registry=registry)
+
+    jobs = family("queue_jobs", "Jobs that wait, are taken, or have failed and are still on record.", "queue", "state")
+    oldest = family("queue_oldest_waiting_seconds", "Age of the oldest job that waits.", "queue")
+    followers = family("topic_followers", "Agents that follow a topic and have a seat.", "topic")
+    for team in teams:
+        for _, queue, _ in channel_summaries.of_queues(db, team, now):
+            for state, count in (("waiting", queue.waiting), ("taken", queue.taken), ("failed", queue.failed)):
+                jobs.labels(team, queue.name, state).set(count)
+            oldest.labels(team, queue.name).set(queue.oldest and (now - queue.oldest) / SECOND)
+        for topic in channel_summaries.of_topics(db, team, now):
+            followers.labels(team, topic.name).set(topic.followers)

@@ -184,3 +184,25 @@ def test_a_fleet_pushes_only_its_own_entries_out_of_the_audit_log(crew, provisio
     entries = provisioner.json("audit", "--members")["entries"]
     assert [entry["actor"] for entry in entries[:2]] == ["team:crew"] * 2
     assert entries[2:] == before
+
+
+def test_a_members_links_are_logged_under_its_team(crew, beta, provisioner):
+    member = crew.member()
+    member.ok("link", "offer", "beta")
+    (entry,) = provisioner.json("audit", "--members", "--limit", 1)["entries"]
+    assert (entry["actor"], entry["machine"]) == ("team:crew", member.name)
+    assert entry["detail"] == f"has {member.name}, which offered a link with beta"
+
+
+def test_a_revoked_member_leaves_the_list_and_stays_revoked_even_after_a_restore(crew, beta, provisioner):
+    member = crew.member()
+    provisioner.back_up()
+    for name in (member.name, "beta"):
+        provisioner.ok("revoke", name)
+    provisioner.advance(limits.HOLD + HOUR)
+    for _ in range(2):
+        crew.until_erased(member)
+        assert [each["name"] for each in provisioner.json("machines")["machines"]] == ["alpha", "beta"]
+        for words in (("mail", "inbox"), ("team", "join", "--token-file", crew.shared.file)):
+            assert member.error(*words)["code"] == "revoked"
+        provisioner.restore()
