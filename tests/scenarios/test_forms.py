@@ -123,6 +123,14 @@ def test_a_double_click_on_the_dashboard_acts_once(provisioner, alpha, operator)
     twice("/new-team", "Allow", "Not created yet", "team.allowed", name="crew", owner="alpha")
     alpha.ok("team", "create", "crew")
     twice("/teams/crew", "Change the seats", "Set the seats to 5.", "team.allowed", seats="5")
+    alpha.ok("queue", "create", "crew/build")
+    queue = "/teams/crew/queues/build"
+    with Receiver() as receiver:
+        assert "whsec_" in twice(queue, "Save the doorbell", "Saved.", "doorbell.set", url=receiver.url)
+        twice(queue, "Test ring", "Test ring: the webhook answered 200")
+        twice(queue, "Change the budget", "8 runs at once", "doorbell.budget", runs="8")
+        twice(queue, "Remove it", "Removed the doorbell.", "doorbell.removed")
+        assert len(receiver.requests) == 1
     twice("/teams/crew", "Suspend", "Suspended the token", "token.suspended")
     twice("/teams/crew", "Resume", "works again", "token.resumed")
     twice("/teams/crew", "Remove this team", "Removed the team", "team.removed", confirm="crew")

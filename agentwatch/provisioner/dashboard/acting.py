@@ -36,6 +36,13 @@ def searched_for(visit: Visit) -> str:
     return re.sub(r"[^a-z0-9-]", "", tidy(visit.query.get("q", "")))
 
 
+def count_in(visit: Visit, field: str, things: str) -> int:
+    digits = re.sub(r"[\s,_]", "", visit.field(field))
+    if not re.fullmatch(r"[0-9]{1,9}", digits) or int(digits) == 0:
+        raise errors.Usage(f"That is not a number of {things}.", "Give a whole number from 1 up, of 9 digits at most.")
+    return int(digits)
+
+
 def if_shown(visit: Visit, subject: Subject, work: Callable[[Connection], T]) -> Callable[[Connection], T]:
     """Wrap work so that its transaction first checks that the subject is still as the page showed it."""
 

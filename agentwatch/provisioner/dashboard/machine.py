@@ -7,17 +7,15 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors, limits
-from agentwatch.doorbell import kinds, prompts
 from agentwatch.provisioner.admin import attention, summaries
 from agentwatch.provisioner.assistant import links
 from agentwatch.provisioner.core import settings, tokens, traffic
 from agentwatch.provisioner.dashboard import subjects
 from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator
+from agentwatch.provisioner.dashboard.doorbells import WORDS, Place
 from agentwatch.provisioner.machines import machines, registrations
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.teams.summaries import memberships_of, owned_by
-from agentwatch.provisioner.webhooks import doorbell_config, targets
-from agentwatch.provisioner.webhooks.doorbell_input import OWN_FIELDS, DoorbellInput
 from agentwatch.release.shelf import Shelf
 from agentwatch.web.visit import Visit
 from agentwatch.wire.encoding import to_json
@@ -60,10 +58,7 @@ async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchEr
             connector_links=links.live(db, visit.now, name),
             accept_line=links.accept_line,
             hours=traffic.last_day(db, visit.now, name),
-            kinds=kinds.TITLES,
-            states=doorbell_config.STATES,
-            host_of=targets.host_of,
-            prompts=prompts,
+            **WORDS,
         )
 
     return await context.writer.read(page)
@@ -95,51 +90,10 @@ async def revoke(context: ServiceContext, visit: Visit) -> Response:
     return visit.redirect(f"/machines/{name}", news)
 
 
-async def set_doorbell(context: ServiceContext, visit: Visit) -> Response:
-    agent, kind = _agent(visit), visit.field("kind")
-    try:
-        kind = kind and kinds.typed_kind(kind)
-        # The page hides the fields of other kinds, but a browser still sends what was typed there.
-        shown = ("url", *OWN_FIELDS.get(kind, ()), *(() if kind == kinds.CUSTOM else ("secret",)))
-        given = {name: visit.field(name) if visit.field(name).strip() else None for name in shown}
-        typed = DoorbellInput(kind=kind or None, **given)
-        work = partial(doorbell_config.put, vault=context.vault, agent=agent, typed=typed, by=operator(visit))
-        saved = await context.writer.write(if_shown(visit, subjects.doorbell(agent), work))
-    except MISTAKES as error:
-        return await show(context, visit, error)
-    return visit.redirect(_section(agent), "Saved. Try it with Test ring.", secret=saved.new_secret)
-
-
-async def ring_doorbell(context: ServiceContext, visit: Visit) -> Response:
-    agent = _agent(visit)
-    try:
-        request = await context.writer.read(
-            if_shown(visit, subjects.doorbell(agent), partial(doorbell_config.test_request, agent=agent))
-        )
-    except MISTAKES as error:
-        return await show(context, visit, error)
-    outcome = await context.webhook_client.send(request)
-    await context.writer.write(lambda db: doorbell_config.finish_test(db, agent, request, outcome, context.clock()))
-    news = f"Test ring: {outcome.answer}."
-    return visit.redirect(_section(agent), news) if outcome.ok else visit.redirect(_section(agent), failure=news)
-
-
-async def remove_doorbell(context: ServiceContext, visit: Visit) -> Response:
-    agent = _agent(visit)
-    try:
-        work = partial(doorbell_config.remove, agent=agent, by=operator(visit))
-        await context.writer.write(if_shown(visit, subjects.doorbell(agent), work))
-    except MISTAKES as error:
-        return await show(context, visit, error)
-    return visit.redirect(_section(agent), "Removed the doorbell.")
-
-
-def _agent(visit: Visit) -> Address:
-    return Address(machine_name(visit.path_params["name"]), agent_name(visit.path_params["agent"]))
-
-
-def _section(agent: Address) -> str:
-    return f"/machines/{agent.machine}?agent={agent.agent}#agent-{agent.agent}"
+def doorbell_place(context: ServiceContext, visit: Visit) -> Place:
+    agent = Address(machine_name(visit.path_params["name"]), agent_name(visit.path_params["agent"]))
+    section = f"/machines/{agent.machine}?agent={agent.agent}#agent-{agent.agent}"
+    return Place(agent, subjects.doorbell(agent), section, partial(show, context, visit))
 
 
 def _install_lines(shelf: Shelf, url: str, role: str) -> str | None:

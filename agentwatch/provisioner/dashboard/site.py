@@ -13,7 +13,17 @@ from agentwatch import errors, logs
 from agentwatch.provisioner.assistant import addresses
 from agentwatch.provisioner.assistant.runner import AssistantRunner
 from agentwatch.provisioner.core import settings, tokens
-from agentwatch.provisioner.dashboard import connector, consent, joining, machine, overview, preferences, team
+from agentwatch.provisioner.dashboard import (
+    connector,
+    consent,
+    doorbells,
+    joining,
+    machine,
+    overview,
+    preferences,
+    queue,
+    team,
+)
 from agentwatch.provisioner.dashboard.entrance import Login
 from agentwatch.provisioner.dashboard.ledger import DatabaseLedger
 from agentwatch.provisioner.service.context import ServiceContext
@@ -31,6 +41,7 @@ _STATUS: dict[type[errors.AgentwatchError], int] = {
     errors.UnknownMachine: 404,
     errors.UnknownDoorbell: 404,
     errors.UnknownTeam: 404,
+    errors.UnknownChannel: 404,
     errors.OutcomeUnknown: 409,
     errors.TooLarge: 413,
 }
@@ -62,9 +73,7 @@ class Dashboard:
             ("GET", "/machines/{name}", partial(machine.show, context)),
             ("POST", "/machines/{name}/invite", partial(machine.invite, context)),
             ("POST", "/machines/{name}/revoke", partial(machine.revoke, context)),
-            ("POST", "/machines/{name}/doorbells/{agent}", partial(machine.set_doorbell, context)),
-            ("POST", "/machines/{name}/doorbells/{agent}/test", partial(machine.ring_doorbell, context)),
-            ("POST", "/machines/{name}/doorbells/{agent}/remove", partial(machine.remove_doorbell, context)),
+            *self._doorbell_forms("/machines/{name}/doorbells/{agent}", machine.doorbell_place),
             ("POST", "/machines/{name}/connector", partial(connector.link, context, runner)),
             ("POST", "/machines/{name}/connector/remove", partial(connector.unlink, context, runner)),
             ("GET", "/new-team", team.allow_form),
@@ -74,6 +83,9 @@ class Dashboard:
             ("POST", "/teams/{name}/remove", partial(team.remove, context)),
             ("POST", "/teams/{name}/tokens/{id}/suspend", partial(team.set_suspended, context, True)),
             ("POST", "/teams/{name}/tokens/{id}/resume", partial(team.set_suspended, context, False)),
+            ("GET", "/teams/{name}/queues/{queue}", partial(queue.show, context)),
+            ("POST", "/teams/{name}/queues/{queue}/budget", partial(queue.set_budget, context)),
+            *self._doorbell_forms("/teams/{name}/queues/{queue}/doorbell", queue.doorbell_place),
             ("GET", "/connector", partial(connector.show, context)),
             ("POST", "/connector/tokens", partial(connector.make_token, context)),
             ("POST", "/connector/tokens/{id}/revoke", partial(connector.revoke_token, context)),
@@ -98,6 +110,10 @@ class Dashboard:
         if "text/html" not in request.headers.get("accept", "") or request.method != "GET":
             return PlainTextResponse(error.detail, error.status_code, error.headers)
         return await self._respond(partial(_no_page, error.status_code), request)
+
+    def _doorbell_forms(self, path: str, locate: doorbells.Locate) -> list[tuple[str, str, Page]]:
+        forms = {"": doorbells.save, "/test": doorbells.ring, "/remove": doorbells.remove}
+        return [("POST", path + end, partial(form, self._context, locate)) for end, form in forms.items()]
 
     async def _respond(self, page: Page, request: Request) -> Response:
         writer, now = self._context.writer, self._context.clock()

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from agentwatch.provisioner.admin import alerts
 from agentwatch.provisioner.assistant import links
+from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.core import tokens
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.storage.rows import TeamTokenRow
@@ -40,6 +41,22 @@ def doorbell(agent: Address) -> Subject:
         return _machine(db, agent.machine), found and found.secret  # Each save encrypts it anew.
 
     return Subject(f"the doorbell of {agent}", state)
+
+
+def queue_doorbell(address: Address) -> Subject:
+    def state(db: Connection) -> object:
+        found = doorbell_state.find(db, address)
+        return queue_state.require_queue(db, address).root, found and found.secret
+
+    return Subject(f"the doorbell of {address}", state)
+
+
+def queue_budget(address: Address) -> Subject:
+    def state(db: Connection) -> object:
+        queue = queue_state.require_queue(db, address)
+        return queue.root, queue.runs, queue.rings_per_hour
+
+    return Subject(f"the budget of {address}", state)
 
 
 def connector_link(name: str, now: int) -> Subject:

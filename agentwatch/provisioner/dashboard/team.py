@@ -1,15 +1,15 @@
 """A team's page, and Allow a team."""
 
-import re
 from functools import partial
 
 from sqlalchemy import Connection
 from starlette.responses import Response
 
 from agentwatch import errors, limits
-from agentwatch.provisioner.admin import attention
+from agentwatch.provisioner.admin import attention, channel_summaries
 from agentwatch.provisioner.dashboard import subjects
-from agentwatch.provisioner.dashboard.acting import MISTAKES, if_shown, operator, searched_for
+from agentwatch.provisioner.dashboard.acting import MISTAKES, count_in, if_shown, operator, searched_for
+from agentwatch.provisioner.dashboard.doorbells import WORDS
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.teams import summaries, teams
 from agentwatch.web.visit import Visit
@@ -53,9 +53,12 @@ async def show(context: ServiceContext, visit: Visit, error: errors.AgentwatchEr
             taken=summary.taken,
             tokens=summary.tokens,
             concerns=[found for found in attention.concerns(db, context.paths, visit.now) if found.team == name],
+            queues=channel_summaries.of_queues(db, name, visit.now),
+            topics=channel_summaries.of_topics(db, name, visit.now),
             members=members,
             more=more,
             wanted=wanted,
+            **WORDS,
         )
 
     return await context.writer.read(page)
@@ -98,7 +101,4 @@ async def remove(context: ServiceContext, visit: Visit) -> Response:
 
 
 def _seats(visit: Visit) -> int:
-    digits = re.sub(r"[\s,_]", "", visit.field("seats"))
-    if not re.fullmatch(r"[0-9]{1,9}", digits) or int(digits) == 0:
-        raise errors.Usage("That is not a number of seats.", "Give a whole number from 1 up, of 9 digits at most.")
-    return int(digits)
+    return count_in(visit, "seats", "seats")

@@ -22,7 +22,8 @@ def browser(provisioner):
 
 def paths(method):
     routes = Dashboard(ServiceContext(*[None] * 6), None).routes()
-    found = [route.path.format(name="alpha", agent="sol", id="0" * 20) for route in routes if method in route.methods]
+    names = {"name": "alpha", "agent": "sol", "queue": "build", "id": "0" * 20}
+    found = [route.path.format(**names) for route in routes if method in route.methods]
     return [path for path in found if not path.startswith("/static")]
 
 
