@@ -273,7 +273,8 @@ _TEAMS = (
         "List the teams and their live tokens.",
         (),
         '{"teams": [{"team", "owner", "fingerprint", "seats", "members", '
-        '"tokens": [{"id", "label", "can", "for", "expires_at", "members", "suspended"}]}]}',
+        '"tokens": [{"id", "label", "can", "for", "expires_at", "members", "suspended"}], '
+        '"queues": [{"name", "waiting", "taken", "failed", "oldest"}], "topics": [{"name", "followers"}]}]}',
     ),
     _provisioner(
         "team suspend",
@@ -318,7 +319,7 @@ _WEBHOOKS = (
     _provisioner(
         "doorbell test",
         "provisioner.webhooks.ring_doorbell",
-        "Send a ring that names no mail.",
+        "Send a ring that names no mail and no job.",
         (_DOORBELL,),
         '{"agent", "answer"}',
     ),
@@ -327,7 +328,7 @@ _WEBHOOKS = (
         "provisioner.webhooks.list_doorbells",
         "List the doorbells and their last answers.",
         (LIMIT,),
-        '{"doorbells": [{"agent", "kind", "host", "state", "answer"}], "more"}',
+        '{"doorbells": [{"agent", "kind", "host", "state", "answer"; for a queue, "runs", "rings_per_hour"}], "more"}',
     ),
     _provisioner(
         "doorbell remove", "provisioner.webhooks.remove_doorbell", "Remove a doorbell.", (_DOORBELL,), '{"agent"}'

@@ -9,9 +9,9 @@ from agentwatch.cli.provisioner.access import operator, vault
 from agentwatch.doorbell import chats, custom, policy
 from agentwatch.doorbell.kinds import ALERT_TITLES, TITLES, WEBHOOK, Outcome
 from agentwatch.provisioner.admin import alerts
-from agentwatch.provisioner.channels import queue_state
+from agentwatch.provisioner.channels import channels, queue_state
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.webhooks import doorbell_config, targets
+from agentwatch.provisioner.webhooks import doorbell_config, doorbell_state, targets
 from agentwatch.provisioner.webhooks.doorbell_input import DoorbellInput
 
 _NEXT_STEPS = {
@@ -29,15 +29,19 @@ def set_doorbell(call: Invocation) -> None:
     secret, headers, body = (_read(file, flag) for flag, file in files.items())
     typed = DoorbellInput(args.receiver_url, args.kind, secret, args.repo, args.workflow, args.ref, headers, body)
     with access.writing(call) as db:
-        if args.runs or args.rings_per_hour:
-            doorbell_config.set_budget(db, agent, args.runs, args.rings_per_hour)
-        kind, secret = doorbell_config.put(db, vault(call), agent, typed, operator(call))
-        is_queue = queue_state.find(db, agent) is not None
-        if not (is_queue or presence.exists(db, agent)):
+        if has_budget := bool(args.runs or args.rings_per_hour):
+            doorbell_config.set_budget(db, agent, args.runs, args.rings_per_hour, operator(call))
+        if has_budget and typed == DoorbellInput(None) and (kept := doorbell_state.find(db, agent)):
+            kind = kept.kind
+        else:
+            kind, secret = doorbell_config.put(db, vault(call), agent, typed, operator(call))
+        queue = queue_state.find(db, agent)
+        if not (queue or presence.exists(db, agent)):
             call.console.note(f"{agent.machine} has no agent named {agent.agent} yet. Check the spelling.")
-    if body is not None and not is_queue and not custom.has_placeholder(body):
+    if body is not None and not queue and not custom.has_placeholder(body):
         call.console.note("The body has no {{ids}}, so the agent must look in its inbox when it wakes.")
-    lines = [f"Set the doorbell of {agent}, a {TITLES[kind]}.", *_shown_once(secret)]
+    budget = f", for up to {doorbell_config.budget_words(queue)}" if queue else ""
+    lines = [f"Set the doorbell of {agent}, a {TITLES[kind]}{budget}.", *_shown_once(secret)]
     call.console.show({"agent": str(agent), "kind": kind, "secret": secret}, lines)
 
 
@@ -57,7 +61,8 @@ def ring_doorbell(call: Invocation) -> None:
 def list_doorbells(call: Invocation) -> None:
     with access.reading(call) as db:
         found = doorbell_config.every(db)
-    records = [
+        queues = {str(queue_state.address_of(queue)): queue for queue in channels.every(db, kind="queue")}
+    records: list[dict[str, object]] = [
         {
             "agent": f"{doorbell.machine}/{doorbell.agent}",
             "kind": doorbell.kind,
@@ -68,8 +73,12 @@ def list_doorbells(call: Invocation) -> None:
         for doorbell in found[: call.args.limit]
     ]
     more = len(found) - len(records)
-    lines = with_rest([row(*record.values()) for record in records], more) or ["No doorbells."]
-    call.console.show({"doorbells": records, "more": more}, lines)
+    lines = []
+    for record in records:
+        queue = queues.get(str(record["agent"]))
+        lines.append(row(*record.values(), queue and f"a queue, with up to {doorbell_config.budget_words(queue)}"))
+        record.update({"runs": queue.runs, "rings_per_hour": queue.rings_per_hour} if queue else {})
+    call.console.show({"doorbells": records, "more": more}, with_rest(lines, more) or ["No doorbells."])
 
 
 def remove_doorbell(call: Invocation) -> None:

@@ -137,6 +137,8 @@ def run_due(db: Connection, now: int) -> set[str]:
             touched.add(job.sender_key)
         elif job.state == "taken":
             free(db, job, queue.attempts if queue else 0, now)
+            if queue:
+                queue_state.note_lease_end(db, queue, job.due_at)
         elif job.state == "waiting":
             settle(db, job, "untaken", now)
         else:

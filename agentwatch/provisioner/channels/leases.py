@@ -75,6 +75,7 @@ def _go_on(db: Connection, queue: ChannelRow, worker: str, request: LeaseRequest
         return _LOST
     if request.operation == leases.RELEASE:
         jobs.change(db, job, state="waiting", attempt=job.attempt - 1, due_at=job.expires_at)
+        queue_state.note_lease_end(db, queue, now)
     else:
         jobs.change(db, job, failure=_checked(request.failure))
         jobs.free(db, job, queue.attempts, now)

@@ -59,6 +59,14 @@ def followers(db: Connection, root: str, topic: str, now: int) -> list[Follower]
     return [Follower(Address(machine, agent), *rest) for machine, agent, *rest in rows]
 
 
+def follower_counts(db: Connection, root: str, now: int) -> dict[str, int]:
+    """How many `followers` each topic has. One with no follow is left out."""
+    seated = select(members.c.machine).select_from(seats.JOINED).where(members.c.root == root, seats.STATE == SEATED)
+    # As a join, PostgreSQL may work the seats out again for each follow.
+    counts = select(follows.c.topic, func.count().filter(follows.c.machine.in_(seated))).where(follows.c.root == root)
+    return {topic: count for topic, count in db.execute(counts.group_by(follows.c.topic), {"now": now})}  # noqa: C416
+
+
 def has_news(db: Connection, machine: str, feeds: Iterable[Feed], now: int) -> bool:
     return any(db.execute(query.limit(1)).first() for _, query in _unpulled(db, machine, feeds, now))
 

@@ -49,7 +49,18 @@ def sweep(db: Connection, now: int) -> bool:
     gone = db.execute(freed.where(~has_a_seat, ~has_mail, is_over | ~has_entries).limit(_AT_ONCE)).all()
     for name, box in gone:
         _erase(db, name, box, now)
-    return len(gone) == _AT_ONCE
+    return _forget_revoked(db, now) or len(gone) == _AT_ONCE
+
+
+def _forget_revoked(db: Connection, now: int) -> bool:
+    """Delete revoked machines of shared tokens. It is the row of `boxes` that keeps such a key out, and that stays."""
+    machine = tables.machines.c
+    revoked = select(machine.name).where(machine.state == "revoked", machine.team.is_not(None))
+    names = db.scalars(revoked.where(machine.last_seen + limits.HOLD <= now).limit(_AT_ONCE)).all()
+    for table in (tables.traffic, tables.registrations) if names else ():
+        db.execute(delete(table).where(table.c.machine.in_(names)))
+    db.execute(delete(tables.machines).where(machine.name.in_(names)))
+    return len(names) == _AT_ONCE
 
 
 def _has_any(table: Table, *conditions: ColumnElement[bool]) -> ColumnElement[bool]:

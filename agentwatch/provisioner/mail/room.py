@@ -97,7 +97,7 @@ def forget_if_empty(db: Connection, box: str, payer: str) -> None:
 
 
 def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, Crowding]]:
-    """Each machine whose box is nearly full, or has a share that is; or only this machine."""
+    """Each machine or team whose box is nearly full, or has a share that is; or only this one."""
     quotas, payers = settings.quotas(db), boxes.alias()
     marks = {measure: limits.NEARLY_FULL * getattr(quotas, f"box_{measure}") for measure in _MEASURES}
     live = select(boxes).where(boxes.c.ended.is_(None), or_(*(boxes.c[m] >= int(marks[m] / 2) for m in _MEASURES)))
@@ -106,6 +106,7 @@ def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, C
             quota = f"box_{measure}"
             limit = getattr(quotas, quota)
             large = select(payers.c.machine).join(shares, shares.c.sender == payers.c.fingerprint)
+            large = large if box.public_keys else select(shares.c.sender)  # In a team's box, each share is a token's.
             large = large.where(shares.c.box == box.fingerprint, shares.c[measure] >= int(mark / 2))
             senders = [None] if _counted(db, box, measure, limit) >= mark else []
             yield from ((box.machine, Crowding(sender, quota, limit)) for sender in (*senders, *db.scalars(large)))

@@ -228,7 +228,7 @@ channels = Table(
     Column("runs", BigInteger, nullable=False),  # The budget of its doorbell, as is the next.
     Column("rings_per_hour", BigInteger, nullable=False),
     Column("expected", Text, nullable=False),  # Until when each worker that is on its way counts, separated by spaces.
-    Column("taken_at", BigInteger),  # Its last take.
+    Column("taken_at", BigInteger),  # Its last take, or the end of its last lease.
 )
 
 # Each job of the last 7 days. Its item is in the team's box until it is settled.

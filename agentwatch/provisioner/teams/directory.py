@@ -26,7 +26,8 @@ _ITS_DESCRIPTION = and_(
 
 def page(db: Connection, asker: BoxRow, query: Query, now: int) -> Page:
     forecast, peers = WakeForecast(db, settings.quotas(db), now), machines.peers_of(db, asker.fingerprint)
-    seen = dict(db.execute(select(_MACHINE.name, _MACHINE.last_seen).where(_MACHINE.name.in_(peers))).tuples().all())
+    last_seen = select(_MACHINE.name, _MACHINE.last_seen).where(_MACHINE.name.in_(peers))
+    seen = {machine.name: machine.last_seen for machine in db.execute(last_seen)}
     asked = (agent for agent in map(Address.of, query.linked) if agent.machine in peers and presence.exists(db, agent))
     linked = {str(agent): Presence(seen.get(agent.machine), forecast.of_new_mail(agent)) for agent in asked}
     seat = seats.of_machine(db, asker.machine, now).get(query.team or "")
