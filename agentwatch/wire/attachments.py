@@ -22,6 +22,7 @@ from agentwatch.wire.items import long_hold_end
 from agentwatch.wire.release.downloads import SHA256
 
 SEALED_CHUNK_BYTES = limits.CHUNK_BYTES + sodium.crypto_secretstream_xchacha20poly1305_ABYTES
+FOLDER_ENDING = ".tar"
 
 _MORE = sodium.crypto_secretstream_xchacha20poly1305_TAG_MESSAGE
 _LAST = sodium.crypto_secretstream_xchacha20poly1305_TAG_FINAL
@@ -39,9 +40,15 @@ class Attachment(NamedTuple):
     sha256: str
     key: bytes
     header: bytes
+    is_folder: bool = False  # A tar archive that is unpacked when it is saved.
+
+    @property
+    def saved_name(self) -> str:
+        return self.name.removesuffix(FOLDER_ENDING) if self.is_folder else self.name
 
     def to_json(self) -> Json:
         facts = {"owner": self.owner, "id": self.id, "name": self.name, "bytes": self.size, "sha256": self.sha256}
+        facts |= {"folder": True} if self.is_folder else {}
         return facts | {"key": to_base64(self.key), "header": to_base64(self.header)}
 
     @classmethod
@@ -54,6 +61,7 @@ class Attachment(NamedTuple):
             sha256=fields.text("sha256", SHA256),
             key=fields.blob("key", _KEY_BYTES),
             header=fields.blob("header", _HEADER_BYTES),
+            is_folder=fields.flag("folder"),
         )
 
 
@@ -64,11 +72,15 @@ def listed_in(body: Fields) -> tuple[Attachment, ...]:
     return found
 
 
+def new_id() -> str:
+    return id_of(secrets.token_bytes(32))
+
+
 class Sealer:
     """Encrypts one file in chunks. Each but the last has `CHUNK_BYTES`, and the last is empty only if the file is."""
 
     def __init__(self) -> None:
-        self.id, self.size = id_of(secrets.token_bytes(32)), 0
+        self.id, self.size = new_id(), 0
         self._key, self._hash = secrets.token_bytes(_KEY_BYTES), hashlib.sha256()
         self._stream = sodium.crypto_secretstream_xchacha20poly1305_state()
         self._header = sodium.crypto_secretstream_xchacha20poly1305_init_push(self._stream, self._key)

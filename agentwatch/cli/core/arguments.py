@@ -40,7 +40,8 @@ class Arguments:
     ids: list[str]
     thread: str | None
     key: str | None
-    attach: list[Path]
+    attach: list[Path | None]  # None is stdin.
+    attach_name: str | None
     copy_all: bool
     expect_reply: bool
     quiet: bool

@@ -48,6 +48,11 @@ def read_bytes(file: str, most: int, too_large: TooLarge) -> bytes:
         raise BadText(f"Cannot read {file}: {error.strerror}.", hint) from error
 
 
+def stdin_pieces() -> Iterator[bytes]:
+    """Nothing, if stdin is closed or a terminal."""
+    return iter(()) if sys.stdin is None or sys.stdin.isatty() else _pieces(sys.stdin.buffer)
+
+
 def is_piped(patience: float = _WRITER_WAIT) -> bool:
     """Whether stdin has bytes to give. None is read, and a pipe that nobody writes to is given up on."""
     import fcntl

@@ -117,7 +117,7 @@ def path(typed: str) -> Path:
     return typed_path(typed)
 
 
-def path_or_stdout(typed: str) -> Path | None:
+def path_or_dash(typed: str) -> Path | None:
     return None if typed == "-" else path(typed)
 
 

@@ -233,7 +233,7 @@ _MACHINES = (
         (
             _NAME,
             _TUNNEL,
-            Arg("[--out FILE]", "write it to this new file, with mode 0600; - is stdout", values.path_or_stdout),
+            Arg("[--out FILE]", "write it to this new file, with mode 0600; - is stdout", values.path_or_dash),
             Arg("[--expires-in DURATION]", "how long it works", values.duration, f"{limits.INVITE_LIFE // DAY}d"),
         ),
         '{"machine", "provisioner", "invite", "expires_at"}; with --out, {"machine", "file", "expires_at"}',

@@ -3,14 +3,16 @@
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from agentwatch import errors, file_errors, limits
+from agentwatch import errors, file_errors, files, limits
 from agentwatch.machine.attachments import spool
 from agentwatch.machine.attachments.spool import OnProgress
 from agentwatch.machine.net.client import Client
@@ -26,7 +28,7 @@ class Saved(NamedTuple):
 
 
 def save(home: Home, client: Client, attachment: Attachment, folder: Path, on_progress: OnProgress) -> Saved:
-    for path in _names(folder, attachment.name):
+    for path in _names(folder, attachment.saved_name):
         if _is_the_same(path, attachment):
             return Saved(path, was_there=True)
         if not os.path.lexists(path):
@@ -35,13 +37,15 @@ def save(home: Home, client: Client, attachment: Attachment, folder: Path, on_pr
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(prefix=".agentwatch-", dir=folder)
         try:
-            with os.fdopen(descriptor, "wb") as stream:
+            with os.fdopen(descriptor, "w+b") as stream:
                 for chunk in opened(attachment, _chunks(home, client, attachment)):
                     stream.write(chunk)
                     on_progress("downloading", stream.tell(), attachment.size)
+                if attachment.is_folder:
+                    return Saved(_unpacked(stream, attachment, folder), was_there=False)
                 stream.flush()
                 os.fsync(descriptor)
-            return Saved(Path(draft).replace(_reserved(folder, attachment.name)), was_there=False)
+            return Saved(Path(draft).replace(_reserved(folder, attachment)), was_there=False)
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
@@ -51,6 +55,24 @@ def save(home: Home, client: Client, attachment: Attachment, folder: Path, on_pr
         raise errors.AttachmentFailed(
             f"The attachment {attachment.name!r} is damaged: {error.message}.", hint
         ) from error
+
+
+def _unpacked(archive: BinaryIO, attachment: Attachment, folder: Path) -> Path:
+    """Unpack into a new folder, which gets its name only once it is whole."""
+    from agentwatch.machine.attachments import folders  # Most commands need no tarfile.
+
+    draft = Path(tempfile.mkdtemp(prefix=".agentwatch-", dir=folder))
+    try:
+        archive.seek(0)
+        folders.unpack(archive, draft)
+        return draft.replace(_reserved(folder, attachment))
+    except errors.Malformed as error:
+        raise errors.AttachmentFailed(
+            f"The folder {attachment.saved_name!r} cannot be unpacked: {error.message}.",
+            "Nothing of it was saved. Ask its sender to attach it as an archive file.",
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _chunks(home: Home, client: Client, attachment: Attachment) -> Iterator[bytes]:
@@ -70,23 +92,34 @@ def _names(folder: Path, name: str) -> Iterator[Path]:
         yield folder / _ENDING.sub(rf"-{number}\g<0>", name, count=1)
 
 
-def _reserved(folder: Path, name: str) -> Path:
-    """Create an empty file under a free name, to be replaced later. This follows no symbolic link."""
-    names = _names(folder, name)
+def _reserved(folder: Path, attachment: Attachment) -> Path:
+    """Create an empty file or folder under a free name, to be replaced later. This follows no symbolic link."""
+    names = _names(folder, attachment.saved_name)
     while True:
         with suppress(FileExistsError):
-            (path := next(names)).touch(0o600, exist_ok=False)
+            path = next(names)
+            if attachment.is_folder:
+                path.mkdir(0o700)
+            else:
+                path.touch(0o600, exist_ok=False)
             return path
 
 
 def _is_the_same(path: Path, attachment: Attachment) -> bool:
+    read, digest, size = partial(files.pieces_of, size=limits.CHUNK_BYTES), hashlib.sha256(), 0
     try:
-        if path.is_symlink() or not path.is_file() or path.stat().st_size != attachment.size:
+        if path.is_symlink() or not (path.is_dir() if attachment.is_folder else path.is_file()):
             return False
-        digest = hashlib.sha256()
-        with path.open("rb") as stream:
-            while chunk := stream.read(limits.CHUNK_BYTES):
-                digest.update(chunk)
-    except OSError:
+        if attachment.is_folder:
+            from agentwatch.machine.attachments import folders
+
+            pieces = folders.packed(path, attachment.saved_name, read)
+        else:
+            pieces = read(path)
+        for piece in pieces:
+            digest.update(piece)
+            if (size := size + len(piece)) > attachment.size:
+                return False
+    except (OSError, errors.BadAttachment, errors.TooLarge):
         return False
     return digest.hexdigest() == attachment.sha256

@@ -130,7 +130,6 @@ def test_what_cannot_be_attached_is_named_and_leaves_nothing(provisioner, alpha,
         stream.truncate(limits.ATTACHED_BYTES - CHUNK)
     for files, status, cause in [
         ([good, tmp_path / "missing"], 2, "No such file"),
-        ([good, tmp_path], 2, "is a folder"),
         ([good, large], 1, "25 MiB"),
         ([good, "/dev/zero"], 2, "a device"),
         ([good] * 21, 1, "at most 20"),
