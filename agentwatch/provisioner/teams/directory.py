@@ -35,6 +35,12 @@ def page(db: Connection, asker: BoxRow, query: Query, now: int) -> Page:
         return Page(linked=linked)
     joined = seats.JOINED.join(agents, agents.c.machine == members.c.machine)
     which = [members.c.root == seat.root, members.c.machine != asker.machine, seats.STATE == SEATED, _IS_SHOWN]
+    if query.linked:
+        named = select(members.c.machine, agents.c.name, _MACHINE.last_seen).select_from(joined)
+        named = named.where(*which, members.c.machine.in_({Address.of(each).machine for each in query.linked}))
+        for machine, name, last_seen in db.execute(named, {"now": now}).all():
+            if str(agent := Address(machine, name)) in query.linked:
+                linked[str(agent)] = Presence(last_seen, forecast.of_new_mail(agent))
     which += [query.after < _PLACE] if query.after else []
     columns = members.c.membership, members.c.machine, agents.c.name, descriptions.c.item, _MACHINE.last_seen
     first = select(*columns, _PLACE.label("place")).select_from(joined.outerjoin(descriptions, _ITS_DESCRIPTION))

@@ -18,7 +18,7 @@ class Query(NamedTuple):
     team: str | None = None  # A root's fingerprint.
     after: str | None = None  # The `next` of the page before.
     most: int = limits.WHO_PAGE
-    linked: tuple[str, ...] = ()  # Addresses.
+    linked: tuple[str, ...] = ()  # Addresses on linked machines, or on members of `team`.
 
     def to_json(self) -> Json:
         return self._asdict()
