@@ -4,10 +4,10 @@ TYPE_CHECKING = False  # Not from `typing`, which `--version` and a hook would h
 if TYPE_CHECKING:
     from agentwatch.errors import AgentwatchError as Error
     from agentwatch.machine.mailbox import Mailbox
-    from agentwatch.machine.records import Agent, Attachment, Envelope, Mail, Sent, Status
+    from agentwatch.machine.records import Agent, Attachment, Delivery, Envelope, Mail, Sent, Status
     from agentwatch.machine.taken_job import Job
 
-__all__ = ["Agent", "Attachment", "Envelope", "Error", "Job", "Mail", "Mailbox", "Sent", "Status"]
+__all__ = ["Agent", "Attachment", "Delivery", "Envelope", "Error", "Job", "Mail", "Mailbox", "Sent", "Status"]
 
 if not TYPE_CHECKING:
 

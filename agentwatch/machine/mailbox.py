@@ -69,7 +69,7 @@ class Mailbox:
 
     def send(
         self,
-        to: str,
+        to: str | Sequence[str],
         text: str | None = None,
         *,
         thread: str | None = None,
@@ -81,7 +81,7 @@ class Mailbox:
         copy_all: bool = False,
         allow_secret: bool = False,
     ) -> Sent:
-        """Send mail to MACHINE/AGENT. If the provisioner is down, its state is `queued`."""
+        """Send mail to MACHINE/AGENT, or to several in one thread. If the provisioner is down, it is `queued`."""
         with self._visit("mail send", SENDING) as visit:
             content = Content(text, records.paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
             return self._sent(visit, lambda mark: posting.send(visit, to, _thread_id(thread), content, mark))
@@ -102,7 +102,7 @@ class Mailbox:
         """Answer a mail, and mark it read. With its id as the `key`, only if it has no answer yet."""
         with self._visit("mail reply", SENDING._replace(agent="optional")) as visit:
             content = Content(text, records.paths(attach), key, allow_secret, copy_all, expect_reply, quiet, no_reply)
-            return self._sent(visit, lambda mark: posting.reply(visit, typed_id(id), content, mark))
+            return self._sent(visit, lambda mark: [posting.reply(visit, typed_id(id), content, mark)])
 
     def ask(
         self,
@@ -118,8 +118,8 @@ class Mailbox:
     ) -> Mail:
         """Send a question, wait for its answer, and return that, marked read."""
         with self._visit("mail ask", SENDING, timeout) as visit, closing(Unreported()) as mark:
-            content = Content(text, records.paths(attach), key, allow_secret, copy_all, is_question=True)
-            posted = posting.send(visit, to, _thread_id(thread), content, mark)
+            content = Content(text, records.paths(attach), key, allow_secret, copy_all)
+            posted = posting.ask(visit, to, _thread_id(thread), content, mark)
             wait = waiting.ForAnswer(visit, posted.mail.id, posted.mail)
             answer = wait.answer()
             unsent = posting.report_queued(visit, posted._replace(mail=wait.question or posted.mail))
@@ -259,10 +259,10 @@ class Mailbox:
             raise
         reports.finish(visit, None)
 
-    def _sent(self, visit: Visit, post: Callable[[Unreported], Posted]) -> Sent:
+    def _sent(self, visit: Visit, post: Callable[[Unreported], list[Posted]]) -> Sent:
         with self._until_reported() as mark:
             posted = post(mark)
-        return records.sent_of(visit, posted)
+        return records.sent_of(visit, *posted)
 
     @contextmanager
     def _until_reported(self) -> Iterator[Unreported]:

@@ -53,7 +53,20 @@ class Mail(Envelope):
 
 
 @dataclass(frozen=True)
+class Delivery:
+    """One mail of a send."""
+
+    id: str
+    to: str
+    state: str
+    wake: str
+    repeat: bool
+
+
+@dataclass(frozen=True)
 class Sent:
+    """With several addresses, `sent` has each mail, and the fields that it shares with this are those of the first."""
+
     id: str
     thread: str
     to: str
@@ -61,6 +74,7 @@ class Sent:
     wake: str
     repeat: bool
     uncopied: tuple[str, ...]
+    sent: tuple[Delivery, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,13 +124,16 @@ def mail_of(machine: Machine, message: Message) -> Mail:
     return Mail(**vars(envelope_of(machine, message)), text=messages.text_of(machine.store, message))
 
 
-def sent_of(visit: Visit, posted: Posted) -> Sent:
-    """Raise if the mail is still queued, and the outbox ends with this run."""
-    if unsent := posting.report_queued(visit, posted):
-        raise unsent
-    mail, uncopied = posted.mail, tuple(map(str, posting.uncopied(visit, posted)))
-    wake = lookups.wake(mail).state
-    return Sent(mail.id, mail.thread, str(mail.recipient), mail.state, wake, posted.sent.is_repeat, uncopied)
+def sent_of(visit: Visit, *posted: Posted) -> Sent:
+    """Raise if some mails were refused; or if one is still queued, and the outbox ends with this run."""
+    if failure := posting.report(visit, posted):
+        raise failure
+    uncopied = dict.fromkeys(str(address) for each in posted for address in posting.uncopied(visit, each))
+    sent = tuple(
+        Delivery(mail.id, str(mail.recipient), mail.state, lookups.wake(mail).state, outcome.is_repeat)
+        for mail, outcome, *_ in posted
+    )
+    return Sent(**vars(sent[0]), thread=posted[0].mail.thread, uncopied=tuple(uncopied), sent=sent)
 
 
 def paths(attach: Sequence[File]) -> list[Path]:

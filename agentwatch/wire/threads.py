@@ -102,14 +102,14 @@ def participants_in(named: Iterable[str]) -> list[Address]:
     return [address for address in addresses if address.agent]
 
 
-def participants_with(present: Sequence[Address], sender: Address, to: Address) -> tuple[Address, ...]:
+def participants_with(present: Sequence[Address], sender: Address, *to: Address) -> tuple[Address, ...]:
     """The participants that a new letter names, cut to the limit if copies from others have passed it."""
-    participants = tuple(dict.fromkeys([*present, sender, to]))
+    participants = tuple(dict.fromkeys([*present, sender, *to]))
     if len(participants) <= limits.PARTICIPANTS:
         return participants
-    if to not in present:
+    if not set(to) <= set(present):
         raise TooLarge(f"A thread has at most {limits.PARTICIPANTS} participants.", "Start a new thread.")
-    return tuple(dict.fromkeys([sender, to, *present]))[: limits.PARTICIPANTS]
+    return tuple(dict.fromkeys([sender, *to, *present]))[: limits.PARTICIPANTS]
 
 
 def authority(forwarded_by: object, *, is_copy: bool) -> int:

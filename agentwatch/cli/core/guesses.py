@@ -111,9 +111,12 @@ class _Draft:
         name = self._command.args[0].name
         found = [part for flag in (_TARGET, "") for part in self.parts if part.flag == flag]
         target = found[0].value if found else None
-        if target is None or (len(target.split()) > 1 and len(found) == 1 and not self._has(*_CONTENT)):
+        is_text = target and len(target.split()) > 1 and not _is_list(target)
+        if target is None or (is_text and len(found) == 1 and not self._has(*_CONTENT)):
             raise self._unclear(f"{name} is missing. It comes before the text.")
-        self.parts.remove(found[0])
+        place = self.parts.index(found[0])
+        del self.parts[place]
+        target = self._with_the_rest_of_its_list(target, place) if name == "TO" else target
         if self._has(_TARGET) or (found[0].flag and name != "TO"):
             raise self._unclear(f"Unrecognized flag: {_TARGET}.")
         agent, at, machine = tidy(target).partition("@")
@@ -121,6 +124,19 @@ class _Draft:
         if name == "TO" and address != tidy(target) and AGENT_ADDRESS.fullmatch(address):
             self.mistakes.append("An address is MACHINE/AGENT.")
             return address
+        return target
+
+    def _with_the_rest_of_its_list(self, target: str, place: int) -> str:
+        """The shell cuts `A/x, B/y` in two, and the second address must not pass for the text."""
+        while place < len(self.parts) and not self.parts[place].flag:
+            word = self.parts[place].value or ""
+            has_comma = target.rstrip().endswith(",") or word.startswith(",")
+            if not (word == "," or _is_list(word)) or not (has_comma or self._has("--text", "--text-file")):
+                break
+            if not has_comma:
+                self.mistakes.append("Several addresses need commas between them.")
+            target += word if has_comma else f",{word}"
+            del self.parts[place]
         return target
 
     def _place_loose_words(self) -> None:
@@ -143,7 +159,7 @@ class _Draft:
             else:
                 loose.append(word)
         self.parts = [_Part("--text", " ".join(loose)), *placed] if loose else placed
-        if loose and inputs.is_piped(patience=0):
+        if loose and _Part("--attach", "-") not in placed and inputs.is_piped(patience=0):
             raise Usage("Not sent. There is a text and a piped one.", "Use either --text TEXT or --text-file -.")
         if len(loose) > 1:
             self.mistakes.append("A text of several words needs quotes.")
@@ -162,6 +178,12 @@ class _Draft:
 
     def _unclear(self, message: str) -> Usage:
         return Usage(message, f"Usage: {self._command.usage}")
+
+
+def _is_list(word: str) -> bool:
+    """Whether it is one address or more, and nothing else."""
+    addresses = [tidy(each) for each in word.split(",") if each.strip()]
+    return bool(addresses) and all(AGENT_ADDRESS.fullmatch(each) for each in addresses)
 
 
 def _has_secret(word: str) -> bool:

@@ -1,12 +1,13 @@
 """`mail send` and `mail reply`, and what `mail ask` shares with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row
+from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
-from agentwatch.cli.mail import envelopes
+from agentwatch.cli.mail import attached, envelopes
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.operations import lookups, posting
 from agentwatch.machine.operations.posting import Content, Posted
@@ -15,12 +16,14 @@ from agentwatch.wire.encoding import Json
 
 def send(run: Run) -> None:
     with until_reported(run) as unreported:
-        _show(run, posting.send(run.visit, run.args.to, run.args.thread, _content_with_flags(run), unreported))
+        posted = posting.send(run.visit, run.args.to, run.args.thread, _content_with_flags(run), unreported)
+        _show(run, posted, _record_of_all(run, posted))
 
 
 def reply(run: Run) -> None:
     with until_reported(run) as unreported:
-        _show(run, posting.reply(run.visit, run.args.id, _content_with_flags(run), unreported))
+        posted = posting.reply(run.visit, run.args.id, _content_with_flags(run), unreported)
+        _show(run, [posted], record_of(run, posted))
 
 
 @contextmanager
@@ -36,14 +39,16 @@ def until_reported(run: Run) -> Iterator[Unreported]:
 
 
 def content_of(run: Run) -> Content:
-    args = run.args
+    args, sources = run.args, attached.sources(run.args)
     is_bare = args.attach and args.text is None and args.text_file is None
     text = None if is_bare else inputs.mail_text(args.text, args.text_file)
-    if is_bare and inputs.is_piped(patience=0):  # No error: in a `while read` loop, stdin is the loop's.
+    if (
+        is_bare and None not in args.attach and inputs.is_piped(patience=0)
+    ):  # No error: in a `while read` loop, stdin is the loop's.
         run.console.note("Only the files are sent. A piped text is read only with --text-file -.")
     if note := inputs.newline_note(args.text):
         run.console.note(note)
-    return Content(text, args.attach, args.key, args.allow_secret, args.copy_all)
+    return Content(text, sources, args.key, args.allow_secret, args.copy_all)
 
 
 def record_of(run: Run, posted: Posted) -> Json:
@@ -63,6 +68,8 @@ def record_of(run: Run, posted: Posted) -> Json:
 
 def line_of(run: Run, posted: Posted) -> str:
     mail, why = posted.mail, "with this key" if run.args.key else "by a command that was cut off"
+    if posted.refusal:
+        return row(f"to {mail.recipient}", "refused")
     return row(
         mail.id,
         f"to {mail.recipient}",
@@ -78,6 +85,32 @@ def _content_with_flags(run: Run) -> Content:
     return content_of(run)._replace(is_question=args.expect_reply, is_quiet=args.quiet, no_reply=args.no_reply)
 
 
-def _show(run: Run, posted: Posted) -> None:
-    lines = [line_of(run, posted), *envelopes.unseen(posted.mail, posted.unseen)]
-    run.show(record_of(run, posted), lines, posting.report_queued(run.visit, posted))
+def _record_of_all(run: Run, posted: Sequence[Posted]) -> Json:
+    sent = {"sent": [_entry(each) for each in posted]}
+    if len(posted) == 1:
+        return record_of(run, posted[0]) | sent
+    uncopied = dict.fromkeys(str(address) for each in posted for address in posting.uncopied(run.visit, each))
+    return {
+        "thread": posted[0].mail.thread,
+        **sent,
+        "uncopied": list(uncopied),
+        "unseen": len(posted[0].unseen),
+        "queued_copies": max(len(posting.queued_copies(run.visit, each)) for each in posted),
+    }
+
+
+def _entry(posted: Posted) -> Json:
+    """A mail that is refused at once is not kept, so it has no id to ask about."""
+    mail, refusal = posted.mail, posted.refusal
+    return {
+        "id": None if refusal and not posted.sent.is_repeat else mail.id,
+        "to": str(mail.recipient),
+        "state": mail.state,
+        "wake": lookups.wake(mail).to_json(),
+        "repeat": posted.sent.is_repeat,
+    } | ({"error": refusal.to_json() | {"hint": runnable(refusal.hint)}} if refusal else {})
+
+
+def _show(run: Run, posted: Sequence[Posted], record: Json) -> None:
+    lines = [*(line_of(run, each) for each in posted), *envelopes.unseen(posted[0].mail, posted[0].unseen)]
+    run.show(record, lines, posting.report(run.visit, posted))

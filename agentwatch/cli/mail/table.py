@@ -23,7 +23,12 @@ _TEXT = (
     Arg("[--text TEXT]", "the text; write --text=TEXT if it starts with a dash"),
     Arg("[--text-file FILE]", "read the text from a file; - is stdin"),
     Arg("[--key KEY]", "makes the send safe to repeat: one key, one id, one delivery"),
-    Arg("[--attach FILE]...", "a file; repeat the flag for more, up to 20 and 25 MiB. It needs no text", values.path),
+    Arg(
+        "[--attach FILE]...",
+        "a file, a folder, or - for stdin; repeat the flag for more, up to 20 and 25 MiB. It needs no text",
+        values.path_or_dash,
+    ),
+    Arg("[--attach-name NAME]", "the file name for --attach -"),
     Arg("[--allow-secret]", "send a text or a file that seems to contain a key or a token"),
     Arg("[--copy-all]", "copy it also to participants of the thread whom you have not been shown"),
 )
@@ -51,9 +56,10 @@ _MAIL = (
         "mail send",
         "mail.send.send",
         PULLS_LATER | Need.AGENT,
-        "Send mail to an agent on another machine.",
-        (_TO, *_TEXT, _THREAD, *_MANNER),
-        _SENT,
+        "Send mail to an agent on another machine, or to several in one thread.",
+        (Arg("TO", "MACHINE/AGENT, or several with commas between them"), *_TEXT, _THREAD, *_MANNER),
+        _SENT[:-1] + ', "sent": [{"id", "to", "state", "wake", "repeat"}]}; '
+        'with several addresses, "id", "to", "state", "wake" and "repeat" are only in "sent"',
         takes_loose_text=True,
     ),
     Command(
@@ -76,7 +82,7 @@ _MAIL = (
             _THREAD,
             Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.REPLY_WAIT // SECOND)),
         ),
-        f"as `mail send`, and for the reply {_TEXTS}",
+        f"as `mail reply`, and for the reply {_TEXTS}",
         takes_loose_text=True,
     ),
     Command(
@@ -116,7 +122,7 @@ _MAIL = (
         "mail save",
         "mail.save.save",
         ARCHIVE,
-        "Fetch a mail's attachments, check them, and write them as new files.",
+        "Fetch a mail's attachments, check them, and write them as new files and folders.",
         (
             _ID,
             Arg(
@@ -126,7 +132,7 @@ _MAIL = (
                 dest="folder",
             ),
         ),
-        '{"id", "folder", "files": [{"name", "bytes", "sha256", "path", "was_there"}]}',
+        '{"id", "folder", "files": [{"name", "bytes", "sha256", "path", "was_there", "folder"}]}',
     ),
     Command(
         "mail history",

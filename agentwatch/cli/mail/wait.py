@@ -32,7 +32,7 @@ def ask(run: Run) -> None:
     args, visit = run.args, run.visit
     visit.start_timeout(args.timeout)
     with send.until_reported(run) as unreported:
-        posted = posting.send(visit, args.to, args.thread, send.content_of(run)._replace(is_question=True), unreported)
+        posted = posting.ask(visit, args.to, args.thread, send.content_of(run), unreported)
         run.console.note(f"Asked: {send.line_of(run, posted)}")
         run.console.flush_notes()
         wait = waiting.ForAnswer(visit, posted.mail.id, posted.mail)

@@ -23,6 +23,7 @@ _STEPS = {
     errors.OwnAgent.code: "Write to another address.",
     errors.KeyConflict.code: "Only for a further answer, call mail_reply with again.",
     errors.MaybeSent.code: "Repeat the very same call: that makes no second mail.",
+    errors.PartlySent.code: "For that, call mail_send with thread.",
     errors.NotSent.code: "Before this run ends, call mail_inbox until it works: each call tries to send it.",
 }
 

@@ -17,7 +17,10 @@ def present(fields: Mapping[str, object]) -> Json:
 
 
 def sent(mail: Sent) -> Json:
-    fields = vars(mail) | {"thread": mail.thread != mail.id and mail.thread}
+    if len(mail.sent) > 1:
+        each = [present(vars(one) | {"next": _if_queued(one.state)}) for one in mail.sent]
+        return present({"thread": mail.thread, "sent": each, "uncopied": mail.uncopied})
+    fields = vars(mail) | {"thread": mail.thread != mail.id and mail.thread, "sent": None}
     return present(fields | {"next": _if_queued(mail.state)})
 
 

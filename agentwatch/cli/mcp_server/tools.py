@@ -12,6 +12,7 @@ from agentwatch import errors, limits
 from agentwatch.cli.mcp_server import results
 from agentwatch.cli.mcp_server.call import CallMailbox
 from agentwatch.cli.mcp_server.callers import Callers
+from agentwatch.machine.operations import recipients
 from agentwatch.times import SECOND
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import typed_id
@@ -64,8 +65,8 @@ class Tools:
         return results.present({"address": str(address), "previous": previous != name and previous})
 
     def mail_send(self, to: str, text: str, thread: str = "", no_reply: bool = False) -> Json:
-        """Send mail to MACHINE/AGENT. Each mail can wake its reader and cost a run, so never only acknowledge. A
-        newcomer to a thread gets all of it.
+        """Send mail to MACHINE/AGENT, or A/x,B/y. Each mail can wake its reader and cost a run, so never only
+        acknowledge. A newcomer to a thread gets all of it.
         """
         return results.sent(self._box.send(to, text, thread=thread or None, no_reply=no_reply))
 
@@ -75,6 +76,7 @@ class Tools:
 
     def mail_ask(self, to: str, text: str, thread: str = "", wait_seconds: Seconds = _LONGEST_WAIT) -> Json:
         """Send a question, wait up to {wait} s, and show its answer as mail_get does."""
+        recipients.require_one(to)
         sent = self._box.send(to, text, thread=thread or None, expect_reply=True)
         try:
             answer = self._box.get_answer(sent.id, wait_seconds)

@@ -24,9 +24,9 @@ from agentwatch.wire.reasons import Reason
 from agentwatch.wire.threads import Letter, clamped_date, read_copy, read_mail
 
 
-def post(machine: Machine, draft: Draft, after: str | None = None) -> Item:
+def post(machine: Machine, draft: Draft, after: str | None = None, now: int | None = None) -> Item:
     """Seal an item into the outbox, in the caller's transaction, together with what it changes here."""
-    item = compose(pairing.in_its_team(machine, draft), machine.party(), machine.clock())
+    item = compose(pairing.in_its_team(machine, draft), machine.party(), now or machine.clock())
     outbox.add(machine.store, item.route, seal(item, machine.keys), pending=True, after=after)
     if draft.type != routes.COPY:  # A copy for an agent of this machine counts once its mail is known to have gone.
         apply(machine, item, LAST_TIME)
@@ -39,9 +39,9 @@ def post_receipts(machine: Machine) -> None:
         post(machine, draft)
 
 
-def deliver_locally(machine: Machine, draft: Draft) -> Item:
+def deliver_locally(machine: Machine, draft: Draft, now: int | None = None) -> Item:
     """As `post`, for an item between two sessions of a tunnel machine. It never leaves the store."""
-    item = compose(draft, machine.party(), machine.clock())
+    item = compose(draft, machine.party(), now or machine.clock())
     apply(machine, item, LAST_TIME)
     if mail := messages.sent(machine.store, item.route.id):
         receipts.settled(machine.store, mail.id, routes.DELIVERED)

@@ -1,7 +1,7 @@
 """Sending mail: the checks, the mail itself and its silent copies, all in one transaction."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from agentwatch.wire.items import Draft, id_for, long_hold_end
 from agentwatch.wire.links import Link
 from agentwatch.wire.names import ASSISTANT, Address
 from agentwatch.wire.routes import Work
-from agentwatch.wire.sending import copy_draft, mail_draft, sort_readers
+from agentwatch.wire.sending import Readers, copy_draft, mail_draft, sort_readers
 from agentwatch.wire.teams.team import Pair
 from agentwatch.wire.threads import Extras, Letter, Place, participants_with, read_mail
 
@@ -49,6 +49,12 @@ class Outgoing(NamedTuple):
     is_question: bool = False
     copy_all: bool = False  # Also to participants whom its writer has not been shown.
     lease: Lease | None = None  # Of the job that it is the result of, if it `answers` that, or else a question about.
+    together: tuple[Address, ...] = ()  # All the recipients, if this is one mail of a send to several.
+
+    @property
+    def is_lead(self) -> bool:
+        """Whether it has the id that a single mail would have. The order in which a list is typed does not matter."""
+        return self.to == min(self.together, default=self.to)
 
     @property
     def work(self) -> Work:
@@ -73,6 +79,28 @@ class Sent(NamedTuple):
     unlinked: tuple[Address, ...] = ()  # Participants who get no copy, since no link leads there,
     strangers: tuple[Address, ...] = ()  # or since the writer has not been shown them.
     has_copies: bool = False
+
+
+class _Identified(NamedTuple):
+    mail: Outgoing
+    target: Target | None
+    nonce: bytes
+    digest: str | None
+    seed: bytes
+    id: str
+    earlier: Message | None  # The same mail, if it has gone before.
+
+
+class Ready(NamedTuple):
+    """A mail that has passed this machine's checks, and is yet to be committed."""
+
+    mail: Outgoing
+    id: str
+    draft: Draft
+    user: str | None
+    is_local: bool
+    history: list[Message]
+    readers: Readers
 
 
 def refuse_machine_as_agent(machine: Machine, name: str) -> None:
@@ -141,35 +169,74 @@ def answer(machine: Machine, message: Message) -> Outgoing:
 
 def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None) -> Sent:
     """Commit the mail to the outbox, for the next exchange to post; or, between sessions, to the inbox."""
+    return send_together(machine, [mail], unreported)[0]
+
+
+def send_together(
+    machine: Machine,
+    mails: Sequence[Outgoing],
+    unreported: Unreported | None,
+    check: Callable[[Sequence[Ready]], None] = lambda ready: None,
+) -> list[Sent]:
+    """Commit all the mails of one send that have not gone before, or none. `check` has the last word."""
+    unreported = None if mails[0].key else unreported
+    found = [_identify(machine, mail, unreported) for mail in mails]
+    sent = {each.id: Sent(each.earlier.id, each.earlier.seq, is_repeat=True) for each in found if each.earlier}
+    if new := [each for each in found if not each.earlier]:
+        lead = next(each for each in found if each.mail.is_lead)
+        earlier = next((each.earlier for each in found if each.earlier), None)
+        if lead.mail.key and not earlier:
+            _refuse_key_of_a_list(machine, lead)
+        ready = [_prepare(machine, each, lead.seed, earlier) for each in new]
+        check(ready)
+        if unreported:
+            for each in ready:
+                unreported.begin(machine, each.id)
+        with _naming_any_doubt(machine, ready[0].id), machine.transaction():
+            now = machine.clock()
+            for each in ready:
+                _file(machine, each, now)
+        sent |= {each.id: _sent(machine, each) for each in ready}
+    return [sent[each.id] for each in found]
+
+
+def _identify(machine: Machine, mail: Outgoing, unreported: Unreported | None) -> _Identified:
     target = _target(machine, mail)
     nonce, digest = _nonce_and_digest(machine, mail, target)
     seed = seed_of(machine.keys.public.raw, nonce)
-    id, unreported = id_for(mail.work, seed), None if mail.key else unreported
+    id = id_for(mail.work, seed)
     twin = unreported.take_over(machine, partial(_is_twin, machine, mail)) if unreported else None
-    if earlier := twin or _sent_with_its_key(machine, mail, id, digest):
-        return Sent(earlier.id, earlier.seq, is_repeat=True)
+    return _Identified(mail, target, nonce, digest, seed, id, twin or _sent_with_its_key(machine, mail, id, digest))
+
+
+def _prepare(machine: Machine, identified: _Identified, seed: bytes, earlier: Message | None) -> Ready:
+    """`seed` is the secret of a new thread, unless an `earlier` mail of the same send has started it."""
+    mail, target, nonce, digest, _, id, _ = identified
     user = mail.user or (machine.user_of(mail.agent) if machine.is_tunnel and not mail.lease else None)
     link = target or _link_for(machine, mail, user)
 
-    me, thread = Address(machine.name, mail.agent), mail.thread
+    me, thread, recipients = Address(machine.name, mail.agent), mail.thread, mail.together or (mail.to,)
     if thread:
-        guards.refuse_loop(thread.id, (m.sent_at for m in thread.shared), machine.loop_limits, machine.clock())
+        guards.refuse_loop(thread.id, thread.dates, machine.loop_limits, machine.clock())
     present = threads.participants(machine.store, mail.agent, thread.id) if thread else []
+    history = thread.shared if thread and mail.to not in present else []
+    if thread and earlier:  # That mail names this recipient too, who may be new all the same.
+        before = [message for message in thread.shared if message.sent_at < earlier.sent_at]
+        history = [] if any(mail.to in message.place.participants for message in before) else before
     attachments = tuple(each._replace(owner=machine.fingerprint) for each in mail.extras.attachments)
-    participants = (me,) if target else participants_with(present, me, mail.to)
-    others = [address for address in participants if address not in (me, mail.to)]
+    participants = (me,) if target else participants_with(present, me, *recipients)
+    others = [address for address in participants if address not in (me, *recipients)]
     readers = sort_readers(
         others,
         lambda name: name == machine.name or _link_to(machine, name, user),
         _known_readers(machine, mail, others),
     )
-    place = Place(thread.messages[0].place.secret if thread else seed, participants, mail.reply_to)
-    history = thread.shared if thread and mail.to not in present else []
+    first = thread.messages[0] if thread else earlier
     draft = mail_draft(
         link.party(mail.to.agent) if link else machine.party(mail.to.agent),
         mail.agent,
         link.id if link else None,
-        place,
+        Place(first.place.secret if first else seed, participants, mail.reply_to),
         mail.text,
         mail.extras._replace(attachments=attachments, history=len(history)),
         nonce=nonce,
@@ -181,23 +248,27 @@ def send(machine: Machine, mail: Outgoing, unreported: Unreported | None = None)
         draft = writing.for_the_channel(machine, target, draft, Work(key=key))
     elif mail.lease:
         draft = about_the_job(machine, draft, mail.lease, mail.work)
-    is_local = not (link or mail.lease)
-    if unreported:
-        unreported.begin(machine, id)
-    with _naming_any_doubt(machine, id), machine.transaction():
-        if mail.answers and mail.answers.is_unread:
-            reading.take_as_read(machine, [mail.answers])
-        item = intake.deliver_locally(machine, draft) if is_local else intake.post(machine, draft)
-        letter = read_mail(item)
-        uploads.add(machine.store, letter.id, attachments, long_hold_end(item.route.expires_at) if is_local else None)
-        for message in history:
-            _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
-        for address in readers.copied:
-            _copy(machine, letter, address, letter, user)
-    stored = messages.sent(machine.store, letter.id)
+    return Ready(mail, id, draft, user, not (link or mail.lease), history, readers)
+
+
+def _file(machine: Machine, ready: Ready, now: int) -> None:
+    mail, _, draft, user, is_local, history, readers = ready
+    if mail.answers and mail.answers.is_unread:
+        reading.take_as_read(machine, [mail.answers])
+    item = intake.deliver_locally(machine, draft, now) if is_local else intake.post(machine, draft, now=now)
+    letter, local_until = read_mail(item), long_hold_end(item.route.expires_at) if is_local else None
+    uploads.add(machine.store, letter.id, mail.extras.attachments, local_until)
+    for message in history:
+        _copy(machine, messages.letter_of(machine.store, message), mail.to, letter, user)
+    for address in readers.copied:
+        _copy(machine, letter, address, letter, user)
+
+
+def _sent(machine: Machine, ready: Ready) -> Sent:
+    stored, readers = messages.sent(machine.store, ready.id), ready.readers
     assert stored is not None
     uncopied = tuple(readers.unlinked), tuple(readers.strangers)
-    return Sent(letter.id, stored.seq, False, mail.is_only_answer, *uncopied, bool(history or others))
+    return Sent(ready.id, stored.seq, False, ready.mail.is_only_answer, *uncopied, bool(ready.history or any(readers)))
 
 
 def about_the_job(machine: Machine, draft: Draft, lease: Lease, work: Work) -> Draft:
@@ -207,24 +278,33 @@ def about_the_job(machine: Machine, draft: Draft, lease: Lease, work: Work) -> D
     return draft._replace(team=queue.root, channel=queue.address, work=work)
 
 
-def keyed_id(machine: Machine, agent: str, key: str) -> str:
-    """The id that the agent's send with that key has."""
-    return id_of(seed_of(machine.keys.public.raw, _keyed_nonce(machine, agent, key)))
+def keyed_id(machine: Machine, mail: Outgoing, key: str) -> str:
+    """The id that the mail has if it is sent with that key."""
+    return id_of(seed_of(machine.keys.public.raw, _keyed_nonce(machine, mail, key)))
 
 
 def refusal(machine: Machine, mail: Message, sent: Sent) -> errors.AgentwatchError | None:
     """The error for a mail that has failed."""
     if mail.reason and mail.reason.code == "key_conflict" and sent.is_only_answer:
         return _answered_already(mail.place.reply_to, sent.id)
-    error, to = mail.reason.error(mail.recipient) if mail.reason else None, mail.recipient
-    if isinstance(error, errors.UnknownAgent) and to.machine != ASSISTANT and (link := machine.links.get(mail.link)):
+    error = mail.reason.error(mail.recipient) if mail.reason else None
+    if isinstance(error, errors.UnknownAgent):
+        return with_known_agents(machine, error, mail.agent, mail.recipient, mail.link)
+    return error
+
+
+def with_known_agents(
+    machine: Machine, error: errors.UnknownAgent, agent: str, to: Address, link_id: str | None
+) -> errors.UnknownAgent:
+    """Add to the hint where the writer finds the right name."""
+    if to.machine != ASSISTANT and (link := machine.links.get(link_id)):
         known = [name for name in agents_known_at(machine, [link]) if name != to.agent]
         error.hint += f" Known here: {', '.join(known)}." if known else ""
         if grants.LIST in link.holds:
             error.hint += f" To list them: agentwatch session list --at {to.machine}"
         else:
-            error.hint += " For the addresses in earlier mail: " + command_line("mail", "history", agent=mail.agent)
-    elif isinstance(error, errors.UnknownAgent) and isinstance(machine.link_or_pair(mail.link), Pair):
+            error.hint += " For the addresses in earlier mail: " + command_line("mail", "history", agent=agent)
+    elif isinstance(machine.link_or_pair(link_id), Pair):
         error.hint += f" To list them: agentwatch who {to.machine}"
     return error
 
@@ -267,6 +347,13 @@ def _sent_with_its_key(machine: Machine, mail: Outgoing, id: str, digest: str | 
     return None
 
 
+def _refuse_key_of_a_list(machine: Machine, lead: _Identified) -> None:
+    """A send to several whose lead was refused leaves its id free, but a mail with that id would join their thread."""
+    for message in threads.load(machine.store, lead.mail.agent, lead.id).shared:
+        if message.folder == messages.OUT and message.digest and len(message.place.participants) > 2:
+            raise errors.KeyConflict(f"That --key was used for a different message, {message.id}.")
+
+
 def _answered_already(id: str | None, answer: str) -> errors.KeyConflict:
     hint = "Send nothing. Only for a further answer, leave out --key."
     return errors.KeyConflict(f"Not sent: {id} has been answered already, by {answer}.", hint)
@@ -277,8 +364,13 @@ def _is_twin(machine: Machine, mail: Outgoing, sent: Message) -> bool:
         attached = [(file.name, file.sha256) for file in each.extras.attachments]
         return each.agent, attached, each.extras.no_reply, each.is_quiet, each.is_question and sent.purpose != "job"
 
-    place = (mail.to, mail.thread.id if mail.thread else sent.id, mail.reply_to)
-    is_in_place = place == (sent.recipient, sent.thread, sent.place.reply_to)
+    if mail.thread:
+        is_in_its_thread = sent.thread == mail.thread.id
+    elif mail.together:
+        is_in_its_thread = set(sent.place.participants) == {sent.sender, *mail.together}
+    else:
+        is_in_its_thread = sent.thread == sent.id
+    is_in_place = is_in_its_thread and (mail.to, mail.reply_to) == (sent.recipient, sent.place.reply_to)
     return is_in_place and facts(mail) == facts(sent) and mail.text == messages.text_of(machine.store, sent)
 
 
@@ -317,19 +409,21 @@ def _nonce_and_digest(machine: Machine, mail: Outgoing, target: Target | None) -
     if mail.key is None:
         return secrets.token_bytes(NONCE_BYTES), None
     key = _key_of_the_only_answer(mail) if mail.is_only_answer else mail.key
-    nonce = _keyed_nonce(machine, mail.agent, key)
+    nonce = _keyed_nonce(machine, mail, key)
     thread = mail.thread.id if mail.thread else None
     attached = [(each.name, each.sha256) for each in mail.extras.attachments] or None
+    to = ",".join(sorted(map(str, mail.together or [mail.to])))
     content = to_json(
-        {"to": str(mail.to), "thread": thread, "reply_to": mail.reply_to, "text": mail.text, "attachments": attached}
+        {"to": to, "thread": thread, "reply_to": mail.reply_to, "text": mail.text, "attachments": attached}
     )
     if target and target.is_queue:  # The key holds for the whole team.
         return nonce, writing.team_digest(target, content + mail.key.encode())
     return nonce, base32(machine.keys.derive("digest", nonce + content), ID_LENGTH)
 
 
-def _keyed_nonce(machine: Machine, agent: str, key: str | None) -> bytes:
-    return machine.keys.derive("nonce", to_json({"agent": agent, "key": key}))[:NONCE_BYTES]
+def _keyed_nonce(machine: Machine, mail: Outgoing, key: str | None) -> bytes:
+    named = {"agent": mail.agent, "key": key} | ({} if mail.is_lead else {"to": str(mail.to)})
+    return machine.keys.derive("nonce", to_json(named))[:NONCE_BYTES]
 
 
 def _key_of_the_only_answer(mail: Outgoing) -> str | None:

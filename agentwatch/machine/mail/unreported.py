@@ -18,10 +18,10 @@ from agentwatch.wire.ids import ID
 
 
 class Unreported:
-    """One command's send. `take_over` and `begin` need the machine's lock."""
+    """One command's send, with a mark for each of its mails. `take_over` and `begin` need the machine's lock."""
 
     def __init__(self) -> None:
-        self._held: tuple[Path, int] | None = None
+        self._held: list[tuple[Path, int]] = []
 
     def take_over(self, machine: Machine, is_twin: Callable[[Message], bool]) -> Message | None:
         """The same mail, if a command that died has just sent it."""
@@ -30,10 +30,10 @@ class Unreported:
                 continue
             mail = messages.sent(machine.store, path.name)
             if mail is None or mail.reason or abs(machine.clock() - mail.sent_at) > limits.TWIN_WINDOW:
-                self.end()
+                _remove(path)
             elif is_twin(mail):
                 return mail
-            self.close()
+            os.close(self._held.pop()[1])
         return None
 
     def begin(self, machine: Machine, id: str) -> None:
@@ -43,26 +43,29 @@ class Unreported:
         files.sync(machine.home.unreported)
 
     def end(self) -> None:
-        """Remove the mark. The result is printed by now, so no failure here may fail the command."""
-        if self._held:
-            with suppress(OSError):
-                self._held[0].unlink()
-                files.sync(self._held[0].parent)
+        """Remove the marks. The result is printed by now, so no failure here may fail the command."""
+        for path, _ in self._held:
+            _remove(path)
         self.close()
 
     def close(self) -> None:
-        if self._held:
-            os.close(self._held[1])
-        self._held = None
+        while self._held:
+            os.close(self._held.pop()[1])
 
     def _is_orphan(self, path: Path) -> bool:
         """Whether the mark's command has died. If so, this one has locked it now."""
         with suppress(FileNotFoundError):
             if self._hold(path) and path.exists():
                 return True
-        self.close()
+            os.close(self._held.pop()[1])
         return False
 
     def _hold(self, path: Path, flags: int = 0) -> bool:
-        self._held = path, os.open(path, os.O_RDWR | flags, 0o600)
-        return lock.take(self._held[1])
+        self._held.append((path, descriptor := os.open(path, os.O_RDWR | flags, 0o600)))
+        return lock.take(descriptor)
+
+
+def _remove(mark: Path) -> None:
+    with suppress(OSError):
+        mark.unlink()
+        files.sync(mark.parent)

@@ -1,7 +1,8 @@
 """One send from start to end: the guards, the commit to the outbox, the first try and the uploads."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 from agentwatch import errors, limits
@@ -12,7 +13,7 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import reading, sending, withdrawing
 from agentwatch.machine.mail.sending import Outgoing, Sent
 from agentwatch.machine.mail.unreported import Unreported
-from agentwatch.machine.operations import lookups, reports
+from agentwatch.machine.operations import lookups, recipients, reports
 from agentwatch.machine.store import messages, outbox, threads
 from agentwatch.machine.store.messages import Message
 from agentwatch.machine.store.outbox import Queued
@@ -21,7 +22,7 @@ from agentwatch.machine.teams import pairing
 from agentwatch.machine.tunnel import wake_state
 from agentwatch.machine.visit import Visit
 from agentwatch.wire import guards
-from agentwatch.wire.names import Address, agent_address
+from agentwatch.wire.names import Address
 from agentwatch.wire.reasons import BEHIND, GONE, NOT_UPLOADED, Reason
 from agentwatch.wire.routes import COPY
 from agentwatch.wire.threads import Extras
@@ -31,7 +32,7 @@ class Content(NamedTuple):
     """What a writer chooses about a mail, besides where it goes."""
 
     text: str | None = None  # It may be left out if there is an attachment.
-    attach: Sequence[Path] = ()
+    attach: Sequence[spool.Source] = ()
     key: str | None = None
     allow_secret: bool = False
     copy_all: bool = False
@@ -44,6 +45,7 @@ class Posted(NamedTuple):
     mail: Message
     sent: Sent
     unseen: list[str]  # The messages of its thread that its writer has not seen.
+    refusal: errors.AgentwatchError | None = None  # Only in a send to several. A single mail's is raised.
 
 
 class _AddedByAnother(errors.KeyConflict):
@@ -54,26 +56,32 @@ class _AddedByAnother(errors.KeyConflict):
         self.job = job
 
 
-def send(visit: Visit, to: str, thread: str | None, content: Content, unreported: Unreported) -> Posted:
-    def addressed(machine: Machine) -> Outgoing:
-        address = agent_address(to, home=machine.name)
-        if (
-            "/" not in to
-            and address.agent not in (*machine.agents.active, *machine.users)
-            and address.machine == machine.name
-        ):
-            sending.refuse_machine_as_agent(machine, name := address.agent)
-            visit.reporter.note(f"A bare name means an agent of this machine. For one elsewhere, write MACHINE/{name}.")
-        sending.refuse_own_agent(machine, address)
-        if content.key and visit.findings.only is not None:  # An earlier run may have sent it.
-            visit.findings.only += (sending.keyed_id(machine, visit.agent, content.key.strip()),)
-        if address.machine != machine.name:
-            known = threads.find(machine.store, visit.agent, thread) if thread and machine.teams else None
-            pull_for(visit, machine, [address, *_participants(machine, visit.agent, known.id if known else None)])
-        joined = sending.joined_thread(machine, visit.agent, thread) if thread else None
-        return Outgoing(visit.agent, address, thread=joined)
+def send(
+    visit: Visit, to: str | Sequence[str], thread: str | None, content: Content, unreported: Unreported
+) -> list[Posted]:
+    """One mail for each address, all in one thread. `report` says what went wrong, if only some were taken."""
+    typed = recipients.split(to)
 
-    return post(visit, addressed, content, unreported, wanted=[thread] if thread else [])
+    def addressed(machine: Machine) -> list[Outgoing]:
+        addresses = recipients.resolve(visit, machine, typed)
+        together = tuple(addresses) if len(addresses) > 1 else ()
+        mails = [Outgoing(visit.agent, address, together=together) for address in addresses]
+        if content.key and visit.findings.only is not None:  # An earlier run may have sent it.
+            visit.findings.only += tuple(sending.keyed_id(machine, mail, content.key.strip()) for mail in mails)
+        if any(address.machine != machine.name for address in addresses):
+            known = threads.find(machine.store, visit.agent, thread) if thread and machine.teams else None
+            pull_for(visit, machine, [*addresses, *_participants(machine, visit.agent, known.id if known else None)])
+        recipients.refuse_channels(machine, together)
+        joined = sending.joined_thread(machine, visit.agent, thread) if thread else None
+        return [mail._replace(thread=joined) for mail in mails]
+
+    return _post(visit, addressed, len(typed), content, unreported, [thread] if thread else [])
+
+
+def ask(visit: Visit, to: str, thread: str | None, content: Content, unreported: Unreported) -> Posted:
+    """Send a question whose one answer the caller will wait for."""
+    recipients.require_one(to)
+    return send(visit, to, thread, content._replace(is_question=True), unreported)[0]
 
 
 def reply(visit: Visit, prefix: str, content: Content, unreported: Unreported) -> Posted:
@@ -111,12 +119,30 @@ def queued_copies(visit: Visit, posted: Posted) -> list[Queued]:
     return [queued for queued in visit.queued if queued.type == COPY] if may_be_its_own else []
 
 
-def report_queued(visit: Visit, posted: Posted) -> errors.NotSent | None:
+def report(visit: Visit, posted: Sequence[Posted]) -> errors.AgentwatchError | None:
+    """As `report_queued`, for all the mails of a send. If some were refused, the error says who has it and who not."""
+    taken, refused = [each for each in posted if not each.refusal], [each for each in posted if each.refusal]
+    if len(posted) == 1 or not (waiting := [each for each in taken if each.mail.state == "queued"]):
+        unsent = report_queued(visit, next((each for each in taken if queued_copies(visit, each)), taken[0]))
+    else:
+        names = ", ".join(str(each.mail.recipient) for each in waiting)
+        unsent = report_queued(visit, waiting[0], f"The mail to {names} is queued")
+    if not refused:
+        return unsent
+    causes = [each.refusal for each in refused if each.refusal]
+    others = ", ".join(f"{each.mail.recipient} ({each.mail.id}, {each.mail.state})" for each in taken)
+    words = [*(cause.message for cause in causes), f"It goes to {others}.", *([unsent.message] if unsent else [])]
+    again = f"Then send it only to {','.join(str(each.mail.recipient) for each in refused)}"
+    hints = [*dict.fromkeys(cause.hint for cause in causes), f"{again}, in the thread {taken[0].mail.thread}."]
+    return errors.PartlySent(" ".join(words), " ".join(["Do not send it to all again.", *hints]))
+
+
+def report_queued(visit: Visit, posted: Posted, what: str = "The mail is queued") -> errors.NotSent | None:
     """Say what of the send is still in the outbox. Return the error to raise, if the outbox ends with this run."""
     mail = posted.mail
     if mail.state == "queued":
         reason = lookups.stall(visit, mail) or Reason(NOT_UPLOADED if mail.extras.attachments else BEHIND)
-        return reports.queued(visit, "The mail is queued", reason.words(mail.recipient))
+        return reports.queued(visit, what, reason.words(mail.recipient))
     if copies := queued_copies(visit, posted):
         what = f"The thread is incomplete for its other readers, with {len(copies):,} of its copies still queued"
         return reports.queued(visit, what, visit.findings.why_it_waits(copies[0]))
@@ -132,7 +158,19 @@ def post(
     *,
     may_be_empty: bool = False,
 ) -> Posted:
-    """The files are read before the lock is taken, and uploaded after it is freed."""
+    return _post(visit, lambda machine: [addressed(machine)], 1, content, unreported, wanted, may_be_empty)[0]
+
+
+def _post(
+    visit: Visit,
+    addressed: Callable[[Machine], list[Outgoing]],
+    most: int,
+    content: Content,
+    unreported: Unreported,
+    wanted: Sequence[str],
+    may_be_empty: bool = False,
+) -> list[Posted]:
+    """Post `most` mails at most. The files are read before the lock is taken, and uploaded after it is freed."""
     if content.is_question and (content.is_quiet or content.no_reply):
         flag = "--quiet" if content.is_quiet else "--no-reply"
         raise errors.Usage(f"--expect-reply and {flag} contradict each other.", "Give one of them.")
@@ -141,39 +179,49 @@ def post(
     is_textless = content.text is None and (content.attach or may_be_empty)
     text = "" if is_textless else check_text(content.text or "")
     allow_secret = content.allow_secret is True  # A program may pass "false", straight from a variable.
-    extras = Extras(spool.seal(visit.home, content.attach, allow_secret=allow_secret), content.no_reply)
-    deadline, sent, is_in_doubt = Deadline(limits.OUTAGE_WAIT), None, False
+    attached = [spool.seal(visit.home, content.attach, allow_secret=allow_secret)]
+    deadline, sent, is_in_doubt = Deadline(limits.OUTAGE_WAIT), list[Sent](), False
     try:
+        while len(attached) < most:
+            attached.append(spool.duplicate(visit.home, attached[0]))
         with visit.open(wanted=wanted, reads_no_mail=True) as machine:
             if not allow_secret:
                 guards.refuse_secret(text, machine.keys)
-            outgoing = addressed(machine)._replace(
-                text=text, key=content.key and content.key.strip(), extras=extras, copy_all=content.copy_all
-            )
-            outgoing = outgoing._replace(is_quiet=content.is_quiet, is_question=content.is_question)
-            _meet_newcomers(visit, machine, outgoing)
-            sent = _commit(visit, machine, outgoing, unreported)
-            mail = _first_try(visit, machine, sent)
-            unseen = threads.unseen(machine.store, mail.agent, mail.thread)
-        mail = _uploaded(visit, mail, sent)
+            mails = [
+                mail._replace(
+                    text=text,
+                    key=content.key and content.key.strip(),
+                    extras=Extras(attachments, content.no_reply),
+                    copy_all=content.copy_all,
+                    is_quiet=content.is_quiet,
+                    is_question=content.is_question,
+                )
+                for mail, attachments in zip(addressed(machine), attached, strict=False)
+            ]
+            _meet_newcomers(visit, machine, mails[0])
+            sent = _commit(visit, machine, mails, unreported)
+            posted = _first_try(visit, machine, sent)
+            unseen = threads.unseen(machine.store, posted[0].mail.agent, posted[0].mail.thread)
+        posted = _uploaded(visit, posted)
         # A visit with a time-out goes on to wait, and so tries again by itself.
-        if mail.state == "queued" and visit.outage and not (visit.has_timeout or visit.has_gateway):
-            mail = _after_the_outage(visit, mail, sent, deadline)
+        if _is_queued(posted) and visit.outage and not (visit.has_timeout or visit.has_gateway):
+            posted = _after_the_outage(visit, posted, deadline)
     except _AddedByAnother as twin:
-        if content.is_question or sent is None:
+        if content.is_question or not sent:
             raise
-        return Posted(twin.job, sent._replace(id=twin.job.id, is_repeat=True), [])
+        return [Posted(twin.job, sent[0]._replace(id=twin.job.id, is_repeat=True), [])]
     except errors.MaybeSent:
         is_in_doubt = True
         raise
     except sending.LOCAL_FAILURES as error:
-        if sent is None:
+        if not sent:
             raise
-        raise sending.in_doubt(sent.id, error) from error
+        raise sending.in_doubt(sent[0].id, error) from error
     finally:
-        if not is_in_doubt and (sent is None or sent.is_repeat):
-            spool.discard(visit.home, extras.attachments)
-    return Posted(mail, sent, unseen)
+        for attachments, outcome in zip_longest(attached, sent):
+            if not is_in_doubt and (outcome is None or outcome.is_repeat):
+                spool.discard(visit.home, attachments)
+    return [each._replace(unseen=unseen) for each in posted]
 
 
 def pull_for(visit: Visit, machine: Machine, readers: Sequence[Address]) -> None:
@@ -200,21 +248,35 @@ def _participants(machine: Machine, agent: str, thread: str | None) -> list[Addr
     return threads.participants(machine.store, agent, thread) if thread and machine.teams else []
 
 
-def _commit(visit: Visit, machine: Machine, mail: Outgoing, unreported: Unreported) -> Sent:
+def _commit(visit: Visit, machine: Machine, mails: Sequence[Outgoing], unreported: Unreported) -> list[Sent]:
     try:
-        return sending.send(machine, mail, unreported)
+        if len(mails) == 1:
+            return [sending.send(machine, mails[0], unreported)]
+        return sending.send_together(machine, mails, unreported, partial(recipients.require_known, visit, machine))
     except (errors.Gone, errors.UnknownChannel):
-        visit.require_provisioner(f"Not sent: only the provisioner can say whether {mail.to} is in the team.")
+        whom = mails[0].to if len(mails) == 1 else "each recipient"
+        visit.require_provisioner(f"Not sent: only the provisioner can say whether {whom} is in the team.")
         raise
 
 
-def _first_try(visit: Visit, machine: Machine, sent: Sent) -> Message:
-    mail = _stored(machine, sent)
-    if mail.recipient.machine == machine.name and not mail.purpose:
-        wake_state.forecast_local(machine, mail, has_gateway=visit.has_gateway)
-    elif sent.is_repeat or any(queued.id == sent.id for queued in outbox.ready(machine.store)):
-        visit.sync(machine, wakes_of=(sent.id,) if sent.is_repeat and not mail.purpose else ())
-    mail = _unless_refused(visit, machine, sent)
+def _first_try(visit: Visit, machine: Machine, sent: Sequence[Sent]) -> list[Posted]:
+    posted, leaving = [Posted(_stored(machine, each), each, []) for each in sent], []
+    for each in posted:
+        if each.mail.recipient.machine == machine.name and not each.mail.purpose:
+            wake_state.forecast_local(machine, each.mail, has_gateway=visit.has_gateway)
+        else:
+            leaving.append(each)
+    ready = {queued.id for queued in outbox.ready(machine.store)}
+    if any(each.sent.is_repeat or each.sent.id in ready for each in leaving):
+        repeats = (each.sent.id for each in leaving if each.sent.is_repeat and not each.mail.purpose)
+        visit.sync(machine, wakes_of=tuple(repeats))
+    posted = _as_they_stand(visit, machine, posted)
+    if new := next((each for each in posted if not (each.refusal or each.sent.is_repeat)), None):
+        _note_uncopied(visit, machine, new.mail, new.sent)  # They are the same for each mail.
+    return posted
+
+
+def _note_uncopied(visit: Visit, machine: Machine, mail: Message, sent: Sent) -> None:
     for address in sent.strangers:
         visit.reporter.note(
             f"{address} gets no copy: it is in the thread, but you have not been shown that. "
@@ -226,30 +288,43 @@ def _first_try(visit: Visit, machine: Machine, sent: Sent) -> Message:
             continue
         start = linking.start(machine, address.machine)
         visit.reporter.note(f"{address} gets no copy: there is no link with {address.machine}. To make one: {start}")
-    return mail
 
 
-def _uploaded(visit: Visit, mail: Message, sent: Sent) -> Message:
-    if mail.state == "queued" and visit.upload(wait=True):
+def _is_queued(posted: Sequence[Posted]) -> bool:
+    return any(each.mail.state == "queued" for each in posted)
+
+
+def _uploaded(visit: Visit, posted: list[Posted]) -> list[Posted]:
+    if _is_queued(posted) and visit.upload(wait=True):
         with visit.reopen() as machine:
-            return _unless_refused(visit, machine, sent)
-    return mail
+            return _as_they_stand(visit, machine, posted)
+    return posted
 
 
-def _after_the_outage(visit: Visit, mail: Message, sent: Sent, deadline: Deadline) -> Message:
+def _after_the_outage(visit: Visit, posted: list[Posted], deadline: Deadline) -> list[Posted]:
     """The first send of an outage goes on trying, since no later command may come to send it."""
     with visit.reopen() as machine:
         is_first = exchange.is_first_to_meet_the_outage(machine)
-    while is_first and mail.state == "queued" and visit.outage and visit.outlast_outage(deadline):
+    while is_first and _is_queued(posted) and visit.outage and visit.outlast_outage(deadline):
         with visit.reopen() as machine:
             visit.sync(machine)
-            mail = _unless_refused(visit, machine, sent)
-        mail = _uploaded(visit, mail, sent)
-    return mail
+            posted = _as_they_stand(visit, machine, posted)
+        posted = _uploaded(visit, posted)
+    return posted
 
 
-def _unless_refused(visit: Visit, machine: Machine, sent: Sent) -> Message:
-    mail = _stored(machine, sent)
+def _as_they_stand(visit: Visit, machine: Machine, posted: Sequence[Posted]) -> list[Posted]:
+    """Raise if every mail has been refused."""
+    found = [each if each.refusal else _as_it_stands(visit, machine, each) for each in posted]
+    if len(refusals := [each.refusal for each in found if each.refusal]) < len(found):
+        return found
+    if len(refusals) == 1:
+        raise refusals[0]
+    raise type(refusals[0])(" ".join(each.message for each in refusals), refusals[0].hint)
+
+
+def _as_it_stands(visit: Visit, machine: Machine, posted: Posted) -> Posted:
+    mail = _stored(machine, sent := posted.sent)
     if error := sending.refusal(machine, mail, sent):
         reason = reports.take_refusal(visit, sent.id)
         if not sent.is_repeat:
@@ -258,8 +333,7 @@ def _unless_refused(visit: Visit, machine: Machine, sent: Sent) -> Message:
             raise _AddedByAnother(
                 error.message, mail._replace(id=reason.id, thread=reason.id, state="held", reason=None)
             )
-        raise error
-    return mail
+    return posted._replace(mail=mail, refusal=error)
 
 
 def _stored(machine: Machine, sent: Sent) -> Message:

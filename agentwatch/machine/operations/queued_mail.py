@@ -1,9 +1,10 @@
 """Mail that is still in the outbox: trying it until it has gone, or dropping it."""
 
 from agentwatch import errors
+from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import withdrawing
 from agentwatch.machine.operations import lookups, reports
-from agentwatch.machine.store import messages
+from agentwatch.machine.store import messages, threads
 from agentwatch.machine.store.messages import Message
 from agentwatch.machine.store.outbox import Queued
 from agentwatch.machine.visit import Visit
@@ -45,4 +46,16 @@ def cancel(visit: Visit, prefix: str) -> tuple[Message, bool]:
             visit.findings.tried.clear()
         is_confirmed = visit.synced
         withdrawing.cancel(machine, messages.refreshed(machine.store, mail))
+        _note_the_rest_of_its_send(visit, machine, mail)
     return mail, is_confirmed
+
+
+def _note_the_rest_of_its_send(visit: Visit, machine: Machine, mail: Message) -> None:
+    """The other mails of a send to several are sealed, with this one's recipient among their participants."""
+    for other in threads.load(machine.store, mail.agent, mail.thread).shared:
+        if (other.sender, other.sent_at) == (mail.sender, mail.sent_at):
+            way_out = f" To drop it too: agentwatch mail cancel {other.id}" if other.state == "queued" else ""
+            visit.reporter.note(
+                f"The mail to {other.recipient} still names {mail.recipient}, "
+                f"who can get copies of what follows in the thread.{way_out}"
+            )

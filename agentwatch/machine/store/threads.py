@@ -22,6 +22,13 @@ class Thread(NamedTuple):
         return [message for message in self.messages if message.state not in REACHED_NOBODY]
 
     @property
+    def dates(self) -> list[int]:
+        """When each shared message was written. The mails of one send to several have one date, and count once."""
+        return list(
+            {m.id if m.folder == messages.IN else (m.sender, m.sent_at): m.sent_at for m in self.shared}.values()
+        )
+
+    @property
     def since_own_last(self) -> list[Message]:
         """What came after the agent's own last message."""
         own = [index for index, message in enumerate(self.messages) if message.folder == messages.OUT]

@@ -84,7 +84,7 @@ def test_mail_to_nobody_is_refused_and_leaves_no_trace(provisioner, alpha, beta,
 def test_a_key_belongs_to_one_agent_and_one_message(alpha, beta):
     first = alpha.json("mail", "send", "beta/manager", "--text", "go", "--key", "k")
     again = alpha.json("mail", "send", "beta/manager", "--text", "go", "--key", "k")
-    assert again == first | {"repeat": True}
+    assert again == first | {"repeat": True, "sent": [first["sent"][0] | {"repeat": True}]}
     assert first["repeat"] is False
     other = alpha.send("beta/manager", "go", "--key", "k", AGENTWATCH_AGENT="luna")
     assert alpha.error("mail", "send", "beta/coder", "--text", "go", "--key", "k")["code"] == "key_conflict"

@@ -241,3 +241,14 @@ def test_in_cursor_a_chat_that_gives_no_name_is_nobody(alpha, beta, chat):
     id = alpha.send("beta/manager")
     assert call("mail_get")["error"]["code"] == "no_agent"
     assert [mail["id"] for mail in call("mail_get", agent="manager")["mail"]] == [id]
+
+
+def test_a_mail_goes_to_several_and_a_question_to_one(alpha, beta, chat):
+    alpha.add_agent("luna")
+    call = chat(beta)
+    call("agent_register", name="manager")
+    assert "one address" in call("mail_ask", to="alpha/sol,alpha/luna", text="green?")["error"]["message"]
+    record = call("mail_send", to="alpha/sol, alpha/luna", text="hello")
+    assert set(record) == {"thread", "sent"}
+    assert [mail["id"] for mail in record["sent"]] == alpha.inbox() + alpha.inbox(AGENTWATCH_AGENT="luna")
+    assert "sent" not in call("mail_send", to="alpha/sol", text="hello")
