@@ -446,6 +446,12 @@ class NotSent(AgentwatchError, code="not_sent"):
     hint = "Do not send it again. Before this run ends, run: agentwatch mail outbox --flush"
 
 
+class PartlySent(AgentwatchError, code="partly_sent"):
+    """Of a mail to several, some were taken and some were refused."""
+
+    hint = "Do not send it to all again. Mend the cause, and send it to those that were refused."
+
+
 class AlreadySent(AgentwatchError, code="already_sent"):
     """The mail is no longer in the outbox, so it cannot be cancelled."""
 

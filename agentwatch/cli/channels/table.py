@@ -15,10 +15,13 @@ _LEASE = Arg(
     "[--lease DURATION]", "how long a worker has the job unless it extends that; by default, the queue's", values.lease
 )
 _TEXT = (Arg("[--text TEXT]", "the text"), Arg("[--text-file FILE]", "read the text from a file; - is stdin"))
-_ATTACH = Arg("[--attach FILE]...", "as for `mail send`", values.path)
+_ATTACH = (
+    Arg("[--attach FILE]...", "as for `mail send`", values.path_or_dash),
+    Arg("[--attach-name NAME]", "the file name for --attach -"),
+)
 _ALLOW_SECRET = Arg("[--allow-secret]", "send what seems to contain a key or a token")
 _QUEUE_JSON = '{"queue", "waiting", "taken", "failed", "oldest", "lease_seconds", "attempts"}'
-_SENT = "as `mail send`"
+_SENT = "as `mail reply`"
 
 _TOPICS = (
     Command(
@@ -165,7 +168,7 @@ _JOBS = (
         "channels.worker.done",
         PULLS_LATER,
         "Send a job's result to its sender, and end the job.",
-        (_JOB, *_TEXT, _ATTACH, _ALLOW_SECRET),
+        (_JOB, *_TEXT, *_ATTACH, _ALLOW_SECRET),
         _SENT,
     ),
     Command(
@@ -197,7 +200,7 @@ _JOBS = (
         "channels.worker.ask",
         PULLS_LATER,
         "Put a question to a job's sender, and keep the job.",
-        (_JOB, *_TEXT, _ATTACH, _ALLOW_SECRET),
+        (_JOB, *_TEXT, *_ATTACH, _ALLOW_SECRET),
         _SENT,
     ),
     Command(

@@ -4,7 +4,7 @@ from agentwatch import errors, limits
 from agentwatch.cli.core import inputs
 from agentwatch.cli.core.console import row
 from agentwatch.cli.core.run import Run
-from agentwatch.cli.mail import envelopes, send, transcript
+from agentwatch.cli.mail import attached, envelopes, send, transcript
 from agentwatch.cli.mail.frames import Frames
 from agentwatch.machine.operations import posting, working
 from agentwatch.machine.operations.posting import Content
@@ -91,9 +91,9 @@ def release(run: Run) -> None:
 
 
 def _content(run: Run, *, needs_text: bool) -> Content:
-    args = run.args
+    args, sources = run.args, attached.sources(run.args)
     is_bare = args.text is None and args.text_file is None and not needs_text
     if is_bare and not args.attach and inputs.is_piped(patience=0):
         raise errors.Usage("A piped result is read only with --text-file -.", "For no result at all, give --text ''.")
     text = None if is_bare else inputs.mail_text(args.text, args.text_file)
-    return Content(text if needs_text or (text and text.strip()) else None, args.attach, allow_secret=args.allow_secret)
+    return Content(text if needs_text or (text and text.strip()) else None, sources, allow_secret=args.allow_secret)
