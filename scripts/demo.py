@@ -1,4 +1,4 @@
-"""`make demo`: a provisioner, two installed machines and a doorbell in a throwaway folder, run through the real CLI."""
+"""`make demo`: a provisioner, two machines, a doorbell and a fleet in a throwaway folder, run through the real CLI."""
 
 import json
 import queue
@@ -17,6 +17,7 @@ PROGRAM = Path(sys.executable).with_name("agentwatch")
 WHEELS = Path(sys.prefix) / "wheels"  # The Makefile fetched them.
 PATH = f"{PROGRAM.parent}:/usr/bin:/bin"  # For the installer to find a Python.
 PATIENCE = 120  # Seconds.
+VMS = 2
 
 
 class Shell:
@@ -34,11 +35,8 @@ class Shell:
         )
 
     def sh(self, *command: str) -> str:
-        process = self.start(*command)
-        output, _ = process.communicate(timeout=PATIENCE)
+        output = output_of(self.start(*command))
         print(output, end="")
-        if process.returncode:
-            sys.exit(f"The demo stopped: that command exited {process.returncode}.")
         return output
 
     def run(self, *words: str) -> str:
@@ -46,6 +44,13 @@ class Shell:
 
     def prefix(self) -> str:
         return shlex.join(("env", *(f"{name}={value}" for name, value in self.variables.items()), str(self.program)))
+
+
+def output_of(process: "subprocess.Popen[str]") -> str:
+    output, _ = process.communicate(timeout=PATIENCE)
+    if process.returncode:
+        sys.exit(f"{output}The demo stopped: that command exited {process.returncode}.")
+    return output
 
 
 def doorbell(rings: "queue.Queue[str]") -> str:
@@ -94,6 +99,30 @@ def set_up(operator: Shell, url: str, home: Path, agent: str) -> Shell:
     return shell
 
 
+def fleet(folder: Path, operator: Shell, alpha: Shell) -> None:
+    step("A fleet: a team, and a queue whose doorbell starts up to two VMs")
+    rings: queue.Queue[str] = queue.Queue()
+    operator.run("provisioner", "team", "allow", "crew", "--owner", "alpha")
+    alpha.run("team", "create", "crew")
+    alpha.run("team", "token", "crew", "--can", "take", "--out", "worker.token")
+    alpha.run("queue", "create", "crew/shout")
+    operator.run("provisioner", "doorbell", "set", "crew/shout", "--url", doorbell(rings), "--runs", str(VMS))
+
+    step("Add a batch. Each ring starts a VM, which is an empty home with the token")
+    (folder / "alpha/jobs.txt").write_text("build\ntest\nsign\nship\n")
+    alpha.run("job", "add", "crew/shout", "--each", "jobs.txt", "--batch", "first")
+    workers, token = [], str(folder / "alpha/worker.token")
+    for number in range(1, VMS + 1):
+        print(f"\nThe doorbell rings: {(ring := rings.get(timeout=PATIENCE))}")
+        (home := folder / f"vm{number}").mkdir()
+        vm = Shell(home.name, PROGRAM, HOME=str(home), AGENTWATCH_TEAM_TOKEN_FILE=token)
+        work = ("job", "run", json.loads(ring)["queue"], "--idle", "0", "--", "tr", "a-z", "A-Z")
+        workers.append(vm.start("agentwatch", *work))
+    alpha.run("job", "wait", "--batch", "first")
+    for worker in workers:
+        output_of(worker)
+
+
 def play(folder: Path, operator: Shell, url: str) -> None:
     operator.run("provisioner", "init", "--url", url, "--wheels", str(WHEELS))
 
@@ -117,6 +146,8 @@ def play(folder: Path, operator: Shell, url: str) -> None:
         woken.run(*("Yes. Go ahead and tag it." if word == "TEXT" else word for word in reply))
     alpha.run("mail", "status", sent)
     found(r"(Go ahead)", alpha.run("mail", "get"))
+
+    fleet(folder, operator, alpha)
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return

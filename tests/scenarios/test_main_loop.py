@@ -108,7 +108,7 @@ def test_an_ordinary_command_makes_one_connection_and_two_exchanges_at_most(alph
         assert exchanges(beta, *words) == 0, words
 
 
-WHOLE_DEMO = 4 * PATIENCE  # Two installs and twenty commands.
+WHOLE_DEMO = 4 * PATIENCE  # Two installs and thirty commands.
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def demo(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_demo_runs_the_loop_and_on_a_terminal_stays_up_to_be_used(demo):
+def test_the_demo_runs_the_loop_and_a_fleet_and_on_a_terminal_stays_up_to_be_used(demo):
     ours, terminal = pty.openpty()
     process = demo(stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
@@ -135,6 +135,9 @@ def test_the_demo_runs_the_loop_and_on_a_terminal_stays_up_to_be_used(demo):
     assert re.search(
         r"(?s)doorbell rings: .*\| Is the release.* · read · answered by .*\| Yes\. Go ahead", screen.decode()
     )
+    fleet = screen.decode().partition("# A fleet")[2]
+    assert len(re.findall(r'doorbell rings: .*"agentwatch-job".*\s+vm\d\$ agentwatch job run', fleet)) == 2
+    assert re.findall(r"done · from crew-\w+/worker\s+\| (\w+)", fleet) == ["BUILD", "TEST", "SIGN", "SHIP"]
     script = screen.decode().replace("\r", "").partition("removes everything.\n")[2]
     carried_on = subprocess.run(["/bin/sh", "-ec", script], env={}, capture_output=True, text=True, timeout=PATIENCE)
     assert "| One more thing\n" in carried_on.stdout
