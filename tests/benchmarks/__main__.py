@@ -9,7 +9,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import commands, service, teams
+from tests.benchmarks import batches, commands, queues, service, teams, topics
 from tests.benchmarks.stage import Stage
 
 PARTS = {
@@ -24,6 +24,9 @@ PARTS = {
     "backlog": commands.backlog,
     "postgres": service.postgres,
     "teams": teams.teams,
+    "batches": batches.batches,
+    "queues": queues.queues,
+    "topics": topics.topics,
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+from agentwatch.machine.teams import seating
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
@@ -13,6 +14,8 @@ from agentwatch.wire.http import requests
 from agentwatch.wire.http.exchange import HELD, Cursor, ExchangeRequest, Post
 from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
+from agentwatch.wire.teams.memberships import shared_name
+from agentwatch.wire.teams.team import Joining, Team
 from tests.benchmarks.connection import Connection
 from tests.support.parties import Peer
 
@@ -53,6 +56,11 @@ class Member(Peer):
         await self.connection.send(*self.asking(*items))
         await self.take_reply()
 
+    async def join(self, token, profile=None):
+        request = seating.request_of(Team(Joining(token, system_clock())), self.name, self.keys)
+        await self.connection.send(*self.request("/v1/seat", request._replace(profile=profile).to_json()))
+        await self.connection.answer()
+
     async def offer_to(self, peer):
         offer = self.offer(peer, system_clock())
         self.peer, self.link = peer, offer.route.id
@@ -67,6 +75,13 @@ def registered(provisioner, prefix, count):
             machines.reserve(db, member.name, "mailbox", by)
             machines.give_key(db, member.name, member.keys.public, by.now)
     return members
+
+
+def of_team(provisioner, token, number):
+    """It has the name that the shared token gives it, and has yet to join."""
+    member = Member(provisioner, f"member-{number}")
+    member.name, member.agents = shared_name(token.team, member.keys.public), ("sol",)
+    return member
 
 
 async def senders(provisioner, count, doorbell):

@@ -13,6 +13,7 @@ from agentwatch.machine.state.home import Home
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.update.layout import PACKAGES, Layout
 from tests.benchmarks.stage import free_port
+from tests.support.postgres import Cluster
 from tests.support.releases import WHEELS
 from tests.support.shell import PROGRAM, until
 from tests.support.world import query
@@ -25,7 +26,7 @@ class Provisioner:
         self.stage, self.port, self.data = stage, free_port(), stage.folder / name / "data"
         self.url, self.file = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}", self.data / "provisioner.sqlite3"
         self.trust = ssl.create_default_context(cafile=stage.bundle) if tls else None
-        self._database_url, self._installed = postgres or f"sqlite:///{self.file}", None
+        self._postgres, self._installed = postgres, None
         places = {"AGENTWATCH_PROVISIONER_DATA": str(self.data), "AGENTWATCH_PROVISIONER_DATABASE": postgres or ""}
         self._operator = stage.user(name, **places)
         self.run("limits", "posts_per_minute=1000000")
@@ -40,11 +41,14 @@ class Provisioner:
 
     @contextmanager
     def writing(self):
-        with closing(open_database(self._database_url)) as database, database.writing() as db:
+        with closing(open_database(self._postgres or f"sqlite:///{self.file}")) as database, database.writing() as db:
             yield db
 
+    def query(self, sql, *values):
+        return Cluster.query(self._postgres, sql, *values) if self._postgres else query(self.file, sql, *values)
+
     def count(self, table):
-        return query(self.file, f"SELECT count(*) FROM {table}")[0][0]
+        return self.query(f"SELECT count(*) FROM {table}")[0][0]
 
     def memory(self):
         """Resident, in bytes."""
@@ -99,8 +103,8 @@ class Machine:
     def time(self, *words, **options):
         return self.user.time(self.program, *words, **options)
 
-    def start(self, *words):
-        return self.user.start(self.program, *words)
+    def start(self, *words, **streams):
+        return self.user.start(self.program, *words, **streams)
 
     def share_build_of(self, other):
         for folder in (self.paths.install.parent, self.user.home / ".local"):

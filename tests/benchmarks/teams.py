@@ -1,7 +1,6 @@
 """Machines that start from an empty home: with a team's token, or with an identity. As whole processes, over TLS."""
 
 import asyncio
-import itertools
 import secrets
 from contextlib import closing
 from functools import partial
@@ -9,7 +8,6 @@ from functools import partial
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.state import identity
 from agentwatch.machine.state.settings import Settings
-from agentwatch.machine.teams import seating
 from agentwatch.times import system_clock
 from agentwatch.wire.agent_lists import Description
 from agentwatch.wire.http import seats
@@ -18,45 +16,17 @@ from agentwatch.wire.items import seal
 from agentwatch.wire.names import Address
 from agentwatch.wire.routes import DELIVERED, READ, RECEIPT
 from agentwatch.wire.teams import descriptions
-from agentwatch.wire.teams.memberships import shared_name
-from agentwatch.wire.teams.team import Joining, Team
-from agentwatch.wire.teams.tokens import Token
 from agentwatch.wire.threads import Place
 from tests.benchmarks import fleet, turnover
 from tests.benchmarks.commands import Pair
-from tests.benchmarks.figures import compared, kb, medians
+from tests.benchmarks.figures import compared, medians
 from tests.benchmarks.fleet import KILOBYTE
-from tests.benchmarks.provisioner import Provisioner
-from tests.benchmarks.relay import Relay
-from tests.support.postgres import Cluster
+from tests.benchmarks.sites import ROUNDS, Site, databases, side_by_side
 
-_ROUNDS = 15
-_COUNTED_ROUNDS = 1  # Bytes hardly vary.
 _FEW_MEMBERS, _MANY_MEMBERS = 2, 1000
 _FEW_MAILS, _MANY_MAILS = 20, 20_000
 _PULL = 250  # Mails that one `delivered` receipt names.
 _READING = 50  # Mails that one `read` receipt names, unless they were read one by one.
-
-
-class Site:
-    """A provisioner, and empty homes. A run that is timed reaches it directly, and one that is counted by a relay."""
-
-    def __init__(self, stage, name, postgres):
-        self.provisioner = Provisioner(stage, name, tls=True, postgres=postgres)
-        self.provisioner.run("limits", "joins_per_minute=1000000")
-        self.name, self._relay = name, Relay(stage, self.provisioner.port)
-        self._homes = (f"{name}-vm{number}" for number in itertools.count())
-
-    def empty_home(self, agent, **variables):
-        """It makes no check for an update, which would hide a part of any difference between two sites."""
-        variables = {"AGENTWATCH_AGENT": agent, "AGENTWATCH_NO_UPDATE": "1"} | variables
-        return self.provisioner.installed(next(self._homes), agent, **variables)
-
-    def seconds(self, run):
-        return run(self.provisioner.url, lambda command: command())
-
-    def bytes(self, run):
-        return run(self._relay.url, self._relay.bytes_of)
 
 
 class Crew:
@@ -64,16 +34,12 @@ class Crew:
 
     def __init__(self, site, size):
         self.site, self._size, self._is_full = site, size, False
-        self._owner = owner = site.provisioner.machine(f"{site.name}-owner", "manager")
-        self._allow(2 * size)
-        owner.json("team", "create", "crew")
-        owner.json("team", "token", "crew", "--out", file := owner.user.home / "token")
-        self._token = Token.parse(file.read_text(), file.name)
+        self._owner, self._token = owner, _ = site.team(seats=2 * size)
         asyncio.run(self._seat(size - 1))
         assert owner.json("team", "list")["teams"][0]["members"] == size
 
     def take_away_the_spare_seats(self):
-        self._allow(self._size)
+        self.site.allow(self._owner, self._size)
         self._is_full = True
 
     def first_mail(self, url, measure, **variables):
@@ -92,22 +58,14 @@ class Crew:
         Settings(self._owner.name, url).write(self._owner.paths)
         return measure(partial(self._owner.time, "who", *words, prints="Builds and tests"))
 
-    def _allow(self, count):
-        self.site.provisioner.run("team", "allow", "crew", "--owner", self._owner.name, "--seats", count)
-
     async def _seat(self, count):
         with closing(Machine(self._owner.paths, system_clock)) as opened:
             charter = opened.teams.named("crew").charter
         for number in range(count):
-            member, now = fleet.Member(self.site.provisioner, f"member-{number}"), system_clock()
-            member.name = shared_name("crew", member.keys.public)
-            about = Description(f"Builds and tests shard-{number:04} of the main branch.", now)
+            member = fleet.of_team(self.site.provisioner, self._token, number)
+            about = Description(f"Builds and tests shard-{number:04} of the main branch.", system_clock())
             described = descriptions.sealed(Address(member.name, "sol"), about, member.keys, charter)
-            request = seating.request_of(Team(Joining(self._token, now)), member.name, member.keys)
-            request = request._replace(profile=seats.Profile("a" * ID_LENGTH, (described,)))
-            member.agents = ("sol",)
-            await member.connection.send(*member.request("/v1/seat", request.to_json()))
-            await member.connection.answer()
+            await member.join(self._token, seats.Profile("a" * ID_LENGTH, (described,)))
             await member.exchange()
             fleet.hang_up([member])
 
@@ -178,8 +136,7 @@ class Box:
 
 
 def teams(stage):
-    cluster = stage.ending.enter_context(closing(Cluster(fsync=True)))
-    for database, new_database in (("SQLite", lambda: None), ("PostgreSQL", cluster.new_database)):
+    for database, new_database in databases(stage):
         yield f"On {database}:"
         small, large = (Site(stage, f"{database.lower()}-{size}", new_database()) for size in ("small", "large"))
         yield from _joining(Crew(small, _FEW_MEMBERS), Crew(large, _MANY_MEMBERS))
@@ -194,11 +151,11 @@ def _joining(small, large):
         "the same, with no check for an update": small.first_mail,
     }
     trials = {work: partial(small.site.seconds, run) for work, run in runs.items()}
-    took = medians(_ROUNDS, trials | {"usual": pair.send}, pause=0.05)
+    took = medians(ROUNDS, trials | {"usual": pair.send}, pause=0.05)
     for work in runs:
         yield compared(work, took[work], "mail send", took["usual"])
 
-    compare = partial(_side_by_side, small, large, f"a team of {_FEW_MEMBERS}")
+    compare = partial(side_by_side, small, large, f"a team of {_FEW_MEMBERS}")
     yield from compare({f"a first mail, in a team of {_MANY_MEMBERS:,}": Crew.first_mail})
     yield from compare({"who": partial(Crew.who, words=()), "who WORD": partial(Crew.who, words=("shard-0000",))})
     large.take_away_the_spare_seats()
@@ -211,14 +168,4 @@ def _diskless(small, large):
         "diskless mail reply": Box.reply,
         "diskless mail get ID, of a read mail": Box.get_again,
     }
-    return _side_by_side(small, large, f"{_FEW_MAILS} in the box", runs)
-
-
-def _side_by_side(small, large, beside, runs):
-    """The time and the bytes of each run, which is a method of both sides."""
-    made = {(work, side): partial(run, side) for work, run in runs.items() for side in (small, large)}
-    moved = medians(_COUNTED_ROUNDS, {key: partial(key[1].site.bytes, run) for key, run in made.items()})
-    took = medians(_ROUNDS, {key: partial(key[1].site.seconds, run) for key, run in made.items()}, pause=0.05)
-    for work in runs:
-        yield compared(work, took[work, large], beside, took[work, small])
-        yield compared("  its bytes", moved[work, large], beside, moved[work, small], unit=kb)
+    return side_by_side(small, large, f"{_FEW_MAILS} in the box", runs)
