@@ -102,9 +102,7 @@ QUEUE_RUNS = 4  # By default, the workers that a queue's doorbell keeps going.
 QUEUE_RINGS_PER_HOUR = 30  # By default.
 RUN_START = 5 * MINUTE  # From a ring to its worker's first take. A VM has to boot, and an agent to read its prompt.
 RUN_TURN = 5 * SECOND  # From a worker's result to its next take, in which it still counts as a run.
-UNTAKEN = (
-    15 * MINUTE
-)  # For which jobs may wait with no take before the operator is told. Three rings have had their time.
+UNTAKEN = 3 * RUN_START  # For which jobs may wait with no take before the operator is told.
 CLAIM_TIME = HOUR  # By default.
 CLAIM_LONGEST = DAY  # A claim that its agent forgot must not stop the others for longer.
 CLAIM_PATTERNS = 100

@@ -124,7 +124,7 @@ EXPIRED = "expired"
 KEY_ENDINGS = ("key_changed", "revoked", GONE)
 UNANSWERED = "unanswered"
 ATTACHMENTS_GONE = "attachments_gone"
-# Of a job. The code goes on with a colon and the job's round.
+# Of a job
 FAILED = "failed"
 UNTAKEN = "untaken"
 WITHDRAWN = "withdrawn"

@@ -91,7 +91,7 @@ def test_the_recipient_refuses_what_a_member_sends_around_a_removed_link(crew, a
 
 @pytest.mark.parametrize(
     ("to", "status", "code"),
-    [("crew/build", 2, "usage"), ("crew-0000000000000000/worker", 1, "gone"), ("gamma/scout", 1, "no_link")],
+    [("crew/build", 1, "unknown_channel"), ("crew-0000000000000000/worker", 1, "gone"), ("gamma/scout", 1, "no_link")],
 )
 def test_an_address_that_leads_nowhere_is_named(crew, gamma, to, status, code):
     assert crew.vm().error("mail", "send", to, "--text", "hi", status=status)["code"] == code

@@ -15,9 +15,8 @@ _NAMED = (
     unread.c.sender_key == bindparam("writer"),
     unread.c.id.in_(bindparam("ids", expanding=True)),
     unread.c.machine == bindparam("reader"),
-    bindparam("marker", type_=Text).in_(
-        (literal(""), unread.c.agent)
-    ),  # Several agents of a machine may have one post.
+    # Several agents of a machine may have one post.
+    bindparam("marker", type_=Text).in_((literal(""), unread.c.agent)),
 )
 _ANY = select(unread.c.id).where(*_NAMED).limit(1)
 _ANY_NEVER_READ = _ANY.where(unread.c.kind == ring_queue.MAIL)

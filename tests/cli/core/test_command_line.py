@@ -20,6 +20,7 @@ SAMPLES = {
     "THREAD": ID,
     "TOKEN_ID": ID,
     "TO": "b/x",
+    "TEAM/NAME": "b/x",
     "MACHINE/PROJECT": "b/x",
     "GRANT": "mail.list",
 }

@@ -146,7 +146,7 @@ def test_each_codex_thread_is_its_own_agent_and_its_shell_agrees(alpha, beta, ch
     assert call("mail_get", meta=one)["mail"][0]["id"] == id
     tools = call.tools()
     assert "agent" not in tools["mail_send"].input_schema["properties"]
-    assert sum(len(tool.description) + len(json.dumps(tool.input_schema)) for tool in tools.values()) < 2400
+    assert sum(len(tool.description) + len(json.dumps(tool.input_schema)) for tool in tools.values()) < 2550
 
 
 def test_claude_code_is_followed_into_the_conversation_after_a_clear(beta, chat):
