@@ -41,3 +41,31 @@ def test_another_users_sessions_are_out_of_it(member, taylor, provisioner):
 
 def test_the_team_gets_no_session_list(member):
     assert member.error("session", "list", "--at", "taylor")["code"] == "no_link"
+
+
+def test_only_the_users_sessions_have_the_teams_jobs_and_topics(member, taylor, queue, topic):
+    dev, private = {"AGENTWATCH_AGENT": "dev"}, {"AGENTWATCH_AGENT": "private"}
+    id = member.send(queue)
+    for words in (("job", "take", queue), ("topic", "follow", topic), ("topic", "read", topic)):
+        assert taylor.error(*words, **private)["code"] == "not_permitted"
+    taylor.ok("job", "take", queue, **dev)
+    assert taylor.error("job", "done", id, "--text", "No.", **private)["code"] == "unknown_id"
+    taylor.ok("job", "done", id, "--text", "Green.", **dev)
+    assert [result["text"] for result in member.get()] == ["Green."]
+    taylor.ok("topic", "follow", topic, **dev)
+    post = member.send(topic)
+    assert (taylor.inbox(**dev), taylor.inbox(**private)) == ([post], [])
+    own = taylor.send(queue, **dev)
+    member.ok("job", "done", member.json("job", "take", queue)["job"]["id"], "--text", "Green.")
+    assert [job["id"] for job in taylor.json("job", "list", "--state", "done", **dev)["jobs"]] == [own]
+    assert taylor.json("job", "list", **private)["jobs"] == []
+
+
+def test_another_user_cannot_wait_for_a_batch(member, taylor, queue):
+    add = ("job", "add", queue, "--each", "-", "--batch", "b")
+    taylor.ok(*add, stdin=b"a\n", AGENTWATCH_AGENT="dev")
+    member.ok("job", "done", member.json("job", "take", queue)["job"]["id"], "--text", "A secret.")
+    result = taylor.run("--json", "job", "wait", "--batch", "b", AGENTWATCH_AGENT="private")
+    assert "A secret." not in result.out
+    assert result.json["error"]["code"] == "unknown_id"
+    assert "A secret." in taylor.ok("job", "wait", "--batch", "b", AGENTWATCH_AGENT="dev")

@@ -9,6 +9,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from agentwatch import limits
+from tests.support.crews import Crew
 from tests.support.shell import PATIENCE, PROGRAM, finish, until
 
 mcp = pytest.importorskip("mcp")
@@ -252,3 +253,16 @@ def test_a_mail_goes_to_several_and_a_question_to_one(alpha, beta, chat):
     assert set(record) == {"thread", "sent"}
     assert [mail["id"] for mail in record["sent"]] == alpha.inbox() + alpha.inbox(AGENTWATCH_AGENT="luna")
     assert "sent" not in call("mail_send", to="alpha/sol", text="hello")
+
+
+def test_a_chat_works_off_a_job(provisioner, alpha, chat):
+    call = chat(Crew(provisioner, alpha).vm())
+    alpha.ok("queue", "create", "crew/build")
+    call("agent_register", name="builder")
+    assert call("job_take", queue="crew/build")["error"]["code"] == "timeout"
+    id = alpha.send("crew/build", "Build.")
+    assert call("job_take", queue="crew/build")["job"]["untrusted_text"] == "Build."
+    assert call("job_done", id=id, text="No compiler.", failed=True)["state"] == "held"
+    assert call("job_take", queue="crew/build")["job"]["attempt"] == 2
+    call("job_done", id=id, text="Green.")
+    assert [result["text"] for result in alpha.get()] == ["Green."]
