@@ -5,6 +5,7 @@ import codecs
 import pytest
 
 from agentwatch import limits
+from agentwatch.machine.store import stored_jobs
 from tests.support.jobs import QUEUE, add, counts, results, take, until_state
 from tests.support.shell import finish
 
@@ -102,3 +103,25 @@ def test_a_batch_added_offline_goes_later(crew, queue, alpha, provisioner):
     alpha.ok("job", "list")
     work_off(crew.vm(), 2)
     assert results(alpha) == ["A", "B"]
+
+
+def test_adding_goes_on_past_the_time_for_a_backlog(queue, alpha, provisioner, monkeypatch):
+    monkeypatch.setattr(limits, "BACKLOG_TIME", 0)
+    monkeypatch.setattr(limits, "BATCH_ITEMS", 2)
+    add(alpha, b"job\n" * 20)
+    assert provisioner.query("SELECT count(*) FROM jobs") == [(20,)]
+
+
+def test_a_look_of_a_wait_costs_no_more_for_a_larger_batch(queue, alpha):
+    def steps(batch):
+        counted = []
+        with alpha.opened() as machine:
+            machine.store._db.set_progress_handler(lambda: counted.append(1), 1)
+            for question in (stored_jobs.questions, stored_jobs.agent_of, stored_jobs.has_open):
+                question(machine.store, batch)
+            return len(counted)
+
+    add(alpha, b"job\n" * 2, "small")
+    small = steps("small")
+    add(alpha, b"job\n" * 100, "large")
+    assert steps("large") <= small + 10

@@ -71,7 +71,7 @@ def _result(machine: Machine, item: Item, rings: bool) -> None:
         return
     batch = (stored_jobs.facts(store, job.id) or Facts()).batch
     stored_jobs.finish(store, job)
-    is_quiet = route.is_quiet or bool(batch and machine.is_tunnel and stored_jobs.count_open(store, batch))
+    is_quiet = route.is_quiet or bool(batch and machine.is_tunnel and stored_jobs.has_open(store, batch))
     _deliver(machine, item, job.agent, job.link, is_quiet=is_quiet)
     if rings and (kept := messages.one(store, route.id, job.agent)) and not kept.is_unread:  # The mark was lost.
         marks.owe(store, kept, machine.clock())

@@ -73,6 +73,8 @@ def add(
             raise access.unknown(queue, "queue")
         ids = batches.add(machine, target, visit.agent, batch, lines)
         visit.sync(machine)
+    _post_the_rest(visit)
+    with visit.reopen() as machine:
         return ids, _what_is_left(visit, machine, ids)
 
 
@@ -88,7 +90,7 @@ def wait(visit: Visit, batch: str) -> errors.AgentwatchError | None:
             raise errors.UnknownId(
                 f"This machine has added no batch named {batch}.", "agentwatch job list shows its jobs."
             )
-        return None if stored_jobs.count_open(machine.store, batch) else (None,), Listener(agent)
+        return None if stored_jobs.has_open(machine.store, batch) else (None,), Listener(agent)
 
     visit.findings.wants_taken = True
     if ended := waiting.wait_for(visit, look):
@@ -154,6 +156,15 @@ def _own(visit: Visit, machine: Machine, prefix: str) -> Message:
     if job.purpose != "job":
         raise errors.Usage(f"{job.id} is no job.", "agentwatch job list shows this machine's jobs.")
     return job
+
+
+def _post_the_rest(visit: Visit) -> None:
+    """A large batch outlasts the time for a backlog. Go on while the outbox shrinks, and free the lock in between."""
+    while (time := visit.findings.backlog_time) and time.is_over and (left := len(visit.queued)) and not visit.outage:
+        with visit.open():
+            pass
+        if len(visit.queued) >= left:
+            return
 
 
 def _what_is_left(visit: Visit, machine: Machine, ids: Sequence[str]) -> errors.AgentwatchError | None:

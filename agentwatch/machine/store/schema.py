@@ -165,6 +165,7 @@ STEPS = {
     CREATE INDEX lately_read ON messages (agent, read_at) WHERE read_at IS NOT NULL;
     CREATE INDEX read_by_runs ON messages (read_by) WHERE read_by IS NOT NULL;
     CREATE INDEX open_questions ON messages (answer_due_at) WHERE answer_due_at IS NOT NULL;
+    CREATE INDEX asked ON messages (folder, seq) WHERE folder = 'in' AND is_question;
     CREATE INDEX unread_notices ON messages (kind, state, reply_to) WHERE kind = 'notice' AND state = 'delivered';
 
     -- The participants of a thread whom an agent has been shown.

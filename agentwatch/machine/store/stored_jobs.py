@@ -22,6 +22,7 @@ _STATES: dict[str, State] = {reasons.FAILED: "failed", reasons.UNTAKEN: "expired
 _IS_JOB = "folder = 'out' AND purpose = 'job'"
 _IS_OPEN_QUESTION = f"+folder = 'in' AND is_question AND {ANSWERED_BY} IS NULL"
 _IN_BATCH = "id IN (SELECT id FROM jobs WHERE batch = ?)"
+_OF_BATCH = "jobs CROSS JOIN messages AS job USING (id) WHERE batch = ? AND +job.folder = 'out'"
 
 
 class Facts(NamedTuple):
@@ -100,20 +101,21 @@ def every(store: Store) -> list[Message]:
 
 
 def agent_of(store: Store, batch: str) -> str | None:
-    agent: str | None = store.value(f"SELECT agent FROM messages WHERE {_IN_BATCH} AND +{_IS_JOB} LIMIT 1", batch)
+    agent: str | None = store.value(f"SELECT job.agent FROM {_OF_BATCH} LIMIT 1", batch)
     return agent
 
 
-def count_open(store: Store, batch: str) -> int:
-    return int(
-        store.value(f"SELECT count(*) FROM messages WHERE {_IN_BATCH} AND +{_IS_JOB} AND +state IN {OPEN}", batch)
-    )
+def has_open(store: Store, batch: str) -> bool:
+    """A wait asks this after each result. Jobs are taken in order, so it looks from the end."""
+    query = f"SELECT 1 FROM {_OF_BATCH} AND +job.state IN {OPEN} ORDER BY position DESC LIMIT 1"
+    return store.value(query, batch) is not None
 
 
 def questions(store: Store, batch: str) -> list[Message]:
-    """What workers have asked about the batch's open jobs, and got no answer to."""
-    open_jobs = f"SELECT agent, id FROM messages WHERE {_IN_BATCH} AND +{_IS_JOB} AND +state IN {OPEN}"
-    return messages.select(store, f"(agent, thread) IN ({open_jobs}) AND {_IS_OPEN_QUESTION} ORDER BY seq", batch)
+    """What workers have asked about the batch's open jobs, and got no answer to. It starts from the questions."""
+    its_job = f"{_OF_BATCH} AND jobs.id = messages.thread AND job.agent = messages.agent AND +job.state IN {OPEN}"
+    where = f"folder = 'in' AND is_question AND EXISTS (SELECT 1 FROM {its_job}) AND {ANSWERED_BY} IS NULL"
+    return messages.select(store, f"{where} ORDER BY seq", batch)
 
 
 def questions_about(store: Store, job: Message) -> list[Message]:
