@@ -71,6 +71,8 @@ def add(
             target = None
         if target is None or not target.is_queue:
             raise access.unknown(queue, "queue")
+        if _is_anothers(visit, machine, batch):
+            raise errors.NameTaken(f"Another user of this machine has a batch named {batch}.", "Name another --batch.")
         ids = batches.add(machine, target, visit.agent, batch, lines)
         visit.sync(machine)
     _post_the_rest(visit)
@@ -83,13 +85,13 @@ def wait(visit: Visit, batch: str) -> errors.AgentwatchError | None:
     go_on = command_line("job", "wait", "--batch", batch)
 
     def look(machine: Machine) -> tuple[tuple[errors.AgentwatchError | None] | None, Listener]:
-        if questions := stored_jobs.questions(machine.store, batch):
-            return (batches.asked(questions, go_on),), Listener()
-        if (agent := stored_jobs.agent_of(machine.store, batch)) is None:
+        if (agent := stored_jobs.agent_of(machine.store, batch)) is None or _is_anothers(visit, machine, batch):
             visit.require_provisioner()
             raise errors.UnknownId(
                 f"This machine has added no batch named {batch}.", "agentwatch job list shows its jobs."
             )
+        if questions := stored_jobs.questions(machine.store, batch):
+            return (batches.asked(questions, go_on),), Listener()
         return None if stored_jobs.has_open(machine.store, batch) else (None,), Listener(agent)
 
     visit.findings.wants_taken = True
@@ -149,6 +151,12 @@ def cancel(visit: Visit, prefix: str) -> tuple[Message, errors.AgentwatchError |
             f"{job.id} is done.", f"For its result: {command_line('mail', 'get', job.answered_by)}"
         )
     return job, None if is_told else reports.queued(visit, "The queue has not been told yet", None)
+
+
+def _is_anothers(visit: Visit, machine: Machine, batch: str) -> bool:
+    """On a tunnel machine, a batch is of one user."""
+    agent, visible = stored_jobs.agent_of(machine.store, batch), owners.open_to(machine, visit.named_agent)
+    return not (agent is None or visible is None or agent in visible)
 
 
 def _own(visit: Visit, machine: Machine, prefix: str) -> Message:
