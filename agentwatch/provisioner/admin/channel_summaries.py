@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from agentwatch.provisioner.channels import channels, topics
+from agentwatch.provisioner.channels import channels
 from agentwatch.provisioner.storage.rows import ChannelRow, DoorbellRow
 from agentwatch.provisioner.webhooks import doorbell_config
 from agentwatch.wire.http.channels import Summary
@@ -23,6 +23,4 @@ def of_queues(db: Connection, team: str, now: int) -> list[Queue]:
 
 
 def of_topics(db: Connection, team: str, now: int) -> list[Summary]:
-    found = channels.every(db, team, "topic")
-    followers = topics.follower_counts(db, found[0].root, now) if found else {}
-    return [Summary(topic.name, followers.get(topic.name, 0)) for topic in found]
+    return channels.summaries(db, team, "topic", now)

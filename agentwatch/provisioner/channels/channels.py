@@ -27,7 +27,7 @@ def answer(db: Connection, asker: BoxRow, request: ChannelRequest, now: int) -> 
     if lack := seats.lack(seats.of_machine(db, asker.machine, now).get(request.root), request.team, permission):
         return ChannelAnswer(lack)
     if request.operation == wire.LIST:
-        return ChannelAnswer(channels=tuple(summary(db, each, now) for each in every(db, request.team, request.kind)))
+        return ChannelAnswer(channels=tuple(summaries(db, request.team, request.kind, now)))
     address = Address(request.team, request.name or "")
     channel = queue_state.find(db, address)
     if channel and channel.kind != request.kind:
@@ -79,6 +79,14 @@ def every(db: Connection, team: str | None = None, kind: Kind | None = None) -> 
     return all_rows(
         ChannelRow, db.execute(select(channels).filter_by(**which).order_by(channels.c.team, channels.c.name))
     )
+
+
+def summaries(db: Connection, team: str, kind: Kind, now: int) -> list[Summary]:
+    found = every(db, team, kind)
+    if kind == "queue" or not found:
+        return [summary(db, queue, now) for queue in found]
+    followers = topics.follower_counts(db, found[0].root, now)
+    return [Summary(topic.name, followers.get(topic.name, 0)) for topic in found]
 
 
 def summary(db: Connection, channel: ChannelRow, now: int) -> Summary:
