@@ -126,7 +126,7 @@ def test_a_new_store_admits_what_was_admitted_and_nothing_else(taylor, beta):
     taylor.operator("revoke", "beta", "mail.sessions")
     assert beta.error("mail", "send", "taylor/sol", "--text", "x")["code"] == "no_grant"
     with pytest.MonkeyPatch.context() as deaf:
-        deaf.setattr("agentwatch.machine.mail.sending._link_to", lambda *_: links.standing("taylor")[0])
+        deaf.setattr("agentwatch.machine.mail.addressing.link_to", lambda *_: links.standing("taylor")[0])
         after = beta.send("taylor/sol")
     taylor.gives(beta, grants.LIST)
     assert taylor.inbox(**sol) == [before]

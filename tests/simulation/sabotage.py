@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentwatch.cli.mail import read
 from agentwatch.machine.items import intake
-from agentwatch.machine.mail import sending
+from agentwatch.machine.mail import repeats
 from agentwatch.machine.store import outbox, status
 from agentwatch.machine.sync import exchange, responses
 from agentwatch.provisioner.mail import boxes, receipts
@@ -73,9 +73,7 @@ SABOTAGES = {
     "the outbox posts its newest mail first": Sabotage(
         outbox.pending, "ELSE posts.seq", "ELSE -posts.seq", "in order", 8
     ),
-    "a repeated key makes a new mail": Sabotage(
-        sending._nonce_and_digest, "mail.key is None", "True", "stored once", 0
-    ),
+    "a repeated key makes a new mail": Sabotage(repeats.nonce_and_digest, "mail.key is None", "True", "stored once", 0),
     "pulling stops the doorbell, as only reading should": Sabotage(
         receipts.apply, "receipt.state == DELIVERED", "False", "has rung", 1
     ),

@@ -7,7 +7,7 @@ from agentwatch import errors, limits
 from agentwatch.deadlines import Deadline
 from agentwatch.machine.links import shared_agents
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.mail import sending
+from agentwatch.machine.mail import addressing
 from agentwatch.machine.net.client import Client
 from agentwatch.machine.store.search_index import folded
 from agentwatch.machine.teams import pairing
@@ -80,7 +80,7 @@ def _over(machine: Machine, link: Link) -> Iterator[Entry]:
     shared = shared_agents.get(machine.store, link, is_ours=False)
     described, active = (shared.described, shared.agents) if shared else ({}, {})
     texts = {name: each.text for name, each in described.items() if each.text}
-    for name in dict.fromkeys([*texts, *sending.agents_known_at(machine, [link])]):
+    for name in dict.fromkeys([*texts, *addressing.agents_known_at(machine, [link])]):
         yield Entry(Address(link.machine, name), None, texts.get(name, ""), active.get(name), _NO_WAKE)
 
 

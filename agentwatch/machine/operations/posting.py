@@ -10,8 +10,9 @@ from agentwatch.deadlines import Deadline
 from agentwatch.machine.attachments import spool
 from agentwatch.machine.links import linking
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.mail import reading, sending, withdrawing
-from agentwatch.machine.mail.sending import Outgoing, Sent
+from agentwatch.machine.mail import addressing, reading, repeats, sending, withdrawing
+from agentwatch.machine.mail.outgoing import Outgoing
+from agentwatch.machine.mail.sending import Sent
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.operations import lookups, recipients, reports
 from agentwatch.machine.store import messages, outbox, threads
@@ -67,7 +68,7 @@ def send(
         together = tuple(addresses) if len(addresses) > 1 else ()
         mails = [Outgoing(visit.agent, address, together=together) for address in addresses]
         if content.key and visit.findings.only is not None:  # An earlier run may have sent it.
-            visit.findings.only += tuple(sending.keyed_id(machine, mail, content.key.strip()) for mail in mails)
+            visit.findings.only += tuple(repeats.keyed_id(machine, mail, content.key.strip()) for mail in mails)
         if any(address.machine != machine.name for address in addresses):
             known = threads.find(machine.store, visit.agent, thread) if thread and machine.teams else None
             pull_for(visit, machine, [*addresses, *_participants(machine, visit.agent, known.id if known else None)])
@@ -88,7 +89,7 @@ def reply(visit: Visit, prefix: str, content: Content, unreported: Unreported) -
     def addressed(machine: Machine) -> Outgoing:
         # As for a send, this refusal comes before anything is pulled.
         if (known := reading.find(machine, prefix, visit.named_agent)) and known.folder == messages.IN:
-            sending.refuse_own_agent(machine, known.sender)
+            addressing.refuse_own_agent(machine, known.sender)
         if not (known and known.sender.machine == machine.name):
             pull_for(visit, machine, _participants(machine, known.agent, known.thread) if known else [])
         return sending.answer(machine, lookups.message(visit, machine, prefix))

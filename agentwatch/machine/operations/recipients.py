@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agentwatch import errors, limits
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.mail import sending
+from agentwatch.machine.mail import addressing
 from agentwatch.machine.mail.sending import Ready
 from agentwatch.machine.visit import Visit
 from agentwatch.wire.http.directory import Query
@@ -64,14 +64,14 @@ def require_known(visit: Visit, machine: Machine, mails: Sequence[Ready]) -> Non
             to, reason = wrong.mail.to, Reason("unknown_agent")
             what = "Nothing was sent" if len(mails) == len(wrong.mail.together) else "Nothing more was sent"
             unknown = errors.UnknownAgent(f"{what}: {reason.words(to)}.", reason.error(to).hint)
-            raise sending.with_known_agents(machine, unknown, visit.agent, to, wrong.draft.link)
+            raise addressing.with_known_agents(machine, unknown, visit.agent, to, wrong.draft.link)
 
 
 def _address(visit: Visit, machine: Machine, typed: str) -> Address:
     address = agent_address(typed, home=machine.name)
     is_own = address.agent in (*machine.agents.active, *machine.users)
     if "/" not in typed and not is_own and address.machine == machine.name:
-        sending.refuse_machine_as_agent(machine, name := address.agent)
+        addressing.refuse_machine_as_agent(machine, name := address.agent)
         visit.reporter.note(f"A bare name means an agent of this machine. For one elsewhere, write MACHINE/{name}.")
-    sending.refuse_own_agent(machine, address)
+    addressing.refuse_own_agent(machine, address)
     return address

@@ -9,8 +9,8 @@ from agentwatch import errors, limits
 from agentwatch.machine.channels import access, filing
 from agentwatch.machine.channels.opening import Opener
 from agentwatch.machine.machine import Machine
-from agentwatch.machine.mail import sending
-from agentwatch.machine.mail.sending import Outgoing
+from agentwatch.machine.mail import addressing, sending
+from agentwatch.machine.mail.outgoing import Outgoing
 from agentwatch.machine.mail.unreported import Unreported
 from agentwatch.machine.net.client import Client
 from agentwatch.machine.operations import posting, waiting
@@ -95,7 +95,7 @@ def ask(visit: Visit, lease: Lease, content: Content, unreported: Unreported) ->
     """Put a question to the job's sender. The lease starts afresh, since the answer may take a while."""
 
     def addressed(machine: Machine) -> Outgoing:
-        sending.refuse_own_agent(machine, (mail := _to_its_sender(machine, lease)).to)
+        addressing.refuse_own_agent(machine, (mail := _to_its_sender(machine, lease)).to)
         visit.sync(machine)
         if not visit.outage:
             _request(visit.connection.client(machine), _queue(machine, lease), leases.EXTEND, lease)
