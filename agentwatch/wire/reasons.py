@@ -55,6 +55,7 @@ _WORDS = {
     "lease_lost": "the job was cancelled or finished, or a later attempt has taken it",
     "failed": "its last attempt failed",
     "untaken": "no worker finished it within " + in_words(limits.HOLD),
+    "result_refused": "its result came from a member whose token had ended",
     "withdrawn": "its queue was removed, or its sender's token has ended",
 }
 
@@ -128,6 +129,7 @@ ATTACHMENTS_GONE = "attachments_gone"
 FAILED = "failed"
 UNTAKEN = "untaken"
 WITHDRAWN = "withdrawn"
+RESULT_REFUSED = "result_refused"  # The job's sender gives this one itself.
 
 
 class Reason(NamedTuple):

@@ -125,3 +125,20 @@ def test_a_look_of_a_wait_costs_no_more_for_a_larger_batch(queue, alpha):
     small = steps("small")
     add(alpha, b"job\n" * 100, "large")
     assert steps("large") <= small + 10
+
+
+def test_a_batch_is_cancelled_and_retried_as_one(crew, queue, alpha):
+    _, *rest = add(alpha, b"a\nb\nc\n")
+    work_off(worker := crew.vm(), 1)
+    assert alpha.json("job", "cancel", "--batch", "b")["jobs"] == rest
+    assert counts(alpha) == (0, 0, 0)
+    assert alpha.json("job", "retry", "--batch", "b")["jobs"] == rest
+    work_off(worker, 2)
+    assert results(alpha) == ["A", "B", "C"]
+    assert alpha.error("job", "retry", status=2)["code"] == "usage"
+
+
+def test_a_batch_has_one_queue(queue, alpha):
+    add(alpha, b"a\n")
+    alpha.ok("queue", "create", "crew/other")
+    assert alpha.error("job", "add", "crew/other", "--each=-", "--batch=b", stdin=b"a\n")["code"] == "key_conflict"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agentwatch.times import MINUTE
+from agentwatch.times import DAY, MINUTE
 from tests.support.crews import postgres  # noqa: F401
 from tests.support.jobs import QUEUE, add, counts, has_none, results, take, unread, until_state
 
@@ -185,3 +185,41 @@ def test_a_job_whose_workers_all_vanish_fails(crew, queue, alpha, provisioner):
     provisioner.advance(2 * MINUTE)
     until_state(alpha, id, "failed")
     assert len(unread(alpha)) == 1
+
+
+def test_a_result_that_beats_a_revocation_to_the_provisioner_leaves_no_job_stuck(crew, queue, alpha, proxy):
+    id, worker = alpha.send(queue), crew.member()
+    take(worker)
+    alpha.point_at(proxy.url)
+    proxy.answer = lambda request: proxy.forward(request) if request.path == "/v1/exchange" else None
+    alpha.run("team", "revoke", "crew", crew.shared.id)
+    alpha.run("mail", "inbox")
+    worker.ok("job", "done", id, "--text", "Too late.")
+    proxy.be_honest()
+    (notice,) = unread(alpha)
+    assert "whose token had ended" in notice
+    alpha.ok("job", "retry", id)
+    take(fresh := crew.vm(crew.token()))
+    fresh.ok("job", "done", id, "--text", "Green.")
+    assert unread(alpha) == ["Green."]
+
+
+def test_a_sender_with_no_disk_gets_a_result_that_outlives_its_job(crew, queue, alpha, provisioner, diskless):
+    run, sol = diskless(alpha), {"AGENTWATCH_AGENT": "sol"}
+    id = run(**sol).send(queue)
+    provisioner.advance(5 * DAY)
+    take(worker := crew.vm())
+    worker.ok("job", "done", id, "--text", "Green.")
+    provisioner.advance(3 * DAY)
+    assert unread(run(**sol)) == ["Green."]
+
+
+def test_a_worker_answers_a_later_round_of_a_job_that_it_has_answered(crew, queue, alpha, provisioner):
+    id, worker = alpha.send(queue), crew.member()
+    take(worker)
+    worker.ok("job", "done", id, "--text", "First.")
+    provisioner.query("UPDATE jobs SET state = 'waiting'")
+    take(worker)
+    assert worker.json("job", "done", id, "--text", "Second.")["state"] == "held"
+    assert counts(alpha) == (0, 0, 0)
+    assert unread(alpha) == ["First."]

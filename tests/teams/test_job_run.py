@@ -83,6 +83,7 @@ def test_a_silent_command_finishes_its_job(worker, queue, alpha):
     [
         ("echo No compiler. >&2; exit 3", "exited with 3. No compiler."),
         ("kill -9 $$", "signal 9"),
+        ('rm -r "$(dirname "$AGENTWATCH_JOB_OUT")"', "cannot be read"),
         ("printf 'a\\0\\033b' >&2; exit 1", "exited with 1"),
         ('echo "$AGENTWATCH_TEAM_TOKEN"', "token"),
         ('echo "$AGENTWATCH_TEAM_TOKEN" >&2; exit 1', "left out"),
@@ -158,6 +159,17 @@ def test_a_worker_outlasts_an_outage(worker, queue, alpha, provisioner, tmp_path
     assert results(alpha) == ["Slow.\n"] * 2
     runner.terminate()
     assert finish(runner).status == 0
+
+
+def test_a_result_that_could_not_leave_is_reported(worker, queue, alpha, provisioner, tmp_path):
+    alpha.send(queue)
+    script = f"kill -9 {provisioner.process.pid}; echo Green."
+    result = worker.run("job", "run", queue, "--idle", 0, "--", "/bin/sh", "-c", script)
+    assert (result.status, "done · its result is queued" in result.out) == (1, True)
+    assert "Before this machine is discarded" in result.err
+    provisioner.restart()
+    worker.ok("mail", "outbox", "--flush")
+    assert unread(alpha) == ["Green.\n"]
 
 
 def test_takers_that_race_through_two_provisioners_on_postgres_never_share_a_job(cluster, starts, tmp_path):

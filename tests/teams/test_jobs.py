@@ -1,5 +1,7 @@
 """A job's life, from the commands of its sender and its workers."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from agentwatch import limits
@@ -144,9 +146,10 @@ def test_a_worker_asks_and_keeps_its_lease(crew, queue, alpha):
     take(worker)
     question = worker.json("job", "ask", id, "--text", "Which branch?")["id"]
     assert alpha.error("wait", "mail", "--reply-to", id)["code"] == "question"
-    alpha.ok("mail", "reply", question, "--text", "main")
+    alpha.ok("mail", "reply", question, "--text", "The release.")
     assert alpha.state(id) == "taken"
-    assert "main" in worker.ok("wait", "mail", "--reply-to", question)
+    worker.ok("wait", "mail", "--reply-to", question)
+    assert unread(worker) == ["The release."]
     assert worker.error("mail", "reply", id, "--text", "Green.")["code"] == "not_answerable"
     worker.ok("job", "done", id, "--text", "Green.")
     assert unread(alpha) == ["Green."]
@@ -177,8 +180,9 @@ def test_a_result_reaches_a_sender_that_has_or_had_a_link_with_the_worker(crew, 
     crew.admit(worker)
     id = alpha.send(queue)
     take(worker)
+    worker.run("job", "ask", id, "--text", "Which?")
     worker.ok("job", "done", id, "--text", "Green.")
-    assert unread(alpha) == ["Green."]
+    assert unread(alpha) == (["Green."] if is_removed else ["Which?", "Green."])
 
 
 def test_a_key_holds_for_the_whole_team(crew, queue, alpha):
@@ -246,3 +250,38 @@ def test_a_lease_keeps_its_member_from_going_idle(crew, queue, alpha, provisione
     alpha.clock = provisioner.clock
     assert len(alpha.json("who")["agents"]) == 1
     assert alpha.state(id) == "taken"
+
+
+@pytest.mark.parametrize("ending", ["expired", "cancelled", "cancelled unsent"])
+def test_a_retried_job_has_its_attachment(crew, queue, alpha, provisioner, tmp_path, ending):
+    (tmp_path / "in.txt").write_text("given")
+    send = ("mail", "send", queue, "--attach", tmp_path / "in.txt")
+    with provisioner.down() if ending == "cancelled unsent" else nullcontext():
+        id = alpha.json(*send)["id"]
+    if ending == "expired":
+        provisioner.advance(limits.HOLD + MINUTE)
+        provisioner.restart()
+        until(lambda: not provisioner.query("SELECT 1 FROM attachments"))
+    else:
+        alpha.ok("job", "cancel", id)
+    until_state(alpha, id, ending.split()[0])
+    assert alpha.json("job", "retry", id)["state"] == "held"
+    take(worker := crew.vm())
+    worker.ok("mail", "save", id, "--to", tmp_path / "saved")
+    assert (tmp_path / "saved/in.txt").read_text() == "given"
+
+
+def test_the_key_of_a_job_with_no_result_is_free_for_another_member(crew, queue, alpha):
+    crew.vm().send(queue, "Build.", "--key", "4f2a")
+    crew.revoke(crew.shared)
+    id = crew.vm(crew.token()).send(queue, "Build.", "--key", "4f2a")
+    assert take(alpha)["id"] == id
+
+
+def test_an_agent_whose_lease_ran_out_cannot_end_its_neighbours_attempt(crew, queue, alpha, provisioner):
+    id, vm = alpha.send(queue), crew.vm()
+    vm.ok("job", "take", queue, AGENTWATCH_AGENT="one")
+    provisioner.advance(limits.LEASE + MINUTE)
+    vm.ok("job", "take", queue, AGENTWATCH_AGENT="two")
+    assert vm.error("job", "fail", id, "--text", "Late.", AGENTWATCH_AGENT="one")["code"] == "lease_lost"
+    vm.ok("job", "done", id, "--text", "Green.", AGENTWATCH_AGENT="two")

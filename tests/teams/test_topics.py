@@ -146,3 +146,17 @@ def test_a_removed_topic_takes_no_post_and_has_its_followers_when_made_again(cre
     alpha.ok("topic", "create", topic)
     alpha.send(topic)
     assert member.json("topic", "list")["topics"] == [{"topic": topic, "followers": 1, "following": True, "unread": 1}]
+
+
+def test_a_machine_that_is_admitted_again_still_follows(crew, topic, alpha, gamma, provisioner):
+    token = crew.admit(gamma)
+    gamma.ok("topic", "follow", topic)
+    crew.revoke(token)
+    provisioner.restart()
+    until(lambda: provisioner.query("SELECT 1 FROM members WHERE freed_at IS NOT NULL"))
+    provisioner.advance(limits.HOLD + limits.CLOCK_SKEW)
+    provisioner.restart()
+    until(lambda: not provisioner.query("SELECT 1 FROM members WHERE machine = 'gamma'"))
+    crew.admit(gamma)
+    alpha.send(topic, "News.")
+    assert unread(gamma) == ["News."]

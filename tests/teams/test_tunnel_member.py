@@ -69,3 +69,11 @@ def test_another_user_cannot_wait_for_a_batch(member, taylor, queue):
     assert "A secret." not in result.out
     assert result.json["error"]["code"] == "unknown_id"
     assert "A secret." in taylor.ok("job", "wait", "--batch", "b", AGENTWATCH_AGENT="dev")
+
+
+def test_a_session_works_off_its_own_job(member, taylor, queue):
+    dev = {"AGENTWATCH_AGENT": "dev"}
+    id = taylor.send(queue, **dev)
+    taylor.ok("job", "take", queue, **dev)
+    taylor.ok("job", "done", id, "--text", "Green.", **dev)
+    assert [result["text"] for result in taylor.get(**dev)] == ["Green."]

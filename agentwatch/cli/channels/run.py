@@ -9,6 +9,7 @@ from agentwatch.cli.core.run import Run
 from agentwatch.machine.operations import queued_mail, reports, working
 from agentwatch.machine.operations.running import Runner
 from agentwatch.times import LAST_TIME
+from agentwatch.wire.ids import result_id
 
 
 class _Terminated(BaseException):
@@ -19,16 +20,23 @@ def run(run: Run) -> None:
     args, counts = run.args, dict.fromkeys(("done", "failed", "lost"), 0)
     processes.find(args.command[0])  # Now, and not at the cost of a job's attempt.
     runner, before = Runner(args.command, run.environ, args.allow_secret), signal.signal(signal.SIGTERM, _terminate)
+    outage = None
     try:
         with suppress(_Terminated):
             while taken := _next(run):
                 counts[outcome := runner.run(run.visit, taken)] += 1
-                run.console.progress([row(taken.job.id, outcome)])
+                is_queued = any(queued.id == result_id(taken.job.id) for queued in run.visit.queued)
+                run.console.progress([row(taken.job.id, outcome, is_queued and "its result is queued")])
+    except errors.Unreachable as error:
+        outage = error
     finally:
         signal.signal(signal.SIGTERM, before)
     run.visit.start_timeout(limits.OUTAGE_WAIT)
     unsent = queued_mail.flush(run.visit)
-    failure = errors.NotSent(f"The outbox still has results, or other items: {len(unsent)}.") if unsent else None
+    hint = "Before this machine is discarded, run: agentwatch mail outbox --flush"
+    failure = (
+        errors.NotSent(f"The outbox still has results, or other items: {len(unsent)}.", hint) if unsent else outage
+    )
     run.show(dict(counts), [row("end", *(f"{count} {outcome}" for outcome, count in counts.items()))], failure)
 
 

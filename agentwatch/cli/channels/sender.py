@@ -49,7 +49,7 @@ def wait(run: Run) -> None:
         seen = jobs.to_mark_read(machine, shown)
     waiting = sum(outcome.job.state in _OPEN for outcome in found)
     if ended := [outcome.job for outcome in found if outcome.job.state not in (*_OPEN, "done")]:
-        hint = f"To have one run again: {command_line('job', 'retry', ended[0].id)}"
+        hint = f"To have them run again: {command_line('job', 'retry', '--batch', batch)}"
         failure = failure or errors.JobFailed(
             f"{len(ended):,} of {counted(len(found), 'job')} ended with no result.", hint
         )
@@ -79,15 +79,21 @@ def listing(run: Run) -> None:
 
 
 def retry(run: Run) -> None:
-    _show(run, *jobs.retry(run.visit, run.args.id))
+    _show(run, *jobs.retry(run.visit, run.args.id, run.args.only_batch))
 
 
 def cancel(run: Run) -> None:
-    _show(run, *jobs.cancel(run.visit, run.args.id))
+    _show(run, *jobs.cancel(run.visit, run.args.id, run.args.only_batch))
 
 
-def _show(run: Run, job: Message, failure: errors.AgentwatchError | None) -> None:
-    run.show({"id": job.id, "state": job.state}, [row(job.id, f"to {job.recipient}", job.state)], failure)
+def _show(run: Run, changed: Sequence[Message], failure: errors.AgentwatchError | None) -> None:
+    if batch := run.args.only_batch:
+        states = [f"{count} {state}" for state, count in Counter(job.state for job in changed).items()]
+        line = row(f"batch {batch}", *states or ["no job to change"])
+        run.show({"batch": batch, "jobs": [job.id for job in changed]}, [line], failure)
+    else:
+        (job,) = changed
+        run.show({"id": job.id, "state": job.state}, [row(job.id, f"to {job.recipient}", job.state)], failure)
 
 
 def _with_result(machine: Machine, outcome: Outcome) -> Json:

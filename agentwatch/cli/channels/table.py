@@ -11,6 +11,11 @@ _CHANNEL = Arg("TEAM/NAME", "the team, and 1 to 32 characters of a-z, 0-9 and -"
 _TOPIC, _QUEUE = _CHANNEL._replace(help="the topic"), _CHANNEL._replace(help="the queue")
 _JOB = Arg("ID", "a job's id, or its first 8 or more characters", typed_id)
 _BATCH = Arg("--batch B", "the batch's name", values.batch_name)
+_JOB_OR_BATCH = (
+    _JOB._replace(name="[ID]"),
+    _BATCH._replace(name="[--batch B]", help="in place of ID: all such jobs of that batch", dest="only_batch"),
+)
+_CHANGED = '{"id", "state"}; with --batch, {"batch", "jobs": [ID]}'
 _LEASE = Arg(
     "[--lease DURATION]", "how long a worker has the job unless it extends that; by default, the queue's", values.lease
 )
@@ -144,16 +149,16 @@ _JOBS = (
         "channels.sender.retry",
         PULLS_LATER,
         "Add a job again that has ended with no result. It keeps its id.",
-        (_JOB,),
-        '{"id", "state"}',
+        _JOB_OR_BATCH,
+        _CHANGED,
     ),
     Command(
         "job cancel",
         "channels.sender.cancel",
         PULLS_LATER,
         "Cancel a job. A worker that has it loses its lease.",
-        (_JOB,),
-        '{"id", "state"}',
+        _JOB_OR_BATCH,
+        _CHANGED,
     ),
     Command(
         "job take",

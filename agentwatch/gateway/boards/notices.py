@@ -9,6 +9,7 @@ from agentwatch.gateway.boards.registry import Board, Boards
 from agentwatch.gateway.station import Station
 from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail import sending
+from agentwatch.machine.mail.outgoing import Outgoing
 from agentwatch.machine.store import watches
 from agentwatch.machine.store.watches import Watch
 from agentwatch.times import in_words
@@ -84,4 +85,4 @@ def _mail(machine: Machine, board: Board, watch: Watch, text: str) -> None:
     links = machine.links.standing(watch.address.machine)
     if any(link.own_user == board.user and grants.allow(link.gives, grants.BOARDS_READ) for link in links):
         with suppress(errors.NoGrant):
-            sending.send(machine, sending.Outgoing(BOARD, watch.address, text, user=board.user))
+            sending.send(machine, Outgoing(BOARD, watch.address, text, user=board.user))

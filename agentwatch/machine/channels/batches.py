@@ -18,6 +18,7 @@ from agentwatch.wire.encoding import base32, to_json
 from agentwatch.wire.ids import ID_LENGTH, NONCE_BYTES, id_of, seed_of
 from agentwatch.wire.items import Draft
 from agentwatch.wire.names import Address
+from agentwatch.wire.reasons import FAILED
 from agentwatch.wire.routes import Work
 from agentwatch.wire.sending import mail_draft
 from agentwatch.wire.threads import Extras, Place
@@ -31,6 +32,8 @@ class Line(NamedTuple):
 def add(machine: Machine, queue: Target, agent: str, batch: str, lines: Sequence[Line]) -> list[str]:
     """Queue a job for each line that has none yet, all or none. A job's id follows from its place in the batch."""
     ids, drafts, store = [], [], machine.store
+    if stored_jobs.queue_of(store, batch) not in (None, queue.id):
+        raise errors.KeyConflict(f"No job was added: {batch} is a batch of another queue.", "Name another --batch.")
     for position, line in enumerate(lines):
         nonce = machine.keys.derive("nonce", to_json({"queue": queue.id, "batch": batch, "position": position}))[
             :NONCE_BYTES
@@ -62,7 +65,8 @@ def retry(machine: Machine, job: Message) -> None:
         return
     if job.state in (*OPEN, "done"):
         raise errors.AlreadySent(
-            f"{job.id} is {job.state}.", "Only a job that has ended with no result can be retried."
+            f"{job.id} is {'done' if job.state == 'done' else 'still open'}.",
+            "Only a job that has ended with no result can be retried.",
         )
     queue = writing.target(machine, job.recipient, job.agent)
     if queue is None or queue.id != job.link or not queue.is_queue:
@@ -91,7 +95,8 @@ def cancel(machine: Machine, job: Message) -> None:
 
 def reason_of(machine: Machine, job: Message) -> str | None:
     """Why a job has no result. For one that failed, these are its last worker's words."""
-    words = (stored_jobs.facts(machine.store, job.id) or Facts()).failure if job.state == "failed" else None
+    has_failed = job.reason is not None and job.reason.code == FAILED
+    words = (stored_jobs.facts(machine.store, job.id) or Facts()).failure if has_failed else None
     return words or (job.reason.words(job.recipient) if job.reason else None)
 
 

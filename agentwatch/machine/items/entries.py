@@ -102,7 +102,9 @@ def _verify_and_apply(machine: Machine, sealed: bytes, rings: bool) -> None:
         _admit(machine, item)
     except NoLink:
         key = machine.store, route.id, route.recipient.agent
-        if route.type == routes.MAIL and not (messages.one(*key) or messages.was_pruned(*key)):
+        if route.work.is_result:
+            stored_jobs.refuse_result(machine.store, route.work.job or "", machine.clock())
+        elif route.type == routes.MAIL and not (messages.one(*key) or messages.was_pruned(*key)):
             receipts.owe(machine.store, route.id, route.link, routes.REFUSED)
         return
     intake.apply(machine, item, machine.clock() + limits.CLOCK_SKEW, rings=rings)

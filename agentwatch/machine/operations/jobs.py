@@ -1,7 +1,7 @@
 """What the sender of jobs does: add a batch, wait for it, list, retry and cancel."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from agentwatch import errors, files, limits
@@ -12,6 +12,7 @@ from agentwatch.machine.mail import reading
 from agentwatch.machine.operations import lookups, posting, reports, waiting
 from agentwatch.machine.store import messages, notices, outbox, status, stored_jobs
 from agentwatch.machine.store.messages import Message
+from agentwatch.machine.store.stored_jobs import OPEN
 from agentwatch.machine.tunnel import owners
 from agentwatch.machine.visit import Visit
 from agentwatch.program import command_line
@@ -85,11 +86,7 @@ def wait(visit: Visit, batch: str) -> errors.AgentwatchError | None:
     go_on = command_line("job", "wait", "--batch", batch)
 
     def look(machine: Machine) -> tuple[tuple[errors.AgentwatchError | None] | None, Listener]:
-        if (agent := stored_jobs.agent_of(machine.store, batch)) is None or _is_anothers(visit, machine, batch):
-            visit.require_provisioner()
-            raise errors.UnknownId(
-                f"This machine has added no batch named {batch}.", "agentwatch job list shows its jobs."
-            )
+        agent = _agent_of(visit, machine, batch)
         if questions := stored_jobs.questions(machine.store, batch):
             return (batches.asked(questions, go_on),), Listener()
         return None if stored_jobs.has_open(machine.store, batch) else (None,), Listener(agent)
@@ -125,32 +122,64 @@ def listed(visit: Visit, machine: Machine, batch: str | None, state: str | None)
     return [job for job in shown if state in (None, job.state)]
 
 
-def retry(visit: Visit, prefix: str) -> tuple[Message, errors.AgentwatchError | None]:
-    with visit.open(wanted=[prefix]) as machine:
+def retry(visit: Visit, prefix: str | None, batch: str | None) -> tuple[list[Message], errors.AgentwatchError | None]:
+    """Retry one job, or each of a batch that has ended with no result."""
+    with visit.open(wanted=[prefix] if prefix else ()) as machine:
         visit.sync(machine)
-        batches.retry(machine, job := _own(visit, machine, prefix))
+        chosen = _chosen(visit, machine, prefix, batch, lambda state: state not in (*OPEN, "done"))
+        for job in chosen:
+            batches.retry(machine, job)
         visit.sync(machine)
-        return messages.refreshed(machine.store, job), _what_is_left(visit, machine, [job.id])
+    visit.upload(wait=True, of_every_agent=True)
+    _post_the_rest(visit)
+    with visit.reopen() as machine:
+        chosen = [messages.refreshed(machine.store, job) for job in chosen]
+        failure = _what_is_left(visit, machine, [job.id for job in chosen])
+        for job in (job for job in chosen if job.state == "refused"):
+            why = f"{job.id} cannot run again: {batches.reason_of(machine, job)}."
+            failure = failure or errors.JobFailed(why, "Add it as a new job.")
+    return chosen, failure
 
 
-def cancel(visit: Visit, prefix: str) -> tuple[Message, errors.AgentwatchError | None]:
-    with visit.open(wanted=[prefix]) as machine:
+def cancel(visit: Visit, prefix: str | None, batch: str | None) -> tuple[list[Message], errors.AgentwatchError | None]:
+    """Cancel one job, or each of a batch that is open."""
+    with visit.open(wanted=[prefix] if prefix else ()) as machine:
         visit.findings.posts_nothing = True  # A job that is still queued should not leave now.
         try:
             visit.sync(machine)
         finally:
             visit.findings.posts_nothing = False
-        batches.cancel(machine, job := _own(visit, machine, prefix))
+        chosen = _chosen(visit, machine, prefix, batch, lambda state: state in OPEN)
+        for job in chosen:
+            batches.cancel(machine, job)
         visit.sync(machine)
-        job, is_told = (
-            messages.refreshed(machine.store, job),
-            all(q.type != CANCELLATION for q in outbox.pending(machine.store)),
-        )
-    if job.state == "done":
+    _post_the_rest(visit)
+    with visit.reopen() as machine:
+        chosen = [messages.refreshed(machine.store, job) for job in chosen]
+        is_told = all(queued.type != CANCELLATION for queued in outbox.pending(machine.store))
+    if prefix and (job := chosen[0]).state == "done":
         raise errors.AlreadySent(
             f"{job.id} is done.", f"For its result: {command_line('mail', 'get', job.answered_by)}"
         )
-    return job, None if is_told else reports.queued(visit, "The queue has not been told yet", None)
+    return chosen, None if is_told else reports.queued(visit, "The queue has not been told yet", None)
+
+
+def _chosen(
+    visit: Visit, machine: Machine, prefix: str | None, batch: str | None, is_fit: Callable[[str], bool]
+) -> list[Message]:
+    if prefix and not batch:
+        return [_own(visit, machine, prefix)]
+    if prefix or not batch:
+        raise errors.Usage("Give either a job's id or --batch.", "agentwatch job list shows both.")
+    _agent_of(visit, machine, batch)
+    return [job for job in stored_jobs.of_batch(machine.store, batch) if is_fit(job.state)]
+
+
+def _agent_of(visit: Visit, machine: Machine, batch: str) -> str:
+    if (agent := stored_jobs.agent_of(machine.store, batch)) is None or _is_anothers(visit, machine, batch):
+        visit.require_provisioner()
+        raise errors.UnknownId(f"This machine has added no batch named {batch}.", "agentwatch job list shows its jobs.")
+    return agent
 
 
 def _is_anothers(visit: Visit, machine: Machine, batch: str) -> bool:

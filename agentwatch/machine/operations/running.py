@@ -65,10 +65,12 @@ class Runner(NamedTuple):
             ending = f"exited with {status}" if status > 0 else f"was ended by the signal {-status}"
             return f"The command {ending}. {tail.decode(errors='replace')}".strip()
         try:
+            result = _result(folder / "stdout", made)._replace(allow_secret=self.allow_secret)
+        except OSError as error:
+            return f"The command's output cannot be read: {error.strerror}."
+        try:
             with reports.step(visit) as step:
-                working.finish(
-                    step, taken.lease, _result(folder / "stdout", made)._replace(allow_secret=self.allow_secret)
-                )
+                working.finish(step, taken.lease, result)
         except _OF_THE_RESULT as error:
             return error.message
         return None
@@ -85,7 +87,7 @@ class Runner(NamedTuple):
 
 def _result(stdout: Path, made: Path) -> Content:
     """Output that is too long for a text, or is none, is attached."""
-    attached = sorted(made.iterdir())
+    attached = sorted(made.glob("*"))
     attached = attached if len(attached) < limits.ATTACHMENTS else [made]
     with suppress(UnicodeDecodeError):
         if stdout.stat().st_size <= limits.TEXT_BYTES:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import count
 from typing import NamedTuple
 
 from agentwatch import errors, limits
@@ -72,8 +73,11 @@ def lease_of(visit: Visit, prefix: str) -> Lease:
     with visit.open(settle=False, reads_no_mail=True) as machine:
         lease = stored_leases.of_job(machine.store, prefix)
         visible = owners.open_to(machine, visit.named_agent)
-    if lease is None or not (visible is None or lease.agent in visible):
+        own = lease and messages.one(machine.store, lease.job, visit.named_agent or "")
+    if lease is None or not (own or visible is None or lease.agent in visible):
         raise errors.UnknownId(f"This machine has no lease of a job {prefix}.", "Give the id that job take printed.")
+    if own and own.folder == messages.IN and own.agent != lease.agent:
+        raise errors.LeaseLost(f"A later attempt has taken {lease.job}.")
     visit.acts_for = lease.agent
     return lease
 
@@ -192,7 +196,8 @@ def _reject(machine: Machine, client: Client, queue: Channel, lease: str, item: 
 def _file(machine: Machine, item: Item, id: str, agent: str) -> Lease:
     store, route = machine.store, item.route
     if route.sender == Address(machine.name, agent):  # An agent cannot have one message both as sent and as received.
-        agent = AGENT if agent != AGENT else f"{AGENT}-2"
+        stand_ins = (f"{AGENT}-{number}" if number > 1 else AGENT for number in count(1))
+        agent = next(name for name in stand_ins if name != agent and name not in machine.users)
     is_own = route.sender_key == machine.fingerprint
     pair = None if is_own else pairing.meet(machine, route.team or "", route.sender.machine, item.sender_keys).id
     if earlier := messages.sent(store, result_id(route.id)):  # The queue lacks it, or the job would not be here again.

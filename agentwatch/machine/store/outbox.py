@@ -3,6 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from agentwatch import limits
 from agentwatch.machine.store.database import Store
 from agentwatch.wire.http.exchange import Post
 from agentwatch.wire.links import Links
@@ -12,7 +13,11 @@ from agentwatch.wire.routes import CALL, FAILURE, LETTERS, LINK_ITEMS, MAIL, REM
 Lane = tuple[str | None, str | None, Address | None]  # Posts in one lane keep their order.
 
 _HELD = 2  # A third value of `pending`.
-_UPLOAD_IS_OVER = "mail NOT IN (SELECT id FROM posts) AND coalesce(local_until, 0) <= ?"
+_MAY_BE_RETRIED = (
+    "EXISTS (SELECT 1 FROM messages WHERE messages.id = mail AND +purpose = 'job' AND +folder = 'out'"
+    f" AND +state IN ('failed', 'cancelled', 'expired') AND +expires_at + {limits.HOLD} > ?1)"
+)
+_UPLOAD_IS_OVER = f"mail NOT IN (SELECT id FROM posts) AND coalesce(local_until, 0) <= ?1 AND NOT {_MAY_BE_RETRIED}"
 
 
 class Queued(NamedTuple):

@@ -18,7 +18,12 @@ from agentwatch.wire.reasons import Reason
 from agentwatch.wire.routes import Route
 
 OPEN = ("queued", "held")
-_STATES: dict[str, State] = {reasons.FAILED: "failed", reasons.UNTAKEN: "expired", reasons.WITHDRAWN: "cancelled"}
+_STATES: dict[str, State] = {
+    reasons.FAILED: "failed",
+    reasons.UNTAKEN: "expired",
+    reasons.WITHDRAWN: "cancelled",
+    reasons.RESULT_REFUSED: "failed",
+}
 _IS_JOB = "folder = 'out' AND purpose = 'job'"
 _IS_OPEN_QUESTION = f"+folder = 'in' AND is_question AND {ANSWERED_BY} IS NULL"
 _IN_BATCH = "id IN (SELECT id FROM jobs WHERE batch = ?)"
@@ -89,6 +94,11 @@ def bounce(store: Store, bounce: Bounce, now: int) -> None:
     status.notify(store, job, f"{cause}:{round}", news, now)
 
 
+def refuse_result(store: Store, id: str, now: int) -> None:
+    """The queue has ended the job with a result that this machine cannot accept, so no other will come."""
+    bounce(store, Bounce(id, Reason(reasons.RESULT_REFUSED), (facts(store, id) or Facts()).round), now)
+
+
 def of_batch(store: Store, batch: str) -> list[Message]:
     """In the order of its file."""
     position = "(SELECT position FROM jobs WHERE jobs.id = messages.id)"
@@ -103,6 +113,11 @@ def every(store: Store) -> list[Message]:
 def agent_of(store: Store, batch: str) -> str | None:
     agent: str | None = store.value(f"SELECT job.agent FROM {_OF_BATCH} LIMIT 1", batch)
     return agent
+
+
+def queue_of(store: Store, batch: str) -> str | None:
+    channel: str | None = store.value(f"SELECT job.link FROM {_OF_BATCH} LIMIT 1", batch)
+    return channel
 
 
 def has_open(store: Store, batch: str) -> bool:

@@ -54,7 +54,10 @@ def _admit_letter(machine: Machine, item: Item) -> None:
     stored_pairs.set_membership(machine.store, pairing.meet(machine, team.root, member.machine, member.keys), member)
     if route.work.job:
         _require_own_job(machine, item)
-    may_write = TAKE in terms.can if route.work.job else SEND in terms.can and _is_welcome(machine, team, item)
+    ends_an_attempt = route.work.is_result or route.type == routes.FAILURE
+    may_write = (TAKE if route.work.job else SEND) in terms.can and (
+        ends_an_attempt or _is_welcome(machine, team, item)
+    )
     if not (may_write and _were_members(machine, team, terms, item.sent_at)):
         raise NoLink(f"{member.machine} may not write here.")
 

@@ -36,12 +36,12 @@ class ChannelPosts:
         self._verdict = cache(self._judge)
         self._queues: set[ChannelRow] = set()  # Those that got or lost a job.
 
-    def is_a_retry(self, route: Route) -> bool:
-        """Whether the post is a later round of a job, and so no repeat of what the sender's box has."""
-        if route.type != routes.JOB or not route.work.round:
-            return False
-        job = jobs.find(self._db, route.team or "", route.id)
-        return job is None or job.round < route.work.round
+    def is_of_a_later_round(self, route: Route) -> bool:
+        """Whether a job or a result is new, though the sender's box has one with its id."""
+        job = jobs.find(self._db, route.team or "", route.work.job or route.id)
+        if route.work.is_result:
+            return job is not None and job.state == "taken" and job.lease == route.work.lease
+        return route.type == routes.JOB and (job is None or job.round < route.work.round)
 
     def take(self, post: Post, route: Route) -> None:
         if route.type == routes.FOLLOW:
@@ -102,12 +102,12 @@ class ChannelPosts:
             topics.add_post(db, route, number, self._date(post, route), content.keep_until, rings=not route.is_quiet)
 
     def _is_new_job(self, route: Route) -> bool:
-        """False for one that is done or was cancelled, or that waits already."""
+        """A later round opens even a job that is done here: its sender may have no result that it can believe."""
         earlier = jobs.find(self._db, route.team or "", route.id)
         if earlier and earlier.sender_key != route.sender_key:
             raise NotTaken(REFUSED, "malformed")
         if earlier:
-            return earlier.round < route.work.round and earlier.state != "done"
+            return earlier.round < route.work.round
         if route.work.key and (twin := jobs.with_key(self._db, route.team or "", route.work.key)):
             raise NotTaken(REFUSED, Reason(DUPLICATE, id=twin.id) if twin.digest == route.digest else "key_conflict")
         return True

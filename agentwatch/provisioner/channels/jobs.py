@@ -30,7 +30,9 @@ def find(db: Connection, root: str, id: str) -> JobRow | None:
 
 
 def with_key(db: Connection, root: str, key: str) -> JobRow | None:
-    return first_row(JobRow, db.execute(select(jobs).filter_by(root=root, key=key)))
+    """A job that has ended with no result leaves its key to other members."""
+    keyed = select(jobs).filter_by(root=root, key=key).where(jobs.c.state.in_((*OPEN, "done")))
+    return first_row(JobRow, db.execute(keyed))
 
 
 def add(db: Connection, route: Route, token: str, number: int, expires_at: int, now: int) -> None:

@@ -39,7 +39,7 @@ def sweep(db: Connection, now: int) -> bool:
     seats.free_lapsed(db, now)
     is_over = members.c.freed_at + limits.HOLD <= now
     for root, name in db.execute(select(members.c.root, members.c.machine).where(is_over, ~members.c.is_shared)).all():
-        for table in (members, tables.descriptions, tables.follows):
+        for table in (members, tables.descriptions):  # Its follows stay, as on the machine, in case it joins again.
             db.execute(delete(table).filter_by(root=root, machine=name))
     other = members.alias()
     has_a_seat = select(other).where(other.c.machine == members.c.machine, other.c.freed_at.is_(None)).exists()

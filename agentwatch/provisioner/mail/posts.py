@@ -131,7 +131,8 @@ class _PostBatch:
         earlier = boxes.posted_digests(self._db, route.sender_key, route.id, self._now)
         if earlier and earlier[0] != route.digest:
             raise NotTaken(REFUSED, "key_conflict")
-        return bool(earlier) and not (route.work.round and self._channels.is_a_retry(route))
+        may_come_again = route.work.round or route.work.is_result
+        return bool(earlier) and not (may_come_again and self._channels.is_of_a_later_round(route))
 
     def _store(self, post: Post, route: Route) -> None:
         now = self._now
@@ -162,6 +163,8 @@ class _PostBatch:
         if box and not box.ended:
             route = route._replace(is_quiet=route.is_quiet or jobs.is_batch_open(self._db, job))
             self._append(post, route, self._targets(route), attached, None)
+            # A sender with no disk believes a result only beside its job.
+            boxes.keep_longer(self._db, job.sender_key, job.id, None, min(route.expires_at, self._now + limits.HOLD))
         else:
             own = self._writers[route.sender_key]
             own.append(boxes.Content(route.id, self._now + limits.HOLD, post.item, thread=selection.thread_of(route)))
