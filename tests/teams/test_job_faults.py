@@ -206,12 +206,12 @@ def test_a_result_that_beats_a_revocation_to_the_provisioner_leaves_no_job_stuck
 
 def test_a_sender_with_no_disk_gets_a_result_that_outlives_its_job(crew, queue, alpha, provisioner, diskless):
     run, sol = diskless(alpha), {"AGENTWATCH_AGENT": "sol"}
-    id = run(**sol).send(queue)
+    id = run(**sol).json("mail", "send", queue, "--text", "Build.")["id"]
     provisioner.advance(5 * DAY)
     take(worker := crew.vm())
     worker.ok("job", "done", id, "--text", "Green.")
     provisioner.advance(3 * DAY)
-    assert unread(run(**sol)) == ["Green."]
+    assert [result["text"] for result in run(**sol).json("mail", "get")["messages"]] == ["Green."]
 
 
 def test_a_worker_answers_a_later_round_of_a_job_that_it_has_answered(crew, queue, alpha, provisioner):

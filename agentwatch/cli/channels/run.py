@@ -9,7 +9,6 @@ from agentwatch.cli.core.run import Run
 from agentwatch.machine.operations import queued_mail, reports, working
 from agentwatch.machine.operations.running import Runner
 from agentwatch.times import LAST_TIME
-from agentwatch.wire.ids import result_id
 
 
 class _Terminated(BaseException):
@@ -24,8 +23,8 @@ def run(run: Run) -> None:
     try:
         with suppress(_Terminated):
             while taken := _next(run):
-                counts[outcome := runner.run(run.visit, taken)] += 1
-                is_queued = any(queued.id == result_id(taken.job.id) for queued in run.visit.queued)
+                is_queued = (outcome := runner.run(run.visit, taken)) == "queued"
+                counts[outcome := "done" if is_queued else outcome] += 1
                 run.console.progress([row(taken.job.id, outcome, is_queued and "its result is queued")])
     except errors.Unreachable as error:
         outage = error

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentwatch import errors, limits, processes
 from agentwatch.machine.operations import downloads, reports, working
-from agentwatch.machine.operations.posting import Content
+from agentwatch.machine.operations.posting import Content, Posted
 from agentwatch.machine.operations.working import LeaseKeeper, Taken
 from agentwatch.machine.store import messages
 from agentwatch.machine.visit import Visit
@@ -27,14 +27,14 @@ class Runner(NamedTuple):
     allow_secret: bool
 
     def run(self, visit: Visit, taken: Taken) -> str:
-        """Return `done`, `failed` or `lost`. If this is interrupted, the command is ended and the job released."""
+        """Return `done`, `queued`, `failed` or `lost`. An interruption ends the command and releases the job."""
         try:
             scratch = tempfile.TemporaryDirectory(prefix="agentwatch-job-", ignore_cleanup_errors=True)
             with scratch as folder, LeaseKeeper(taken) as keeper:
-                why = self._attempt(visit, taken, Path(folder), keeper)
-            if why is None:
-                return "done"
-            self._fail(visit, taken, why)
+                ending = self._attempt(visit, taken, Path(folder), keeper)
+            if isinstance(ending, Posted):
+                return "queued" if ending.mail.state == "queued" else "done"
+            self._fail(visit, taken, ending)
         except errors.LeaseLost:
             return "lost"
         except errors.Unreachable as error:
@@ -45,8 +45,8 @@ class Runner(NamedTuple):
             raise
         return "failed"
 
-    def _attempt(self, visit: Visit, taken: Taken, folder: Path, keeper: LeaseKeeper) -> str | None:
-        """Run the command and send its result. Return why that failed, if it did."""
+    def _attempt(self, visit: Visit, taken: Taken, folder: Path, keeper: LeaseKeeper) -> Posted | str:
+        """Run the command and send its result. Return that, or why it failed."""
         job, given, made = taken.job, folder / "in", folder / "out"
         given.mkdir()
         made.mkdir()
@@ -70,10 +70,9 @@ class Runner(NamedTuple):
             return f"The command's output cannot be read: {error.strerror}."
         try:
             with reports.step(visit) as step:
-                working.finish(step, taken.lease, result)
+                return working.finish(step, taken.lease, result)
         except _OF_THE_RESULT as error:
             return error.message
-        return None
 
     def _fail(self, visit: Visit, taken: Taken, why: str) -> None:
         with reports.step(visit) as step:
