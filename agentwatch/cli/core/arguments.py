@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentwatch.wire.names import Address
+
+if TYPE_CHECKING:
+    from agentwatch.cli.core.guesses import Doubt
 
 
 class Arguments:
     """One command has only those that its row of the table names. Times are in milliseconds."""
 
-    def __init__(self, values: dict[str, object]) -> None:
+    def __init__(self, values: dict[str, object], doubt: Doubt | None = None) -> None:
         vars(self).update(values)
+        self.doubt = doubt
 
     # Of several kinds of command
     id: str

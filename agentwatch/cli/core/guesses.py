@@ -39,13 +39,21 @@ class _Part(NamedTuple):
 _STDIN = _Part("--text-file", "-")
 
 
-def settled(command: Command, rest: Sequence[str], *, as_json: bool) -> list[str]:
+class Doubt(NamedTuple):
+    """A loose text that has the form of an address, as `yes/no` has too. Only the machine can tell which it is."""
+
+    machines: list[str]
+    error: Usage  # For the case that one of them is known.
+
+
+def settled(command: Command, rest: Sequence[str], *, as_json: bool) -> tuple[list[str], Doubt | None]:
     """The arguments in the form that the table gives. Raise `Usage` if that takes more than naming a loose text."""
     draft = _Draft(command, rest)
     if draft.mistakes:
         raise draft.correction(as_json=as_json)
     flags = (flag if value is None else f"{flag}={value}" for flag, value in draft.parts)
-    return [*flags, "--", draft.target]
+    words = [*flags, "--", draft.target]
+    return words, draft.without_its_loose_address(as_json=as_json)
 
 
 class _Draft:
@@ -56,7 +64,20 @@ class _Draft:
         self.mistakes: list[str] = []
         self.parts = list(self._scan(rest))
         self.target = self._take_target()
-        self._place_loose_words()
+        self._loose_text = self._place_loose_words()
+        self._require_content()
+
+    def without_its_loose_address(self, *, as_json: bool) -> Doubt | None:
+        """If the loose text could be more addresses, correct the draft as if it were."""
+        if not _is_list(word := self._loose_text):
+            return None
+        self.parts.remove(_Part("--text", word))
+        self.target += f",{word}"
+        self.mistakes.append("Several addresses need commas between them. To send an address as the text, use --text.")
+        self._require_content()
+        return Doubt([tidy(each).partition("/")[0] for each in word.split(",")], self.correction(as_json=as_json))
+
+    def _require_content(self) -> None:
         if not self._has(*_CONTENT):
             is_piped = inputs.is_piped()
             self.parts.append(_STDIN if is_piped else _Part("--text", None))
@@ -139,8 +160,8 @@ class _Draft:
             del self.parts[place]
         return target
 
-    def _place_loose_words(self) -> None:
-        """A loose word is one more file to attach, the rest of an unquoted text, or the text."""
+    def _place_loose_words(self) -> str:
+        """A loose word is one more file to attach, the rest of an unquoted text, or the text, which is returned."""
         placed: list[_Part] = []
         loose: list[str] = []
         for part in self.parts:
@@ -165,6 +186,7 @@ class _Draft:
             self.mistakes.append("A text of several words needs quotes.")
         if sum(part.flag in ("--text", "--text-file") for part in self.parts) > 1:
             raise self._unclear("The text is given more than once, or a word is left over.")
+        return " ".join(loose)
 
     def _shown(self, word: str) -> str:
         if len(word) > _LONGEST_ECHO or _has_secret(word):

@@ -60,7 +60,8 @@ def parse(command: Command, line: Line) -> Arguments:
     if command.takes_loose_text:
         from agentwatch.cli.core import guesses
 
-        rest = guesses.settled(command, rest, as_json="--json" in line.flags)
+        rest, doubt = guesses.settled(command, rest, as_json="--json" in line.flags)
+        return Arguments(_parsed(command, command.args, rest), doubt)
     last = command.args[-1].name if command.args else ""
     if last == "ARG...":
         return _parse_passing_on(command, rest)

@@ -8,15 +8,21 @@ from agentwatch.cli.core.console import row
 from agentwatch.cli.core.hints import runnable
 from agentwatch.cli.core.run import Run
 from agentwatch.cli.mail import attached, envelopes
+from agentwatch.machine.machine import Machine
 from agentwatch.machine.mail.unreported import Unreported
-from agentwatch.machine.operations import lookups, posting
+from agentwatch.machine.operations import lookups, posting, recipients
 from agentwatch.machine.operations.posting import Content, Posted
 from agentwatch.wire.encoding import Json
 
 
 def send(run: Run) -> None:
+    def refuse_loose_address(machine: Machine) -> None:
+        if (doubt := run.args.doubt) and any(recipients.is_known(machine, name) for name in doubt.machines):
+            raise doubt.error
+
     with until_reported(run) as unreported:
-        posted = posting.send(run.visit, run.args.to, run.args.thread, _content_with_flags(run), unreported)
+        content = _content_with_flags(run)
+        posted = posting.send(run.visit, run.args.to, run.args.thread, content, unreported, refuse_loose_address)
         _show(run, posted, _record_of_all(run, posted))
 
 

@@ -58,9 +58,17 @@ class _AddedByAnother(errors.KeyConflict):
 
 
 def send(
-    visit: Visit, to: str | Sequence[str], thread: str | None, content: Content, unreported: Unreported
+    visit: Visit,
+    to: str | Sequence[str],
+    thread: str | None,
+    content: Content,
+    unreported: Unreported,
+    check: Callable[[Machine], None] = lambda machine: None,
 ) -> list[Posted]:
-    """One mail for each address, all in one thread. `report` says what went wrong, if only some were taken."""
+    """One mail for each address, all in one thread. `report` says what went wrong, if only some were taken.
+
+    `check` runs after the pull, and stops the send by raising.
+    """
     typed = recipients.split(to)
 
     def addressed(machine: Machine) -> list[Outgoing]:
@@ -72,6 +80,7 @@ def send(
         if any(address.machine != machine.name for address in addresses):
             known = threads.find(machine.store, visit.agent, thread) if thread and machine.teams else None
             pull_for(visit, machine, [*addresses, *_participants(machine, visit.agent, known.id if known else None)])
+        check(machine)
         recipients.refuse_channels(machine, together)
         joined = sending.joined_thread(machine, visit.agent, thread) if thread else None
         return [mail._replace(thread=joined) for mail in mails]

@@ -10,6 +10,7 @@ from agentwatch.machine.visit import Visit
 from agentwatch.wire.http.directory import Query
 from agentwatch.wire.names import CHAT, Address, agent_address, tidy
 from agentwatch.wire.reasons import Reason
+from agentwatch.wire.teams.memberships import team_in
 from agentwatch.wire.teams.team import Pair
 
 
@@ -35,6 +36,12 @@ def require_one(to: str) -> None:
 
 def resolve(visit: Visit, machine: Machine, typed: Sequence[str]) -> list[Address]:
     return list(dict.fromkeys(_address(visit, machine, each) for each in typed))
+
+
+def is_known(machine: Machine, name: str) -> bool:
+    """Whether an address that starts with the name is one of this machine, a linked one, a team or a member."""
+    in_a_team = any(team.name in (name, team_in(name)) or team.tokens_for(name) for team in machine.teams)
+    return name == machine.name or in_a_team or bool(machine.links.standing(name))
 
 
 def refuse_channels(machine: Machine, addresses: Sequence[Address]) -> None:
