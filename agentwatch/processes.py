@@ -1,24 +1,48 @@
 """Running another program in a process group of its own, so that all of it can be ended."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from agentwatch import errors, limits
 from agentwatch.times import SECOND
 
 _LOOK_SECONDS = 0.05
+_FIRST_LINE_BYTES = 4 * limits.KIB
 
 
 def find(program: str) -> str:
-    """The path of a program that a user named."""
+    """The path of a program that a user named. Raise if it plainly could not be started."""
     found = shutil.which(program)
     if found is None:
+        if os.sep in program and shutil.which(program, os.F_OK):
+            raise errors.Usage(f"{program!r} is not executable.", f"Run: chmod +x {shlex.quote(program)}")
         raise errors.Usage(f"{program!r} is not a program.", "Give its path. For a shell line: -- sh -c 'LINE'")
+    _check_script(found)
     return found
+
+
+def _check_script(path: str) -> None:
+    """For these faults of a script's first line, the system would only say that there is no such file."""
+    try:
+        with Path(path).open("rb") as file:
+            line = file.readline(_FIRST_LINE_BYTES)
+    except OSError:  # A program need not be readable.
+        return
+    if not line.startswith(b"#!"):
+        return
+    if line.endswith(b"\r\n"):
+        hint = f"Save it with LF line ends, or run: perl -pi -e 's/\\r$//' {shlex.quote(path)}"
+        raise errors.Usage(f"{path!r} has Windows line ends (CRLF), so its #! line names no program.", hint)
+    interpreter = os.fsdecode(next(iter(line[2:].split()), b""))
+    if interpreter.startswith(os.sep) and not shutil.which(interpreter):
+        hint = "Install it, or correct the script's first line."
+        raise errors.Usage(f"The #! line of {path!r} names {interpreter!r}, which is not a program.", hint)
 
 
 def start(
