@@ -6,6 +6,7 @@ input first, works inside `open`, and prints afterwards. So nobody has the lock 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
 from agentwatch import errors, limits
@@ -105,6 +106,7 @@ class Visit:
         self._lock: lock.Lock | None = None
         self._uploads: list[outbox.Upload] = []
         self._client: Client | None = None
+        self._token_faults: set[str] = set()  # Those that were told, also by another step of the same command.
 
     @property
     def agent(self) -> str:
@@ -141,7 +143,9 @@ class Visit:
 
     def anew(self) -> "Visit":
         """Another visit like this one, with no time-out and nothing found yet."""
-        return Visit(self.home, self.name, self.policy, self.clock, self.connection, self.reporter)
+        visit = Visit(self.home, self.name, self.policy, self.clock, self.connection, self.reporter)
+        visit._token_faults = self._token_faults
+        return visit
 
     def move_in(self, token: Token | None = None) -> bool:
         """Make an empty home the machine of the identity in its variables, or else a new member of a token's team.
@@ -281,9 +285,11 @@ class Visit:
         assert self._lock is not None
         is_first, self._exchanges, policy = self._exchanges == 0, self._exchanges + 1, self.policy
         try:
+            sync = partial(exchange.sync, machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
             if is_first:
-                self._follow_the_token(machine)
-            exchange.sync(machine, self.connection.client(machine), self.findings, keys_of, wakes_of)
+                self._with_the_right_token(machine, sync)
+            else:
+                sync()
         except errors.AgentwatchError as error:
             is_down = isinstance(error, errors.Unreachable)
             if is_down and not isinstance(error, Frozen) and policy.on_outage != "give_up":
@@ -312,11 +318,34 @@ class Visit:
             if note := moving.follow(machine, self.findings.moved_to):
                 self.reporter.note(note)
 
+    def _with_the_right_token(self, machine: Machine, sync: Callable[[], object]) -> None:
+        """Follow the token in the variables before the exchange, and again if that tells of the end of its own."""
+        self._follow_the_token(machine)
+        had_lost_it = joining.has_lost_its_token(machine)
+
+        def is_back() -> bool:
+            if had_lost_it or not joining.has_lost_its_token(machine):
+                return False
+            self._follow_the_token(machine)
+            return not joining.has_lost_its_token(machine)
+
+        try:
+            sync()
+        except errors.TokenEnded:
+            if not is_back():
+                raise
+        else:
+            if not is_back():
+                return
+        sync()
+
     def _follow_the_token(self, machine: Machine) -> None:
         try:
             joining.follow_the_variable(machine, self.connection.client(machine))
         except (*REJECTIONS, errors.RateLimited) as error:
-            self.reporter.note(f"{error.message} This machine goes on with the token that it joined with.")
+            if error.message not in self._token_faults:
+                self._token_faults.add(error.message)
+                self.reporter.note(f"{error.message} This machine goes on with the token that it joined with.")
 
     def _identify(self, machine: Machine) -> None:
         if self.policy.agent == "none":

@@ -54,6 +54,7 @@ class Console:
         self.has_delivered = False  # Whether the system has taken the command's result.
         self._has_shown = False
         self._notes: list[str] = []
+        self._last_notes: list[str] = []
 
     def show(self, record: Mapping[str, object], lines: Iterable[str], failure: AgentwatchError | None = None) -> None:
         """Print the command's one result. When this returns, the system has taken every byte.
@@ -113,14 +114,18 @@ class Console:
         return notes
 
     def flush_notes(self) -> None:
-        self._to_stderr(f"agentwatch: {note}" for note in self.take_notes())
+        if notes := self.take_notes():
+            self._last_notes = notes
+            self._to_stderr(f"agentwatch: {note}" for note in notes)
 
     def fail(self, error: AgentwatchError) -> None:
         self.flush_notes()
         if self.as_json and not self._has_shown:
             with suppress(OutputFailed):
                 return self.show({}, (), error)
-        return self._to_stderr((error.message, runnable(error.hint)))
+        hint = runnable(error.hint)
+        is_told = any(note.startswith(error.message) and note.endswith(hint) for note in self._last_notes)
+        return self._to_stderr(() if is_told else (error.message, hint))
 
     def _to_stderr(self, lines: Iterable[str]) -> None:
         with suppress(OSError):
