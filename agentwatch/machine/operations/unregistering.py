@@ -8,7 +8,9 @@ from agentwatch.machine.machine import Machine
 from agentwatch.machine.registration import wiping
 from agentwatch.machine.state.settings import Registration, Settings
 from agentwatch.machine.store import outbox
+from agentwatch.machine.teams import joining
 from agentwatch.machine.visit import Visit
+from agentwatch.wire.http.seats import REMOVED
 from agentwatch.wire.routes import MAIL
 
 _HAS_ENDED = (errors.Revoked, errors.UnknownTeam)  # Already, perhaps by a try that was cut off.
@@ -49,4 +51,9 @@ def _end(visit: Visit, machine: Machine) -> int:
     if unsent := [queued.id for queued in outbox.unexpired(machine.store, machine.clock()) if queued.type == MAIL]:
         hint = "Send it with agentwatch mail outbox --flush, or drop it with agentwatch mail cancel ID"
         raise errors.NotSent(f"{unsent[0]} is still in the outbox, and would be lost.", hint)
-    return visit.connection.client(machine).unregister()
+    try:
+        return visit.connection.client(machine).unregister()
+    except errors.NotPermitted as error:  # The provisioner's errors come with no hint.
+        owned = (team for team in machine.teams if team.is_owned_by(machine.keys.public) and team.state != REMOVED)
+        error.hint = next(map(joining.how_to_end, owned), error.hint)
+        raise

@@ -89,10 +89,10 @@ def withdraw(db: Connection, now: int, *which: ColumnElement[bool]) -> None:
 
 
 def after_endings(db: Connection, root: str, now: int) -> None:
-    """Free the leases of the members whose tokens have ended, at no cost, and withdraw their jobs that wait."""
+    """Free the leases of the members who have gone, at no cost, and withdraw the waiting jobs of tokens that ended."""
     token = team_tokens.c
     live = select(token.id).where(token.root == root, token_states.is_live(now))
-    working = select(members.c.machine).where(members.c.root == root, members.c.token.in_(live))
+    working = select(members.c.machine).where(members.c.root == root, members.c.token.in_(live), ~members.c.has_left)
     lost = select(jobs).filter_by(root=root, state="taken").where(jobs.c.worker.not_in(working))
     for job in all_rows(JobRow, db.execute(lost)):
         change(

@@ -3,11 +3,12 @@
 from sqlalchemy import ColumnElement, Connection, Table, delete, select, update
 
 from agentwatch import errors, limits
+from agentwatch.provisioner.channels import jobs
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.machines import machines, stamps
 from agentwatch.provisioner.mail import attachments, boxes
 from agentwatch.provisioner.storage import tables
-from agentwatch.provisioner.storage.rows import BoxRow
+from agentwatch.provisioner.storage.rows import BoxRow, MachineRow
 from agentwatch.provisioner.storage.tables import entries, follow_ups, members, unread
 from agentwatch.provisioner.teams import seats
 from agentwatch.provisioner.webhooks.ring_queue import IS_MAIL
@@ -25,6 +26,15 @@ def unregister(db: Connection, box: BoxRow, now: int) -> int:
         raise errors.LiveCopy(f"Another copy of the home of {name} has run, and counts as live until {rfc3339(until)}.")
     if team := db.scalar(select(tables.teams.c.name).filter_by(owner=name)):
         raise errors.NotPermitted(f"{name} owns the team {team}, which nobody else could change.")
+    roots = db.scalars(select(members.c.root).filter_by(machine=name)).all()
+    refused = _end(db, machine, box, now)
+    for root in roots:  # The transaction's scope is everything, so it has these teams.
+        jobs.after_endings(db, root, now)
+    return refused
+
+
+def _end(db: Connection, machine: MachineRow, box: BoxRow, now: int) -> int:
+    name = machine.name
     if machine.team is None:
         return machines.revoke(db, name, audit.machine(name, now))
     # A revoked key is remembered for ever. This one is not worth that, since its token would admit another.

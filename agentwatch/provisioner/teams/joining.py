@@ -6,6 +6,7 @@ from sqlalchemy import Connection, delete, insert, update
 
 from agentwatch import errors, limits
 from agentwatch.errors import Malformed
+from agentwatch.provisioner.channels import jobs
 from agentwatch.provisioner.core import audit, settings
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import machines
@@ -91,6 +92,7 @@ class Application:
             if seat and seat.state != states.LEFT and seat.since <= member.since:
                 db.execute(update(members).filter_by(**row).values(has_left=True, freed_at=now))
                 self._record(db, terms, "left", now)
+                jobs.after_endings(db, member.root, now)
             return None if seat else states.LEFT
         if seat and (seat.since > member.since or (seat.since == member.since and seat.state != states.IDLE)):
             return None
