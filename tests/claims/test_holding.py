@@ -232,3 +232,10 @@ def test_each_racer_is_shown_every_claim_before_its_own(racers):
     with ThreadPoolExecutor(len(racers)) as pool:
         shown = [numbers for each in pool.map(post, racers, items) for numbers in each]
     assert sorted(shown) == [list(range(1, last + 1)) for last in range(1, 41)]
+
+
+def test_a_release_by_path_says_that_it_takes_an_id(ann):
+    ann.ok("claim", "add", "Makefile")
+    error = ann.error("claim", "release", "Makefile")
+    assert "makef11e" not in error["message"]
+    assert "id, not a path" in error["hint"]

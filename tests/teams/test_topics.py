@@ -160,3 +160,9 @@ def test_a_machine_that_is_admitted_again_still_follows(crew, topic, alpha, gamm
     crew.admit(gamma)
     alpha.send(topic, "News.")
     assert unread(gamma) == ["News."]
+
+
+def test_a_take_from_a_topic_says_what_it_is(crew, topic):
+    error = crew.member().error("job", "take", topic)
+    assert "crew/news is a topic" in error["message"]
+    assert "queue create" not in error["hint"]

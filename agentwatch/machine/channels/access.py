@@ -42,7 +42,8 @@ def refusal(reason: Reason, address: Address, kind: Kind) -> errors.AgentwatchEr
         return unknown(address, kind)
     if reason.code == channels.OTHER_KIND:
         return errors.NameTaken(
-            f"{address} is a {'topic' if kind == 'queue' else 'queue'}, and no {kind}.", "Use another name."
+            f"{address} is a {'topic' if kind == 'queue' else 'queue'}, and no {kind}.",
+            f"Use another name. To see the {kind}s: agentwatch {kind} list",
         )
     if reason.code == channels.TOO_MANY:
         return errors.TooLarge(

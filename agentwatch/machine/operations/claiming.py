@@ -102,8 +102,10 @@ def release(visit: Visit, prefix: str, team: str | None = None) -> Claim:
         view = _look(visit, machine, team, "Nothing was released.")
         by_id = {each.id: each for each in view.live}
         if (id := complete(prefix, by_id)) is None:
-            hint = "It may have ended already. agentwatch claim list shows the ids."
-            raise errors.UnknownId(f"{view.team.name} has no live claim {prefix}.", hint)
+            hint = (
+                "This takes a claim's id, not a path: agentwatch claim list shows the ids. It may have ended already."
+            )
+            raise errors.UnknownId(f"{view.team.name} has no live claim with that id.", hint)
         if (holder := by_id[id].agent).machine != machine.name:
             raise errors.NotPermitted(f"{id} is a claim of {holder}, on another machine.", "Write to that agent.")
         _release(visit, machine, view.team, [by_id[id]])

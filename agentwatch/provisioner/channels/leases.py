@@ -10,6 +10,7 @@ from agentwatch.provisioner.storage.rows import BoxRow, ChannelRow, JobRow, all_
 from agentwatch.provisioner.teams import seats
 from agentwatch.provisioner.webhooks import doorbell_state
 from agentwatch.wire.http import leases
+from agentwatch.wire.http.channels import OTHER_KIND
 from agentwatch.wire.http.leases import LeaseAnswer, LeaseRequest
 from agentwatch.wire.reasons import LEASE_LOST, UNKNOWN_CHANNEL, Reason
 from agentwatch.wire.routes import FAILURE, Route
@@ -23,7 +24,9 @@ def answer(db: Connection, worker: BoxRow, request: LeaseRequest, now: int) -> L
         return LeaseAnswer(lack)
     queue = queue_state.find(db, request.queue)
     if queue is None or queue.kind != "queue":
-        return LeaseAnswer(Reason(UNKNOWN_CHANNEL)) if request.operation == leases.TAKE else _LOST
+        return (
+            LeaseAnswer(Reason(OTHER_KIND if queue else UNKNOWN_CHANNEL)) if request.operation == leases.TAKE else _LOST
+        )
     found = (_take if request.operation == leases.TAKE else _go_on)(db, queue, worker.machine, request, now)
     doorbell_state.plan(db, request.queue, now)
     return found
