@@ -55,7 +55,7 @@ _WORDS = {
     "lease_lost": "the job was cancelled or finished, or a later attempt has taken it",
     "failed": "its last attempt failed",
     "untaken": "no worker finished it within " + in_words(limits.HOLD),
-    "result_refused": "its result came from a member whose token had ended",
+    "result_refused": "its result came from a member whose token had ended, or may not take jobs",
     "withdrawn": "its queue was removed, or its sender's token has ended",
 }
 

@@ -7,15 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentwatch.machine.items import entries
+from agentwatch.machine.store import messages
 from agentwatch.times import MINUTE, system_clock
 from agentwatch.wire import routes, threads
 from agentwatch.wire.attachments import Sealer
 from agentwatch.wire.encoding import to_base64
 from agentwatch.wire.gateway.calls import Call
 from agentwatch.wire.http.exchange import Cursor, Entry
-from agentwatch.wire.ids import NONCE_BYTES
-from agentwatch.wire.items import Draft, compose, seal
+from agentwatch.wire.ids import NONCE_BYTES, channel_id, pair_id
+from agentwatch.wire.items import Draft, Party, compose, seal
 from agentwatch.wire.links import Side
+from agentwatch.wire.names import Address
+from tests.support.crews import Crew
 from tests.support.parties import Peer
 from tests.support.spoiling import spoiled
 
@@ -47,14 +50,37 @@ def one_of_each_type(host, sender):
     return [*drafts, Draft(routes.NOTICE, me.party(), agent=host.agent, ids=(mail_id,), body=notice)]
 
 
+def those_of_a_team(host, worker, provisioner):
+    """The host's own job, post, follow and cancellation, and the worker's failure of a job."""
+    Crew(provisioner, worker).admit(host)
+    queue = Address.of(host.json("queue", "create", "crew/build")["queue"])
+    id, me = host.send(queue), Peer.of(host)
+    with worker.opened() as machine:
+        team = machine.teams.named("crew")
+        member = {"member": team.credentials(machine.party())}
+    with host.opened() as machine:
+        place = messages.sent(machine.store, id).place
+    about = {"agent": host.agent, "team": team.root, "channel": queue}
+    to_all = {"to": Party(queue, team.charter.mail_keys), "link": channel_id(team.root, queue.agent), "text": "hi"}
+    to_its_sender = {"to": me.party(host.agent), "link": pair_id(team.root, host.fingerprint, worker.fingerprint)}
+    return [
+        Draft(routes.JOB, body={"batch": "b", "position": 0}, work=routes.Work(round=1, key=id), **to_all, **about),
+        Draft(routes.POST, **to_all, **about),
+        Draft(routes.FOLLOW, me.party(), state=routes.RINGING, **about),
+        Draft(routes.CANCELLATION, me.party(), ids=(id,), **about),
+        Draft(routes.FAILURE, body=place.to_json() | member, work=routes.Work(id, id), **to_its_sender, **about),
+    ]
+
+
 @pytest.mark.parametrize("part", ["route", "header", "body"])
-def test_an_item_with_a_spoiled(alpha, beta, part):
-    peer, itself, drafts, faults = Peer.of(alpha), Peer.of(beta), one_of_each_type(beta, alpha), []
+def test_an_item_with_a_spoiled(provisioner, alpha, beta, part):
+    peer, itself, faults = Peer.of(alpha), Peer.of(beta), []
+    drafts = one_of_each_type(beta, alpha) + those_of_a_team(beta, alpha, provisioner)
     assert sorted(draft.type for draft in drafts) == sorted(routes.TYPES)
 
     def take(draft, spoil):
         draft = draft._replace(nonce=len(faults).to_bytes(NONCE_BYTES, "big"))
-        sender = peer if draft.link else itself
+        sender = peer if draft.link and draft.type not in routes.TO_A_CHANNEL else itself
         item = compose(draft, sender.party(), system_clock())
         *lines, text = item.signed.split(b"\n")
         route, header = map(json.loads, lines)
@@ -64,7 +90,7 @@ def test_an_item_with_a_spoiled(alpha, beta, part):
         signed = b"\n".join((json.dumps(parts["route"]).encode(), json.dumps(header).encode(), text))
         faults.append(entries.take(machine, Entry(Cursor(1, "0"), seal(item._replace(signed=signed), sender.keys))))
 
-    @settings(max_examples=300)
+    @settings(max_examples=400)
     @given(st.sampled_from(drafts), st.data())
     def take_spoiled(draft, data):
         take(draft, lambda value: data.draw(spoiled(value)))
@@ -76,7 +102,7 @@ def test_an_item_with_a_spoiled(alpha, beta, part):
         take_spoiled()
     assert len(set(faults)) > 3
     assert [fault for fault in faults if fault and "this build fails" in fault] == []
-    for words in ("mail get", "mail history", "mail export", "link list", "link offers", "logs"):
+    for words in ("mail get", "mail history", "mail export", "link list", "link offers", "job list", "logs"):
         beta.ok(*words.split())
     id = alpha.send("beta/manager")
     assert id in beta.inbox()

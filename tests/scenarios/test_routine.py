@@ -184,7 +184,7 @@ def test_the_listeners_recipe_passes_on_whole_texts_and_gives_back_what_a_failed
         "test -e mended\n"
     )
     agent.chmod(0o700)
-    recipe = block("agentwatch doorbell listen").replace(" -- ", " --json --listen 127.0.0.1:0 -- ")
+    recipe = block("agentwatch doorbell listen --agent manager").replace(" -- ", " --json --listen 127.0.0.1:0 -- ")
     script, log = f"cd '{tmp_path}' && exec 2> log {recipe}", tmp_path / "log"
     listener = beta.launch(["/bin/sh", "-c", script], PATH=f"{tmp_path}:/usr/bin:/bin")
     url, text = json.loads(listener.stdout.readline())["listening"], "a line of the log\n" * 1700

@@ -77,6 +77,6 @@ SABOTAGES = {
     "pulling stops the doorbell, as only reading should": Sabotage(
         receipts.apply, "receipt.state == DELIVERED", "False", "has rung", 1
     ),
-    "a refusal leaves no notice": Sabotage(status.fail, "_notify(store, mail, FAILED, ", "(", "its sender is told", 0),
+    "a refusal leaves no notice": Sabotage(status.fail, "notify(store, mail, FAILED, ", "(", "its sender is told", 0),
     "mail counts as held once it is queued": Sabotage(intake._own_mail, '"queued"', '"held"', "status is true", 0),
 }

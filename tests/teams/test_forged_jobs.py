@@ -49,8 +49,10 @@ def test_a_sender_takes_no_result_from_a_token_without_take(crew, queue, alpha, 
     with mock.patch("agentwatch.machine.teams.pairing.why_it_may_not", return_value=None):
         take(worker)
         assert worker.json("job", "done", id, "--text", "Forged.")["state"] == "held"
-    assert unread(alpha) == []
-    assert alpha.state(id) == "held"
+    (notice,) = unread(alpha)
+    assert "may not take jobs" in notice
+    assert "Forged." not in notice
+    assert alpha.state(id) == "failed"
 
 
 def test_a_job_is_not_done_on_the_provisioners_word(queue, alpha, provisioner):

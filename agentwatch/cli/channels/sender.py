@@ -79,11 +79,11 @@ def listing(run: Run) -> None:
 
 
 def retry(run: Run) -> None:
-    _show(run, *jobs.retry(run.visit, run.args.id, run.args.only_batch))
+    _show(run, *jobs.retry(run.visit, run.args.only_id, run.args.only_batch))
 
 
 def cancel(run: Run) -> None:
-    _show(run, *jobs.cancel(run.visit, run.args.id, run.args.only_batch))
+    _show(run, *jobs.cancel(run.visit, run.args.only_id, run.args.only_batch))
 
 
 def _show(run: Run, changed: Sequence[Message], failure: errors.AgentwatchError | None) -> None:

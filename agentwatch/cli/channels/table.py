@@ -12,7 +12,7 @@ _TOPIC, _QUEUE = _CHANNEL._replace(help="the topic"), _CHANNEL._replace(help="th
 _JOB = Arg("ID", "a job's id, or its first 8 or more characters", typed_id)
 _BATCH = Arg("--batch B", "the batch's name", values.batch_name)
 _JOB_OR_BATCH = (
-    _JOB._replace(name="[ID]"),
+    _JOB._replace(name="[ID]", dest="only_id"),
     _BATCH._replace(name="[--batch B]", help="in place of ID: all such jobs of that batch", dest="only_batch"),
 )
 _CHANGED = '{"id", "state"}; with --batch, {"batch", "jobs": [ID]}'

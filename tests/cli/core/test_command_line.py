@@ -23,6 +23,7 @@ SAMPLES = {
     "TEAM/NAME": "b/x",
     "MACHINE/PROJECT": "b/x",
     "GRANT": "mail.list",
+    "COMMAND...": "/bin/true",
 }
 
 
@@ -106,7 +107,8 @@ def test_every_command_has_help(shell, command):
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if Need.HOME in command.needs])
 def test_before_registration_a_command_says_to_register(shell, name):
     more = ["0" * 20] * (name in ("mail unread", "claim check")) + ["--repo=app"] * name.startswith("claim ")
-    result = shell.run(*complete_line(COMMANDS[name]), *more)
+    line = ["job", "add", "b/x", "--each=-", "--batch=b"] if name == "job add" else complete_line(COMMANDS[name])
+    result = shell.run(*line, *more, stdin=b"x")
     assert result.status == {"mail rules": 0, "register": 2, "team join": 2}.get(name, 1)
     says_to_register = "--provisioner URL" in (result.out if name == "doctor" else result.err)
     assert says_to_register == (name not in ("mail rules", "team join"))
