@@ -13,7 +13,7 @@ from agentwatch.provisioner.channels import jobs, leases
 from agentwatch.provisioner.channels.channel_posts import ChannelPosts
 from agentwatch.provisioner.core import audit, settings, traffic
 from agentwatch.provisioner.core.rates import Rate
-from agentwatch.provisioner.machines import machines, presence
+from agentwatch.provisioner.machines import presence
 from agentwatch.provisioner.mail import attachments, bounces, boxes, follow_ups, receipts, room, selection
 from agentwatch.provisioner.mail.verdicts import NotTaken
 from agentwatch.provisioner.storage.prepared import Prepared, matching
@@ -304,8 +304,6 @@ class _PostBatch:
             verb = "removed" if removed else "offered" if route.type == routes.OFFER else "accepted"
             detail = f"{verb} a link with {route.recipient.machine}"
             by = audit.machine(self._sender.machine, self._now)
-            if (machine := machines.find(self._db, self._sender.machine)) and machine.team:  # The assistant has no row.
-                by, detail = audit.team(machine.team, self._now), f"has {machine.name}, which {detail}"
             audit.record(self._db, by, f"link.{verb}", self._sender.machine, detail)
         signed[route.sender_key] = removed
 

@@ -186,14 +186,6 @@ def test_a_fleet_pushes_only_its_own_entries_out_of_the_audit_log(crew, provisio
     assert entries[2:] == before
 
 
-def test_a_members_links_are_logged_under_its_team(crew, beta, provisioner):
-    member = crew.member()
-    member.ok("link", "offer", "beta")
-    (entry,) = provisioner.json("audit", "--members", "--limit", 1)["entries"]
-    assert (entry["actor"], entry["machine"]) == ("team:crew", member.name)
-    assert entry["detail"] == f"has {member.name}, which offered a link with beta"
-
-
 def test_a_revoked_member_leaves_the_list_and_stays_revoked_even_after_a_restore(crew, beta, provisioner):
     member = crew.member()
     provisioner.back_up()
