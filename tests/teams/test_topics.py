@@ -104,7 +104,9 @@ def test_a_run_with_no_disk_gets_the_post_that_rang(crew, topic, alpha, provisio
     assert provisioner.rings_for(member.address) == provisioner.host("run2").inbox(**identity) == []
 
 
-def test_a_follower_far_behind_gets_every_post(crew, topic, alpha):
+def test_a_follower_far_behind_gets_every_post(crew, topic, alpha, provisioner, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_ITEMS", 10)
+    provisioner.restart(BATCH_ITEMS=10)
     member = follower(crew, topic)
     alpha.send(topic)
     ids = alpha.send_many(topic, ["x"] * (2 * limits.BATCH_ITEMS + 1))
