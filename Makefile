@@ -91,7 +91,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv --clear $(@D)
 	sed 's/\[binary\]//' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > $(@D)/lowest.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint $(@D)/lowest.txt \
-		--editable '.[server,postgres]' hypothesis pytest-xdist standardwebhooks trustme
+		--editable '.[server,postgres]' hypothesis playwright pytest-xdist standardwebhooks trustme
 	@touch $@
 
 .venv/server-installed: pyproject.toml constraints.txt | $(BIN)/pip
