@@ -20,7 +20,6 @@ from agentwatch.program import command_line
 from agentwatch.wire.encoding import Json
 
 _OPEN = (*stored_jobs.OPEN, "taken")
-_FOOTER_BYTES = 1000
 
 
 def add(run: Run) -> None:
@@ -113,7 +112,7 @@ def _with_result(machine: Machine, outcome: Outcome) -> Json:
 def _lay_out(machine: Machine, found: Sequence[Outcome], batch: str) -> tuple[list[str], list[Outcome]]:
     """The lines for as many of the jobs that have ended as fit, and the outcomes that they show in full."""
     ended = [(number, each) for number, each in enumerate(found, start=1) if each.job.state not in _OPEN]
-    lines, shown, room = list[str](), list[Outcome](), limits.PAGE_BYTES - _FOOTER_BYTES
+    lines, shown, room = list[str](), list[Outcome](), limits.PAGE_BYTES - transcript.FOOTER_BYTES
     for number, outcome in ended:
         job, result, reason = outcome
         quoted, *later_pages = transcript.paginate(messages.text_of(machine.store, result) if result else reason or "")

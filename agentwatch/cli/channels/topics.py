@@ -16,7 +16,6 @@ from agentwatch.wire.ids import complete
 from agentwatch.wire.routes import REMOVED, RINGING
 
 _READER = "reader"  # Keeps what a shell with no agent has read.
-_FOOTER_BYTES = 1000
 
 
 def create(run: Run) -> None:
@@ -90,7 +89,7 @@ def read(run: Run) -> None:
             )
         posts = page.messages[ids.index(start) :] if args.start and start else page.messages
         frame = partial(_frame, envelopes.View(visit.agent, machine.clock()))
-        shown = transcript.fit(posts, text_of, frame, args.page, limits.PAGE_BYTES - _FOOTER_BYTES)
+        shown = transcript.fit(posts, text_of, frame, args.page, limits.PAGE_BYTES - transcript.FOOTER_BYTES)
         wanted = posts if run.console.as_json else []
         records = [
             each | {"text": text_of(post)}

@@ -12,8 +12,6 @@ from agentwatch.machine.store import messages
 from agentwatch.program import command_line
 from agentwatch.times import rfc3339
 
-_FOOTER_BYTES = 1000
-
 
 def take(run: Run) -> None:
     visit = run.visit
@@ -22,7 +20,7 @@ def take(run: Run) -> None:
     with visit.reopen() as machine:
         text, (envelope,) = messages.text_of(machine.store, job), envelopes.records(machine, [job])
         frames = Frames(machine, [job], job.agent, has_context=True)
-        shown = transcript.fit([job], lambda _: text, frames.frame, 1, limits.PAGE_BYTES - _FOOTER_BYTES)
+        shown = transcript.fit([job], lambda _: text, frames.frame, 1, limits.PAGE_BYTES - transcript.FOOTER_BYTES)
     until = rfc3339(terms.until)
     lines = [
         *shown.lines,

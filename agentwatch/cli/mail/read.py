@@ -20,8 +20,6 @@ from agentwatch.program import command_line
 from agentwatch.wire.encoding import Json
 from agentwatch.wire.ids import complete
 
-_FOOTER_BYTES = 1000  # The commands that go on, and the end mark.
-
 
 class _Output(NamedTuple):
     """What a command will print. It is prepared under the lock, and printed without it."""
@@ -204,7 +202,7 @@ def _fit(machine: Machine, page: Page, frame: transcript.Frame, number: int | No
     text_of = partial(messages.text_of, machine.store)
     if number is None:
         return transcript.whole(page.messages, text_of, frame)
-    return transcript.fit(page.messages, text_of, frame, number, limits.PAGE_BYTES - _FOOTER_BYTES - reserved)
+    return transcript.fit(page.messages, text_of, frame, number, limits.PAGE_BYTES - transcript.FOOTER_BYTES - reserved)
 
 
 def _record(run: Run, machine: Machine, page: Page, more_of: Callable[[Message], Json] = lambda _: {}) -> Json:

@@ -13,6 +13,7 @@ from agentwatch.cli.core.console import escaped
 from agentwatch.errors import Usage
 from agentwatch.machine.store.messages import Message
 
+FOOTER_BYTES = 1000  # Of a page: the commands that go on, and the end mark.
 # A fixed size, so that a page is the same page whichever command shows it. The rest is for the envelope,
 # the attachments, a thread's participants and the commands at the end.
 _TEXT_BYTES = limits.PAGE_BYTES - 5500

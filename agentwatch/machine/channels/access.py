@@ -36,6 +36,10 @@ def unknown(address: Address, kind: Kind | None = None) -> errors.UnknownChannel
     return errors.UnknownChannel(f"{address.machine} has no {' or '.join(kinds)} named {address.agent}.", hint)
 
 
+def no_seat(team: str) -> errors.TeamFull:
+    return errors.TeamFull(f"This machine has no seat in {team} now.", "Try again; or run: agentwatch doctor")
+
+
 def refusal(reason: Reason, address: Address, kind: Kind) -> errors.AgentwatchError:
     """The error for a request about a channel, as opposed to a post."""
     if reason.code == UNKNOWN_CHANNEL:
@@ -50,8 +54,6 @@ def refusal(reason: Reason, address: Address, kind: Kind) -> errors.AgentwatchEr
             f"{address.machine} has {reason.limit} topics and queues, which is the limit.", "Remove some."
         )
     if reason.code == NO_SEAT:
-        return errors.TeamFull(
-            f"This machine has no seat in {address.machine} now.", "Try again; or run: agentwatch doctor"
-        )
+        return no_seat(address.machine)
     known, words = reason.error(address), reason.words(address)
     return type(known)(f"{words[0].upper()}{words[1:]}.", known.hint)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from agentwatch import errors
+from agentwatch.machine.channels import access
 from agentwatch.times import rfc3339
 from agentwatch.wire.http.claims import MACHINE_FULL, TEAM_FULL
 from agentwatch.wire.names import Address
@@ -36,7 +37,7 @@ def refusal(reason: Reason, team: str) -> errors.AgentwatchError:
         hint = "Release some with agentwatch claim release, and put several patterns into one claim."
         return errors.TooLarge(f"{who} has {reason.limit or 0:,} claims, which is the limit.", hint)
     if reason.code == NO_SEAT:
-        return errors.TeamFull(f"This machine has no seat in {team} now.", "Try again; or run: agentwatch doctor")
+        return access.no_seat(team)
     if reason.code == STALE_KEY:
         return errors.Unreachable(
             f"This machine could not get the newest charter of {team}.", "Try again; or run: agentwatch doctor"
