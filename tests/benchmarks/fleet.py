@@ -46,15 +46,21 @@ class Member(Peer):
         return self.request("/v1/wait", {"cursor": cursor, "agent": "sol", "timeout": milliseconds})
 
     async def take_reply(self):
-        reply = json.loads(await self.connection.answer())
+        self.note_reply(await self.connection.answer())
+
+    def note_reply(self, body):
+        reply = json.loads(body)
         assert not reply["rewound"]
         assert all(verdict["state"] == HELD for verdict in reply["verdicts"]), reply["verdicts"]
         if reply["entries"]:
             self.cursor = Cursor(reply["entries"][-1]["number"], reply["entries"][-1]["tag"])
 
-    async def exchange(self, *items):
-        await self.connection.send(*self.asking(*items))
+    async def ask(self, request):
+        await self.connection.send(*request)
         await self.take_reply()
+
+    async def exchange(self, *items):
+        await self.ask(self.asking(*items))
 
     async def join(self, token, profile=None):
         request = seating.request_of(Team(Joining(token, system_clock())), self.name, self.keys)
@@ -84,11 +90,11 @@ def of_team(provisioner, token, number):
     return member
 
 
-async def senders(provisioner, count, doorbell):
-    """Each is linked with a `peer` of its own, whose agent has a doorbell at that URL."""
-    found, recipients = registered(provisioner, "from", count), registered(provisioner, "to", count)
+async def senders(provisioner, peers, doorbell, each=1):
+    """That many for each `peer`, in turn. They are linked with it, and its agent has a doorbell at that URL."""
+    found, recipients = registered(provisioner, "from", peers * each), registered(provisioner, "to", peers)
     give_doorbells(provisioner, recipients, doorbell)
-    for sender, recipient in zip(found, recipients, strict=True):
+    for sender, recipient in zip(found, recipients * each, strict=True):
         offer = await sender.offer_to(recipient)
         await recipient.exchange(seal(recipient.statement(sender, offer, system_clock()), recipient.keys))
         await sender.exchange()

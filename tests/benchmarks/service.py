@@ -37,21 +37,35 @@ class Doorbell(Server):
 
 
 class Ours:
-    """Items are sealed beforehand. Each request is signed as it goes, since it names the cursor of the last reply."""
+    """Senders, each with a recipient. Every request is sealed and signed before the clock starts."""
 
-    def __init__(self, stage, provisioner, count=_CONNECTIONS):
+    def __init__(self, stage, provisioner, recipients=_CONNECTIONS, senders_each=1):
         self._run, self._doorbell = _runner(stage), stage.ending.enter_context(Doorbell())
-        self._senders = self._run(fleet.senders(provisioner, count, self._doorbell.url))
+        self._senders = self._run(fleet.senders(provisioner, recipients, self._doorbell.url, senders_each))
         self._unrung = self._senders[1:]
         stage.ending.callback(fleet.hang_up, self._senders)
 
     def burst(self):
-        lanes = [[partial(each.exchange, each.sealed_mail()) for _ in range(_BURST)] for each in self._senders]
-        return self._run(_burst(lanes))
+        """Each sender posts once, since a request names the cursor of its last reply. Replies are checked afterwards."""
+        replies = {}
+
+        async def post(connection, sender, request):
+            await connection.send(*request)
+            replies[sender] = await connection.answer()
+
+        lanes = [
+            [partial(post, lane[0].connection, each, each.asking(each.sealed_mail())) for each in lane]
+            for lane in (self._senders[first::_CONNECTIONS] for first in range(_CONNECTIONS))
+        ]
+        figures = self._run(_burst(lanes))
+        for sender in self._senders:
+            sender.note_reply(replies[sender])
+        return figures
 
     def exchange(self, posts):
         sender = self._senders[0]
-        return self._run(_timed(partial(sender.exchange, *(sender.sealed_mail() for _ in range(posts)))))
+        request = sender.asking(*(sender.sealed_mail() for _ in range(posts)))
+        return self._run(_timed(partial(sender.ask, request)))
 
     def wake_a_poll(self):
         return self._run(self._wake_a_poll(self._senders[0]))
@@ -118,27 +132,23 @@ def latency(stage):
 
 def posts(stage):
     provisioner = Provisioner(stage)
-    ours, theirs = Ours(stage, provisioner), Theirs(stage)
+    ours, theirs = Ours(stage, provisioner, senders_each=_BURST), Theirs(stage)
     found = in_turn(_BURSTS, {"ours": ours.burst, "theirs": theirs.burst}, pause=3)
     assert provisioner.count("unread") == theirs.ntfy.stored() == (_BURSTS + 1) * _CONNECTIONS * _BURST
-    (rate, slowest), (their_rate, their_slowest) = map(_summary, found.values())
-    yield compared("durable posts, 32 connections", rate, "ntfy", their_rate, unit=per_second)
-    yield compared("their p99", slowest, "ntfy", their_slowest)
-    (rate, slowest), (their_rate, their_slowest) = (
-        _summary([side.burst() for _ in range(_BURSTS)]) for side in (ours, theirs)
-    )
-    yield compared("the same, with no pauses", rate, "ntfy", their_rate, unit=per_second)
-    yield compared("their p99", slowest, "ntfy", their_slowest)
+    yield from _side_by_side("durable posts, 32 connections", *found.values())
+    unpaused = ([side.burst() for _ in range(_BURSTS)] for side in (ours, theirs))
+    yield from _side_by_side("the same, with no pauses", *unpaused)
 
 
 def postgres(stage):
-    cluster = stage.ending.enter_context(closing(Cluster(fsync=True)))
+    cluster, theirs = stage.ending.enter_context(closing(Cluster(fsync=True))), Theirs(stage)
     for workers, words in ((1, "one process"), (2, "two processes")):
-        ours = Ours(stage, Provisioner(stage, f"of-{workers}", postgres=cluster.new_database(), workers=workers))
+        provisioner = Provisioner(stage, f"of-{workers}", postgres=cluster.new_database(), workers=workers)
+        ours = Ours(stage, provisioner, senders_each=_BURST)
         took = medians(_SAMPLES // 2, {"": ours.wake_a_poll})[""]
-        rate, slowest = _summary(in_turn(_BURSTS // 2, {"": ours.burst}, pause=1)[""])
-        yield shown(f"{words}: durable posts", per_second(rate), f"p99 {ms(slowest)}")
-        yield shown(f"{words}: post, to a poll answered", ms(took))
+        found = in_turn(_BURSTS, {"ours": ours.burst, "theirs": theirs.burst}, pause=3)
+        yield from _side_by_side(f"{words}: durable posts", *found.values())
+        yield shown("  post sent, to a poll answered", ms(took))
 
 
 def crowd(stage):
@@ -195,8 +205,10 @@ async def _timed(call):
     return time.perf_counter() - started
 
 
-def _summary(bursts):
-    return tuple(map(statistics.median, zip(*bursts, strict=True)))
+def _side_by_side(work, *bursts):
+    ours, theirs = (tuple(map(statistics.median, zip(*each, strict=True))) for each in bursts)
+    yield compared(work, ours[0], "ntfy", theirs[0], unit=per_second)
+    yield compared("  their p99", ours[1], "ntfy", theirs[1])
 
 
 def _runner(stage):
