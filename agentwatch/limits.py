@@ -214,6 +214,7 @@ LISTENER_MEMORY = 10_000  # Ids of rings, to know a repeat: weeks of the wake bu
 LISTENER_IDS = 2000  # In one run. Linux allows a variable 128 KiB.
 
 # The provisioner's service
+REQUEST_HEAD = 64 * KIB  # Of a request to the provisioner. It is also uvicorn's limit on a gateway.
 REQUEST_ARRIVAL = 30 * SECOND  # From a request's first byte to its last, plus the time for its body on SLOWEST_LINE.
 ANSWER_STALL = 60 * SECOND  # For a client that stops reading.
 IDLE_CONNECTION = 75 * SECOND  # Longer than a proxy's, so that the proxy is the one to close.

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from agentwatch.errors import FileFailed, NoHome
 
-SERVER_PACKAGES = ("alembic", "jinja2", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn")
+SERVER_PACKAGES = (
+    *("alembic", "httptools", "jinja2", "prometheus_client"),
+    *("psycopg", "sqlalchemy", "starlette", "uvicorn"),
+)
 LAUNCHER = ".local/bin/agentwatch"  # Under the home folder.
 BUILDS = ".local/share/agentwatch.builds"  # The same.
 HOME_VARIABLE = "AGENTWATCH_HOME"

@@ -11,15 +11,21 @@ from typing import Any
 import h11
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from agentwatch import limits
 from agentwatch.times import SECOND
 
-_ARRIVING, _ANSWERING, _IDLE = "arriving", "answering", "idle"
+ARRIVING, ANSWERING, IDLE = "arriving", "answering", "idle"
 
 
-class ImpatientConnection(H11Protocol):
+class ImpatientConnection(asyncio.Protocol):
+    """Mixed into one of uvicorn's protocols, by a class that reports how the connection is getting on."""
+
+    loop: asyncio.AbstractEventLoop
+    transport: asyncio.Transport
+    flow: FlowControl
     _phase: str | None = None
     _deadline: asyncio.TimerHandle | None = None
     _stall: asyncio.TimerHandle | None = None
@@ -27,24 +33,9 @@ class ImpatientConnection(H11Protocol):
     _credit = 0  # Bytes that still may.
     _unsent = 0
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._enter(_ARRIVING)
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self.conn.their_state is h11.SEND_BODY:
-            self._arrived += min(len(data), self._credit)
-            self._credit = max(0, self._credit - len(data))
-
-    def handle_events(self) -> None:
-        """uvicorn calls this when bytes have come, and when an answer is complete."""
-        super().handle_events()
-        state = self.conn.their_state
-        if state is h11.IDLE:
-            self._enter(_ARRIVING if self.conn.trailing_data[0] else _IDLE)
-        else:
-            self._enter(_ARRIVING if state is h11.SEND_BODY else _ANSWERING)
+        self._enter(ARRIVING)
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -59,10 +50,14 @@ class ImpatientConnection(H11Protocol):
         super().connection_lost(exc)
         _cancel(self._deadline, self._stall)
 
+    def _count_body(self, size: int) -> None:
+        self._arrived += min(size, self._credit)
+        self._credit = max(0, self._credit - size)
+
     def _enter(self, phase: str) -> None:
         if phase != self._phase:
             _cancel(self._deadline)
-            time_limit = {_ARRIVING: limits.REQUEST_ARRIVAL, _IDLE: limits.IDLE_CONNECTION + SECOND}.get(phase)
+            time_limit = {ARRIVING: limits.REQUEST_ARRIVAL, IDLE: limits.IDLE_CONNECTION + SECOND}.get(phase)
             self._phase, self._arrived, self._credit = phase, 0, limits.BODY_BYTES
             self._deadline = self._later(time_limit, self._check_the_request) if time_limit else None
 
@@ -87,10 +82,29 @@ class ImpatientConnection(H11Protocol):
         return self.loop.call_later(milliseconds / SECOND, check)
 
 
-def server_config(app: ASGIApp, **more: Any) -> uvicorn.Config:
+class H11Connection(ImpatientConnection, H11Protocol):
+    """In pure Python, so that a gateway needs no further compiled package."""
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.conn.their_state is h11.SEND_BODY:
+            self._count_body(len(data))
+
+    def handle_events(self) -> None:
+        """uvicorn calls this when bytes have come, and when an answer is complete."""
+        super().handle_events()
+        state = self.conn.their_state
+        if state is h11.IDLE:
+            self._enter(ARRIVING if self.conn.trailing_data[0] else IDLE)
+        else:
+            self._enter(ARRIVING if state is h11.SEND_BODY else ANSWERING)
+
+
+def server_config(app: ASGIApp, http: type[ImpatientConnection] = H11Connection, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
-        http=ImpatientConnection,
+        http=http,
+        loop="asyncio",  # Also where uvloop happens to be installed.
         ws="none",
         lifespan="off",
         log_config=None,

@@ -1,5 +1,6 @@
 """Machines that are no more than keys and a cursor, so that one process can be thousands."""
 
+import asyncio
 import json
 
 from agentwatch.machine.teams import seating
@@ -94,11 +95,16 @@ async def senders(provisioner, peers, doorbell, each=1):
     """That many for each `peer`, in turn. They are linked with it, and its agent has a doorbell at that URL."""
     found, recipients = registered(provisioner, "from", peers * each), registered(provisioner, "to", peers)
     give_doorbells(provisioner, recipients, doorbell)
-    for sender, recipient in zip(found, recipients * each, strict=True):
-        offer = await sender.offer_to(recipient)
-        await recipient.exchange(seal(recipient.statement(sender, offer, system_clock()), recipient.keys))
-        await sender.exchange()
-        hang_up([sender, recipient])
+
+    async def link(recipient, its_senders):
+        offers = [await sender.offer_to(recipient) for sender in its_senders]
+        statements = map(recipient.statement, its_senders, offers, [system_clock()] * each)
+        await recipient.exchange(*(seal(statement, recipient.keys) for statement in statements))
+        for sender in its_senders:
+            await sender.exchange()
+        hang_up([recipient, *its_senders])
+
+    await asyncio.gather(*(link(recipient, found[number::peers]) for number, recipient in enumerate(recipients)))
     return found
 
 

@@ -46,7 +46,7 @@ class Ours:
         stage.ending.callback(fleet.hang_up, self._senders)
 
     def burst(self):
-        """Each sender posts once, since a request names the cursor of its last reply. Replies are checked afterwards."""
+        """Each sender posts once, since a request names the cursor of its last reply. Replies are checked later."""
         replies = {}
 
         async def post(connection, sender, request):

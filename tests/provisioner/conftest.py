@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage.opening import open_database
 from tests.support.crews import Crew
 
 
@@ -8,6 +11,12 @@ from tests.support.crews import Crew
 def postgres(request):
     """Every test here that has a provisioner runs on both databases."""
     return request.getfixturevalue("cluster") if request.param == "postgres" else None
+
+
+@pytest.fixture
+def database(tmp_path, postgres):
+    with closing(open_database(postgres.new_database() if postgres else f"sqlite:///{tmp_path / 'db'}")) as database:
+        yield database
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from agentwatch.machine.operations import posting
 from agentwatch.machine.state import lock
 from agentwatch.machine.store import outbox, status
 from agentwatch.machine.sync import batches, exchange, responses
-from agentwatch.provisioner.mail import boxes, follow_ups, posts, receipts
+from agentwatch.provisioner.mail import boxes, follow_ups, judge, receipts
 from tests.simulation import written
 
 
@@ -81,7 +81,7 @@ SABOTAGES = {
         posting._as_it_stands, " or mail.was_held", "", "is read", written.a_send_is_frozen_for_a_week
     ),
     "a notice cannot ask for a ring from a full box": Sabotage(
-        posts._PostBatch._store_for_a_machine, ", routes.NOTICE)", ")", "is read", written.queued_mail_meets_a_full_box
+        judge.Judge._store_for_a_machine, ", routes.NOTICE)", ")", "is read", written.queued_mail_meets_a_full_box
     ),
     "reading a notice does not stop its ringing": Sabotage(
         receipts.apply,

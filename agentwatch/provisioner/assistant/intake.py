@@ -13,7 +13,7 @@ from agentwatch.provisioner.assistant.party import Assistant
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import machines
-from agentwatch.provisioner.mail import boxes
+from agentwatch.provisioner.mail import boxes, pages
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.database import Database, database_of
 from agentwatch.provisioner.storage.tables import assistant_keys, unread
@@ -62,14 +62,15 @@ def _read_box(me: Assistant) -> None:
     if number is None:
         return
     intake = _Intake(me)
-    while entries := boxes.page(me.db, machines.box_of(me.db, me.keys.public), Cursor(number, ""), me.now)[0]:
+    box = machines.box_of(me.db, me.keys.public)
+    while entries := pages.page(me.db, pages.PageRequest(box, Cursor(number, "")), me.now)[0]:
         for entry in entries:
             if entry.bounce and entry.bounce.reason.code in READER_GONE:  # It works out the rest for itself.
                 messages.refuse(me.db, (entry.bounce.id,), entry.bounce.reason.code)
             elif entry.item:
                 intake.take(entry.item)
         number = entries[-1].cursor.number
-    boxes.note_pulled(me.db, machines.box_of(me.db, me.keys.public), number)
+    boxes.note_pulled(me.db, [(box.fingerprint, number)])
     intake.owed.send(me)
     messages.expire(me.db, me.now)
     # The mail is stored here now, so it cannot expire. And the assistant has no doorbell to ring.

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.channels import channels, jobs, leases, queue_state, team_box, topics
-from agentwatch.provisioner.mail import attachments, boxes, selection
+from agentwatch.provisioner.mail import attachments, boxes, room, selection
 from agentwatch.provisioner.mail.verdicts import NotTaken
 from agentwatch.provisioner.storage.rows import ChannelRow, JobRow
 from agentwatch.provisioner.teams import teams
@@ -27,12 +27,12 @@ from agentwatch.wire.teams.tokens import TAKE
 
 
 class ChannelPosts:
-    """Those of one exchange. Its scope has each team that a route's `channel` names."""
+    """Those of one exchange, from the key `own`. Its scope has each team that a route's `channel` names."""
 
-    def __init__(self, db: Connection, own: boxes.BoxWriter, members: MemberMail, quotas: Quotas, now: int) -> None:
+    def __init__(self, db: Connection, own: str, members: MemberMail, quotas: Quotas, now: int) -> None:
         self._db, self._own, self._members, self._quotas, self._now = db, own, members, quotas, now
-        self._writers: dict[str, boxes.BoxWriter] = {}  # By root.
-        self._channel = cache(partial(queue_state.find, db))
+        self._roots: set[str] = set()  # Of the teams whose boxes grew.
+        self._channel = partial(queue_state.find, db)
         self._mail_key = cache(self._read_mail_key)
         self._verdict = cache(self._judge)
         self._queues: set[ChannelRow] = set()  # Those that got or lost a job.
@@ -63,12 +63,10 @@ class ChannelPosts:
         return job
 
     def close(self) -> set[str]:
-        """Write the totals, and return what long polls should look at."""
-        for writer in self._writers.values():
-            writer.close()
+        """Plan the queues' doorbells, and return what long polls should look at."""
         for queue in self._queues:
             doorbell_state.plan(self._db, queue_state.address_of(queue), self._now)
-        return {*map(team_box.id_of, self._writers), *(team_box.id_of_queue(q.root, q.name) for q in self._queues)}
+        return {*map(team_box.id_of, self._roots), *(team_box.id_of_queue(q.root, q.name) for q in self._queues)}
 
     def verdict(self, route: Route) -> Verdict:
         """For a job or a post that is held. Call after `close`."""
@@ -83,19 +81,18 @@ class ChannelPosts:
             raise NotTaken(LATER, STALE_KEY)
         content = self._content(post, route)
         is_new = not is_job or self._is_new_job(route)
-        if channel.root not in self._writers:
-            self._writers[channel.root] = boxes.BoxWriter(
-                db, team_box.opened(db, channel.team, channel.root), seat.token
-            )
-        writer, attached = self._writers[channel.root], attachments.size_of_mail(db, route)
-        for each, extra in ((writer, attached), (self._own, 0)):
-            if full := each.lack_of_room(len(post.item) + extra, self._quotas):
+        box, attached = team_box.opened(db, channel.team, channel.root), attachments.size_of_mail(db, route)
+        theirs = boxes.Addition(box.fingerprint, seat.token, content._replace(attached=attached, thread=None))
+        own = boxes.Addition(self._own, self._own, content)
+        for each in (theirs, own):
+            if full := room.lack(db, each.box, each.sender, len(post.item) + each.content.attached, self._quotas):
                 raise NotTaken(REFUSED, full)
-        self._own.append(content)
         attachments.keep(db, route.sender_key, route.attachments, content.keep_until)
         if not is_new:
+            boxes.append(db, own)
             return
-        number = writer.append(content._replace(attached=attached, thread=None))
+        number = boxes.append(db, theirs, own)
+        self._roots.add(channel.root)
         if is_job:
             jobs.add(db, route, seat.token, number, content.keep_until, now)
             self._queues.add(channel)
@@ -140,16 +137,15 @@ class ChannelPosts:
         topics.set_follow(self._db, route, number, self._date(post, route), self._now)
 
     def _append_own(self, content: boxes.Content, mentioned: Sequence[str], *, has_room: bool = False) -> int:
-        if not has_room and (full := self._own.lack_of_room(len(content.item or b""), self._quotas)):
+        if not has_room and (full := room.lack(self._db, self._own, self._own, len(content.item or b""), self._quotas)):
             raise NotTaken(LATER, full)
-        return self._own.append(content, mentioned)
+        return boxes.append(self._db, boxes.Addition(self._own, self._own, content), mentioned=mentioned)
 
     def _require(self, post: Post, route: Route, kind: Kind) -> ChannelRow:
         """The post's channel. If a restore has lost it, what was held for it before brings it back."""
         address = _address(route)
         if (channel := self._channel(address)) is None and post.again and route.type != routes.FOLLOW:
             channel = channels.add(self._db, address, route.team or "", kind)
-            self._channel.cache_clear()
         if channel is None or channel.kind != kind:
             raise NotTaken(LATER if channel is None and post.again else REFUSED, UNKNOWN_CHANNEL)
         return channel

@@ -7,13 +7,14 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, update
 
 from agentwatch import errors, limits
 from agentwatch.provisioner.machines import presence
-from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.by_sets import Lookup
+from agentwatch.provisioner.storage.prepared import matching
 from agentwatch.provisioner.storage.rows import ChannelRow, all_rows
 from agentwatch.provisioner.storage.tables import channels, jobs, team_tokens
 from agentwatch.provisioner.teams import token_states
 from agentwatch.wire.names import Address
 
-_CHANNEL = Prepared(select(channels).where(matching(channels, "team", "name")), ChannelRow)
+_CHANNEL = Lookup(select(channels).where(matching(channels, "team", "name")), ChannelRow, "team", "name")
 
 
 class Untaken(NamedTuple):
@@ -23,7 +24,7 @@ class Untaken(NamedTuple):
 
 
 def find(db: Connection, address: Address) -> ChannelRow | None:
-    return _CHANNEL.first(db, team=address.machine, name=address.agent)
+    return _CHANNEL.first(db, *address)
 
 
 def require_queue(db: Connection, address: Address) -> ChannelRow:

@@ -183,5 +183,7 @@ def _has_read(db: Connection, box: str, agent: str, id: str) -> bool:
 def _mentioning(db: Connection, box: str, id: str) -> list[Route]:
     """The machine's own items in its box that are about something."""
     naming = select(mentions.c.number).filter_by(box=box, id=id)
-    items = db.scalars(select(entries.c.item).filter_by(box=box, sender=box).where(entries.c.number.in_(naming)))
+    items = db.scalars(
+        select(boxes.ITEM).where(entries.c.box == box, entries.c.sender == box, entries.c.number.in_(naming))
+    )
     return [Route.of(item) for item in items]

@@ -1,9 +1,12 @@
 """How much of a quota a key has used in the present period."""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete
 
 from agentwatch import limits
-from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.by_sets import Rows
 from agentwatch.provisioner.storage.rows import RateRow
 from agentwatch.provisioner.storage.tables import rates
 from agentwatch.times import HOUR
@@ -11,35 +14,37 @@ from agentwatch.wire.reasons import Reason
 
 _LONGEST_PERIOD = HOUR
 
-_RATE = Prepared(select(rates).where(matching(rates, "box", "quota")), RateRow)
-_NEW_RATE = Prepared(insert(rates))
-_SET_RATE = Prepared(update(rates).where(matching(rates, "box", "quota")).values(given("since", "used")))
+_RATES = Rows(rates, RateRow, changing=["since", "used"])
 
 
-class Rate:
-    """One key's use of one quota. Valid for one transaction; `close` writes what was spent."""
+class Rate(NamedTuple):
+    quota: str
+    limit: int
+    period: int
 
-    def __init__(self, db: Connection, box: str, quota: str, limit: int, period: int, now: int) -> None:
-        self._db, self._key, self._limit = db, {"box": box, "quota": quota}, limit
-        found = _RATE.first(db, **self._key)
-        # Another host's clock may be a little ahead. A period that begins later than that blocks nothing.
-        is_running = found is not None and found.since - limits.CLOCK_SKEW <= now < found.since + period
-        self._since = found.since if found and is_running else now
-        self._used = found.used if found and is_running else 0
-        self._spent = Reason(quota, limit, until=self._since + period)
 
-    def lack(self) -> Reason | None:
-        """The reason why nothing more can be spent in this period, or None."""
-        return self._spent if self._used >= self._limit else None
+def load(db: Connection, keys: Iterable[str], quota: str) -> None:
+    _RATES.load(db, ((key, quota) for key in keys))
 
-    def spend(self) -> None:
-        self._used += 1
 
-    def close(self) -> None:
-        rate = self._key | {"since": self._since, "used": self._used}
-        if not _SET_RATE.change(self._db, **rate):
-            _NEW_RATE.change(self._db, **rate)
+def lack(db: Connection, key: str, rate: Rate, now: int) -> Reason | None:
+    """The reason why the key can spend nothing more in this period, or None."""
+    use = _use(db, key, rate, now)
+    return Reason(rate.quota, rate.limit, until=use.since + rate.period) if use.used >= rate.limit else None
+
+
+def spend(db: Connection, key: str, rate: Rate, now: int) -> None:
+    use = _use(db, key, rate, now)
+    _RATES.put(db, RateRow(key, rate.quota, use.since, use.used + 1))
 
 
 def sweep(db: Connection, now: int) -> None:
     db.execute(delete(rates).where(rates.c.since <= now - _LONGEST_PERIOD))
+
+
+def _use(db: Connection, key: str, rate: Rate, now: int) -> RateRow:
+    found = _RATES.first(db, key, rate.quota)
+    # Another host's clock may be a little ahead. A period that begins later than that blocks nothing.
+    if found and found.since - limits.CLOCK_SKEW <= now < found.since + rate.period:
+        return found
+    return RateRow(key, rate.quota, now, 0)

@@ -8,18 +8,17 @@ from sqlalchemy import Connection, delete, insert, select
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.core.audit import Actor
-from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.by_sets import Lookup
 from agentwatch.provisioner.storage.rows import SettingRow
 from agentwatch.provisioner.storage.tables import settings
 from agentwatch.wire.http.urls import is_loopback
 from agentwatch.wire.ids import id_of
 
-_VALUE = Prepared(select(settings.c.value).where(matching(settings, "name")))
-_ALL = Prepared(select(settings), SettingRow)
+_ALL = Lookup(select(settings), SettingRow)
 
 
 def get(db: Connection, name: str) -> str | None:
-    return next(iter(_VALUE.column(db, name=name)), None)
+    return next((value for its_name, value in _ALL.rows(db) if its_name == name), None)
 
 
 def put(db: Connection, name: str, value: str | None) -> None:

@@ -3,37 +3,51 @@
 A trace starts when the provisioner judges a post. Later events go only into one that has started, and expire with it.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Text, bindparam, delete, func, insert, literal, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from agentwatch import limits
-from agentwatch.provisioner.storage.prepared import Prepared, given
+from agentwatch.provisioner.storage.by_sets import Lookup, NewRows
+from agentwatch.provisioner.storage.prepared import matching
 from agentwatch.provisioner.storage.rows import TraceEvent
 from agentwatch.provisioner.storage.tables import trace_events
+from agentwatch.wire.names import Address
 from agentwatch.wire.routes import Route
 
 _SWEEP_ROWS = 5000  # Keeps the sweep from holding up the writer.
 
+
+class _Event(NamedTuple):
+    id: str
+    at: int
+    event: TraceEvent
+    detail: str
+    keep_until: int
+    kind: str | None = None
+    sender: str | None = None
+    recipient: str | None = None
+    repeats: int = 0
+
+
+class _Start(NamedTuple):
+    keep_until: int
+    sender: str
+    recipient: str
+
+
 _column = trace_events.c
-_START = Prepared(
-    insert(trace_events)
-    .inline()
-    .values(repeats=0, **given("id", "at", "event", "detail", "keep_until", "kind", "sender", "recipient"))
+_EVENTS = NewRows(trace_events, _Event._fields)
+_STARTS = Lookup(
+    select(*(_column[name] for name in _Start._fields)).where(
+        matching(trace_events, "id"), _column.sender.is_not(None)
+    ),
+    _Start,
+    "id",
+    kept_up_with=trace_events,
 )
 _IS_NAMED = _column.id.in_(bindparam("ids", expanding=True))
-_WHAT = bindparam("now", type_=BigInteger), bindparam("what", type_=Text), bindparam("words", type_=Text)
-_STARTED = (
-    select(_column.id, func.max(_column.keep_until), literal(0), *_WHAT)
-    .where(_IS_NAMED, _column.sender.is_not(None))
-    .group_by(_column.id)
-)
-_ADDED = ("id", "keep_until", "repeats", "at", "event", "detail")
-_ADD = insert(trace_events).from_select(_ADDED, _STARTED)
-_ADD_IF_BETWEEN = insert(trace_events).from_select(
-    _ADDED,
-    _STARTED.where(_column.sender.startswith(bindparam("writer")), _column.recipient.startswith(bindparam("reader"))),
-)
 _REPEAT = (
     update(trace_events)
     .where(_IS_NAMED, _column.event == bindparam("what"), _column.detail == bindparam("words"))
@@ -44,24 +58,33 @@ _REPEAT = (
 
 def start(db: Connection, route: Route, event: TraceEvent, detail: str, now: int) -> None:
     kind = "result" if route.work.is_result else "question" if route.context.is_question else route.type
-    about = {"id": route.id, "kind": kind, "sender": str(route.sender), "recipient": str(route.recipient)}
-    _START.change(db, at=now, event=event, detail=detail, keep_until=now + limits.TRACE_LIFE, **about)
+    keep_until = now + limits.TRACE_LIFE
+    _EVENTS.add(db, _Event(route.id, now, event, detail, keep_until, kind, str(route.sender), str(route.recipient)))
+    _STARTS.forget(db, route.id)
+
+
+def load(db: Connection, ids: Iterable[str]) -> None:
+    _STARTS.load(db, zip(ids))
 
 
 def add(db: Connection, ids: Collection[str], event: TraceEvent, detail: str, now: int) -> None:
-    if ids:
-        db.execute(_ADD, _values(ids, event, detail, now))
+    _add(db, ids, event, detail, now, lambda start: True)
 
 
 def add_receipt(db: Connection, receipt: Route, event: TraceEvent, now: int) -> None:
     """Add to the traces of mail that went from the receipt's recipient to its sender. It may name any id."""
-    ends = {"writer": f"{receipt.recipient.machine}/", "reader": f"{receipt.sender.machine}/"}
-    db.execute(_ADD_IF_BETWEEN, _values(receipt.ids, event, f"says {receipt.sender.machine}", now) | ends)
+
+    def is_between_them(start: _Start) -> bool:
+        ends = Address.of(start.sender).machine, Address.of(start.recipient).machine
+        return ends == (receipt.recipient.machine, receipt.sender.machine)
+
+    _add(db, receipt.ids, event, f"says {receipt.sender.machine}", now, is_between_them)
 
 
 def repeat(db: Connection, ids: Collection[str], event: TraceEvent, detail: str, now: int) -> set[str]:
     """Count the event in each trace that has it, so that retries add no rows. Return the ids of those that lack it."""
-    return set(ids).difference(db.scalars(_REPEAT, _values(ids, event, detail, now)) if ids else ())
+    values = {"ids": list(ids), "what": event, "words": detail, "now": now}
+    return set(ids).difference(db.scalars(_REPEAT, values) if ids else ())
 
 
 def sweep(db: Connection, now: int) -> bool:
@@ -70,5 +93,10 @@ def sweep(db: Connection, now: int) -> bool:
     return db.execute(delete(trace_events).where(_column.seq.in_(expired))).rowcount == _SWEEP_ROWS
 
 
-def _values(ids: Collection[str], event: TraceEvent, detail: str, now: int) -> dict[str, object]:
-    return {"ids": list(ids), "what": event, "words": detail, "now": now}
+def _add(
+    db: Connection, ids: Collection[str], event: TraceEvent, detail: str, now: int, counts: Callable[[_Start], bool]
+) -> None:
+    load(db, ids)
+    for id in dict.fromkeys(ids):
+        if ends := [start.keep_until for start in _STARTS.rows(db, id) if counts(start)]:
+            _EVENTS.add(db, _Event(id, now, event, detail, max(ends)))

@@ -1,18 +1,17 @@
 """How much mail came, and how many rings went, hour by hour."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, select
 
-from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.by_sets import Rows
+from agentwatch.provisioner.storage.rows import TrafficRow
 from agentwatch.provisioner.storage.tables import rings, traffic
 from agentwatch.times import DAY, HOUR
 
-_NEW_HOUR = Prepared(insert(traffic))
-_ADD_TO_HOUR = Prepared(
-    update(traffic).where(matching(traffic, "machine", "hour")).values(mails=traffic.c.mails + bindparam("more"))
-)
+_HOURS = Rows(traffic, TrafficRow, changing=["mails"])
 
 
 class Hour(NamedTuple):
@@ -26,10 +25,13 @@ class Hour(NamedTuple):
         return self.rings + self.failed_rings
 
 
-def count_mail(db: Connection, machine: str, mails: int, now: int) -> None:
-    key = {"machine": machine, "hour": now - now % HOUR}
-    if not _ADD_TO_HOUR.change(db, more=mails, **key):
-        _NEW_HOUR.change(db, mails=mails, **key)
+def count_mail(db: Connection, recipients: Mapping[str, int], now: int) -> None:
+    """`recipients` has the number of mails for each machine."""
+    hour = now - now % HOUR
+    _HOURS.load(db, ((machine, hour) for machine in recipients))
+    for machine, mails in recipients.items():
+        before = _HOURS.first(db, machine, hour)
+        _HOURS.put(db, TrafficRow(machine, hour, mails + (before.mails if before else 0)))
 
 
 def last_day(db: Connection, now: int, machine: str | None = None) -> list[Hour]:

@@ -1,12 +1,14 @@
 """Records what machines report: their agents, their version, and who is waiting for mail right now."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, delete, insert, select, update
 
 from agentwatch import limits
 from agentwatch.provisioner.core import audit
 from agentwatch.provisioner.machines import stamps
+from agentwatch.provisioner.storage.by_sets import Lookup, Rows
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.rows import AgentRow, MachineRow
 from agentwatch.provisioner.storage.tables import agents, doorbells, listeners, machines, unread
@@ -23,18 +25,18 @@ _SEEN_PRECISION = MINUTE  # Lets most exchanges that post nothing also write not
 _MOST_POLLS = 100  # Of one agent, that a mail is compared with. For any further ones it rings at once.
 _MOST_LISTED = 10  # Names in one entry of the audit log.
 
-_AGENTS = Prepared(select(agents).where(matching(agents, "machine")), AgentRow)
-_AGENT = Prepared(select(agents).where(matching(agents, "machine", "name")), AgentRow)
-_MACHINE = Prepared(select(machines).where(matching(machines, "name")), MachineRow)
-_SEEN = Prepared(
-    update(machines).where(matching(machines, "name")).values(given("last_seen", "version", "address", "troubles"))
-)
+_NOW = bindparam("now", type_=BigInteger)
+_AGENTS = Lookup(select(agents).where(matching(agents, "machine")), AgentRow, "machine")
+_AGENT = Lookup(select(agents).where(matching(agents, "machine", "name")), AgentRow, "machine", "name")
+_MACHINES = Rows(machines, MachineRow, changing=["last_seen", "version", "address", "troubles", *stamps.NONE])
 
-_OPEN_POLLS = Prepared(
+_OPEN_POLLS = Lookup(
     select(*(listeners.c[name] for name in Listener._fields))
-    .where(matching(listeners, "machine", "agent"), listeners.c.until.between(bindparam("now"), bindparam("latest")))
+    .where(matching(listeners, "machine", "agent"))
+    .where(listeners.c.until.between(_NOW, _NOW + limits.LONG_POLL + MINUTE))
     .limit(_MOST_POLLS),
     Listener,
+    *("machine", "agent", "now"),
 )
 _NEW_POLL = Prepared(insert(listeners))
 _END_POLL = Prepared(delete(listeners).where(matching(listeners, "machine", "agent", "id")))
@@ -50,13 +52,25 @@ class News(NamedTuple):
     named_again: list[str]  # Those whose `named_at` lags.
     dropped: list[str]  # Idle names that make room for new ones,
     left_out: list[str]  # and new ones for which there is none.
-    stamp: dict[str, object]  # Columns of `machines`.
+    stamp: dict[str, Any]  # Columns of `machines`.
     is_audited: bool  # A shared token's machines come by the thousand, and only their joining is.
+
+
+def load_machines(db: Connection, names: Collection[str]) -> None:
+    """For `news`."""
+    for lookup in (_MACHINES, _AGENTS):
+        lookup.load(db, zip(names))
+
+
+def load_agents(db: Connection, addresses: Collection[Address], now: int) -> None:
+    """For `exists`, `forecast` and `listening`."""
+    _AGENT.load(db, addresses)
+    _OPEN_POLLS.load(db, ((*agent, now) for agent in addresses))
 
 
 def news(db: Connection, machine: str, request: ExchangeRequest, now: int) -> News | None:
     """What the exchange changes about its machine; None if there is nothing to write."""
-    rows = _AGENTS.rows(db, machine=machine)
+    rows = _AGENTS.rows(db, machine)
     stored = {agent.name: agent.forecast for agent in rows}
     known, named = set(stored), set(request.agents)
     retired, new = known & set(request.retired), sorted(named - known - set(request.retired))
@@ -64,7 +78,7 @@ def news(db: Connection, machine: str, request: ExchangeRequest, now: int) -> Ne
     dropped = _idle(db, machine, named | retired)[: len(new) - room] if len(new) > room else []
     added, left_out = new[: room + len(dropped)], new[room + len(dropped) :]
     named_again = [agent.name for agent in rows if agent.name in named and now - agent.named_at > limits.AGENT_SEEN]
-    (seen,) = _MACHINE.rows(db, name=machine)
+    (seen,) = _MACHINES.rows(db, machine)
     is_the_same = (seen.version, seen.address, seen.troubles) == (request.version, request.address, _troubles(request))
     precision = min(_SEEN_PRECISION, seen.idle // 10) if seen.idle else _SEEN_PRECISION
     is_fresh = is_the_same and abs(now - (seen.last_seen or 0)) < precision
@@ -79,9 +93,9 @@ def news(db: Connection, machine: str, request: ExchangeRequest, now: int) -> Ne
 
 
 def record(db: Connection, machine: str, news: News, request: ExchangeRequest, now: int) -> None:
-    _SEEN.change(
-        db, name=machine, last_seen=now, version=request.version, address=request.address, troubles=_troubles(request)
-    )
+    (seen,) = _MACHINES.rows(db, machine)
+    seen = seen._replace(last_seen=now, version=request.version, address=request.address, troubles=_troubles(request))
+    _MACHINES.put(db, seen._replace(**news.stamp))
     if gone := [*news.retired, *news.dropped]:
         db.execute(delete(agents).filter_by(machine=machine).where(agents.c.name.in_(gone)))
         its_doorbells = update(doorbells).filter_by(machine=machine).where(doorbells.c.agent.in_(gone))
@@ -93,8 +107,6 @@ def record(db: Connection, machine: str, news: News, request: ExchangeRequest, n
     for name, forecast in news.forecasts.items():
         db.execute(update(agents).filter_by(machine=machine, name=name).values(forecast=forecast))
 
-    if news.stamp:
-        db.execute(update(machines).filter_by(name=machine).values(news.stamp))
     if not news.is_audited:
         return
     by = audit.machine(machine, now)
@@ -107,17 +119,17 @@ def record(db: Connection, machine: str, news: News, request: ExchangeRequest, n
 
 def checksum(db: Connection, machine: str, request: ExchangeRequest) -> int | None:
     """Of the machine's agents. None if the request has not had its way, for lack of room."""
-    known = {agent.name for agent in _AGENTS.rows(db, machine=machine)}
+    known = {agent.name for agent in _AGENTS.rows(db, machine)}
     is_taken = known.issuperset(request.agents) and known.isdisjoint(request.retired)
     return agent_names.checksum(known) if is_taken else None
 
 
 def exists(db: Connection, agent: Address) -> bool:
-    return _AGENT.first(db, machine=agent.machine, name=agent.agent) is not None
+    return _AGENT.first(db, *agent) is not None
 
 
 def forecast(db: Connection, agent: Address) -> Forecast | None:
-    found = _AGENT.first(db, machine=agent.machine, name=agent.agent)
+    found = _AGENT.first(db, *agent)
     return Forecast.from_json(Fields.parse(found.forecast)) if found and found.forecast else None
 
 
@@ -146,8 +158,8 @@ def stop_listening(db: Connection, agent: Address, id: str, now: int, *, hung_up
         _END_POLL.change(db, **poll)
 
 
-def listening(db: Connection, agent: Address, now: int) -> list[Listener]:
-    return _OPEN_POLLS.rows(db, now=now, latest=now + limits.LONG_POLL + MINUTE, **agent._asdict())
+def listening(db: Connection, agent: Address, now: int) -> Sequence[Listener]:
+    return _OPEN_POLLS.rows(db, *agent, now)
 
 
 def sweep(db: Connection, now: int) -> None:

@@ -4,6 +4,8 @@ A home sends a random stamp, and now and then draws a new one that names the old
 from outside the chain displaces it: that is a restore, a move or a copy. If a displaced chain then goes on, both live.
 """
 
+from typing import Any
+
 from agentwatch import limits
 from agentwatch.provisioner.storage.rows import MachineRow
 from agentwatch.wire.http.exchange import Stamp
@@ -11,7 +13,7 @@ from agentwatch.wire.http.exchange import Stamp
 NONE = dict.fromkeys(("stamp", "former_stamps", "rival_seen_at", "copy_seen_at"))
 
 
-def changes(machine: MachineRow, stamp: Stamp | None, now: int) -> dict[str, object]:
+def changes(machine: MachineRow, stamp: Stamp | None, now: int) -> dict[str, Any]:
     """The columns of the machine's row that an exchange with that stamp changes. A run with no disk has none."""
     if stamp is None or stamp.id == machine.stamp:
         return {}

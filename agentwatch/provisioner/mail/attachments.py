@@ -31,7 +31,7 @@ def take(db: Connection, box: BoxRow, piece: Piece, now: int) -> Progress:
     if known is None:
         if (seat := seats.shared_seat(db, box.machine, now)) and seat.state != SEATED:
             return Progress(0, Reason(NO_SEAT if seat.state == IDLE else TOKEN_ENDED))
-        if full := boxes.BoxWriter(db, box, box.fingerprint).lack_of_room(sealed_size(piece.size), settings.quotas(db)):
+        if full := room.lack(db, box.fingerprint, box.fingerprint, sealed_size(piece.size), settings.quotas(db)):
             return Progress(0, full)
         db.execute(insert(attachments).values(bytes=piece.size, chunks=0, keep_until=0, **key))
         room.count(db, box.fingerprint, box.fingerprint, 1, sealed_size(piece.size))

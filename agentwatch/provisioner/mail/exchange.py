@@ -1,20 +1,20 @@
-"""The provisioner's half of an exchange: `take` what the machine brings, then `answer` with its box."""
+"""The provisioner's half of an exchange: take what the machine brings, then answer with its box."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from agentwatch import limits
-from agentwatch.errors import Malformed
 from agentwatch.provisioner.channels import channels, jobs, topics
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import machines, presence
-from agentwatch.provisioner.mail import boxes, links, posts, room, selection
-from agentwatch.provisioner.mail.posts import Taken
+from agentwatch.provisioner.mail import boxes, links, pages, posts, room, selection
+from agentwatch.provisioner.mail.judge import Outbox, Taken, route_of
+from agentwatch.provisioner.mail.pages import PageRequest
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import unread
-from agentwatch.provisioner.teams import standings
+from agentwatch.provisioner.teams import seats, standings
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.provisioner.webhooks.wake_forecast import WakeForecast
 from agentwatch.wire.guards import LoopLimits
@@ -27,13 +27,25 @@ from agentwatch.wire.routes import Route
 _FEW_ENTRIES = 8
 
 
+class Ask(NamedTuple):
+    keys: PublicKeys
+    request: ExchangeRequest
+
+
+class _Arrival(NamedTuple):
+    outbox: Outbox
+    retired: set[str]
+    crowded_out: tuple[str, ...] = ()
+    pulled: int = 0  # The cursor's number, if that is worth recording.
+
+
 def is_read_only(db: Connection, keys: PublicKeys, request: ExchangeRequest, now: int) -> bool:
-    """Whether `take` would have nothing to do."""
+    """Whether there is nothing to take."""
     return not request.posts and presence.news(db, machines.box_of(db, keys).machine, request, now) is None
 
 
 def scope(machine: str, request: ExchangeRequest) -> set[str]:
-    """The machines whose rows `take` may change.
+    """The machines whose rows the exchange may change.
 
     A post is taken only from the sender that it names. So that one is in, even if a restore has outdated `machine`.
     """
@@ -41,31 +53,20 @@ def scope(machine: str, request: ExchangeRequest) -> set[str]:
     return {machine, *(end.machine for end in ends)}
 
 
-def take(db: Connection, keys: PublicKeys, request: ExchangeRequest, now: int) -> Taken:
-    box = machines.box_of(db, keys)
-    if news := presence.news(db, box.machine, request, now):
-        presence.record(db, box.machine, news, request, now)
-    taken = Taken()
-    if _are_cursors_known(db, box, request):  # Or these posts would overtake earlier ones that this database has lost.
-        if request.cursor and not request.only and (news or request.cursor.number >= box.pulled + limits.PULL_LAG):
-            boxes.note_pulled(db, box, request.cursor.number)
-        crowded_out = (*news.dropped, *news.left_out) if news else ()
-        taken = posts.take(db, box, request.posts, now)._replace(crowded_out=crowded_out)
-    if news and news.retired:  # After the posts, which may refuse that mail and so ring its senders.
-        ring_queue.settle(db, now, unread.c.machine == box.machine, unread.c.agent.in_(news.retired))
-    return taken
+def settle_all(db: Connection, asks: Sequence[Ask], now: int) -> list[tuple[Taken, ExchangeResponse | None]]:
+    """Take what some machines bring. Those whose answers are brief get them too, and the others need `answer`."""
+    boxes.load(db, (keys.fingerprint for keys, _ in asks))
+    taken = _take_all(db, [(machines.box_of(db, keys), request) for keys, request in asks], now)
+    brief = [_brief_page(machines.box_of(db, keys), request) for keys, request in asks]
+    pages.load(db, [page for page in brief if page])
+    seats.load(db, (page.box.machine for page in brief if page), now)
+    return [(each, page and answer(db, *ask, each, now)) for ask, each, page in zip(asks, taken, brief, strict=True)]
 
 
 def postpone(db: Connection, keys: PublicKeys, request: ExchangeRequest) -> Taken:
-    """Replaces `take` while the disk is full: every post has to wait, but the machine can still pull."""
+    """Replaces `settle_all` while the disk is full: every post has to wait, but the machine can still pull."""
     is_known = _are_cursors_known(db, machines.box_of(db, keys), request)
     return Taken((Verdict(LATER, Reason(DISK_FULL)),) * len(request.posts) if is_known else ())
-
-
-def is_answer_brief(db: Connection, keys: PublicKeys, request: ExchangeRequest) -> bool:
-    """Whether `answer` can run in the transaction of `take`: it reads little, and nothing outside that one's scope."""
-    behind = machines.box_of(db, keys).last_number - (request.cursor.number if request.cursor else 0)
-    return 0 <= behind <= _FEW_ENTRIES and not (request.wakes_of or request.only or request.feeds)
 
 
 def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Taken, now: int) -> ExchangeResponse:
@@ -76,7 +77,8 @@ def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Ta
     newest = boxes.tip(box) if box.last_number else None
     selected = None if rewound else _selected(db, box, request, now)
     start = None if rewound or request.only else request.cursor
-    entries, more = boxes.page(db, box, start, now, request.page_bytes) if selected is None else (selected, False)
+    wanted = PageRequest(box, start, request.page_bytes)
+    entries, more = pages.page(db, wanted, now) if selected is None else (selected, False)
     forecast = WakeForecast(db, quotas := settings.quotas(db), now)
     response = ExchangeResponse(
         taken.verdicts,
@@ -109,11 +111,43 @@ def answer(db: Connection, keys: PublicKeys, request: ExchangeRequest, taken: Ta
     if not more:
         return response
     ahead = (
-        boxes.ahead(db, box, entries[-1].cursor.number, request.wanted, now, request.page_bytes)
+        pages.ahead(db, box, entries[-1].cursor.number, request.wanted, now, request.page_bytes)
         if request.wanted
         else ()
     )
     return response._replace(tip=boxes.tip(box), ahead=ahead)
+
+
+def _take_all(db: Connection, asks: Sequence[tuple[BoxRow, ExchangeRequest]], now: int) -> list[Taken]:
+    presence.load_machines(db, {box.machine for box, _ in asks})
+    boxes.load_tags(db, ((box, cursor) for box, request in asks for cursor in (request.cursor, request.tip)))
+    arrivals = [_arrive(db, box, request, now) for box, request in asks]
+    boxes.note_pulled(db, ((each.outbox.sender.fingerprint, each.pulled) for each in arrivals if each.pulled))
+    taken = posts.take_all(db, [each.outbox for each in arrivals], now)
+    for machine, retired in ((each.outbox.sender.machine, each.retired) for each in arrivals if each.retired):
+        # After the posts, which may refuse that mail and so ring its senders.
+        ring_queue.settle(db, now, unread.c.machine == machine, unread.c.agent.in_(retired))
+    return [each._replace(crowded_out=arrival.crowded_out) for each, arrival in zip(taken, arrivals, strict=True)]
+
+
+def _arrive(db: Connection, box: BoxRow, request: ExchangeRequest, now: int) -> _Arrival:
+    """Record what an exchange says about its machine, and return what is left to do."""
+    if news := presence.news(db, box.machine, request, now):
+        presence.record(db, box.machine, news, request, now)
+    retired = news.retired if news else set()
+    if not _are_cursors_known(db, box, request):  # Its posts would overtake earlier ones that this database has lost.
+        return _Arrival(Outbox(box, ()), retired)
+    pulled = request.cursor.number if request.cursor and not request.only else 0
+    if news:
+        return _Arrival(Outbox(box, request.posts), retired, (*news.dropped, *news.left_out), pulled)
+    return _Arrival(Outbox(box, request.posts), retired, pulled=pulled if pulled >= box.pulled + limits.PULL_LAG else 0)
+
+
+def _brief_page(box: BoxRow, request: ExchangeRequest) -> PageRequest | None:
+    """None unless `answer` can run in the writer's transaction: it reads little, and nothing outside the scope."""
+    behind = box.last_number - (request.cursor.number if request.cursor else 0)
+    is_brief = 0 <= behind <= _FEW_ENTRIES and not (request.wakes_of or request.only or request.feeds)
+    return PageRequest(box, request.cursor, request.page_bytes) if is_brief else None
 
 
 def _selected(db: Connection, box: BoxRow, request: ExchangeRequest, now: int) -> tuple[Entry, ...] | None:
@@ -124,9 +158,7 @@ def _selected(db: Connection, box: BoxRow, request: ExchangeRequest, now: int) -
 
 
 def _routes(request: ExchangeRequest) -> Iterator[Route]:
-    for post in request.posts:
-        with suppress(Malformed):
-            yield Route.of(post.item)
+    return filter(None, map(route_of, request.posts))
 
 
 def _are_cursors_known(db: Connection, box: BoxRow, request: ExchangeRequest) -> bool:

@@ -5,6 +5,7 @@
 - The attachments of a delivered mail wait for it to be read. If they cannot, both ends get a bounce.
 """
 
+from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -12,8 +13,9 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from agentwatch import limits
 from agentwatch.provisioner.core import trace_log
 from agentwatch.provisioner.mail import attachments, bounces, boxes, room
-from agentwatch.provisioner.storage.prepared import Prepared, matching
-from agentwatch.provisioner.storage.rows import FollowUpRow, Topic, UnreadRow, all_rows, first_row
+from agentwatch.provisioner.storage.by_sets import Lookup
+from agentwatch.provisioner.storage.prepared import matching
+from agentwatch.provisioner.storage.rows import FollowUpRow, Topic, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import follow_ups, unread
 from agentwatch.provisioner.teams import seats
 from agentwatch.provisioner.webhooks import doorbell_state, ring_queue
@@ -28,13 +30,7 @@ _ATTACHMENTS: Final = "attachments"
 
 _AT_ONCE = 100  # Keeps a backlog from holding up the writer.
 
-_QUESTION = Prepared(
-    select(follow_ups).where(matching(follow_ups, "sender_key", "id", "recipient")).filter_by(topic=_ANSWER),
-    FollowUpRow,
-)
-_NAMED = select(follow_ups).where(
-    follow_ups.c.sender_key == bindparam("writer"), follow_ups.c.id.in_(bindparam("ids", expanding=True))
-)
+_OF_MAIL = Lookup(select(follow_ups).where(matching(follow_ups, "sender_key", "id")), FollowUpRow, "sender_key", "id")
 _DUE = select(follow_ups).where(follow_ups.c.due_at <= bindparam("now")).order_by(follow_ups.c.due_at)
 _EXPIRED = (
     select(unread)
@@ -48,13 +44,19 @@ class Plan(NamedTuple):
     notice_at: int
 
 
+def load(db: Connection, keys_and_ids: Iterable[tuple[str, str]]) -> None:
+    """Of the mail that replies and receipts name."""
+    _OF_MAIL.load(db, keys_and_ids)
+
+
 def note_mail(db: Connection, mail: Route, expires_at: int, now: int) -> None:
     if mail.context.is_question:
         _add(db, mail, _ANSWER, expires_at)
     if mail.attachments and mail.recipient.machine != ASSISTANT:  # It cannot save them.
         _add(db, mail, _ATTACHMENTS, expires_at)
     if id := mail.context.reply_to:
-        for question in _QUESTION.rows(db, sender_key=mail.recipient_key, id=id, recipient=str(mail.sender)):
+        question = _question(db, mail.recipient_key, id)
+        if question and question.recipient == str(mail.sender):
             _end(db, question)
             trace_log.add(db, [id], "answered", f"with {mail.id}", now)
             reminder = unread.c.kind == ring_queue.REMINDER
@@ -63,7 +65,9 @@ def note_mail(db: Connection, mail: Route, expires_at: int, now: int) -> None:
 
 def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
     """Update the follow-ups that a receipt names. `number` is its entry's in the box of the mail's sender."""
-    named = all_rows(FollowUpRow, db.execute(_NAMED, {"writer": receipt.recipient_key, "ids": receipt.ids}))
+    keys = [(receipt.recipient_key, id) for id in dict.fromkeys(receipt.ids)]
+    load(db, keys)
+    named = [each for key in keys for each in _OF_MAIL.rows(db, *key)]
     if receipt.link is None:  # The sender's own mark, by which it says that it needs no further word on a question.
         for question in (each for each in named if each.topic == _ANSWER):
             _end(db, question)
@@ -85,8 +89,7 @@ def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
 
 def plan_for(db: Connection, sender_key: str, id: str) -> Plan | None:
     """What follows for a question that was read, unless an answer comes."""
-    query = select(follow_ups).filter_by(sender_key=sender_key, id=id, topic=_ANSWER)
-    question = first_row(FollowUpRow, db.execute(query))
+    question = _question(db, sender_key, id)
     if question is None or question.read_at is None:
         return None
     deadline = question.read_at + limits.ANSWER_WAIT
@@ -117,6 +120,10 @@ def run_due(db: Connection, now: int) -> set[str]:
             (_chase_answer if each.topic == _ANSWER else _review_attachments)(db, each, now)
             touched |= {each.sender_key, each.recipient_key}
     return touched
+
+
+def _question(db: Connection, sender_key: str, id: str) -> FollowUpRow | None:
+    return next((each for each in _OF_MAIL.rows(db, sender_key, id) if each.topic == _ANSWER), None)
 
 
 def _chase_answer(db: Connection, question: FollowUpRow, now: int) -> None:

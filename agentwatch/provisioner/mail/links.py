@@ -7,9 +7,12 @@ Between two tunnel machines only a key's end counts. What a removal bars there d
 its statements say. So a new home has to find them.
 """
 
+from collections.abc import Sequence
+
 from sqlalchemy import ColumnElement, Connection, Text, bindparam, delete, insert, select, update
 
 from agentwatch import limits
+from agentwatch.provisioner.storage.by_sets import Lookup
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import SideRow
 from agentwatch.provisioner.storage.tables import boxes, entries, machines, sides
@@ -21,8 +24,10 @@ _OTHER = sides.alias()
 _IS_OTHER_SIDE = (_OTHER.c.link == sides.c.link) & (_OTHER.c.signer == sides.c.peer) & (_OTHER.c.peer == sides.c.signer)
 _PAIR = (bindparam("one", type_=Text), bindparam("other", type_=Text))
 
-_SIDES = Prepared(
-    select(sides).where(matching(sides, "link"), sides.c.signer.in_(_PAIR), sides.c.peer.in_(_PAIR)), SideRow
+_SIDES = Lookup(
+    select(sides).where(matching(sides, "link"), sides.c.signer.in_(_PAIR), sides.c.peer.in_(_PAIR)),
+    SideRow,
+    *("link", "one", "other"),
 )
 _ENDED_BETWEEN = Prepared(
     select(sides).where(
@@ -30,12 +35,30 @@ _ENDED_BETWEEN = Prepared(
     ),
     SideRow,
 )
-_ENDINGS = Prepared(select(sides.c.ended_at).join(_OTHER, _IS_OTHER_SIDE).where(matching(sides, "signer", "peer")))
+_BETWEEN = Lookup(
+    select(sides).join(_OTHER, _IS_OTHER_SIDE).where(matching(sides, "signer", "peer")), SideRow, "signer", "peer"
+)
 
 
-def sides_of(db: Connection, route: Route) -> list[SideRow]:
+def load(db: Connection, routes: Sequence[Route]) -> None:
+    _SIDES.load(db, ((route.link, route.sender_key, route.recipient_key) for route in routes if route.link))
+    _BETWEEN.load(db, ((route.recipient_key, route.sender_key) for route in routes if route.team))
+
+
+def sides_of(db: Connection, route: Route) -> Sequence[SideRow]:
     """Those of the item's link that its sender or its recipient has signed."""
-    return _SIDES.rows(db, link=route.link, one=route.sender_key, other=route.recipient_key)
+    return _SIDES.rows(db, route.link, route.sender_key, route.recipient_key) if route.link else ()
+
+
+def signed(db: Connection, route: Route) -> dict[str, bool]:
+    """For each of the item's two keys that has signed its link, whether it removed it."""
+    return {side.signer: bool(side.removed) for side in sides_of(db, route)}
+
+
+def end_of(db: Connection, route: Route) -> int:
+    """Until when the item's link is kept."""
+    found = sides_of(db, route)
+    return kept_until(found[0].ended_at if found else None)
 
 
 def kept_until(ended_at: int | None) -> int:
@@ -74,8 +97,8 @@ def forgotten(db: Connection, key: str, after: int, now: int) -> dict[str, int]:
 
 def bars_a_team(db: Connection, route: Route, now: int) -> bool:
     """Whether a letter between two members would get round a removal that a new home cannot find in its box."""
-    endings = _ENDINGS.column(db, signer=route.recipient_key, peer=route.sender_key)
-    return bool(endings) and all(kept_until(ended_at) <= now for ended_at in endings)
+    found = _BETWEEN.rows(db, route.recipient_key, route.sender_key)
+    return bool(found) and all(kept_until(side.ended_at) <= now for side in found)
 
 
 def _is_between_tunnels(db: Connection, route: Route) -> bool:

@@ -4,14 +4,14 @@ Each entry counts against the share of the machine that caused it, so a receipt 
 A share is half the box. What came over a link that has been removed counts against nobody.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import Connection, delete, func, or_, select, update
 
 from agentwatch import limits
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.by_sets import Rows
 from agentwatch.provisioner.storage.rows import BoxRow, ShareRow, all_rows
 from agentwatch.provisioner.storage.tables import boxes, entries, shares
 from agentwatch.wire.http.crowding import Crowding
@@ -24,67 +24,47 @@ NOBODY = "nobody"  # The payer of what went over a removed link.
 _MEASURES = ("entries", "bytes")
 _FOR_COPIES = 0.75  # Of a share. The rest is kept for mail.
 
-_SHARE = Prepared(select(shares).where(matching(shares, "box", "sender")), ShareRow)
-_NEW_SHARE = Prepared(insert(shares))
-_ADD_TO_SHARE = Prepared(
-    update(shares)
-    .where(matching(shares, "box", "sender"))
-    .values(entries=shares.c.entries + bindparam("number"), bytes=shares.c.bytes + bindparam("size"))
-)
-_ADD_TO_BOX = Prepared(
-    update(boxes)
-    .where(matching(boxes, "fingerprint"))
-    .values(entries=boxes.c.entries + bindparam("number"), bytes=boxes.c.bytes + bindparam("size"))
-)
+BOXES = Rows(boxes, BoxRow, changing=["last_number", "last_tag", "entries", "bytes", "pulled"])
+_SHARES = Rows(shares, ShareRow, changing=_MEASURES)
 
 
-def share_of(db: Connection, box: str, payer: str) -> ShareRow | None:
-    return _SHARE.first(db, box=box, sender=payer)
+def load(db: Connection, boxes_and_payers: Iterable[tuple[str, str]]) -> None:
+    _SHARES.load(db, boxes_and_payers)
 
 
 def lack(
-    db: Connection,
-    box: BoxRow,
-    payer: str,
-    share: ShareRow | None,
-    more: Mapping[str, int],
-    quotas: Quotas,
-    *,
-    is_copy: bool,
+    db: Connection, fingerprint: str, payer: str, size: int, quotas: Quotas, *, is_copy: bool = False
 ) -> Reason | None:
-    """The limit that `more` entries and bytes would pass, if they were added to that payer's share."""
-    for measure in _MEASURES:
-        limit, wanted = getattr(quotas, f"box_{measure}"), more[measure]
-        is_past_its_share = getattr(share, measure, 0) + wanted > limit / 2 * (_FOR_COPIES if is_copy else 1)
-        may_be_full = payer != box.fingerprint and getattr(box, measure) + wanted > limit
+    """The limit that one more entry of that size would pass, in the box or in that payer's share of it."""
+    (box,), share = BOXES.rows(db, fingerprint), _share(db, fingerprint, payer)
+    for measure, wanted, limit in zip(_MEASURES, (1, size), (quotas.box_entries, quotas.box_bytes), strict=True):
+        is_past_its_share = getattr(share, measure) + wanted > limit / 2 * (_FOR_COPIES if is_copy else 1)
+        may_be_full = payer != fingerprint and getattr(box, measure) + wanted > limit
         if is_past_its_share or (may_be_full and _counted(db, box, measure, limit) + wanted > limit):
-            return Reason(f"box_{measure}", limit)
+            return Reason(f"{'own_' if payer == fingerprint else ''}box_{measure}", limit)
     return None
 
 
 def can_keep_longer(db: Connection, fingerprint: str) -> bool:
     """Whether a machine's own posts may stay past their hold. They may while half of its share is free for new ones."""
-    share, quotas = share_of(db, fingerprint, fingerprint), settings.quotas(db)
-    return share is None or (share.entries <= quotas.box_entries / 4 and share.bytes <= quotas.box_bytes / 4)
+    share, quotas = _share(db, fingerprint, fingerprint), settings.quotas(db)
+    return share.entries <= quotas.box_entries / 4 and share.bytes <= quotas.box_bytes / 4
 
 
-def count(db: Connection, box: str, payer: str, number: int, size: int) -> None:
+def count(db: Connection, fingerprint: str, payer: str, number: int, size: int) -> None:
     """Add entries and bytes to what a box holds, and to that payer's share of it."""
-    _ADD_TO_BOX.change(db, fingerprint=box, number=number, size=size)
-    add_to_share(db, box, payer, number, size)
-
-
-def add_to_share(db: Connection, box: str, payer: str, number: int, size: int) -> None:
-    if not _ADD_TO_SHARE.change(db, box=box, sender=payer, number=number, size=size):
-        _NEW_SHARE.change(db, box=box, sender=payer, entries=number, bytes=size)
+    (box,) = BOXES.rows(db, fingerprint)
+    BOXES.put(db, box._replace(entries=box.entries + number, bytes=box.bytes + size))
+    _add_to_share(db, fingerprint, payer, number, size)
 
 
 def release(db: Connection, box: str, link: str | None) -> None:
     """Stop counting what came and went over a link. The entries stay, since a machine may have yet to read them."""
     over_it = (entries.c.box == box) & (entries.c.via == link) & (PAYER != NOBODY)
-    for payer, number, size in db.execute(select(PAYER, func.count(), func.sum(CHARGE)).where(over_it).group_by(PAYER)):
-        add_to_share(db, box, payer, -number, -size)
-        add_to_share(db, box, NOBODY, number, size)
+    totals = select(PAYER, func.count(), func.sum(CHARGE)).where(over_it).group_by(PAYER)
+    for payer, number, size in db.execute(totals).all():
+        _add_to_share(db, box, payer, -number, -size)
+        _add_to_share(db, box, NOBODY, number, size)
         forget_if_empty(db, box, payer)
     db.execute(update(entries).where(over_it).values(payer=NOBODY))
 
@@ -111,6 +91,15 @@ def crowded(db: Connection, machine: str | None = None) -> Iterator[tuple[str, C
             large = large.where(shares.c.box == box.fingerprint, shares.c[measure] >= int(mark / 2))
             senders = [None] if _counted(db, box, measure, limit) >= mark else []
             yield from ((box.machine, Crowding(sender, quota, limit)) for sender in (*senders, *db.scalars(large)))
+
+
+def _share(db: Connection, box: str, payer: str) -> ShareRow:
+    return _SHARES.first(db, box, payer) or ShareRow(box, payer, 0, 0)
+
+
+def _add_to_share(db: Connection, box: str, payer: str, number: int, size: int) -> None:
+    share = _share(db, box, payer)
+    _SHARES.put(db, ShareRow(box, payer, share.entries + number, share.bytes + size))
 
 
 def _counted(db: Connection, box: BoxRow, measure: str, limit: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Set
 from sqlalchemy import ColumnElement, Connection, select, update
 
 from agentwatch import limits
-from agentwatch.provisioner.mail import boxes
+from agentwatch.provisioner.mail import pages
 from agentwatch.provisioner.storage.rows import BoxRow
 from agentwatch.provisioner.storage.tables import entries, mentions
 from agentwatch.wire import routes
@@ -65,4 +65,4 @@ def entries_for(
     if not add(entries.c.item_id.in_({*ids, *posted}), entries.c.number.in_(naming)):  # A bounce has its mail's id.
         return None
     sizes = {number: size for number, (id, _, size) in found.items() if number > wanted.after or id in posted}
-    return boxes.numbered(db, box, sizes, now) if sum(sizes.values()) <= most_bytes else None
+    return pages.numbered(db, box, sizes, now) if sum(sizes.values()) <= most_bytes else None

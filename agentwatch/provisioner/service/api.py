@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from agentwatch.provisioner.channels import channels, leases, team_box
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.machines import leaving, machines, registrations
 from agentwatch.provisioner.mail import attachments, exchange
-from agentwatch.provisioner.mail.posts import Taken
+from agentwatch.provisioner.mail.judge import Taken
 from agentwatch.provisioner.service import waiting
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Polls
@@ -198,39 +198,40 @@ class Api:
     async def _exchange(self, http: Request) -> Json:
         keys, fields = await self._signed(http)
         request = ExchangeRequest.from_json(fields)
+        response = await self._response_to(keys, request)
+        if request.wants_checkup and self._writer.database.is_disk_full():
+            response = response._replace(checkup=response.checkup._replace(is_disk_full=True))
+        return response.to_json()
 
+    async def _response_to(self, keys: PublicKeys, request: ExchangeRequest) -> ExchangeResponse:
         def answer(db: Connection, taken: Taken) -> ExchangeResponse:
-            response = exchange.answer(db, keys, request, taken, self._clock())
-            if request.wants_checkup and self._writer.database.is_disk_full():
-                return response._replace(checkup=response.checkup._replace(is_disk_full=True))
-            return response
+            return exchange.answer(db, keys, request, taken, self._clock())
 
         def only_answer(db: Connection) -> ExchangeResponse | None:
             return answer(db, Taken()) if exchange.is_read_only(db, keys, request, self._clock()) else None
 
-        def take(db: Connection) -> tuple[Taken, ExchangeResponse | None]:
-            taken = exchange.take(db, keys, request, self._clock())
-            self._writer.database.announce(db, taken.touched | taken.stirred)
-            return taken, answer(db, taken) if exchange.is_answer_brief(db, keys, request) else None
-
         if not request.posts and (response := await self._writer.read(only_answer)):
-            return response.to_json()
+            return response
         machine = self._machines.get(keys) or await self._machine_of(keys)
+        ask, scope = exchange.Ask(keys, request), exchange.scope(machine, request)
         try:
-            taken, response = await self._writer.write(take, exchange.scope(machine, request))
+            with self._forgetting_on_error(keys):
+                taken, response = await self._writer.write_together(self._settle_all, ask, scope)
         except errors.DiskFull as error:
-            logs.failure(http.scope["path"], error)
+            logs.failure("/v1/exchange", error)
             taken, response = await self._writer.read(lambda db: exchange.postpone(db, keys, request)), None
-        except errors.AgentwatchError:
-            self._machines.pop(keys, None)
-            raise
         if self._polls.wake(taken.touched):
             await asyncio.sleep(0)  # The recipient's answer goes first, since more hangs on it.
         for box in taken.stirred:
             self._polls.hint(box)
         if taken.rings_now:
             self._ringer.nudge()
-        return (response or await self._writer.read(partial(answer, taken=taken))).to_json()
+        return response or await self._writer.read(partial(answer, taken=taken))
+
+    def _settle_all(self, db: Connection, asks: list[exchange.Ask]) -> list[tuple[Taken, ExchangeResponse | None]]:
+        settled = exchange.settle_all(db, asks, self._clock())
+        self._writer.database.announce(db, {box for taken, _ in settled for box in taken.touched | taken.stirred})
+        return settled
 
     async def _wait(self, request: Request) -> Json:
         keys, fields = await self._signed(request)
@@ -239,9 +240,10 @@ class Api:
         wanted = waiting.PollRequest(
             keys, cursor, Listener.from_json(fields), time_limit, Feed.all_in(fields), Worker.optional_in(fields)
         )
+        machine = self._machines.get(keys) or await self._machine_of(keys)
         request.state.afterwards = afterwards = BackgroundTasks()
-        with self._polls.parked(*wanted.boxes) as poll:
-            return {"due": await waiting.wait(self._context, poll, wanted, request.receive, afterwards)}
+        with self._polls.parked(*wanted.boxes) as poll, self._forgetting_on_error(keys):
+            return {"due": await waiting.wait(self._context, poll, wanted, machine, request.receive, afterwards)}
 
     async def _upload(self, request: Request) -> Json:
         keys, fields = await self._signed(request, limits.UPLOADS_AT_ONCE)
@@ -296,6 +298,15 @@ class Api:
             self._machines.clear()
         self._machines[keys] = machine = str((await self._writer.read(lambda db: machines.box_of(db, keys))).machine)
         return machine
+
+    @contextmanager
+    def _forgetting_on_error(self, keys: PublicKeys) -> Iterator[None]:
+        """A job that fails makes the writer run its whole group again, so an ended key gets to do that only once."""
+        try:
+            yield
+        except errors.AgentwatchError:
+            self._machines.pop(keys, None)
+            raise
 
     async def _read_identity(self) -> str:
         """Read the provisioner's id. Anyone can trigger this, so concurrent requests share one read."""

@@ -10,6 +10,11 @@ class Poll:
         self.woken = asyncio.Event()
         self.has_grown = False  # Its box has, for certain. Any other waking is only a reason to look.
         self.is_over, self.hung_up = is_over, False
+        self.has_run_out = False
+
+    def run_out(self) -> None:
+        self.has_run_out = True
+        self.end()
 
     def end(self, *, hung_up: bool = False) -> None:
         self.is_over, self.hung_up = True, self.hung_up or hung_up

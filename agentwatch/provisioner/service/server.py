@@ -1,6 +1,7 @@
 """One process of the service: the routes and the background work, on one event loop."""
 
 import asyncio
+import gc
 import resource
 import signal
 import socket
@@ -17,6 +18,7 @@ from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.dashboard.site import Dashboard
 from agentwatch.provisioner.service.api import Api
 from agentwatch.provisioner.service.background import BackgroundJobs, forever
+from agentwatch.provisioner.service.connections import HttpToolsConnection
 from agentwatch.provisioner.service.connector_gate import ConnectorGate, Loader
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.downloads import Downloads
@@ -34,6 +36,7 @@ from agentwatch.version import VERSION
 from agentwatch.web.connections import server_config
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_YOUNG_OBJECTS = 20_000  # More than a group of requests has at once, so that few collections run.
 
 
 class Options(NamedTuple):
@@ -92,6 +95,7 @@ class _Service(uvicorn.Server):
         super().__init__(
             server_config(
                 Gate(app, context, metrics),
+                HttpToolsConnection,
                 forwarded_allow_ips=options.proxies,
                 ssl_certfile=certificate and str(certificate.chain),
                 ssl_keyfile=certificate and str(certificate.key),
@@ -107,6 +111,8 @@ class _Service(uvicorn.Server):
         steps += [jobs.sync_withdrawals]
         steps += [self._renew_certificate] if self._certificate else []
         self._tasks = [asyncio.create_task(forever(step)) for step in steps]
+        gc.freeze()  # The collector would go through every module's objects again and again, and stop all requests.
+        gc.set_threshold(_YOUNG_OBJECTS)
         logs.info("started", version=VERSION)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -14,7 +14,7 @@ from agentwatch import logs
 from agentwatch.errors import AgentwatchError, DiskFull
 from agentwatch.provisioner.channels import queue_state, team_box, topics
 from agentwatch.provisioner.machines import machines, presence
-from agentwatch.provisioner.mail import boxes
+from agentwatch.provisioner.mail import pages
 from agentwatch.provisioner.service.context import ServiceContext
 from agentwatch.provisioner.service.polls import Poll
 from agentwatch.provisioner.teams import seats
@@ -39,11 +39,17 @@ class PollRequest(NamedTuple):
         of_queue = [team_box.id_of_queue(self.worker.root, self.worker.queue.agent)] if self.worker else []
         return [self.keys.fingerprint, *(team_box.id_of(feed.root) for feed in self.feeds), *of_queue]
 
-    def look(self, db: Connection, now: int) -> tuple[str, bool]:
-        """The key's machine, and whether an exchange or a take is due."""
+    def listening_as(self, machine: str) -> tuple[str, Listener]:
+        """A queue counts its workers' polls, so that its doorbell starts no worker beside them."""
+        return (
+            (self.worker.queue.machine, Listener(self.worker.queue.agent)) if self.worker else (machine, self.listener)
+        )
+
+    def is_due(self, db: Connection, now: int) -> bool:
+        """Whether an exchange or a take is."""
         box = machines.box_of(db, self.keys)
-        has_news = boxes.has_news(db, box, self.cursor) or topics.has_news(db, box.machine, self.feeds, now)
-        return box.machine, has_news or self._is_take_due(db, box.machine, now)
+        has_news = pages.has_news(db, box, self.cursor) or topics.has_news(db, box.machine, self.feeds, now)
+        return has_news or self._is_take_due(db, box.machine, now)
 
     def _is_take_due(self, db: Connection, machine: str, now: int) -> bool:
         """Also if the take would be refused, so that the worker learns why."""
@@ -57,38 +63,51 @@ class PollRequest(NamedTuple):
 
 
 async def wait(
-    context: ServiceContext, poll: Poll, wanted: PollRequest, receive: Receive, afterwards: BackgroundTasks
+    context: ServiceContext,
+    poll: Poll,
+    wanted: PollRequest,
+    machine: str,
+    receive: Receive,
+    afterwards: BackgroundTasks,
 ) -> bool:
-    """Wait for news, and return whether an exchange is due. The poll's end is recorded in `afterwards`."""
+    """Wait for news, and return whether an exchange is due. An early end is recorded in `afterwards`."""
     writer, clock = context.writer, context.clock
-    machine, is_due = await writer.read(lambda db: wanted.look(db, clock()))
-    # A gateway that is never without news must still count as awake.
-    if is_due and (wanted.worker or wanted.listener.agent != GATEWAY):
-        return True
-    agent, id = Address(machine, wanted.listener.agent), secrets.token_hex(8)
-    listener = wanted.listener
-    if wanted.worker:  # The queue counts the poll, so that its doorbell starts no worker beside this one.
-        agent, listener = wanted.worker.queue, Listener(wanted.worker.queue.agent)
-        machine = agent.machine
+    where, listener = wanted.listening_as(machine)
+    id, until = secrets.token_hex(8), clock() + wanted.time_limit
+
+    def look(db: Connection) -> bool:
+        return wanted.is_due(db, clock())
+
+    def is_recorded(is_due: bool) -> bool:
+        return not is_due or listener.agent == GATEWAY  # One that is never without news must still count as awake.
+
+    def start_listening(db: Connection) -> bool:
+        if is_recorded(is_due := look(db)):
+            presence.start_listening(db, where, listener, id, until)
+        return is_due
 
     async def stop_listening() -> None:
+        if poll.has_run_out:  # So has its row.
+            return
+        agent = Address(where, listener.agent)
         try:
             await writer.write(
-                lambda db: presence.stop_listening(db, agent, id, clock(), hung_up=poll.hung_up), {machine}
+                lambda db: presence.stop_listening(db, agent, id, clock(), hung_up=poll.hung_up), {where}
             )
         except AgentwatchError as error:  # The answer has gone, and the row runs out by itself.
             logs.failure("stop_listening", error)
 
     with _ended_in_time(poll, wanted.time_limit, receive):
-        with suppress(DiskFull):  # The poll works all the same. Only senders are not told of it.
-            until = clock() + wanted.time_limit
-            await writer.write(lambda db: presence.start_listening(db, machine, listener, id, until), {machine})
-            afterwards.add_task(stop_listening)
+        try:
+            if is_recorded(is_due := await writer.write(start_listening, {where})):
+                afterwards.add_task(stop_listening)
+        except DiskFull:  # The poll works all the same. Only senders are not told of it.
+            is_due = await writer.read(look)
         while not (is_due or poll.has_grown or poll.is_over):
             await poll.woken.wait()
             poll.woken.clear()
-            if not poll.has_grown:
-                _, is_due = await writer.read(lambda db: wanted.look(db, clock()))
+            if not (poll.has_grown or poll.has_run_out):
+                is_due = await writer.read(look)
     return is_due or poll.has_grown
 
 
@@ -99,7 +118,7 @@ def _ended_in_time(poll: Poll, time_limit: int, receive: Receive) -> Iterator[No
             pass
         poll.end(hung_up=True)
 
-    timer = asyncio.get_running_loop().call_later(time_limit / SECOND, poll.end)
+    timer = asyncio.get_running_loop().call_later(time_limit / SECOND, poll.run_out)
     watcher = asyncio.create_task(notice_a_hang_up())
     try:
         yield

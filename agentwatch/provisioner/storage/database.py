@@ -3,26 +3,39 @@
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy
-from sqlalchemy import Connection, Engine, exc
+from sqlalchemy import Connection, Engine, Table, event, exc
 
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, NewerFormat
-from agentwatch.provisioner.storage import tables
+from agentwatch.provisioner.storage import tables, unit_of_work
+from agentwatch.provisioner.storage.unit_of_work import Values, work_of
 from agentwatch.times import SECOND
 
 # The machines whose rows a transaction may change. None is all of them, and the provisioner's own rows too.
 Scope = Collection[str] | None
 
 
+class Sql(NamedTuple):
+    """A statement, compiled for one driver."""
+
+    text: str
+    constants: dict[str, object]
+    order: Sequence[str] | None  # Of the values, for a driver that takes them by position.
+
+    def bound(self, values: dict[str, object]) -> dict[str, object] | list[object]:
+        values = values | self.constants
+        return values if self.order is None else [values[name] for name in self.order]
+
+
 def driver_of(db: Connection) -> Any:
     """The driver's own connection. For both drivers, its `execute` returns a cursor."""
-    return db.connection.dbapi_connection
+    return work_of(db).driver
 
 
 def database_of(db: Connection) -> "Database":
@@ -34,9 +47,12 @@ class Database(ABC):
     way_out: str  # What to do if it is damaged.
     _full_until = 0.0
 
-    def __init__(self, name: str, engine: Engine) -> None:
-        self.name, self._engine = name, engine  # The name is for messages, and holds no password.
-        engine.update_execution_options(database=self)
+    def __init__(self, name: str, engine: Engine, for_writing: Engine | None = None) -> None:
+        self.name = name  # It is for messages, and holds no password.
+        self._engine, self._for_writing = engine, for_writing or engine
+        for each in {self._engine, self._for_writing}:
+            each.update_execution_options(database=self)
+            event.listen(each, "before_cursor_execute", unit_of_work.before_execute)
         try:
             self.is_new = self._upgrade()
         except BaseException:
@@ -46,14 +62,14 @@ class Database(ABC):
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A read-only transaction with one consistent view. It blocks no writer."""
-        with self._transaction() as db:
+        with self._transaction(self._engine) as db:
             self._begin_reading(db)
             yield db
 
     @contextmanager
     def writing(self, scope: Scope = None) -> Iterator[Connection]:
         """A transaction that is on disk when the block ends. No other runs meanwhile whose scope overlaps."""
-        with self._transaction() as db:
+        with self._transaction(self._for_writing) as db:
             self._begin_writing(db, scope)
             yield db
         self._full_until = 0.0
@@ -74,6 +90,23 @@ class Database(ABC):
 
     def close(self) -> None:
         self._engine.dispose()
+        self._for_writing.dispose()
+
+    @abstractmethod
+    def select_each(
+        self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]
+    ) -> list[list[Values]]:
+        """The query's rows for each key, which has the values of the parameters with these names."""
+
+    @abstractmethod
+    def put_all(
+        self, db: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], changing: Sequence[str] = ()
+    ) -> None:
+        """Insert rows, in their order. With `changing`, a row that is there already gets those columns."""
+
+    @abstractmethod
+    def delete_all(self, db: Connection, table: Table, keys: Sequence[Values]) -> None:
+        """Delete the rows with these primary keys."""
 
     @abstractmethod
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
@@ -94,9 +127,9 @@ class Database(ABC):
         """None for an error that is not the driver's, or can only be a bug."""
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
+    def _transaction(self, engine: Engine) -> Iterator[Connection]:
         try:
-            with self._engine.begin() as db:
+            with engine.begin() as db, unit_of_work.during(db):
                 yield db
         except Exception as error:
             known = self.explain(error)

@@ -6,19 +6,22 @@ all that came before it, and the code above is the same as on SQLite.
 Nothing outlasts a transaction: no lock and no setting. So a pooler may give each transaction another session.
 """
 
+import json
 import zlib
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
+from functools import cache
 from typing import Any
 
 import psycopg
 import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError, DatabaseFailed, DiskFull, Usage
-from agentwatch.provisioner.storage import announcements
-from agentwatch.provisioner.storage.database import Database, Scope
+from agentwatch.provisioner.storage import announcements, set_sql
+from agentwatch.provisioner.storage.database import Database, Scope, Sql, driver_of
+from agentwatch.provisioner.storage.unit_of_work import Values
 
 _LOCKS = 0x61677774  # "agwt": keeps our advisory locks apart from any other program's.
 _EVERYTHING = -1
@@ -68,6 +71,26 @@ class Postgres(Database):
         )
         super().__init__(name, engine)
 
+    def select_each(
+        self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]
+    ) -> list[list[Values]]:
+        """In one statement, which runs the query for each key in turn."""
+        found: list[list[Values]] = [[] for _ in keys]
+        values = query.constants | {"keys": json.dumps(keys)}
+        for row in driver_of(db).execute(_for_each_key(query.text, tuple(names)), values).fetchall():
+            found[row[0] - 1].append(row[1:])
+        return found
+
+    def put_all(
+        self, db: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], changing: Sequence[str] = ()
+    ) -> None:
+        driver_of(db).execute(set_sql.insert(table, columns, _unnest(db, table, columns), changing), _arrays(rows))
+
+    def delete_all(self, db: Connection, table: Table, keys: Sequence[Values]) -> None:
+        key = set_sql.key_of(table)
+        sql = f"DELETE FROM {table.name} WHERE ({set_sql.quoted(key)}) IN ({_unnest(db, table, key)})"
+        driver_of(db).execute(sql, _arrays(keys))
+
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
         if boxes:
             announcements.announce(db, boxes)
@@ -111,3 +134,22 @@ class Postgres(Database):
         if "statement pooling" in words:
             return DatabaseFailed(f"Cannot use {self.name}: {words}.", "In pgbouncer, set pool_mode = transaction.")
         return DatabaseFailed(f"Cannot use {self.name}: {words}.")
+
+
+@cache
+def _for_each_key(query: str, names: tuple[str, ...]) -> str:
+    """SQLAlchemy has cast each parameter to its type. The offset keeps the planner from reading a whole table."""
+    for place, name in enumerate(names):
+        query = query.replace(f"%({name})s", f"(wanted.key ->> {place})")
+    keys = "jsonb_array_elements(%(keys)s::jsonb) WITH ORDINALITY AS wanted (key, place)"
+    return f"SELECT wanted.place, found.* FROM {keys}, LATERAL (SELECT * FROM ({query}) AS one OFFSET 0) AS found"
+
+
+def _unnest(db: Connection, table: Table, columns: Sequence[str]) -> str:
+    """Rows travel as an array for each column, so one prepared statement serves for any number of them."""
+    arrays = ", ".join(f"%b::{table.c[name].type.compile(db.dialect)}[]" for name in columns)
+    return f"SELECT * FROM unnest({arrays})"
+
+
+def _arrays(rows: Sequence[Values]) -> list[list[object]]:
+    return list(map(list, zip(*rows, strict=True)))

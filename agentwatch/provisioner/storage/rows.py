@@ -118,6 +118,12 @@ class RateRow(NamedTuple):
     used: int
 
 
+class TrafficRow(NamedTuple):
+    machine: str
+    hour: int
+    mails: int
+
+
 class SideRow(NamedTuple):
     link: str
     signer: str

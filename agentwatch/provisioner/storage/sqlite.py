@@ -5,17 +5,18 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 import sqlalchemy
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, Engine, Table, event
 
 from agentwatch import file_errors, files, limits, logs
 from agentwatch.errors import AgentwatchError, Damaged, DatabaseFailed
-from agentwatch.provisioner.storage import shrinking
-from agentwatch.provisioner.storage.database import Database, Scope, driver_of
+from agentwatch.provisioner.storage import set_sql, shrinking
+from agentwatch.provisioner.storage.database import Database, Scope, Sql, driver_of
+from agentwatch.provisioner.storage.unit_of_work import Values
 from agentwatch.times import SECOND
 
 _OLDEST = (3, 35)  # The first with RETURNING and DROP COLUMN.
@@ -38,14 +39,27 @@ class Sqlite(Database):
             self._create()
         elif not path.stat().st_size:  # SQLite would take it for a new database.
             raise Damaged(f"{path} is damaged: it is empty.", self.way_out)
-        engine = sqlalchemy.create_engine(
-            sqlalchemy.URL.create("sqlite", database=str(path)),
-            connect_args={"timeout": limits.DATABASE_WAIT / SECOND},
-            pool_size=limits.DATABASE_READERS + 1,  # One for each thread, or some would be opened for each use.
-            hide_parameters=True,
-        )
-        event.listen(engine, "connect", _configure_scratch if is_scratch else _configure)
-        super().__init__(str(path), engine)
+        # A connection empties its cache when another has written. So the writer has one to itself.
+        readers, writer = (_engine(path, threads, is_scratch) for threads in (limits.DATABASE_READERS, 1))
+        super().__init__(str(path), readers, writer)
+
+    def select_each(
+        self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]
+    ) -> list[list[Values]]:
+        """One by one, since nothing has to travel."""
+        given, constants = [*names, *query.constants], tuple(query.constants.values())
+        places, execute = [given.index(name) for name in query.order or ()], driver_of(db).cursor().execute
+        return [execute(query.text, list(map((key + constants).__getitem__, places))).fetchall() for key in keys]
+
+    def put_all(
+        self, db: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], changing: Sequence[str] = ()
+    ) -> None:
+        one_row = f"VALUES ({', '.join('?' * len(columns))})"
+        driver_of(db).executemany(set_sql.insert(table, columns, one_row, changing), rows)
+
+    def delete_all(self, db: Connection, table: Table, keys: Sequence[Values]) -> None:
+        key = f"({set_sql.quoted(set_sql.key_of(table))}) = ({', '.join('?' * len(keys[0]))})"
+        driver_of(db).executemany(f"DELETE FROM {table.name} WHERE {key}", keys)
 
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
         """Do nothing: with SQLite, only one process serves."""
@@ -54,7 +68,7 @@ class Sqlite(Database):
         yield await asyncio.Future()  # None ever comes.
 
     def shrink(self) -> bool:
-        with self._transaction() as db:  # It begins none in SQLite, where VACUUM could not run in one.
+        with self._transaction(self._engine) as db:  # It begins none in SQLite, where VACUUM could not run in one.
             try:
                 return shrinking.step(driver_of(db), shutil.disk_usage(self.path.parent).free)
             except sqlite3.OperationalError as error:  # A full temporary folder must not pass for a full disk.
@@ -81,6 +95,17 @@ class Sqlite(Database):
 
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
         return file_errors.explain_sqlite(error, self.path, self.way_out) if isinstance(error, sqlite3.Error) else None
+
+
+def _engine(path: Path, threads: int, is_scratch: bool) -> Engine:
+    engine = sqlalchemy.create_engine(
+        sqlalchemy.URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": limits.DATABASE_WAIT / SECOND},
+        pool_size=threads,  # Or some would be opened for each use.
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _configure_scratch if is_scratch else _configure)
+    return engine
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

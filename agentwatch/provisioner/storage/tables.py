@@ -115,11 +115,14 @@ entries = Table(
     Column("payer", Text),  # Whose share it counts against, if not its sender's.
     Column("via", Text),  # The link that it came over, unless it is part of that link.
     Column("thread", Text),  # A letter's tag, or one of the marks in `selection.py`.
+    Column("twin_box", Text),  # The other entry with the same item. Only one of the two stores it.
+    Column("twin_number", BigInteger),
     Index("entries_by_item", "box", "item_id", "sender"),
     Index("entries_by_thread", "box", "thread"),
     Index("entries_by_expiry", "keep_until"),
-    Index("entries_by_link", "link"),
 )
+_IS_OF_A_LINK = entries.c.link.is_not(None)
+Index("entries_by_link", entries.c.link, sqlite_where=_IS_OF_A_LINK, postgresql_where=_IS_OF_A_LINK)
 
 # The mail that a receipt, a `wake` or a `notice` names.
 mentions = Table(

@@ -3,7 +3,8 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -15,12 +16,14 @@ from agentwatch.errors import DatabaseFailed
 from agentwatch.provisioner.storage.database import Database, Scope
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _MOST_JOBS = 128  # Bounds how long the first job of a group waits for the last.
 
 
 class _Job(NamedTuple):
-    work: Callable[[Connection], Any]
+    work: Callable[[Connection, list[Any]], Sequence[Any]]
+    item: object
     scope: Scope
     result: asyncio.Future[Any]
 
@@ -41,8 +44,14 @@ class Writer:
 
     async def write(self, work: Callable[[Connection], T], scope: Scope = None) -> T:
         """Run work in a transaction, and return once it is on disk. If it raises, only its own changes are undone."""
+        return await self.write_together(lambda db, _: [work(db)], None, scope)
+
+    async def write_together(
+        self, work: Callable[[Connection, list[Item]], Sequence[T]], item: Item, scope: Scope
+    ) -> T:
+        """As `write`, but one call of `work` gets all the items that wait for it, and returns a result for each."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Job(work, scope, result))
+        self._jobs.put(_Job(work, item, scope, result))
         return await result
 
     async def read(self, work: Callable[[Connection], T]) -> T:
@@ -68,13 +77,21 @@ class Writer:
         scope = {machine for job in jobs for machine in job.scope or ()} if is_narrow else None
         try:
             with self.database.writing(scope) as db:
-                return [_Outcome(job.work(db)) for job in jobs]
+                return list(map(_Outcome, _results(db, jobs)))
         except Exception as error:
             # Failures are rare: finding the culprit by running each job alone spares a savepoint for each.
             # But if the connection broke, the commit may have happened.
             if len(jobs) == 1 or isinstance(error, DatabaseFailed):
                 return [_Outcome(error=error)] * len(jobs)
         return [outcome for job in jobs for outcome in self._commit([job])]
+
+
+def _results(db: Connection, jobs: list[_Job]) -> list[Any]:
+    items = defaultdict(list)
+    for job in jobs:
+        items[job.work].append(job.item)
+    results = {work: iter(work(db, its)) for work, its in items.items()}
+    return [next(results[job.work]) for job in jobs]
 
 
 def _hand_back(jobs: list[_Job], outcomes: list[_Outcome]) -> None:

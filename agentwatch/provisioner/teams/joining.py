@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, update
 from agentwatch import errors, limits
 from agentwatch.errors import Malformed
 from agentwatch.provisioner.channels import jobs
-from agentwatch.provisioner.core import audit, settings
+from agentwatch.provisioner.core import audit, rates, settings
 from agentwatch.provisioner.core.rates import Rate
 from agentwatch.provisioner.machines import machines
 from agentwatch.provisioner.mail import boxes
@@ -119,13 +119,12 @@ class Application:
         member = self._member
         if member.machine == team.owner:  # Only it can end the token that has filled the team.
             return None
-        joins = Rate(db, member.root, "joins_per_minute", settings.quotas(db).joins_per_minute, MINUTE, now)
-        if joins.lack():
+        joins = Rate("joins_per_minute", settings.quotas(db).joins_per_minute, MINUTE)
+        if rates.lack(db, member.root, joins, now):
             return states.TOO_MANY_JOINS
         if not (has_a_seat or seats.make_room(db, member.root, member.token, team.seats, now)):
             return states.FULL
-        joins.spend()
-        joins.close()
+        rates.spend(db, member.root, joins, now)
         return None
 
     def _record(self, db: Connection, terms: Terms, verb: Literal["joined", "left"], now: int) -> None:

@@ -1,6 +1,6 @@
 """The rules for posts between members. Nothing is stored for a pair: both ends only need their seats."""
 
-from functools import cache, partial
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -22,8 +22,11 @@ class MemberMail:
 
     def __init__(self, db: Connection, sender: BoxRow, now: int) -> None:
         self._db, self._sender, self._now = db, sender, now
-        self._seats = cache(partial(seats.of_machine, db, now=now))
-        self._shared_seat = seats.shared_seat(db, sender.machine, now)
+        self._seats = partial(seats.of_machine, db, now=now)
+
+    @property
+    def _shared_seat(self) -> Seat | None:
+        return seats.shared_seat(self._db, self._sender.machine, self._now)
 
     @property
     def is_short_lived(self) -> bool:

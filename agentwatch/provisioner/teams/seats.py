@@ -1,10 +1,12 @@
 """The state of each member's seat. It is one SQL expression, so that every query agrees on it at any moment."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Connection, and_, bindparam, case, func, select, update
 
-from agentwatch.provisioner.storage.prepared import Prepared, matching
+from agentwatch.provisioner.storage.by_sets import Lookup
+from agentwatch.provisioner.storage.prepared import matching
 from agentwatch.provisioner.storage.tables import doorbells, jobs, listeners, machines, members, team_tokens, teams
 from agentwatch.provisioner.teams import token_states
 from agentwatch.wire.http.seats import EXPIRED, IDLE, LEFT, REMOVED, SEATED, SUSPENDED
@@ -53,19 +55,24 @@ class Seat(NamedTuple):
 
 
 _OWN_COLUMNS = (members.c[name] for name in ("root", "box", "token", "is_shared", "since", "profile", "only_agents"))
-_OF_MACHINE = Prepared(
+_OF_MACHINE = Lookup(
     select(
         *_OWN_COLUMNS, team_tokens.c.can, teams.c.name.label("team"), teams.c.number, teams.c.hash, STATE.label("state")
     )
     .select_from(JOINED)
     .where(matching(members, "machine")),
     Seat,
+    *("machine", "now"),
 )
+
+
+def load(db: Connection, names: Iterable[str], now: int) -> None:
+    _OF_MACHINE.load(db, ((machine, now) for machine in names))
 
 
 def of_machine(db: Connection, machine: str, now: int) -> dict[str, Seat]:
     """By the team's root."""
-    return {seat.root: seat for seat in _OF_MACHINE.rows(db, machine=machine, now=now)}
+    return {seat.root: seat for seat in _OF_MACHINE.rows(db, machine, now)}
 
 
 def lack(seat: Seat | None, team: str | None = None, permission: str | None = None) -> Reason | None:

@@ -1,5 +1,6 @@
 """A doorbell's state as the policy sees it, and the plan for its next ring."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
@@ -9,46 +10,47 @@ from agentwatch.doorbell import policy
 from agentwatch.limits import Quotas
 from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.core import settings
-from agentwatch.provisioner.storage.prepared import Prepared, given, matching
+from agentwatch.provisioner.storage.by_sets import Lookup, Rows
+from agentwatch.provisioner.storage.prepared import matching
 from agentwatch.provisioner.storage.rows import ChannelRow, DoorbellRow
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
 from agentwatch.times import DAY
 from agentwatch.wire.names import Address
 
+_RECENT = 2 * DAY
 
-class _PolicyInput(NamedTuple):
-    state: policy.State
-    answer: str
-    retry_at: int | None
-    reminders: int
-    planned_at: int
+
+class _FirstUnread(NamedTuple):
     fresh_at: int | None  # The earliest `may_ring_at` of the mail that has not been rung for.
     rung_at: int | None  # The same, of the mail that has.
 
 
-_FIRST_UNREAD = select(func.min(unread.c.may_ring_at)).where(matching(unread, "machine", "agent"), ~unread.c.is_quiet)
-_DOORBELL = Prepared(select(doorbells).where(matching(doorbells, "machine", "agent")), DoorbellRow)
-_POLICY_INPUT = Prepared(
+class _GoodRing(NamedTuple):
+    at: int
+
+
+_DOORBELLS = Rows(doorbells, DoorbellRow, changing=["due_at", "retry_at", "planned_at"])
+_EARLIEST = select(func.min(unread.c.may_ring_at)).where(matching(unread, "machine", "agent"), ~unread.c.is_quiet)
+_FIRST_UNREAD = Lookup(
     select(
-        *(doorbells.c[name] for name in _PolicyInput._fields[:-2]),
-        _FIRST_UNREAD.filter_by(rung=False).scalar_subquery().label("fresh_at"),
-        _FIRST_UNREAD.filter_by(rung=True).scalar_subquery().label("rung_at"),
-    ).where(matching(doorbells, "machine", "agent")),
-    _PolicyInput,
+        _EARLIEST.filter_by(rung=False).scalar_subquery().label("fresh_at"),
+        _EARLIEST.filter_by(rung=True).scalar_subquery().label("rung_at"),
+    ),
+    _FirstUnread,
+    *("machine", "agent"),
 )
-_GOOD_RINGS = Prepared(
+_GOOD_RINGS = Lookup(
     select(rings.c.at)
     .where(matching(rings, "machine", "agent"), rings.c.at >= bindparam("since"))
     .filter_by(ok=True, is_test=False)
-    .order_by(rings.c.at)
-)
-_PLAN = Prepared(
-    update(doorbells).where(matching(doorbells, "machine", "agent")).values(given("due_at", "retry_at", "planned_at"))
+    .order_by(rings.c.at),
+    _GoodRing,
+    *("machine", "agent", "since"),
 )
 
 
 def find(db: Connection, agent: Address) -> DoorbellRow | None:
-    return _DOORBELL.first(db, **agent._asdict())
+    return _DOORBELLS.first(db, *agent)
 
 
 def change(db: Connection, agent: Address, **values: object) -> None:
@@ -56,19 +58,20 @@ def change(db: Connection, agent: Address, **values: object) -> None:
 
 
 def bell(db: Connection, agent: Address, now: int) -> policy.Bell | None:
-    doorbell = _POLICY_INPUT.first(db, **agent._asdict())
+    doorbell = find(db, agent)
     if doorbell is None:
         return None
+    ((fresh_at, rung_at),) = _FIRST_UNREAD.rows(db, *agent)
     clock_went_back = doorbell.planned_at > now + limits.CLOCK_SKEW
     return policy.Bell(
-        fresh_at=doorbell.fresh_at,
-        rung_unread=doorbell.rung_at is not None,
-        rings=tuple(_GOOD_RINGS.column(db, since=now - 2 * DAY, **agent._asdict())),
+        fresh_at=fresh_at,
+        rung_unread=rung_at is not None,
+        rings=tuple(at for (at,) in _GOOD_RINGS.rows(db, *agent, now - _RECENT)),
         reminders=doorbell.reminders,
         state=doorbell.state,
         answer=doorbell.answer,
         retry_at=None if clock_went_back else doorbell.retry_at,
-        remind_from=doorbell.rung_at or 0,
+        remind_from=rung_at or 0,
     )
 
 
@@ -79,8 +82,18 @@ def plan(db: Connection, agent: Address, now: int) -> int | None:
         state, budget = for_a_queue(db, queue, state, now)
         if state.fresh_at is None and state.retry_at is not None:  # A later job's ring must not pass for a repeat.
             db.execute(update(doorbells).filter_by(leased_at=None, **agent._asdict()).values(ring_id=None))
-        return plan_from(db, agent, state, budget, now)
-    return plan_from(db, agent, state, settings.quotas(db), now) if state else None
+        return _plan_from(db, agent, state, budget, now)
+    return _plan_from(db, agent, state, settings.quotas(db), now) if state else None
+
+
+def plan_all(db: Connection, agents: Collection[Address], now: int) -> set[Address]:
+    """As `plan`, for many that are not queues. Return those whose doorbells are due."""
+    _DOORBELLS.load(db, agents)
+    with_one = [agent for agent in agents if find(db, agent)]
+    _FIRST_UNREAD.load(db, with_one)
+    _GOOD_RINGS.load(db, ((*agent, now - _RECENT) for agent in with_one))
+    quotas = settings.quotas(db)
+    return {agent for agent in with_one if _plan_from(db, agent, bell(db, agent, now), quotas, now) == now}
 
 
 def for_a_queue(db: Connection, queue: ChannelRow, state: policy.Bell, now: int) -> tuple[policy.Bell, Quotas]:
@@ -89,9 +102,11 @@ def for_a_queue(db: Connection, queue: ChannelRow, state: policy.Bell, now: int)
     return state._replace(fresh_at=queue_state.wants_a_run_at(db, queue, now)), budget
 
 
-def plan_from(db: Connection, agent: Address, state: policy.Bell | None, quotas: Quotas, now: int) -> int | None:
+def _plan_from(db: Connection, agent: Address, state: policy.Bell | None, quotas: Quotas, now: int) -> int | None:
     if state is None:
         return None
     due = policy.next_ring(state, quotas, now)
-    _PLAN.change(db, due_at=due, retry_at=state.retry_at, planned_at=now, **agent._asdict())
+    (doorbell,) = _DOORBELLS.rows(db, *agent)
+    if (due, state.retry_at) != (doorbell.due_at, doorbell.retry_at) or doorbell.planned_at > now:
+        _DOORBELLS.put(db, doorbell._replace(due_at=due, retry_at=state.retry_at, planned_at=now))
     return due

@@ -1,6 +1,6 @@
 """The queue of unread mail to ring for. It is all in the database, so a restart forgets nothing."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select, update
@@ -12,10 +12,11 @@ from agentwatch.provisioner.channels import queue_state
 from agentwatch.provisioner.core import trace_log
 from agentwatch.provisioner.core.vault import Vault
 from agentwatch.provisioner.machines import presence
+from agentwatch.provisioner.storage.by_sets import Lookup
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import DoorbellRow, FollowUpRow, TraceEvent, UnreadKind, UnreadRow, all_rows
 from agentwatch.provisioner.storage.tables import doorbells, rings, unread
-from agentwatch.provisioner.webhooks import doorbell_state
+from agentwatch.provisioner.webhooks import doorbell_state, unread_rows
 from agentwatch.provisioner.webhooks.targets import WebhookRequest, request_to
 from agentwatch.times import DAY
 from agentwatch.wire.names import NOTICES, Address
@@ -32,12 +33,17 @@ REMINDER: Final = "reminder"  # Of a question that was read and has no answer. I
 NOTICE: Final = "notice"  # For the sender of a mail that went wrong, under that mail's id.
 OF_A_TEAM: Final = "team"  # A post or a result. Its reader's own mark ends the ringing, and nobody gets a bounce.
 
+
+class _Fact(NamedTuple):
+    is_so: bool
+
+
 IS_MAIL = unread.c.kind.in_((MAIL, AGAIN, OF_A_TEAM))
 IS_UNDELIVERED = (unread.c.kind == MAIL) & ~unread.c.delivered
 
-_NEW_MAIL = Prepared(insert(unread))
-_ANY_NAMED = Prepared(
-    select(unread.c.id).where(matching(unread, "machine", "agent")).filter_by(rung=True, named=True).limit(1)
+_RUNG = select(unread.c.id).where(matching(unread, "machine", "agent")).filter_by(rung=True)
+_ONLY_UNNAMED = Lookup(
+    select((_RUNG.exists() & ~_RUNG.filter_by(named=True).exists()).label("is_so")), _Fact, "machine", "agent"
 )
 _UNRING = Prepared(update(unread).where(matching(unread, "machine", "agent")).filter_by(rung=True).values(rung=False))
 _IS_DUE = (
@@ -73,7 +79,7 @@ def add(db: Connection, route: Route, number: int, expires_at: int, is_listening
         thread=route.context.thread,
         reply_to=route.context.reply_to,
     )
-    _NEW_MAIL.change(db, **mail._asdict())
+    unread_rows.add(db, mail)
     return mail
 
 
@@ -104,11 +110,10 @@ def settle(db: Connection, now: int, *which: ColumnElement[bool]) -> list[Unread
     return sorted(settled, key=lambda mail: mail.number)
 
 
-def replan(db: Connection, agents: Iterable[Address], now: int) -> None:
+def replan(db: Connection, agents: Collection[Address], now: int) -> None:
     """Plan these agents' doorbells again, after some of their mail has stopped ringing."""
-    for agent in agents:
-        _ring_next_for_the_unnamed(db, agent)
-        doorbell_state.plan(db, agent, now)
+    _ring_next_for_the_unnamed(db, agents)
+    doorbell_state.plan_all(db, agents, now)
 
 
 def due(db: Connection, now: int) -> list[DoorbellRow]:
@@ -144,7 +149,7 @@ def finish(db: Connection, ring: Ring, outcome: kinds.Outcome, now: int) -> None
         brought_news = db.execute(fresh.where(unread.c.number <= doorbell.ring_through).values(rung=True)).rowcount
         db.execute(delete(unread).filter_by(kind=REMINDER, rung=True, named=True, **agent._asdict()))
         reminders = 0 if brought_news else doorbell.reminders + 1
-        _ring_next_for_the_unnamed(db, agent)
+        _ring_next_for_the_unnamed(db, [agent])
         doorbell_state.change(db, agent, ring_id=None, failures=0, retry_at=None, reminders=reminders)
     else:
         queue_state.forget_ring(db, agent, doorbell.leased_at, now)
@@ -207,13 +212,14 @@ def _add_once(db: Connection, new: UnreadRow, now: int) -> None:
     same = {"sender_key": new.sender_key, "id": new.id, "machine": new.machine, "agent": new.agent}
     db.execute(delete(unread).filter_by(**same).where((unread.c.kind == REMINDER) | (unread.c.expires_at <= now)))
     if db.execute(select(unread.c.id).filter_by(**same)).first() is None:
-        _NEW_MAIL.change(db, **new._asdict())
+        unread_rows.add(db, new)
     doorbell_state.plan(db, Address(new.machine, new.agent), now)
 
 
-def _ring_next_for_the_unnamed(db: Connection, agent: Address) -> None:
+def _ring_next_for_the_unnamed(db: Connection, agents: Collection[Address]) -> None:
     """Once all mail that rings have named is read, treat the mail that they only counted as new."""
-    if not _ANY_NAMED.column(db, **agent._asdict()):
+    _ONLY_UNNAMED.load(db, agents)
+    for agent in [agent for agent in agents if _ONLY_UNNAMED.rows(db, *agent)[0].is_so]:
         _UNRING.change(db, **agent._asdict())
 
 

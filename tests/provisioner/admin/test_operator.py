@@ -1,7 +1,6 @@
 import asyncio
 import os
 import threading
-from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -15,12 +14,6 @@ from agentwatch.times import DAY
 from tests.support.postgres import on_sqlite_only
 from tests.support.shell import PATIENCE, Shell
 from tests.support.world import query
-
-
-@pytest.fixture
-def database(tmp_path, postgres):
-    with closing(open_database(postgres.new_database() if postgres else f"sqlite:///{tmp_path / 'db'}")) as database:
-        yield database
 
 
 def test_machines_lists_each_state(provisioner, alpha, beta):

@@ -121,6 +121,18 @@ def test_slow_clients_are_cut_off_and_a_long_poll_is_not(provisioner, alpha):
 
 
 @on_sqlite_only
+def test_headers_and_trailers_have_a_limit_and_a_trailer_is_no_header(provisioner):
+    chunked = "GET /metrics HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n0\r\n"
+    for start in ("GET /", "GET /healthz HTTP/1.1\r\nx: ", "GET /healthz HTTP/1.1\r\n", f"{chunked}x: "):
+        more = (b"x: x\r\n" if start.endswith("\n") else b"x") * limits.REQUEST_HEAD
+        with connect(provisioner, start) as endless, pytest.raises(ConnectionError):
+            endless.sendall(more * 200)
+    token = provisioner.json("metrics-token")["token"]
+    with connect(provisioner, f"{chunked}authorization: Bearer {token}\r\n\r\n") as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 401")
+
+
+@on_sqlite_only
 def test_strangers_are_rationed_by_address_and_mail_goes_on(provisioner, alpha, beta):
     def statuses(client, *paths):
         return [web.get(path, headers={"x-forwarded-for": client}).status_code for path in paths]

@@ -21,6 +21,7 @@ TABLES = {
     rows.MachineRow: tables.machines,
     rows.MailRow: tables.assistant_mail,
     rows.RateRow: tables.rates,
+    rows.TrafficRow: tables.traffic,
     rows.RingRow: tables.rings,
     rows.SettingRow: tables.settings,
     rows.ShareRow: tables.shares,

@@ -1,6 +1,6 @@
 """Questions, notices, the long hold; filters on polls; what machines report; forms; who pays; kinds of webhook.
 
-Also teams, traces, copies of a home, and finding a thread in a box.
+Also teams, traces, copies of a home, finding a thread in a box, and items that are stored once.
 """
 
 import time
@@ -59,12 +59,20 @@ def upgrade() -> None:
         Column("due_at", BigInteger, nullable=False),
         Index("follow_ups_by_due", "due_at"),
     )
+    _add_twins()
     _add_endings()
     _add_threads()
     _add_teams()
     _add_channels()
     _add_claims()
     _add_traces()
+
+
+def _add_twins() -> None:
+    op.add_column("entries", Column("twin_box", Text))
+    op.add_column("entries", Column("twin_number", BigInteger))
+    op.drop_index("entries_by_link")
+    op.execute("CREATE INDEX entries_by_link ON entries (link) WHERE link IS NOT NULL")
 
 
 def _add_endings() -> None:
