@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import partial
 
 from agentwatch import limits
+from agentwatch.times import system_clock
 from tests.benchmarks import fleet, hoards
 from tests.benchmarks.connection import Connection
 from tests.benchmarks.figures import compared, in_turn, medians, ms, p99, per_second, shown
@@ -166,7 +167,7 @@ def crowd(stage):
     trials = {(posts, ours): partial(ours.exchange, posts) for posts in (0, 1) for ours in (alone, crowded)}
     took = medians(_SAMPLES, trials, pause=_SETTLING)
     assert pollers.is_alive()
-    assert full.count("listeners") > 0.99 * POLLS
+    assert full.query("SELECT count(*) FROM listeners WHERE until > ?", system_clock())[0][0] > 0.99 * POLLS
     for posts, work in enumerate(("an exchange that only pulls", "an exchange that posts")):
         yield compared(work, took[posts, crowded], "an empty provisioner", took[posts, alone])
     yield shown("memory for each open poll", f"{(full.memory() - before) / POLLS / 1000:.1f} kB")

@@ -18,8 +18,8 @@ from tests.support.world import link
 
 def held(provisioner, type):
     """The items of a type that the provisioner has seen, oldest first."""
-    items = dict.fromkeys(item for (item,) in provisioner.query("SELECT item FROM entries ORDER BY rowid"))
-    return [item for item in items if Route.of(item).type == type]
+    items = provisioner.query("SELECT item FROM entries WHERE item IS NOT NULL ORDER BY rowid")
+    return [item for (item,) in items if Route.of(item).type == type]
 
 
 def readdressed(item, **changes):

@@ -7,6 +7,7 @@ import pytest
 from agentwatch import limits
 from agentwatch.times import DAY, LAST_TIME
 from agentwatch.wire.items import seal
+from agentwatch.wire.routes import Route
 from tests.support.assistant import link_connector
 from tests.support.churn import bytes_of, empty_home, let_pass
 from tests.support.crews import Crew
@@ -77,12 +78,12 @@ def test_a_restore_of_a_backup_that_has_the_link_standing(provisioner, alpha, be
 
 
 def test_a_replay_of_the_link_admits_no_mail(provisioner, alpha, beta, gamma, proxy):
-    made = provisioner.query("SELECT item, link FROM entries WHERE box = ? ORDER BY number", beta.fingerprint)
+    made = provisioner.items_in(beta)
     beta.ok("link", "remove", "alpha")
     forget(provisioner, beta)
     link(gamma, beta)
-    mail = (sender := Peer.of(alpha)).mail(Peer.of(beta), made[0][1], provisioner.clock())
-    proxy.slip_in(beta, *(item for item, _ in made), seal(mail, sender.keys))
+    mail = (sender := Peer.of(alpha)).mail(Peer.of(beta), Route.of(made[0]).link, provisioner.clock())
+    proxy.slip_in(beta, *made, seal(mail, sender.keys))
     assert beta.inbox() == []
     assert beta.links() == ["gamma"]
 
@@ -145,7 +146,7 @@ def test_a_backdated_end_of_the_new_keys_link_does_not_revive_the_old_keys(provi
 
 
 def test_a_replayed_link_of_an_old_key_stays_ended_in_a_home_that_never_had_it(provisioner, alpha, beta, gamma, proxy):
-    made = provisioner.query("SELECT item FROM entries WHERE box = ? ORDER BY number", alpha.fingerprint)
+    made = provisioner.items_in(alpha)
     beta.lose_key(provisioner)
     forget(provisioner, alpha)
     shutil.rmtree(alpha.paths.ended_links)
@@ -153,7 +154,7 @@ def test_a_replayed_link_of_an_old_key_stays_ended_in_a_home_that_never_had_it(p
     alpha.ok("link", "remove", "beta")
     forget(provisioner, alpha)
     link(gamma, alpha)
-    proxy.slip_in(alpha, *(item for (item,) in made))
+    proxy.slip_in(alpha, *made)
     assert alpha.links() == ["gamma"]
 
 

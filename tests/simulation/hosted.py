@@ -93,6 +93,9 @@ class Hosted:
         self.fuse.point()
         return result
 
+    async def write_together(self, work, item, scope):
+        return await self.write(lambda db: work(db, [item])[0], scope)
+
     async def send(self, call):
         is_heard, is_answered = self._answer
         if is_heard:

@@ -90,9 +90,17 @@ class Provisioner(Shell):
         due = "SELECT 1 FROM doorbells WHERE due_at <= ? UNION SELECT 1 FROM follow_ups WHERE due_at <= ?"
         until(lambda: not self.query(due, self.clock(), self.clock()))
 
+    def items_in(self, host):
+        """Those in its box, in order."""
+        twins = "entries e LEFT JOIN entries twin ON twin.box = e.twin_box AND twin.number = e.twin_number"
+        sql = f"SELECT coalesce(e.item, twin.item) FROM {twins} WHERE e.box = ? ORDER BY e.number"
+        return [item for (item,) in self.query(sql, host.fingerprint) if item]
+
+    def stored_items(self):
+        return [item for (item,) in self.query("SELECT item FROM entries WHERE item IS NOT NULL")]
+
     def calls_to(self, host):
-        items = self.query("SELECT item FROM entries WHERE box = ?", host.fingerprint)
-        return sum(Route.of(item).type == CALL for (item,) in items)
+        return sum(Route.of(item).type == CALL for item in self.items_in(host))
 
     def back_up(self):
         self.ok("backup", self.folder / "backup")

@@ -11,7 +11,7 @@ from tests.support.servers import Answer
 
 
 def sealed(provisioner, id):
-    return provisioner.query("SELECT item FROM entries WHERE item_id = ?", id)[0][0]
+    return provisioner.query("SELECT item FROM entries WHERE item_id = ? AND item IS NOT NULL", id)[0][0]
 
 
 def hand_out(proxy, worker, item):

@@ -23,9 +23,8 @@ def test_each_follower_gets_each_later_post_in_one_order(crew, topic, alpha, pro
     assert unread(one) == ["First.", "Second."]
     assert unread(two) == ["First.", "Second.", "Third."]
     assert other.inbox() == alpha.inbox() == []
-    stored = provisioner.query("SELECT item FROM entries WHERE item_id = ?", sent["id"])
-    assert len(stored) == 2  # In the team's box, and in its sender's.
-    assert not any(b"First" in item for (item,) in stored)
+    assert len(provisioner.query("SELECT 1 FROM entries WHERE item_id = ?", sent["id"])) == 2  # Its sender's too.
+    assert not any(b"First" in item for item in provisioner.stored_items())
 
 
 def test_a_post_rings_only_those_who_asked(crew, topic, alpha, provisioner):

@@ -66,11 +66,8 @@ class TestOnBothDatabases:
         assert saved(beta, id, out) == saved(alpha, id, out / "own") == [file.read_bytes() for file in files]
         assert sorted(path.name for path in out.glob("*.gz")) == sorted(file.name for file in files)
 
-        stored = b"".join(
-            bytes(row[0])
-            for table, column in (("chunks", "data"), ("entries", "item"))
-            for row in provisioner.query(f"SELECT {column} FROM {table}")
-        )
+        chunks = [bytes(data) for (data,) in provisioner.query("SELECT data FROM chunks")]
+        stored = b"".join([*chunks, *provisioner.stored_items()])
         assert len(stored) > 2 * CHUNK
         assert files[2].read_bytes()[:32] not in stored
         assert b"tar.gz" not in stored

@@ -1,15 +1,25 @@
 """Exchanges that share a transaction, and items that two boxes share."""
 
+import random
+from collections import Counter
+from contextlib import closing
+
 import pytest
 from sqlalchemy import func, select, update
 
 from agentwatch import limits
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import boxes
-from agentwatch.provisioner.storage.tables import entries, unread
+from agentwatch.provisioner.storage import copying
+from agentwatch.provisioner.storage.opening import open_database
+from agentwatch.provisioner.storage.tables import entries, metadata, unread
+from agentwatch.wire import routes
+from agentwatch.wire.routes import Context
 from tests.support import groups
 from tests.support.groups import settle
 from tests.support.parties import NOW
+
+CHANCY = ("tag", "last_tag", "seq")
 
 
 def states(answers):
@@ -69,3 +79,42 @@ def test_an_item_is_stored_once_and_outlasts_either_of_its_entries(database, goe
     with database.writing() as db:
         boxes.sweep(db, NOW + limits.HOLD)
         assert db.scalar(stored) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exchanges_do_the_same_in_groups_as_one_by_one(database, seed, tmp_path):
+    chance, sent = random.Random(seed), []
+
+    def random_ask():
+        writer, reader = chance.choice(pairs)
+        earlier = [mail for by, mail in sent if by is writer]
+        kind = chance.choice(["mail", "question", "reply", "repeat", *routes.RECEIPT_STATES] if earlier else ["mail"])
+        if kind == "repeat":
+            return writer.ask(chance.choice(earlier))
+        if kind in routes.RECEIPT_STATES:
+            return reader.ask(reader.receipt(writer, kind, *chance.choices(earlier, k=2)))
+        if kind == "reply":
+            context = Context(reply_to=chance.choice(earlier).route.id)
+            return reader.ask(
+                reader.item("mail", writer.party("sol"), link=writer.link, agent="manager", context=context)
+            )
+        sent.append((writer, writer.mail(reader, writer.link, context=Context(is_question=kind == "question"))))
+        return writer.ask(sent[-1][1])
+
+    def rows(database):
+        with database.reading() as db:
+            return {
+                name: Counter(db.execute(select(*(each for each in table.c if each.name not in CHANCY))))
+                for name, table in metadata.tables.items()
+            }
+
+    pairs = groups.linked(database, 2, writers_each=2)
+    with closing(open_database(f"sqlite:///{tmp_path / 'twin'}")) as other:
+        with database.writing() as db, other.writing() as copy:
+            settings.put(db, "box_entries", "24")
+            copying.replace_all(db, copy)
+        asks = [random_ask() for _ in range(60)]
+        together = [answer for start in range(0, 60, 20) for answer in settle(database, *asks[start : start + 20])]
+        assert states(together) == states(settle(other, ask)[0] for ask in asks)
+        assert {"held"} < set(states(together))
+        assert rows(database) == rows(other)

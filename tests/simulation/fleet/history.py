@@ -154,7 +154,7 @@ class History:
                 party.absent_at = now
 
     def look_at_the_provisioner(self, provisioner, *, is_restored=False):
-        held = {id for (id,) in provisioner.query("SELECT item_id FROM entries WHERE item IS NOT NULL")}
+        held = {id for (id,) in provisioner.query("SELECT item_id FROM entries WHERE size > 0")}
         self._held_at = dict.fromkeys(held, self.now) | self._held_at
         if is_restored:
             self.restored_at = self.now
