@@ -17,6 +17,7 @@ from agentwatch.provisioner.mail import boxes, pages
 from agentwatch.provisioner.storage import tables
 from agentwatch.provisioner.storage.database import Database, database_of
 from agentwatch.provisioner.storage.tables import assistant_keys, unread
+from agentwatch.provisioner.storage.unit_of_work import savepoint
 from agentwatch.provisioner.webhooks import ring_queue
 from agentwatch.wire import routes
 from agentwatch.wire.admission import admit
@@ -102,7 +103,7 @@ class _Intake:
             return
         keys = me.keys  # If the vault does not open them, that is no fault of the item.
         try:
-            with me.db.begin_nested():
+            with savepoint(me.db):
                 item = unseal(sealed, keys)
                 if (refusal := self._refusal(item, len(sealed))) is None:
                     self._apply(item, sealed)

@@ -56,7 +56,9 @@ class AssistantRunner:
             return
         with self._polls.parked(box) as poll:
             await writer.write(
-                lambda db: presence.start_listening(db, ASSISTANT, Listener(CHAT.agent), id, clock() + time_limit),
+                lambda db: presence.start_listening(
+                    db, ASSISTANT, Listener(CHAT.agent), id, clock() + time_limit, clock()
+                ),
                 {ASSISTANT},
             )
             try:

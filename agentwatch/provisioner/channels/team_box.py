@@ -29,8 +29,7 @@ def opened(db: Connection, team: str, root: str) -> BoxRow:
 
 
 def item(db: Connection, root: str, number: int) -> bytes | None:
-    """Of two twins, the one in a team's box stores the item."""
-    found: bytes | None = db.scalar(select(entries.c.item).filter_by(box=id_of(root), number=number))
+    found: bytes | None = db.scalar(select(boxes.ITEM).where(entries.c.box == id_of(root), entries.c.number == number))
     return found
 
 

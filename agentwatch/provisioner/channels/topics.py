@@ -95,7 +95,7 @@ def feed(
             if most_bytes <= 0 or len(found) >= limits.BATCH_ITEMS:
                 return tuple(found), True
             tag, item = db.execute(
-                select(entries.c.tag, entries.c.item).filter_by(box=team_box.id_of(root), number=number)
+                select(entries.c.tag, boxes.ITEM).filter_by(box=team_box.id_of(root), number=number)
             ).one()
             found.append(FeedEntry(root, Cursor(number, tag), item, tuple(readers[number])))
             most_bytes -= len(item)

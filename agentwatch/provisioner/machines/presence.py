@@ -12,7 +12,7 @@ from agentwatch.provisioner.storage.by_sets import Lookup, Rows
 from agentwatch.provisioner.storage.prepared import Prepared, given, matching
 from agentwatch.provisioner.storage.rows import AgentRow, MachineRow
 from agentwatch.provisioner.storage.tables import agents, doorbells, listeners, machines, unread
-from agentwatch.times import MINUTE
+from agentwatch.times import LAST_TIME, MINUTE
 from agentwatch.wire.encoding import to_json
 from agentwatch.wire.fields import Fields
 from agentwatch.wire.http import agent_names, troubles
@@ -40,7 +40,7 @@ _OPEN_POLLS = Lookup(
 )
 _NEW_POLL = Prepared(insert(listeners))
 _END_POLL = Prepared(delete(listeners).where(matching(listeners, "machine", "agent", "id")))
-_END_POLLS = Prepared(delete(listeners).where(matching(listeners, "machine", "agent")))
+_END_POLLS = Prepared(delete(listeners).where(matching(listeners, "machine", "agent"), listeners.c.until < _NOW))
 _PROLONG_POLL = Prepared(update(listeners).where(matching(listeners, "machine", "agent", "id")).values(given("until")))
 
 
@@ -142,10 +142,11 @@ def is_awake(db: Connection, machine: str, now: int) -> bool:
     return bool(listening(db, Address(machine, GATEWAY), now))
 
 
-def start_listening(db: Connection, machine: str, listener: Listener, id: str, until: int) -> None:
-    if listener.agent == GATEWAY:
-        _END_POLLS.change(db, machine=machine, agent=GATEWAY)
-        until += limits.GATEWAY_GRACE
+def start_listening(db: Connection, machine: str, listener: Listener, id: str, until: int, now: int) -> None:
+    """The row of a poll that runs out stays until the agent's next poll, or the sweep. A gateway has one row only."""
+    is_gateway = listener.agent == GATEWAY
+    _END_POLLS.change(db, machine=machine, agent=listener.agent, now=LAST_TIME if is_gateway else now)
+    until += limits.GATEWAY_GRACE if is_gateway else 0
     _NEW_POLL.change(db, machine=machine, id=id, until=until, **listener._asdict())
 
 
@@ -163,7 +164,7 @@ def listening(db: Connection, agent: Address, now: int) -> Sequence[Listener]:
 
 
 def sweep(db: Connection, now: int) -> None:
-    """Forget the polls of a process that died."""
+    """Forget the polls that have run out."""
     db.execute(delete(listeners).where(listeners.c.until < now))
 
 

@@ -8,10 +8,10 @@ first, it hands the item over.
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, null, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, null, select, update
 
 from agentwatch.provisioner.mail import room
 from agentwatch.provisioner.storage.by_sets import Lookup, NewRows
@@ -24,6 +24,7 @@ from agentwatch.wire.keys import PublicKeys
 from agentwatch.wire.names import NOTICES
 
 _SWEEP_ROWS = 2000  # Keeps the sweep from holding up the writer.
+_DROPPED_AT_ONCE = 20
 
 
 class _Place(NamedTuple):
@@ -54,16 +55,15 @@ _POSTED = Lookup(
     kept_up_with=entries,
 )
 
+_PLACES = entries.c.box, entries.c.number, entries.c.twin_box, entries.c.twin_number
 _GOING = entries.alias("going")
-_HAND_OVER = (
+_HAND_OVER = Prepared(
     update(entries)
-    .where(_GOING.c.box == bindparam("going_box"), _GOING.c.item.is_not(None))
-    .where(entries.c.box == _GOING.c.twin_box, entries.c.number == _GOING.c.twin_number)
+    .where(_GOING.c.box == bindparam("going_box"), _GOING.c.number == bindparam("going_number"))
+    .where(entries.c.box == _GOING.c.twin_box, entries.c.number == _GOING.c.twin_number, _GOING.c.item.is_not(None))
     .where(entries.c.twin_box == _GOING.c.box, entries.c.twin_number == _GOING.c.number)
     .values(item=_GOING.c.item, twin_box=null(), twin_number=null())
 )
-_HAND_OVER_ALL = Prepared(_HAND_OVER)
-_HAND_OVER_ONE = Prepared(_HAND_OVER.where(_GOING.c.number == bindparam("going_number")))
 _DROP_ENTRY = Prepared(delete(entries).where(matching(entries, "box", "number")))
 _DROP_MENTIONS = Prepared(delete(mentions).where(matching(mentions, "box", "number")))
 _END_LONG_HOLDS = Prepared(
@@ -184,18 +184,13 @@ def knows(db: Connection, box: BoxRow, cursor: Cursor | None) -> bool:
 def sweep(db: Connection, now: int) -> bool:
     """Delete some expired entries. Return whether more may be left."""
     charged = room.PAYER.label("payer"), room.CHARGE.label("size")
-    query = select(entries.c.box, entries.c.number, entries.c.twin_box, entries.c.twin_number, *charged)
-    rows = db.execute(query.where(entries.c.keep_until <= now).limit(_SWEEP_ROWS)).all()
-    going = {(row.box, row.number) for row in rows}
+    rows = db.execute(select(*_PLACES, *charged).where(entries.c.keep_until <= now).limit(_SWEEP_ROWS)).all()
+    _drop(db, rows)
     counts: Counter[tuple[str, str]] = Counter()
     sizes: Counter[tuple[str, str]] = Counter()
     for row in rows:
         counts[row.box, row.payer] += 1
         sizes[row.box, row.payer] += row.size
-        if row.twin_box and (row.twin_box, row.twin_number) not in going:
-            _HAND_OVER_ONE.change(db, going_box=row.box, going_number=row.number)
-        _DROP_ENTRY.change(db, box=row.box, number=row.number)
-        _DROP_MENTIONS.change(db, box=row.box, number=row.number)
     for share, number in counts.items():
         room.count(db, *share, -number, -sizes[share])
         room.forget_if_empty(db, *share)
@@ -214,10 +209,22 @@ def erase(db: Connection, fingerprint: str) -> None:
 
 
 def _empty(db: Connection, fingerprint: str) -> None:
-    _HAND_OVER_ALL.change(db, going_box=fingerprint)
+    shared = select(*_PLACES).where(entries.c.box == fingerprint, entries.c.twin_box.is_not(None))
+    _drop(db, db.execute(shared.where(entries.c.item.is_not(None))).all())
     for table in (entries, mentions):
         db.execute(delete(table).filter_by(box=fingerprint))
     room.forget(db, fingerprint)
+
+
+def _drop(db: Connection, rows: Sequence[Row[Any]]) -> None:
+    """Delete entries, a few at a time, so that the items that are handed over take the room of those that went."""
+    going = {(row.box, row.number) for row in rows}
+    for start in range(0, len(rows), _DROPPED_AT_ONCE):
+        some = rows[start : start + _DROPPED_AT_ONCE]
+        outlived = (row for row in some if row.twin_box and (row.twin_box, row.twin_number) not in going)
+        _HAND_OVER.change_each(db, [{"going_box": row.box, "going_number": row.number} for row in outlived])
+        for statement in (_DROP_ENTRY, _DROP_MENTIONS):
+            statement.change_each(db, [{"box": row.box, "number": row.number} for row in some])
 
 
 def _next_place(db: Connection, fingerprint: str) -> _Place:

@@ -126,7 +126,8 @@ def _take_all(db: Connection, asks: Sequence[tuple[BoxRow, ExchangeRequest]], no
     taken = posts.take_all(db, [each.outbox for each in arrivals], now)
     for machine, retired in ((each.outbox.sender.machine, each.retired) for each in arrivals if each.retired):
         # After the posts, which may refuse that mail and so ring its senders.
-        ring_queue.settle(db, now, unread.c.machine == machine, unread.c.agent.in_(retired))
+        gone = [name for name in retired if not presence.exists(db, Address(machine, name))]  # One may be back already.
+        ring_queue.settle(db, now, unread.c.machine == machine, unread.c.agent.in_(gone))
     return [each._replace(crowded_out=arrival.crowded_out) for each, arrival in zip(taken, arrivals, strict=True)]
 
 

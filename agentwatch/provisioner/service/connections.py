@@ -5,6 +5,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from agentwatch import limits
 from agentwatch.web.connections import ANSWERING, ARRIVING, IDLE, ImpatientConnection
 
+_MOST_QUEUED = 8  # Requests behind the one that is being answered. uvicorn would keep any number.
+
 
 class HttpToolsConnection(ImpatientConnection, HttpToolsProtocol):
     _is_in_a_request = False
@@ -21,10 +23,15 @@ class HttpToolsConnection(ImpatientConnection, HttpToolsProtocol):
             self.send_400_response("The request's headers are too large.")
 
     def on_message_begin(self) -> None:
+        if len(self.pipeline) >= _MOST_QUEUED:
+            raise ValueError("too many requests before an answer")  # uvicorn answers 400, and hangs up.
         super().on_message_begin()
         self._is_in_a_request = True
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade() and self.parser.get_method() != b"GET":
+            self.send_400_response("Send this request over HTTP/1.1, with no Upgrade header.")
+            raise ValueError("httptools would drop the body")
         super().on_headers_complete()
         self._unparsed = 0
         self.headers = []  # For any trailers, which must not pass for headers that a proxy has checked.

@@ -83,7 +83,7 @@ async def wait(
 
     def start_listening(db: Connection) -> bool:
         if is_recorded(is_due := look(db)):
-            presence.start_listening(db, where, listener, id, until)
+            presence.start_listening(db, where, listener, id, until, clock())
         return is_due
 
     async def stop_listening() -> None:

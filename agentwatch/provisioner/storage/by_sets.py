@@ -17,6 +17,8 @@ from agentwatch.wire.encoding import NOTHING
 
 R = TypeVar("R", bound=Values)
 
+_MOST_KEYS = 10_000  # That one lookup remembers. Receipts can name many more.
+
 
 class Lookup(Generic[R]):
     """A query whose answers a transaction remembers. A key has the values of the `bindparam`s that `by` names."""
@@ -28,7 +30,9 @@ class Lookup(Generic[R]):
         self.outdated_by = self.uses - ({kept_up_with.name} if kept_up_with is not None else set())
 
     def load(self, db: Connection, keys: Iterable[Values]) -> None:
-        known = work_of(db).remembered.get(self, NOTHING)
+        known = work_of(db).remembered.get(self, {})
+        if len(known) > _MOST_KEYS:
+            known.clear()
         if lacking := [key for key in dict.fromkeys(keys) if key not in known]:
             found = self._query.rows_for_each(db, self._by, lacking)
             work_of(db).remembered.setdefault(self, {}).update(zip(lacking, found, strict=True))

@@ -82,6 +82,18 @@ def during(db: Connection) -> Iterator[None]:
         del _OPEN[db]
 
 
+@contextmanager
+def savepoint(db: Connection) -> Iterator[None]:
+    """Use this for `begin_nested`, which would write the waiting rows only once it is too late to undo them."""
+    work = work_of(db)
+    with db.begin_nested():
+        try:
+            yield
+            work.flush()
+        finally:
+            work.waiting.clear()
+
+
 def before_execute(db: Connection, cursor: object, sql: str, values: object, context: Any, is_many: bool) -> None:
     """For SQLAlchemy's event `before_cursor_execute`."""
     work = work_of(db)

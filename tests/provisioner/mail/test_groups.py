@@ -10,6 +10,7 @@ from sqlalchemy import func, select, update
 from agentwatch import limits
 from agentwatch.provisioner.core import settings
 from agentwatch.provisioner.mail import boxes
+from agentwatch.provisioner.mail.exchange import Ask
 from agentwatch.provisioner.storage import copying
 from agentwatch.provisioner.storage.opening import open_database
 from agentwatch.provisioner.storage.tables import entries, metadata, unread
@@ -18,6 +19,7 @@ from agentwatch.wire.routes import Context
 from tests.support import groups
 from tests.support.groups import settle
 from tests.support.parties import NOW
+from tests.support.postgres import on_sqlite_only
 
 CHANCY = ("tag", "last_tag", "seq")
 
@@ -46,6 +48,25 @@ def test_a_group_gets_no_more_past_a_limit_than_its_exchanges_would(database, qu
         settings.put(db, quota, str(value))
     answers = settle(database, *(writer.ask(writer.mail(reader, writer.link)) for _ in range(4)))
     assert states(answers) == ["held", "held", refusal or quota, refusal or quota]
+
+
+def test_mail_rings_for_an_agent_that_was_retired_and_came_back_in_its_group(database):
+    ((writer, reader),) = groups.linked(database, 1)
+    keys, request = reader.ask()
+    retiring = Ask(keys, request._replace(agents=(), retired=("manager",)))
+    settle(database, retiring, reader.ask(), writer.ask(mail := writer.mail(reader, writer.link)))
+    with database.reading() as db:
+        assert db.scalars(select(unread.c.id)).all() == [mail.route.id]
+
+
+@on_sqlite_only
+def test_handing_items_over_takes_little_more_room(database):
+    ((writer, reader),) = groups.linked(database, 1)
+    settle(database, writer.ask(*(writer.mail(reader, writer.link, text="x" * 20_000) for _ in range(200))))
+    with database.writing() as db:
+        before = db.exec_driver_sql("PRAGMA page_count").scalar()
+        boxes.end(db, reader.keys.public.fingerprint, "revoked")
+        assert db.exec_driver_sql("PRAGMA page_count").scalar() < 1.2 * before
 
 
 def test_only_the_first_of_equal_receipts_in_a_group_gets_room_in_a_full_box(database):
@@ -111,7 +132,7 @@ def test_exchanges_do_the_same_in_groups_as_one_by_one(database, seed, tmp_path)
     pairs = groups.linked(database, 2, writers_each=2)
     with closing(open_database(f"sqlite:///{tmp_path / 'twin'}")) as other:
         with database.writing() as db, other.writing() as copy:
-            settings.put(db, "box_entries", "24")
+            settings.put(db, "box_entries", "16")
             copying.replace_all(db, copy)
         asks = [random_ask() for _ in range(60)]
         together = [answer for start in range(0, 60, 20) for answer in settle(database, *asks[start : start + 20])]

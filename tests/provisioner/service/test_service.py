@@ -133,6 +133,19 @@ def test_headers_and_trailers_have_a_limit_and_a_trailer_is_no_header(provisione
 
 
 @on_sqlite_only
+def test_requests_cannot_pile_up_on_a_connection_or_lose_their_body(provisioner):
+    def answers(sent):
+        with connect(provisioner, sent) as connection:
+            return connection.makefile("rb").read()
+
+    health = "GET /healthz HTTP/1.1\r\nhost: x\r\n"
+    assert answers(f"{health}\r\n" * 3 + f"{health}connection: close\r\n\r\n").count(b"200 OK") == 4
+    assert answers(f"{health}\r\n" * 20).startswith(b"HTTP/1.1 400")
+    upgrade = "POST /login HTTP/1.1\r\nhost: x\r\nconnection: upgrade\r\nupgrade: h2c\r\ncontent-length: 1\r\n\r\nx"
+    assert answers(upgrade).endswith(b"with no Upgrade header.")
+
+
+@on_sqlite_only
 def test_strangers_are_rationed_by_address_and_mail_goes_on(provisioner, alpha, beta):
     def statuses(client, *paths):
         return [web.get(path, headers={"x-forwarded-for": client}).status_code for path in paths]

@@ -1,14 +1,16 @@
 """Rows that are remembered or wait to be written must look, to every statement, as if they were in the database."""
 
 import random
+from contextlib import suppress
 
 import pytest
-from sqlalchemy import delete, func, select, text, update
+from sqlalchemy import delete, func, insert, select, text, update
 
 from agentwatch.provisioner.storage.by_sets import Lookup, Rows
 from agentwatch.provisioner.storage.prepared import Prepared, matching
 from agentwatch.provisioner.storage.rows import ShareRow
 from agentwatch.provisioner.storage.tables import shares
+from agentwatch.provisioner.storage.unit_of_work import savepoint
 
 SHARES = Rows(shares, ShareRow, changing=["entries"])
 OF_BOX = Lookup(select(shares).where(matching(shares, "box")), ShareRow, "box")
@@ -37,9 +39,9 @@ def test_any_mix_of_statements_agrees_with_a_dictionary(database, seed):
             model[key] = model[key]._replace(entries=2 * model[key].entries)
 
     def roll_back():
-        with db.begin_nested() as savepoint:
+        with suppress(ZeroDivisionError), savepoint(db):
             SHARES.put(db, ShareRow(*key, 0, 0))
-            savepoint.rollback()
+            raise ZeroDivisionError
 
     def load():
         SHARES.load(db, [(box, sender) for box in NAMES for sender in NAMES])
@@ -75,3 +77,15 @@ def test_a_transaction_that_fails_writes_nothing_that_waited(database):
         fail()
     with database.writing() as db:
         assert SHARES.first(db, "a", "b") is None
+
+
+def test_a_row_that_cannot_be_written_undoes_its_whole_savepoint(database):
+    def write_both():
+        with savepoint(db):
+            db.execute(insert(shares).values(ShareRow("a", "b", 1, 1)._asdict()))
+            SHARES.put(db, ShareRow("c", "d", None, 1))
+
+    with database.writing() as db:
+        with pytest.raises(Exception, match=r"(?i)not.null"):
+            write_both()
+        assert db.execute(select(shares)).all() == []
