@@ -82,6 +82,8 @@ class Api:
 
     def routes(self) -> list[Route]:
         table: list[tuple[str, str, Handler]] = [
+            ("POST", "/v1/exchange", self._exchange),  # They are tried in this order.
+            ("POST", "/v1/wait", self._wait),
             ("GET", "/healthz", self._health),
             ("GET", "/v1/provisioner", self._hello),
             ("POST", "/v1/register", self._register),
@@ -91,8 +93,6 @@ class Api:
             ("POST", "/v1/channel", self._channel),
             ("POST", "/v1/lease", self._lease),
             ("POST", "/v1/claim", self._claim),
-            ("POST", "/v1/exchange", self._exchange),
-            ("POST", "/v1/wait", self._wait),
             ("POST", "/v1/upload", self._upload),
             ("POST", "/v1/download", self._download),
         ]

@@ -25,7 +25,7 @@ from agentwatch.provisioner.storage.unit_of_work import Values
 
 _LOCKS = 0x61677774  # "agwt": keeps our advisory locks apart from any other program's.
 _EVERYTHING = -1
-_STRIPES = 256  # Machines share locks, since PostgreSQL has room for a few thousand in all.
+_MOST_LOCKS = 256  # PostgreSQL has room for a few thousand in all. A wider scope locks everything.
 
 # Unless the URL says otherwise. They turn a host that vanished into an error within half a minute.
 _TIME_LIMITS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
@@ -116,13 +116,13 @@ class Postgres(Database):
         db.exec_driver_sql(_READING)
 
     def _begin_writing(self, db: Connection, scope: Scope) -> None:
-        if scope is None:
+        if scope is None or len(scope) > _MOST_LOCKS:
             db.exec_driver_sql(f"{_WRITING}; SELECT pg_advisory_xact_lock({_LOCKS}, {_EVERYTHING})")
             return
-        stripes = sorted({zlib.crc32(machine.encode()) % _STRIPES for machine in scope})
-        locks = [f"SELECT pg_advisory_xact_lock_shared({_LOCKS}, {_EVERYTHING})"]
-        locks += [f"SELECT pg_advisory_xact_lock({_LOCKS}, {stripe})" for stripe in stripes]
-        db.exec_driver_sql(";".join([_WRITING, *locks]))
+        numbers = ",".join(map(str, sorted({zlib.crc32(machine.encode()) >> 1 for machine in scope})))
+        shared = f"SELECT pg_advisory_xact_lock_shared({_LOCKS}, {_EVERYTHING})"
+        own = f"SELECT count(pg_advisory_xact_lock({_LOCKS}, number)) FROM unnest('{{{numbers}}}'::int[]) AS number"
+        db.exec_driver_sql(f"{_WRITING}; {shared}; {own}")
 
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
         if isinstance(error, psycopg.errors.DiskFull):
