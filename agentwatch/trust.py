@@ -17,7 +17,7 @@ def context() -> ssl.SSLContext:
 
 
 def refusal_in(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
-    """The failed check of a certificate that lies behind an error of httpx, if one does."""
+    """The failed check of a certificate that lies behind an error of the HTTP client, if one does."""
     if error is None or isinstance(error, ssl.SSLCertVerificationError):
         return error
     return refusal_in(error.__cause__ or error.__context__)

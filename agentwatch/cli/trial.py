@@ -4,18 +4,20 @@ import ast
 import importlib
 import importlib.util
 import re
+import ssl
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-import httpx
+import httpcore
 
 from agentwatch import limits
 from agentwatch.cli.core.spec import Need
 from agentwatch.cli.core.table import COMMANDS
-from agentwatch.machine.net.transport import HttpTransport
+from agentwatch.machine.net.pool import Pool
+from agentwatch.machine.net.transport import HttpTransport, Response
 from agentwatch.machine.state.home import Home
 from agentwatch.program import SERVER_PACKAGES
 from agentwatch.release import publish, source
@@ -26,6 +28,7 @@ from agentwatch.update.fetch import Fetcher
 from agentwatch.update.layout import Layout
 from agentwatch.update.records import Install
 from agentwatch.update.unpack import unpack
+from agentwatch.wire.http.requests import Request
 from agentwatch.wire.keys import KEY_BYTES, SecretKeys
 from agentwatch.wire.release.manifests import ReleaseKey
 
@@ -106,9 +109,8 @@ class _FromFolder(HttpTransport):
         super().__init__(url)
         self._folder = folder
 
-    def _connected(self) -> httpx.Client:
-        super()._connected()
-        return httpx.Client(transport=httpx.MockTransport(self._answer))
-
-    def _answer(self, request: httpx.Request) -> httpx.Response:
-        return httpx.Response(200, stream=httpx.ByteStream((self._folder / request.url.path[1:]).read_bytes()))
+    def _receive(self, request: Request, headers: Mapping[str, str], most: int, poll_time: int) -> Iterator[Response]:
+        self._connected()
+        network = httpcore.MockBackend([b"HTTP/1.1 200 OK\r\n\r\n", (self._folder / request.target[1:]).read_bytes()])
+        self._pool = Pool(self.url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, network)
+        return super()._receive(request, headers, most, poll_time)

@@ -104,12 +104,13 @@ class Tunnel(Server):
 
     def __init__(self, port):
         super().__init__(_TunnelHandler)
-        self.port, self.asked_for = port, []
+        self.port, self.asked_for, self.logins = port, [], []
 
 
 class _TunnelHandler(_Handler):
     def do_CONNECT(self):
         self.server.asked_for.append(self.path)
+        self.server.logins.append(self.headers["proxy-authorization"])
         self.close_connection = True
         with socket.create_connection(("127.0.0.1", self.server.port)) as upstream:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")

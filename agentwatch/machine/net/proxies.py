@@ -1,10 +1,10 @@
-"""Which proxy a URL goes through. httpx would fail on a variable that does not even apply to it."""
+"""Which proxy a URL goes through. httpx's own choice would fail on a variable that does not even apply to it."""
 
 import ipaddress
 import os
+import sys
 from contextlib import suppress
 from typing import NamedTuple
-from urllib import parse, request
 
 
 class Proxy(NamedTuple):
@@ -14,6 +14,10 @@ class Proxy(NamedTuple):
 
 def for_url(url: str, *, is_only_way_out: bool) -> Proxy | None:
     """A sandbox's proxy `is_only_way_out`, even to the addresses that the sandbox lists in NO_PROXY."""
+    if sys.platform == "linux" and not {"https_proxy", "all_proxy"} & {name.lower() for name in os.environ}:
+        return None  # macOS also has proxies in its settings.
+    from urllib import parse, request  # Slow to import.
+
     settings, target = request.getproxies(), parse.urlsplit(url)
     scheme = next((scheme for scheme in ("https", "all") if settings.get(scheme)), None)
     if scheme is None:

@@ -13,11 +13,10 @@ from agentwatch import limits
 from agentwatch.deadlines import Stopwatch
 from agentwatch.errors import Unreachable
 from agentwatch.times import SECOND
-from agentwatch.version import VERSION
 from agentwatch.wire.http.requests import Request
 
 if TYPE_CHECKING:
-    import httpx
+    from agentwatch.machine.net.pool import Pool
 
 _TICK_SECONDS = 0.25  # Between looks at the deadline, and at whether the process was stopped.
 _SET_UP = "Outside the sandbox, run agentwatch setup, and restart the agent"
@@ -67,13 +66,13 @@ class HttpTransport:
     def __init__(self, url: str, time_limit: float = math.inf) -> None:
         """`time_limit` is for all its requests together."""
         self.url, self._deadline = url, time.monotonic() + time_limit / SECOND
-        self._client: httpx.Client | None = None
+        self._pool: Pool | None = None
         self._proxy: str | None = None  # The variable that names it.
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
-        self._client = None
+        if self._pool:
+            self._pool.close()
+        self._pool = None
 
     def send(self, request: Request, headers: Mapping[str, str], poll_time: int) -> Response:
         stopwatch, status, body = Stopwatch(), 0, bytearray()
@@ -99,7 +98,7 @@ class HttpTransport:
     def _pieces(
         self, request: Request, headers: Mapping[str, str], most: int, poll_time: int, is_late: Callable[[], bool]
     ) -> Iterator[Response]:
-        """httpx limits each read but not their sum, and cannot limit a name lookup.
+        """httpcore limits each read but not their sum, and cannot limit a name lookup.
 
         So the request runs in a thread, which is abandoned once it `is_late`.
         """
@@ -133,38 +132,32 @@ class HttpTransport:
                     has_begun = True
                     yield piece
         except Unreachable:
-            self._client = None  # An abandoned thread keeps its connection.
+            self._pool = None  # An abandoned thread keeps its connection.
             raise
         finally:
             abandoned.set()
 
     def _receive(self, request: Request, headers: Mapping[str, str], most: int, poll_time: int) -> Iterator[Response]:
-        client, has_begun = self._connected(), False
-        import httpx
+        pool, has_begun = self._connected(), False
+        import httpcore
 
-        timeout = httpx.Timeout((poll_time + limits.ANSWER_TIMEOUT) / SECOND, connect=limits.CONNECT_TIMEOUT / SECOND)
-        # httpx's objects form cycles, which would keep each chunk of an upload until a collection. A spent iterator
-        # keeps nothing.
-        content, headers = iter([request.body]), {**headers, "content-length": str(len(request.body))}
         try:
-            with client.stream(
-                request.method, self.url + request.target, content=content, headers=headers, timeout=timeout
-            ) as response:
+            with pool.stream(request, headers, poll_time + limits.ANSWER_TIMEOUT) as response:
                 has_begun = True
-                yield Response(response.status_code, b"")
-                for chunk in response.iter_raw():
-                    yield Response(response.status_code, chunk)
-                    if response.num_bytes_downloaded > most:
+                yield Response(response.status, b"")
+                for chunk in response.iter_stream():
+                    yield Response(response.status, chunk)
+                    if (most := most - len(chunk)) < 0:
                         return
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
+        except (httpcore.ConnectError, httpcore.ConnectTimeout, httpcore.ProxyError) as error:
             raise self._failure(LineDown, self._why_no_connection(error)) from error
-        except httpx.TimeoutException as error:
+        except httpcore.TimeoutException as error:
             raise self._failure(CutShort if has_begun else Silent, "it did not answer in time") from error
-        except httpx.HTTPError as error:
+        except (httpcore.NetworkError, httpcore.ProtocolError, httpcore.UnsupportedProtocol) as error:
             raise self._failure(CutShort if has_begun else Unreachable, _words(error)) from error
 
     def _why_no_connection(self, error: Exception) -> str:
-        import httpx
+        import httpcore
 
         from agentwatch import trust
 
@@ -175,51 +168,44 @@ class HttpTransport:
             return (
                 f"Codex's sandbox forbids the network. {_SET_UP}: that sets network_access = true, for this host alone"
             )
-        if isinstance(error, httpx.ProxyError) and _has_a_sandboxs_proxy():
+        if isinstance(error, httpcore.ProxyError) and _has_a_sandboxs_proxy():
             return f"the sandbox's proxy answered {_words(error)}. {_SET_UP}"
-        if isinstance(error, httpx.ProxyError):
+        if isinstance(error, httpcore.ProxyError):
             need = "a user and password in that variable" if str(error).startswith("407") else "to allow this host"
             return f"the proxy in {self._proxy} answered {_words(error)}. It needs {need}"
         through = f", through the proxy in {self._proxy}" if self._proxy else ""
-        return ("it did not answer in time" if isinstance(error, httpx.TimeoutException) else _words(error)) + through
+        return ("it did not answer in time" if isinstance(error, httpcore.ConnectTimeout) else _words(error)) + through
 
-    def _connected(self) -> "httpx.Client":
-        """The HTTP client, made at first use. Its imports are slow, so commands that stay offline skip them."""
-        if client := self._client:
-            return client
+    def _connected(self) -> "Pool":
+        """The pool, made at first use. Its imports are slow, so commands that stay offline skip them."""
+        if pool := self._pool:
+            return pool
         import ssl
 
-        verify, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
+        trusted, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
         if is_https := self.url.startswith("https:"):  # Plain HTTP goes to loopback only.
             from agentwatch import trust
 
-            # OpenSSL reads the certificates without Python's lock, so httpx is imported meanwhile.
-            (importing := threading.Thread(target=importlib.import_module, args=("httpx",))).start()
+            # OpenSSL reads the certificates without Python's lock, so httpcore is imported meanwhile.
+            (importing := threading.Thread(target=importlib.import_module, args=("httpcore",))).start()
             try:
-                verify = trust.context()
+                trusted = trust.context()
             except OSError as error:
                 raise self._failure(LineDown, f"SSL_CERT_FILE cannot be used ({error.strerror})") from error
             finally:
                 importing.join()
+        from agentwatch.machine.net import proxies
+        from agentwatch.machine.net.pool import Pool
+
         if is_https or _has_a_sandboxs_proxy():
-            from agentwatch.machine.net import proxies
-
             proxy = proxies.for_url(self.url, is_only_way_out=_has_a_sandboxs_proxy())
-        import httpx
-
         self._proxy = proxy.source if proxy else None
-        headers = {
-            "user-agent": f"agentwatch/{VERSION}",
-            "content-type": "application/json",
-            "accept-encoding": "identity",
-        }
         try:
-            client = httpx.Client(verify=verify, proxy=proxy.url if proxy else None, trust_env=False, headers=headers)
-        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            self._pool = pool = Pool(self.url, trusted, proxy.url if proxy else None)
+        except (ValueError, RuntimeError) as error:
             fix = "Set HTTPS_PROXY to an http:// or https:// proxy, or put the provisioner's host into NO_PROXY"
             raise self._failure(LineDown, f"the proxy in {self._proxy} cannot be used. {fix}") from error
-        self._client = client
-        return client
+        return pool
 
     def _failure(self, kind: type[Unreachable], cause: str) -> Unreachable:
         return kind(f"Cannot reach the provisioner at {self.url}: {cause}.")

@@ -9,8 +9,8 @@ from agentwatch.cli.core.table import COMMANDS
 
 SERVER = {"alembic", "asyncio", "jinja2", "mcp", "prometheus_client", "psycopg", "sqlalchemy", "starlette", "uvicorn"}
 UPDATER = {"cryptography", "platformdirs", "tarfile", "agentwatch.update.updater"}
-NETWORK = {"httpx", "ssl", "socket"}
-NEEDLESS = {"dataclasses", "inspect", "logging"}  # To us, that is. httpx has them.
+NETWORK = {"httpcore", "httpx", "ssl", "socket"}
+NEEDLESS = {"dataclasses", "inspect", "logging"}  # To us, that is. httpcore has them.
 
 
 def test_a_command_imports_only_what_it_needs(provisioner, alpha, beta):
@@ -21,8 +21,8 @@ def test_a_command_imports_only_what_it_needs(provisioner, alpha, beta):
     assert alpha.imports("--help") & needless <= {"sqlite3", "platformdirs"}  # It looks for a provisioner's data.
     assert not alpha.imports("whoami") & {*NETWORK, *NEEDLESS, *UPDATER, *SERVER}
     for host, *words in ((alpha, "send", beta.address, "--text=hi"), (beta, "inbox"), (beta, "get")):
-        heavy = {*UPDATER, *SERVER, "httpx", "agentwatch.processes", "agentwatch.gateway"}
-        assert host.imports("mail", *words) & heavy == {"httpx"}
+        heavy = {*UPDATER, *SERVER, "httpcore", "httpx", "urllib.request", "agentwatch.processes", "agentwatch.gateway"}
+        assert host.imports("mail", *words) & heavy == {"httpcore"}
     assert not alpha.imports("provisioner", "machines", "--data", provisioner.data) & {"alembic", "httpx", "uvicorn"}
 
 

@@ -1,5 +1,6 @@
 """Proxy variables, certificate authorities, and a network that is forbidden."""
 
+import base64
 import datetime
 import ssl
 
@@ -62,6 +63,18 @@ def test_only_the_variables_that_apply_matter(alpha, secure, authority):
         assert complaint(alpha, HTTPS_PROXY=tunnel.url, **odd) == ""
         assert len(tunnel.asked_for) == 1
     assert complaint(alpha, ALL_PROXY=SOCKS, NO_PROXY="127.0.0.0/8") == ""
+
+
+@pytest.mark.parametrize(
+    ("url", "asked_for"),
+    [("https://127.0.0.1:443", "127.0.0.1:443"), ("https://bücher.invalid:8443", "xn--bcher-kva.invalid:8443")],
+)
+def test_a_proxy_is_told_its_password_and_the_host_in_ascii(alpha, secure, authority, url, asked_for):
+    alpha.point_at(url)
+    with Tunnel(secure.server_port) as tunnel:
+        said = complaint(alpha, HTTPS_PROXY=tunnel.url.replace("//", "//me:p%40ss@"), SSL_CERT_FILE=authority.file)
+    assert (tunnel.asked_for, tunnel.logins) == ([asked_for], [f"Basic {base64.b64encode(b'me:p@ss').decode()}"])
+    assert ("its certificate is not trusted (Hostname mismatch" in said) == ("invalid" in url)
 
 
 @pytest.mark.parametrize(("name", "value"), [("ALL_PROXY", SOCKS), ("https_proxy", "ftp://hunter2@x")])
