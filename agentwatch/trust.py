@@ -2,6 +2,8 @@
 
 import os
 import ssl
+import threading
+from contextlib import suppress
 
 
 def context() -> ssl.SSLContext:
@@ -14,6 +16,23 @@ def context() -> ssl.SSLContext:
         found.load_verify_locations(certifi.where())
     found.verify_flags &= ~ssl.VERIFY_X509_STRICT  # With it, Python 3.13 refuses many a company's authority.
     return found
+
+
+class Loading:
+    """`context()` in a thread. OpenSSL takes 25 ms for a bundle, but without Python's lock, so imports can go on."""
+
+    def __init__(self) -> None:
+        self._loaded: ssl.SSLContext | None = None
+        self._thread = threading.Thread(target=self._load, daemon=True)
+        self._thread.start()
+
+    def result(self) -> ssl.SSLContext:
+        self._thread.join()
+        return self._loaded or context()
+
+    def _load(self) -> None:
+        with suppress(Exception):  # `result` meets it again, in a thread that can raise.
+            self._loaded = context()
 
 
 def refusal_in(error: BaseException | None) -> ssl.SSLCertVerificationError | None:

@@ -58,6 +58,10 @@ def _dispatch(line: parsing.Line, console: Console, clock: Clock, connect: "Conn
             refuse_on_mailbox_machine(line.words.partition(" ")[0])
         raise parsing.unknown_command(line.words, line.rest)
 
+    if command.needs & (Need.PULL | Need.VALID_KEY) and connect is None:
+        from agentwatch.cli.core import head_start
+
+        connect = head_start.connect()
     if Need.HOME in command.needs:
         from agentwatch.machine.registration import adoption
         from agentwatch.machine.state import home

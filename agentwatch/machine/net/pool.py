@@ -28,7 +28,11 @@ _IDLE_SECONDS = 5  # A connection that was idle for longer may have been dropped
 
 class Pool:
     def __init__(
-        self, url: str, trusted: ssl.SSLContext, proxy: str | None, network: httpcore.NetworkBackend | None = None
+        self,
+        url: str,
+        trusted: ssl.SSLContext | None,
+        proxy: str | None,
+        network: httpcore.NetworkBackend | None = None,
     ) -> None:
         """Raise `ValueError` for a proxy that is no URL, and `RuntimeError` for SOCKS without its package."""
         self._url = url
@@ -70,7 +74,7 @@ def _as_it_is_sent(url: str) -> str:
         raise httpcore.ConnectError(str(error)) from error
 
 
-def _through(proxy_url: str, trusted: ssl.SSLContext) -> httpcore.ConnectionPool:
+def _through(proxy_url: str, trusted: ssl.SSLContext | None) -> httpcore.ConnectionPool:
     import httpx
 
     try:

@@ -1,6 +1,5 @@
 """HTTP to the provisioner: one connection, and deadlines that end a stalled transfer but not a slow one."""
 
-import importlib
 import math
 import os
 import queue
@@ -17,6 +16,7 @@ from agentwatch.wire.http.requests import Request
 
 if TYPE_CHECKING:
     from agentwatch.machine.net.pool import Pool
+    from agentwatch.trust import Loading
 
 _TICK_SECONDS = 0.25  # Between looks at the deadline, and at whether the process was stopped.
 _SET_UP = "Outside the sandbox, run agentwatch setup, and restart the agent"
@@ -63,9 +63,10 @@ def _has_a_sandboxs_proxy() -> bool:
 
 
 class HttpTransport:
-    def __init__(self, url: str, time_limit: float = math.inf) -> None:
+    def __init__(self, url: str, time_limit: float = math.inf, certificates: "Loading | None" = None) -> None:
         """`time_limit` is for all its requests together."""
         self.url, self._deadline = url, time.monotonic() + time_limit / SECOND
+        self._certificates = certificates  # For the first pool. A later one reads them afresh.
         self._pool: Pool | None = None
         self._proxy: str | None = None  # The variable that names it.
 
@@ -180,23 +181,17 @@ class HttpTransport:
         """The pool, made at first use. Its imports are slow, so commands that stay offline skip them."""
         if pool := self._pool:
             return pool
-        import ssl
+        from agentwatch import trust
 
-        trusted, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
-        if is_https := self.url.startswith("https:"):  # Plain HTTP goes to loopback only.
-            from agentwatch import trust
-
-            # OpenSSL reads the certificates without Python's lock, so httpcore is imported meanwhile.
-            (importing := threading.Thread(target=importlib.import_module, args=("httpcore",))).start()
-            try:
-                trusted = trust.context()
-            except OSError as error:
-                raise self._failure(LineDown, f"SSL_CERT_FILE cannot be used ({error.strerror})") from error
-            finally:
-                importing.join()
+        is_https, proxy = self.url.startswith("https:"), None  # Plain HTTP goes to loopback only.
+        loading, self._certificates = (self._certificates or trust.Loading()) if is_https else None, None
         from agentwatch.machine.net import proxies
         from agentwatch.machine.net.pool import Pool
 
+        try:
+            trusted = loading.result() if loading else None
+        except OSError as error:
+            raise self._failure(LineDown, f"SSL_CERT_FILE cannot be used ({error.strerror})") from error
         if is_https or _has_a_sandboxs_proxy():
             proxy = proxies.for_url(self.url, is_only_way_out=_has_a_sandboxs_proxy())
         self._proxy = proxy.source if proxy else None
