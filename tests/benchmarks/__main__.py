@@ -9,11 +9,25 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import batches, commands, doorbells, listings, past, queues, service, teams, topics, year
+from tests.benchmarks import (
+    batches,
+    commands,
+    crews,
+    doorbells,
+    library,
+    listings,
+    past,
+    queues,
+    service,
+    teams,
+    topics,
+    year,
+)
 from tests.benchmarks.stage import Stage
 
 PARTS = {
     "mail": commands.mail,
+    "library": library.library,
     "text": commands.text,
     "start": commands.start,
     "latency": service.latency,
@@ -26,6 +40,7 @@ PARTS = {
     "postgres": service.postgres,
     "teams": teams.teams,
     "batches": batches.batches,
+    "crews": crews.crews,
     "queues": queues.queues,
     "topics": topics.topics,
     "listings": listings.listings,

@@ -91,10 +91,11 @@ def of_team(provisioner, token, number):
     return member
 
 
-async def senders(provisioner, peers, doorbell, each=1):
-    """That many for each `peer`, in turn. They are linked with it, and its agent has a doorbell at that URL."""
+async def senders(provisioner, peers, doorbell=None, each=1):
+    """That many for each `peer`, in turn. They are linked with it, and its agent has a doorbell at any URL given."""
     found, recipients = registered(provisioner, "from", peers * each), registered(provisioner, "to", peers)
-    give_doorbells(provisioner, recipients, doorbell)
+    if doorbell:
+        give_doorbells(provisioner, recipients, doorbell)
 
     async def link(recipient, its_senders):
         offers = [await sender.offer_to(recipient) for sender in its_senders]

@@ -19,6 +19,8 @@ class Stage:
         authority = trustme.CA()
         self.certificate, self.bundle = folder / "server.pem", folder / "bundle.pem"
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.certificate)
+        self.authority = folder / "authority.pem"
+        authority.cert_pem.write_to_path(self.authority)
         # The whole public bundle, since loading that is a good part of a real command's time.
         self.bundle.write_bytes(Path(certifi.where()).read_bytes() + authority.cert_pem.bytes())
 
