@@ -14,6 +14,7 @@ from agentwatch.machine.state.settings import Registration, Settings
 from agentwatch.machine.state.teamfile import Teams
 from agentwatch.machine.store import messages, outbox, status, stored_channels, stored_pairs, stored_requests
 from agentwatch.machine.store.database import Store
+from agentwatch.machine.store.kept_store import KeptStore
 from agentwatch.times import Clock
 from agentwatch.wire.guards import LoopLimits
 from agentwatch.wire.http.exchange import Cursor, Position
@@ -27,7 +28,7 @@ _UNKNOWN_CURSOR = Cursor(0, "0")  # No entry has it, so the provisioner answers 
 
 
 class Machine:
-    def __init__(self, home: Home, system_clock: Clock) -> None:
+    def __init__(self, home: Home, system_clock: Clock, kept: KeptStore | None = None) -> None:
         self.home, self.is_tunnel = home, home.is_tunnel
         self.settings = Settings.require(home)
         self.name = self.settings.machine
@@ -46,11 +47,14 @@ class Machine:
         self.links = linkfile.read(home, self.fingerprint)
         self._links_on_disk = linkfile.digest(self.links)
         self.teams = Teams(home.teams, self.keys)
-        self.store = Store(home.store)
+        self.store, self._kept = kept.take() if kept else Store(home.store), kept
         self._reconcile()
 
     def close(self) -> None:
-        self.store.close()
+        if self._kept:
+            self._kept.put_back(self.store)
+        else:
+            self.store.close()
 
     def party(self, agent: str = "") -> Party:
         return Party(Address(self.name, agent), self.keys.public)

@@ -28,6 +28,7 @@ from agentwatch.machine.operations.posting import Content, Posted
 from agentwatch.machine.records import Agent, Envelope, File, Mail, Sent, Status
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import threads
+from agentwatch.machine.store.kept_store import KeptStore
 from agentwatch.machine.store.threads import Showing
 from agentwatch.machine.taken_job import Job
 from agentwatch.machine.visit import LogReporter, Policy, Reporter, Visit
@@ -55,6 +56,7 @@ class Mailbox:
         inherited = {name: value for name, value in os.environ.items() if home is None or name == RUN_VARIABLE}
         self._home = Home(root, inherited | named)
         self._connection = Connection()
+        self._store: KeptStore | None = KeptStore(self._home.store)
         self._reporter: Reporter = _LOG
         self._has_waited = False
 
@@ -65,8 +67,10 @@ class Mailbox:
         self.close()
 
     def close(self) -> None:
-        """Close the connection to the provisioner. A later call opens a new one."""
+        """Close the connection to the provisioner, and the store. A later call opens them again."""
         self._connection.close()
+        if self._store:
+            self._store.close()
 
     def send(
         self,
@@ -248,7 +252,7 @@ class Mailbox:
 
     @contextmanager
     def _visit(self, name: str, policy: Policy, timeout: float | None = None) -> Iterator[Visit]:
-        visit = Visit(self._home, name, policy, system_clock, self._connection, self._reporter)
+        visit = Visit(self._home, name, policy, system_clock, self._connection, self._reporter, self._store)
         if timeout is not None:
             visit.start_timeout(_length(timeout))
         try:

@@ -21,6 +21,7 @@ from agentwatch.machine.state import codex_daemon, events, identity, lock, shell
 from agentwatch.machine.state.agents import Found, optional_shell_id
 from agentwatch.machine.state.home import Home
 from agentwatch.machine.store import outbox
+from agentwatch.machine.store.kept_store import KeptStore
 from agentwatch.machine.sync import exchange, selecting
 from agentwatch.machine.sync.findings import Findings
 from agentwatch.machine.teams import joining, token_rotation, warnings
@@ -87,11 +88,18 @@ class Visit:
     """All that one command, one call of the library or one turn of the gateway does at a machine."""
 
     def __init__(
-        self, home: Home, name: str, policy: Policy, clock: Clock, connection: Connection, reporter: Reporter
+        self,
+        home: Home,
+        name: str,
+        policy: Policy,
+        clock: Clock,
+        connection: Connection,
+        reporter: Reporter,
+        kept: KeptStore | None = None,
     ) -> None:
         """`name` is the command's, for the event log and for whoever waits for the lock."""
         self.home, self.name, self.policy, self.clock = home, name, policy, clock
-        self.connection, self.reporter = connection, reporter
+        self.connection, self.reporter, self._kept = connection, reporter, kept
         self.findings = Findings(largest_post=policy.largest_post)
         self.timeout, self.deadline = 0, Deadline(0)
         self.found: Found | None = None  # The agent that the home's variables name.
@@ -141,7 +149,7 @@ class Visit:
 
     def anew(self) -> "Visit":
         """Another visit like this one, with no time-out and nothing found yet."""
-        visit = Visit(self.home, self.name, self.policy, self.clock, self.connection, self.reporter)
+        visit = Visit(self.home, self.name, self.policy, self.clock, self.connection, self.reporter, self._kept)
         visit._told = self._told
         return visit
 
@@ -177,7 +185,7 @@ class Visit:
         findings.wanted, findings.backlog_time = tuple(wanted), self.deadline if is_hurried else None
         if wanted or reads_no_mail:
             findings.only = (*(findings.only or ()), *wanted)
-        with self.locked(within_timeout=True), closing(Machine(self.home, self.clock)) as machine:
+        with self.locked(within_timeout=True), closing(Machine(self.home, self.clock, self._kept)) as machine:
             self._identify(machine)
             if self.policy.pulls_first:
                 self.sync(machine)
@@ -197,7 +205,7 @@ class Visit:
     @contextmanager
     def reopen(self) -> Iterator[Machine]:
         """Open the machine again with no pull, as after printing, to record what was printed."""
-        with self.locked(), closing(Machine(self.home, self.clock)) as machine:
+        with self.locked(), closing(Machine(self.home, self.clock, self._kept)) as machine:
             yield machine
             self.settle(machine)
 

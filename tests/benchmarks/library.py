@@ -37,7 +37,7 @@ def library(stage):
         method, path, body, headers = bare.asking(mail)
         answer = client.request(method, path, content=body, headers=headers)
         took = time.perf_counter() - started
-        bare.take(answer.raise_for_status().json())
+        bare.note_reply(answer.raise_for_status().content)
         return took
 
     took = medians(_ROUNDS, {"send": send, "request": request}, pause=0.02)

@@ -13,11 +13,11 @@ import pytest
 
 import agentwatch
 from agentwatch import Error, Mailbox
-from agentwatch.errors import DiskFull
+from agentwatch.errors import Damaged, DiskFull
 from agentwatch.machine.mail import reading
 from tests.support.crews import Crew
 from tests.support.shell import REPOSITORY
-from tests.support.world import link
+from tests.support.world import link, query
 
 PAGE = (REPOSITORY / "docs/python.md").read_text(encoding="utf-8")
 
@@ -150,6 +150,17 @@ def test_a_reply_from_inside_the_block_reaches_the_participants_that_the_mail_sh
     with manager.read(first.id) as mail:
         assert "gamma/scout" in mail.participants
         assert manager.reply(mail.id, "hello both").uncopied == ()
+
+
+def test_a_store_that_goes_or_is_damaged_between_two_calls_is_noticed(sol, manager, beta):
+    first = sol.send(beta.address, "first")
+    assert len(manager.inbox()) == 1
+    beta.paths.store.rename(beta.home / "moved away")
+    second = sol.send(beta.address, "second")
+    assert [mail.id for mail in manager.inbox()] == [first.id, second.id]
+    assert query(beta.paths.store, "SELECT id FROM messages ORDER BY seq") == [(first.id,), (second.id,)]
+    os.truncate(beta.paths.store, beta.paths.store.stat().st_size - 1)
+    assert code_of(manager.inbox) == Damaged.code
 
 
 def test_a_home_that_is_not_registered_is_an_error(tmp_path):

@@ -49,6 +49,7 @@ class CallMailbox(Mailbox):
     def __init__(self, home: Home, connection: Connection, reporter: CallReporter, pages: PagesShown) -> None:
         super().__init__(home=home.root)
         self._home, self._connection, self._reporter = home, connection, reporter
+        self._store = None  # It serves one call, and is never closed.
         self._deadline, self._pages = reporter.deadline, pages
         self._once_written: list[Callable[[], None]] = []
         self._held = ExitStack()

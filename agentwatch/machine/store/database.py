@@ -25,7 +25,7 @@ class Store:
         with self._explained():
             if not path.exists():
                 _create(path)
-            self._db = _connect(path)
+            self.opened_file, self._db = path.stat(), _connect(path)
             try:
                 self._check()
                 _upgrade(self._db)
@@ -35,6 +35,10 @@ class Store:
 
     def close(self) -> None:
         self._db.close()
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._db.in_transaction
 
     def rows(self, sql: str, *values: object) -> list[sqlite3.Row]:
         with self._explained():
@@ -76,7 +80,7 @@ class Store:
         try:
             yield
         except Exception:
-            if self._db.in_transaction:  # A fault of the disk can end the whole transaction.
+            if self.is_in_transaction:  # A fault of the disk can end the whole transaction.
                 self.change("ROLLBACK TO step")
                 self.change("RELEASE step")
             del self.events[noted:]
@@ -155,7 +159,7 @@ def _create(path: Path) -> None:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path, isolation_level=None)
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)  # The lock lets in one at a time.
     db.row_factory = sqlite3.Row
     # The default rollback journal, not WAL: WAL needs shared memory, which is unsafe on the file systems
     # of sandboxes (gVisor, 9p, virtiofs). Emptying the journal is the commit: removing it would need a sync of the
