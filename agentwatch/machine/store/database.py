@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,6 +36,10 @@ class Store:
 
     def close(self) -> None:
         self._db.close()
+
+    @cached_property
+    def real_path(self) -> Path:
+        return self._path.resolve()
 
     @property
     def is_in_transaction(self) -> bool:

@@ -32,4 +32,4 @@ def _new_id() -> str:
 
 
 def _place(machine: Machine) -> str:
-    return hashlib.sha256(os.fsencode(f"{os.uname().nodename} {machine.home.store.resolve()}")).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(f"{os.uname().nodename} {machine.store.real_path}")).hexdigest()[:16]
