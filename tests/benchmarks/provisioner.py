@@ -50,6 +50,10 @@ class Provisioner:
     def count(self, table):
         return self.query(f"SELECT count(*) FROM {table}")[0][0]
 
+    def size(self):
+        """Of its SQLite database, in bytes."""
+        return self.query("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0]
+
     def memory(self):
         """Resident, in bytes."""
         return 1024 * int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{self._process.pid}/status").read_text())[1])

@@ -12,7 +12,7 @@ from agentwatch import limits
 from agentwatch.times import system_clock
 from tests.benchmarks import fleet, hoards
 from tests.benchmarks.connection import Connection
-from tests.benchmarks.figures import compared, in_turn, medians, ms, p99, per_second, shown
+from tests.benchmarks.figures import compared, in_turn, kb, medians, ms, p99, per_second, shown
 from tests.benchmarks.fleet import KILOBYTE
 from tests.benchmarks.peers import Ntfy
 from tests.benchmarks.provisioner import Provisioner
@@ -134,9 +134,11 @@ def latency(stage):
 def posts(stage):
     provisioner = Provisioner(stage)
     ours, theirs = Ours(stage, provisioner, senders_each=_BURST), Theirs(stage)
+    before = provisioner.size()
     found = in_turn(_BURSTS, {"ours": ours.burst, "theirs": theirs.burst}, pause=3)
     assert provisioner.count("unread") == theirs.ntfy.stored() == (_BURSTS + 1) * _CONNECTIONS * _BURST
     yield from _side_by_side("durable posts, 32 connections", *found.values())
+    yield shown("disk for each mail", kb((provisioner.size() - before) / provisioner.count("unread")))
     unpaused = ([side.burst() for _ in range(_BURSTS)] for side in (ours, theirs))
     yield from _side_by_side("the same, with no pauses", *unpaused)
 
@@ -174,7 +176,6 @@ def crowd(stage):
     cpu = full.cpu_seconds()
     time.sleep(10)
     yield shown("renewing the polls takes, of one core", f"{(full.cpu_seconds() - cpu) * 10:.0f} %")
-    yield shown("disk for each entry of a box", f"{full.file.stat().st_size / _ITEMS / 1000:.1f} kB")
 
 
 async def _keep_polling(members):

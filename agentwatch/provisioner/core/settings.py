@@ -17,6 +17,10 @@ from agentwatch.wire.ids import id_of
 _ALL = Lookup(select(settings), SettingRow)
 
 
+def load(db: Connection) -> None:
+    _ALL.load(db, [()])
+
+
 def get(db: Connection, name: str) -> str | None:
     return next((value for its_name, value in _ALL.rows(db) if its_name == name), None)
 

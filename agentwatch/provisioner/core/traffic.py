@@ -1,7 +1,7 @@
 """How much mail came, and how many rings went, hour by hour."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
@@ -25,10 +25,13 @@ class Hour(NamedTuple):
         return self.rings + self.failed_rings
 
 
+def load(db: Connection, machines: Iterable[str], now: int) -> None:
+    _HOURS.load(db, ((machine, now - now % HOUR) for machine in machines))
+
+
 def count_mail(db: Connection, recipients: Mapping[str, int], now: int) -> None:
     """`recipients` has the number of mails for each machine."""
     hour = now - now % HOUR
-    _HOURS.load(db, ((machine, hour) for machine in recipients))
     for machine, mails in recipients.items():
         before = _HOURS.first(db, machine, hour)
         _HOURS.put(db, TrafficRow(machine, hour, mails + (before.mails if before else 0)))

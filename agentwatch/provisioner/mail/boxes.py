@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, null, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, null, select, update
 
 from agentwatch.provisioner.mail import room
 from agentwatch.provisioner.storage.by_sets import Lookup, NewRows
@@ -216,7 +216,7 @@ def _empty(db: Connection, fingerprint: str) -> None:
     room.forget(db, fingerprint)
 
 
-def _drop(db: Connection, rows: Sequence[Row[Any]]) -> None:
+def _drop(db: Connection, rows: Sequence[Any]) -> None:
     """Delete entries, a few at a time, so that the items that are handed over take the room of those that went."""
     going = {(row.box, row.number) for row in rows}
     for start in range(0, len(rows), _DROPPED_AT_ONCE):

@@ -55,11 +55,12 @@ def scope(machine: str, request: ExchangeRequest) -> set[str]:
 
 def settle_all(db: Connection, asks: Sequence[Ask], now: int) -> list[tuple[Taken, ExchangeResponse | None]]:
     """Take what some machines bring. Those whose answers are brief get them too, and the others need `answer`."""
+    settings.load(db)
     boxes.load(db, (keys.fingerprint for keys, _ in asks))
     taken = _take_all(db, [(machines.box_of(db, keys), request) for keys, request in asks], now)
     brief = [_brief_page(machines.box_of(db, keys), request) for keys, request in asks]
-    pages.load(db, [page for page in brief if page])
     seats.load(db, (page.box.machine for page in brief if page), now)
+    pages.load(db, [page for page in brief if page])
     return [(each, page and answer(db, *ask, each, now)) for ask, each, page in zip(asks, taken, brief, strict=True)]
 
 

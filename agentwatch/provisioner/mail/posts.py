@@ -39,13 +39,16 @@ def take_all(db: Connection, outboxes: Sequence[Outbox], now: int, *, is_ratione
 
 def _load(db: Connection, posted: Sequence[Route], now: int) -> None:
     mails = [route for route in posted if route.type == routes.MAIL]
+    recipients = {mail.recipient for mail in mails}
     boxes.load(db, (route.recipient_key for route in posted))
     boxes.load_posted(db, ((route.sender_key, route.id) for route in posted))
     room.load(db, (share for route in posted for share in _shares_of(route)))
     rates.load(db, (route.sender_key for route in posted), POSTS_PER_MINUTE)
     links.load(db, posted)
     seats.load(db, (end.machine for route in posted if route.team for end in (route.sender, route.recipient)), now)
-    presence.load_agents(db, {mail.recipient for mail in mails}, now)
+    presence.load_agents(db, recipients, now)
+    doorbell_state.load(db, recipients)
+    traffic.load(db, (agent.machine for agent in recipients), now)
     follow_ups.load(db, ((mail.recipient_key, mail.context.reply_to) for mail in mails if mail.context.reply_to))
     receipts.load(db, (route for route in posted if route.type == routes.RECEIPT))
 

@@ -243,6 +243,7 @@ class Api:
         machine = self._machines.get(keys) or await self._machine_of(keys)
         request.state.afterwards = afterwards = BackgroundTasks()
         with self._polls.parked(*wanted.boxes) as poll, self._forgetting_on_error(keys):
+            await self._polls.take_turn(poll)
             return {"due": await waiting.wait(self._context, poll, wanted, machine, request.receive, afterwards)}
 
     async def _upload(self, request: Request) -> Json:

@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_CROWD = 500  # Boxes. With fewer, hardly two polls would begin in one turn.
+_TURN_SECONDS = 0.1
+
 
 class Poll:
     def __init__(self, is_over: bool) -> None:
@@ -39,6 +42,15 @@ class Polls:
                 self._parked[box].remove(poll)
                 if not self._parked[box]:
                     del self._parked[box]
+
+    async def take_turn(self, poll: Poll) -> None:
+        """In a crowd, let new polls go to the writer at the same moments, so that they share a transaction."""
+        if len(self._parked) >= _CROWD:
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(-loop.time() % _TURN_SECONDS, poll.woken.set)
+            await poll.woken.wait()
+            poll.woken.clear()
+            timer.cancel()
 
     def wake(self, boxes: Iterable[str]) -> bool:
         """Wake the polls of boxes that this process has just added to. Return whether there were any."""

@@ -12,12 +12,11 @@ from sqlalchemy import Connection, Select, Table, select
 
 from agentwatch.provisioner.storage.database import database_of
 from agentwatch.provisioner.storage.prepared import Prepared, matching
-from agentwatch.provisioner.storage.unit_of_work import Values, Waiting, work_of
+from agentwatch.provisioner.storage.set_sql import Insertion, key_of
+from agentwatch.provisioner.storage.unit_of_work import Answers, Values, Waiting, work_of
 from agentwatch.wire.encoding import NOTHING
 
 R = TypeVar("R", bound=Values)
-
-_MOST_KEYS = 10_000  # That one lookup remembers. Receipts can name many more.
 
 
 class Lookup(Generic[R]):
@@ -30,17 +29,15 @@ class Lookup(Generic[R]):
         self.outdated_by = self.uses - ({kept_up_with.name} if kept_up_with is not None else set())
 
     def load(self, db: Connection, keys: Iterable[Values]) -> None:
-        known = work_of(db).remembered.get(self, {})
-        if len(known) > _MOST_KEYS:
-            known.clear()
-        if lacking := [key for key in dict.fromkeys(keys) if key not in known]:
-            found = self._query.rows_for_each(db, self._by, lacking)
-            work_of(db).remembered.setdefault(self, {}).update(zip(lacking, found, strict=True))
+        """Have these keys read together with the next row that any lookup lacks."""
+        if wanted := list(keys):
+            work_of(db).wanted.setdefault(self, []).extend(wanted)
 
     def rows(self, db: Connection, *key: object) -> Sequence[R]:
         rows: Sequence[R] | None = work_of(db).remembered.get(self, NOTHING).get(key)
         if rows is None:
             self.load(db, [key])
+            work_of(db).fetch()
             return self.rows(db, *key)
         return rows
 
@@ -54,19 +51,22 @@ class Lookup(Generic[R]):
     def forget(self, db: Connection, *key: object) -> None:
         work_of(db).remembered.get(self, {}).pop(key, None)
 
+    def read(self, db: Connection, keys: Sequence[Values]) -> Answers:
+        return self._query.rows_for_each(db, self._by, keys)
+
 
 class NewRows:
     """Adds rows to a table. A table has one `NewRows` or one `Rows`, which keeps its writes in order."""
 
     def __init__(self, table: Table, columns: Sequence[str]) -> None:
-        self._table, self._columns = table, columns
+        self._table, self._insertion = table, Insertion(table, tuple(columns))
 
     def add(self, db: Connection, row: Values) -> None:
         waiting = work_of(db).waiting_for(self._table.name, self)
         waiting[len(waiting),] = row
 
     def write(self, db: Connection, waiting: Waiting) -> None:
-        database_of(db).put_all(db, self._table, self._columns, list(waiting.values()))
+        database_of(db).put_all(db, self._insertion, list(waiting.values()))
 
 
 class Rows(Lookup[R]):
@@ -76,10 +76,10 @@ class Rows(Lookup[R]):
     """
 
     def __init__(self, table: Table, row_type: type[R], changing: Sequence[str]) -> None:
-        key = table.primary_key.columns.keys()
+        key, columns = key_of(table), tuple(table.columns.keys())
+        assert key == columns[: len(key)]
         super().__init__(select(table).where(matching(table, *key)), row_type, *key, kept_up_with=table)
-        self._table, self._changing = table, changing
-        assert key == table.columns.keys()[: len(key)]
+        self._table, self._insertion = table, Insertion(table, columns, tuple(changing))
 
     def put(self, db: Connection, row: R) -> None:
         key = row[: len(self._by)]
@@ -96,4 +96,4 @@ class Rows(Lookup[R]):
         if gone := [key for key, row in waiting.items() if row is None]:
             database_of(db).delete_all(db, self._table, gone)
         if rows := list(filter(None, waiting.values())):
-            database_of(db).put_all(db, self._table, self._table.columns.keys(), rows, self._changing)
+            database_of(db).put_all(db, self._insertion, rows)

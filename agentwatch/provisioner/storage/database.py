@@ -4,7 +4,7 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from sqlalchemy import Connection, Engine, Table, event, exc
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError, Damaged, DiskFull, FileFailed, NewerFormat
 from agentwatch.provisioner.storage import tables, unit_of_work
-from agentwatch.provisioner.storage.unit_of_work import Values, work_of
+from agentwatch.provisioner.storage.set_sql import Insertion
+from agentwatch.provisioner.storage.unit_of_work import Answers, Values, work_of
 from agentwatch.times import SECOND
 
 # The machines whose rows a transaction may change. None is all of them, and the provisioner's own rows too.
@@ -84,6 +85,10 @@ class Database(ABC):
         """Translate a database failure into our own error. Return None for any other exception."""
         return self._explain(error.orig if isinstance(error, exc.DBAPIError) else error)
 
+    def pipeline(self, db: Connection) -> AbstractContextManager[object]:
+        """Make one round trip of the calls of `select_each`, `put_all` and `delete_all`. Answers come after it."""
+        return nullcontext()
+
     def shrink(self) -> bool:
         """Give some free space back to the disk, where that needs asking for. Return whether more may be left."""
         return False
@@ -93,16 +98,12 @@ class Database(ABC):
         self._for_writing.dispose()
 
     @abstractmethod
-    def select_each(
-        self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]
-    ) -> list[list[Values]]:
+    def select_each(self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]) -> Answers:
         """The query's rows for each key, which has the values of the parameters with these names."""
 
     @abstractmethod
-    def put_all(
-        self, db: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], changing: Sequence[str] = ()
-    ) -> None:
-        """Insert rows, in their order. With `changing`, a row that is there already gets those columns."""
+    def put_all(self, db: Connection, insertion: Insertion, rows: Sequence[Values]) -> None:
+        """Insert rows, in their order."""
 
     @abstractmethod
     def delete_all(self, db: Connection, table: Table, keys: Sequence[Values]) -> None:
@@ -129,7 +130,7 @@ class Database(ABC):
     @contextmanager
     def _transaction(self, engine: Engine) -> Iterator[Connection]:
         try:
-            with engine.begin() as db, unit_of_work.during(db):
+            with engine.begin() as db, unit_of_work.during(db, self.pipeline):
                 yield db
         except Exception as error:
             known = self.explain(error)

@@ -9,23 +9,26 @@ Nothing outlasts a transaction: no lock and no setting. So a pooler may give eac
 import json
 import zlib
 from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Dialect, Table
 
 from agentwatch import limits
 from agentwatch.errors import AgentwatchError, DatabaseFailed, DiskFull, Usage
-from agentwatch.provisioner.storage import announcements, set_sql
+from agentwatch.provisioner.storage import announcements
 from agentwatch.provisioner.storage.database import Database, Scope, Sql, driver_of
-from agentwatch.provisioner.storage.unit_of_work import Values
+from agentwatch.provisioner.storage.set_sql import Insertion, key_of, quoted
+from agentwatch.provisioner.storage.unit_of_work import Answers, Values
 
 _LOCKS = 0x61677774  # "agwt": keeps our advisory locks apart from any other program's.
 _EVERYTHING = -1
 _MOST_LOCKS = 256  # PostgreSQL has room for a few thousand in all. A wider scope locks everything.
+_ROWS_AT_ONCE = 100  # Even with the largest items, that is well within the 255 MB that one JSON value may have.
 
 # Unless the URL says otherwise. They turn a host that vanished into an error within half a minute.
 _TIME_LIMITS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
@@ -71,25 +74,22 @@ class Postgres(Database):
         )
         super().__init__(name, engine)
 
-    def select_each(
-        self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]
-    ) -> list[list[Values]]:
+    def select_each(self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]) -> Answers:
         """In one statement, which runs the query for each key in turn."""
-        found: list[list[Values]] = [[] for _ in keys]
-        values = query.constants | {"keys": json.dumps(keys)}
-        for row in driver_of(db).execute(_for_each_key(query.text, tuple(names)), values).fetchall():
-            found[row[0] - 1].append(row[1:])
-        return found
+        values = query.constants | {"keys": _as_json(keys)}
+        return _by_key(driver_of(db).execute(_for_each_key(query.text, tuple(names)), values), len(keys))
 
-    def put_all(
-        self, db: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], changing: Sequence[str] = ()
-    ) -> None:
-        driver_of(db).execute(set_sql.insert(table, columns, _unnest(db, table, columns), changing), _arrays(rows))
+    def put_all(self, db: Connection, insertion: Insertion, rows: Sequence[Values]) -> None:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            driver_of(db).execute(_inserting(db.dialect, insertion), [_as_json(rows[start : start + _ROWS_AT_ONCE])])
 
     def delete_all(self, db: Connection, table: Table, keys: Sequence[Values]) -> None:
-        key = set_sql.key_of(table)
-        sql = f"DELETE FROM {table.name} WHERE ({set_sql.quoted(key)}) IN ({_unnest(db, table, key)})"
-        driver_of(db).execute(sql, _arrays(keys))
+        key = key_of(table)
+        sql = f"DELETE FROM {table.name} WHERE ({quoted(key)}) IN ({_rows_of_json(db.dialect, table, key)})"
+        driver_of(db).execute(sql, [_as_json(keys)])
+
+    def pipeline(self, db: Connection) -> AbstractContextManager[object]:
+        return cast(psycopg.Connection[Values], driver_of(db)).pipeline()
 
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
         if boxes:
@@ -145,11 +145,23 @@ def _for_each_key(query: str, names: tuple[str, ...]) -> str:
     return f"SELECT wanted.place, found.* FROM {keys}, LATERAL (SELECT * FROM ({query}) AS one OFFSET 0) AS found"
 
 
-def _unnest(db: Connection, table: Table, columns: Sequence[str]) -> str:
-    """Rows travel as an array for each column, so one prepared statement serves for any number of them."""
-    arrays = ", ".join(f"%b::{table.c[name].type.compile(db.dialect)}[]" for name in columns)
-    return f"SELECT * FROM unnest({arrays})"
+def _by_key(cursor: psycopg.Cursor[Values], keys: int) -> Answers:
+    found: list[list[Values]] = [[] for _ in range(keys)]
+    for row in cursor.fetchall():
+        found[row[0] - 1].append(row[1:])
+    yield from found
 
 
-def _arrays(rows: Sequence[Values]) -> list[list[object]]:
-    return list(map(list, zip(*rows, strict=True)))
+@cache
+def _inserting(dialect: Dialect, insertion: Insertion) -> str:
+    return insertion.sql(_rows_of_json(dialect, insertion.table, insertion.columns))
+
+
+def _rows_of_json(dialect: Dialect, table: Table, columns: Sequence[str]) -> str:
+    values = (f"(given ->> {place})::{table.c[name].type.compile(dialect)}" for place, name in enumerate(columns))
+    return f"SELECT {', '.join(values)} FROM jsonb_array_elements(%s::jsonb) AS given"
+
+
+def _as_json(rows: Sequence[Values]) -> str:
+    """So one prepared statement serves for any number of rows. The driver takes far longer over arrays."""
+    return json.dumps(rows, default=lambda data: f"\\x{data.hex()}")

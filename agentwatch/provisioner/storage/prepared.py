@@ -14,7 +14,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import UpdateBase
 
 from agentwatch.provisioner.storage.database import Sql, database_of, driver_of
-from agentwatch.provisioner.storage.unit_of_work import Footprint, Values, work_of
+from agentwatch.provisioner.storage.unit_of_work import Answers, Footprint, Values, work_of
 
 R = TypeVar("R")
 
@@ -48,10 +48,10 @@ class Prepared(Generic[R]):
     def rows(self, db: Connection, **values: object) -> list[R]:
         return list(map(self._as_row, self._execute(db, values).fetchall()))
 
-    def rows_for_each(self, db: Connection, names: Sequence[str], keys: Sequence[Values]) -> list[list[R]]:
+    def rows_for_each(self, db: Connection, names: Sequence[str], keys: Sequence[Values]) -> Answers:
         """The rows for each key, which has the values of the parameters with these names."""
         found = database_of(db).select_each(db, self._ready(db), names, keys)
-        return [list(map(self._as_row, rows)) for rows in found]
+        return (list(map(self._as_row, rows)) for rows in found)
 
     def first(self, db: Connection, **values: object) -> R | None:
         return next(iter(self.rows(db, **values)), None)

@@ -1,20 +1,26 @@
-"""What both databases share of the SQL that writes a set of rows."""
+"""The SQL that writes a set of rows, as far as both databases share it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from sqlalchemy import Table
 
 
-def insert(table: Table, columns: Sequence[str], source: str, changing: Sequence[str]) -> str:
-    """Insert the rows of `source`. With `changing`, a row that is there already gets those columns."""
-    text = f"INSERT INTO {table.name} ({quoted(columns)}) {source}"
-    changes = ", ".join(f'"{name}" = excluded."{name}"' for name in changing)
-    return f"{text} ON CONFLICT ({quoted(key_of(table))}) DO UPDATE SET {changes}" if changes else text
+class Insertion(NamedTuple):
+    table: Table
+    columns: tuple[str, ...]
+    changing: tuple[str, ...] = ()  # If there are any, a row that is there already gets these columns.
+
+    def sql(self, source: str) -> str:
+        """`source` is the clause that gives the rows."""
+        text = f"INSERT INTO {self.table.name} ({quoted(self.columns)}) {source}"
+        changes = ", ".join(f'"{name}" = excluded."{name}"' for name in self.changing)
+        return f"{text} ON CONFLICT ({quoted(key_of(self.table))}) DO UPDATE SET {changes}" if changes else text
 
 
-def key_of(table: Table) -> list[str]:
-    return table.primary_key.columns.keys()
+def key_of(table: Table) -> tuple[str, ...]:
+    return tuple(table.primary_key.columns.keys())
 
 
-def quoted(names: Sequence[str]) -> str:
+def quoted(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)

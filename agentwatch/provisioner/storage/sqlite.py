@@ -5,8 +5,10 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import closing, suppress
+from functools import cache
+from operator import itemgetter
 from pathlib import Path
 
 import sqlalchemy
@@ -14,9 +16,10 @@ from sqlalchemy import Connection, Engine, Table, event
 
 from agentwatch import file_errors, files, limits, logs
 from agentwatch.errors import AgentwatchError, Damaged, DatabaseFailed
-from agentwatch.provisioner.storage import set_sql, shrinking
+from agentwatch.provisioner.storage import shrinking
 from agentwatch.provisioner.storage.database import Database, Scope, Sql, driver_of
-from agentwatch.provisioner.storage.unit_of_work import Values
+from agentwatch.provisioner.storage.set_sql import Insertion, key_of, quoted
+from agentwatch.provisioner.storage.unit_of_work import Answers, Values
 from agentwatch.times import SECOND
 
 _OLDEST = (3, 35)  # The first with RETURNING and DROP COLUMN.
@@ -43,23 +46,18 @@ class Sqlite(Database):
         readers, writer = (_engine(path, threads, is_scratch) for threads in (limits.DATABASE_READERS, 1))
         super().__init__(str(path), readers, writer)
 
-    def select_each(
-        self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]
-    ) -> list[list[Values]]:
+    def select_each(self, db: Connection, query: Sql, names: Sequence[str], keys: Sequence[Values]) -> Answers:
         """One by one, since nothing has to travel."""
-        given, constants = [*names, *query.constants], tuple(query.constants.values())
-        places, execute = [given.index(name) for name in query.order or ()], driver_of(db).cursor().execute
-        return [execute(query.text, list(map((key + constants).__getitem__, places))).fetchall() for key in keys]
+        execute, constants = driver_of(db).cursor().execute, tuple(query.constants.values())
+        in_order = _ordering((*names, *query.constants), tuple(query.order or ()))
+        return [execute(query.text, in_order(key + constants)).fetchall() for key in keys]
 
-    def put_all(
-        self, db: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], changing: Sequence[str] = ()
-    ) -> None:
-        one_row = f"VALUES ({', '.join('?' * len(columns))})"
-        driver_of(db).executemany(set_sql.insert(table, columns, one_row, changing), rows)
+    def put_all(self, db: Connection, insertion: Insertion, rows: Sequence[Values]) -> None:
+        driver_of(db).executemany(_inserting(insertion), rows)
 
     def delete_all(self, db: Connection, table: Table, keys: Sequence[Values]) -> None:
-        key = f"({set_sql.quoted(set_sql.key_of(table))}) = ({', '.join('?' * len(keys[0]))})"
-        driver_of(db).executemany(f"DELETE FROM {table.name} WHERE {key}", keys)
+        key = key_of(table)
+        driver_of(db).executemany(f"DELETE FROM {table.name} WHERE ({quoted(key)}) = {_places(key)}", keys)
 
     def announce(self, db: Connection, boxes: Collection[str]) -> None:
         """Do nothing: with SQLite, only one process serves."""
@@ -95,6 +93,21 @@ class Sqlite(Database):
 
     def _explain(self, error: BaseException | None) -> AgentwatchError | None:
         return file_errors.explain_sqlite(error, self.path, self.way_out) if isinstance(error, sqlite3.Error) else None
+
+
+@cache
+def _ordering(given: tuple[str, ...], wanted: tuple[str, ...]) -> Callable[[Values], Values]:
+    """A function that puts values with the `given` names into the `wanted` order."""
+    return tuple if given == wanted else itemgetter(*map(given.index, wanted))
+
+
+@cache
+def _inserting(insertion: Insertion) -> str:
+    return insertion.sql(f"VALUES {_places(insertion.columns)}")
+
+
+def _places(columns: Sequence[str]) -> str:
+    return f"({', '.join('?' * len(columns))})"
 
 
 def _engine(path: Path, threads: int, is_scratch: bool) -> Engine:

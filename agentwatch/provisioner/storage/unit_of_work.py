@@ -4,8 +4,8 @@ No caller has to know of either. Before any other statement runs, the rows that 
 it changes a table, what was read from that table is forgotten. So every statement sees all that came before it.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +16,11 @@ from sqlalchemy.sql.dml import UpdateBase
 from agentwatch.provisioner.storage.tables import metadata
 
 Values = tuple[Any, ...]
+Answers = Iterable[Sequence[Any]]  # The rows for each of some keys. They may come only as they are read.
 Waiting = dict[Values, Any]  # Rows by their keys. None stands for one that is to be deleted.
+Pipeline = Callable[[Connection], AbstractContextManager[object]]
+
+_MOST_KEYS = 10_000  # That one reader remembers. Receipts can name many more.
 
 
 class Footprint(NamedTuple):
@@ -37,15 +41,18 @@ class Reader(Protocol):
     uses: frozenset[str]
     outdated_by: frozenset[str]  # Tables whose waiting rows it knows nothing of.
 
+    def read(self, db: Connection, keys: Sequence[Values]) -> Answers: ...
+
 
 class RowWriter(Protocol):
     def write(self, db: Connection, waiting: Waiting) -> None: ...
 
 
 class UnitOfWork:
-    def __init__(self, db: Connection) -> None:
-        self._db, self.dialect = db, db.dialect.name
+    def __init__(self, db: Connection, pipeline: Pipeline) -> None:
+        self._db, self._pipeline, self.dialect = db, pipeline, db.dialect.name
         self.driver: Any = db.connection.dbapi_connection  # For both drivers, its `execute` returns a cursor.
+        self.wanted: dict[Reader, list[Values]] = {}
         self.remembered: dict[Reader, dict[Values, Any]] = {}
         self.waiting: dict[str, tuple[RowWriter, Waiting]] = {}  # By table.
 
@@ -57,14 +64,36 @@ class UnitOfWork:
         return self.waiting[table][1]
 
     def before(self, statement: Footprint) -> None:
-        self.flush(statement.uses)
+        if not statement.uses.isdisjoint(self.waiting):
+            self.flush(statement.uses)
         if statement.changes:
             self.remembered = {r: rows for r, rows in self.remembered.items() if r.uses.isdisjoint(statement.changes)}
 
+    def fetch(self) -> None:
+        """Read all that is wanted, in one round trip."""
+        wanted, self.wanted = self.wanted, {}
+        with self._pipeline(self._db):
+            self._write({table for reader in wanted for table in reader.uses})
+            lacking = [(reader, self._lacking(reader, keys)) for reader, keys in wanted.items()]
+            asked = [(reader, keys, reader.read(self._db, keys)) for reader, keys in lacking if keys]
+        for reader, keys, answers in asked:
+            self.remembered[reader].update(zip(keys, answers, strict=True))
+
     def flush(self, tables: Collection[str] = metadata.tables) -> None:
+        if self.waiting:
+            with self._pipeline(self._db):
+                self._write(tables)
+
+    def _write(self, tables: Collection[str]) -> None:
         for table in [table for table in self.waiting if table in tables]:
             writer, rows = self.waiting.pop(table)
             writer.write(self._db, rows)
+
+    def _lacking(self, reader: Reader, keys: Iterable[Values]) -> list[Values]:
+        known = self.remembered.setdefault(reader, {})
+        if len(known) > _MOST_KEYS:
+            known.clear()
+        return [key for key in dict.fromkeys(keys) if key not in known]
 
 
 _OPEN: dict[Connection, UnitOfWork] = {}
@@ -72,9 +101,9 @@ work_of = _OPEN.__getitem__  # A post asks some fifty times.
 
 
 @contextmanager
-def during(db: Connection) -> Iterator[None]:
+def during(db: Connection, pipeline: Pipeline) -> Iterator[None]:
     """Wrap the whole of a transaction, but for its commit."""
-    _OPEN[db] = work = UnitOfWork(db)
+    _OPEN[db] = work = UnitOfWork(db, pipeline)
     try:
         yield
         work.flush()

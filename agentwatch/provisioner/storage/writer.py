@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 _MOST_JOBS = 128  # Bounds how long the first job of a group waits for the last.
+_BUSY = 3  # Jobs in the group before.
+_PAUSES, _PAUSE_SECONDS = 5, 0.002
 
 
 class _Job(NamedTuple):
@@ -62,15 +65,26 @@ class Writer:
         return await asyncio.wrap_future(self._readers.submit(in_transaction))
 
     def _run(self) -> None:
+        jobs: list[_Job] = []
         while True:
-            jobs = [self._jobs.get()]
-            while len(jobs) < _MOST_JOBS and not self._jobs.empty():
-                jobs.append(self._jobs.get())
+            jobs = self._gather(is_busy=len(jobs) >= _BUSY)
             if not (jobs := [job for job in jobs if not job.result.cancelled()]):
                 continue
             outcomes = self._commit(jobs)
             with suppress(RuntimeError):  # The loop has ended.
                 jobs[0].result.get_loop().call_soon_threadsafe(_hand_back, jobs, outcomes)  # One waking for all.
+
+    def _gather(self, *, is_busy: bool) -> list[_Job]:
+        """In a burst, go on for a moment while jobs keep coming. A larger group costs less for each."""
+        jobs = [self._jobs.get()]
+        for _ in range(_PAUSES if is_busy else 0):
+            waiting = self._jobs.qsize()
+            time.sleep(_PAUSE_SECONDS)
+            if self._jobs.qsize() == waiting or waiting >= _MOST_JOBS:
+                break
+        while len(jobs) < _MOST_JOBS and not self._jobs.empty():
+            jobs.append(self._jobs.get())
+        return jobs
 
     def _commit(self, jobs: list[_Job]) -> list[_Outcome]:
         is_narrow = all(job.scope is not None for job in jobs)

@@ -1,6 +1,6 @@
 """A doorbell's state as the policy sees it, and the plan for its next ring."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
@@ -49,6 +49,10 @@ _GOOD_RINGS = Lookup(
 )
 
 
+def load(db: Connection, agents: Iterable[Address]) -> None:
+    _DOORBELLS.load(db, agents)
+
+
 def find(db: Connection, agent: Address) -> DoorbellRow | None:
     return _DOORBELLS.first(db, *agent)
 
@@ -88,7 +92,7 @@ def plan(db: Connection, agent: Address, now: int) -> int | None:
 
 def plan_all(db: Connection, agents: Collection[Address], now: int) -> set[Address]:
     """As `plan`, for many that are not queues. Return those whose doorbells are due."""
-    _DOORBELLS.load(db, agents)
+    load(db, agents)
     with_one = [agent for agent in agents if find(db, agent)]
     _FIRST_UNREAD.load(db, with_one)
     _GOOD_RINGS.load(db, ((*agent, now - _RECENT) for agent in with_one))
