@@ -26,7 +26,7 @@ _ATTACH = (
 )
 _ALLOW_SECRET = Arg("[--allow-secret]", "send what seems to contain a key or a token")
 _QUEUE_JSON = '{"queue", "waiting", "taken", "failed", "oldest", "lease_seconds", "attempts"}'
-_SENT = "as `mail reply`"
+_SENT = "as that of mail reply"
 
 _TOPICS = (
     Command(
@@ -57,7 +57,7 @@ _TOPICS = (
         "topic unfollow",
         "channels.topics.unfollow",
         PULLS_LATER | Need.AGENT,
-        "Stop that.",
+        "Stop following a topic.",
         (_TOPIC,),
         '{"topic", "following", "ring"}',
     ),
@@ -196,7 +196,7 @@ _JOBS = (
         "job release",
         "channels.worker.release",
         PULLS_LATER,
-        "Hand a job back, at the cost of no attempt.",
+        "Hand a job back. It does not count as an attempt.",
         (_JOB,),
         '{"id", "state"}',
     ),

@@ -30,7 +30,7 @@ SECTIONS = {
                 _REPO,
                 _TEAM,
             ),
-            f'{{"id", "patterns", "until"}}, or with the error `claimed` {{{_CLAIMS}}}',
+            f'{{"id", "patterns", "until"}}, or with the error "claimed" {{{_CLAIMS}}}',
         ),
         Command(
             "claim check",

@@ -82,7 +82,7 @@ _MAIL = (
             _THREAD,
             Arg("[--timeout S]", "seconds until exit 1", values.seconds, str(limits.REPLY_WAIT // SECOND)),
         ),
-        f"as `mail reply`, and for the reply {_TEXTS}",
+        f"as that of mail reply, and for the reply {_TEXTS}",
         takes_loose_text=True,
     ),
     Command(
