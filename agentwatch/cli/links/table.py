@@ -84,7 +84,7 @@ _LINKS = (
         "link revoke",
         "links.link_grants.revoke",
         ARCHIVE | Need.MAILBOX,
-        "Stop that, and have it drop its copy.",
+        "Stop a tunnel machine seeing this machine's agents, and have it drop its list.",
         (LINK, GRANT._replace(help="mail.list")),
         CHANGED_LINK_JSON,
     ),
