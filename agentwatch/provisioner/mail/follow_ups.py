@@ -65,9 +65,7 @@ def note_mail(db: Connection, mail: Route, expires_at: int, now: int) -> None:
 
 def note_receipt(db: Connection, receipt: Route, number: int, now: int) -> None:
     """Update the follow-ups that a receipt names. `number` is its entry's in the box of the mail's sender."""
-    keys = [(receipt.recipient_key, id) for id in dict.fromkeys(receipt.ids)]
-    load(db, keys)
-    named = [each for key in keys for each in _OF_MAIL.rows(db, *key)]
+    named = _OF_MAIL.rows_of_all(db, ((receipt.recipient_key, id) for id in receipt.ids))
     if receipt.link is None:  # The sender's own mark, by which it says that it needs no further word on a question.
         for question in (each for each in named if each.topic == _ANSWER):
             _end(db, question)

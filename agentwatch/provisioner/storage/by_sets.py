@@ -41,6 +41,11 @@ class Lookup(Generic[R]):
             return self.rows(db, *key)
         return rows
 
+    def rows_of_all(self, db: Connection, keys: Iterable[Values]) -> list[R]:
+        distinct = dict.fromkeys(keys)
+        self.load(db, distinct)
+        return [row for key in distinct for row in self.rows(db, *key)]
+
     def first(self, db: Connection, *key: object) -> R | None:
         rows = self.rows(db, *key)
         return rows[0] if rows else None

@@ -20,9 +20,7 @@ def load(db: Connection, keys_and_ids: Iterable[tuple[str, str]]) -> None:
 
 
 def with_ids(db: Connection, sender_key: str, ids: Iterable[str]) -> list[UnreadRow]:
-    keys = [(sender_key, id) for id in dict.fromkeys(ids)]
-    load(db, keys)
-    return [mail for key in keys for mail in _BY_ID.rows(db, *key)]
+    return _BY_ID.rows_of_all(db, ((sender_key, id) for id in ids))
 
 
 def add(db: Connection, mail: UnreadRow) -> None:
